@@ -1,0 +1,1 @@
+"""Real-time tablet inspection: a tablet passes only on proof."""

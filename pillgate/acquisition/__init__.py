@@ -1,0 +1,1 @@
+"""Cameras, the endless strip, and the objects on it."""

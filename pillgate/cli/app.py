@@ -1,0 +1,34 @@
+"""The `pillgate` command. Each command imports its own heavy libraries, so that the rest start fast."""
+
+import sys
+
+import typer
+
+from pillgate.cli import recipes
+from pillgate.cli.output import aside
+from pillgate.core.errors import BadInput, PillgateError
+
+app = typer.Typer(
+    help="Real-time tablet inspection: a tablet passes only on proof.",
+    epilog="Example: pillgate demo",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(recipes.app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="pillgate")
+    except PillgateError as error:
+        aside.print(f"pillgate: {error}", style="red")
+        sys.exit(error.exit_status)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        aside.print(
+            f"pillgate: {error.filename}: {error.strerror}. Check the path and its rights.", style="red"
+        )
+        sys.exit(BadInput.exit_status)

@@ -1,0 +1,61 @@
+"""What every command shares: where results, progress and JSON go."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import rich.progress
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from pillgate.core.errors import BadInput
+
+T = TypeVar("T")
+
+# File names are text, never markup.
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+aside = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+ConfigFile = Annotated[Path, typer.Option("--config", metavar="FILE", help="The station's YAML file.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Fixes every random choice.")]
+NoVerifier = Annotated[
+    bool, typer.Option("--no-verifier", help="Use stage 1 alone, as every recipe of this version does.")
+]
+
+
+def track(items: Sequence[T], description: str, /) -> Iterable[T]:
+    if not aside.is_terminal:
+        aside.print(f"{description}...")
+        return items
+    return rich.progress.track(items, description, console=aside, transient=True)
+
+
+def print_json(report: dict[str, Any]) -> None:
+    json.dump(report, sys.stdout, indent=2, allow_nan=False)
+    print()
+
+
+def facts(rows: Iterable[tuple[str, object]]) -> Table:
+    table = Table.grid(padding=(0, 3))
+    table.add_column(style="bold")
+    table.add_column(overflow="fold")
+    for name, value in rows:
+        table.add_row(name, str(value))
+    return table
+
+
+@contextmanager
+def train_extra() -> Iterator[None]:
+    """Wraps the imports that a PC which only runs the line may lack."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise BadInput(
+            f"This command needs {error.name}, from the extra `train`. "
+            'In pillgate\'s folder, run: pip install ".[train]"'
+        ) from None

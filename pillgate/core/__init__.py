@@ -1,0 +1,1 @@
+"""The shared words: clocks, belt position, verdicts, alarms."""

@@ -1,0 +1,53 @@
+"""The JSON files that users keep. Each states its format's version, and is replaced whole or not at all."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from pillgate.core.errors import BadInput
+
+
+class Document(BaseModel):
+    """A subclass narrows `format` to the versions that it reads."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    format: int
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json(indent=1).encode()
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(self.to_bytes()).hexdigest()[:12]
+
+
+D = TypeVar("D", bound=Document)
+
+
+def read_document(kind: type[D], path: Path, cure: str) -> D:
+    try:
+        return kind.model_validate_json(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise BadInput(f"{path} is missing. {cure}") from None
+    except ValidationError as error:
+        if any(
+            problem["loc"] == ("format",) and isinstance(problem["input"], int) for problem in error.errors()
+        ):
+            raise BadInput(
+                f"{path} has a format that this pillgate does not know. Upgrade pillgate."
+            ) from None
+        raise BadInput(f"{path} is damaged. {cure}") from None
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.draft")
+    with draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)

@@ -1,0 +1,39 @@
+"""Why a tablet passed or did not."""
+
+import math
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    GOOD = "good"
+
+    # Something is wrong with the object.
+    DEFECT = "defect"
+    TOO_SMALL = "too_small"
+    TOO_LARGE = "too_large"
+
+    # The object may be fine, but there is no proof.
+    NO_TABLET = "no_tablet"
+    TOUCHING = "touching"
+    CUT_OFF = "cut_off"
+    ACROSS_LANES = "across_lanes"
+    NEIGHBOUR = "neighbour"
+    UNSEEN_BELT = "unseen_belt"
+    POSITION_UNSURE = "position_unsure"
+    BAD_SCORE = "bad_score"
+    INFERENCE_LOST = "inference_lost"
+    LATE = "late"
+    NOT_READY = "not_ready"
+    PLC_REFUSED = "plc_refused"
+    STOPPED = "stopped"
+
+    @property
+    def is_defect(self) -> bool:
+        return self in (Reason.DEFECT, Reason.TOO_SMALL, Reason.TOO_LARGE)
+
+
+def judge_score(score: float) -> Reason:
+    """`score` is in units of the threshold. No real tablet scores 0, but a dead engine may."""
+    if not 0 < score < math.inf:
+        return Reason.BAD_SCORE
+    return Reason.GOOD if score <= 1 else Reason.DEFECT

@@ -1,0 +1,1 @@
+"""Configuration, processes, deadlines, health and the control socket."""

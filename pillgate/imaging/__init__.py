@@ -1,0 +1,1 @@
+"""Pure picture code: pixel formats, flat field, finding, aligning, cropping."""

@@ -1,0 +1,47 @@
+"""Pictures on disk."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from pillgate.core.errors import BadInput
+from pillgate.imaging.pixels import Picture
+
+SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff")
+MAX_FILE_MB = 200
+
+# OpenCV would print its own complaint beside ours.
+cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+
+
+def list_pictures(folder: Path) -> list[Path]:
+    """Every picture in a folder and below it, hidden ones aside."""
+    if not folder.is_dir():
+        raise BadInput(f"{folder} is not a folder. Name a folder of pictures.")
+    paths = sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in SUFFIXES
+        and path.is_file()
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+    if not paths:
+        raise BadInput(f"{folder} holds no pictures. Put PNG, JPEG, BMP or TIFF files in it.")
+    return paths
+
+
+def read_picture(path: Path) -> Picture:
+    size = path.stat().st_size
+    if size > MAX_FILE_MB * 1_000_000:
+        raise BadInput(f"{path} is over the limit of {MAX_FILE_MB} MB. Save a smaller picture.")
+    picture = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB) if size else None
+    if picture is None:
+        raise BadInput(f"{path} is broken or is not a picture. Replace it or remove it.")
+    return picture
+
+
+def write_picture(path: Path, picture: Picture) -> None:
+    _, encoded = cv2.imencode(path.suffix, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(encoded.tobytes())

@@ -1,0 +1,95 @@
+"""Finds the outline of each object that lies on a plain belt, light or dark."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from pillgate.imaging.pixels import Floats, Picture
+
+WORKING_SIDE_PX = 1024
+FAINTEST_CONTRAST = 16
+DUST_SHARE = 0.01  # of the largest object's area
+HUE_WEIGHT = 2.0  # a shadow changes brightness but not hue, so hue is the better evidence
+
+
+@dataclass(frozen=True)
+class Outline:
+    points: Floats  # n x 2, as (x, y)
+    centre: tuple[float, float]
+    axis_deg: float  # the long axis, clockwise from +x; which end is which is not known yet
+    length: float
+    width: float
+    area: float
+    solidity: float
+    cut_off: bool
+
+
+def belt_colour(picture: Picture) -> Floats:
+    border = np.concatenate([picture[0], picture[-1], picture[:, 0], picture[:, -1]])
+    colour: Floats = np.median(border, axis=0).astype(np.float32)
+    return colour
+
+
+def find_outlines(picture: Picture) -> list[Outline]:
+    """Largest first."""
+    step = -(-max(picture.shape[:2]) // WORKING_SIDE_PX)
+    if min(picture.shape[:2]) < 8 * step:
+        return []
+    view = cv2.resize(picture, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_AREA)
+    contrast = _contrast(view)
+    mask = (contrast > _edge_level(contrast)).astype(np.uint8)
+    # Opening parts an object from the specks and fibres that graze it.
+    solid = cv2.morphologyEx(mask, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+    contours, _ = cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
+    areas = [cv2.contourArea(contour) for contour in contours]
+    smallest = max(16.0, DUST_SHARE * max(areas, default=0))
+    outlines = [
+        _measure(contour[:, 0], step, mask.shape)
+        for contour, area in zip(contours, areas, strict=True)
+        if area >= smallest
+    ]
+    return sorted(outlines, key=lambda outline: -outline.area)
+
+
+def _contrast(view: Picture) -> Floats:
+    """Each pixel's distance from the belt's colour."""
+    belt = belt_colour(view)
+    # The offset keeps the hue of a nearly black belt, which is mostly noise, close to grey.
+    shade = (belt + 64) / np.linalg.norm(belt + 64)
+    along = np.outer(shade, shade)
+    weigh = (along + HUE_WEIGHT * (np.eye(3) - along)) / np.sqrt(3)
+    smooth = cv2.GaussianBlur(view, (3, 3), 0).astype(np.float32)
+    difference = cv2.transform(smooth, np.column_stack([weigh, -weigh @ belt]))
+    return cv2.sqrt(cv2.transform(difference * difference, np.ones((1, 3))))
+
+
+def _edge_level(contrast: Floats) -> float:
+    """The contrast at which edges are steepest: above soft shadows, below a capsule's paler half."""
+    sample = np.minimum(contrast[::2, ::2], 255).astype(np.uint8)
+    split, _ = cv2.threshold(sample, 0, 255, cv2.THRESH_OTSU)
+    objects = sample[sample > split]
+    steepness = cv2.morphologyEx(sample, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    weight = steepness.astype(np.float32) ** 3
+    if not objects.size or not weight.any():
+        return FAINTEST_CONTRAST
+    steepest = float((weight * sample).sum() / weight.sum())
+    return max(FAINTEST_CONTRAST, min(steepest, 0.8 * float(np.quantile(objects, 0.25))))
+
+
+def _measure(corners: Floats, step: int, shape: tuple[int, ...]) -> Outline:
+    cut_off = bool((corners <= 0).any() or (corners >= (shape[1] - 1, shape[0] - 1)).any())
+    points = ((corners + 0.5) * step - 0.5).astype(np.float32)
+    moments = cv2.moments(points)
+    area = moments["m00"]
+    axis = 0.5 * np.arctan2(2 * moments["mu11"], moments["mu20"] - moments["mu02"])
+    return Outline(
+        points=points,
+        centre=(moments["m10"] / area, moments["m01"] / area),
+        axis_deg=float(np.degrees(axis)),
+        length=float(np.ptp(points @ (np.cos(axis), np.sin(axis)))),
+        width=float(np.ptp(points @ (-np.sin(axis), np.cos(axis)))),
+        area=area,
+        solidity=area / cv2.contourArea(cv2.convexHull(points)),
+        cut_off=cut_off,
+    )

@@ -1,0 +1,71 @@
+"""Raw pixel formats, by their GenICam names, and the way from them to RGB."""
+
+from enum import StrEnum
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+# OpenCV's stubs lose the element type, so these names say what the types cannot.
+Picture = NDArray[Any]  # uint8 RGB, rows x columns x 3; a mono picture has three equal channels
+Raw = NDArray[Any]  # uint8, rows x columns, as the sensor gave it
+Mask = NDArray[Any]  # uint8, rows x columns, zero or not
+Floats = NDArray[Any]
+
+
+class PixelFormat(StrEnum):
+    MONO8 = "Mono8"
+    BAYER_RG8 = "BayerRG8"
+    BAYER_GR8 = "BayerGR8"
+    BAYER_GB8 = "BayerGB8"
+    BAYER_BG8 = "BayerBG8"
+
+    @property
+    def is_colour(self) -> bool:
+        return self is not PixelFormat.MONO8
+
+    @property
+    def cell(self) -> tuple[int, ...]:
+        """The RGB channel of each site of a 2 x 2 cell, in reading order. Mono counts as green."""
+        return tuple("RGB".index(letter) for letter in _CELLS[self])
+
+
+_CELLS = {
+    PixelFormat.MONO8: "GGGG",
+    PixelFormat.BAYER_RG8: "RGGB",
+    PixelFormat.BAYER_GR8: "GRBG",
+    PixelFormat.BAYER_GB8: "GBRG",
+    PixelFormat.BAYER_BG8: "BGGR",
+}
+# Only OpenCV's four-letter names agree with GenICam: its two-letter ones swap red and blue.
+_TO_RGB = {
+    PixelFormat.MONO8: cv2.COLOR_GRAY2RGB,
+    PixelFormat.BAYER_RG8: cv2.COLOR_BayerRGGB2RGB,
+    PixelFormat.BAYER_GR8: cv2.COLOR_BayerGRBG2RGB,
+    PixelFormat.BAYER_GB8: cv2.COLOR_BayerGBRG2RGB,
+    PixelFormat.BAYER_BG8: cv2.COLOR_BayerBGGR2RGB,
+}
+SITES = ((0, 0), (0, 1), (1, 0), (1, 1))
+
+
+def demosaic(raw: Raw, pixel_format: PixelFormat) -> Picture:
+    """`raw` must start at an even row and column of the sensor."""
+    return cv2.cvtColor(raw, _TO_RGB[pixel_format])
+
+
+def mosaic(picture: Picture, pixel_format: PixelFormat) -> Raw:
+    """What a sensor of this format records of a picture."""
+    raw = np.empty(picture.shape[:2], picture.dtype)
+    for (row, column), channel in zip(SITES, pixel_format.cell, strict=True):
+        raw[row::2, column::2] = picture[row::2, column::2, channel]
+    return raw
+
+
+def is_colour(picture: Picture) -> bool:
+    return bool((picture[..., :1] != picture[..., 1:]).any())
+
+
+def to_bytes(levels: Floats) -> Picture:
+    rounded: Picture = np.clip(np.rint(levels), 0, 255).astype(np.uint8)
+    return rounded

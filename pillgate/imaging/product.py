@@ -1,0 +1,151 @@
+"""A product's size and shape, learnt from good tablets, and the one way from a picture to its crops."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from pillgate.core.errors import BadInput
+from pillgate.core.verdicts import Reason
+from pillgate.imaging.aligning import best_turn_deg, placement, signature
+from pillgate.imaging.finding import DUST_SHARE, Outline, find_outlines
+from pillgate.imaging.pixels import Floats, Picture
+
+CROP_PIXELS = 320 * 128
+CROP_MULTIPLE = 16  # the detector halves a crop four times
+CROP_MARGIN_PX = 8
+RIM_PX = 3  # belt kept around the outline, so that the true edge is always in the crop
+MAX_ENLARGEMENT = 1.5
+OBLONG_RATIO = 1.15
+MAX_SIZE_SPREAD = 0.05
+
+
+class Limits(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    low: float
+    typical: float
+    high: float
+
+    @classmethod
+    def around(cls, values: Sequence[float], least_share: float) -> "Limits":
+        typical = float(np.median(values))
+        reach = typical * max(least_share, 5 * _spread(values))
+        return cls(low=typical - reach, typical=typical, high=typical + reach)
+
+
+class Geometry(BaseModel):
+    """Lengths are in pixels of the pictures that were taught."""
+
+    model_config = ConfigDict(frozen=True)
+
+    length: Limits
+    width: Limits
+    area: Limits
+    solidity: float
+    colour: bool
+    backdrop: tuple[int, int, int]
+    crop_scale: float
+    crop_width: int
+    crop_height: int
+
+    @property
+    def oblong(self) -> bool:
+        return self.length.typical > OBLONG_RATIO * self.width.typical
+
+    @property
+    def crop_shape(self) -> tuple[int, int, int]:
+        return self.crop_height, self.crop_width, 3
+
+    def fault(self, outline: Outline) -> Reason | None:
+        """Why this cannot be one whole tablet of the product, if it cannot."""
+        sizes = [(outline.length, self.length), (outline.width, self.width), (outline.area, self.area)]
+        if outline.cut_off:
+            return Reason.CUT_OFF
+        if any(size > limits.high for size, limits in sizes):
+            waisted = outline.area > self.area.high and outline.solidity < self.solidity - 0.02
+            return Reason.TOUCHING if waisted else Reason.TOO_LARGE
+        if any(size < limits.low for size, limits in sizes):
+            return Reason.TOO_SMALL
+        return None
+
+
+@dataclass(frozen=True)
+class Crop:
+    pixels: Picture
+    from_picture: Floats  # the affine map from the picture to these pixels
+
+
+@dataclass(frozen=True)
+class Product:
+    geometry: Geometry
+    template: Floats
+
+    def crops(self, picture: Picture) -> list[Crop | Reason]:
+        """For each object in the picture, its crop or the reason that it has none. Never empty."""
+        dust = DUST_SHARE * self.geometry.area.typical
+        found = [
+            self.geometry.fault(outline) or self._crop(picture, outline)
+            for outline in find_outlines(picture)
+            if outline.area >= dust
+        ]
+        return found or [Reason.NO_TABLET]
+
+    def _crop(self, picture: Picture, outline: Outline) -> Crop:
+        geometry = self.geometry
+        turn = best_turn_deg(signature(picture, outline), self.template, oblong=geometry.oblong)
+        size = geometry.crop_width, geometry.crop_height
+        middle = (size[0] - 1) / 2, (size[1] - 1) / 2
+        matrix = placement(outline.centre, outline.axis_deg + turn, geometry.crop_scale, middle)
+        if geometry.crop_scale < 0.8:  # against aliasing
+            picture = cv2.GaussianBlur(picture, (0, 0), 0.35 / geometry.crop_scale)
+        pixels = cv2.warpAffine(picture, matrix, size, flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+
+        # Shadows, dust and neighbours are no part of the tablet: paint the belt over.
+        keep = np.zeros(size[::-1], np.uint8)
+        rim = np.rint(cv2.transform(outline.points[None], matrix) * 16).astype(np.int32)
+        cv2.fillPoly(keep, [rim], (255,), cv2.LINE_AA, shift=4)
+        grown = cv2.dilate(keep, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * RIM_PX + 1,) * 2))
+        weight = cv2.GaussianBlur(grown, (5, 5), 0).astype(np.float32) / 255
+        backdrop = np.full_like(pixels, geometry.backdrop)
+        return Crop(cv2.blendLinear(pixels, backdrop, weight, 1 - weight), matrix)
+
+
+def learn_geometry(outlines: Sequence[Outline], belt: Floats, *, colour: bool) -> Geometry:
+    lengths = [outline.length for outline in outlines]
+    if _spread(lengths) > MAX_SIZE_SPREAD:
+        raise BadInput(
+            f"The tablets differ in length by {_spread(lengths):.0%}. "
+            "Teach from one product, photographed from one distance."
+        )
+    length = Limits.around(lengths, 0.06)
+    width = Limits.around([outline.width for outline in outlines], 0.08)
+    scale = min(MAX_ENLARGEMENT, 0.92 * (CROP_PIXELS / (length.typical * width.typical)) ** 0.5)
+    # A tablet with no long axis is turned by its face, so its length may point anywhere.
+    across = width if length.typical > OBLONG_RATIO * width.typical else length
+    red, green, blue = (round(float(level)) for level in belt)
+    return Geometry(
+        length=length,
+        width=width,
+        area=Limits.around([outline.area for outline in outlines], 0.10),
+        solidity=float(np.median([outline.solidity for outline in outlines])),
+        colour=colour,
+        backdrop=(red, green, blue),
+        crop_scale=scale,
+        crop_width=_crop_side(length, scale),
+        crop_height=_crop_side(across, scale),
+    )
+
+
+def _crop_side(limits: Limits, scale: float) -> int:
+    """Room for the largest tablet that may pass, so that none has an unseen end."""
+    side = max(limits.high * scale, limits.typical * scale + 2 * CROP_MARGIN_PX)
+    return int(np.ceil(side / CROP_MULTIPLE)) * CROP_MULTIPLE
+
+
+def _spread(values: Sequence[float]) -> float:
+    """Standard deviation over mean, from medians so that strangers do not widen it."""
+    typical = np.median(values)
+    return float(1.4826 * np.median(np.abs(np.subtract(values, typical))) / typical)

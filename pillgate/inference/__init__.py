@@ -1,0 +1,1 @@
+"""The detector: teaching, evaluation, recipes and engines."""

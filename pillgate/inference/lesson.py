@@ -1,0 +1,104 @@
+"""From a folder of good tablets to the product's geometry and the crops to teach from."""
+
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from pillgate.core.errors import BadInput
+from pillgate.core.progress import Track
+from pillgate.core.verdicts import Reason
+from pillgate.imaging.aligning import learn_template, signature
+from pillgate.imaging.files import list_pictures, read_picture
+from pillgate.imaging.finding import Outline, belt_colour, find_outlines
+from pillgate.imaging.origin import Origin, read_origins
+from pillgate.imaging.pixels import Floats, Picture, is_colour
+from pillgate.imaging.product import Crop, Product, learn_geometry
+
+FEWEST_PICTURES = 30
+MOST_TABLETS = 5000
+TEMPLATE_FACES = 200
+
+
+@dataclass
+class Lesson:
+    folder: Path
+    product: Product
+    origins: list[Origin]
+    crops: dict[Path, list[Picture]] = field(default_factory=dict)  # by source photograph
+    set_aside: dict[Path, str] = field(default_factory=dict)
+
+    def put_aside(self, path: Path, why: str) -> None:
+        self.crops.pop(path, None)
+        self.set_aside[path] = why
+
+    def stacked(self, paths: list[Path]) -> Floats:
+        return np.stack([crop for path in paths for crop in self.crops[path]])
+
+    def check_enough(self) -> None:
+        _check_count(self.folder, len(self.crops), "different, usable pictures")
+
+
+def gather(folder: Path, track: Track) -> Lesson:
+    """Reads each picture twice rather than keep them all in memory."""
+    paths = list_pictures(folder)
+    _check_count(folder, len(paths), "pictures")
+    lesson = Lesson(folder, _learn_product(folder, paths, track), read_origins(paths))
+    first_with: dict[bytes, Path] = {}
+    for path in track(paths, "Cropping"):
+        picture = read_picture(path)
+        # A copy on each side of the split would make the held-out scores look better than they are.
+        original = first_with.setdefault(hashlib.sha256(picture.tobytes()).digest(), path)
+        found = lesson.product.crops(picture)
+        crops = [crop.pixels for crop in found if isinstance(crop, Crop)]
+        if original != path:
+            lesson.put_aside(path, f"a copy of {original.name}")
+        elif crops:
+            lesson.crops[path] = crops
+        else:
+            lesson.put_aside(
+                path, next(str(why) for why in found if isinstance(why, Reason)).replace("_", " ")
+            )
+    lesson.check_enough()
+    return lesson
+
+
+def _learn_product(folder: Path, paths: list[Path], track: Track) -> Product:
+    outlines: list[Outline] = []
+    faces: list[tuple[Outline, Floats]] = []
+    belts = []
+    example_by_colour: dict[bool, Path] = {}
+    for path in track(paths, "Measuring"):
+        picture = read_picture(path)
+        whole = [outline for outline in find_outlines(picture) if not outline.cut_off]
+        if not whole:
+            continue
+        tablets = [outline for outline in whole if outline.area > whole[0].area / 3]
+        outlines += tablets
+        faces += [(tablet, signature(picture, tablet)) for tablet in tablets[: TEMPLATE_FACES - len(faces)]]
+        belts.append(belt_colour(picture))
+        example_by_colour.setdefault(is_colour(picture), path)
+
+    if not outlines:
+        raise BadInput(f"No picture in {folder} shows a whole tablet. Leave plain belt all round each one.")
+    _check_count(folder, len(outlines), "whole tablets")
+    if len(example_by_colour) > 1:
+        raise BadInput(
+            f"{example_by_colour[False]} is grey, but {example_by_colour[True]} is in colour. "
+            "Teach from one camera's pictures."
+        )
+    geometry = learn_geometry(outlines, np.median(belts, axis=0), colour=True in example_by_colour)
+    # The first face seeds the template, so it must not be a stranger's.
+    faces.sort(key=lambda face: geometry.fault(face[0]) is not None)
+    return Product(geometry, learn_template([face for _, face in faces], oblong=geometry.oblong))
+
+
+def _check_count(folder: Path, count: int, what: str) -> None:
+    if count < FEWEST_PICTURES:
+        raise BadInput(
+            f"{folder} has too few {what}: {count}. Teaching needs at least {FEWEST_PICTURES}, "
+            "and does best with 200 or more."
+        )
+    if count > MOST_TABLETS:
+        raise BadInput(f"{folder} has too many {what}: {count}. Teach from at most {MOST_TABLETS}.")

@@ -1,0 +1,1 @@
+"""Stage 1: one student, two teachers (Hendria, Kim and Seo, 2025)."""

@@ -1,0 +1,1 @@
+"""The simulated belt, lamp, camera and PLC."""
