@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from pillgate.cli import recipes
+from pillgate.cli import calibrate, line, recipes, rig
 from pillgate.cli.output import aside
 from pillgate.core.errors import BadInput, PillgateError
 
@@ -16,14 +16,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(rig.app)
 app.add_typer(recipes.app)
+app.add_typer(line.app)
+app.add_typer(calibrate.app, name="calibrate")
 
 
 def main() -> None:
     try:
         app(prog_name="pillgate")
     except PillgateError as error:
-        aside.print(f"pillgate: {error}", style="red")
+        if str(error):
+            aside.print(f"pillgate: {error}", style="red")
         sys.exit(error.exit_status)
     except OSError as error:
         if error.filename is None:

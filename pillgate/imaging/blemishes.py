@@ -28,15 +28,15 @@ def paint(
     thickness = max(1, round(0.018 * size * strength))
     match blemish:
         case Blemish.SPOT:
-            cv2.fillPoly(cover, [_lump(place, 0.06 * size * strength**0.7, rng)], (255,), cv2.LINE_AA)
+            cv2.fillPoly(cover, [lump(place, 0.06 * size * strength**0.7, rng)], (255,), cv2.LINE_AA)
         case Blemish.CHIP:
-            cv2.fillPoly(cover, [_lump(rim, 0.16 * size * strength, rng)], (255,), cv2.LINE_AA)
+            cv2.fillPoly(cover, [lump(rim, 0.16 * size * strength, rng)], (255,), cv2.LINE_AA)
         case Blemish.SCRATCH:
             heading = np.subtract(outline.centre, place) + rng.normal(0, 0.1 * size, 2)
-            path = _walk(place, heading, 0.35 * size * strength**0.5, 0.08, rng)
+            path = walk(place, heading, 0.35 * size * strength**0.5, 0.08, rng)
             cv2.polylines(cover, [path], False, (255,), thickness, cv2.LINE_AA)
         case Blemish.CRACK:
-            path = _walk(rim, inward, 0.5 * size * strength**0.5, 0.6, rng)
+            path = walk(rim, inward, 0.5 * size * strength**0.5, 0.6, rng)
             cv2.polylines(cover, [path], False, (255,), thickness, cv2.LINE_AA)
 
     weight = cv2.GaussianBlur(cover, (3, 3), 0)[..., None] / np.float32(255)
@@ -50,14 +50,14 @@ def paint(
     return to_bytes(picture + weight * tablet[..., None] * 0.8 * strength * (ink - picture))
 
 
-def _lump(centre: Floats, radius: float, rng: np.random.Generator) -> Floats:
+def lump(centre: Floats, radius: float, rng: np.random.Generator) -> Floats:
     angles = np.linspace(0, 2 * np.pi, 9, endpoint=False) + rng.uniform(0, 1)
     radii = radius * rng.uniform(0.8, 1.2, (len(angles), 1))
     corners: Floats = np.rint(centre + radii * np.column_stack([np.cos(angles), np.sin(angles)]))
     return corners.astype(np.int32)
 
 
-def _walk(start: Floats, heading: Floats, length: float, wobble: float, rng: np.random.Generator) -> Floats:
+def walk(start: Floats, heading: Floats, length: float, wobble: float, rng: np.random.Generator) -> Floats:
     angles = np.arctan2(heading[1], heading[0]) + rng.normal(0, wobble, 10)
     strides = length / len(angles) * np.column_stack([np.cos(angles), np.sin(angles)])
     path: Floats = np.rint(np.vstack([start, start + strides.cumsum(axis=0)]))

@@ -11,7 +11,7 @@ from pillgate.core.errors import BadInput
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.aligning import best_turn_deg, placement, signature
 from pillgate.imaging.finding import DUST_SHARE, Outline, find_outlines
-from pillgate.imaging.pixels import Floats, Picture
+from pillgate.imaging.pixels import Floats, Picture, plain
 
 CROP_PIXELS = 320 * 128
 CROP_MULTIPLE = 16  # the detector halves a crop four times
@@ -76,6 +76,7 @@ class Geometry(BaseModel):
 class Crop:
     pixels: Picture
     from_picture: Floats  # the affine map from the picture to these pixels
+    outline: Outline
 
 
 @dataclass(frozen=True)
@@ -109,8 +110,8 @@ class Product:
         cv2.fillPoly(keep, [rim], (255,), cv2.LINE_AA, shift=4)
         grown = cv2.dilate(keep, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * RIM_PX + 1,) * 2))
         weight = cv2.GaussianBlur(grown, (5, 5), 0).astype(np.float32) / 255
-        backdrop = np.full_like(pixels, geometry.backdrop)
-        return Crop(cv2.blendLinear(pixels, backdrop, weight, 1 - weight), matrix)
+        backdrop = plain(geometry.backdrop, *pixels.shape[:2])
+        return Crop(cv2.blendLinear(pixels, backdrop, weight, 1 - weight), matrix, outline)
 
 
 def learn_geometry(outlines: Sequence[Outline], belt: Floats, *, colour: bool) -> Geometry:

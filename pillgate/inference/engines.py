@@ -10,7 +10,7 @@ from pillgate.imaging.pixels import Floats
 # Importing OpenVINO's converter sends telemetry, so make that import fail; OpenVINO runs without it.
 sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
 
-import openvino
+import openvino  # noqa: E402
 
 
 class Engine(Protocol):

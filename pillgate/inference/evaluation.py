@@ -107,6 +107,5 @@ def _mask_of(sample: Sample, shape: tuple[int, ...]) -> Mask:
     if mask.shape != shape[:2]:
         raise BadInput(f"{sample.mask} is not the size of {sample.path}. Save them at one size.")
     marked = (mask > mask.max() / 2).astype(np.float32)
-    return (cv2.resize(marked, (PIXEL_SIDE, PIXEL_SIDE), interpolation=cv2.INTER_AREA) >= 0.5).astype(
-        np.uint8
-    )
+    small = cv2.resize(marked, (PIXEL_SIDE, PIXEL_SIDE), interpolation=cv2.INTER_AREA)
+    return np.asarray(small >= 0.5, np.uint8)

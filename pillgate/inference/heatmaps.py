@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from pillgate.imaging.pixels import Floats, Picture, to_bytes
+from pillgate.imaging.pixels import Floats, Picture, plain, to_bytes
 from pillgate.inference.inspection import Finding
 
 PANEL_WIDTH = 352
@@ -49,6 +49,6 @@ def contact_sheet(cards: Sequence[Picture], columns: int) -> Picture:
 
 
 def _framed(picture: Picture, height: int, width: int) -> Picture:
-    frame = np.full((height, width, 3), PAPER, np.uint8)
+    frame = plain(PAPER, height, width)
     frame[: picture.shape[0], : picture.shape[1]] = picture
     return frame

@@ -15,7 +15,6 @@ from pillgate.inference.scorer import Scorer
 class Finding:
     """One object. It has a crop, a map and a score only if it is one whole tablet of the right size."""
 
-    path: Path
     picture: Picture
     reason: Reason
     score: float | None = None
@@ -29,19 +28,22 @@ class Finding:
 
 def inspect_file(path: Path, product: Product, scorer: Scorer) -> list[Finding]:
     picture = read_picture(path)
-    found = product.crops(picture)
-    if is_colour(picture) != product.geometry.colour and found != [Reason.NO_TABLET]:
+    findings = inspect_picture(picture, product, scorer)
+    if is_colour(picture) != product.geometry.colour and findings[0].reason is not Reason.NO_TABLET:
         has, wants = ("grey", "colour") if product.geometry.colour else ("in colour", "grey")
         raise BadInput(f"{path} is {has}, but the recipe was taught from {wants} pictures. Use {wants} ones.")
+    return findings
 
+
+def inspect_picture(picture: Picture, product: Product, scorer: Scorer) -> list[Finding]:
     def judge(crop: Crop | Reason) -> Finding:
         if isinstance(crop, Reason):
-            return Finding(path, picture, crop)
+            return Finding(picture, crop)
         heat_map = scorer.heat_maps(crop.pixels[None])[0]
         score = float(heat_map.max())
         reason = judge_score(score)
         if reason is Reason.BAD_SCORE:
-            return Finding(path, picture, reason)
-        return Finding(path, picture, reason, score, crop, heat_map)
+            return Finding(picture, reason)
+        return Finding(picture, reason, score, crop, heat_map)
 
-    return [judge(crop) for crop in found]
+    return [judge(crop) for crop in product.crops(picture)]

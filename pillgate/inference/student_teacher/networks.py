@@ -11,7 +11,6 @@ from pillgate.core.errors import BadInput
 
 BACKBONE = "resnet18.a1_in1k"
 CHANNELS = 192
-STRIDE = 8
 
 
 def _conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
@@ -20,6 +19,10 @@ def _conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Seq
         nn.BatchNorm2d(outputs),
         nn.ReLU(inplace=True),
     )
+
+
+def _smoothed(maps: Tensor) -> Tensor:
+    return F.avg_pool2d(maps, 3, 1, 1)
 
 
 def as_input(crops: Tensor) -> Tensor:
@@ -61,8 +64,8 @@ class StaticTeacher(nn.Module):
 
     def forward(self, pictures: Tensor) -> Tensor:
         fine, coarse = self.backbone(pictures)
-        features = torch.cat([F.avg_pool2d(fine, 2), coarse], dim=1)
-        return (F.avg_pool2d(features, 3, 1, 1, count_include_pad=False) - self.mean) / self.deviation
+        features = torch.cat([F.max_pool2d(fine, 2), coarse], dim=1)
+        return _smoothed((features - self.mean) / self.deviation)
 
 
 class TrainableTeacher(nn.Module):
@@ -133,7 +136,8 @@ class Detector(nn.Module):
         features = self.static(pictures)
         like_static, like_trainable = self.student(features)
         gaps = features - like_static, self.trainable(pictures) - like_trainable
-        return torch.stack([(gap * gap).mean(dim=1) for gap in gaps], dim=1)
+        # A speck of dust lights one cell, and a defect several: smoothing favours the defect.
+        return _smoothed(_smoothed(torch.stack([(gap * gap).mean(dim=1) for gap in gaps], dim=1)))
 
     def forward(self, crops: Tensor) -> Tensor:
         return (self.both_maps(crops) * self.map_weights[:, None, None]).sum(dim=1)

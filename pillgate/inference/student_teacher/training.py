@@ -24,8 +24,10 @@ def features_of(teacher: StaticTeacher, crops: Tensor) -> Tensor:
 
 
 def normalise(teacher: StaticTeacher, crops: Tensor) -> None:
-    features = features_of(teacher, crops[:256]).float() * teacher.deviation + teacher.mean
-    deviation, teacher.mean = torch.std_mean(features, dim=(0, 2, 3), keepdim=True)
+    """For a teacher that has not been normalised yet."""
+    deviation, teacher.mean = torch.std_mean(
+        features_of(teacher, crops[:256]).float(), (0, 2, 3), keepdim=True
+    )
     # A channel that good tablets never excite must not turn rounding into a defect.
     teacher.deviation = deviation.clamp(min=0.1 * float(deviation.median()))
 
@@ -33,7 +35,7 @@ def normalise(teacher: StaticTeacher, crops: Tensor) -> None:
 def train(detector: Detector, crops: Tensor, steps: int, track: Track) -> None:
     features = features_of(detector.static, crops)
     learners = torch.nn.ModuleList([detector.student, detector.trainable]).train()
-    learners.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    learners.to(memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(learners.parameters(), LEARNING_RATE, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, total_steps=steps)
     # Without the instructions for it, bf16 is many times slower than FP32.
@@ -46,7 +48,7 @@ def train(detector: Detector, crops: Tensor, steps: int, track: Track) -> None:
             outputs = detector.trainable(as_input(crops[chosen])), *detector.student(static)
         loss = total_loss(static, *(output.float() for output in outputs))
         optimiser.zero_grad()
-        torch.autograd.backward(loss)
+        loss.backward()
         optimiser.step()
         schedule.step()
     detector.eval()

@@ -1,0 +1,30 @@
+"""From a blob on the strip to the crop of one whole tablet, or the reason that it is not one."""
+
+import cv2
+import numpy as np
+
+from pillgate.acquisition.strip import Blob
+from pillgate.core.verdicts import Reason
+from pillgate.imaging.finding import Outline
+from pillgate.imaging.flatfield import CELL_PX
+from pillgate.imaging.product import Crop, Product
+
+
+def isolate(blob: Blob, product: Product, shadow_px: float, dust_px: float) -> Crop | Reason:
+    if blob.patch is None:
+        return Reason.CUT_OFF
+    crop, *others = product.crops(blob.patch)
+    if others:
+        return Reason.TOUCHING
+    # A crop paints over all but the tablet, which would hide a pale fragment lying against a dark one.
+    if isinstance(crop, Crop) and _area_beyond(blob, crop.outline, shadow_px) > dust_px**2:
+        return Reason.TOUCHING
+    return crop
+
+
+def _area_beyond(blob: Blob, outline: Outline, reach_px: float) -> int:
+    columns, rows = (blob.cells // CELL_PX).T
+    outside = np.ones((rows.max() + 2, columns.max() + 2), np.uint8)
+    cv2.fillPoly(outside, [np.rint(outline.points / CELL_PX).astype(np.int32)], (0,))
+    distances = cv2.distanceTransform(outside, cv2.DIST_L2, 3) * CELL_PX
+    return int((distances[rows, columns] > reach_px).sum()) * CELL_PX**2

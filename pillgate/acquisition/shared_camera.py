@@ -1,0 +1,169 @@
+"""A camera in a memory-mapped file, which any frame source can feed. docs/camera.md gives the layout."""
+
+import fcntl
+import time
+from pathlib import Path
+
+import numpy as np
+
+from pillgate.acquisition.camera import CameraUnavailable, Controls, Frame, Identity
+from pillgate.core.clock import LONG_AGO, Ticks, now
+from pillgate.imaging.flatfield import CELL_PX
+from pillgate.imaging.pixels import PixelFormat, Raw
+
+MAGIC = b"PGCAM001"
+HEADER_BYTES = 256
+HEADER = np.dtype(
+    [
+        ("magic", "S8"),
+        ("serial", "S32"),
+        ("pixel_format", "S16"),
+        ("width", "<u8"),
+        ("rows", "<u8"),
+        ("slots", "<u8"),
+        ("published", "<u8"),
+        ("pulse", "<u8"),
+        ("wanted", "<f8", 2),
+        ("applied", "<f8", 2),
+    ]
+)
+MOST_ROWS = 2048
+POLL_S = 0.001
+SILENCE_S = 0.5
+
+
+def _slot_type(rows: int, width: int) -> np.dtype[np.void]:
+    return np.dtype([("index", "<u8"), ("number", "<u8"), ("ticks", "<u8"), ("pixels", "u1", (rows, width))])
+
+
+class SharedCamera:
+    """The reading end. One reader at a time, as with a real camera."""
+
+    def __init__(self, path: Path, controls: Controls) -> None:
+        self._path = path
+        try:
+            self._file = path.open("r+b")
+        except OSError as error:
+            raise self._trouble(
+                f"does not open: {error.strerror}. Start its source, or correct camera.path"
+            ) from None
+        try:
+            self._attach()
+            self._apply(controls)
+        except BaseException:
+            self.close()
+            raise
+
+    def _attach(self) -> None:
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise self._trouble("is in use. Stop the daemon or command that has it") from None
+        try:
+            self._header = header = np.memmap(self._file, HEADER, "c", shape=(1,))[0]
+            rows, width, slots = (int(header[name]) for name in ("rows", "width", "slots"))
+            if header["magic"] != MAGIC or not (slots and rows and width):
+                raise ValueError
+            serial = header["serial"].decode(errors="replace")
+            self.identity = Identity(serial, width, PixelFormat(header["pixel_format"].decode()))
+            memory = np.asarray(np.memmap(self._file, np.uint8, "r+"))
+            self._header = np.frombuffer(memory, HEADER, 1)[0]
+            self._slots = np.frombuffer(memory, _slot_type(rows, width), slots, HEADER_BYTES)
+        except ValueError:
+            raise self._trouble("is not a shared-memory camera. Correct camera.path") from None
+        if rows % 2 or rows > MOST_ROWS or width % CELL_PX:
+            raise self._trouble(
+                f"needs an even height of at most {MOST_ROWS}, and a width in steps of {CELL_PX}"
+            )
+        self._pixels = np.empty((rows, width), np.uint8)
+
+    def _apply(self, controls: Controls) -> None:
+        wanted = controls.exposure_us, controls.gain_db
+        self._header["wanted"] = wanted
+        self._pulse, self._pulsed = int(self._header["pulse"]), now()
+        first_pulse, asked = self._pulse, now()
+        while self._pulse == first_pulse or tuple(self._header["applied"]) != wanted:
+            self._check_pulse()
+            if now() - asked > 4 * SILENCE_S:
+                raise self._trouble(f"refuses {controls}. Correct camera.exposure_us or camera.gain_db")
+            time.sleep(POLL_S)
+        self._next = int(self._header["published"])
+        self._found_empty = LONG_AGO
+
+    def read(self, timeout_s: float) -> Frame | None:
+        give_up = now() + timeout_s
+        while True:
+            looked = now()
+            published = int(self._header["published"])
+            if published > self._next:
+                if frame := self._take(published):
+                    return frame
+            else:
+                self._found_empty = looked
+                self._check_pulse()
+                time.sleep(POLL_S)
+            if now() >= give_up:
+                return None
+
+    def _take(self, published: int) -> Frame | None:
+        arrived = now()
+        if published - self._next >= len(self._slots):  # overrun: the numbers will show the gap
+            self._next = published - 1
+        slot = self._slots[self._next % len(self._slots)]
+        self._next += 1
+        written = slot["index"] == self._next
+        number, ticks = int(slot["number"]), Ticks(int(slot["ticks"]))
+        np.copyto(self._pixels, slot["pixels"])
+        if not written or slot["index"] != self._next:  # overwritten before or during the copy
+            return None
+        queued = published > self._next or arrived - self._found_empty > 3 * POLL_S
+        return Frame(self._pixels, number, ticks, arrived, queued)
+
+    def _check_pulse(self) -> None:
+        looked, pulse = now(), int(self._header["pulse"])
+        if pulse != self._pulse:
+            self._pulse, self._pulsed = pulse, looked
+        elif looked - self._pulsed > SILENCE_S:
+            raise self._trouble("does not answer. Start its source")
+
+    def _trouble(self, what: str) -> CameraUnavailable:
+        return CameraUnavailable(f"The camera {self._path} {what}.")
+
+    def close(self) -> None:
+        # The mapping holds its own descriptor, so closing alone would keep the lock.
+        fcntl.flock(self._file, fcntl.LOCK_UN)
+        self._file.close()
+
+
+class SharedCameraSource:
+    """The writing end."""
+
+    def __init__(self, path: Path, identity: Identity, rows: int, slots: int = 64) -> None:
+        slot_type = _slot_type(rows, identity.width)
+        draft = path.with_name(f".{path.name}.draft")
+        memory = np.asarray(np.memmap(draft, np.uint8, "w+", shape=HEADER_BYTES + slots * slot_type.itemsize))
+        self._header = np.frombuffer(memory, HEADER, 1)[0]
+        self._slots = np.frombuffer(memory, slot_type, slots, HEADER_BYTES)
+        fields = MAGIC, identity.serial.encode(), identity.pixel_format.encode(), identity.width, rows, slots
+        for name, value in zip(HEADER.names or (), fields, strict=False):
+            self._header[name] = value
+        draft.replace(path)
+
+    @property
+    def wanted(self) -> Controls | None:
+        exposure_us, gain_db = self._header["wanted"].tolist()
+        return Controls(exposure_us, gain_db) if exposure_us else None
+
+    def pulse(self, applied: Controls) -> None:
+        """Says that the camera is alive, and with which controls every later frame is taken."""
+        self._header["applied"] = applied.exposure_us, applied.gain_db
+        self._header["pulse"] += 1
+
+    def publish(self, pixels: Raw, number: int, ticks: int) -> None:
+        published = int(self._header["published"])
+        slot = self._slots[published % len(self._slots)]
+        slot["index"] = 0
+        slot["number"], slot["ticks"] = number, ticks
+        np.copyto(slot["pixels"], pixels)
+        slot["index"] = published + 1
+        self._header["published"] = published + 1

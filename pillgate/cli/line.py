@@ -1,0 +1,125 @@
+"""run, check, status and capture."""
+
+from contextlib import closing, suppress
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pillgate.cli.output import AsJson, ConfigFile, aside, facts, out, print_json
+from pillgate.core.errors import CheckFailed
+
+app = typer.Typer()
+
+
+@app.command(epilog="Example: pillgate run --config station.yaml")
+def run(config_file: ConfigFile) -> None:
+    """Run the daemon until SIGTERM or Ctrl-C."""
+    from pillgate.daemon import line, station
+
+    line.run(station.prepare(config_file))
+
+
+@app.command(epilog="Example: pillgate check --config station.yaml")
+def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
+    """Make the daemon's start-up checks, without running it."""
+    from pillgate.daemon.station import check_plc_answers, prepare
+    from pillgate.inference.scorer import open_scorer
+
+    station = prepare(config_file)
+    check_plc_answers(station.config)
+    scorer = open_scorer(station.recipe, station.config.inference.threads)
+    report = {
+        "recipe": station.recipe.id,
+        "calibration": station.calibration.id,
+        "camera": str(station.calibration.camera),
+        "plc": str(station.config.plc.port),
+        "engine": scorer.engine.name,
+        "parity_error": scorer.parity_error,
+        "spare_ms": round(1000 * station.spare_s),
+    }
+    if as_json:
+        return print_json(report)
+    rows = [
+        ("Recipe", f"{report['recipe']}, unchanged and at the camera's scale"),
+        ("Camera", f"{report['camera']}, as in calibration {report['calibration']}"),
+        ("PLC", f"answers on {report['plc']}"),
+        ("Engine", f"{report['engine']}, within {scorer.parity_error:.1%} of the reference"),
+        ("Time", f"{report['spare_ms']} ms to spare before the gate"),
+    ]
+    out.print(facts(rows))
+    return out.print("The station is ready to run.", style="green")
+
+
+@app.command(epilog="Example: pillgate status --config station.yaml")
+def status(
+    config_file: Annotated[
+        Path | None,
+        typer.Option("--config", metavar="FILE", help="Needed if it names its own control_socket."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the running daemon's counts and alarms. The status is 1 unless it is passing tablets."""
+    from pillgate.core.control import ask
+    from pillgate.daemon.config import DEFAULT_SOCKET
+    from pillgate.daemon.config_file import load_config
+
+    report = ask(load_config(config_file).control_socket if config_file else DEFAULT_SOCKET, "status")
+    tablets = report["tablets"]
+    rows = [
+        ("State", f"{report['state']}, up {report['uptime_s']:.0f} s"),
+        (
+            "Recipe",
+            f"{report['recipe']} on {report['engine'] or 'no engine yet'}, {report['ms_per_crop']} ms each",
+        ),
+        ("Belt", f"{report['belt_speed_mm_s']} mm/s; {tablets['unseen_mm']} mm went by unseen"),
+        ("Seen", tablets["seen"]),
+        ("Passed", tablets["passed"]),
+        ("Rejected", sum(tablets["rejected"].values())),
+        *((f"  {reason}", count) for reason, count in tablets["rejected"].items()),
+        ("Unconfirmed", tablets["unconfirmed"]),
+        ("On their way", tablets["in_flight"]),
+    ]
+    if as_json:
+        print_json(report)
+    else:
+        out.print(facts(rows))
+        for alarm in report["alarms"]:
+            out.print(f"{alarm['alarm']}: {alarm['advice']}", style="red")
+    raise typer.Exit(CheckFailed.exit_status if report["alarms"] else 0)
+
+
+@app.command(epilog="Example: pillgate capture --config station.yaml --out captured/aspirin --count 300")
+def capture(
+    config_file: ConfigFile,
+    folder: Annotated[Path, typer.Option("--out", metavar="DIR", help="A new folder, or one to add to.")],
+    count: Annotated[int, typer.Option(min=1, max=100_000, help="Stop after this many tablets.")] = 300,
+    seconds: Annotated[float, typer.Option(min=0.1, help="Stop after this long, or at Ctrl-C.")] = 600,
+    as_json: AsJson = False,
+) -> None:
+    """Save tablets from the line, to teach from. The daemon must be stopped, so all are ejected."""
+    from pillgate.acquisition.capture import capture
+    from pillgate.calibration.flat import load_calibration
+    from pillgate.daemon.config_file import load_config
+    from pillgate.daemon.devices import open_camera, open_strip
+    from pillgate.imaging.origin import Origin
+
+    config = load_config(config_file)
+    calibration = load_calibration(config.calibration, config.camera.controls)
+    origin = Origin(mm_per_px=config.camera.mm_per_px, calibration=calibration.id)
+    saved = 0
+    with (
+        closing(open_camera(config)) as camera,
+        aside.status("Capturing") as progress,
+        suppress(KeyboardInterrupt),
+    ):
+        calibration.check_camera(camera.identity)
+        for _ in islice(capture(camera, open_strip(config, calibration), origin, folder, seconds), count):
+            saved += 1
+            progress.update(f"Captured {saved} of {count}")
+    if not saved:
+        raise CheckFailed("No tablet went by. Feed good tablets while this runs, or lower belt.min_contrast.")
+    if as_json:
+        return print_json({"captured": saved, "folder": str(folder)})
+    return out.print(f"Saved {saved} tablets. Next: pillgate teach {folder} --out RECIPE")

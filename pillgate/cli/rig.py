@@ -1,0 +1,135 @@
+"""simulate and demo."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.live import Live
+from rich.table import Table
+
+from pillgate.cli.output import AsJson, NoVerifier, Seed, aside, facts, out, print_json, track
+from pillgate.cli.recipes import DEFAULT_STEPS, Steps
+from pillgate.core.errors import CheckFailed
+from pillgate.rig.faults import Fault
+
+if TYPE_CHECKING:
+    from pillgate.rig.simulation import Trial
+    from pillgate.rig.workshop import Workshop
+
+app = typer.Typer()
+
+Work = Annotated[Path, typer.Option(metavar="DIR", help="Keeps the calibration, recipe and log for reuse.")]
+Rate = Annotated[
+    float, typer.Option(min=0.1, max=150, metavar="PER_S", help="Tablets a second, over all lanes.")
+]
+Seconds = Annotated[float, typer.Option(min=1, max=7200, help="How long to feed.")]
+DEMO_COUNTS = (160, 60, 10)
+
+
+class Scan(StrEnum):
+    LINE = "line"
+
+
+class LinkKind(StrEnum):
+    SERIAL = "serial"
+
+
+@app.command(epilog="Example: pillgate simulate mvtec/capsule --work trial --rate 30 --seconds 60")
+def simulate(
+    dataset: Annotated[Path, typer.Argument(help="A folder in MVTec layout.")],
+    work: Work,
+    rate: Rate = 30,
+    seconds: Seconds = 30,
+    defect_share: Annotated[float, typer.Option(min=0, max=1, help="The share that is defective.")] = 0.1,
+    scan: Annotated[Scan, typer.Option(help="How the camera looks at the belt.")] = Scan.LINE,
+    link: Annotated[LinkKind, typer.Option(help="The wire to the PLC.")] = LinkKind.SERIAL,
+    fault: Annotated[
+        list[Fault] | None, typer.Option(help="Strikes a third of the way in; repeatable.")
+    ] = None,
+    steps: Steps = DEFAULT_STEPS,
+    no_verifier: NoVerifier = False,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Teach from train/good on a simulated line, then feed test/ to the real daemon."""
+    from pillgate.rig.simulation import Trial
+    from pillgate.rig.workshop import open_workshop
+
+    with open_workshop(work) as workshop:
+        trial = Trial(rate, seconds, defect_share, frozenset(fault or ()), seed)
+        _show(_run(dataset, workshop, trial, steps), as_json)
+
+
+@app.command(epilog="Example: pillgate demo")
+def demo(
+    work: Work = Path("pillgate-demo"),
+    rate: Rate = 30,
+    seconds: Seconds = 20,
+    steps: Steps = 1000,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """No hardware and no data: teach on drawn tablets, run the simulated line, show the result."""
+    from pillgate.rig.drawn import Design, draw_dataset
+    from pillgate.rig.simulation import Trial
+    from pillgate.rig.workshop import open_workshop
+
+    with open_workshop(work) as workshop:
+        draw_dataset(work / "drawn", Design(), DEMO_COUNTS, seed, track)
+        trial = Trial(rate, seconds, 0.1, frozenset(), seed)
+        _show(_run(work / "drawn", workshop, trial, steps, picture=work / "rejects.png"), as_json)
+
+
+def _run(
+    dataset: Path, workshop: "Workshop", trial: "Trial", steps: int, picture: Path | None = None
+) -> dict[str, Any]:
+    from pillgate.rig import gallery, simulation
+    from pillgate.rig.cutouts import Stock
+
+    stock = Stock(dataset)
+    cutouts = stock.for_testing(track)
+    workshop.equip(stock, trial.seed, steps, track)
+    aside.print(f"Running the line for {trial.seconds:g} s at {trial.rate_per_s:g} tablets a second...")
+    with Live(console=aside, auto_refresh=False, transient=True) as live:
+        report, fates = simulation.simulate(
+            trial, cutouts, stock.belt, workshop, lambda so_far: live.update(_counts(so_far), refresh=True)
+        )
+    if picture and gallery.draw_rejects(fates, cutouts, stock.belt, workshop, picture):
+        report["picture"] = str(picture)
+    return report
+
+
+def _counts(report: dict[str, Any]) -> Table:
+    latency = report["latency_ms"]
+    rows = [
+        ("Fed", f"{report['fed']}: {report['passed']} to the good bin, {report['ejected']} ejected"),
+        ("Escapes", f"{report['escapes']} of {report['fed_defective']} defective"),
+        ("False rejects", f"{report['false_rejects']} of {report['fed_good']} good"),
+        ("Unproven passes", report["unproven_passes"]),
+        ("Late", report["late"]),
+    ]
+    if latency["p50"] is not None:
+        rows.append(
+            ("Latency", "{p50:.0f} ms median, {p99:.0f} ms p99, {max:.0f} ms at most".format(**latency))
+        )
+    if "rate_per_s" in report:
+        rows.append(("Rate", f"{report['rate_per_s']:.1f} tablets a second"))
+        for fault, seconds in report["recovered_s"].items():
+            rows.append(
+                (f"After {fault}", "no pass followed" if seconds is None else f"passing in {seconds} s")
+            )
+    if "picture" in report:
+        rows.append(("Rejects", f"drawn with their heat maps in {report['picture']}"))
+    return facts(rows)
+
+
+def _show(report: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(report)
+    else:
+        out.print("At the gate, by the rig's own count:", _counts(report), sep="\n")
+    if report["unproven_passes"]:
+        raise CheckFailed(
+            f"{report['unproven_passes']} objects passed without proof. Report this as a fault."
+        )

@@ -1,0 +1,116 @@
+"""Child processes that the main loop can feed, hear and replace without ever waiting for one."""
+
+import mmap
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from pillgate.core.clock import LONG_AGO, HostTime
+from pillgate.core.errors import PillgateError
+from pillgate.core.processes import die_with_parent
+from pillgate.daemon.events import Failed
+
+RESTART_S = 0.5
+LONGEST_MESSAGE = 1 << 16
+
+
+class Child:
+    """The parent's end. Every start gets the same job, whatever has changed on disk since."""
+
+    def __init__(self, module: str, job: object, shelf: int) -> None:
+        self._module, self._shelf = module, shelf
+        self._job = os.memfd_create("pillgate-job")
+        with os.fdopen(self._job, "wb", closefd=False) as file:
+            pickle.dump(job, file)
+        self._process: subprocess.Popen[bytes] | None = None
+        self._socket: socket.socket | None = None
+        self.started = self._stopped = LONG_AGO
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process and self._socket else None
+
+    def fileno(self) -> int | None:
+        return self._socket.fileno() if self._socket else None
+
+    def keep_running(self, time: HostTime) -> None:
+        if (
+            self._socket
+            or time - self._stopped < RESTART_S
+            or (self._process and self._process.poll() is None)
+        ):
+            return
+        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._socket.setblocking(False)
+        with theirs:
+            descriptors = theirs.fileno(), self._job, self._shelf
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", self._module, *map(str, descriptors)],
+                pass_fds=descriptors,
+                process_group=0,  # out of Ctrl-C's reach even while it starts
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"},
+            )
+        self.started = time
+
+    def send(self, message: object) -> None:
+        """A child that cannot be reached shows up as silent or gone."""
+        if self._socket:
+            with suppress(OSError):
+                self._socket.send(pickle.dumps(message))
+
+    def receive(self, time: HostTime) -> Iterator[object]:
+        while self._socket:
+            try:
+                data = self._socket.recv(LONGEST_MESSAGE)
+            except BlockingIOError:
+                return
+            except ConnectionError:
+                data = b""
+            if data:
+                yield pickle.loads(data)
+            else:
+                self.kill(time)
+
+    def kill(self, time: HostTime) -> None:
+        if self._process and self._socket:
+            self._process.kill()
+            self._socket.close()
+            self._socket, self._stopped = None, time
+
+    def close(self) -> None:
+        self.kill(LONG_AGO)
+        if self._process:
+            self._process.wait()
+        os.close(self._job)
+
+
+class Parent:
+    """The child's end. These calls may wait."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+
+    def send(self, message: object) -> None:
+        self._socket.send(pickle.dumps(message))
+
+    def receive(self) -> Any:
+        return pickle.loads(self._socket.recv(LONGEST_MESSAGE))
+
+
+def serve(work: Callable[[Any, int, Parent], None]) -> None:
+    """A child's main function: runs `work(job, shelf, parent)` for as long as the parent lives."""
+    die_with_parent()
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals every process of the service
+    channel, job, shelf = map(int, sys.argv[1:])
+    parent = Parent(channel)
+    with suppress(ConnectionError, EOFError):
+        try:
+            work(pickle.loads(mmap.mmap(job, 0)), shelf, parent)
+        except PillgateError as error:
+            parent.send(Failed(error))

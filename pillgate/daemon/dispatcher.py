@@ -1,0 +1,185 @@
+"""Decides each tablet's verdict by its deadline. It has no clock and no I/O: time is an argument.
+
+A tablet is a reject until `_proven_group` finds nothing missing from its proof.
+"""
+
+from collections import deque
+
+from pillgate.core.clock import LONG_AGO, HostTime
+from pillgate.core.position import BeltTrack, Span
+from pillgate.core.verdicts import Reason, judge_score
+from pillgate.daemon.events import BeltSeen, Sighting
+from pillgate.daemon.ledger import Ledger, Stage, Tablet
+from pillgate.daemon.stretch import Stretch
+from pillgate.daemon.timing import GateTiming
+from pillgate.plc.messages import MOST_VERDICTS, Code
+from pillgate.plc.session import Order
+
+MOST_UNDECIDED = 256  # beyond this, new tablets are rejected as late
+MOST_UNSENT_REJECTS = 64  # beyond this the oldest is not announced; the gate ejects it all the same
+
+
+class Dispatcher:
+    def __init__(
+        self, timing: GateTiming, track: BeltTrack, ledger: Ledger, mm_per_px: float, px_per_lane: float
+    ) -> None:
+        self._timing, self._track, self._ledger = timing, track, ledger
+        self._scale = mm_per_px, px_per_lane
+        self._stretch = Stretch(None, track, *self._scale)
+        self._undecided: list[Tablet] = []
+        self._rejects: deque[Order] = deque(maxlen=MOST_UNSENT_REJECTS)
+        self._unseen_from_mm: float | None = None
+
+    def see(self, seen: BeltSeen) -> None:
+        if seen.stretch != self._stretch.number:
+            self.lose_sight()
+            self._stretch = Stretch(seen.stretch, self._track, *self._scale)
+        stretch = self._stretch
+        stretch.extend(seen, memory_mm=2 * self._timing.distance_mm)
+        if self._unseen_from_mm is not None and (origin := stretch.origin(Span(0, 0))):
+            self._ledger.unseen(Span(self._unseen_from_mm, max(self._unseen_from_mm, origin.end)))
+            self._unseen_from_mm = None
+        for sighting in seen.sightings:
+            self._admit(sighting)
+
+    def lose_sight(self) -> None:
+        """The strip has ended: no tablet near its end can be proven."""
+        self.reject_all(Reason.UNSEEN_BELT)
+        end = self._stretch.settled.end
+        if origin := self._stretch.origin(Span(end, end)):
+            self._unseen_from_mm = origin.start + end
+        self._stretch = Stretch(None, self._track, *self._scale)
+
+    def lose_position(self) -> None:
+        """The counter has restarted or misbehaved: nothing placed by it holds."""
+        self.reject_all(Reason.POSITION_UNSURE)
+        self.distrust_passes()
+        self._rejects.clear()
+        self._unseen_from_mm = None
+
+    def distrust_passes(self) -> None:
+        """The PLC may have dropped its passes, so they can no longer vouch for a neighbour."""
+        for tablet in self._stretch.tablets:
+            if tablet.stage is Stage.PASSED:
+                tablet.stage = Stage.CLOSED
+
+    def reject_all(self, reason: Reason) -> None:
+        for tablet in list(self._undecided):
+            self._reject(tablet, reason)
+
+    def next_batch(self, time: HostTime, seconds_per_crop: float, most: int) -> list[Tablet]:
+        """The most urgent tablets that can still make it, as many as leave the first of them time."""
+        batch: list[Tablet] = []
+        queued = [tablet for tablet in self._undecided if tablet.stage is Stage.QUEUED]
+        for tablet in sorted(queued, key=lambda tablet: tablet.deadline):
+            done = time + (len(batch) + 1) * seconds_per_crop + self._timing.exchange_s / 2
+            if len(batch) < most and done <= (batch[0] if batch else tablet).deadline:
+                tablet.stage = Stage.SCORING
+                batch.append(tablet)
+        return batch
+
+    def scored(self, tablet: Tablet, score: float | None) -> None:
+        if tablet.stage is not Stage.SCORING:
+            return
+        reason = Reason.INFERENCE_LOST if score is None else judge_score(score)
+        tablet.score = None if reason is Reason.BAD_SCORE else score
+        if reason is Reason.GOOD:
+            tablet.stage = Stage.SCORED
+        else:
+            self._reject(tablet, reason)
+
+    def expire(self, time: HostTime) -> None:
+        for tablet in [tablet for tablet in self._undecided if tablet.deadline <= time]:
+            # A deadline is reckoned at top speed, so a slower belt pushes it back.
+            tablet.deadline = self._deadline(tablet)
+            if tablet.deadline <= time:
+                self._reject(tablet, tablet.obstacle)
+
+    def next_message(self, time: HostTime, *, healthy: bool) -> tuple[list[Order], list[Tablet]]:
+        """The verdicts to send now, passes first, and the tablets that those passes are for."""
+        self.expire(time)
+        passes: dict[Tablet, Span] = {}
+        for tablet in self._undecided:
+            if tablet.stage is Stage.SCORED and tablet not in passes:
+                group = self._proven_group(tablet) if healthy else Reason.NOT_READY
+                if isinstance(group, Reason):
+                    tablet.obstacle = group
+                elif len(passes | group) <= MOST_VERDICTS:
+                    passes |= group
+                else:
+                    tablet.obstacle = Reason.LATE
+        for tablet in passes:
+            tablet.stage = Stage.SENT
+            self._undecided.remove(tablet)
+        orders = [Order(tablet.lanes[0], Code.PASS, window) for tablet, window in passes.items()]
+        while self._rejects and len(orders) < MOST_VERDICTS:
+            orders.append(self._rejects.popleft())
+        return orders, list(passes)
+
+    def _proven_group(self, tablet: Tablet) -> dict[Tablet, Span] | Reason:
+        """Windows for this tablet and for all that its gate could let through with it, or what is missing."""
+        windows: dict[Tablet, Span] = {}
+        group = [tablet]
+        for member in group:
+            proof = self._proof(member) if member.stage is Stage.SCORED else Reason.NEIGHBOUR
+            if isinstance(proof, Reason):
+                return proof if member is tablet else Reason.NEIGHBOUR
+            windows[member], companions = proof
+            group += [other for other in companions if other.stage is not Stage.PASSED and other not in group]
+        return windows if len(windows) <= MOST_VERDICTS else Reason.NEIGHBOUR
+
+    def _proof(self, tablet: Tablet) -> tuple[Span, list[Tablet]] | Reason:
+        """A good tablet's window, and every tablet on the belt that the window admits."""
+        stretch, timing = self._stretch, self._timing
+        span, lane = stretch.span(tablet.box), tablet.lanes[0]
+        origin = stretch.origin(timing.admitted(span, timing.max_error_mm))
+        if origin is None or origin.length / 2 > timing.max_error_mm:
+            return Reason.POSITION_UNSURE
+        admitted = timing.admitted(span, origin.length / 2)
+        if admitted.start <= stretch.settled.start:
+            return Reason.UNSEEN_BELT
+        if admitted.end >= stretch.settled.end:
+            return Reason.LATE
+        if stretch.has_unfinished_in(admitted, lane):
+            return Reason.NEIGHBOUR
+        tablet.position_mm = span.middle + origin.middle
+        return timing.window(span.shifted(origin.middle), origin.length / 2), stretch.tablets_in(
+            admitted, lane
+        )
+
+    def _admit(self, sighting: Sighting) -> None:
+        tablet = self._ledger.open(sighting.box, self._stretch.lanes(sighting.box))
+        tablet.deadline = self._deadline(tablet)
+        self._stretch.tablets.append(tablet)
+        self._undecided.append(tablet)
+        if isinstance(sighting.crop, Reason):
+            self._reject(tablet, sighting.crop)
+        elif len(tablet.lanes) > 1:
+            self._reject(tablet, Reason.ACROSS_LANES)
+        elif tablet.deadline == LONG_AGO:
+            self._reject(tablet, Reason.POSITION_UNSURE)
+        elif len(self._undecided) > MOST_UNDECIDED:
+            self._reject(tablet, Reason.LATE)
+        else:
+            tablet.ticket = sighting.crop
+
+    def _reject(self, tablet: Tablet, reason: Reason) -> None:
+        self._undecided.remove(tablet)
+        if window := self._rough_window(tablet):
+            code = Code.DEFECT if reason.is_defect else Code.LATE if reason is Reason.LATE else Code.UNPROVEN
+            self._rejects.extend(Order(lane, code, window) for lane in tablet.lanes)
+        self._ledger.rejected(tablet, reason)
+
+    def _deadline(self, tablet: Tablet) -> HostTime:
+        window = self._rough_window(tablet)
+        opens = self._track.soonest_at(window.start) if window else None
+        return LONG_AGO if opens is None else HostTime(opens - self._timing.notice_s)
+
+    def _rough_window(self, tablet: Tablet) -> Span | None:
+        """Placed by the tablet's leading edge alone, which was seen long enough ago to be known well."""
+        span = self._stretch.span(tablet.box)
+        origin = self._stretch.origin(Span(span.start, span.start))
+        if origin is None or span.end < self._stretch.settled.start:
+            return None
+        tablet.position_mm = span.middle + origin.middle
+        return self._timing.window(span.shifted(origin.middle), origin.length / 2)

@@ -1,0 +1,54 @@
+"""Which alarms stand. The heartbeat advances, and tablets may pass, only while none does."""
+
+from dataclasses import dataclass
+
+from pillgate.core.alarms import Alarm
+from pillgate.core.clock import HostTime
+from pillgate.daemon.logs import log
+
+CAMERA_SILENCE_S = 0.25
+INFERENCE_SILENCE_S = 1.0
+PLC_SILENCE_S = 0.25
+BELT_DOUBT_S = 1.0
+START_UP_S = 10.0
+
+
+@dataclass(frozen=True)
+class Vitals:
+    camera_answered: HostTime
+    inference_answered: HostTime
+    plc_answered: HostTime
+    belt_misbehaved: HostTime
+    unseen_mm: float  # belt travel since the last usable frame
+
+
+class Health:
+    def __init__(self, overdue_mm: float, started: HostTime) -> None:
+        self.alarms = frozenset(Alarm)
+        self._overdue_mm = overdue_mm
+        self._quiet_until = started + START_UP_S
+        self._announced: frozenset[Alarm] = frozenset()
+        self.has_been_ready = False
+
+    def assess(self, vitals: Vitals, time: HostTime) -> None:
+        causes = {
+            Alarm.CAMERA_LOST: time - vitals.camera_answered > CAMERA_SILENCE_S,
+            Alarm.FRAMES_OVERDUE: vitals.unseen_mm > self._overdue_mm,
+            Alarm.INFERENCE_DOWN: time - vitals.inference_answered > INFERENCE_SILENCE_S,
+            Alarm.PLC_LOST: time - vitals.plc_answered > PLC_SILENCE_S,
+            Alarm.BELT_MOTION: time - vitals.belt_misbehaved < BELT_DOUBT_S,
+        }
+        self.alarms = frozenset(alarm for alarm, stands in causes.items() if stands)
+        # Parts that are still starting stop the heartbeat like any fault, but are no news.
+        if self.has_been_ready or not self.alarms or time > self._quiet_until:
+            self._announce()
+
+    def _announce(self) -> None:
+        for alarm in sorted(self.alarms - self._announced):
+            log.error("alarm_raised", alarm=alarm.value, advice=alarm.advice)
+        for alarm in sorted(self._announced - self.alarms):
+            log.info("alarm_cleared", alarm=alarm.value)
+        self._announced = self.alarms
+        if not self.alarms and not self.has_been_ready:
+            self.has_been_ready = True
+            log.info("ready")

@@ -1,0 +1,128 @@
+"""The daemon's main loop."""
+
+import os
+import select
+import signal
+from contextlib import ExitStack, closing
+from time import sleep
+from typing import Any
+
+from pillgate.core.clock import HostTime, now
+from pillgate.core.position import BeltTrack
+from pillgate.core.processes import settle_memory
+from pillgate.core.verdicts import Reason
+from pillgate.daemon.acquirer import AcquirerJob
+from pillgate.daemon.children import Child
+from pillgate.daemon.control import serving
+from pillgate.daemon.courier import Courier
+from pillgate.daemon.devices import open_link
+from pillgate.daemon.dispatcher import Dispatcher
+from pillgate.daemon.health import Health, Vitals
+from pillgate.daemon.ledger import Ledger
+from pillgate.daemon.logs import LogWriter, log, logging_to_stderr
+from pillgate.daemon.station import Station
+from pillgate.daemon.timing import GateTiming
+from pillgate.daemon.workers import Acquisition, Inference
+from pillgate.plc.session import Session
+
+LONGEST_WAIT_S = 0.004
+STATUS_S = 0.1
+
+
+def run(station: Station) -> None:
+    """Until SIGTERM or SIGINT."""
+    stops: list[int] = []
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda number, _: stops.append(number))
+    with ExitStack() as stack:
+        line = Line(station, stack, stack.enter_context(logging_to_stderr(station.config.log_level)))
+        stack.enter_context(serving(station.config.control_socket, {"status": lambda: line.status}))
+        log.info("starting", recipe=station.recipe.id, calibration=station.calibration.id)
+        settle_memory()
+        while not stops:
+            line.step()
+        line.stop()
+
+
+class Line:
+    def __init__(self, station: Station, stack: ExitStack, logs: LogWriter) -> None:
+        config, timing = station.config, GateTiming.of(station.config)
+        self._station, self._logs, self._started = station, logs, now()
+        self._ledger = Ledger()
+        self._track = BeltTrack(config.belt.max_speed_mm_s, config.plc.mm_per_count)
+        self._dispatcher = Dispatcher(
+            timing, self._track, self._ledger, config.camera.mm_per_px, station.px_per_lane
+        )
+        self._link = stack.enter_context(closing(open_link(config)))
+        session = Session(config.plc.mm_per_count)
+        self._courier = Courier(
+            self._link, session, self._track, self._dispatcher, self._ledger, timing.exchange_s
+        )
+        self._health = Health(overdue_mm=timing.distance_mm, started=self._started)
+
+        shelf = os.memfd_create("pillgate-crops")
+        stack.callback(os.close, shelf)
+        acquirer = Child(
+            "pillgate.daemon.acquirer",
+            AcquirerJob(config, station.calibration, station.recipe.product),
+            shelf,
+        )
+        inferrer = Child("pillgate.daemon.inferrer", (station.recipe, config.inference.threads), shelf)
+        self._acquisition = Acquisition(stack.enter_context(closing(acquirer)), self._dispatcher)
+        self._inference = Inference(
+            stack.enter_context(closing(inferrer)), self._dispatcher, config.inference.max_batch
+        )
+        self._publish_status(self._started)
+
+    def step(self) -> None:
+        self._wait()
+        self._courier.listen(now())
+        self._acquisition.step(now())
+        self._inference.step(now())
+        self._health.assess(self._vitals(), now())
+        self._courier.speak(now(), healthy=not self._health.alarms)
+        if now() - self._published > STATUS_S:
+            self._publish_status(now())
+
+    def stop(self) -> None:
+        """Settles every tablet. The heartbeat ends here, and the PLC goes back to ejecting."""
+        self._dispatcher.reject_all(Reason.STOPPED)
+        while self._courier.is_waiting:
+            sleep(LONGEST_WAIT_S)
+            self._courier.listen(now())
+        log.info("stopped", **self._ledger.totals())
+
+    def _wait(self) -> None:
+        sources = self._link.fileno(), self._acquisition.child.fileno(), self._inference.child.fileno()
+        select.select([source for source in sources if source is not None], [], [], LONGEST_WAIT_S)
+
+    def _vitals(self) -> Vitals:
+        return Vitals(
+            self._acquisition.camera_answered,
+            self._inference.answered,
+            self._courier.heard,
+            self._courier.belt_misbehaved,
+            self._track.travel_since(self._acquisition.belt_seen),
+        )
+
+    def _publish_status(self, time: HostTime) -> None:
+        """Other threads read a finished copy, so that its counts always add up."""
+        alarms, self._published = sorted(self._health.alarms), time
+        self.status: dict[str, Any] = {
+            "state": "running" if not alarms else "ejecting" if self._health.has_been_ready else "starting",
+            "alarms": [{"alarm": alarm, "advice": alarm.advice} for alarm in alarms],
+            "uptime_s": round(time - self._started, 1),
+            "recipe": self._station.recipe.id,
+            "calibration": self._station.calibration.id,
+            "engine": self._inference.engine,
+            "ms_per_crop": round(1000 * self._inference.seconds_per_crop, 2),
+            "belt_speed_mm_s": round(self._track.speed_mm_s),
+            "tablets": self._ledger.totals(),
+            "bad_plc_messages": self._link.bad_messages,
+            "log_lines_dropped": self._logs.dropped,
+            "pids": {
+                "main": os.getpid(),
+                "acquisition": self._acquisition.child.pid,
+                "inference": self._inference.child.pid,
+            },
+        }

@@ -1,0 +1,62 @@
+"""Structured logs that never make the timed path wait."""
+
+import os
+import queue
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import structlog
+
+MOST_WAITING_LINES = 10_000
+
+log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
+
+
+class LogWriter:
+    """Writes from a thread of its own. While the queue is full, new lines are dropped and counted."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.dropped = 0
+        self._descriptor = descriptor
+        self._lines: queue.Queue[str | None] = queue.Queue(MOST_WAITING_LINES)
+        self._thread = threading.Thread(target=self._write, name="logs", daemon=True)
+        self._thread.start()
+
+    def msg(self, line: str | None) -> None:
+        try:
+            self._lines.put_nowait(line)
+        except queue.Full:
+            self.dropped += 1
+
+    debug = info = warning = error = msg
+
+    def close(self) -> None:
+        self.msg(None)
+        self._thread.join(timeout=1)
+
+    def _write(self) -> None:
+        while (line := self._lines.get()) is not None:
+            with suppress(OSError):
+                os.write(self._descriptor, f"{line}\n".encode())
+
+
+@contextmanager
+def logging_to_stderr(level: str) -> Iterator[LogWriter]:
+    """Readable on a terminal, and one JSON object a line anywhere else."""
+    writer = LogWriter(sys.stderr.fileno())
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper("iso"),
+            structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer(),
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=lambda: writer,
+        cache_logger_on_first_use=True,
+    )
+    try:
+        yield writer
+    finally:
+        writer.close()

@@ -1,0 +1,65 @@
+"""The belt that has been seen without a break: what lies on it, and where each row is."""
+
+from bisect import bisect_left
+
+from pillgate.acquisition.strip import Box
+from pillgate.core.clock import Moment
+from pillgate.core.position import BeltTrack, Span
+from pillgate.daemon.events import BeltSeen
+from pillgate.daemon.ledger import Tablet
+
+
+class Stretch:
+    """Its own millimetres count from its first row. `origin` ties them to the PLC's."""
+
+    def __init__(self, number: int | None, track: BeltTrack, mm_per_px: float, px_per_lane: float) -> None:
+        self.number = number
+        self.tablets: list[Tablet] = []
+        self.settled = Span(0, 0)
+        self._track, self._mm_per_px, self._px_per_lane = track, mm_per_px, px_per_lane
+        self._blocks: list[tuple[float, Moment]] = []  # where each block ends, and when that row was exposed
+        self._unfinished: list[Box] = []
+
+    def extend(self, seen: BeltSeen, memory_mm: float) -> None:
+        end = seen.rows * self._mm_per_px
+        self._blocks.append((end, seen.last_row_exposed))
+        self._unfinished = seen.unfinished
+        self.settled = Span(max(0, end - memory_mm), seen.settled_rows * self._mm_per_px)
+        del self._blocks[: self._block_at(self.settled.start)]
+        self.tablets = [tablet for tablet in self.tablets if self.span(tablet.box).end >= self.settled.start]
+
+    def span(self, box: Box) -> Span:
+        return Span(box.top * self._mm_per_px, box.bottom * self._mm_per_px)
+
+    def lanes(self, box: Box) -> range:
+        return range(int(box.left / self._px_per_lane), int((box.right - 1) / self._px_per_lane) + 1)
+
+    def origin(self, along: Span) -> Span | None:
+        """The bounds on the counter at this stretch's first row, as they hold for the belt `along`.
+
+        Blocks at both ends are asked, so belt lost unnoticed in between, or a wrong scale, widens them.
+        """
+        if not self._blocks:
+            return None
+        first, last = (
+            self._origin_by(min(self._block_at(mm), len(self._blocks) - 1)) for mm in (along.start, along.end)
+        )
+        return first and last and first.joined(last)
+
+    def tablets_in(self, along: Span, lane: int) -> list[Tablet]:
+        return [
+            tablet
+            for tablet in self.tablets
+            if lane in tablet.lanes and self.span(tablet.box).overlaps(along)
+        ]
+
+    def has_unfinished_in(self, along: Span, lane: int) -> bool:
+        return any(lane in self.lanes(box) and self.span(box).overlaps(along) for box in self._unfinished)
+
+    def _block_at(self, mm: float) -> int:
+        return bisect_left(self._blocks, mm, key=lambda block: block[0])
+
+    def _origin_by(self, index: int) -> Span | None:
+        end, exposed = self._blocks[index]
+        counter = self._track.at(exposed)
+        return counter and counter.shifted(-end)

@@ -1,0 +1,107 @@
+"""The main loop's side of its two children: it feeds them, hears them, and replaces them when they fail."""
+
+from pillgate.core.clock import LONG_AGO, HostTime
+from pillgate.core.errors import CheckFailed
+from pillgate.daemon.children import Child
+from pillgate.daemon.dispatcher import Dispatcher
+from pillgate.daemon.events import BeltSeen, EngineReady, Failed, Scored
+from pillgate.daemon.ledger import Tablet
+from pillgate.daemon.logs import log
+
+START_S = 60.0
+CAMERA_HANG_S = 5.0
+INFERENCE_HANG_S = 1.0
+PROBE_S = 0.3
+
+
+class Acquisition:
+    def __init__(self, child: Child, dispatcher: Dispatcher) -> None:
+        self.child, self._dispatcher = child, dispatcher
+        self.camera_answered = self.belt_seen = self._heard = LONG_AGO
+        self._trouble = ""
+
+    def step(self, time: HostTime) -> None:
+        for event in self.child.receive(time):
+            self._heard = time
+            if isinstance(event, Failed):
+                self._lose_camera(str(event.error))
+                continue
+            self.camera_answered, self._trouble = time, ""
+            if isinstance(event, BeltSeen):
+                self.belt_seen = time
+                self._dispatcher.see(event)
+
+        has_spoken = self._heard > self.child.started
+        if time - max(self._heard, self.child.started) > (CAMERA_HANG_S if has_spoken else START_S):
+            self.child.kill(time)
+        if self.child.pid is None:
+            if self.child.started != LONG_AGO:
+                self._lose_camera(
+                    self._trouble or "The acquisition process has ended, and is being replaced."
+                )
+            self.child.keep_running(time)
+
+    def _lose_camera(self, trouble: str) -> None:
+        self._dispatcher.lose_sight()
+        self.camera_answered = LONG_AGO
+        if trouble != self._trouble:
+            self._trouble = trouble
+            log.error("camera_failed", cause=trouble)
+
+
+class Inference:
+    def __init__(self, child: Child, dispatcher: Dispatcher, max_batch: int) -> None:
+        self.child, self._dispatcher, self._max_batch = child, dispatcher, max_batch
+        self.engine: str | None = None
+        self.answered = LONG_AGO
+        self.seconds_per_crop = 0.0
+        self._is_ready = False
+        self._batch: list[Tablet] = []
+        self._asked: HostTime | None = None
+
+    def step(self, time: HostTime) -> None:
+        for event in self.child.receive(time):
+            self._hear(event, time)
+        hung = self._asked is not None and time - self._asked > INFERENCE_HANG_S + 2 * self._expected_s()
+        if hung or (not self._is_ready and time - self.child.started > START_S):
+            self.child.kill(time)
+        if self.child.pid is None:
+            self._replace(time)
+        elif self._is_ready and self._asked is None:
+            self._batch = self._dispatcher.next_batch(time, self.seconds_per_crop, self._max_batch)
+            if self._batch or time - self.answered > PROBE_S:
+                self.child.send([tablet.ticket for tablet in self._batch])
+                self._asked = time
+
+    def _hear(self, event: object, time: HostTime) -> None:
+        match event:
+            case EngineReady(engine):
+                self.engine, self._is_ready = engine, True
+                log.info("engine_ready", engine=engine)
+            case Scored(scores, seconds):
+                self._finish_batch(scores)
+                self.answered = time
+                # One stall must not make every later tablet look hopeless, so the estimate rises slowly.
+                seconds = min(seconds, 2 * (self.seconds_per_crop or seconds))
+                self.seconds_per_crop += 0.25 * (seconds - self.seconds_per_crop)
+            case Failed(error) if self.engine is None:
+                raise error
+            case Failed(error):
+                log.error("inference_failed", cause=str(error))
+
+    def _replace(self, time: HostTime) -> None:
+        if self.engine is None and self.child.started != LONG_AGO:
+            raise CheckFailed("The inference process ended before it was ready. Run `pillgate check`.")
+        if self._is_ready:
+            log.error("inference_failed", cause="The process has ended or hung, and is being replaced.")
+        self._finish_batch([None] * len(self._batch))
+        self._is_ready, self.answered = False, LONG_AGO
+        self.child.keep_running(time)
+
+    def _finish_batch(self, scores: list[float | None]) -> None:
+        for tablet, score in zip(self._batch, scores, strict=True):
+            self._dispatcher.scored(tablet, score)
+        self._batch, self._asked = [], None
+
+    def _expected_s(self) -> float:
+        return len(self._batch) * self.seconds_per_crop

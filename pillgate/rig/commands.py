@@ -1,0 +1,101 @@
+"""Runs pillgate's own commands against the rig, as a technician and systemd would."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from pillgate.core.clock import now
+from pillgate.core.control import ask
+from pillgate.core.errors import BadInput, CheckFailed, PillgateError
+from pillgate.core.processes import die_with_parent
+
+READY_S = 90
+
+
+def _failure(process: subprocess.Popen[bytes]) -> type[PillgateError]:
+    return BadInput if process.returncode == BadInput.exit_status else CheckFailed
+
+
+def _start(*arguments: object, errors: IO[bytes] | None = None) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "pillgate", *map(str, arguments)],
+        stdin=subprocess.DEVNULL,
+        stdout=sys.stderr,  # our own standard output is kept for the report
+        stderr=errors,
+        preexec_fn=partial(die_with_parent, signal.SIGTERM),
+    )
+
+
+@contextmanager
+def command(*arguments: object) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs during the block, which then waits for it to succeed."""
+    process = _start(*arguments)
+    try:
+        yield process
+        if process.wait():
+            # A command that fails says why itself, unless a signal ended it.
+            raise _failure(process)(f"`{arguments[0]}` was killed." if process.returncode < 0 else "")
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def run_command(*arguments: object) -> None:
+    with command(*arguments):
+        pass
+
+
+class Daemon:
+    def __init__(self, config: Path, control_socket: Path, log: Path) -> None:
+        self._config, self._socket, self._log = config, control_socket, log
+        self._frozen: int | None = None
+        log.write_bytes(b"")
+        self.start()
+
+    def start(self) -> None:
+        with self._log.open("ab") as log:
+            self.process = _start("run", "--config", self._config, errors=log)
+
+    def status(self) -> dict[str, Any] | None:
+        try:
+            return ask(self._socket, "status")
+        except CheckFailed:
+            return None
+
+    def wait_until_running(self) -> None:
+        give_up = now() + READY_S
+        while (self.status() or {}).get("state") != "running":
+            if self.process.poll() is not None or now() > give_up:
+                last_words = self._log.read_text(encoding="utf-8").strip().rpartition("\n")[2]
+                raise _failure(self.process)(f"The daemon did not get ready; {self._log} ends: {last_words}")
+            time.sleep(0.1)
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def freeze_inference(self) -> None:
+        if (status := self.status()) and status["pids"]["inference"]:
+            self._frozen = os.pidfd_open(status["pids"]["inference"])
+            signal.pidfd_send_signal(self._frozen, signal.SIGSTOP)
+
+    def thaw_inference(self) -> None:
+        if self._frozen is not None:
+            with suppress(ProcessLookupError):  # the daemon has replaced it
+                signal.pidfd_send_signal(self._frozen, signal.SIGCONT)
+            os.close(self._frozen)
+            self._frozen = None
+
+    def close(self) -> None:
+        self.process.terminate()
+        try:
+            self.process.wait(timeout=10)
+        except subprocess.TimeoutExpired:
+            self.kill()

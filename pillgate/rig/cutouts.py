@@ -1,0 +1,105 @@
+"""Cuts tablets out of photographs, at the rig's scale."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from pillgate.core.errors import BadInput
+from pillgate.core.progress import Track
+from pillgate.imaging.dataset import labelled_samples
+from pillgate.imaging.files import list_pictures, read_picture
+from pillgate.imaging.finding import Outline, belt_colour, find_outlines
+from pillgate.imaging.pixels import Floats, Mask, Picture
+from pillgate.rig.layout import MM_PER_PX, TABLET_MM
+
+MARGIN_PX = 6
+PHOTOS_MEASURED = 50
+
+
+class Truth(StrEnum):
+    GOOD = "good"
+    DEFECTIVE = "defective"
+    CANARY = "canary"
+
+
+@dataclass(frozen=True)
+class Cutout:
+    name: str
+    truth: Truth
+    pixels: Picture
+    alpha: Mask
+
+    def rim(self) -> Floats:
+        """The corners of its convex hull, in pixels from the middle of its picture."""
+        hull = cv2.convexHull(cv2.findNonZero((self.alpha > 127).astype(np.uint8))).reshape(-1, 2)
+        rim: Floats = hull - (np.array(self.alpha.shape[::-1]) - 1) / 2
+        return rim
+
+
+class Stock:
+    """A data set's tablets, all scaled by the one factor that gives a good one the rig's length."""
+
+    def __init__(self, dataset: Path) -> None:
+        self.teaching_paths = list_pictures(dataset / "train" / "good")
+        self._samples = labelled_samples(dataset)
+        photos = [_photograph(path) for path in self.teaching_paths[:PHOTOS_MEASURED]]
+        self._scale = TABLET_MM / MM_PER_PX / float(np.median([outline.length for _, outline in photos]))
+        self.belt: Floats = np.median([belt_colour(picture) for picture, _ in photos], axis=0)
+
+    def for_teaching(self, track: Track) -> list[Cutout]:
+        return [self._cut(path, Truth.GOOD) for path in track(self.teaching_paths, "Cutting tablets out")]
+
+    def for_testing(self, track: Track) -> list[Cutout]:
+        cutouts = [
+            self._cut(sample.path, Truth.DEFECTIVE if sample.defective else Truth.GOOD)
+            for sample in track(self._samples, "Cutting tablets out")
+        ]
+        return cutouts + canaries(next(cutout for cutout in cutouts if cutout.truth is Truth.GOOD))
+
+    def _cut(self, path: Path, truth: Truth) -> Cutout:
+        return cut_out(f"{path.parent.name}/{path.name}", truth, *_photograph(path), self._scale)
+
+
+def cut_out(name: str, truth: Truth, picture: Picture, outline: Outline, scale: float) -> Cutout:
+    small = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    points = (outline.points + 0.5) * scale - 0.5
+    left, top, width, height = cv2.boundingRect(points.astype(np.float32))
+    padded = cv2.copyMakeBorder(small, *[MARGIN_PX] * 4, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    pixels = padded[top : top + height + 2 * MARGIN_PX, left : left + width + 2 * MARGIN_PX].copy()
+    alpha = np.zeros(pixels.shape[:2], np.uint8)
+    corners = np.rint((points - (left - MARGIN_PX, top - MARGIN_PX)) * 16).astype(np.int32)
+    cv2.fillPoly(alpha, [corners], (255,), cv2.LINE_AA, shift=4)
+    # Grown a little, so that the edge is the photograph's own.
+    return Cutout(
+        name, truth, pixels, cv2.GaussianBlur(cv2.dilate(alpha, np.ones((3, 3), np.uint8)), (3, 3), 0)
+    )
+
+
+def canaries(good: Cutout) -> list[Cutout]:
+    """Objects too gross for any recipe to miss: if one passes, the verdict was another's."""
+    height, width = good.alpha.shape
+    half, blotted = good.alpha.copy(), good.pixels.copy()
+    half[:, width // 2 :] = 0
+    is_dark = good.pixels[good.alpha > 127].mean() < 128
+    cv2.circle(
+        blotted,
+        (width // 2, height // 2),
+        min(height, width) // 3,
+        (250, 240, 60) if is_dark else (90, 20, 110),
+        -1,
+    )
+    return [
+        replace(good, name="canary/half", truth=Truth.CANARY, alpha=half),
+        replace(good, name="canary/blot", truth=Truth.CANARY, pixels=blotted),
+    ]
+
+
+def _photograph(path: Path) -> tuple[Picture, Outline]:
+    picture = read_picture(path)
+    outlines = find_outlines(picture)
+    if not outlines:
+        raise BadInput(f"{path} shows no tablet. Remove it from the data set.")
+    return picture, outlines[0]

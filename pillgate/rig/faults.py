@@ -1,0 +1,40 @@
+"""What can go wrong on the rig. All of it is done to the daemon from outside."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from pillgate.core.clock import LONG_AGO, HostTime
+
+if TYPE_CHECKING:  # the command line lists the faults, and need not load OpenCV for that
+    from pillgate.rig.feeder import Placement
+
+FAULT_S = 1.5
+
+
+class Fault(StrEnum):
+    FRAME_LOSS = "frame-loss"
+    CAMERA_UNPLUG = "camera-unplug"
+    PLC_UNPLUG = "plc-unplug"
+    LINE_NOISE = "line-noise"
+    PLC_RESTART = "plc-restart"
+    TOUCHING = "touching"
+    INFERENCE_HANG = "inference-hang"
+    DAEMON_KILL = "daemon-kill"
+
+
+@dataclass(frozen=True)
+class Script:
+    """What every part of the rig is told before a run."""
+
+    placements: Sequence["Placement"] = ()
+    faults: frozenset[Fault] = frozenset()
+    faults_begin: HostTime = LONG_AGO
+
+    @property
+    def faults_end(self) -> HostTime:
+        return HostTime(self.faults_begin + FAULT_S)
+
+    def strikes(self, fault: Fault, time: float) -> bool:
+        return fault in self.faults and self.faults_begin <= time < self.faults_end

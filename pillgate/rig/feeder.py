@@ -1,0 +1,97 @@
+"""Plans what lies where on the belt."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle
+
+import numpy as np
+
+from pillgate.core.errors import BadInput
+from pillgate.core.position import Span
+from pillgate.rig.cutouts import Cutout, Truth
+from pillgate.rig.layout import CLEAR_MM, LANE_MM, LANES, MM_PER_PX
+
+CANARY_SHARE = 0.01
+LANE_CLEARANCE_MM = 0.9
+MOST_SWAY_MM = 1.5
+
+
+@dataclass(frozen=True)
+class Placement:
+    cutout: int
+    lane: int
+    angle_deg: float
+    centre_mm: tuple[float, float]  # across the belt, and along it
+    span: Span
+
+    def shifted(self, distance: float) -> "Placement":
+        centre = self.centre_mm[0], self.centre_mm[1] + distance
+        return Placement(self.cutout, self.lane, self.angle_deg, centre, self.span.shifted(distance))
+
+
+def mixture(
+    cutouts: Sequence[Cutout], count: int, defect_share: float, rng: np.random.Generator
+) -> list[int]:
+    """Which cutouts to feed, in order. Within each truth they are drawn in turn, so all get their go."""
+    turns = {
+        truth: cycle(
+            rng.permutation([index for index, cutout in enumerate(cutouts) if cutout.truth is truth])
+        )
+        for truth in Truth
+    }
+    canaries = int(np.ceil(count * CANARY_SHARE))
+    defective = min(round(count * defect_share), count - canaries)
+    truths = (
+        [Truth.CANARY] * canaries
+        + [Truth.DEFECTIVE] * defective
+        + [Truth.GOOD] * (count - canaries - defective)
+    )
+    return [int(next(turns[truths[index]])) for index in rng.permutation(count)]
+
+
+def spread(
+    cutouts: Sequence[Cutout], order: Sequence[int], length_mm: float, rng: np.random.Generator
+) -> list[Placement]:
+    """Deals the cutouts over the lanes of this much belt, at random angles and gaps. Foremost first."""
+    rims = [cutout.rim() * MM_PER_PX for cutout in cutouts]
+    placements = []
+    for lane in range(LANES):
+        lying = [_lay(index, rims[index], lane, rng) for index in order[lane::LANES]]
+        free_mm = length_mm - sum(one.span.length + CLEAR_MM for one in lying) + CLEAR_MM
+        if free_mm < 0:
+            raise BadInput(f"So many tablets do not fit on the belt {CLEAR_MM:g} mm apart. Lower --rate.")
+        front = 0.0
+        for one, gap in zip(lying, free_mm * rng.dirichlet(np.ones(len(lying) + 1)), strict=False):
+            placements.append(one.shifted(front + gap - one.span.start))
+            front = placements[-1].span.end + CLEAR_MM
+    return sorted(placements, key=lambda placement: placement.span.start)
+
+
+def bunch(placements: Sequence[Placement], where: Span) -> list[Placement]:
+    """Within `where`, every second tablet of a lane slides up against the one before it."""
+    leaders: dict[int, Placement] = {}
+    bunched = []
+    for placement in placements:
+        if not where.overlaps(placement.span):
+            bunched.append(placement)
+        elif leader := leaders.pop(placement.lane, None):
+            bunched.append(placement.shifted(leader.span.end - placement.span.start - 0.5))
+        else:
+            bunched.append(placement)
+            leaders[placement.lane] = placement
+    return sorted(bunched, key=lambda placement: placement.span.start)
+
+
+def _lay(index: int, rim: np.ndarray, lane: int, rng: np.random.Generator) -> Placement:
+    angle = rng.uniform(0, 2 * np.pi)
+    across = rim @ (np.cos(angle), np.sin(angle))
+    along = rim @ (-np.sin(angle), np.cos(angle))
+    sway = np.clip((LANE_MM - np.ptp(across)) / 2 - LANE_CLEARANCE_MM, 0, MOST_SWAY_MM)
+    middle = (lane + 0.5) * LANE_MM - (across.min() + across.max()) / 2 + rng.uniform(-sway, sway)
+    return Placement(
+        index,
+        lane,
+        float(np.degrees(angle)),
+        (float(middle), 0.0),
+        Span(float(along.min()), float(along.max())),
+    )

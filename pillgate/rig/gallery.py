@@ -1,0 +1,54 @@
+"""A picture of ejected tablets, as the camera sees them, with their heat maps."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+
+from pillgate.acquisition.strip import Strip
+from pillgate.calibration.flat import load_calibration
+from pillgate.imaging.files import write_picture
+from pillgate.imaging.pixels import Floats, Picture
+from pillgate.inference.heatmaps import contact_sheet, draw_finding
+from pillgate.inference.inspection import inspect_picture
+from pillgate.inference.recipe import load_recipe
+from pillgate.inference.scorer import open_scorer
+from pillgate.rig.cutouts import Cutout, Truth
+from pillgate.rig.referee import Fate
+from pillgate.rig.sensor import NOMINAL, Sensor
+from pillgate.rig.workshop import Workshop
+
+CARDS = 12
+ROWS = 512
+
+
+def draw_rejects(
+    fates: Sequence[Fate], cutouts: Sequence[Cutout], belt: Floats, workshop: Workshop, path: Path
+) -> int:
+    """Shows each kind of defect in turn. Returns how many tablets it shows; with none, there is no file."""
+    by_kind: dict[str, dict[int, Fate]] = {}
+    for fate in fates:
+        if not fate.passed and fate.truth is Truth.DEFECTIVE:
+            kind = cutouts[fate.placement.cutout].name.partition("/")[0]
+            by_kind.setdefault(kind, {})[fate.placement.cutout] = fate
+    in_turn = chain.from_iterable(zip_longest(*(group.values() for group in by_kind.values())))
+
+    recipe = load_recipe(workshop.recipe)
+    scorer = open_scorer(recipe)
+    cards = [
+        draw_finding(finding, cutouts[fate.placement.cutout].name)
+        for fate in islice(filter(None, in_turn), CARDS)
+        for patch in _seen_again(fate, cutouts, belt, workshop)
+        for finding in inspect_picture(patch, recipe.product, scorer)
+    ]
+    path.unlink(missing_ok=True)
+    if cards:
+        write_picture(path, contact_sheet(cards, columns=3))
+    return len(cards)
+
+
+def _seen_again(fate: Fate, cutouts: Sequence[Cutout], belt: Floats, workshop: Workshop) -> Iterator[Picture]:
+    sensor = Sensor(cutouts, belt, seed=0)
+    sensor.load([fate.placement.shifted(3 - fate.placement.span.start)])
+    strip = Strip(load_calibration(workshop.calibration, NOMINAL).flat_field(), min_contrast=25, dust_px=10)
+    advance = strip.push(sensor.block(0, ROWS), 0)
+    return (blob.patch for blob in (advance.blobs if advance else []) if blob.patch is not None)

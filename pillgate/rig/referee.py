@@ -1,0 +1,119 @@
+"""Counts what reached each bin from the rig's own ground truth. It never asks the daemon."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pillgate.core.position import Span
+from pillgate.plc.messages import Code
+from pillgate.rig.cutouts import Truth
+from pillgate.rig.faults import Script
+from pillgate.rig.feeder import Placement
+from pillgate.rig.layout import GATE_MM, LANES, SPEED_MM_S, VALVE_S, Motion
+from pillgate.rig.observations import Delivered, GateOpened, Observation, VerdictHeard
+
+# A window is an object's own if both its ends are this near to where they belong. It is well
+# under half the distance between tablets.
+MATCH_MM = 10.0
+LEAD_MM = VALVE_S * SPEED_MM_S
+MEMORY_MM = 200.0
+
+
+@dataclass(frozen=True)
+class Fate:
+    placement: Placement
+    truth: Truth
+    passed: bool
+    unproven: bool
+    late: bool
+    latency_s: float | None
+
+
+class Referee:
+    def __init__(self, script: Script, truths: Sequence[Truth], motion: Motion) -> None:
+        self.fates: list[Fate] = []
+        self._script, self._truths, self._motion = script, truths, motion
+        self._coming = deque(script.placements)
+        self._delivered: list[Span] = []
+        self._verdicts: list[list[VerdictHeard]] = [[] for _ in range(LANES)]
+        self._openings: list[list[Span]] = [[] for _ in range(LANES)]
+
+    def note(self, observations: Iterable[Observation]) -> None:
+        for observation in observations:
+            match observation:
+                case Delivered(belt):
+                    _extend(self._delivered, belt)
+                case GateOpened(lane, belt):
+                    _extend(self._openings[lane], belt)
+                case VerdictHeard(lane) if lane < LANES:
+                    self._verdicts[lane].append(observation)
+
+    def settle(self, known_to_mm: float) -> None:
+        """Judges the objects that had left the gate by this travel. All observations up to it must be in."""
+        while self._coming and self._coming[0].span.end + GATE_MM < known_to_mm:
+            self.fates.append(self._fate(self._coming.popleft()))
+
+    def _fate(self, placement: Placement) -> Fate:
+        span, truth = placement.span, self._truths[placement.cutout]
+        verdicts, openings = self._verdicts[placement.lane], self._openings[placement.lane]
+        verdicts[:] = [verdict for verdict in verdicts if verdict.window.end > span.start - MEMORY_MM]
+        openings[:] = [opening for opening in openings if opening.end > span.start - MEMORY_MM]
+
+        own = [verdict for verdict in verdicts if _is_for(verdict.window, span)]
+        passes = [verdict for verdict in own if verdict.code is Code.PASS and verdict.timely]
+        for used in passes:
+            verdicts.remove(used)
+        # A reject for a clump or a piece of an object speaks for every object that it touches.
+        rejects = [
+            verdict for verdict in verdicts if verdict.code is not Code.PASS and verdict.window.overlaps(span)
+        ]
+        heard = own or rejects
+
+        passed = any(opening.overlaps(span) for opening in openings)
+        was_shown = any(belt.start <= span.start and span.end <= belt.end for belt in self._delivered)
+        return Fate(
+            placement,
+            truth,
+            passed,
+            unproven=passed and (truth is Truth.CANARY or not was_shown or len(passes) != 1),
+            late=not any(verdict.timely and verdict.code is not Code.LATE for verdict in heard),
+            latency_s=heard[0].time - self._motion.time_at(span.end) if heard else None,
+        )
+
+    def report(self) -> dict[str, Any]:
+        fates = self.fates
+        latencies = [1000 * fate.latency_s for fate in fates if fate.latency_s is not None]
+        percentiles = np.percentile(latencies, (50, 99, 100)).round(1).tolist() if latencies else [None] * 3
+        at_gate = (self._motion.time_at(fate.placement.span.start + GATE_MM) for fate in fates if fate.passed)
+        recovered = next(
+            (time - self._script.faults_end for time in at_gate if time >= self._script.faults_end), None
+        )
+        return {
+            "fed": len(fates),
+            "passed": sum(fate.passed for fate in fates),
+            "ejected": sum(not fate.passed for fate in fates),
+            "fed_good": sum(fate.truth is Truth.GOOD for fate in fates),
+            "fed_defective": sum(fate.truth is Truth.DEFECTIVE for fate in fates),
+            "escapes": sum(fate.truth is Truth.DEFECTIVE and fate.passed for fate in fates),
+            "false_rejects": sum(fate.truth is Truth.GOOD and not fate.passed for fate in fates),
+            "unproven_passes": sum(fate.unproven for fate in fates),
+            "late": sum(fate.late for fate in fates),
+            "latency_ms": dict(zip(("p50", "p99", "max"), percentiles, strict=True)),
+            "recovered_s": {
+                fault: recovered and round(recovered, 2) for fault in sorted(self._script.faults)
+            },
+        }
+
+
+def _is_for(window: Span, span: Span) -> bool:
+    return abs(window.start + LEAD_MM - span.start) <= MATCH_MM and abs(window.end - span.end) <= MATCH_MM
+
+
+def _extend(spans: list[Span], more: Span) -> None:
+    if spans and spans[-1].overlaps(more):
+        spans[-1] = spans[-1].joined(more)
+    else:
+        spans.append(more)

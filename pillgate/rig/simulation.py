@@ -1,0 +1,92 @@
+"""One run of the real daemon against the rig."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pillgate.core.clock import HostTime, now
+from pillgate.core.position import Span
+from pillgate.imaging.pixels import Floats
+from pillgate.rig.bench import Rig, running_rig
+from pillgate.rig.commands import Daemon
+from pillgate.rig.cutouts import Cutout
+from pillgate.rig.faults import FAULT_S, Fault, Script
+from pillgate.rig.feeder import Placement, bunch, mixture, spread
+from pillgate.rig.layout import GATE_MM, SPEED_MM_S, TABLET_MM
+from pillgate.rig.observations import Delivered
+from pillgate.rig.referee import Fate, Referee
+from pillgate.rig.workshop import LEAD_IN_MM, Workshop
+
+SHOW_S = 0.5
+Watcher = Callable[[dict[str, Any]], None]
+
+
+@dataclass(frozen=True)
+class Trial:
+    rate_per_s: float
+    seconds: float
+    defect_share: float
+    faults: frozenset[Fault]
+    seed: int
+
+    @property
+    def length_mm(self) -> float:
+        return self.seconds * SPEED_MM_S
+
+    def placements(self, cutouts: Sequence[Cutout]) -> list[Placement]:
+        rng = np.random.default_rng(self.seed)
+        order = mixture(cutouts, max(1, round(self.rate_per_s * self.seconds)), self.defect_share, rng)
+        placements = spread(cutouts, order, self.length_mm, rng)
+        if Fault.TOUCHING in self.faults:
+            return bunch(placements, Span(0, FAULT_S * SPEED_MM_S).shifted(self.length_mm / 3))
+        return placements
+
+
+def simulate(
+    trial: Trial, cutouts: Sequence[Cutout], belt: Floats, workshop: Workshop, watch: Watcher
+) -> tuple[dict[str, Any], list[Fate]]:
+    placements = trial.placements(cutouts)
+    with running_rig(cutouts, belt, trial.seed) as rig:
+        rig.write_config(workshop.config)
+        with closing(Daemon(workshop.config, rig.control_socket, workshop.log)) as daemon:
+            daemon.wait_until_running()
+            # A long script takes a while to send.
+            start_mm = rig.motion.travel_at(now()) + LEAD_IN_MM + 0.02 * len(placements)
+            feed = Span(0, trial.length_mm).shifted(start_mm)
+            faults_begin = rig.motion.time_at(start_mm + trial.length_mm / 3)
+            script = Script([one.shifted(start_mm) for one in placements], trial.faults, faults_begin)
+            referee = Referee(script, [cutout.truth for cutout in cutouts], rig.motion)
+            rig.play(script)
+            fed_by = _follow(rig, daemon, script, feed, referee, watch)
+            rate = len(placements) / (fed_by - rig.motion.time_at(feed.start))
+            return referee.report() | {"rate_per_s": round(rate, 2), "daemon": daemon.status()}, referee.fates
+
+
+def _follow(
+    rig: Rig, daemon: Daemon, script: Script, feed: Span, referee: Referee, watch: Watcher
+) -> HostTime:
+    """Until the last object has left the gate. Returns when the camera had delivered the end of the feed."""
+    blows = [
+        (script.faults_begin, Fault.INFERENCE_HANG, daemon.freeze_inference),
+        (script.faults_begin, Fault.DAEMON_KILL, daemon.kill),
+        (script.faults_end, Fault.INFERENCE_HANG, daemon.thaw_inference),
+        (script.faults_end, Fault.DAEMON_KILL, daemon.start),
+    ]
+    blows = [blow for blow in blows if blow[1] in script.faults]
+    fed_by, shown = None, now()
+    while (known_to_mm := rig.motion.travel_at(rig.complete_to)) < feed.end + GATE_MM + TABLET_MM:
+        referee.settle(known_to_mm)
+        observations = rig.observe(wait_s=0.05)
+        referee.note(observations)
+        ends = (one.time for one in observations if isinstance(one, Delivered) and one.belt.end >= feed.end)
+        fed_by = fed_by or next(ends, None)
+        while blows and blows[0][0] <= now():
+            blows.pop(0)[2]()
+        if now() - shown > SHOW_S:
+            shown = now()
+            watch(referee.report())
+    referee.settle(known_to_mm)
+    return fed_by or rig.complete_to

@@ -1,0 +1,80 @@
+"""The work folder, and how the rig comes by a calibration and a recipe to keep in it."""
+
+import fcntl
+import hashlib
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from pillgate.core.clock import now
+from pillgate.core.errors import BadInput
+from pillgate.core.progress import Track
+from pillgate.imaging.origin import ORIGIN_FILE
+from pillgate.rig.bench import running_rig
+from pillgate.rig.commands import command, run_command
+from pillgate.rig.cutouts import Stock
+from pillgate.rig.faults import Script
+from pillgate.rig.feeder import spread
+from pillgate.rig.layout import SPEED_MM_S
+
+CAPTURE_PER_S = 30
+LEAD_IN_MM = 500
+
+
+class Workshop:
+    def __init__(self, folder: Path) -> None:
+        self.config = folder / "station.yaml"
+        self.calibration = folder / "calibration.json"
+        self.captured = folder / "captured"
+        self.recipe = folder / "recipe"
+        self.log = folder / "daemon.log"
+        self.mark = (
+            folder / "rig.txt"
+        )  # says that the folder is the rig's, and what its recipe was taught from
+
+    def equip(self, stock: Stock, seed: int, steps: int, track: Track) -> None:
+        """Calibrates, captures and teaches, unless all that was done for these very pictures."""
+        digest = hashlib.sha256()
+        for path in stock.teaching_paths:
+            digest.update(path.read_bytes())
+        lesson = f"pictures {digest.hexdigest()}, steps {steps}\n".encode()
+        if self.mark.read_bytes() == lesson and self.recipe.is_dir() and self.calibration.is_file():
+            return
+        self.mark.write_bytes(b"")
+        shutil.rmtree(self.captured, ignore_errors=True)
+        self._capture(stock, seed, track)
+        run_command("teach", self.captured, "--out", self.recipe, "--seed", seed, "--steps", steps)
+        self.mark.write_bytes(lesson)
+
+    def _capture(self, stock: Stock, seed: int, track: Track) -> None:
+        """Each photograph goes by once, so no tablet can be both taught on and held out."""
+        cutouts = stock.for_teaching(track)
+        seconds = len(cutouts) / CAPTURE_PER_S + 0.1
+        placements = spread(cutouts, range(len(cutouts)), seconds * SPEED_MM_S, np.random.default_rng(seed))
+        with running_rig(cutouts, stock.belt, seed) as rig:
+            rig.write_config(self.config)
+            run_command("calibrate", "flat", "--config", self.config)
+            options = "--out", self.captured, "--count", len(cutouts), "--seconds", seconds + 3
+            with command("capture", "--config", self.config, *options) as capture:
+                while capture.poll() is None and not (self.captured / ORIGIN_FILE).exists():
+                    time.sleep(0.05)
+                start_mm = rig.motion.travel_at(now()) + LEAD_IN_MM
+                rig.play(Script([placement.shifted(start_mm) for placement in placements]))
+
+
+@contextmanager
+def open_workshop(folder: Path) -> Iterator[Workshop]:
+    workshop = Workshop(folder)
+    if folder.exists() and not workshop.mark.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise BadInput(f"{folder} holds files that the rig did not make. Name a new folder for --work.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with workshop.mark.open("ab") as mark:
+        try:
+            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BadInput(f"Another simulation is using {folder}. Name another folder for --work.") from None
+        yield workshop
