@@ -70,7 +70,7 @@ def _explain(key: Key, problem: ErrorDetails) -> str:
     name, given = ".".join(key), problem["input"]
     match problem["type"]:
         case "extra_forbidden":
-            known = _known_keys()
+            known = known_keys()
             # A right name in the wrong section is as common as a wrong name.
             moved = [other for other in known if other.rpartition(".")[2] == key[-1]]
             guesses = moved or get_close_matches(name, known, n=1)
@@ -90,10 +90,10 @@ def _explain(key: Key, problem: ErrorDetails) -> str:
             )
 
 
-def _known_keys(model: type[BaseModel] = Config, prefix: str = "") -> list[str]:
+def known_keys(model: type[BaseModel] = Config, prefix: str = "") -> list[str]:
     keys = []
     for name, field in model.model_fields.items():
         keys.append(prefix + name)
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            keys += _known_keys(field.annotation, f"{name}.")
+            keys += known_keys(field.annotation, f"{name}.")
     return keys

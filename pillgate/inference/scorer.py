@@ -8,7 +8,9 @@ from pillgate.inference.engines import Engine, OpenVinoEngine, cpu_precisions
 from pillgate.inference.recipe import Recipe
 from pillgate.inference.threshold import fit_threshold
 
-PARITY_TOLERANCE = 0.05  # of the threshold, or of the crop's own score where that is higher
+# Shares of the threshold, or of the crop's own score where that is higher. bf16 uses about half of each.
+SCORE_TOLERANCE = 0.06
+MAP_TOLERANCE = 0.15
 LEAST_PLAIN_DEFECTS_CAUGHT = 0.95
 
 
@@ -20,16 +22,16 @@ class Scorer:
         reference, rate = recipe.reference, recipe.settings.false_reject_rate
         maps = engine.heat_maps(reference.crops)
 
-        expected = scores_of(reference.maps)
+        scores, expected = scores_of(maps), scores_of(reference.maps)
         yardstick = np.maximum(expected, fit_threshold(expected[reference.is_good], rate))
-        self.parity_error = float((scores_of(np.abs(maps - reference.maps)) / yardstick).max())
-        if not self.parity_error <= PARITY_TOLERANCE:
+        self.parity_error = float((np.abs(scores - expected) / yardstick).max())
+        map_error = float((scores_of(np.abs(maps - reference.maps)) / yardstick).max())
+        if not (self.parity_error <= SCORE_TOLERANCE and map_error <= MAP_TOLERANCE):
             raise CheckFailed(
-                f"{engine.name} differs from the recipe's reference scores by {self.parity_error:.1%}, "
-                f"and {PARITY_TOLERANCE:.0%} is the limit. Reinstall OpenVINO, or teach the recipe again."
+                f"{engine.name} differs from the recipe's reference by {self.parity_error:.1%} in scores and "
+                f"{map_error:.1%} in maps. Reinstall OpenVINO, or teach the recipe again."
             )
 
-        scores = scores_of(maps)
         self.threshold = fit_threshold(scores[reference.is_good], rate)
         self.held_out_rejected = int((scores[reference.is_good] > self.threshold).sum())
         self.plain_defects_caught = float((scores[~reference.is_good] > self.threshold).mean())

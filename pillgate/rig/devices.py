@@ -82,11 +82,11 @@ def run_camera(
 def run_plc(path: Path, motion: Motion, seed: int, orders: Connection, reporter: Reporter) -> None:
     die_with_parent()
     plc = SimulatedPlc(motion, seed)
-    cable: _Cable | None = None
+    cable: Cable | None = None
     settle_memory()
     while True:
         if not plc.script.strikes(Fault.PLC_UNPLUG, now()):
-            cable = cable or _Cable(path)
+            cable = cable or Cable(path)
         elif cable:
             cable.pull()
             cable = None
@@ -103,7 +103,7 @@ def run_plc(path: Path, motion: Motion, seed: int, orders: Connection, reporter:
         reporter.offer(plc.observations, scanned_to)
 
 
-class _Cable:
+class Cable:
     """A pty, reached by a link that keeps its name when the cable is plugged in again."""
 
     def __init__(self, path: Path) -> None:

@@ -1,0 +1,79 @@
+import threading
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from pillgate.acquisition.camera import CameraUnavailable, Controls, Identity
+from pillgate.acquisition.shared_camera import SharedCamera, SharedCameraSource
+from pillgate.imaging.pixels import PixelFormat
+
+IDENTITY = Identity("0042", 16, PixelFormat.BAYER_GB8)
+CONTROLS = Controls(55, 1.5)
+
+
+@pytest.fixture
+def source(tmp_path):
+    source = SharedCameraSource(tmp_path / "camera", IDENTITY, rows=4, slots=8)
+    source.unplugged = threading.Event()
+
+    def pulse():
+        while not source.unplugged.wait(0.005):
+            source.pulse(source.wanted or Controls(1, 0))
+
+    thread = threading.Thread(target=pulse)
+    thread.start()
+    yield source
+    source.unplugged.set()
+    thread.join()
+
+
+@pytest.fixture
+def camera(source, tmp_path):
+    with closing(SharedCamera(tmp_path / "camera", CONTROLS)) as camera:
+        yield camera
+
+
+def publish(source, *numbers):
+    for number in numbers:
+        source.publish(np.full((4, 16), number, np.uint8), number, ticks=1000 * number)
+
+
+def test_frames_controls_and_identity_get_across(source, camera):
+    assert (camera.identity, source.wanted) == (IDENTITY, CONTROLS)
+    assert camera.read(0.01) is None
+    publish(source, 7, 8)
+    frame = camera.read(1)
+    assert (frame.number, frame.ticks, frame.queued) == (7, 7000, True)
+    assert (frame.pixels == 7).all()
+
+
+def test_frames_from_before_it_was_opened_are_never_given(source, tmp_path):
+    publish(source, 1, 2)
+    with closing(SharedCamera(tmp_path / "camera", CONTROLS)) as camera:
+        assert camera.read(0.01) is None
+
+
+def test_a_reader_that_falls_behind_sees_a_gap_and_no_wrong_pixels(source, camera):
+    publish(source, *range(30))
+    frame = camera.read(1)
+    assert frame.number == frame.pixels[0, 0] == 29
+
+
+def test_a_silent_source_is_a_lost_camera(source, camera):
+    source.unplugged.set()
+    with pytest.raises(CameraUnavailable, match="does not answer"):
+        camera.read(5)
+
+
+def test_one_reader_at_a_time(camera, tmp_path):
+    with pytest.raises(CameraUnavailable, match="in use"):
+        SharedCamera(tmp_path / "camera", CONTROLS)
+
+
+@pytest.mark.parametrize("content", [b"", b"recipe: aspirin\n" * 100])
+def test_another_file_is_refused_and_left_alone(tmp_path, content):
+    (tmp_path / "file").write_bytes(content)
+    with pytest.raises(CameraUnavailable, match="not a shared-memory camera"):
+        SharedCamera(tmp_path / "file", CONTROLS)
+    assert (tmp_path / "file").read_bytes() == content

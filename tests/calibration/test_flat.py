@@ -1,0 +1,69 @@
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+import pytest
+
+from pillgate.acquisition.camera import Controls, Frame
+from pillgate.calibration.flat import load_calibration, measure_flat
+from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.rig.feeder import spread
+from pillgate.rig.sensor import IDENTITY, NOMINAL, Sensor
+from tests.kit import ROUND, cutout_of
+
+
+class SensorCamera:
+    identity = IDENTITY
+
+    def __init__(self, tablets=0, controls=NOMINAL):
+        self.sensor, self.numbers = Sensor([cutout_of(ROUND)], np.array(ROUND.belt), 0), count()
+        self.sensor.expose(controls)
+        self.sensor.load(spread([cutout_of(ROUND)], [0] * tablets, 200, np.random.default_rng(0)))
+
+    def read(self, timeout_s):
+        number = next(self.numbers)
+        return Frame(self.sensor.block(128 * number, 128), number, 0, 0.0, False)
+
+
+def measured(camera):
+    return measure_flat(camera, NOMINAL, min_contrast=25, dust_px=10)
+
+
+@pytest.fixture(scope="module")
+def calibration():
+    return measured(SensorCamera())
+
+
+def test_the_flat_field_evens_out_fresh_frames(calibration):
+    raw = SensorCamera().sensor.block(0, 512)
+    flat = calibration.flat_field()
+    columns = flat.develop(raw, 0).mean(axis=0)
+    assert flat.evenness < 0.8
+    assert np.abs(columns / flat.belt_colour - 1).max() < 0.02
+
+
+def test_a_belt_with_a_tablet_on_it_is_refused():
+    with pytest.raises(CheckFailed, match="not empty"):
+        measured(SensorCamera(tablets=1))
+
+
+def test_a_clipped_belt_is_refused():
+    with pytest.raises(CheckFailed, match="too bright"):
+        measured(SensorCamera(controls=Controls(80, 0)))
+
+
+def test_a_calibration_holds_only_for_its_own_camera_and_controls(calibration, tmp_path):
+    path = tmp_path / "calibration.json"
+    path.write_bytes(calibration.to_bytes())
+    assert load_calibration(path, NOMINAL).id == calibration.id
+    with pytest.raises(BadInput, match="taken at 40 us"):
+        load_calibration(path, Controls(50, 0))
+    with pytest.raises(BadInput, match="OTHER"):
+        calibration.check_camera(replace(IDENTITY, serial="OTHER"))
+
+
+def test_a_later_format_is_named_as_such(calibration, tmp_path):
+    path = tmp_path / "calibration.json"
+    path.write_bytes(calibration.to_bytes().replace(b'"format": 1', b'"format": 2'))
+    with pytest.raises(BadInput, match="Upgrade pillgate"):
+        load_calibration(path, NOMINAL)

@@ -1,0 +1,105 @@
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
+
+from pillgate.cli.app import app
+from pillgate.imaging.files import read_picture, write_picture
+from pillgate.imaging.pixels import plain
+from tests.kit import OVAL, ROUND, STATION, pillgate, refusal_of, report_of, tablet, turned
+
+
+@pytest.mark.parametrize("command", [*get_command(app).commands, "calibrate flat"])
+def test_every_help_has_an_example(command):
+    assert f"Example: pillgate {command}" in CliRunner().invoke(app, [*command.split(), "--help"]).output
+
+
+def test_inspect_gives_one_entry_for_each_object(dataset, recipe_folder, tmp_path):
+    good, cracked = read_picture(dataset / "test/good/000.png"), read_picture(dataset / "test/crack/000.png")
+    pictures = {
+        "1 two [red].png": np.hstack([good, cracked]),
+        "2 empty.png": plain(OVAL.belt, 99, 99),
+        "3 small.png": turned(good, 0, 0.7),
+        "4 cut.png": good[:, 100:],
+    }
+    for name, picture in pictures.items():
+        write_picture(tmp_path / "in" / name, picture)
+    tablets = report_of("inspect", recipe_folder, tmp_path / "in", "--heatmaps", tmp_path / "why")["tablets"]
+
+    passed, rejected = sorted(tablets[:2], key=lambda entry: entry["score"])
+    assert (passed["verdict"], rejected["verdict"], rejected["reason"]) == ("pass", "reject", "defect")
+    assert passed["score"] == passed["stage1_score"] <= 1 < rejected["score"]
+    assert [(entry["verdict"], entry["reason"], entry["score"]) for entry in tablets[2:]] == [
+        ("reject", "no_tablet", None),
+        ("reject", "too_small", None),
+        ("reject", "cut_off", None),
+    ]
+    assert {entry["verifier_score"] for entry in tablets} == {None}
+    assert sorted(entry["heatmap"] for entry in tablets) == sorted(map(str, (tmp_path / "why").iterdir()))
+    assert "1 two [red].png" in pillgate("inspect", recipe_folder, tmp_path / "in").stdout
+
+
+def test_evaluate_finds_the_defects_where_the_masks_have_them(dataset, recipe_folder):
+    report = report_of("evaluate", recipe_folder, dataset)
+    assert (report["good"], report["defective"], report["escapes"]) == (10, 12, 0)
+    assert report["false_rejects"] <= 2
+    assert report["image_auroc"] == 100
+    assert report["au_pro"] > 85
+
+
+def test_evaluate_needs_no_masks(dataset, recipe_folder, tmp_path):
+    shutil.copytree(dataset / "test", tmp_path / "test")
+    report = report_of("evaluate", recipe_folder, tmp_path)
+    assert (report["image_auroc"], report["au_pro"]) == (100, None)
+
+
+def test_teach_refuses_an_empty_folder_too_few_pictures_and_a_broken_one(dataset, tmp_path):
+    good, out = tmp_path / "good", tmp_path / "recipe"
+    good.mkdir()
+    assert "holds no pictures" in refusal_of("teach", good, "--out", out)
+    write_picture(good / "one.png", tablet())
+    assert "at least 30" in refusal_of("teach", good, "--out", out)
+    shutil.copytree(dataset / "train/good", good, dirs_exist_ok=True)
+    (good / "007.png").write_bytes((good / "007.png").read_bytes()[:5000])
+    assert "007.png is broken" in refusal_of("teach", good, "--out", out)
+    assert not out.exists()
+
+
+def test_inspect_refuses_a_missing_recipe_a_missing_picture_and_a_grey_one(recipe_folder, tmp_path):
+    cv2.imwrite(str(tmp_path / "grey.png"), tablet(ROUND)[..., 1])
+    assert "manifest.json is missing" in refusal_of("inspect", tmp_path, tmp_path / "grey.png")
+    assert "gone.png does not exist" in refusal_of("inspect", recipe_folder, tmp_path / "gone.png")
+    assert "grey.png is grey" in refusal_of("inspect", recipe_folder, tmp_path / "grey.png")
+
+
+@pytest.mark.parametrize("command", ["run", "check"])
+def test_the_daemon_refuses_a_station_that_does_not_fit(command, work, recipe_folder, tmp_path):
+    def refusal(station):
+        (tmp_path / "station.yaml").write_text(station + "control_socket: control\n")
+        return refusal_of(command, "--config", tmp_path / "station.yaml")
+
+    station = STATION + f"recipe: {work}/recipe\n"
+    assert "No such file" in refusal_of(command, "--config", tmp_path / "gone.yaml")
+    assert "colour is not a known key" in refusal(station + "colour: red\n")
+    assert "recipe is missing" in refusal(STATION)
+    assert "calibrate flat" in refusal(station)
+    shutil.copy(work / "calibration.json", tmp_path)
+    assert "unknown scale" in refusal(STATION + f"recipe: {recipe_folder}\n")
+    assert "taught at 0.06 mm" in refusal(station.replace("0.06", "0.07"))
+    assert f"{tmp_path}/plc does not exist" in refusal(station)
+
+
+def test_a_gate_too_near_for_any_verdict_fails_the_check(work, tmp_path):
+    shutil.copy(work / "calibration.json", tmp_path)
+    (tmp_path / "station.yaml").write_text(STATION.replace("150", "60") + f"recipe: {work}/recipe\n")
+    result = pillgate("check", "--config", tmp_path / "station.yaml")
+    assert result.returncode == 1
+    assert "gate.distance_mm" in result.stderr
+
+
+def test_simulate_keeps_out_of_a_folder_that_is_not_its_own(dataset, tmp_path):
+    (tmp_path / "station.yaml").write_text(STATION)
+    assert "did not make" in refusal_of("simulate", dataset, "--work", tmp_path)

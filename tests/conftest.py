@@ -1,0 +1,44 @@
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from pillgate.core.progress import silently
+from pillgate.rig.drawn import draw_dataset
+
+pytest.register_assert_rewrite("tests.kit", "tests.virtual_line")
+
+from tests.kit import OVAL, STEPS, report_of  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def dataset(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("drawn")
+    draw_dataset(folder, OVAL, (70, 10, 3), seed=1, track=silently)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def taught(dataset, tmp_path_factory):
+    """A recipe from photographs, among which a chipped tablet and a copy have slipped; and teach's report."""
+    folder = tmp_path_factory.mktemp("taught")
+    good = shutil.copytree(dataset / "train/good", folder / "good")
+    shutil.copy(dataset / "test/chip/000.png", good / "slipped in.png")
+    shutil.copy(good / "000.png", good / "zz copy.png")
+    return folder / "recipe", report_of("teach", good, "--out", folder / "recipe", "--steps", STEPS)
+
+
+@pytest.fixture(scope="session")
+def recipe_folder(taught):
+    return taught[0]
+
+
+@pytest.fixture(scope="session")
+def work(dataset, tmp_path_factory):
+    """The rig's work folder, with a calibration and a recipe taught from captured tablets."""
+    folder = tmp_path_factory.mktemp("work")
+    report_of("simulate", dataset, "--work", folder, "--steps", STEPS, "--seconds", 1, "--rate", 5)
+    return folder

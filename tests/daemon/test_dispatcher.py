@@ -1,0 +1,131 @@
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pillgate.rig.cutouts import Truth
+from pillgate.rig.faults import Fault
+from pillgate.rig.layout import BLOCK_MM, LANE_MM
+from tests.virtual_line import VirtualLine, lying, traffic
+
+BAD = Truth.DEFECTIVE
+
+
+def test_good_tablets_pass_and_bad_ones_do_not_at_the_closest_spacing():
+    line = VirtualLine(traffic(3, gaps_mm=(26, 60)), seconds_per_crop=0.002).run()
+    assert line.passed == [fate.truth is Truth.GOOD for fate in line.referee.fates]
+    assert line.report["unproven_passes"] == line.report["late"] == 0
+    assert line.totals["seen"] == line.report["fed"]
+    assert line.totals["passed"] == line.report["passed"]
+
+
+def test_passing_goes_on_across_the_wrap_of_the_counter():
+    assert all(VirtualLine([lying(start) for start in range(14_700, 15_100, 45)]).run().passed)
+
+
+@pytest.mark.parametrize("bad_at", [470, 530])
+def test_a_good_tablet_close_to_a_bad_one_is_ejected_with_it(bad_at):
+    line = VirtualLine([lying(500), lying(bad_at, BAD)]).run()
+    assert line.passed == [False, False]
+    assert line.totals["rejected"] == {"defect": 1, "neighbour": 1}
+
+
+def test_a_bad_tablet_in_the_next_lane_is_no_neighbour():
+    assert VirtualLine([lying(500), lying(501, BAD, lane=1)]).run().passed == [True, False]
+
+
+def test_two_good_tablets_close_together_pass_together():
+    line = VirtualLine([lying(500, length_mm=8), lying(515, length_mm=8)]).run()
+    assert line.passed == [True, True]
+    assert line.report["unproven_passes"] == 0
+
+
+def test_a_neighbour_that_is_good_but_blocked_itself_vouches_for_nothing():
+    chain = [lying(500, length_mm=6), lying(520, length_mm=6), lying(540, BAD, length_mm=6)]
+    assert VirtualLine(chain).run().passed == [False] * 3
+
+
+def test_a_neighbour_still_coming_into_view_at_the_deadline_counts_as_a_reject():
+    line = VirtualLine([lying(500), lying(525, length_mm=110)]).run()
+    assert line.passed == [False, False]
+    assert line.totals["rejected"]["neighbour"] == 1
+
+
+def test_an_object_across_two_lanes_blocks_both():
+    line = VirtualLine([lying(500, off_centre_mm=LANE_MM / 2), lying(525), lying(525, lane=1)]).run()
+    assert line.passed == [False] * 3
+    assert line.totals["rejected"] == {"across_lanes": 1, "neighbour": 2}
+
+
+@pytest.mark.parametrize("lost_mm", [490, 530])
+def test_unseen_belt_beside_a_tablet_stops_its_pass_and_is_recorded(lost_mm):
+    line = VirtualLine([lying(500), lying(900)], lost_blocks={int(lost_mm / BLOCK_MM) + 1}).run()
+    assert line.passed == [False, True]
+    assert line.totals["rejected"] == {"unseen_belt": 1}
+    assert line.totals["unseen_spans"] == 1
+    assert BLOCK_MM <= line.totals["unseen_mm"] < 3 * BLOCK_MM
+
+
+def test_a_loss_that_the_frame_numbers_hide_shows_in_the_position():
+    line = VirtualLine(
+        [lying(500), lying(900)], lost_blocks={int(530 / BLOCK_MM) + 1}, hides_losses=True
+    ).run()
+    assert line.passed == [False, True]
+    assert line.totals["rejected"] == {"position_unsure": 1}
+
+
+@pytest.mark.parametrize(
+    ("score", "reason"),
+    [(math.nan, "bad_score"), (-math.inf, "bad_score"), (0.0, "bad_score"), (None, "inference_lost")],
+)
+def test_a_score_that_is_no_score_is_a_reject(score, reason):
+    line = VirtualLine([lying(500)], bend_score=lambda _: score).run()
+    assert line.passed == [False]
+    assert line.totals["rejected"] == {reason: 1}
+
+
+def test_nothing_passes_while_an_alarm_stands():
+    line = VirtualLine([lying(500), lying(1200)], is_healthy=lambda time: time > 1).run()
+    assert line.passed == [False, True]
+    assert line.totals["rejected"] == {"not_ready": 1}
+
+
+def test_under_overload_the_detector_is_spent_on_tablets_that_can_still_make_it():
+    seconds_per_crop = 0.02
+    line = VirtualLine(traffic(3, gaps_mm=(26, 60), bad_share=0), seconds_per_crop=seconds_per_crop).run()
+    assert line.report["passed"] >= 0.8 * 2.7 / seconds_per_crop
+    assert line.report["late"] == line.totals["rejected"]["late"] > 100
+    assert line.report["unproven_passes"] == 0
+
+
+def test_a_pass_whose_acknowledgement_is_lost_is_counted_as_unconfirmed():
+    line = VirtualLine([lying(500)])
+    line.loses_reply = lambda _: (
+        any(hasattr(seen, "window") for seen in line.plc.observations) and line.time < 0.7
+    )
+    line.run()
+    assert line.passed == [True]
+    assert (line.totals["passed"], line.totals["unconfirmed"]) == (0, 1)
+
+
+@pytest.mark.parametrize("fault", [Fault.PLC_RESTART, Fault.LINE_NOISE])
+def test_trouble_at_the_plc_ejects_and_passing_resumes(fault):
+    line = VirtualLine(traffic(4), faults=frozenset([fault])).run()
+    assert line.report["false_rejects"] > 0
+    assert line.report["unproven_passes"] == line.report["escapes"] == 0
+    assert line.report["recovered_s"][fault] < 1
+
+
+@settings(max_examples=25)
+@given(
+    seed=st.integers(0, 1000),
+    closest_mm=st.floats(1, 26),
+    seconds_per_crop=st.floats(0.001, 0.03),
+    lost_blocks=st.sets(st.integers(40, 260), max_size=6),
+    faults=st.frozensets(st.sampled_from([Fault.PLC_RESTART, Fault.LINE_NOISE])),
+    faults_begin=st.floats(-1, 2),
+)
+def test_no_crowding_load_or_fault_lets_anything_pass_unproven(seed, closest_mm, **trouble):
+    line = VirtualLine(traffic(2, seed, gaps_mm=(closest_mm, 80)), **trouble).run()
+    assert line.report["unproven_passes"] == line.report["escapes"] == 0

@@ -1,0 +1,75 @@
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.core.progress import silently
+from pillgate.imaging.files import write_picture
+from pillgate.imaging.origin import ORIGIN_FILE, Origin, read_origins
+from pillgate.imaging.pixels import to_bytes
+from pillgate.inference.evaluation import area_under_pro
+from pillgate.inference.lesson import Lesson
+from pillgate.inference.recipe import load_recipe
+from pillgate.inference.teaching import Options, split, teach
+from tests.kit import tablet
+
+
+def test_teaching_names_what_it_set_aside_and_how_sure_it_is(taught):
+    _, report = taught
+    set_aside = {Path(path).name: why for path, why in report["set_aside"].items()}
+    assert set_aside == {"slipped in.png": "looks defective", "zz copy.png": "a copy of 000.png"}
+    assert (report["taught_on"], report["held_out"], report["mm_per_px"]) == (56, 14, None)
+    low, high = report["likely_false_reject_rates"]
+    assert low < report["false_reject_rate"] == 0.01 < high
+
+
+def test_the_tablets_of_one_photograph_stay_on_one_side_of_the_split():
+    crops = {Path(f"{number}.png"): [np.full((1, 1, 3), number)] * 3 for number in range(60)}
+    taught_on, held_out = split(Lesson(Path(), None, [], crops), np.random.default_rng(0))
+    assert (len(taught_on), len(held_out)) == (144, 36)
+    assert not set(taught_on.flat) & set(held_out.flat)
+
+
+def test_a_recipe_that_misses_plain_defects_is_not_written(recipe_folder, tmp_path):
+    rng = np.random.default_rng(0)
+    for number in range(40):  # "good" tablets, from spotless to heavily mottled
+        picture = tablet().astype(float)
+        mottle = np.kron(rng.normal(0, 1, (16, 32, 3)), np.ones((6, 6, 1)))
+        picture[144:240, 96:288] += mottle * 150 * 0.88**number
+        write_picture(tmp_path / "good" / f"{number}.png", to_bytes(picture))
+    out = shutil.copytree(recipe_folder, tmp_path / "recipe")
+    with pytest.raises(CheckFailed, match="plain synthetic defects"):
+        teach(tmp_path / "good", out, Options(seed=0, false_reject_rate=0.01, steps=20), silently)
+    assert load_recipe(out).id == load_recipe(recipe_folder).id
+
+
+def test_an_interrupted_teach_leaves_the_recipe_untouched(dataset, recipe_folder, tmp_path):
+    out = shutil.copytree(recipe_folder, tmp_path / "recipe")
+    command = [sys.executable, "-m", "pillgate", "teach", dataset / "train/good", "--out", out]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.startswith("Teaching"))
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode != 0
+    assert load_recipe(out).id == load_recipe(recipe_folder).id
+    assert list(tmp_path.iterdir()) == [out]
+
+
+def test_captured_pictures_do_not_mix_with_photographs(tmp_path):
+    (tmp_path / ORIGIN_FILE).write_bytes(Origin(mm_per_px=0.06, calibration="abc").to_bytes())
+    assert read_origins([tmp_path / "a.png"])[0].mm_per_px == 0.06
+    with pytest.raises(BadInput, match="one scale"):
+        read_origins([tmp_path / "a.png", tmp_path / "photos/b.png"])
+
+
+def test_pro_counts_a_small_defect_as_much_as_a_large_one():
+    mask = np.zeros((50, 50), np.uint8)
+    mask[:20, :20] = mask[40:42, 40:42] = 1
+    heat = np.random.default_rng(0).uniform(1, 2, mask.shape)
+    heat[:20, :20], heat[40:42, 40:42] = 3, 0
+    assert area_under_pro([heat], [mask]) == 0.5

@@ -1,0 +1,97 @@
+"""Things that many tests build."""
+
+import json
+import subprocess
+import sys
+import time
+from functools import cache
+
+import cv2
+import numpy as np
+
+from pillgate.imaging.aligning import learn_template, signature
+from pillgate.imaging.finding import belt_colour, find_outlines
+from pillgate.imaging.flatfield import FlatField
+from pillgate.imaging.product import Product, learn_geometry
+from pillgate.rig.cutouts import Truth, cut_out
+from pillgate.rig.drawn import Design, draw_tablet
+from pillgate.rig.sensor import Sensor
+
+OVAL = Design()
+ROUND = Design(220, 220, colour=(170, 70, 80), belt=(210, 210, 205), imprint="A7")
+STEPS = 300
+
+STATION = """\
+calibration: calibration.json
+camera:
+  path: camera
+  mm_per_px: 0.06
+belt:
+  lanes: 7
+  max_speed_mm_s: 1030
+gate:
+  distance_mm: 150
+plc:
+  port: plc
+  mm_per_count: 0.05
+"""
+
+
+def pillgate(*arguments):
+    command = [sys.executable, "-m", "pillgate", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+
+
+def report_of(*arguments):
+    result = pillgate(*arguments, "--json")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def refusal_of(*arguments):
+    """The one message of a command that was given bad input."""
+    result = pillgate(*arguments)
+    assert result.returncode == 2, result.stderr
+    assert result.stdout == ""
+    [message] = [line for line in result.stderr.splitlines() if not line.endswith("...")]
+    return message
+
+
+def wait_for(condition, seconds=30):
+    give_up = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < give_up, "waited in vain"
+        time.sleep(0.02)
+    return result
+
+
+@cache
+def tablet(design=OVAL, blemish=None, seed=0):
+    return draw_tablet(design, blemish, np.random.default_rng(seed))[0]
+
+
+def turned(picture, degrees, scale=1.0, shift=(0, 0)):
+    height, width = picture.shape[:2]
+    matrix = cv2.getRotationMatrix2D((width / 2, height / 2), degrees, scale)
+    matrix[:, 2] += shift
+    return cv2.warpAffine(picture, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE)
+
+
+@cache
+def product_of(design=OVAL):
+    pictures = [turned(tablet(design, seed=seed), 47 * seed) for seed in range(8)]
+    outlines = [find_outlines(picture)[0] for picture in pictures]
+    geometry = learn_geometry(outlines, belt_colour(pictures[0]), colour=True)
+    faces = list(map(signature, pictures, outlines))
+    return Product(geometry, learn_template(faces, oblong=geometry.oblong))
+
+
+@cache
+def cutout_of(design=OVAL, truth=Truth.GOOD):
+    return cut_out("drawn", truth, tablet(design), find_outlines(tablet(design))[0], 1.0)
+
+
+def sensor_and_flat(design, pixel_format):
+    sensor = Sensor([cutout_of(design)], np.array(design.belt), 0, pixel_format)
+    empty = sensor.block(0, 1024)
+    return sensor, FlatField(empty.reshape(-1, 2, empty.shape[1]).mean(axis=0), pixel_format)

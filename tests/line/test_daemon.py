@@ -1,0 +1,132 @@
+"""The daemon as a process, beside the rig's devices."""
+
+import json
+import os
+import shutil
+import signal
+from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from pillgate.core.clock import now
+from pillgate.rig.bench import running_rig
+from pillgate.rig.commands import Daemon
+from pillgate.rig.cutouts import Truth
+from pillgate.rig.faults import Script
+from pillgate.rig.feeder import spread
+from pillgate.rig.referee import Referee
+from tests.kit import OVAL, cutout_of, pillgate, refusal_of, report_of, wait_for
+
+
+@pytest.fixture
+def station(work, tmp_path):
+    shutil.copytree(work / "recipe", tmp_path / "recipe")
+    shutil.copy(work / "calibration.json", tmp_path)
+    config, log = tmp_path / "station.yaml", tmp_path / "log"
+    with running_rig([cutout_of()], np.array(OVAL.belt), seed=0) as rig:
+        rig.write_config(config)
+
+        def start():
+            return closing(Daemon(config, rig.control_socket, log))
+
+        def feed(count, seconds):
+            placements = spread([cutout_of()], [0] * count, 1000 * seconds, np.random.default_rng(0))
+            script = Script([one.shifted(rig.motion.travel_at(now()) + 300) for one in placements])
+            rig.play(script)
+            return Referee(script, [Truth.GOOD], rig.motion)
+
+        yield SimpleNamespace(rig=rig, config=config, log=log, start=start, feed=feed)
+
+
+def is_gone(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().split()[2] == "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
+def judged(station, referee, count):
+    def all_in():
+        referee.note(station.rig.observe(0.05))
+        referee.settle(station.rig.motion.travel_at(station.rig.complete_to))
+        return len(referee.fates) == count
+
+    wait_for(all_in)
+    return referee.report()
+
+
+def test_check_passes_a_sound_station_and_status_finds_no_daemon(station):
+    assert report_of("check", "--config", station.config)["spare_ms"] > 0
+    status = pillgate("status", "--config", station.config)
+    assert status.returncode == 1
+    assert "No daemon answers" in status.stderr
+
+
+def test_a_running_daemon_keeps_its_devices_to_itself(station, tmp_path):
+    with station.start() as daemon:
+        daemon.wait_until_running()
+        assert "already runs" in refusal_of("run", "--config", station.config)
+        assert "in use" in refusal_of("capture", "--config", station.config, "--out", tmp_path / "out")
+        assert "in use" in refusal_of("calibrate", "flat", "--config", station.config)
+        daemon.wait_until_running()
+        status = json.loads(pillgate("status", "--config", station.config, "--json").stdout)
+        assert status["pids"]["main"] == daemon.process.pid
+
+
+def test_sigterm_settles_every_tablet_and_leaves_nothing_behind(station):
+    with station.start() as daemon:
+        daemon.wait_until_running()
+        pids = daemon.status()["pids"].values()
+        station.feed(200, seconds=6)
+        wait_for(lambda: daemon.status()["tablets"]["passed"] > 5)
+        daemon.process.terminate()
+        assert daemon.process.wait(10) == 0
+    last = json.loads(station.log.read_text().splitlines()[-1])
+    assert (last["event"], last["in_flight"]) == ("stopped", 0)
+    assert all(map(is_gone, pids))
+    assert not station.rig.control_socket.exists()
+
+
+def test_children_do_not_outlive_a_killed_daemon(station):
+    with station.start() as daemon:
+        daemon.wait_until_running()
+        pids = daemon.status()["pids"].values()
+        daemon.kill()
+        assert wait_for(lambda: all(map(is_gone, pids)))
+
+
+@pytest.mark.parametrize("child", ["acquisition", "inference"])
+def test_a_dead_child_is_replaced_under_the_recipe_that_was_checked(station, child, tmp_path):
+    with station.start() as daemon:
+        daemon.wait_until_running()
+        shutil.rmtree(tmp_path / "recipe")
+        os.kill(pid := daemon.status()["pids"][child], signal.SIGKILL)
+        wait_for(lambda: daemon.status()["pids"][child] not in (pid, None))
+        daemon.wait_until_running()
+        report = judged(station, station.feed(20, seconds=2), 20)
+    assert report["unproven_passes"] == 0 < report["passed"]
+    assert "alarm_cleared" in station.log.read_text()
+
+
+@pytest.mark.parametrize("process", ["main", "acquisition"])
+def test_frames_that_queued_up_during_a_stall_pass_nothing_unproven(station, process):
+    with station.start() as daemon:
+        daemon.wait_until_running()
+        pid = daemon.status()["pids"][process]
+        referee = station.feed(120, seconds=4)
+        for stall_s in (0.03, 0.06, 0.2, 0.7):
+            for action, seconds in ((signal.SIGSTOP, stall_s), (signal.SIGCONT, 0.4)):
+                os.kill(pid, action)
+                wait_for(lambda until=now() + seconds: now() > until)  # noqa: B008
+        report = judged(station, referee, 120)
+    assert report["unproven_passes"] == 0 < report["passed"] < 120
+
+
+def test_the_rig_catches_a_real_daemon_whose_windows_are_one_tablet_off(station):
+    station.config.write_text(station.config.read_text().replace("distance_mm: 150", "distance_mm: 194"))
+    with station.start() as daemon:
+        daemon.wait_until_running()
+        assert judged(station, station.feed(150, seconds=3), 150)["unproven_passes"] > 0

@@ -1,0 +1,81 @@
+"""The count of unproven passes is only worth something if a wrong daemon makes it rise."""
+
+from dataclasses import replace
+
+from pillgate.core.position import Span
+from pillgate.plc.messages import COUNTER_BITS, Code, wrapped
+from pillgate.rig.cutouts import Truth
+from pillgate.rig.faults import Script
+from pillgate.rig.layout import MM_PER_COUNT, Motion
+from pillgate.rig.observations import Delivered, GateOpened, VerdictHeard
+from pillgate.rig.referee import Referee
+from tests.virtual_line import TRUTHS, VirtualLine, lying, traffic
+
+PITCH = round(44 / MM_PER_COUNT)
+BUSY = traffic(2, gaps_mm=(26, 120))
+
+
+def unproven(placements=BUSY, **bent):
+    return VirtualLine(placements, **bent).run().report["unproven_passes"]
+
+
+def test_an_honest_daemon_has_none():
+    assert unproven() == 0
+
+
+def test_windows_shifted_by_one_tablet_raise_the_count():
+    assert unproven(bend_verdict=lambda one: replace(one, start=wrapped(one.start + PITCH, COUNTER_BITS))) > 5
+
+
+def test_a_shift_that_lands_exactly_on_the_next_tablet_is_caught_by_the_canary():
+    row = [lying(500 + 44 * place, Truth.CANARY if place == 3 else Truth.GOOD) for place in range(4)]
+    line = VirtualLine(row, bend_verdict=lambda one: replace(one, start=one.start + PITCH)).run()
+    assert [fate.unproven for fate in line.referee.fates] == [False, False, False, True]
+
+
+def test_widened_windows_raise_the_count():
+    assert unproven(bend_verdict=lambda one: replace(one, length=one.length + PITCH)) > 5
+
+
+def test_stale_frames_raise_the_count():
+    assert unproven(stale_s=0.04) > 5
+
+
+def fate_of(*observations):
+    referee = Referee(Script([lying(500)]), TRUTHS, Motion(0.0))
+    referee.note(observations)
+    referee.settle(1000)
+    return referee.fates[0]
+
+
+SHOWN = Delivered(Span(0, 1000), 1.0)
+OPENED = GateOpened(0, Span(483, 538))
+PASS = VerdictHeard(0, Code.PASS, Span(483, 518), time=0.56, timely=True)
+
+
+def test_one_timely_pass_for_a_tablet_that_was_shown_is_proof():
+    fate = fate_of(SHOWN, OPENED, PASS)
+    assert (fate.passed, fate.unproven, fate.late) == (True, False, False)
+    assert 0.035 < fate.latency_s < 0.05
+
+
+def test_a_tablet_partly_in_a_lost_frame_is_unproven():
+    assert fate_of(Delivered(Span(0, 505), 0.5), Delivered(Span(512, 1000), 1.0), OPENED, PASS).unproven
+
+
+def test_two_passes_for_one_tablet_are_no_proof():
+    assert fate_of(SHOWN, OPENED, PASS, PASS).unproven
+
+
+def test_a_late_pass_is_no_proof():
+    fate = fate_of(SHOWN, OPENED, replace(PASS, timely=False))
+    assert (fate.unproven, fate.late) == (True, True)
+
+
+def test_a_gate_still_closing_lets_a_tablet_through():
+    assert fate_of(SHOWN, GateOpened(0, Span(450, 500.5))).unproven
+
+
+def test_a_tablet_with_no_verdict_is_ejected_and_late():
+    fate = fate_of(SHOWN)
+    assert (fate.passed, fate.late, fate.latency_s) == (False, True, None)

@@ -1,0 +1,154 @@
+"""The daemon's real decisions against the rig's real PLC and referee, on a clock that never sleeps.
+
+The camera and the detector are stand-ins that tell the truth, unless a test bends them.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import yaml
+
+from pillgate.acquisition.strip import Box
+from pillgate.core.clock import Moment
+from pillgate.core.position import BeltTrack, Span
+from pillgate.daemon.config import Config
+from pillgate.daemon.courier import Courier
+from pillgate.daemon.dispatcher import Dispatcher
+from pillgate.daemon.events import BeltSeen, Sighting
+from pillgate.daemon.ledger import Ledger
+from pillgate.daemon.timing import GateTiming
+from pillgate.plc.session import Session
+from pillgate.plc.text import REPLY_SIZE, LineBuffer, decode_reply, encode_request, wire_time_s
+from pillgate.rig.cutouts import Truth
+from pillgate.rig.faults import Script
+from pillgate.rig.feeder import Placement
+from pillgate.rig.layout import BAUD, BLOCK_MM, BLOCK_ROWS, LANE_MM, LANES, MM_PER_PX, WIDTH_PX, Motion
+from pillgate.rig.observations import Delivered
+from pillgate.rig.plc import SimulatedPlc
+from pillgate.rig.referee import Referee
+from tests.kit import STATION
+
+TRUTHS = list(Truth)
+TICK_S = 0.001
+
+
+def lying(start_mm, truth=Truth.GOOD, lane=0, length_mm=18.0, off_centre_mm=0.0):
+    centre = (lane + 0.5) * LANE_MM + off_centre_mm, start_mm + length_mm / 2
+    return Placement(TRUTHS.index(truth), lane, 0.0, centre, Span(start_mm, start_mm + length_mm))
+
+
+def box_of(placement):
+    across, span = placement.centre_mm[0], placement.span
+    edges = span.start, span.end + MM_PER_PX, across - 4, across + 4
+    return Box(*(int(mm / MM_PER_PX) for mm in edges))
+
+
+class VirtualLink:
+    bad_messages = 0
+
+    def __init__(self, line):
+        self.line, self.lines, self.sent = line, LineBuffer(), {}
+
+    def send(self, request):
+        data = encode_request(replace(request, verdicts=tuple(map(self.line.bend_verdict, request.verdicts))))
+        self.sent[request.sequence] = self.line.time + wire_time_s(len(data), BAUD)
+        self.line.plc.hear(data, self.line.time)
+
+    def receive(self):
+        time = self.line.time
+        replies = filter(None, map(decode_reply, self.lines.feed(self.line.plc.advance(time))))
+        return [
+            (reply, Moment(self.sent[reply.sequence], time - wire_time_s(REPLY_SIZE, BAUD)))
+            for reply in replies
+            if not self.line.loses_reply(time)
+        ]
+
+
+@dataclass
+class VirtualLine:
+    placements: list
+    faults: frozenset = frozenset()
+    faults_begin: float = 1.0
+    seconds_per_crop: float = 0.005
+    stale_s: float = 0.0  # frames are this much older than their timestamps say
+    lost_blocks: set = field(default_factory=set)
+    hides_losses: bool = False
+    bend_verdict: object = staticmethod(lambda verdict: verdict)
+    bend_score: object = staticmethod(lambda score: score)
+    loses_reply: object = staticmethod(lambda time: False)
+    is_healthy: object = staticmethod(lambda time: True)
+
+    def run(self):
+        config = Config.model_validate(yaml.safe_load(STATION))
+        timing, self.motion, self.time = GateTiming.of(config), Motion(0.0), 0.0
+        self.placements = sorted(self.placements, key=lambda placement: placement.span.start)
+        self.plc = SimulatedPlc(self.motion, seed=0)
+        self.plc.script = script = Script(self.placements, self.faults, self.faults_begin)
+        self.referee, ledger = Referee(script, TRUTHS, self.motion), Ledger()
+        track = BeltTrack(config.belt.max_speed_mm_s, config.plc.mm_per_count)
+        self.dispatcher = Dispatcher(timing, track, ledger, MM_PER_PX, WIDTH_PX / LANES)
+        session = Session(config.plc.mm_per_count)
+        courier = Courier(VirtualLink(self), session, track, self.dispatcher, ledger, timing.exchange_s)
+        self.block = self.stretch = self.origin_rows = 0
+        self.unsighted, self.batch, self.batch_done = list(enumerate(self.placements)), [], 0.0
+
+        for self.time in np.arange(0, self.placements[-1].span.end / 1000 + 0.8, TICK_S).tolist():
+            courier.listen(self.time)
+            self.look()
+            self.score()
+            courier.speak(self.time, healthy=self.is_healthy(self.time))
+        self.referee.note(self.plc.observations)
+        self.referee.settle(self.motion.travel_at(self.time))
+        self.report, self.totals = self.referee.report(), ledger.totals()
+        self.passed = [fate.passed for fate in self.referee.fates]
+        assert len(self.passed) == len(self.placements)
+        assert self.totals["in_flight"] == 0
+        return self
+
+    def look(self):
+        belt = Span(self.block * BLOCK_MM, (self.block + 1) * BLOCK_MM)
+        stamped = self.motion.time_at(belt.end) + self.stale_s
+        if self.time < stamped + 0.001:
+            return
+        self.block += 1
+        end = self.block * BLOCK_ROWS
+        if self.block in self.lost_blocks and self.hides_losses:
+            self.origin_rows += BLOCK_ROWS
+        elif self.block in self.lost_blocks:
+            self.stretch, self.origin_rows = self.stretch + 1, end
+            self.unsighted = [(index, one) for index, one in self.unsighted if box_of(one).bottom > end]
+        else:
+            self.referee.note([Delivered(belt, self.time)])
+            self.show(end, Moment(stamped - 0.001, stamped + 0.001))
+
+    def show(self, end, exposed):
+        def in_stretch(box):
+            return replace(box, top=max(0, box.top - self.origin_rows), bottom=box.bottom - self.origin_rows)
+
+        in_view = [(index, box_of(one)) for index, one in self.unsighted[:64] if box_of(one).top < end]
+        ended = {index: box for index, box in in_view if box.bottom <= end - 8}
+        self.unsighted = [(index, one) for index, one in self.unsighted if index not in ended]
+        sightings = [Sighting(in_stretch(box), index) for index, box in ended.items()]
+        unfinished = [in_stretch(replace(box, bottom=end)) for index, box in in_view if index not in ended]
+        rows = end - self.origin_rows
+        self.dispatcher.see(BeltSeen(self.stretch, rows, exposed, rows - 4, sightings, unfinished))
+
+    def score(self):
+        if self.time >= self.batch_done:
+            for tablet in self.batch:
+                is_good = TRUTHS[self.placements[tablet.ticket].cutout] is Truth.GOOD
+                self.dispatcher.scored(tablet, self.bend_score(0.5 if is_good else 3.0))
+            self.batch = self.dispatcher.next_batch(self.time, self.seconds_per_crop, most=4)
+            self.batch_done = self.time + len(self.batch) * self.seconds_per_crop
+
+
+def traffic(seconds, seed=0, gaps_mm=(26, 200), bad_share=0.3):
+    rng = np.random.default_rng(seed)
+    placements = []
+    for lane in range(LANES):
+        start = 300 + rng.uniform(0, 50)
+        while start < 1000 * seconds:
+            truth = TRUTHS[rng.integers(1, 3)] if rng.random() < bad_share else Truth.GOOD
+            placements.append(lying(start, truth, lane))
+            start += 18 + rng.uniform(*gaps_mm)
+    return placements
