@@ -67,6 +67,7 @@ class VirtualLink:
 @dataclass
 class VirtualLine:
     placements: list
+    station: str = STATION
     faults: frozenset = frozenset()
     faults_begin: float = 1.0
     seconds_per_crop: float = 0.005
@@ -79,7 +80,7 @@ class VirtualLine:
     is_healthy: object = staticmethod(lambda time: True)
 
     def run(self):
-        config = Config.model_validate(yaml.safe_load(STATION))
+        config = Config.model_validate(yaml.safe_load(self.station))
         timing, self.motion, self.time = GateTiming.of(config), Motion(0.0), 0.0
         self.placements = sorted(self.placements, key=lambda placement: placement.span.start)
         self.plc = SimulatedPlc(self.motion, seed=0)
@@ -88,11 +89,12 @@ class VirtualLine:
         track = BeltTrack(config.belt.max_speed_mm_s, config.plc.mm_per_count)
         self.dispatcher = Dispatcher(timing, track, ledger, MM_PER_PX, WIDTH_PX / LANES)
         session = Session(config.plc.mm_per_count)
-        courier = Courier(VirtualLink(self), session, track, self.dispatcher, ledger, timing.exchange_s)
+        courier = Courier(VirtualLink(self), session, self.dispatcher, ledger, timing.exchange_s)
         self.block = self.stretch = self.origin_rows = 0
         self.unsighted, self.batch, self.batch_done = list(enumerate(self.placements)), [], 0.0
 
-        for self.time in np.arange(0, self.placements[-1].span.end / 1000 + 0.8, TICK_S).tolist():
+        while self.time < self.placements[-1].span.end / 1000 + 0.8:
+            self.time += TICK_S
             courier.listen(self.time)
             self.look()
             self.score()

@@ -7,8 +7,8 @@ from pathlib import Path
 from pillgate.acquisition.camera import Camera
 from pillgate.acquisition.strip import Strip
 from pillgate.core.clock import now
-from pillgate.core.documents import write_durably
 from pillgate.core.errors import BadInput
+from pillgate.core.files import write_whole
 from pillgate.imaging.files import write_picture
 from pillgate.imaging.origin import ORIGIN_FILE, Origin, read_origin
 
@@ -18,7 +18,7 @@ def capture(camera: Camera, strip: Strip, origin: Origin, folder: Path, seconds:
         raise BadInput(
             f"{folder} holds files that were not captured under this calibration. Name a new folder."
         )
-    write_durably(folder / ORIGIN_FILE, origin.to_bytes())
+    write_whole(folder / ORIGIN_FILE, origin.to_bytes())
     end = now() + seconds
     while now() < end:
         frame = camera.read(timeout_s=0.1)

@@ -95,6 +95,8 @@ class SharedCamera:
         while True:
             looked = now()
             published = int(self._header["published"])
+            if published < self._next:
+                raise self._trouble("has restarted")
             if published > self._next:
                 if frame := self._take(published):
                     return frame

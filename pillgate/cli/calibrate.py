@@ -17,14 +17,14 @@ app = typer.Typer(
 def flat(config_file: ConfigFile, as_json: AsJson = False) -> None:
     """Learn the light and the belt's colour. The belt must be moving and empty."""
     from pillgate.calibration.flat import measure_flat
-    from pillgate.core.documents import write_durably
+    from pillgate.core.files import write_whole
     from pillgate.daemon.config_file import load_config
     from pillgate.daemon.devices import open_camera
 
     config = load_config(config_file)
     with closing(open_camera(config)) as camera:
         calibration = measure_flat(camera, config.camera.controls, config.belt.min_contrast, config.dust_px)
-    write_durably(config.calibration, calibration.to_bytes())
+    write_whole(config.calibration, calibration.to_bytes())
     evenness = calibration.flat_field().evenness
     if as_json:
         return print_json(

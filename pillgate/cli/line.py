@@ -38,6 +38,7 @@ def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
         "engine": scorer.engine.name,
         "parity_error": scorer.parity_error,
         "spare_ms": round(1000 * station.spare_s),
+        "caution": station.caution,
     }
     if as_json:
         return print_json(report)
@@ -49,6 +50,8 @@ def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
         ("Time", f"{report['spare_ms']} ms to spare before the gate"),
     ]
     out.print(facts(rows))
+    if station.caution:
+        out.print(station.caution, style="yellow")
     return out.print("The station is ready to run.", style="green")
 
 

@@ -1,5 +1,6 @@
 """The host's monotonic clock, and a camera's clock fitted to it."""
 
+import math
 import time
 from collections import deque
 from dataclasses import dataclass
@@ -55,8 +56,10 @@ class ClockFit:
             return False
         last_ticks, last_arrived = self._samples[-1]
         expected = self._at(ticks)
-        from_the_future = expected is not None and arrived < expected - TOLERANCE_S
-        return ticks <= last_ticks or arrived - last_arrived > MEMORY_S / 2 or from_the_future
+        lateness = math.inf if expected is None else arrived - expected
+        # After a pause, or frames all held up, the fit survives only if it still holds.
+        outdated = arrived - last_arrived > MEMORY_S / 2 and lateness > TOLERANCE_S
+        return ticks <= last_ticks or lateness < -TOLERANCE_S or outdated
 
     def _at(self, ticks: Ticks) -> HostTime | None:
         if self._line is None:

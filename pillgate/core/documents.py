@@ -1,7 +1,6 @@
-"""The JSON files that users keep. Each states its format's version, and is replaced whole or not at all."""
+"""The JSON files that users keep. Each states its format's version."""
 
 import hashlib
-import os
 from pathlib import Path
 from typing import TypeVar
 
@@ -41,13 +40,3 @@ def read_document(kind: type[D], path: Path, cure: str) -> D:
                 f"{path} has a format that this pillgate does not know. Upgrade pillgate."
             ) from None
         raise BadInput(f"{path} is damaged. {cure}") from None
-
-
-def write_durably(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.draft")
-    with draft.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)

@@ -80,10 +80,8 @@ class BeltTrack:
         ]
         return HostTime(max(times)) if times else None
 
-    def travel_since(self, time: HostTime) -> float:
-        """The least that the belt has moved since then, as far back as the readings go."""
-        index = bisect_left(self._readings, time, key=lambda reading: reading[0].earliest)
-        return self._readings[-1][1] - self._readings[index][1] if index < len(self._readings) else 0.0
+    def has_reading_after(self, moment: Moment) -> bool:
+        return bool(self._readings) and self._readings[-1][0].earliest >= moment.latest
 
     @property
     def speed_mm_s(self) -> float:

@@ -27,12 +27,7 @@ def load_config(path: Path) -> Config:
     try:
         root = yaml.compose(content, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        tab = "'\\t'" in str(error.problem)
-        cause = (
-            "YAML allows no tabs. Use spaces" if tab else f"{error.problem}. Check the colons and indentation"
-        )
-        raise BadInput(f"{path}, line {mark.line + 1 if mark else 1}: {cause}.") from None
+        raise BadInput(f"{path}, {_explain_syntax(error)}") from None
     except (yaml.YAMLError, RecursionError):
         raise BadInput(f"{path} is not YAML text. Save it as UTF-8.") from None
     if not isinstance(root, yaml.MappingNode):
@@ -64,6 +59,16 @@ def _values(path: Path, mapping: yaml.MappingNode, parent: Key, lines: dict[Key,
         elif not node.tag.endswith(":null"):
             values[key[-1]] = node.value
     return values
+
+
+def _explain_syntax(error: yaml.MarkedYAMLError) -> str:
+    mark = error.problem_mark
+    assert mark and mark.buffer
+    for number, line in enumerate(mark.buffer.splitlines()[: mark.line + 1], start=1):
+        for blank, name in (("\t", "tabs"), ("\xa0", "no-break spaces")):
+            if blank in line.partition("#")[0]:
+                return f"line {number}: YAML does not take {name}. Type plain spaces."
+    return f"line {mark.line + 1}: {error.problem}. Check the colons and the indentation."
 
 
 def _explain(key: Key, problem: ErrorDetails) -> str:

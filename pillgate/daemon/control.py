@@ -11,6 +11,7 @@ from typing import Any
 
 from pillgate.core.control import TIMEOUT_S
 from pillgate.core.errors import BadInput
+from pillgate.core.files import can_create
 
 LONGEST_REQUEST = 4096
 LONGEST_PATH = 107  # the kernel's limit
@@ -21,6 +22,8 @@ def check_socket(path: Path) -> None:
         raise BadInput(f"control_socket {path} is longer than {LONGEST_PATH} bytes. Choose a shorter path.")
     if path.exists() and not path.is_socket():
         raise BadInput(f"control_socket {path} is not a socket. Choose another path.")
+    if not can_create(path):
+        raise BadInput(f"control_socket {path} cannot be made by this user. Choose another path.")
     with socket.socket(socket.AF_UNIX) as probe:
         probe.settimeout(TIMEOUT_S)
         if probe.connect_ex(str(path)) == 0:
@@ -45,13 +48,7 @@ def serving(path: Path, commands: dict[str, Callable[[], dict[str, Any]]]) -> It
     check_socket(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)  # left by a daemon that was killed
-    try:
-        server = socketserver.UnixStreamServer(str(path), Handler)
-    except OSError as error:
-        raise BadInput(
-            f"control_socket {path} cannot be made: {error.strerror}. Choose another path."
-        ) from None
-    with server:
+    with socketserver.UnixStreamServer(str(path), Handler) as server:
         path.chmod(0o660)
         threading.Thread(target=server.serve_forever, args=(0.1,), name="control", daemon=True).start()
         try:

@@ -1,7 +1,6 @@
 """Carries verdicts to the PLC, and brings back acknowledgements and the belt's position."""
 
-from pillgate.core.clock import LONG_AGO, HostTime, Moment
-from pillgate.core.position import BeltTrack
+from pillgate.core.clock import LONG_AGO, HostTime
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.dispatcher import Dispatcher
 from pillgate.daemon.ledger import Ledger, Tablet
@@ -20,12 +19,11 @@ class Courier:
         self,
         link: Link,
         session: Session,
-        track: BeltTrack,
         dispatcher: Dispatcher,
         ledger: Ledger,
         exchange_s: float,
     ) -> None:
-        self._link, self._session, self._track = link, session, track
+        self._link, self._session = link, session
         self._dispatcher, self._ledger = dispatcher, ledger
         self._timeout_s = 2 * exchange_s
         self._next_send = self._sent = self._beat = LONG_AGO
@@ -42,8 +40,9 @@ class Courier:
             if answer := self._session.accept(reply, time):
                 self.heard = time
                 self._settle(answer)
-                self._follow_belt(answer, read, time)
-        self.give_up(sent_before=HostTime(time - ACKNOWLEDGEMENT_S))
+                if not self._dispatcher.follow_belt(read, answer.position_mm, restarted=answer.restarted):
+                    self.belt_misbehaved = time
+        self._give_up(sent_before=HostTime(time - ACKNOWLEDGEMENT_S))
 
     def speak(self, time: HostTime, *, healthy: bool) -> None:
         if time < self._next_send:
@@ -59,7 +58,7 @@ class Courier:
         self._link.send(request)
         self._awaited, self._sent, self._next_send = request.sequence, time, HostTime(time + self._timeout_s)
 
-    def give_up(self, sent_before: HostTime) -> None:
+    def _give_up(self, sent_before: HostTime) -> None:
         for sequence, (sent, tablets) in list(self._unacknowledged.items()):
             if sent <= sent_before:
                 del self._unacknowledged[sequence]
@@ -75,11 +74,3 @@ class Courier:
                 self._ledger.passed(tablet)
             else:
                 self._ledger.rejected(tablet, Reason.PLC_REFUSED)
-
-    def _follow_belt(self, answer: Answer, read: Moment, time: HostTime) -> None:
-        if answer.restarted:
-            self._dispatcher.lose_position()
-            self._track.forget()
-        if not self._track.add(read, answer.position_mm):
-            self._dispatcher.lose_position()
-            self.belt_misbehaved = time

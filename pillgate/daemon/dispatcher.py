@@ -5,9 +5,10 @@ A tablet is a reject until `_proven_group` finds nothing missing from its proof.
 
 from collections import deque
 
-from pillgate.core.clock import LONG_AGO, HostTime
+from pillgate.core.clock import LONG_AGO, HostTime, Moment
 from pillgate.core.position import BeltTrack, Span
 from pillgate.core.verdicts import Reason, judge_score
+from pillgate.daemon.coverage import Coverage, ScaleWatch
 from pillgate.daemon.events import BeltSeen, Sighting
 from pillgate.daemon.ledger import Ledger, Stage, Tablet
 from pillgate.daemon.stretch import Stretch
@@ -25,37 +26,44 @@ class Dispatcher:
     ) -> None:
         self._timing, self._track, self._ledger = timing, track, ledger
         self._scale = mm_per_px, px_per_lane
-        self._stretch = Stretch(None, track, *self._scale)
+        self._stretch = Stretch(track, *self._scale)
         self._undecided: list[Tablet] = []
         self._rejects: deque[Order] = deque(maxlen=MOST_UNSENT_REJECTS)
-        self._unseen_from_mm: float | None = None
+        self.coverage = Coverage(ledger)
+        self.scale_watch = ScaleWatch(track, timing.distance_mm, timing.max_error_mm)
 
     def see(self, seen: BeltSeen) -> None:
         if seen.stretch != self._stretch.number:
             self.lose_sight()
-            self._stretch = Stretch(seen.stretch, self._track, *self._scale)
+            self._stretch.number = seen.stretch
         stretch = self._stretch
         stretch.extend(seen, memory_mm=2 * self._timing.distance_mm)
-        if self._unseen_from_mm is not None and (origin := stretch.origin(Span(0, 0))):
-            self._ledger.unseen(Span(self._unseen_from_mm, max(self._unseen_from_mm, origin.end)))
-            self._unseen_from_mm = None
+        if origin := stretch.origin(Span(stretch.length_mm, stretch.length_mm)):
+            self.coverage.saw(origin, stretch.judged_mm, stretch.length_mm)
+        self.scale_watch.saw(stretch.length_mm, seen.last_row_exposed)
         for sighting in seen.sightings:
             self._admit(sighting)
 
     def lose_sight(self) -> None:
         """The strip has ended: no tablet near its end can be proven."""
         self.reject_all(Reason.UNSEEN_BELT)
-        end = self._stretch.settled.end
-        if origin := self._stretch.origin(Span(end, end)):
-            self._unseen_from_mm = origin.start + end
-        self._stretch = Stretch(None, self._track, *self._scale)
+        self.coverage.lose_sight()
+        self.scale_watch.start_over()
+        self._stretch = Stretch(self._track, *self._scale)
 
-    def lose_position(self) -> None:
-        """The counter has restarted or misbehaved: nothing placed by it holds."""
-        self.reject_all(Reason.POSITION_UNSURE)
-        self.distrust_passes()
-        self._rejects.clear()
-        self._unseen_from_mm = None
+    def follow_belt(self, read: Moment, position_mm: float, *, restarted: bool) -> bool:
+        """Takes a reading of the counter. False if the belt ran backwards or too fast."""
+        if restarted:
+            self._track.forget()
+        possible = self._track.add(read, position_mm)
+        if restarted or not possible:  # nothing placed by the old counter holds
+            self.reject_all(Reason.POSITION_UNSURE)
+            self.distrust_passes()
+            self._rejects.clear()
+            self.coverage.lose_counter()
+            self.scale_watch.start_over()
+        self.coverage.belt_at(position_mm)
+        return possible
 
     def distrust_passes(self) -> None:
         """The PLC may have dropped its passes, so they can no longer vouch for a neighbour."""
@@ -88,16 +96,9 @@ class Dispatcher:
         else:
             self._reject(tablet, reason)
 
-    def expire(self, time: HostTime) -> None:
-        for tablet in [tablet for tablet in self._undecided if tablet.deadline <= time]:
-            # A deadline is reckoned at top speed, so a slower belt pushes it back.
-            tablet.deadline = self._deadline(tablet)
-            if tablet.deadline <= time:
-                self._reject(tablet, tablet.obstacle)
-
     def next_message(self, time: HostTime, *, healthy: bool) -> tuple[list[Order], list[Tablet]]:
         """The verdicts to send now, passes first, and the tablets that those passes are for."""
-        self.expire(time)
+        self._expire(time, healthy=healthy)
         passes: dict[Tablet, Span] = {}
         for tablet in self._undecided:
             if tablet.stage is Stage.SCORED and tablet not in passes:
@@ -116,6 +117,13 @@ class Dispatcher:
             orders.append(self._rejects.popleft())
         return orders, list(passes)
 
+    def _expire(self, time: HostTime, *, healthy: bool) -> None:
+        for tablet in [tablet for tablet in self._undecided if tablet.deadline <= time]:
+            # A deadline is reckoned at top speed, so a slower belt pushes it back.
+            tablet.deadline = self._deadline(tablet)
+            if tablet.deadline <= time:
+                self._reject(tablet, tablet.obstacle if healthy else Reason.NOT_READY, out_of_time=True)
+
     def _proven_group(self, tablet: Tablet) -> dict[Tablet, Span] | Reason:
         """Windows for this tablet and for all that its gate could let through with it, or what is missing."""
         windows: dict[Tablet, Span] = {}
@@ -133,9 +141,12 @@ class Dispatcher:
         stretch, timing = self._stretch, self._timing
         span, lane = stretch.span(tablet.box), tablet.lanes[0]
         origin = stretch.origin(timing.admitted(span, timing.max_error_mm))
-        if origin is None or origin.length / 2 > timing.max_error_mm:
+        if origin is None or self.scale_watch.drift_mm is None:
             return Reason.POSITION_UNSURE
-        admitted = timing.admitted(span, origin.length / 2)
+        error_mm = origin.length / 2 + abs(self.scale_watch.drift_mm)
+        if error_mm > timing.max_error_mm:
+            return Reason.POSITION_UNSURE
+        admitted = timing.admitted(span, error_mm)
         if admitted.start <= stretch.settled.start:
             return Reason.UNSEEN_BELT
         if admitted.end >= stretch.settled.end:
@@ -143,9 +154,7 @@ class Dispatcher:
         if stretch.has_unfinished_in(admitted, lane):
             return Reason.NEIGHBOUR
         tablet.position_mm = span.middle + origin.middle
-        return timing.window(span.shifted(origin.middle), origin.length / 2), stretch.tablets_in(
-            admitted, lane
-        )
+        return timing.window(span.shifted(origin.middle), error_mm), stretch.tablets_in(admitted, lane)
 
     def _admit(self, sighting: Sighting) -> None:
         tablet = self._ledger.open(sighting.box, self._stretch.lanes(sighting.box))
@@ -159,14 +168,14 @@ class Dispatcher:
         elif tablet.deadline == LONG_AGO:
             self._reject(tablet, Reason.POSITION_UNSURE)
         elif len(self._undecided) > MOST_UNDECIDED:
-            self._reject(tablet, Reason.LATE)
+            self._reject(tablet, Reason.LATE, out_of_time=True)
         else:
             tablet.ticket = sighting.crop
 
-    def _reject(self, tablet: Tablet, reason: Reason) -> None:
+    def _reject(self, tablet: Tablet, reason: Reason, *, out_of_time: bool = False) -> None:
         self._undecided.remove(tablet)
         if window := self._rough_window(tablet):
-            code = Code.DEFECT if reason.is_defect else Code.LATE if reason is Reason.LATE else Code.UNPROVEN
+            code = Code.DEFECT if reason.is_defect else Code.LATE if out_of_time else Code.UNPROVEN
             self._rejects.extend(Order(lane, code, window) for lane in tablet.lanes)
         self._ledger.rejected(tablet, reason)
 

@@ -20,12 +20,13 @@ class Vitals:
     plc_answered: HostTime
     belt_misbehaved: HostTime
     unseen_mm: float  # belt travel since the last usable frame
+    drift_mm: float  # between rows and counts, over the gate's distance
 
 
 class Health:
-    def __init__(self, overdue_mm: float, started: HostTime) -> None:
+    def __init__(self, overdue_mm: float, max_drift_mm: float, started: HostTime) -> None:
         self.alarms = frozenset(Alarm)
-        self._overdue_mm = overdue_mm
+        self._overdue_mm, self._max_drift_mm = overdue_mm, max_drift_mm
         self._quiet_until = started + START_UP_S
         self._announced: frozenset[Alarm] = frozenset()
         self.has_been_ready = False
@@ -37,6 +38,7 @@ class Health:
             Alarm.INFERENCE_DOWN: time - vitals.inference_answered > INFERENCE_SILENCE_S,
             Alarm.PLC_LOST: time - vitals.plc_answered > PLC_SILENCE_S,
             Alarm.BELT_MOTION: time - vitals.belt_misbehaved < BELT_DOUBT_S,
+            Alarm.BELT_SCALE: abs(vitals.drift_mm) > self._max_drift_mm,
         }
         self.alarms = frozenset(alarm for alarm, stands in causes.items() if stands)
         # Parts that are still starting stop the heartbeat like any fault, but are no news.

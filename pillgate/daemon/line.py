@@ -38,6 +38,8 @@ def run(station: Station) -> None:
         line = Line(station, stack, stack.enter_context(logging_to_stderr(station.config.log_level)))
         stack.enter_context(serving(station.config.control_socket, {"status": lambda: line.status}))
         log.info("starting", recipe=station.recipe.id, calibration=station.calibration.id)
+        if station.caution:
+            log.warning("other_calibration", advice=station.caution)
         settle_memory()
         while not stops:
             line.step()
@@ -55,10 +57,8 @@ class Line:
         )
         self._link = stack.enter_context(closing(open_link(config)))
         session = Session(config.plc.mm_per_count)
-        self._courier = Courier(
-            self._link, session, self._track, self._dispatcher, self._ledger, timing.exchange_s
-        )
-        self._health = Health(overdue_mm=timing.distance_mm, started=self._started)
+        self._courier = Courier(self._link, session, self._dispatcher, self._ledger, timing.exchange_s)
+        self._health = Health(timing.distance_mm, timing.max_error_mm / 2, self._started)
 
         shelf = os.memfd_create("pillgate-crops")
         stack.callback(os.close, shelf)
@@ -90,6 +90,7 @@ class Line:
         while self._courier.is_waiting:
             sleep(LONGEST_WAIT_S)
             self._courier.listen(now())
+        self._dispatcher.coverage.lose_counter()
         log.info("stopped", **self._ledger.totals())
 
     def _wait(self) -> None:
@@ -102,7 +103,8 @@ class Line:
             self._inference.answered,
             self._courier.heard,
             self._courier.belt_misbehaved,
-            self._track.travel_since(self._acquisition.belt_seen),
+            self._dispatcher.coverage.behind_mm,
+            self._dispatcher.scale_watch.drift_mm or 0.0,
         )
 
     def _publish_status(self, time: HostTime) -> None:

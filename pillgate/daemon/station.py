@@ -30,6 +30,13 @@ class Station:
         return self.calibration.camera.width / self.config.belt.lanes
 
     @property
+    def caution(self) -> str | None:
+        taught_under = self.recipe.settings.calibrations
+        if not taught_under or self.calibration.id in taught_under:
+            return None
+        return "The recipe was taught under another calibration. If the light has changed, teach it again."
+
+    @property
     def spare_s(self) -> float:
         """What is left for finding and scoring, between a tablet's last row and its deadline."""
         timing = GateTiming.of(self.config)

@@ -12,8 +12,9 @@ from pillgate.daemon.ledger import Tablet
 class Stretch:
     """Its own millimetres count from its first row. `origin` ties them to the PLC's."""
 
-    def __init__(self, number: int | None, track: BeltTrack, mm_per_px: float, px_per_lane: float) -> None:
-        self.number = number
+    def __init__(self, track: BeltTrack, mm_per_px: float, px_per_lane: float) -> None:
+        self.number: int | None = None
+        self.length_mm = 0.0
         self.tablets: list[Tablet] = []
         self.settled = Span(0, 0)
         self._track, self._mm_per_px, self._px_per_lane = track, mm_per_px, px_per_lane
@@ -21,12 +22,17 @@ class Stretch:
         self._unfinished: list[Box] = []
 
     def extend(self, seen: BeltSeen, memory_mm: float) -> None:
-        end = seen.rows * self._mm_per_px
+        self.length_mm = end = seen.rows * self._mm_per_px
         self._blocks.append((end, seen.last_row_exposed))
         self._unfinished = seen.unfinished
         self.settled = Span(max(0, end - memory_mm), seen.settled_rows * self._mm_per_px)
         del self._blocks[: self._block_at(self.settled.start)]
         self.tablets = [tablet for tablet in self.tablets if self.span(tablet.box).end >= self.settled.start]
+
+    @property
+    def judged_mm(self) -> float:
+        """Every object that begins before this has been sighted."""
+        return min((self.span(box).start for box in self._unfinished), default=self.settled.end)
 
     def span(self, box: Box) -> Span:
         return Span(box.top * self._mm_per_px, box.bottom * self._mm_per_px)

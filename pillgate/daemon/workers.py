@@ -17,7 +17,7 @@ PROBE_S = 0.3
 class Acquisition:
     def __init__(self, child: Child, dispatcher: Dispatcher) -> None:
         self.child, self._dispatcher = child, dispatcher
-        self.camera_answered = self.belt_seen = self._heard = LONG_AGO
+        self.camera_answered = self._heard = LONG_AGO
         self._trouble = ""
 
     def step(self, time: HostTime) -> None:
@@ -28,7 +28,6 @@ class Acquisition:
                 continue
             self.camera_answered, self._trouble = time, ""
             if isinstance(event, BeltSeen):
-                self.belt_seen = time
                 self._dispatcher.see(event)
 
         has_spoken = self._heard > self.child.started

@@ -1,11 +1,13 @@
 """Pictures on disk."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from pillgate.core.errors import BadInput
+from pillgate.core.files import write_whole
 from pillgate.imaging.pixels import Picture
 
 SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff")
@@ -32,16 +34,14 @@ def list_pictures(folder: Path) -> list[Path]:
 
 
 def read_picture(path: Path) -> Picture:
-    size = path.stat().st_size
-    if size > MAX_FILE_MB * 1_000_000:
+    if path.stat().st_size > MAX_FILE_MB * 1_000_000:
         raise BadInput(f"{path} is over the limit of {MAX_FILE_MB} MB. Save a smaller picture.")
-    picture = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB) if size else None
-    if picture is None:
-        raise BadInput(f"{path} is broken or is not a picture. Replace it or remove it.")
-    return picture
+    with suppress(cv2.error):
+        if (picture := cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB)) is not None:
+            return picture
+    raise BadInput(f"{path} is broken or is not a picture. Replace it or remove it.")
 
 
 def write_picture(path: Path, picture: Picture) -> None:
     _, encoded = cv2.imencode(path.suffix, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(encoded.tobytes())
+    write_whole(path, encoded.tobytes(), durably=False)

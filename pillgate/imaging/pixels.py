@@ -41,10 +41,10 @@ _CELLS = {
 # Only OpenCV's four-letter names agree with GenICam: its two-letter ones swap red and blue.
 _TO_RGB = {
     PixelFormat.MONO8: cv2.COLOR_GRAY2RGB,
-    PixelFormat.BAYER_RG8: cv2.COLOR_BayerRGGB2RGB,
-    PixelFormat.BAYER_GR8: cv2.COLOR_BayerGRBG2RGB,
-    PixelFormat.BAYER_GB8: cv2.COLOR_BayerGBRG2RGB,
-    PixelFormat.BAYER_BG8: cv2.COLOR_BayerBGGR2RGB,
+    PixelFormat.BAYER_RG8: cv2.COLOR_BayerRGGB2RGB_VNG,
+    PixelFormat.BAYER_GR8: cv2.COLOR_BayerGRBG2RGB_VNG,
+    PixelFormat.BAYER_GB8: cv2.COLOR_BayerGBRG2RGB_VNG,
+    PixelFormat.BAYER_BG8: cv2.COLOR_BayerBGGR2RGB_VNG,
 }
 SITES = ((0, 0), (0, 1), (1, 0), (1, 1))
 

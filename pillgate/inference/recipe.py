@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import os
 import shutil
 import signal
 import uuid
@@ -13,8 +12,9 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from pillgate.core.documents import Document, read_document, write_durably
+from pillgate.core.documents import Document, read_document
 from pillgate.core.errors import BadInput
+from pillgate.core.files import can_create, write_whole
 from pillgate.imaging.pixels import Floats
 from pillgate.imaging.product import Geometry, Product
 
@@ -86,13 +86,13 @@ def check_destination(folder: Path) -> None:
     """Saving replaces the whole folder, so it must hold nothing but a recipe."""
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"{folder} is a file. Name a new folder, or a recipe to replace.")
-    if folder.is_dir():
-        others = sorted({path.name for path in folder.iterdir()} - {MANIFEST, *FILES})
+    if folder.is_dir() and (names := {path.name for path in folder.iterdir()}):
+        others = sorted(names - {MANIFEST, *FILES} if MANIFEST in names else names)
         if others:
             raise BadInput(f"{folder} holds {others[0]}, which is no part of a recipe. Name a new folder.")
-    parent = next(parent for parent in folder.resolve().parents if parent.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise BadInput(f"Cannot write {folder} in {parent}. Name another place.")
+        read_document(Manifest, folder / MANIFEST, "Name a new folder.")
+    if not can_create(folder.resolve()):
+        raise BadInput(f"Cannot write {folder}. Name another place.")
 
 
 def save_recipe(recipe: Recipe, folder: Path) -> str:
@@ -113,7 +113,7 @@ def save_recipe(recipe: Recipe, folder: Path) -> str:
     draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}")
     try:
         for name, content in {**files, MANIFEST: manifest.to_bytes()}.items():
-            write_durably(draft / name, content)
+            write_whole(draft / name, content)
         _replace_folder(folder, draft)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

@@ -60,6 +60,7 @@ class Daemon:
         self.start()
 
     def start(self) -> None:
+        self._was_killed = False
         with self._log.open("ab") as log:
             self.process = _start("run", "--config", self._config, errors=log)
 
@@ -72,19 +73,29 @@ class Daemon:
     def wait_until_running(self) -> None:
         give_up = now() + READY_S
         while (self.status() or {}).get("state") != "running":
-            if self.process.poll() is not None or now() > give_up:
-                last_words = self._log.read_text(encoding="utf-8").strip().rpartition("\n")[2]
-                raise _failure(self.process)(f"The daemon did not get ready; {self._log} ends: {last_words}")
+            self.check_alive()
+            if now() > give_up:
+                raise CheckFailed(f"The daemon did not get ready. {self._last_words()}")
             time.sleep(0.1)
 
+    def check_alive(self) -> None:
+        if not self._was_killed and self.process.poll() is not None:
+            raise _failure(self.process)(f"The daemon has ended. {self._last_words()}")
+
+    def _last_words(self) -> str:
+        return f"{self._log} ends: " + self._log.read_text(encoding="utf-8").strip().rpartition("\n")[2]
+
     def kill(self) -> None:
+        self._was_killed = True
         self.process.kill()
         self.process.wait()
 
     def freeze_inference(self) -> None:
-        if (status := self.status()) and status["pids"]["inference"]:
-            self._frozen = os.pidfd_open(status["pids"]["inference"])
-            signal.pidfd_send_signal(self._frozen, signal.SIGSTOP)
+        status = self.status()
+        if not status or not status["pids"]["inference"]:
+            raise CheckFailed(f"The daemon had no inference process to hang. {self._last_words()}")
+        self._frozen = os.pidfd_open(status["pids"]["inference"])
+        signal.pidfd_send_signal(self._frozen, signal.SIGSTOP)
 
     def thaw_inference(self) -> None:
         if self._frozen is not None:

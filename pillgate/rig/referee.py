@@ -63,7 +63,8 @@ class Referee:
         openings[:] = [opening for opening in openings if opening.end > span.start - MEMORY_MM]
 
         own = [verdict for verdict in verdicts if _is_for(verdict.window, span)]
-        passes = [verdict for verdict in own if verdict.code is Code.PASS and verdict.timely]
+        deadline = self._motion.time_at(span.start + GATE_MM) - VALVE_S
+        passes = [verdict for verdict in own if verdict.code is Code.PASS and _in_time(verdict, deadline)]
         for used in passes:
             verdicts.remove(used)
         # A reject for a clump or a piece of an object speaks for every object that it touches.
@@ -79,7 +80,7 @@ class Referee:
             truth,
             passed,
             unproven=passed and (truth is Truth.CANARY or not was_shown or len(passes) != 1),
-            late=not any(verdict.timely and verdict.code is not Code.LATE for verdict in heard),
+            late=not any(_in_time(verdict, deadline) and verdict.code is not Code.LATE for verdict in heard),
             latency_s=heard[0].time - self._motion.time_at(span.end) if heard else None,
         )
 
@@ -106,6 +107,10 @@ class Referee:
                 fault: recovered and round(recovered, 2) for fault in sorted(self._script.faults)
             },
         }
+
+
+def _in_time(verdict: VerdictHeard, deadline: float) -> bool:
+    return verdict.timely and verdict.time <= deadline
 
 
 def _is_for(window: Span, span: Span) -> bool:

@@ -78,6 +78,7 @@ def _follow(
     blows = [blow for blow in blows if blow[1] in script.faults]
     fed_by, shown = None, now()
     while (known_to_mm := rig.motion.travel_at(rig.complete_to)) < feed.end + GATE_MM + TABLET_MM:
+        daemon.check_alive()
         referee.settle(known_to_mm)
         observations = rig.observe(wait_s=0.05)
         referee.note(observations)

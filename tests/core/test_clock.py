@@ -37,6 +37,12 @@ def test_a_jump_of_the_cameras_clock_voids_the_fit(jump_s):
     assert fit.place(ticks_at(last + FRAME_S + jump_s), last + FRAME_S, queued=False) is None
 
 
+def test_the_fit_outlives_a_pause_if_it_still_holds():
+    fit, _, last, ticks_at = fed(5)
+    assert fit.place(ticks_at(last + 4), last + 4.001, queued=False) == pytest.approx(last + 4, abs=0.001)
+    assert fit.place(ticks_at(last + 8), last + 8.05, queued=False) is None
+
+
 def test_a_camera_without_timestamps_is_never_placed():
     fit = ClockFit()
     assert {fit.place(0, time, queued=False) for time in np.arange(0, 3, FRAME_S)} == {None}

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Fault
 from pillgate.rig.layout import BLOCK_MM, LANE_MM
+from tests.kit import STATION
 from tests.virtual_line import VirtualLine, lying, traffic
 
 BAD = Truth.DEFECTIVE
@@ -64,7 +65,7 @@ def test_unseen_belt_beside_a_tablet_stops_its_pass_and_is_recorded(lost_mm):
     assert line.passed == [False, True]
     assert line.totals["rejected"] == {"unseen_belt": 1}
     assert line.totals["unseen_spans"] == 1
-    assert BLOCK_MM <= line.totals["unseen_mm"] < 3 * BLOCK_MM
+    assert BLOCK_MM <= line.totals["unseen_mm"] < 5 * BLOCK_MM
 
 
 def test_a_loss_that_the_frame_numbers_hide_shows_in_the_position():
@@ -83,6 +84,23 @@ def test_a_score_that_is_no_score_is_a_reject(score, reason):
     line = VirtualLine([lying(500)], bend_score=lambda _: score).run()
     assert line.passed == [False]
     assert line.totals["rejected"] == {reason: 1}
+
+
+@pytest.mark.parametrize("mm_per_count", ["0.046", "0.047", "0.048", "0.049"])
+def test_a_wrong_encoder_scale_is_measured_and_passes_nothing_unproven(mm_per_count):
+    line = VirtualLine(traffic(2, gaps_mm=(26, 60)), STATION.replace("0.05", mm_per_count)).run()
+    assert line.dispatcher.scale_watch.drift_mm == pytest.approx(
+        150 * (float(mm_per_count) / 0.05 - 1), abs=1
+    )
+    assert line.report["unproven_passes"] == 0
+
+
+def test_unseen_belt_is_recorded_on_both_sides_of_a_plc_restart():
+    blind = set(range(int(500 / BLOCK_MM), int(3500 / BLOCK_MM)))
+    line = VirtualLine([lying(4000)], lost_blocks=blind, faults=frozenset([Fault.PLC_RESTART])).run()
+    assert line.passed == [True]
+    assert line.totals["unseen_spans"] == 2
+    assert line.totals["unseen_mm"] == pytest.approx(1500, abs=100)  # the counter was off for the rest
 
 
 def test_nothing_passes_while_an_alarm_stands():

@@ -15,7 +15,12 @@ from pillgate.daemon.logs import MOST_WAITING_LINES, LogWriter
 from pillgate.daemon.shelf import SLOTS, CropShelf
 
 WELL = Vitals(
-    camera_answered=50, inference_answered=50, plc_answered=50, belt_misbehaved=LONG_AGO, unseen_mm=0
+    camera_answered=50,
+    inference_answered=50,
+    plc_answered=50,
+    belt_misbehaved=LONG_AGO,
+    unseen_mm=0,
+    drift_mm=0,
 )
 
 
@@ -27,10 +32,11 @@ WELL = Vitals(
         ({"inference_answered": 48}, Alarm.INFERENCE_DOWN),
         ({"plc_answered": 49}, Alarm.PLC_LOST),
         ({"belt_misbehaved": 49.9}, Alarm.BELT_MOTION),
+        ({"drift_mm": -3}, Alarm.BELT_SCALE),
     ],
 )
 def test_an_alarm_stands_with_its_cause_and_clears_with_it(cause, alarm):
-    health = Health(overdue_mm=150, started=0)
+    health = Health(overdue_mm=150, max_drift_mm=2.5, started=0)
     health.assess(replace(WELL, **cause), 50)
     assert health.alarms == {alarm}
     assert alarm.advice

@@ -36,3 +36,10 @@ def test_a_truncated_file_is_refused_by_name(tmp_path, name, kept):
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(BadInput, match=name):
         read_picture(path)
+
+
+def test_a_header_that_claims_an_absurd_size_is_refused_by_name(tmp_path):
+    write_picture(path := tmp_path / "wide.bmp", tablet())
+    path.write_bytes(path.read_bytes()[:21] + b"\x10" + path.read_bytes()[22:])
+    with pytest.raises(BadInput, match=r"wide\.bmp"):
+        read_picture(path)

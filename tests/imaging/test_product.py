@@ -15,7 +15,9 @@ from tests.kit import OVAL, ROUND, product_of, tablet, turned
 
 
 @pytest.mark.parametrize("design", [OVAL, ROUND], ids=["oval on dark", "round on light"])
-@given(degrees=st.integers(0, 3600).map(lambda tenths: tenths / 10), shift=st.tuples(*[st.integers(-20, 20)] * 2))
+@given(
+    degrees=st.integers(0, 3600).map(lambda tenths: tenths / 10), shift=st.tuples(*[st.integers(-20, 20)] * 2)
+)
 def test_a_tablet_gives_the_same_crop_however_it_lies(design, degrees, shift):
     product = product_of(design)
     [straight], [crooked] = (

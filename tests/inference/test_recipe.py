@@ -43,7 +43,7 @@ def test_saving_replaces_a_recipe_whole(recipe, copy):
 
 @pytest.mark.parametrize("failing", ["write", "rename"])
 def test_a_save_that_fails_leaves_the_old_recipe(recipe, copy, monkeypatch, failing):
-    write, rename = recipes.write_durably, Path.rename
+    write, rename = recipes.write_whole, Path.rename
 
     def write_until_full(path, content):
         if failing == "write" and path.suffix == ".npz":
@@ -55,7 +55,7 @@ def test_a_save_that_fails_leaves_the_old_recipe(recipe, copy, monkeypatch, fail
             raise OSError("Input/output error")
         rename(path, target)
 
-    monkeypatch.setattr(recipes, "write_durably", write_until_full)
+    monkeypatch.setattr(recipes, "write_whole", write_until_full)
     monkeypatch.setattr(Path, "rename", rename_all_but_the_draft)
     with pytest.raises(OSError, match=r"space|error"):
         save_recipe(replace(recipe, weights=b"new"), copy)
@@ -67,6 +67,13 @@ def test_a_folder_with_other_files_is_never_replaced(recipe, copy):
     (copy / "notes.txt").touch()
     with pytest.raises(BadInput, match=r"notes\.txt"):
         save_recipe(recipe, copy)
+
+
+@pytest.mark.parametrize("name", ["settings.json", "manifest.json"])
+def test_somebody_elses_file_of_a_recipes_name_is_never_replaced(recipe, tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(BadInput, match="Name a new folder"):
+        save_recipe(recipe, tmp_path)
 
 
 class Bent:

@@ -22,7 +22,7 @@ def test_the_line_sorts_tablets_and_the_daemons_count_is_the_rigs(dataset, work)
     assert report["passed"] > report["fed_good"] / 2
     tablets = report["daemon"]["tablets"]
     assert tablets["passed"] + tablets["unconfirmed"] >= report["passed"]
-    assert tablets["seen"] == report["fed"] or tablets["unseen_spans"]
+    assert tablets["seen"] == report["fed"] or tablets["unseen_spans"] > 1  # one is from start-up
     assert report["daemon"]["recipe"] == recipe.id  # reused, not taught again
     assert (recipe.settings.mm_per_px, recipe.settings.calibrations) == (
         0.06,

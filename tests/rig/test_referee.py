@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from pillgate.core.position import Span
 from pillgate.plc.messages import COUNTER_BITS, Code, wrapped
 from pillgate.rig.cutouts import Truth
@@ -67,8 +69,9 @@ def test_two_passes_for_one_tablet_are_no_proof():
     assert fate_of(SHOWN, OPENED, PASS, PASS).unproven
 
 
-def test_a_late_pass_is_no_proof():
-    fate = fate_of(SHOWN, OPENED, replace(PASS, timely=False))
+@pytest.mark.parametrize("lateness", [{"timely": False}, {"time": 0.645}])
+def test_a_late_pass_is_no_proof(lateness):
+    fate = fate_of(SHOWN, OPENED, replace(PASS, **lateness))
     assert (fate.unproven, fate.late) == (True, True)
 
 

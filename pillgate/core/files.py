@@ -1,0 +1,30 @@
+"""Writes files whole or not at all."""
+
+import os
+from pathlib import Path
+
+from pillgate.core.errors import BadInput
+
+
+def write_whole(path: Path, content: bytes, *, durably: bool = True) -> None:
+    """`durably` waits until the disk has it."""
+    draft = path.with_name(f".{path.name}.draft")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            if durably:
+                os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise BadInput(
+            f"Cannot write {path}: {error.strerror}. Free some space, or name another place."
+        ) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def can_create(path: Path) -> bool:
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    return folder.is_dir() and os.access(folder, os.W_OK)
