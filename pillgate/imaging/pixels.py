@@ -39,6 +39,7 @@ _CELLS = {
     PixelFormat.BAYER_BG8: "BGGR",
 }
 # Only OpenCV's four-letter names agree with GenICam: its two-letter ones swap red and blue.
+# VNG is slower than the bilinear default, but keeps fine scratches and print sharp.
 _TO_RGB = {
     PixelFormat.MONO8: cv2.COLOR_GRAY2RGB,
     PixelFormat.BAYER_RG8: cv2.COLOR_BayerRGGB2RGB_VNG,

@@ -22,7 +22,7 @@ from pillgate.inference.student_teacher.export import to_onnx
 from pillgate.inference.student_teacher.networks import Detector, load_backbone
 from pillgate.inference.threshold import likely_rates
 
-HELD_OUT_SHARE = 0.2
+HELD_OUT_SHARE = 0.25
 FEWEST_HELD_OUT = 10
 MOST_HELD_OUT = 200  # every engine scores them all before it may run
 PLAIN_DEFECTS, PLAIN = 40, (0.8, 1.0)
@@ -65,6 +65,7 @@ def teach(folder: Path, out: Path, options: Options, track: Track) -> Taught:
     _screen(lesson, detector, track)
     taught_on, held_out = split(lesson, rng)
     training.train(detector, torch.from_numpy(taught_on), options.steps, track)
+    training.level_maps(detector, torch.from_numpy(taught_on))
     subtle = _blemished(held_out, SUBTLE_DEFECTS, SUBTLE, rng)
     share = training.weigh_maps(detector, torch.from_numpy(held_out), torch.from_numpy(subtle))
 

@@ -23,7 +23,7 @@ def test_teaching_names_what_it_set_aside_and_how_sure_it_is(taught):
     _, report = taught
     set_aside = {Path(path).name: why for path, why in report["set_aside"].items()}
     assert set_aside == {"slipped in.png": "looks defective", "zz copy.png": "a copy of 000.png"}
-    assert (report["taught_on"], report["held_out"], report["mm_per_px"]) == (56, 14, None)
+    assert (report["taught_on"], report["held_out"], report["mm_per_px"]) == (52, 18, None)
     low, high = report["likely_false_reject_rates"]
     assert low < report["false_reject_rate"] == 0.01 < high
 
@@ -31,7 +31,7 @@ def test_teaching_names_what_it_set_aside_and_how_sure_it_is(taught):
 def test_the_tablets_of_one_photograph_stay_on_one_side_of_the_split():
     crops = {Path(f"{number}.png"): [np.full((1, 1, 3), number)] * 3 for number in range(60)}
     taught_on, held_out = split(Lesson(Path(), None, [], crops), np.random.default_rng(0))
-    assert (len(taught_on), len(held_out)) == (144, 36)
+    assert (len(taught_on), len(held_out)) == (135, 45)
     assert not set(taught_on.flat) & set(held_out.flat)
 
 

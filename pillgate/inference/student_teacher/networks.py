@@ -21,7 +21,7 @@ def _conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Seq
     )
 
 
-def _smoothed(maps: Tensor) -> Tensor:
+def smoothed(maps: Tensor) -> Tensor:
     return F.avg_pool2d(maps, 3, 1, 1)
 
 
@@ -65,7 +65,7 @@ class StaticTeacher(nn.Module):
     def forward(self, pictures: Tensor) -> Tensor:
         fine, coarse = self.backbone(pictures)
         features = torch.cat([F.max_pool2d(fine, 2), coarse], dim=1)
-        return _smoothed((features - self.mean) / self.deviation)
+        return smoothed((features - self.mean) / self.deviation)
 
 
 class TrainableTeacher(nn.Module):
@@ -121,6 +121,7 @@ class Student(nn.Module):
 class Detector(nn.Module):
     """From crops to heat maps at 1/8 scale. A tablet's raw score is its map's maximum."""
 
+    levelling: Tensor
     map_weights: Tensor
 
     def __init__(self, backbone: nn.Module, height: int, width: int) -> None:
@@ -128,6 +129,7 @@ class Detector(nn.Module):
         self.static = StaticTeacher(backbone)
         self.trainable = TrainableTeacher(height, width)
         self.student = Student()
+        self.register_buffer("levelling", torch.zeros(2, height // 8, width // 8))
         self.register_buffer("map_weights", torch.tensor([1.0, 0.0]))
 
     def both_maps(self, crops: Tensor) -> Tensor:
@@ -137,7 +139,7 @@ class Detector(nn.Module):
         like_static, like_trainable = self.student(features)
         gaps = features - like_static, self.trainable(pictures) - like_trainable
         # A speck of dust lights one cell, and a defect several: smoothing favours the defect.
-        return _smoothed(_smoothed(torch.stack([(gap * gap).mean(dim=1) for gap in gaps], dim=1)))
+        return smoothed(torch.stack([(gap * gap).mean(dim=1) for gap in gaps], dim=1)) + self.levelling
 
     def forward(self, crops: Tensor) -> Tensor:
         return (self.both_maps(crops) * self.map_weights[:, None, None]).sum(dim=1)

@@ -7,10 +7,11 @@ from torch import Tensor
 
 from pillgate.core.progress import Track
 from pillgate.inference.student_teacher.losses import total_loss
-from pillgate.inference.student_teacher.networks import Detector, StaticTeacher, as_input
+from pillgate.inference.student_teacher.networks import Detector, StaticTeacher, as_input, smoothed
 
 BATCH = 4
 LEARNING_RATE = 2e-3
+USUAL_QUANTILE = 0.97
 TRAINABLE_SHARES = (0.05, 0.1, 0.25, 0.5)
 
 
@@ -52,6 +53,12 @@ def train(detector: Detector, crops: Tensor, steps: int, track: Track) -> None:
         optimiser.step()
         schedule.step()
     detector.eval()
+
+
+def level_maps(detector: Detector, crops: Tensor) -> None:
+    """Lifts each place to the level of the busiest, so that an imprint does not set the bar for a plain face."""
+    usual = smoothed(in_batches(detector.both_maps, crops[:512]).quantile(USUAL_QUANTILE, dim=0))
+    detector.levelling = usual.amax(dim=(1, 2), keepdim=True) - usual
 
 
 def weigh_maps(detector: Detector, good: Tensor, blemished: Tensor) -> float:
