@@ -1,6 +1,7 @@
 """How long work reports its progress, without knowing who is watching."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
 T = TypeVar("T")
@@ -12,3 +13,10 @@ class Track(Protocol):
 
 def silently(items: Sequence[T], description: str, /) -> Iterable[T]:
     return items
+
+
+@contextmanager
+def phase(track: Track, description: str) -> Iterator[None]:
+    """Work that has no steps to count."""
+    for _ in track([description], description):
+        yield

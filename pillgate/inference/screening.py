@@ -24,8 +24,8 @@ def oddness(features: Tensor) -> Floats:
     return worst.square().numpy()
 
 
-def look_defective(features: Tensor) -> list[bool]:
-    odd = np.log(oddness(features) + 1e-6)
+def look_defective(oddities: Floats) -> list[bool]:
+    odd = np.log(oddities + 1e-6)
     typical = np.median(odd)
     deviation = 1.4826 * np.median(np.abs(odd - typical))
     limit = typical + max(ODD_DEVIATIONS * deviation, np.log(ODD_RATIO))

@@ -1,7 +1,7 @@
 """Learns a product from good tablets alone, and proves the recipe before saving it."""
 
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, cycle
 from pathlib import Path
 
 import numpy as np
@@ -9,14 +9,14 @@ import safetensors.torch
 import torch
 
 from pillgate.core.errors import BadInput
-from pillgate.core.progress import Track
+from pillgate.core.progress import Track, phase
 from pillgate.imaging.blemishes import Blemish, paint
 from pillgate.imaging.finding import find_outlines
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.lesson import Lesson, gather
 from pillgate.inference.recipe import Recipe, Reference, Settings, check_destination, save_recipe
 from pillgate.inference.scorer import open_scorer
-from pillgate.inference.screening import look_defective
+from pillgate.inference.screening import look_defective, oddness
 from pillgate.inference.student_teacher import training
 from pillgate.inference.student_teacher.export import to_onnx
 from pillgate.inference.student_teacher.networks import Detector, load_backbone
@@ -25,8 +25,7 @@ from pillgate.inference.threshold import likely_rates
 HELD_OUT_SHARE = 0.25
 FEWEST_HELD_OUT = 10
 MOST_HELD_OUT = 200  # every engine scores them all before it may run
-PLAIN_DEFECTS, PLAIN = 40, (0.8, 1.0)
-SUBTLE_DEFECTS, SUBTLE = 120, (0.15, 0.4)
+PLAIN_DEFECTS = 40
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,6 @@ class Taught:
     false_reject_rate: float
     likely_false_reject_rates: tuple[float, float]
     plain_defects_caught: float
-    trainable_teacher_share: float
     engine: str
     parity_error: float
     mm_per_px: float | None
@@ -62,20 +60,19 @@ def teach(folder: Path, out: Path, options: Options, track: Track) -> Taught:
     settings = _settings(lesson, options)
     detector = Detector(load_backbone(options.weights), *settings.geometry.crop_shape[:2]).eval()
 
-    _screen(lesson, detector, track)
-    taught_on, held_out = split(lesson, rng)
+    taught_on, held_out = split(lesson, _screen(lesson, detector, track), rng)
     training.train(detector, torch.from_numpy(taught_on), options.steps, track)
     training.level_maps(detector, torch.from_numpy(taught_on))
-    subtle = _blemished(held_out, SUBTLE_DEFECTS, SUBTLE, rng)
-    share = training.weigh_maps(detector, torch.from_numpy(held_out), torch.from_numpy(subtle))
+    training.weigh_maps(detector, torch.from_numpy(held_out))
 
-    crops = torch.from_numpy(np.concatenate([held_out, _blemished(held_out, PLAIN_DEFECTS, PLAIN, rng)]))
+    crops = torch.from_numpy(np.concatenate([held_out, _blemished(held_out, rng)]))
     maps = training.in_batches(detector, crops).numpy()
     reference = Reference(crops.numpy(), maps, is_good=np.arange(len(crops)) < len(held_out))
     weights = safetensors.torch.save(
         {name: value.contiguous() for name, value in detector.state_dict().items()}
     )
-    [onnx] = [to_onnx(model, crops) for model in track([detector], "Exporting")]
+    with phase(track, "Exporting"):
+        onnx = to_onnx(detector, crops)
     recipe = Recipe(settings, lesson.product.template, onnx, weights, reference)
     scorer = open_scorer(recipe)
     return Taught(
@@ -86,7 +83,6 @@ def teach(folder: Path, out: Path, options: Options, track: Track) -> Taught:
         false_reject_rate=options.false_reject_rate,
         likely_false_reject_rates=likely_rates(len(held_out), options.false_reject_rate),
         plain_defects_caught=scorer.plain_defects_caught,
-        trainable_teacher_share=share,
         engine=scorer.engine.name,
         parity_error=scorer.parity_error,
         mm_per_px=settings.mm_per_px,
@@ -94,12 +90,17 @@ def teach(folder: Path, out: Path, options: Options, track: Track) -> Taught:
     )
 
 
-def split(lesson: Lesson, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """Crops to teach on, and crops to hold out. Those of one photograph stay together."""
-    paths = list(lesson.crops)
-    paths = [paths[index] for index in rng.permutation(len(paths))]
+def split(lesson: Lesson, oddities: dict[Path, float], rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Crops to teach on, and crops to hold out. Those of one photograph stay together.
+
+    One photograph is held out from each run of about equally odd ones. A plain draw can catch most of
+    the unusual tablets or none, and the threshold would swing with that luck.
+    """
+    paths = sorted(lesson.crops, key=oddities.__getitem__)
     count = min(MOST_HELD_OUT, max(FEWEST_HELD_OUT, round(HELD_OUT_SHARE * len(paths))))
-    return lesson.stacked(paths[count:]), lesson.stacked(paths[:count])[:MOST_HELD_OUT]
+    held_out = [paths[rng.choice(run)] for run in np.array_split(np.arange(len(paths)), count)]
+    taught_on = [path for path in paths if path not in held_out]
+    return lesson.stacked(taught_on), rng.permutation(lesson.stacked(held_out))[:MOST_HELD_OUT]
 
 
 def _settings(lesson: Lesson, options: Options) -> Settings:
@@ -116,21 +117,24 @@ def _settings(lesson: Lesson, options: Options) -> Settings:
     )
 
 
-def _screen(lesson: Lesson, detector: Detector, track: Track) -> None:
+def _screen(lesson: Lesson, detector: Detector, track: Track) -> dict[Path, float]:
+    """Sets aside what looks defective, and says how odd each photograph's oddest tablet is."""
     sources = [path for path, crops in lesson.crops.items() for _ in crops]
-    for crops in track([torch.from_numpy(lesson.stacked(list(lesson.crops)))], "Looking for defective ones"):
+    crops = torch.from_numpy(lesson.stacked(list(lesson.crops)))
+    with phase(track, "Looking for defective ones"):
         training.normalise(detector.static, crops)
-        for path in compress(sources, look_defective(training.features_of(detector.static, crops))):
-            lesson.put_aside(path, "looks defective")
+        oddities = oddness(training.features_of(detector.static, crops))
+    for path in compress(sources, look_defective(oddities)):
+        lesson.put_aside(path, "looks defective")
     lesson.check_enough()
+    return {sources[index]: float(oddities[index]) for index in oddities.argsort()}
 
 
-def _blemished(good: Floats, count: int, strengths: tuple[float, float], rng: np.random.Generator) -> Floats:
-    kinds = list(Blemish)
-    crops = good[rng.integers(len(good), size=count)]
+def _blemished(good: Floats, rng: np.random.Generator) -> Floats:
+    crops = good[rng.integers(len(good), size=PLAIN_DEFECTS)]
     return np.stack(
         [
-            paint(crop, find_outlines(crop)[0], kinds[index % len(kinds)], rng.uniform(*strengths), rng)
-            for index, crop in enumerate(crops)
+            paint(crop, find_outlines(crop)[0], blemish, rng.uniform(0.8, 1.0), rng)
+            for crop, blemish in zip(crops, cycle(Blemish))
         ]
     )

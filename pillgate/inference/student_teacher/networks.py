@@ -142,4 +142,4 @@ class Detector(nn.Module):
         return smoothed(torch.stack([(gap * gap).mean(dim=1) for gap in gaps], dim=1)) + self.levelling
 
     def forward(self, crops: Tensor) -> Tensor:
-        return (self.both_maps(crops) * self.map_weights[:, None, None]).sum(dim=1)
+        return (self.both_maps(crops) * self.map_weights[:, None, None]).amax(dim=1)

@@ -8,11 +8,13 @@ from torch import Tensor
 from pillgate.core.progress import Track
 from pillgate.inference.student_teacher.losses import total_loss
 from pillgate.inference.student_teacher.networks import Detector, StaticTeacher, as_input, smoothed
+from pillgate.inference.threshold import fit_threshold
 
 BATCH = 4
 LEARNING_RATE = 2e-3
 USUAL_QUANTILE = 0.97
-TRAINABLE_SHARES = (0.05, 0.1, 0.25, 0.5)
+RARE = 0.01
+TRAINABLE_WEIGHT = 0.7
 
 
 @torch.no_grad()
@@ -56,30 +58,17 @@ def train(detector: Detector, crops: Tensor, steps: int, track: Track) -> None:
 
 
 def level_maps(detector: Detector, crops: Tensor) -> None:
-    """Lifts each place to the level of the busiest, so that an imprint does not set the bar for a plain face."""
+    """Lifts each place to the level of the busiest, so that an imprint sets no bar for the rest."""
     usual = smoothed(in_batches(detector.both_maps, crops[:512]).quantile(USUAL_QUANTILE, dim=0))
     detector.levelling = usual.amax(dim=(1, 2), keepdim=True) - usual
 
 
-def weigh_maps(detector: Detector, good: Tensor, blemished: Tensor) -> float:
-    """Scales both maps by held-out good tablets, and mixes them as suits synthetic defects best.
+def weigh_maps(detector: Detector, held_out: Tensor) -> None:
+    """Scales each map by its own rare high on good tablets; the detector then takes the greater.
 
-    Returns the trainable teacher's share.
+    The trainable teacher sees what is missing or misplaced, such as a whole imprint, but its map is the
+    noisier. In a sum it would blur the other, so it speaks only when it is well past its own range.
     """
-    good_maps = in_batches(detector.both_maps, good)
-    blemished_maps = in_batches(detector.both_maps, blemished)
-    levels = good_maps.amax(dim=(2, 3)).median(dim=0).values
-
-    def weights(share: float) -> Tensor:
-        return torch.tensor([1 - share, share]) / levels
-
-    def separation(share: float) -> float:
-        good_scores, blemished_scores = (
-            torch.einsum("nmhw,m->nhw", maps, weights(share)).amax(dim=(1, 2))
-            for maps in (good_maps, blemished_maps)
-        )
-        return float((blemished_scores[:, None] > good_scores).float().mean())
-
-    best = max(TRAINABLE_SHARES, key=separation)
-    detector.map_weights = weights(best)
-    return best
+    scores = in_batches(detector.both_maps, held_out).amax(dim=(2, 3)).T.numpy()
+    static, trainable = (fit_threshold(each, RARE) for each in scores)
+    detector.map_weights = torch.tensor([1 / static, TRAINABLE_WEIGHT / trainable])
