@@ -17,19 +17,23 @@ from pillgate.daemon.dispatcher import Dispatcher
 from pillgate.daemon.events import BeltSeen, Sighting
 from pillgate.daemon.ledger import Ledger
 from pillgate.daemon.timing import GateTiming
+from pillgate.plc.link import LinkKind
+from pillgate.plc.messages import LATCHED
+from pillgate.plc.modbus_link import ModbusLink
+from pillgate.plc.registers import RegisterMap
 from pillgate.plc.session import Session
-from pillgate.plc.text import REPLY_SIZE, LineBuffer, decode_reply, encode_request, wire_time_s
+from pillgate.plc.text_link import TextLink
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import Placement
-from pillgate.rig.layout import BAUD, BLOCK_MM, BLOCK_ROWS, LANE_MM, LANES, MM_PER_PX, WIDTH_PX, Motion
+from pillgate.rig.layout import BLOCK_MM, BLOCK_ROWS, LANE_MM, LANES, MM_PER_PX, WIDTH_PX, Motion
 from pillgate.rig.observations import Delivered
-from pillgate.rig.plc import SimulatedPlc
+from pillgate.rig.plc import SimulatedPlc, Wiring
 from pillgate.rig.referee import Referee
 from tests.kit import STATION
 
 TRUTHS = list(Truth)
-TICK_S = 0.001
+TICK_S = 0.0005
 
 
 def lying(start_mm, truth=Truth.GOOD, lane=0, length_mm=18.0, off_centre_mm=0.0):
@@ -43,31 +47,29 @@ def box_of(placement):
     return Box(*(int(mm / MM_PER_PX) for mm in edges))
 
 
-class VirtualLink:
-    bad_messages = 0
-
+class VirtualPort:
     def __init__(self, line):
-        self.line, self.lines, self.sent = line, LineBuffer(), {}
+        self.line = line
 
-    def send(self, request):
-        data = encode_request(replace(request, verdicts=tuple(map(self.line.bend_verdict, request.verdicts))))
-        self.sent[request.sequence] = self.line.time + wire_time_s(len(data), BAUD)
+    def write(self, data):
         self.line.plc.hear(data, self.line.time)
 
-    def receive(self):
-        time = self.line.time
-        replies = filter(None, map(decode_reply, self.lines.feed(self.line.plc.advance(time))))
-        return [
-            (reply, Moment(self.sent[reply.sequence], time - wire_time_s(REPLY_SIZE, BAUD)))
-            for reply in replies
-            if not self.line.loses_reply(time)
-        ]
+    def read(self):
+        data = self.line.plc.advance(self.line.time)
+        return b"" if self.line.loses_reply(self.line.time) else data
+
+
+def link_for(config, port, clock):
+    if config.plc.link is LinkKind.SERIAL:
+        return TextLink(port, config.plc.pace, clock)
+    return ModbusLink(port, config.plc.pace, RegisterMap(), 1, clock)
 
 
 @dataclass
 class VirtualLine:
     placements: list
     station: str = STATION
+    wiring: Wiring = field(default_factory=Wiring)
     faults: frozenset = frozenset()
     faults_begin: float = 1.0
     seconds_per_crop: float = 0.005
@@ -77,28 +79,43 @@ class VirtualLine:
     bend_verdict: object = staticmethod(lambda verdict: verdict)
     bend_score: object = staticmethod(lambda score: score)
     loses_reply: object = staticmethod(lambda time: False)
+    meddle: object = staticmethod(lambda line: None)
     is_healthy: object = staticmethod(lambda time: True)
 
     def run(self):
-        config = Config.model_validate(yaml.safe_load(self.station))
-        timing, self.motion, self.time = GateTiming.of(config), Motion(0.0), 0.0
+        station = self.station + f"  link: {self.wiring.link}\n  address: 127.0.0.1\n"
+        if self.wiring.link is LinkKind.MODBUS_RTU:
+            station = station.replace("gate:", "gate:\n  max_position_error_mm: 7")
+        config = Config.model_validate(yaml.safe_load(station))
         self.placements = sorted(self.placements, key=lambda placement: placement.span.start)
-        self.plc = SimulatedPlc(self.motion, seed=0)
-        self.plc.script = script = Script(self.placements, self.faults, self.faults_begin)
+        script = Script(self.placements, self.faults, self.faults_begin)
+        timing, self.motion, self.time = GateTiming.of(config), script.disturb(Motion(0.0)), 0.0
+        self.plc = SimulatedPlc(self.motion, self.wiring, seed=0)
+        self.plc.play(script)
         self.referee, ledger = Referee(script, TRUTHS, self.motion), Ledger()
         track = BeltTrack(config.belt.max_speed_mm_s, config.plc.mm_per_count)
         self.dispatcher = Dispatcher(timing, track, ledger, MM_PER_PX, WIDTH_PX / LANES)
-        session = Session(config.plc.mm_per_count)
-        courier = Courier(VirtualLink(self), session, self.dispatcher, ledger, timing.exchange_s)
+        self.session = Session(config.plc.mm_per_count)
+        self.link = link = link_for(config, VirtualPort(self), lambda: self.time)
+        send = link.send
+        link.send = lambda request: send(
+            replace(request, verdicts=tuple(map(self.bend_verdict, request.verdicts)))
+        )
+        self.courier = courier = Courier(
+            link, self.session, self.dispatcher, ledger, config.belt.max_defects_in_a_row
+        )
+        end = self.motion.time_at(self.placements[-1].span.end + 800)
+        self.stamped = self.motion.time_at(BLOCK_MM) + self.stale_s
         self.block = self.stretch = self.origin_rows = 0
         self.unsighted, self.batch, self.batch_done = list(enumerate(self.placements)), [], 0.0
 
-        while self.time < self.placements[-1].span.end / 1000 + 0.8:
+        while self.time < end:
             self.time += TICK_S
             courier.listen(self.time)
             self.look()
             self.score()
-            courier.speak(self.time, healthy=self.is_healthy(self.time))
+            self.meddle(self)
+            courier.speak(self.time, healthy=self.is_healthy(self.time) and not courier.state & LATCHED)
         self.referee.note(self.plc.observations)
         self.referee.settle(self.motion.travel_at(self.time))
         self.report, self.totals = self.referee.report(), ledger.totals()
@@ -108,11 +125,11 @@ class VirtualLine:
         return self
 
     def look(self):
-        belt = Span(self.block * BLOCK_MM, (self.block + 1) * BLOCK_MM)
-        stamped = self.motion.time_at(belt.end) + self.stale_s
-        if self.time < stamped + 0.001:
+        if self.time < self.stamped + 0.001:
             return
+        belt, stamped = Span(self.block * BLOCK_MM, (self.block + 1) * BLOCK_MM), self.stamped
         self.block += 1
+        self.stamped = self.motion.time_at(belt.end + BLOCK_MM) + self.stale_s
         end = self.block * BLOCK_ROWS
         if self.block in self.lost_blocks and self.hides_losses:
             self.origin_rows += BLOCK_ROWS

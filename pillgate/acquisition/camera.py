@@ -42,6 +42,7 @@ class Frame:
 
 class Camera(Protocol):
     identity: Identity
+    block_rows: int
 
     def read(self, timeout_s: float) -> Frame | None:
         """None if the camera answers but has no frame. Raises CameraUnavailable if it does not answer."""

@@ -75,6 +75,7 @@ class SharedCamera:
             raise self._trouble(
                 f"needs an even height of at most {MOST_ROWS}, and a width in steps of {CELL_PX}"
             )
+        self.block_rows = rows
         self._pixels = np.empty((rows, width), np.uint8)
 
     def _apply(self, controls: Controls) -> None:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from pillgate.cli import calibrate, line, recipes, rig
+from pillgate.cli import alarms, calibrate, line, plc, recipes, rig
 from pillgate.cli.output import aside
 from pillgate.core.errors import BadInput, PillgateError
 
@@ -20,6 +20,8 @@ app.add_typer(rig.app)
 app.add_typer(recipes.app)
 app.add_typer(line.app)
 app.add_typer(calibrate.app, name="calibrate")
+app.add_typer(plc.app, name="plc")
+app.add_typer(alarms.app, name="alarms")
 
 
 def main() -> None:

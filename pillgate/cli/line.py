@@ -1,13 +1,24 @@
 """run, check, status and capture."""
 
 from contextlib import closing, suppress
+from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from pillgate.cli.output import AsJson, ConfigFile, aside, facts, out, print_json
+from pillgate.cli.output import (
+    AsJson,
+    ConfigFile,
+    DaemonConfig,
+    aside,
+    ask_daemon,
+    facts,
+    out,
+    print_alarms,
+    print_json,
+)
 from pillgate.core.errors import CheckFailed
 
 app = typer.Typer()
@@ -24,51 +35,51 @@ def run(config_file: ConfigFile) -> None:
 @app.command(epilog="Example: pillgate check --config station.yaml")
 def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
     """Make the daemon's start-up checks, without running it."""
-    from pillgate.daemon.station import check_plc_answers, prepare
+    from pillgate.daemon.station import check_plc_answers, measure_budget, prepare
     from pillgate.inference.scorer import open_scorer
 
     station = prepare(config_file)
     check_plc_answers(station.config)
     scorer = open_scorer(station.recipe, station.config.inference.threads)
+    budget = measure_budget(station, scorer.heat_maps)
     report = {
         "recipe": station.recipe.id,
         "calibration": station.calibration.id,
         "camera": str(station.calibration.camera),
-        "plc": str(station.config.plc.port),
+        "plc": station.config.plc.link,
         "engine": scorer.engine.name,
         "parity_error": scorer.parity_error,
-        "spare_ms": round(1000 * station.spare_s),
+        "budget": asdict(budget),
+        "spare_ms": round(budget.spare_ms, 1),
         "caution": station.caution,
     }
     if as_json:
-        return print_json(report)
+        print_json(report)
+        return budget.check()
     rows = [
         ("Recipe", f"{report['recipe']}, unchanged and at the camera's scale"),
         ("Camera", f"{report['camera']}, as in calibration {report['calibration']}"),
         ("PLC", f"answers on {report['plc']}"),
         ("Engine", f"{report['engine']}, within {scorer.parity_error:.1%} of the reference"),
-        ("Time", f"{report['spare_ms']} ms to spare before the gate"),
+        ("Position", f"within {budget.position_error_mm:.1f} mm; {budget.allowed_error_mm:g} mm allowed"),
+        ("Rate", ", ".join(f"{part} {rate:.0f}/s" for part, rate in budget.capacity_per_s.items())),
     ]
-    out.print(facts(rows))
+    times = [
+        *budget.steps_ms.items(),
+        ("to spare", budget.spare_ms),
+        ("from camera to gate", budget.available_ms),
+    ]
+    out.print(facts(rows), "", facts((f"{ms:7.1f} ms", step) for step, ms in times), sep="\n")
+    budget.check()
     if station.caution:
         out.print(station.caution, style="yellow")
     return out.print("The station is ready to run.", style="green")
 
 
 @app.command(epilog="Example: pillgate status --config station.yaml")
-def status(
-    config_file: Annotated[
-        Path | None,
-        typer.Option("--config", metavar="FILE", help="Needed if it names its own control_socket."),
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
+def status(config_file: DaemonConfig = None, as_json: AsJson = False) -> None:
     """Show the running daemon's counts and alarms. The status is 1 unless it is passing tablets."""
-    from pillgate.core.control import ask
-    from pillgate.daemon.config import DEFAULT_SOCKET
-    from pillgate.daemon.config_file import load_config
-
-    report = ask(load_config(config_file).control_socket if config_file else DEFAULT_SOCKET, "status")
+    report = ask_daemon(config_file, "status")
     tablets = report["tablets"]
     rows = [
         ("State", f"{report['state']}, up {report['uptime_s']:.0f} s"),
@@ -83,13 +94,22 @@ def status(
         *((f"  {reason}", count) for reason, count in tablets["rejected"].items()),
         ("Unconfirmed", tablets["unconfirmed"]),
         ("On their way", tablets["in_flight"]),
+        (
+            "By the PLC",
+            "{opened} passes used, {dropped} dropped; {sensed} objects sensed".format(**report["plc"]),
+        ),
+        (
+            "Link errors",
+            f"{report['plc']['errors']}; the last was {report['plc']['last_error']}"
+            if report["plc"]["errors"]
+            else 0,
+        ),
     ]
     if as_json:
         print_json(report)
     else:
         out.print(facts(rows))
-        for alarm in report["alarms"]:
-            out.print(f"{alarm['alarm']}: {alarm['advice']}", style="red")
+        print_alarms(report["alarms"])
     raise typer.Exit(CheckFailed.exit_status if report["alarms"] else 0)
 
 

@@ -12,6 +12,7 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
+from pillgate.core.control import ask
 from pillgate.core.errors import BadInput
 
 T = TypeVar("T")
@@ -22,6 +23,9 @@ aside = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stde
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 ConfigFile = Annotated[Path, typer.Option("--config", metavar="FILE", help="The station's YAML file.")]
+DaemonConfig = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="Needed if it names its own control_socket.")
+]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Fixes every random choice.")]
 NoVerifier = Annotated[
     bool, typer.Option("--no-verifier", help="Use stage 1 alone, as every recipe of this version does.")
@@ -47,6 +51,19 @@ def facts(rows: Iterable[tuple[str, object]]) -> Table:
     for name, value in rows:
         table.add_row(name, str(value))
     return table
+
+
+def ask_daemon(config_file: Path | None, command: str) -> dict[str, Any]:
+    from pillgate.daemon.config import DEFAULT_SOCKET
+    from pillgate.daemon.config_file import load_config
+
+    return ask(load_config(config_file).control_socket if config_file else DEFAULT_SOCKET, command)
+
+
+def print_alarms(alarms: list[dict[str, Any]]) -> None:
+    for alarm in alarms:
+        then = " Then run `pillgate alarms ack`." if alarm["latched"] else ""
+        out.print(f"{alarm['alarm']}: {alarm['advice']}{then}", style="red")
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from rich.table import Table
 from pillgate.cli.output import AsJson, NoVerifier, Seed, aside, facts, out, print_json, track
 from pillgate.cli.recipes import DEFAULT_STEPS, Steps
 from pillgate.core.errors import CheckFailed
+from pillgate.plc.link import LinkKind
 from pillgate.rig.faults import Fault
 
 if TYPE_CHECKING:
@@ -31,10 +32,6 @@ class Scan(StrEnum):
     LINE = "line"
 
 
-class LinkKind(StrEnum):
-    SERIAL = "serial"
-
-
 @app.command(epilog="Example: pillgate simulate mvtec/capsule --work trial --rate 30 --seconds 60")
 def simulate(
     dataset: Annotated[Path, typer.Argument(help="A folder in MVTec layout.")],
@@ -47,17 +44,21 @@ def simulate(
     fault: Annotated[
         list[Fault] | None, typer.Option(help="Strikes a third of the way in; repeatable.")
     ] = None,
+    gate_sensors: Annotated[
+        bool, typer.Option("--gate-sensors", help="Fit sensors to gates and chutes.")
+    ] = False,
     steps: Steps = DEFAULT_STEPS,
     no_verifier: NoVerifier = False,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
     """Teach from train/good on a simulated line, then feed test/ to the real daemon."""
+    from pillgate.rig.plc import Wiring
     from pillgate.rig.simulation import Trial
     from pillgate.rig.workshop import open_workshop
 
     with open_workshop(work) as workshop:
-        trial = Trial(rate, seconds, defect_share, frozenset(fault or ()), seed)
+        trial = Trial(rate, seconds, defect_share, frozenset(fault or ()), seed, Wiring(link, gate_sensors))
         _show(_run(dataset, workshop, trial, steps), as_json)
 
 
@@ -72,12 +73,13 @@ def demo(
 ) -> None:
     """No hardware and no data: teach on drawn tablets, run the simulated line, show the result."""
     from pillgate.rig.drawn import Design, draw_dataset
+    from pillgate.rig.plc import Wiring
     from pillgate.rig.simulation import Trial
     from pillgate.rig.workshop import open_workshop
 
     with open_workshop(work) as workshop:
         draw_dataset(work / "drawn", Design(), DEMO_COUNTS, seed, track)
-        trial = Trial(rate, seconds, 0.1, frozenset(), seed)
+        trial = Trial(rate, seconds, 0.1, frozenset(), seed, Wiring())
         _show(_run(work / "drawn", workshop, trial, steps, picture=work / "rejects.png"), as_json)
 
 

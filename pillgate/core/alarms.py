@@ -10,6 +10,16 @@ class Alarm(StrEnum):
     PLC_LOST = "plc_lost"
     BELT_MOTION = "belt_motion"
     BELT_SCALE = "belt_scale"
+    BELT_OFF_SPEED = "belt_off_speed"
+
+    # Latched: these stand until a person has looked, and acknowledged them.
+    DEFECT_RUN = "defect_run"
+    REJECT_NOT_CONFIRMED = "reject_not_confirmed"
+    PASS_MET_NOTHING = "pass_met_nothing"
+    PASS_MET_TWO = "pass_met_two"
+    BELT_SLIP = "belt_slip"
+    BIN_FULL = "bin_full"
+    LOW_AIR = "low_air"
 
     @property
     def advice(self) -> str:
@@ -20,7 +30,15 @@ _ADVICE = {
     Alarm.CAMERA_LOST: "The camera does not answer. Check its cable and power.",
     Alarm.FRAMES_OVERDUE: "The belt moves, but no usable frames come. Check trigger, lamp and belt.",
     Alarm.INFERENCE_DOWN: "The detector is starting or has stalled. If this lasts, run `pillgate check`.",
-    Alarm.PLC_LOST: "The PLC does not answer. Check its cable, its program, plc.port and plc.baud.",
+    Alarm.PLC_LOST: "The PLC does not answer. Check its cable, its program and the plc settings.",
     Alarm.BELT_MOTION: "The belt ran backwards or too fast. Check belt.max_speed_mm_s and plc.mm_per_count.",
     Alarm.BELT_SCALE: "Camera and encoder disagree. Check the wheel, plc.mm_per_count and camera.mm_per_px.",
+    Alarm.BELT_OFF_SPEED: "The belt is not at its fixed speed. Start it, or check its drive.",
+    Alarm.DEFECT_RUN: "Too many defects came in a row. Look at the rejects, the product fed and the lens.",
+    Alarm.REJECT_NOT_CONFIRMED: "A reject did not reach its chute. Hold the good bin, and check the gate.",
+    Alarm.PASS_MET_NOTHING: "A gate opened for no tablet. Hold the good bin, and check gate.distance_mm.",
+    Alarm.PASS_MET_TWO: "A second object met an open gate. Hold the good bin, and look for rolling tablets.",
+    Alarm.BELT_SLIP: "A tablet met its gate out of place. Hold the good bin; check belt and encoder wheel.",
+    Alarm.BIN_FULL: "The reject bin is full. Empty it.",
+    Alarm.LOW_AIR: "The air pressure is too low for the valves. Restore it.",
 }

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pillgate.core.clock import HostTime, Moment
 
-READINGS_KEPT = 512
+READINGS_KEPT = 4096
 READINGS_CONSULTED = 6  # on each side of a moment
 SPEED_BASELINE = 30  # readings
 
@@ -66,7 +66,8 @@ class BeltTrack:
     def at(self, moment: Moment) -> Span | None:
         index = bisect_left(self._readings, moment.earliest, key=lambda reading: reading[0].latest)
         near = self._readings[max(0, index - READINGS_CONSULTED) : index + READINGS_CONSULTED]
-        if not near:
+        # Before the first reading, the counter may have been another's or the belt off its speed.
+        if not near or moment.earliest < self._readings[0][0].earliest:
             return None
         low = max(mm - self._max_speed * max(0, read.latest - moment.earliest) for read, mm in near)
         high = min(mm + self._max_speed * max(0, moment.latest - read.earliest) for read, mm in near)

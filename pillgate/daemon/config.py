@@ -1,12 +1,22 @@
 """The station, as its one YAML file describes it."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    IPvAnyAddress,
+    ValidationInfo,
+    model_validator,
+)
 
 from pillgate.acquisition.camera import Controls
-from pillgate.plc.messages import MOST_LANES
+from pillgate.plc.link import LinkKind, Pace
+from pillgate.plc.messages import LONGEST_WINDOW, MOST_LANES, MOST_VERDICTS
+from pillgate.plc.registers import MAP_WORDS
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
@@ -48,6 +58,16 @@ class BeltConfig(Section):
         default=1, ge=1, le=MOST_LANES, description="Equal lanes across the view; lane 0 is at column 0."
     )
     max_speed_mm_s: float = Field(ge=10, le=10_000, description="The belt's top speed, ripple included.")
+    speed_tolerance: float = Field(
+        default=0.01,
+        ge=0.001,
+        le=0.1,
+        description="With `plc.counter: clock`: its at-speed band, as a share.",
+    )
+    max_rate_per_s: float | None = Field(
+        default=None, ge=0.1, le=10_000, description="The top feed rate, for `check` to test."
+    )
+    max_defects_in_a_row: int = Field(default=20, ge=2, le=1000, description="This many latch an alarm.")
     min_contrast: float = Field(
         default=25, ge=8, le=60, description="Grey levels from the belt that make an object."
     )
@@ -67,11 +87,52 @@ class GateConfig(Section):
 
 
 class PlcConfig(Section):
-    link: Literal["serial"] = Field(default="serial", description="The protocol.")
-    port: Location = Field(description="The serial port; /dev/serial/by-id/... survives replugging.")
-    baud: int = Field(default=115_200, ge=9600, le=4_000_000, description="The port's speed, at 8N1.")
-    scan_ms: float = Field(default=5, ge=0.1, le=50, description="The PLC's longest scan.")
+    link: LinkKind = Field(default=LinkKind.SERIAL, description="The protocol.")
+    counter: Literal["encoder", "clock"] = Field(default="encoder", description="What the PLC counts.")
     mm_per_count: float = Field(ge=0.002, le=2, description="Belt travel for one count of the PLC's counter.")
+    scan_ms: float = Field(default=5, ge=0.1, le=50, description="The PLC's longest scan.")
+    batch: int = Field(default=8, ge=1, le=MOST_VERDICTS, description="The most verdicts in one request.")
+
+    port: Location | None = Field(default=None, description="The serial port, unless on `modbus-tcp`.")
+    baud: int = Field(
+        default=115_200, ge=9600, le=4_000_000, description="Its speed; 8 data bits, 1 stop bit."
+    )
+    parity: Literal["none", "even", "odd"] = Field(default="none", description="Its parity.")
+    rs485_rts: bool = Field(default=False, description="Have the kernel switch an RS-485 driver by RTS.")
+    address: IPvAnyAddress | None = Field(default=None, description="The PLC's IP address, on `modbus-tcp`.")
+    tcp_port: int = Field(default=502, ge=1, le=65535, description="Its TCP port.")
+
+    device_id: int = Field(default=1, ge=1, le=255, description="Modbus: the PLC's unit number.")
+    register_base: int = Field(
+        default=0, ge=0, le=65536 - MAP_WORDS, description="Modbus: the map's first address, from 0."
+    )
+    word_order: Literal["high-first", "low-first"] = Field(
+        default="high-first", description="Modbus: of 32-bit values."
+    )
+    function_23: bool = Field(default=True, description="Modbus: false uses functions 16 and 3.")
+    turnaround_ms: float = Field(
+        default=2, ge=0, le=50, description="Modbus: the PLC's longest time to reply."
+    )
+
+    @model_validator(mode="after")
+    def _has_its_end(self) -> Self:
+        key = "address" if self.link is LinkKind.MODBUS_TCP else "port"
+        if getattr(self, key) is None:
+            raise ValueError(f"plc.{key} is missing. Add it")
+        return self
+
+    @property
+    def pace(self) -> Pace:
+        turnaround_s = 0 if self.link is LinkKind.SERIAL else self.turnaround_ms / 1000
+        return Pace(
+            self.link,
+            self.baud,
+            self.scan_ms / 1000,
+            self.batch,
+            turnaround_s,
+            self.function_23,
+            self.parity != "none",
+        )
 
 
 class InferenceConfig(Section):
@@ -97,6 +158,15 @@ class Config(Section):
     gate: GateConfig
     plc: PlcConfig
     inference: InferenceConfig = InferenceConfig()
+
+    @model_validator(mode="after")
+    def _windows_fit_a_message(self) -> Self:
+        if self.gate.distance_mm / self.plc.mm_per_count > LONGEST_WINDOW:
+            raise ValueError(
+                f"The gate is over {LONGEST_WINDOW} counts away. "
+                "Divide the counter in the PLC, and raise plc.mm_per_count"
+            )
+        return self
 
     @property
     def dust_px(self) -> float:

@@ -83,6 +83,8 @@ def _explain(key: Key, problem: ErrorDetails) -> str:
             return f"{name} is not a known key. {cure}"
         case "missing":
             return f"{name} is missing. Add it."
+        case "value_error" if isinstance(given, dict):
+            return f"{problem['ctx']['error']}."
         case "model_type":
             return f"{name} is a section. Put its keys on indented lines below it."
         case "float_parsing" | "int_parsing":

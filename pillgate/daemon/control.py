@@ -1,5 +1,6 @@
 """Serves the control socket from a thread, so that no client can hold the line up."""
 
+import errno
 import json
 import socket
 import socketserver
@@ -24,10 +25,15 @@ def check_socket(path: Path) -> None:
         raise BadInput(f"control_socket {path} is not a socket. Choose another path.")
     if not can_create(path):
         raise BadInput(f"control_socket {path} cannot be made by this user. Choose another path.")
+    check_no_daemon(path)
+
+
+def check_no_daemon(path: Path) -> None:
     with socket.socket(socket.AF_UNIX) as probe:
         probe.settimeout(TIMEOUT_S)
-        if probe.connect_ex(str(path)) == 0:
-            raise BadInput(f"A daemon already runs at {path}. Stop it, or choose another control_socket.")
+        # A socket that this user may not open can still have a daemon behind it.
+        if path.is_socket() and probe.connect_ex(str(path)) != errno.ECONNREFUSED:
+            raise BadInput(f"A daemon already runs at {path}. Stop it first.")
 
 
 @contextmanager

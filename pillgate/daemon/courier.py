@@ -1,76 +1,92 @@
-"""Carries verdicts to the PLC, and brings back acknowledgements and the belt's position."""
+"""Carries verdicts to the PLC, and brings back acknowledgements, its state and the belt's position."""
 
 from pillgate.core.clock import LONG_AGO, HostTime
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.dispatcher import Dispatcher
 from pillgate.daemon.ledger import Ledger, Tablet
 from pillgate.plc.link import Link
+from pillgate.plc.messages import LATCHED, Command, State
 from pillgate.plc.session import Answer, Session
 
-SHORTEST_CYCLE_S = 0.002
 ACKNOWLEDGEMENT_S = 0.5
 DOUBT_S = 0.1  # a silence well short of the PLC's heartbeat time-out
 
 
 class Courier:
-    """One request is out at a time. A pass with no answer is counted as unconfirmed, never sent again."""
+    """A pass with no answer is counted as unconfirmed, and never sent again."""
 
     def __init__(
-        self,
-        link: Link,
-        session: Session,
-        dispatcher: Dispatcher,
-        ledger: Ledger,
-        exchange_s: float,
+        self, link: Link, session: Session, dispatcher: Dispatcher, ledger: Ledger, max_defects_in_a_row: int
     ) -> None:
-        self._link, self._session = link, session
-        self._dispatcher, self._ledger = dispatcher, ledger
-        self._timeout_s = 2 * exchange_s
-        self._next_send = self._sent = self._beat = LONG_AGO
-        self._awaited: int | None = None
+        self._link, self._session, self._dispatcher, self._ledger = link, session, dispatcher, ledger
+        self._max_defects_in_a_row = max_defects_in_a_row
         self._unacknowledged: dict[int, tuple[HostTime, list[Tablet]]] = {}
-        self.heard = self.belt_misbehaved = LONG_AGO
+        self._state = State.AT_SPEED
+        self._latched = State.NONE  # held here too, so that a cold start of the PLC clears nothing
+        self._acknowledged: int | None = None  # the request that asked to clear them
+        self._beat = self._acknowledged_at = self.heard = self.belt_misbehaved = LONG_AGO
+        self.acknowledge_until = LONG_AGO  # the next request before then clears the latched alarms
 
     @property
     def is_waiting(self) -> bool:
         return bool(self._unacknowledged)
 
+    @property
+    def state(self) -> State:
+        return self._state | self._latched
+
     def listen(self, time: HostTime) -> None:
         for reply, read in self._link.receive():
             if answer := self._session.accept(reply, time):
-                self.heard = time
+                self.heard, self._state = time, answer.state
                 self._settle(answer)
-                if not self._dispatcher.follow_belt(read, answer.position_mm, restarted=answer.restarted):
+                if answer.sequence == self._acknowledged:
+                    self._latched, self._acknowledged = State.NONE, None
+                self._latched |= answer.state & LATCHED
+                # Off its speed, a belt with no encoder is nowhere that the PLC's clock can tell.
+                is_void = answer.restarted or State.AT_SPEED not in answer.state
+                if not self._dispatcher.follow_belt(read, answer.position_mm, restarted=is_void):
                     self.belt_misbehaved = time
-        self._give_up(sent_before=HostTime(time - ACKNOWLEDGEMENT_S))
-
-    def speak(self, time: HostTime, *, healthy: bool) -> None:
-        if time < self._next_send:
-            return
-        if time - min(self._beat, self.heard) > DOUBT_S:
-            self._dispatcher.distrust_passes()
-        if healthy:
-            self._beat = time
-        orders, passes = self._dispatcher.next_message(time, healthy=healthy and self._session.can_pass(time))
-        request = self._session.request(orders, time, healthy=healthy)
-        if passes:
-            self._unacknowledged[request.sequence] = time, passes
-        self._link.send(request)
-        self._awaited, self._sent, self._next_send = request.sequence, time, HostTime(time + self._timeout_s)
-
-    def _give_up(self, sent_before: HostTime) -> None:
+        if time - self._acknowledged_at > ACKNOWLEDGEMENT_S:
+            self._acknowledged = None
         for sequence, (sent, tablets) in list(self._unacknowledged.items()):
-            if sent <= sent_before:
+            if time - sent > ACKNOWLEDGEMENT_S:
                 del self._unacknowledged[sequence]
                 for tablet in tablets:
                     self._ledger.unconfirmed(tablet)
 
+    def speak(self, time: HostTime, *, healthy: bool) -> None:
+        if not self._link.is_free:
+            return
+        command = self._command(time)
+        healthy = healthy and not self._latched
+        if time - min(self._beat, self.heard) > DOUBT_S or State.READY not in self._state:
+            self._dispatcher.distrust_passes()
+        if healthy:
+            self._beat = time
+        orders, passes = self._dispatcher.next_message(time, healthy=healthy and self._session.can_pass(time))
+        request = self._session.request(orders, time, healthy=healthy, command=command)
+        if command is Command.ACKNOWLEDGE:
+            self._acknowledged, self._acknowledged_at = request.sequence, time
+        if passes:
+            self._unacknowledged[request.sequence] = time, passes
+        self._link.send(request)
+
+    def _command(self, time: HostTime) -> Command:
+        if self._ledger.longest_defect_run >= self._max_defects_in_a_row:
+            self._latched |= State.DEFECT_RUN
+        # With nothing latched, an acknowledgement could only clear an alarm that nobody has seen.
+        if time <= self.acknowledge_until and self._latched:
+            self.acknowledge_until = LONG_AGO
+            self._ledger.longest_defect_run = self._ledger.defects_in_a_row = 0
+            return Command.ACKNOWLEDGE
+        is_ours_alone = State.DEFECT_RUN in self._latched & ~self._state
+        return Command.LATCH_DEFECT_RUN if is_ours_alone and self._acknowledged is None else Command.NONE
+
     def _settle(self, answer: Answer) -> None:
-        if answer.sequence == self._awaited:
-            self._next_send = HostTime(self._sent + SHORTEST_CYCLE_S)
         _, tablets = self._unacknowledged.pop(answer.sequence, (LONG_AGO, []))
         for tablet in tablets:
-            if answer.taken:
+            if State.TAKEN in answer.state:
                 self._ledger.passed(tablet)
             else:
                 self._ledger.rejected(tablet, Reason.PLC_REFUSED)

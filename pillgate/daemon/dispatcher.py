@@ -13,7 +13,7 @@ from pillgate.daemon.events import BeltSeen, Sighting
 from pillgate.daemon.ledger import Ledger, Stage, Tablet
 from pillgate.daemon.stretch import Stretch
 from pillgate.daemon.timing import GateTiming
-from pillgate.plc.messages import MOST_VERDICTS, Code
+from pillgate.plc.messages import Code
 from pillgate.plc.session import Order
 
 MOST_UNDECIDED = 256  # beyond this, new tablets are rejected as late
@@ -105,7 +105,7 @@ class Dispatcher:
                 group = self._proven_group(tablet) if healthy else Reason.NOT_READY
                 if isinstance(group, Reason):
                     tablet.obstacle = group
-                elif len(passes | group) <= MOST_VERDICTS:
+                elif len(passes | group) <= self._timing.batch:
                     passes |= group
                 else:
                     tablet.obstacle = Reason.LATE
@@ -113,7 +113,7 @@ class Dispatcher:
             tablet.stage = Stage.SENT
             self._undecided.remove(tablet)
         orders = [Order(tablet.lanes[0], Code.PASS, window) for tablet, window in passes.items()]
-        while self._rejects and len(orders) < MOST_VERDICTS:
+        while self._rejects and len(orders) < self._timing.batch:
             orders.append(self._rejects.popleft())
         return orders, list(passes)
 
@@ -134,7 +134,7 @@ class Dispatcher:
                 return proof if member is tablet else Reason.NEIGHBOUR
             windows[member], companions = proof
             group += [other for other in companions if other.stage is not Stage.PASSED and other not in group]
-        return windows if len(windows) <= MOST_VERDICTS else Reason.NEIGHBOUR
+        return windows if len(windows) <= self._timing.batch else Reason.NEIGHBOUR
 
     def _proof(self, tablet: Tablet) -> tuple[Span, list[Tablet]] | Reason:
         """A good tablet's window, and every tablet on the belt that the window admits."""
@@ -143,7 +143,7 @@ class Dispatcher:
         origin = stretch.origin(timing.admitted(span, timing.max_error_mm))
         if origin is None or self.scale_watch.drift_mm is None:
             return Reason.POSITION_UNSURE
-        error_mm = origin.length / 2 + abs(self.scale_watch.drift_mm)
+        error_mm = origin.length / 2 + abs(self.scale_watch.drift_mm) + timing.speed_error_mm
         if error_mm > timing.max_error_mm:
             return Reason.POSITION_UNSURE
         admitted = timing.admitted(span, error_mm)

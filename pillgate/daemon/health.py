@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from pillgate.core.alarms import Alarm
 from pillgate.core.clock import HostTime
 from pillgate.daemon.logs import log
+from pillgate.plc.messages import LATCHED, State
 
 CAMERA_SILENCE_S = 0.25
 INFERENCE_SILENCE_S = 1.0
 PLC_SILENCE_S = 0.25
 BELT_DOUBT_S = 1.0
 START_UP_S = 10.0
+LATCHES = {Alarm[str(flag.name)]: flag for flag in LATCHED}
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,12 @@ class Vitals:
     belt_misbehaved: HostTime
     unseen_mm: float  # belt travel since the last usable frame
     drift_mm: float  # between rows and counts, over the gate's distance
+    plc_state: State
 
 
 class Health:
     def __init__(self, overdue_mm: float, max_drift_mm: float, started: HostTime) -> None:
-        self.alarms = frozenset(Alarm)
+        self.alarms = frozenset([Alarm.CAMERA_LOST, Alarm.INFERENCE_DOWN, Alarm.PLC_LOST])
         self._overdue_mm, self._max_drift_mm = overdue_mm, max_drift_mm
         self._quiet_until = started + START_UP_S
         self._announced: frozenset[Alarm] = frozenset()
@@ -39,6 +42,8 @@ class Health:
             Alarm.PLC_LOST: time - vitals.plc_answered > PLC_SILENCE_S,
             Alarm.BELT_MOTION: time - vitals.belt_misbehaved < BELT_DOUBT_S,
             Alarm.BELT_SCALE: abs(vitals.drift_mm) > self._max_drift_mm,
+            Alarm.BELT_OFF_SPEED: State.AT_SPEED not in vitals.plc_state,
+            **{alarm: flag in vitals.plc_state for alarm, flag in LATCHES.items()},
         }
         self.alarms = frozenset(alarm for alarm, stands in causes.items() if stands)
         # Parts that are still starting stop the heartbeat like any fault, but are no news.

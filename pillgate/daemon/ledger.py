@@ -38,6 +38,8 @@ class Ledger:
     def __init__(self) -> None:
         self._seen = self._passed = self._unconfirmed = self._unseen_spans = 0
         self._unseen_mm = 0.0
+        self.longest_defect_run = 0  # until the courier resets it
+        self.defects_in_a_row = 0  # a reject for lack of proof neither adds to a run nor ends it
         self._rejected: Counter[str] = Counter()
 
     def open(self, box: Box, lanes: range) -> Tablet:
@@ -46,11 +48,14 @@ class Ledger:
 
     def passed(self, tablet: Tablet) -> None:
         self._passed += 1
+        self.defects_in_a_row = 0
         tablet.stage = Stage.PASSED
         log.debug("passed", **_particulars(tablet))
 
     def rejected(self, tablet: Tablet, reason: Reason) -> None:
         self._rejected[reason] += 1
+        self.defects_in_a_row += reason.is_defect
+        self.longest_defect_run = max(self.longest_defect_run, self.defects_in_a_row)
         tablet.stage = Stage.CLOSED
         log.info("rejected", reason=reason.value, **_particulars(tablet))
 

@@ -4,6 +4,7 @@ import os
 import select
 import signal
 from contextlib import ExitStack, closing
+from dataclasses import asdict
 from time import sleep
 from typing import Any
 
@@ -17,7 +18,7 @@ from pillgate.daemon.control import serving
 from pillgate.daemon.courier import Courier
 from pillgate.daemon.devices import open_link
 from pillgate.daemon.dispatcher import Dispatcher
-from pillgate.daemon.health import Health, Vitals
+from pillgate.daemon.health import LATCHES, Health, Vitals
 from pillgate.daemon.ledger import Ledger
 from pillgate.daemon.logs import LogWriter, log, logging_to_stderr
 from pillgate.daemon.station import Station
@@ -27,6 +28,7 @@ from pillgate.plc.session import Session
 
 LONGEST_WAIT_S = 0.004
 STATUS_S = 0.1
+ACKNOWLEDGE_S = 0.3
 
 
 def run(station: Station) -> None:
@@ -36,7 +38,12 @@ def run(station: Station) -> None:
         signal.signal(stop, lambda number, _: stops.append(number))
     with ExitStack() as stack:
         line = Line(station, stack, stack.enter_context(logging_to_stderr(station.config.log_level)))
-        stack.enter_context(serving(station.config.control_socket, {"status": lambda: line.status}))
+        stack.enter_context(
+            serving(
+                station.config.control_socket,
+                {"status": lambda: line.status, "acknowledge": line.acknowledge},
+            )
+        )
         log.info("starting", recipe=station.recipe.id, calibration=station.calibration.id)
         if station.caution:
             log.warning("other_calibration", advice=station.caution)
@@ -55,9 +62,12 @@ class Line:
         self._dispatcher = Dispatcher(
             timing, self._track, self._ledger, config.camera.mm_per_px, station.px_per_lane
         )
-        self._link = stack.enter_context(closing(open_link(config)))
-        session = Session(config.plc.mm_per_count)
-        self._courier = Courier(self._link, session, self._dispatcher, self._ledger, timing.exchange_s)
+        self._link = open_link(config)
+        stack.callback(self._link.port.close)
+        self._session = Session(config.plc.mm_per_count)
+        self._courier = Courier(
+            self._link, self._session, self._dispatcher, self._ledger, config.belt.max_defects_in_a_row
+        )
         self._health = Health(timing.distance_mm, timing.max_error_mm / 2, self._started)
 
         shelf = os.memfd_create("pillgate-crops")
@@ -90,12 +100,22 @@ class Line:
         while self._courier.is_waiting:
             sleep(LONGEST_WAIT_S)
             self._courier.listen(now())
+            self._courier.speak(now(), healthy=False)  # a Modbus PLC acknowledges in the next exchange
         self._dispatcher.coverage.lose_counter()
         log.info("stopped", **self._ledger.totals())
 
+    def acknowledge(self) -> dict[str, Any]:
+        """Runs in the control socket's thread. Gives the status once the PLC has had time to act."""
+        if latched := sorted(self._health.alarms & LATCHES.keys()):
+            log.warning("alarms_acknowledged", alarms=latched)
+            self._courier.acknowledge_until = HostTime(now() + ACKNOWLEDGE_S)
+            sleep(2 * ACKNOWLEDGE_S)
+        return self.status
+
     def _wait(self) -> None:
-        sources = self._link.fileno(), self._acquisition.child.fileno(), self._inference.child.fileno()
-        select.select([source for source in sources if source is not None], [], [], LONGEST_WAIT_S)
+        sources = self._link.port.fileno(), self._acquisition.child.fileno(), self._inference.child.fileno()
+        wait_s = min(LONGEST_WAIT_S, max(0, self._link.due - now()))
+        select.select([source for source in sources if source is not None], [], [], wait_s)
 
     def _vitals(self) -> Vitals:
         return Vitals(
@@ -105,6 +125,7 @@ class Line:
             self._courier.belt_misbehaved,
             self._dispatcher.coverage.behind_mm,
             self._dispatcher.scale_watch.drift_mm or 0.0,
+            self._courier.state,
         )
 
     def _publish_status(self, time: HostTime) -> None:
@@ -112,7 +133,9 @@ class Line:
         alarms, self._published = sorted(self._health.alarms), time
         self.status: dict[str, Any] = {
             "state": "running" if not alarms else "ejecting" if self._health.has_been_ready else "starting",
-            "alarms": [{"alarm": alarm, "advice": alarm.advice} for alarm in alarms],
+            "alarms": [
+                {"alarm": alarm, "latched": alarm in LATCHES, "advice": alarm.advice} for alarm in alarms
+            ],
             "uptime_s": round(time - self._started, 1),
             "recipe": self._station.recipe.id,
             "calibration": self._station.calibration.id,
@@ -120,7 +143,11 @@ class Line:
             "ms_per_crop": round(1000 * self._inference.seconds_per_crop, 2),
             "belt_speed_mm_s": round(self._track.speed_mm_s),
             "tablets": self._ledger.totals(),
-            "bad_plc_messages": self._link.bad_messages,
+            "plc": {
+                **asdict(self._session.totals),
+                "errors": self._link.errors,
+                "last_error": self._link.last_error,
+            },
             "log_lines_dropped": self._logs.dropped,
             "pids": {
                 "main": os.getpid(),

@@ -1,20 +1,24 @@
 """The start-up checks: a configuration, a recipe and a calibration that fit each other and the devices."""
 
-import time
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
+
+import cv2
 
 from pillgate.calibration.flat import Calibration, load_calibration
 from pillgate.core.clock import now
-from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.core.errors import BadInput
+from pillgate.daemon.budget import Budget, reckon
 from pillgate.daemon.config import Config
 from pillgate.daemon.config_file import load_config
 from pillgate.daemon.control import check_socket
 from pillgate.daemon.devices import open_camera, open_link
-from pillgate.daemon.timing import GateTiming
+from pillgate.imaging.pixels import Floats
 from pillgate.inference.recipe import Recipe, load_recipe
-from pillgate.plc.session import Session
+from pillgate.plc.commissioning import Conversation
 
 SCALE_TOLERANCE = 0.01
 
@@ -36,15 +40,6 @@ class Station:
             return None
         return "The recipe was taught under another calibration. If the light has changed, teach it again."
 
-    @property
-    def spare_s(self) -> float:
-        """What is left for finding and scoring, between a tablet's last row and its deadline."""
-        timing = GateTiming.of(self.config)
-        length_mm = self.recipe.settings.geometry.length.high * self.config.camera.mm_per_px
-        # The belt behind the tablet must be seen, and the gate must open ahead of it.
-        used_mm = length_mm + timing.closing_mm + timing.opening_mm + 2 * timing.max_error_mm
-        return (timing.distance_mm - used_mm) / self.config.belt.max_speed_mm_s - timing.notice_s
-
 
 def prepare(config_file: Path) -> Station:
     config = load_config(config_file)
@@ -54,13 +49,9 @@ def prepare(config_file: Path) -> Station:
         config, load_recipe(config.recipe), load_calibration(config.calibration, config.camera.controls)
     )
     _check_recipe_fits(station)
-    if station.spare_s <= 0:
-        raise CheckFailed(
-            f"No verdict can reach the gate in time: {-1000 * station.spare_s:.0f} ms are missing. "
-            "Move the gate back (gate.distance_mm), slow the belt or raise plc.baud."
-        )
+    reckon(config, station.recipe.settings.geometry.length.high).check()
     check_socket(config.control_socket)
-    open_link(config).close()
+    open_link(config).port.close()
     with closing(open_camera(config)) as camera:
         station.calibration.check_camera(camera.identity)
     return station
@@ -86,14 +77,28 @@ def _check_recipe_fits(station: Station) -> None:
 
 
 def check_plc_answers(config: Config) -> None:
-    """Asks with no heartbeat and no verdict, so the gates stay shut."""
-    session = Session(config.plc.mm_per_count)
-    with closing(open_link(config)) as link:
-        for _ in range(5):
-            link.send(session.request([], now(), healthy=False))
-            time.sleep(2 * GateTiming.of(config).exchange_s)
-            if any(session.accept(reply, now()) for reply, _ in link.receive()):
-                return
-    raise CheckFailed(
-        f"The PLC on {config.plc.port} does not answer. Check its cable, its program and plc.baud."
-    )
+    link = open_link(config)
+    with closing(link.port):
+        Conversation(link, config.plc.mm_per_count).first_answer()
+
+
+def measure_budget(station: Station, score: Callable[[Floats], Floats]) -> Budget:
+    """Times this PC on the recipe's own crops."""
+    recipe = station.recipe
+    crops = recipe.reference.crops[:10]
+    scale = 1 / recipe.settings.geometry.crop_scale
+    pictures = [cv2.resize(crop, None, fx=scale, fy=scale) for crop in crops]
+    with closing(open_camera(station.config)) as camera:
+        block_rows = camera.block_rows
+    cropping_s = _typical_s(recipe.product.crops, pictures)
+    inference_s = _typical_s(score, list(crops[:, None]))
+    return reckon(station.config, recipe.settings.geometry.length.high, block_rows, cropping_s, inference_s)
+
+
+def _typical_s(work: Callable[[Floats], object], inputs: list[Floats]) -> float:
+    def timed(one: Floats) -> float:
+        began = now()
+        work(one)
+        return now() - began
+
+    return median(map(timed, inputs))

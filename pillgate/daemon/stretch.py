@@ -43,14 +43,14 @@ class Stretch:
     def origin(self, along: Span) -> Span | None:
         """The bounds on the counter at this stretch's first row, as they hold for the belt `along`.
 
-        Blocks at both ends are asked, so belt lost unnoticed in between, or a wrong scale, widens them.
+        Blocks at both ends are asked. If they disagree, belt was lost unnoticed in between.
         """
         if not self._blocks:
             return None
         first, last = (
             self._origin_by(min(self._block_at(mm), len(self._blocks) - 1)) for mm in (along.start, along.end)
         )
-        return first and last and first.joined(last)
+        return first.joined(last) if first and last and first.overlaps(last) else None
 
     def tablets_in(self, along: Span, lane: int) -> list[Tablet]:
         return [

@@ -20,9 +20,9 @@ def enlarged(heat_map: Floats, crop: Picture) -> Floats:
 def overlay(crop: Picture, heat_map: Floats) -> Picture:
     """Colours keep their meaning between tablets: yellow nears the threshold, and red is past it."""
     heat = enlarged(heat_map, crop)[..., None]
-    green = np.interp(heat, (0.8, 1.2), (230, 20))
+    green = np.interp(heat, (0.9, 1.2), (230, 20))
     colour = np.concatenate([np.full_like(heat, 255), green, np.zeros_like(heat)], axis=2)
-    weight = np.interp(heat, (0.55, 1.0), (0, 0.55))
+    weight = np.interp(heat, (0.85, 1.0), (0, 0.5))
     return to_bytes(crop + weight * (colour - crop))
 
 

@@ -1,72 +1,153 @@
-"""The PLC's half of the protocol: the reference for a PLC program, and the rig's PLC."""
+"""The PLC's half on a moving belt: a gate for each lane, and the sensors that check it."""
+
+from dataclasses import dataclass, field
 
 from pillgate.core.clock import LONG_AGO, HostTime
-from pillgate.plc.messages import RUN_BITS, SEQUENCE_BITS, Code, Reply, Request, Verdict, ahead
+from pillgate.plc.controller import Controller
+from pillgate.plc.messages import Code, State, Verdict, ahead
 
-HEARTBEAT_TIMEOUT_S = 0.25
 WINDOWS_PER_LANE = 16
+REJECTS_PER_LANE = 16
 
 
-class GateController:
-    def __init__(self, lanes: int, run: int) -> None:
-        """`run` must differ from one power-up to the next."""
-        self._run = run
-        self._pc_run: int | None = None
-        self._sequence = 0
-        self._heartbeat = 0
-        self._last_beat = LONG_AGO
-        self._windows: list[list[Verdict]] = [[] for _ in range(lanes)]
+@dataclass(frozen=True)
+class GateSettings:
+    """Distances are in counts."""
 
-    def answer(self, request: Request, counter: int, time: HostTime) -> Reply | None:
-        """`counter` must have been read after the request arrived."""
-        self._watch_heartbeat(time)
-        if request.pc_run != self._pc_run:
-            self._meet(request)
-        elif ahead(request.sequence, self._sequence, SEQUENCE_BITS) <= 0:
-            return None  # a repeat, or overtaken by a later request
-        self._sequence = request.sequence
+    lanes: int
+    most_step: int  # the most that the belt can advance in one scan; more voids the passes
+    rollback: int = 0  # how far the belt may roll back without voiding the passes
+    slip: int = 0  # how far a tablet's tail may be from its window's end; 0 if the gates have no sensors
+    closing: int = 0  # belt that goes by while a gate closes; at least `slip`
+    confirm: int = 0  # belt within which a reject must show in its chute; 0 for no check; needs `slip`
+    stall_ms: int = 20  # how long the position may stand before the gates shut
 
-        taken = False
-        if request.plc_run == self._run:
-            if request.heartbeat != self._heartbeat:
-                self._heartbeat, self._last_beat = request.heartbeat, time
-            taken = self._watch_heartbeat(time) and self._take(request.verdicts, counter)
-        return Reply(request.pc_run, self._run, request.sequence, counter, taken)
 
-    def outputs(self, counter: int, time: HostTime) -> list[bool]:
-        """Once a scan: which gates to energise."""
-        self._watch_heartbeat(time)
-        for windows in self._windows:
-            windows[:] = [window for window in windows if ahead(counter, window.start) <= window.length]
-        return [any(ahead(counter, window.start) >= 0 for window in windows) for windows in self._windows]
+@dataclass(frozen=True)
+class Inputs:
+    counter: int
+    at_speed: bool = True
+    gate_beams: int = 0  # a bit for each lane, set while an object breaks the beam
+    chute_beams: int = 0
+    bin_full: bool = False
+    low_air: bool = False
 
-    def _meet(self, request: Request) -> None:
-        # A new run id of our own makes every earlier message worthless, even one still on its way.
-        self._run = self._run % ((1 << RUN_BITS) - 1) + 1
-        self._pc_run, self._heartbeat, self._last_beat = request.pc_run, request.heartbeat, LONG_AGO
-        self._drop_windows()
 
-    def _watch_heartbeat(self, time: HostTime) -> bool:
-        alive = time - self._last_beat <= HEARTBEAT_TIMEOUT_S
-        if not alive:
-            self._drop_windows()
-        return alive
+@dataclass
+class _Window:
+    start: int
+    length: int
+    used: bool = False
+    entered: bool = False  # its tablet has broken the gate's beam
+    left: bool = False
 
-    def _drop_windows(self) -> None:
-        for windows in self._windows:
-            windows.clear()
 
-    def _take(self, verdicts: tuple[Verdict, ...], counter: int) -> bool:
+@dataclass
+class _Lane:
+    windows: list[_Window] = field(default_factory=list)
+    rejects: list[int] = field(default_factory=list)  # where each unconfirmed one met the gate
+    at_gate: bool = False
+    in_chute: bool = False
+
+
+class GateController(Controller):
+    def __init__(self, settings: GateSettings, run: int, counter: int, latched: State = State.NONE) -> None:
+        super().__init__(run, latched)
+        self._settings, self._position, self._at_speed = settings, counter, True
+        self._lanes = [_Lane() for _ in range(settings.lanes)]
+        self._last_advance = LONG_AGO
+
+    def scan(self, inputs: Inputs, time: HostTime) -> list[bool]:
+        """Which gates to energise."""
+        self._begin_scan(time, bin_full=inputs.bin_full, low_air=inputs.low_air)
+        # The position is the furthest that the belt has been, so a little roll-back changes nothing.
+        advance = ahead(inputs.counter, self._position)
+        # A jump either way would move the held passes on to other tablets.
+        has_jumped = advance < -self._settings.rollback or advance > self._settings.most_step
+        is_lost = has_jumped or inputs.at_speed != self._at_speed
+        if is_lost:
+            self._at_speed = inputs.at_speed
+            self._begin_run()
+        elif advance > 0:
+            self._last_advance = time
+        if is_lost or advance >= 0:
+            self._position = inputs.counter
+            for number, lane in enumerate(self._lanes):
+                self._watch_gate(lane, bool(inputs.gate_beams >> number & 1))
+        for number, lane in enumerate(self._lanes):
+            self._watch_chute(lane, bool(inputs.chute_beams >> number & 1))
+            self._retire(lane)
+        is_moving = (time - self._last_advance) * 1000 <= self._settings.stall_ms
+        return [self.is_ready and self._is_open(lane, is_moving) for lane in self._lanes]
+
+    def _is_open(self, lane: _Lane, is_moving: bool) -> bool:
+        """A dead encoder must not hold a gate open. Length 0 is for firing one on a standing belt."""
+        return any(
+            0 <= self._into(window) <= window.length and (is_moving or not window.length)
+            for window in lane.windows
+        )
+
+    def _into(self, window: _Window) -> int:
+        return ahead(self._position, window.start)
+
+    def _watch_gate(self, lane: _Lane, beam: bool) -> None:
+        came, went, lane.at_gate = beam and not lane.at_gate, lane.at_gate and not beam, beam
+        if not self._settings.slip:
+            return
+        if came:
+            self._sensed += 1
+            begun = [window for window in lane.windows if self._into(window) >= 0]
+            free = [window for window in begun if not window.entered and self._into(window) <= window.length]
+            if free:
+                max(free, key=self._into).entered = True
+            elif any(self._into(window) <= window.length + self._settings.closing for window in begun):
+                self._latched |= State.PASS_MET_TWO
+            elif self._settings.confirm and len(lane.rejects) < REJECTS_PER_LANE:
+                lane.rejects.append(self._position)
+        for window in lane.windows:
+            if went and window.entered and not window.left:
+                window.left = True
+                if abs(self._into(window) - window.length) > self._settings.slip:
+                    self._latched |= State.BELT_SLIP
+
+    def _watch_chute(self, lane: _Lane, beam: bool) -> None:
+        came, lane.in_chute = beam and not lane.in_chute, beam
+        if lane.rejects and came:
+            del lane.rejects[0]
+        elif lane.rejects and ahead(self._position, lane.rejects[0]) > self._settings.confirm:
+            del lane.rejects[0]
+            self._latched |= State.REJECT_NOT_CONFIRMED
+
+    def _retire(self, lane: _Lane) -> None:
+        for window in list(lane.windows):
+            beyond = self._into(window) - window.length
+            if beyond > 0 and not window.used:
+                window.used = True
+                self._opened += 1
+            if beyond > self._settings.closing:
+                lane.windows.remove(window)
+                if self._settings.slip and not window.left:
+                    self._latched |= State.BELT_SLIP if window.entered else State.PASS_MET_NOTHING
+
+    def _take(self, verdicts: tuple[Verdict, ...]) -> bool:
         """All or none, because close tablets pass only together."""
         passes = [verdict for verdict in verdicts if verdict.code is Code.PASS]
         lanes = [verdict.lane for verdict in passes]
         possible = all(
-            verdict.lane < len(self._windows)
-            and len(self._windows[verdict.lane]) + lanes.count(verdict.lane) <= WINDOWS_PER_LANE
-            and ahead(verdict.start, counter) > 0
+            verdict.lane < len(self._lanes)
+            and len(self._lanes[verdict.lane].windows) + lanes.count(verdict.lane) <= WINDOWS_PER_LANE
+            and ahead(verdict.start, self._position) >= 0
             for verdict in passes
         )
         if possible:
             for verdict in passes:
-                self._windows[verdict.lane].append(verdict)
+                self._lanes[verdict.lane].windows.append(_Window(verdict.start, verdict.length))
         return possible
+
+    def _void(self) -> None:
+        for lane in self._lanes:
+            self._dropped += sum(not window.used for window in lane.windows)
+            lane.windows.clear()
+
+    def _state(self) -> State:
+        return State.AT_SPEED if self._at_speed else State.NONE

@@ -3,25 +3,30 @@
 import math
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from pillgate.core.clock import LONG_AGO, HostTime
 from pillgate.core.position import Span
 from pillgate.plc.messages import (
+    COUNT_BITS,
     COUNTER_BITS,
     HEARTBEAT_BITS,
     LONGEST_WINDOW,
     RUN_BITS,
     SEQUENCE_BITS,
     Code,
+    Command,
+    Counts,
     Reply,
     Request,
+    State,
     Verdict,
     ahead,
     wrapped,
 )
 
 NEW_RUN_AFTER_S = 1.0
+POWER_UP_STEP = 1 << 16  # a PLC's run id moves by less than this while it stays on
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,8 @@ class Order:
 @dataclass(frozen=True)
 class Answer:
     sequence: int
-    taken: bool
+    state: State
+    counts: Counts  # as the PLC has them, wrapping
     position_mm: float
     restarted: bool  # all passes are void, and positions no longer compare with earlier ones
 
@@ -46,11 +52,15 @@ class Session:
         self._mm_per_count = mm_per_count
         self._run = self._plc_run = self._sequence = self._answered = self._heartbeat = self._counts = 0
         self._quiet_since = LONG_AGO
+        self._last: Reply | None = None
+        self.totals = Counts()  # what the PLC has counted since we first heard it
 
     def can_pass(self, time: HostTime) -> bool:
         return self._plc_run != 0 and time - self._quiet_since <= NEW_RUN_AFTER_S
 
-    def request(self, orders: Sequence[Order], time: HostTime, *, healthy: bool) -> Request:
+    def request(
+        self, orders: Sequence[Order], time: HostTime, *, healthy: bool, command: Command = Command.NONE
+    ) -> Request:
         """A verdict is sent once and never again, so no repeat can be taken for a second tablet."""
         if time - self._quiet_since > NEW_RUN_AFTER_S:
             # After a long silence our sequence numbers could look old to the PLC: start afresh.
@@ -59,7 +69,7 @@ class Session:
         self._sequence = wrapped(self._sequence + 1, SEQUENCE_BITS)
         self._heartbeat = wrapped(self._heartbeat + healthy, HEARTBEAT_BITS)
         verdicts = tuple(self._in_counts(order) for order in orders)
-        return Request(self._run, self._plc_run, self._sequence, self._heartbeat, verdicts)
+        return Request(self._run, self._plc_run, self._sequence, self._heartbeat, verdicts, command)
 
     def accept(self, reply: Reply, time: HostTime) -> Answer | None:
         """None for a reply that is not ours, is repeated, or was overtaken."""
@@ -70,7 +80,14 @@ class Session:
         restarted = reply.plc_run != self._plc_run
         self._counts = reply.counter if restarted else self._counts + ahead(reply.counter, self._counts)
         self._plc_run, self._answered, self._quiet_since = reply.plc_run, reply.sequence, time
-        return Answer(reply.sequence, reply.taken, self._counts * self._mm_per_count, restarted)
+        self._add_counts(reply)
+        return Answer(reply.sequence, reply.state, reply.counts, self._counts * self._mm_per_count, restarted)
+
+    def _add_counts(self, reply: Reply) -> None:
+        last, self._last = self._last or reply, reply
+        before = last.counts if 0 <= ahead(reply.plc_run, last.plc_run) < POWER_UP_STEP else Counts()
+        columns = zip(astuple(self.totals), astuple(reply.counts), astuple(before), strict=True)
+        self.totals = Counts(*(total + wrapped(new - old, COUNT_BITS) for total, new, old in columns))
 
     def _in_counts(self, order: Order) -> Verdict:
         # Rounded inwards: a window may only shrink.

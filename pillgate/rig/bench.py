@@ -12,16 +12,22 @@ import yaml
 from pillgate.core.clock import LONG_AGO, HostTime, now
 from pillgate.core.errors import CheckFailed
 from pillgate.imaging.pixels import Floats
+from pillgate.plc.link import LinkKind
 from pillgate.rig import layout
+from pillgate.rig.cables import LOOPBACK
 from pillgate.rig.cutouts import Cutout
 from pillgate.rig.devices import Reporter, run_camera, run_plc
 from pillgate.rig.faults import Script
 from pillgate.rig.observations import Observation
+from pillgate.rig.plc import Wiring
 from pillgate.rig.sensor import NOMINAL
 
 
 class Rig:
-    def __init__(self, cutouts: Sequence[Cutout], belt: Floats, seed: int, stack: ExitStack) -> None:
+    def __init__(
+        self, cutouts: Sequence[Cutout], belt: Floats, wiring: Wiring, seed: int, stack: ExitStack
+    ) -> None:
+        self._wiring = wiring
         # The ports live in memory: the camera writes 40 MB a second, and a socket's path must be short.
         ports = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pillgate-rig-", dir="/dev/shm")))
         self.camera, self.port, self.control_socket = ports / "camera", ports / "plc", ports / "control"
@@ -32,7 +38,7 @@ class Rig:
         self._orders, self._processes = [], []
         for name, device, arguments in (
             ("camera", run_camera, (self.camera, cutouts, belt, self.motion, seed)),
-            ("plc", run_plc, (self.port, self.motion, seed)),
+            ("plc", run_plc, (self.port, wiring, self.motion, seed)),
         ):
             theirs, ours = context.Pipe(duplex=False)
             process = context.Process(
@@ -52,6 +58,7 @@ class Rig:
         return min(self._complete_to.values())
 
     def play(self, script: Script) -> None:
+        self.motion = script.disturb(self.motion)
         for orders in self._orders:
             orders.send(script)
 
@@ -70,6 +77,10 @@ class Rig:
         return observations
 
     def write_config(self, path: Path) -> None:
+        link = self._wiring.link
+        end: dict[str, object] = {"port": str(self.port), "baud": layout.BAUD}
+        if link is LinkKind.MODBUS_TCP:
+            end = {"address": LOOPBACK, "tcp_port": int(self.port.read_text())}
         station = {
             "recipe": "recipe",
             "calibration": "calibration.json",
@@ -80,10 +91,11 @@ class Rig:
                 "distance_mm": layout.GATE_MM,
                 "open_ms": 1000 * layout.VALVE_S,
                 "close_ms": 1000 * layout.VALVE_S,
+                "max_position_error_mm": 7 if link is LinkKind.MODBUS_RTU else 5,  # its gaps blur the counter
             },
             "plc": {
-                "port": str(self.port),
-                "baud": layout.BAUD,
+                "link": link.value,
+                **end,
                 "scan_ms": 1000 * layout.SCAN_S,
                 "mm_per_count": layout.MM_PER_COUNT,
             },
@@ -92,6 +104,6 @@ class Rig:
 
 
 @contextmanager
-def running_rig(cutouts: Sequence[Cutout], belt: Floats, seed: int) -> Iterator[Rig]:
+def running_rig(cutouts: Sequence[Cutout], belt: Floats, wiring: Wiring, seed: int) -> Iterator[Rig]:
     with ExitStack() as stack:
-        yield Rig(cutouts, belt, seed, stack)
+        yield Rig(cutouts, belt, wiring, seed, stack)

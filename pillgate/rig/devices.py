@@ -1,11 +1,8 @@
 """The rig's camera and PLC, each a process that keeps the wall clock behind an ordinary port."""
 
-import os
 import select
 import time
-import tty
 from collections.abc import Sequence
-from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.queues import Queue
 from pathlib import Path
@@ -18,14 +15,17 @@ from pillgate.core.clock import HostTime, now
 from pillgate.core.position import Span
 from pillgate.core.processes import die_with_parent, settle_memory
 from pillgate.imaging.pixels import Floats
+from pillgate.plc.link import LinkKind
+from pillgate.rig.cables import Loopback, Pty
 from pillgate.rig.cutouts import Cutout
 from pillgate.rig.faults import Fault, Script
 from pillgate.rig.layout import BLOCK_MM, BLOCK_ROWS, Motion
 from pillgate.rig.observations import Delivered, Observation
-from pillgate.rig.plc import SimulatedPlc
+from pillgate.rig.plc import SimulatedPlc, Wiring
 from pillgate.rig.sensor import IDENTITY, Sensor
 
 REPORT_S = 0.1
+PULSE_S = 0.05
 TICKS_PER_S = 69_400_000  # no round unit: the daemon must find it
 CAMERA_BUFFER_S = 0.1  # a block that cannot be drawn within this is lost, as the belt will not wait
 LOST_FRAMES = 0.1
@@ -64,12 +64,17 @@ def run_camera(
         if orders.poll():
             script = orders.recv()
             sensor.load(script.placements)
+            motion = script.disturb(motion)
         if source.wanted and source.wanted != sensor.controls:
             sensor.expose(source.wanted)
         number = max(number + 1, int(motion.travel_at(now() - CAMERA_BUFFER_S) / BLOCK_MM))
         block = sensor.block(number * BLOCK_ROWS, BLOCK_ROWS)
         seen = Span(number * BLOCK_MM, (number + 1) * BLOCK_MM)
         exposed = motion.time_at(seen.end)
+        while exposed - now() > PULSE_S:  # a standing belt triggers no rows, but the camera still answers
+            if not script.strikes(Fault.CAMERA_UNPLUG, now()):
+                source.pulse(sensor.controls)
+            time.sleep(PULSE_S / 2)
         time.sleep(max(0, exposed - now()))
         if not script.strikes(Fault.CAMERA_UNPLUG, exposed):
             source.pulse(sensor.controls)
@@ -79,41 +84,27 @@ def run_camera(
         reporter.offer(observations, exposed)
 
 
-def run_plc(path: Path, motion: Motion, seed: int, orders: Connection, reporter: Reporter) -> None:
+def run_plc(
+    path: Path, wiring: Wiring, motion: Motion, seed: int, orders: Connection, reporter: Reporter
+) -> None:
     die_with_parent()
-    plc = SimulatedPlc(motion, seed)
-    cable: Cable | None = None
+    plc = SimulatedPlc(motion, wiring, seed)
+    plug = Loopback if wiring.link is LinkKind.MODBUS_TCP else Pty
+    cable: Loopback | Pty | None = None
     settle_memory()
     while True:
         if not plc.script.strikes(Fault.PLC_UNPLUG, now()):
-            cable = cable or Cable(path)
+            cable = cable or plug(path)
         elif cable:
             cable.pull()
             cable = None
-        sources = [orders.fileno(), cable.end] if cable else [orders.fileno()]
+        sources = [orders.fileno(), *(cable.filenos() if cable else [])]
         ready, _, _ = select.select(sources, [], [], max(0, plc.next_event - now()))
         if orders.fileno() in ready:
-            plc.script = orders.recv()
-        if cable and cable.end in ready:
-            plc.hear(os.read(cable.end, 4096), now())
+            plc.play(orders.recv())
+        elif cable and ready:
+            plc.hear(cable.read(), now())
         scanned_to = now()
         if (data := plc.advance(scanned_to)) and cable:
-            with suppress(BlockingIOError):
-                os.write(cable.end, data)
+            cable.write(data)
         reporter.offer(plc.observations, scanned_to)
-
-
-class Cable:
-    """A pty, reached by a link that keeps its name when the cable is plugged in again."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self.end, self._far_end = os.openpty()
-        tty.setraw(self._far_end)
-        os.set_blocking(self.end, False)
-        path.symlink_to(os.ttyname(self._far_end))
-
-    def pull(self) -> None:
-        self._path.unlink()
-        os.close(self.end)
-        os.close(self._far_end)

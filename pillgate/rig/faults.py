@@ -1,11 +1,12 @@
 """What can go wrong on the rig. All of it is done to the daemon from outside."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from pillgate.core.clock import LONG_AGO, HostTime
+from pillgate.rig.layout import Motion
 
 if TYPE_CHECKING:  # the command line lists the faults, and need not load OpenCV for that
     from pillgate.rig.feeder import Placement
@@ -19,6 +20,7 @@ class Fault(StrEnum):
     PLC_UNPLUG = "plc-unplug"
     LINE_NOISE = "line-noise"
     PLC_RESTART = "plc-restart"
+    BELT_STOP = "belt-stop"
     TOUCHING = "touching"
     INFERENCE_HANG = "inference-hang"
     DAEMON_KILL = "daemon-kill"
@@ -35,6 +37,13 @@ class Script:
     @property
     def faults_end(self) -> HostTime:
         return HostTime(self.faults_begin + FAULT_S)
+
+    def disturb(self, motion: Motion) -> Motion:
+        return (
+            replace(motion, stop=(self.faults_begin, self.faults_end))
+            if Fault.BELT_STOP in self.faults
+            else motion
+        )
 
     def strikes(self, fault: Fault, time: float) -> bool:
         return fault in self.faults and self.faults_begin <= time < self.faults_end

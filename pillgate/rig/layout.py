@@ -17,6 +17,8 @@ CLEAR_MM = 26.0
 SPEED_MM_S = 1000.0
 RIPPLE = 0.02
 RIPPLE_HZ = 1.3
+RAMP_S = 0.3
+ROLLBACK_MM = 1.5
 
 GATE_MM = 150.0
 SCAN_S = 0.005
@@ -33,13 +35,34 @@ class Motion:
     """
 
     started: HostTime
+    stop: tuple[float, float] = (math.inf, math.inf)  # when it begins to slow, and is back at speed
 
     def travel_at(self, time: float) -> float:
-        elapsed, turn = time - self.started, 2 * math.pi * RIPPLE_HZ
+        """The furthest that the belt has been."""
+        slows, runs = self.stop
+        elapsed, turn = (
+            time - self.started - _ramp(time - slows) + _ramp(time - runs + RAMP_S),
+            2 * math.pi * RIPPLE_HZ,
+        )
         return SPEED_MM_S * (elapsed + RIPPLE * math.sin(turn * elapsed) / turn)
 
+    def encoder_at(self, time: float) -> float:
+        """While it stands, the belt settles back a little and is then taken up again."""
+        stands, starts = self.stop[0] + RAMP_S, self.stop[1] - RAMP_S
+        settled = math.sin(math.pi * (time - stands) / (starts - stands)) if stands < time < starts else 0
+        return self.travel_at(time) - ROLLBACK_MM * settled
+
     def time_at(self, travel_mm: float) -> HostTime:
-        time = self.started + travel_mm / SPEED_MM_S
-        for _ in range(4):
-            time += (travel_mm - self.travel_at(time)) / SPEED_MM_S
-        return HostTime(time)
+        steady = self.started + travel_mm / SPEED_MM_S
+        early, late = steady - 0.01, steady + 0.01
+        if late > self.stop[0]:
+            late += self.stop[1] - self.stop[0]
+        while late - early > 1e-6:
+            middle = (early + late) / 2
+            early, late = (middle, late) if self.travel_at(middle) < travel_mm else (early, middle)
+        return HostTime(late)
+
+
+def _ramp(seconds: float) -> float:
+    """The integral of a share that climbs from 0 to 1 over a ramp."""
+    return max(0, seconds) ** 2 / (2 * RAMP_S) if seconds < RAMP_S else seconds - RAMP_S / 2

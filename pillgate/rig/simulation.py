@@ -17,6 +17,7 @@ from pillgate.rig.faults import FAULT_S, Fault, Script
 from pillgate.rig.feeder import Placement, bunch, mixture, spread
 from pillgate.rig.layout import GATE_MM, SPEED_MM_S, TABLET_MM
 from pillgate.rig.observations import Delivered
+from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import Fate, Referee
 from pillgate.rig.workshop import LEAD_IN_MM, Workshop
 
@@ -31,6 +32,7 @@ class Trial:
     defect_share: float
     faults: frozenset[Fault]
     seed: int
+    wiring: Wiring
 
     @property
     def length_mm(self) -> float:
@@ -49,7 +51,7 @@ def simulate(
     trial: Trial, cutouts: Sequence[Cutout], belt: Floats, workshop: Workshop, watch: Watcher
 ) -> tuple[dict[str, Any], list[Fate]]:
     placements = trial.placements(cutouts)
-    with running_rig(cutouts, belt, trial.seed) as rig:
+    with running_rig(cutouts, belt, trial.wiring, trial.seed) as rig:
         rig.write_config(workshop.config)
         with closing(Daemon(workshop.config, rig.control_socket, workshop.log)) as daemon:
             daemon.wait_until_running()
@@ -58,8 +60,8 @@ def simulate(
             feed = Span(0, trial.length_mm).shifted(start_mm)
             faults_begin = rig.motion.time_at(start_mm + trial.length_mm / 3)
             script = Script([one.shifted(start_mm) for one in placements], trial.faults, faults_begin)
-            referee = Referee(script, [cutout.truth for cutout in cutouts], rig.motion)
             rig.play(script)
+            referee = Referee(script, [cutout.truth for cutout in cutouts], rig.motion)
             fed_by = _follow(rig, daemon, script, feed, referee, watch)
             rate = len(placements) / (fed_by - rig.motion.time_at(feed.start))
             return referee.report() | {"rate_per_s": round(rate, 2), "daemon": daemon.status()}, referee.fates

@@ -20,6 +20,7 @@ from pillgate.rig.cutouts import Stock
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import spread
 from pillgate.rig.layout import SPEED_MM_S
+from pillgate.rig.plc import Wiring
 
 CAPTURE_PER_S = 30
 LEAD_IN_MM = 500
@@ -55,7 +56,7 @@ class Workshop:
         cutouts = stock.for_teaching(track)
         seconds = len(cutouts) / CAPTURE_PER_S + 0.1
         placements = spread(cutouts, range(len(cutouts)), seconds * SPEED_MM_S, np.random.default_rng(seed))
-        with running_rig(cutouts, stock.belt, seed) as rig:
+        with running_rig(cutouts, stock.belt, Wiring(), seed) as rig:
             rig.write_config(self.config)
             run_command("calibrate", "flat", "--config", self.config)
             options = "--out", self.captured, "--count", len(cutouts), "--seconds", seconds + 3

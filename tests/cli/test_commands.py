@@ -12,7 +12,18 @@ from pillgate.imaging.pixels import plain
 from tests.kit import OVAL, ROUND, STATION, pillgate, refusal_of, report_of, tablet, turned
 
 
-@pytest.mark.parametrize("command", [*get_command(app).commands, "calibrate flat"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        *get_command(app).commands,
+        "calibrate flat",
+        "plc test",
+        "plc fire",
+        "plc watch",
+        "alarms list",
+        "alarms ack",
+    ],
+)
 def test_every_help_has_an_example(command):
     assert f"Example: pillgate {command}" in CliRunner().invoke(app, [*command.split(), "--help"]).output
 
@@ -92,12 +103,21 @@ def test_the_daemon_refuses_a_station_that_does_not_fit(command, work, recipe_fo
     assert f"{tmp_path}/plc does not exist" in refusal(station)
 
 
-def test_a_gate_too_near_for_any_verdict_fails_the_check(work, tmp_path):
+@pytest.mark.parametrize(
+    ("station", "cure"),
+    [
+        (STATION.replace("150", "60"), "gate.distance_mm"),
+        (STATION + "  scan_ms: 9\n", "gate.max_position_error_mm"),
+        (STATION.replace("1030", "100") + "  baud: 9600\n", "heartbeat"),
+    ],
+    ids=["near gate", "slow scan", "slow wire"],
+)
+def test_a_station_that_cannot_make_its_gate_fails_the_check(work, tmp_path, station, cure):
     shutil.copy(work / "calibration.json", tmp_path)
-    (tmp_path / "station.yaml").write_text(STATION.replace("150", "60") + f"recipe: {work}/recipe\n")
+    (tmp_path / "station.yaml").write_text(station + f"recipe: {work}/recipe\n")
     result = pillgate("check", "--config", tmp_path / "station.yaml")
     assert result.returncode == 1
-    assert "gate.distance_mm" in result.stderr
+    assert cure in result.stderr
 
 
 def test_simulate_keeps_out_of_a_folder_that_is_not_its_own(dataset, tmp_path):

@@ -14,7 +14,7 @@ def steady(speed=1000):
     return track
 
 
-@given(speeds=st.lists(st.floats(0, 1000), min_size=2, max_size=8), asked=st.floats(0, 1.2))
+@given(speeds=st.lists(st.floats(0, 1000), min_size=2, max_size=8), asked=st.floats(0.1, 1.2))
 def test_the_bounds_hold_the_truth_however_the_speed_changes(speeds, asked):
     times = np.linspace(0, 1.2, len(speeds) + 1)
     travel = np.concatenate([[0], np.cumsum(np.diff(times) * speeds)])
@@ -39,6 +39,10 @@ def test_running_backwards_or_too_fast_is_noticed(position):
 def test_a_slight_overspeed_is_noticed_over_many_readings():
     with pytest.raises(AssertionError):
         steady(speed=1060)
+
+
+def test_nothing_is_known_from_before_the_first_reading():
+    assert steady().at(Moment(-0.01, -0.01)) is None
 
 
 def test_a_deadline_is_never_later_than_the_belt():

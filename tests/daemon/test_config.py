@@ -56,6 +56,8 @@ def test_paths_are_beside_the_file_and_are_never_numbers_or_truths(load, tmp_pat
         (STATION.replace("0.06", "0,06"), "line 4: camera.mm_per_px is '0,06'. Write a plain number"),
         (STATION.replace("150", "nan"), "line 9: gate.distance_mm is 'nan'"),
         (STATION.replace("  port: plc\n", ""), "line 10: plc.port is missing"),
+        (STATION + "  link: modbus-tcp", "line 10: plc.address is missing"),
+        (STATION.replace("0.05", "0.002"), "The gate is over 65535 counts away"),
         (STATION + "  port: other", "line 13: plc.port is already set on line 11"),
         (STATION.replace("  lanes", "\tlanes"), "line 6: YAML does not take tabs"),
         (

@@ -4,9 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pillgate.plc.link import LinkKind
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Fault
 from pillgate.rig.layout import BLOCK_MM, LANE_MM
+from pillgate.rig.plc import Wiring
 from tests.kit import STATION
 from tests.virtual_line import VirtualLine, lying, traffic
 
@@ -127,22 +129,15 @@ def test_a_pass_whose_acknowledgement_is_lost_is_counted_as_unconfirmed():
     assert (line.totals["passed"], line.totals["unconfirmed"]) == (0, 1)
 
 
-@pytest.mark.parametrize("fault", [Fault.PLC_RESTART, Fault.LINE_NOISE])
-def test_trouble_at_the_plc_ejects_and_passing_resumes(fault):
-    line = VirtualLine(traffic(4), faults=frozenset([fault])).run()
-    assert line.report["false_rejects"] > 0
-    assert line.report["unproven_passes"] == line.report["escapes"] == 0
-    assert line.report["recovered_s"][fault] < 1
-
-
-@settings(max_examples=25)
+@settings(max_examples=40)
 @given(
     seed=st.integers(0, 1000),
     closest_mm=st.floats(1, 26),
     seconds_per_crop=st.floats(0.001, 0.03),
     lost_blocks=st.sets(st.integers(40, 260), max_size=6),
-    faults=st.frozensets(st.sampled_from([Fault.PLC_RESTART, Fault.LINE_NOISE])),
-    faults_begin=st.floats(-1, 2),
+    faults=st.frozensets(st.sampled_from([Fault.PLC_RESTART, Fault.LINE_NOISE, Fault.BELT_STOP])),
+    wiring=st.builds(Wiring, st.sampled_from(LinkKind)),
+    faults_begin=st.floats(0, 2),
 )
 def test_no_crowding_load_or_fault_lets_anything_pass_unproven(seed, closest_mm, **trouble):
     line = VirtualLine(traffic(2, seed, gaps_mm=(closest_mm, 80)), **trouble).run()

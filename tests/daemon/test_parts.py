@@ -13,6 +13,7 @@ from pillgate.daemon.control import serving
 from pillgate.daemon.health import Health, Vitals
 from pillgate.daemon.logs import MOST_WAITING_LINES, LogWriter
 from pillgate.daemon.shelf import SLOTS, CropShelf
+from pillgate.plc.messages import LATCHED, State
 
 WELL = Vitals(
     camera_answered=50,
@@ -21,6 +22,7 @@ WELL = Vitals(
     belt_misbehaved=LONG_AGO,
     unseen_mm=0,
     drift_mm=0,
+    plc_state=State.AT_SPEED,
 )
 
 
@@ -33,6 +35,8 @@ WELL = Vitals(
         ({"plc_answered": 49}, Alarm.PLC_LOST),
         ({"belt_misbehaved": 49.9}, Alarm.BELT_MOTION),
         ({"drift_mm": -3}, Alarm.BELT_SCALE),
+        ({"plc_state": State.NONE}, Alarm.BELT_OFF_SPEED),
+        *(({"plc_state": State.AT_SPEED | flag}, Alarm(flag.name.lower())) for flag in LATCHED),
     ],
 )
 def test_an_alarm_stands_with_its_cause_and_clears_with_it(cause, alarm):

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,21 +13,30 @@ import numpy as np
 import pytest
 
 from pillgate.core.clock import now
+from pillgate.plc.link import LinkKind
 from pillgate.rig.bench import running_rig
 from pillgate.rig.commands import Daemon
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import spread
+from pillgate.rig.observations import GateOpened
+from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import Referee
 from tests.kit import OVAL, cutout_of, pillgate, refusal_of, report_of, wait_for
+from tests.plc import c_gate
 
 
 @pytest.fixture
-def station(work, tmp_path):
+def wiring():
+    return Wiring()
+
+
+@pytest.fixture
+def station(work, wiring, tmp_path):
     shutil.copytree(work / "recipe", tmp_path / "recipe")
     shutil.copy(work / "calibration.json", tmp_path)
     config, log = tmp_path / "station.yaml", tmp_path / "log"
-    with running_rig([cutout_of()], np.array(OVAL.belt), seed=0) as rig:
+    with running_rig([cutout_of()], np.array(OVAL.belt), wiring, seed=0) as rig:
         rig.write_config(config)
 
         def start():
@@ -71,6 +81,7 @@ def test_a_running_daemon_keeps_its_devices_to_itself(station, tmp_path):
         assert "already runs" in refusal_of("run", "--config", station.config)
         assert "in use" in refusal_of("capture", "--config", station.config, "--out", tmp_path / "out")
         assert "in use" in refusal_of("calibrate", "flat", "--config", station.config)
+        assert "already runs" in refusal_of("plc", "fire", "--config", station.config, "--lane", 0)
         daemon.wait_until_running()
         status = json.loads(pillgate("status", "--config", station.config, "--json").stdout)
         assert status["pids"]["main"] == daemon.process.pid
@@ -130,3 +141,60 @@ def test_the_rig_catches_a_real_daemon_whose_windows_are_one_tablet_off(station)
     with station.start() as daemon:
         daemon.wait_until_running()
         assert judged(station, station.feed(150, seconds=3), 150)["unproven_passes"] > 0
+
+
+@pytest.mark.parametrize("wiring", map(Wiring, LinkKind), ids=LinkKind)
+def test_a_link_is_commissioned_from_the_command_line(station):
+    tested = json.loads(pillgate("plc", "test", "--config", station.config, "--seconds", 1, "--json").stdout)
+    assert 0 < tested["answered"] <= tested["requests"]
+    watched = report_of("plc", "watch", "--config", station.config, "--seconds", 1)
+    assert watched["speed_mm_s"] == pytest.approx(1000, rel=0.5)
+    assert "ready" not in watched["state"]
+    assert "Stop the belt" in pillgate("plc", "fire", "--config", station.config, "--lane", 0).stderr
+    assert not any(isinstance(seen, GateOpened) for seen in station.rig.observe(0.2))
+
+
+def test_check_refuses_a_rate_that_the_link_cannot_carry(station):
+    text = station.config.read_text().replace("  lanes:", "  max_rate_per_s: 200\n  lanes:")
+    station.config.write_text(text + "  batch: 1\n")
+    result = pillgate("check", "--config", station.config)
+    assert (result.returncode, "the valve opens" in result.stdout) == (1, True)
+    assert "Raise plc.baud or plc.batch" in result.stderr
+
+
+@pytest.mark.parametrize("wiring", [Wiring(LinkKind.MODBUS_TCP, gate_sensors=True)])
+def test_a_latched_alarm_outlives_the_daemon_until_it_is_acknowledged(station):
+    def latched():
+        return [
+            one["alarm"]
+            for one in report_of("alarms", "list", "--config", station.config)["alarms"]
+            if one["latched"]
+        ]
+
+    right = station.config.read_text()
+    station.config.write_text(right.replace("distance_mm: 150", "distance_mm: 200"))
+    with station.start() as daemon:
+        daemon.wait_until_running()
+        judged(station, station.feed(7, seconds=1), 7)
+        assert "pass_met_nothing" in wait_for(latched)
+    station.config.write_text(right)
+    with station.start() as daemon:
+        wait_for(lambda: (daemon.status() or {}).get("engine"))
+        assert "pass_met_nothing" in wait_for(latched)
+        wait_for(lambda: pillgate("alarms", "ack", "--config", station.config).returncode == 0)
+        daemon.wait_until_running()
+
+
+class TestTheCController:
+    @pytest.fixture
+    def wiring(self, tmp_path):
+        return Wiring(program=partial(c_gate.CGate, c_gate.build(tmp_path)))
+
+    def test_it_passes_for_the_daemon_and_ejects_once_the_daemon_is_dead(self, station):
+        with station.start() as daemon:
+            daemon.wait_until_running()
+            report = judged(station, station.feed(40, seconds=2), 40)
+            assert report["unproven_passes"] == 0 < report["passed"]
+            assert wait_for(lambda: daemon.status()["plc"]["opened"] > 0)
+            daemon.kill()
+            assert judged(station, station.feed(20, seconds=1), 20)["passed"] == 0

@@ -30,12 +30,19 @@ def test_the_line_sorts_tablets_and_the_daemons_count_is_the_rigs(dataset, work)
     )
 
 
-@pytest.mark.parametrize("fault", Fault)
-def test_a_fault_costs_good_tablets_but_passes_none_unproven(dataset, work, fault):
+@pytest.mark.parametrize(
+    ("link", "fault"),
+    [
+        *(("serial", fault) for fault in Fault),
+        ("modbus-rtu", Fault.PLC_UNPLUG),
+        ("modbus-tcp", Fault.PLC_UNPLUG),
+    ],
+)
+def test_a_fault_passes_nothing_unproven_and_passing_resumes(dataset, work, link, fault):
     seconds = 15 if fault in (Fault.DAEMON_KILL, Fault.INFERENCE_HANG) else 8
-    report = simulate(dataset, work, "--seconds", seconds, "--fault", fault)
+    report = simulate(dataset, work, "--seconds", seconds, "--link", link, "--fault", fault)
     assert report["unproven_passes"] == report["escapes"] == 0
-    assert report["false_rejects"] > 0
+    assert report["false_rejects"] > 0 or fault is Fault.BELT_STOP
     assert report["recovered_s"][fault] is not None
     assert all(json.loads(line)["event"] for line in (work / "daemon.log").read_text().splitlines())
 

@@ -1,22 +1,12 @@
 import re
+from binascii import crc_hqx
 from pathlib import Path
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pillgate.plc.messages import Code, Reply, Request, Verdict
 from pillgate.plc.text import LineBuffer, decode_reply, decode_request, encode_reply, encode_request
-
-
-def bits(count):
-    return st.integers(0, 2**count - 1)
-
-
-verdicts = st.builds(Verdict, bits(4), st.sampled_from(Code), bits(32), bits(16))
-requests = st.builds(
-    Request, bits(32), bits(32), bits(16), bits(8), st.lists(verdicts, max_size=8).map(tuple)
-)
-replies = st.builds(Reply, bits(32), bits(32), bits(16), bits(32), st.booleans())
+from tests.plc.strategies import replies, requests
 
 
 @given(requests, replies, st.binary(max_size=300), st.integers(1, 50))
@@ -38,8 +28,22 @@ def test_no_flipped_bit_and_no_lost_byte_goes_unnoticed(request):
             assert decode_request(line[:at] + damage + line[at + 1 :]) is None
 
 
+@settings(max_examples=2000)
+@given(
+    requests, st.lists(st.tuples(st.integers(0, 200), st.integers(0, 4), st.binary(max_size=4)), max_size=3)
+)
+def test_fuzzed_lines_with_a_right_crc_decode_to_exactly_what_they_say_or_to_nothing(request, edits):
+    body = encode_request(request)[:-6]
+    for at, cut, patch in edits:
+        body = body[:at] + patch + body[at + cut :]
+    line = b"%s*%04X" % (body, crc_hqx(body, 0xFFFF))
+    assert decode_reply(line) is None
+    if decoded := decode_request(line):
+        assert encode_request(decoded) == line + b"\n"
+
+
 def test_the_manuals_examples_are_valid_lines():
-    manual = (Path(__file__).parents[2] / "docs/plc.md").read_bytes()
+    manual = (Path(__file__).parents[2] / "docs/protocol.md").read_bytes()
     examples = re.findall(rb"^(?:PC|PLC) +([$!]\S+)", manual, re.MULTILINE)
     assert len(examples) >= 4
     assert all(decode_request(line) or decode_reply(line) for line in examples)

@@ -1,0 +1,105 @@
+"""Talks to the PLC without the daemon: to prove a link, and to try a gate."""
+
+import select
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pillgate.core.clock import HostTime, now
+from pillgate.core.errors import CheckFailed
+from pillgate.core.position import Span
+from pillgate.plc.link import Link
+from pillgate.plc.messages import LATCHED, Code, State
+from pillgate.plc.session import Answer, Order, Session
+
+PATIENCE_S = 2.0
+STANDING_S = 0.3
+
+
+@dataclass(frozen=True)
+class LinkReport:
+    requests: int
+    answered: int
+    errors: int
+    last_error: str | None
+    round_trip_ms: dict[str, float]
+    verdicts_per_s: float
+
+
+class Conversation:
+    def __init__(self, link: Link, mm_per_count: float) -> None:
+        self._link, self._session = link, Session(mm_per_count)
+        self.sent: dict[int, HostTime] = {}
+        self.requests = 0
+
+    def answers(
+        self, seconds: float, orders: Callable[[], Sequence[Order]] = tuple, *, beating: bool = False
+    ) -> Iterator[Answer]:
+        """Unless the heartbeat is `beating`, no gate can open."""
+        heard, end = now(), now() + seconds
+        while now() < end:
+            for reply, _ in self._link.receive():
+                if answer := self._session.accept(reply, now()):
+                    heard = now()
+                    yield answer
+            if now() - heard > PATIENCE_S:
+                raise CheckFailed(
+                    f"The PLC does not answer ({self._link.last_error or 'its program does not run'}). "
+                    "Check its cable, its program and the plc settings."
+                )
+            if self._link.is_free:
+                request = self._session.request(orders(), now(), healthy=beating)
+                self.sent[request.sequence], self.requests = now(), self.requests + 1
+                self._link.send(request)
+            source = self._link.port.fileno()
+            select.select([] if source is None else [source], [], [], max(0, self._link.due - now()))
+
+    def first_answer(self) -> Answer:
+        return next(self.answers(2 * PATIENCE_S))
+
+
+def measure_link(link: Link, mm_per_count: float, batch: int, seconds: float) -> LinkReport:
+    """Sends full batches of rejects, and counts those that the PLC's program echoes."""
+    talk = Conversation(link, mm_per_count)
+    here = talk.first_answer().position_mm
+    rejects = [Order(0, Code.UNPROVEN, Span(here, here))] * batch
+    errors_before, talk.requests, talk.sent = link.errors, 0, {}
+    trips = [
+        1000 * (now() - talk.sent.pop(answer.sequence))
+        for answer in talk.answers(seconds, lambda: rejects)
+        if answer.sequence in talk.sent
+    ]
+    if not trips:
+        raise CheckFailed(f"The PLC answered no batch of {batch} verdicts. Lower plc.batch.")
+    percentiles = np.percentile(trips, (50, 99, 100)).round(1).tolist()
+    errors = link.errors - errors_before
+    return LinkReport(
+        requests=talk.requests,
+        answered=len(trips),
+        errors=errors,
+        last_error=link.last_error if errors else None,
+        round_trip_ms=dict(zip(("p50", "p99", "max"), percentiles, strict=True)),
+        verdicts_per_s=round(len(trips) * batch / seconds),
+    )
+
+
+def fire(link: Link, mm_per_count: float, lane: int, seconds: float) -> None:
+    """Opens one gate for a window of no length, which the PLC ends the moment that the belt moves."""
+    talk = Conversation(link, mm_per_count)
+    first, *_, last = talk.first_answer(), *talk.answers(STANDING_S, beating=True), talk.first_answer()
+    if first.position_mm != last.position_mm:
+        raise CheckFailed("The belt is moving, and an open gate would pass unseen tablets. Stop the belt.")
+    if last.state & LATCHED:
+        raise CheckFailed("The PLC has a latched alarm. Start the daemon and run `pillgate alarms ack`.")
+
+    here = last.position_mm - mm_per_count / 2  # windows are rounded up to a count
+    once = iter([[Order(lane, Code.PASS, Span(here, here))]])
+    talk.sent.clear()
+    try:
+        answers = {one.sequence: one for one in talk.answers(seconds, lambda: next(once, []), beating=True)}
+    finally:
+        Conversation(link, mm_per_count).first_answer()  # a new run shuts the gate at once
+    answer = answers.get(next(iter(talk.sent)))
+    if answer is None or State.TAKEN not in answer.state:
+        raise CheckFailed(f"The PLC did not take the pass. Check that its program has a lane {lane}.")

@@ -1,0 +1,163 @@
+// pillgate's gate controller for a test rig that has no PLC, on the `serial` link.
+//
+// It has not run on a board: the tests build it for a PC, against stand-ins for the Arduino headers.
+//
+// Board: an AVR with at least 2.5 KB of RAM, such as the Mega 2560 (8 KB) or the Leonardo (2.5 KB).
+// With four lanes it needs about 1.9 KB and a stack, which is too much for an Uno or a Nano (2 KB).
+// Each lane of PG_MOST_LANES costs 212 bytes. The Mega's earliest bootloader hangs after a watchdog
+// reset, with the gates off.
+//
+// Wiring: a gate pin is high only for a pass. Pins float during a reset, so each valve driver needs a
+// pull-down resistor. Keep gates off pin 13, which the bootloader flashes.
+
+#include <Arduino.h>
+#include <EEPROM.h>
+#include <avr/wdt.h>
+
+#include "pillgate_gate.h"
+
+// ---- Settings: these must agree with the station's ----
+
+const uint32_t BAUD = 115200;
+const uint8_t LANES = 1;
+// Distances are in counts, four to each line of the encoder.
+const int32_t MOST_STEP = 100;  // the most that the belt can advance in one turn of loop()
+const int32_t ROLLBACK = 8;
+const int32_t SLIP = 0;         // above 0 needs a beam at each gate
+const int32_t CLOSING = 0;      // at least SLIP
+const int32_t CONFIRM = 0;      // above 0 needs SLIP, and a beam in each chute
+const int32_t STALL_MS = 20;    // how long the encoder may stand before the gates shut
+
+const uint8_t NO_PIN = 0xFF;
+const uint8_t ENCODER_A_PIN = 2, ENCODER_B_PIN = 3;  // both need interrupts; A leads going forwards
+const uint8_t GATE_PINS[] = {4};
+// Sensors pull their pin low while all is well, so a cut wire reads as a broken beam or an alarm.
+const uint8_t GATE_BEAM_PINS[] = {NO_PIN};
+const uint8_t CHUTE_BEAM_PINS[] = {NO_PIN};
+const uint8_t BIN_FULL_PIN = NO_PIN, LOW_AIR_PIN = NO_PIN;
+
+// ---- The program ----
+
+static_assert(sizeof GATE_PINS == LANES && sizeof GATE_BEAM_PINS == LANES && sizeof CHUTE_BEAM_PINS == LANES,
+              "Each list of pins needs one entry for each lane");
+static_assert(LANES <= PG_MOST_LANES, "Raise PG_MOST_LANES in pillgate_gate.h");
+static_assert(MOST_STEP >= 1, "MOST_STEP must be at least 1");
+static_assert(CLOSING >= SLIP, "CLOSING must be at least SLIP");
+static_assert(SLIP || !CONFIRM, "Confirming rejects needs the beams at the gates");
+
+const int RUN_ADDRESS = 0, LATCHES_ADDRESS = 4;
+
+pg_gate gate;
+pg_line line;
+pg_request request;
+uint16_t savedLatches;
+volatile uint32_t counter;
+volatile uint8_t phase;
+
+// 0 to 3, rising as the belt goes forwards.
+uint8_t readPhase() {
+  bool a = digitalRead(ENCODER_A_PIN) == HIGH, b = digitalRead(ENCODER_B_PIN) == HIGH;
+  return (b ? 2 : 0) + (a != b ? 1 : 0);
+}
+
+void countEdge() {
+  uint8_t now = readPhase(), step = (now - phase) & 3;
+  phase = now;
+  // Two phases at once is a missed edge, and a belt fast enough for that is going forwards.
+  counter = step == 3 ? counter - 1 : counter + step;
+}
+
+uint32_t readCounter() {
+  noInterrupts();  // the chip reads it a byte at a time
+  uint32_t value = counter;
+  interrupts();
+  return value;
+}
+
+void setUpSensor(uint8_t pin) {
+  if (pin != NO_PIN) pinMode(pin, INPUT_PULLUP);
+}
+
+bool isTripped(uint8_t pin) {
+  return pin != NO_PIN && digitalRead(pin) == HIGH;
+}
+
+uint16_t readBeams(const uint8_t *pins) {
+  uint16_t beams = 0;
+  for (uint8_t lane = 0; lane < LANES; lane++) {
+    if (isTripped(pins[lane])) beams |= 1u << lane;
+  }
+  return beams;
+}
+
+void driveGates(uint16_t energised) {
+  for (uint8_t lane = 0; lane < LANES; lane++) {
+    digitalWrite(GATE_PINS[lane], energised >> lane & 1 ? HIGH : LOW);
+  }
+}
+
+uint32_t nextRun() {
+  uint32_t run;
+  EEPROM.get(RUN_ADDRESS, run);
+  run += 65536UL;
+  EEPROM.put(RUN_ADDRESS, run);
+  return run;
+}
+
+// Opening the port resets most boards, and a restart of the PC must not clear an alarm.
+// The byte is inverted, so that a blank EEPROM holds no alarms.
+void saveLatches() {
+  if (gate.latched == savedLatches) return;
+  driveGates(0);  // a write can block for milliseconds, and nothing may pass next to an alarm anyway
+  savedLatches = gate.latched;
+  EEPROM.update(LATCHES_ADDRESS, (uint8_t)~(savedLatches >> 8));
+}
+
+uint16_t loadLatches() {
+  return (uint16_t)(~EEPROM.read(LATCHES_ADDRESS) & 0x7F) << 8;
+}
+
+void setup() {
+  MCUSR = 0;  // after a watchdog reset, its flag holds the watchdog on
+  wdt_disable();
+  driveGates(0);
+  for (uint8_t lane = 0; lane < LANES; lane++) {
+    pinMode(GATE_PINS[lane], OUTPUT);
+    setUpSensor(GATE_BEAM_PINS[lane]);
+    setUpSensor(CHUTE_BEAM_PINS[lane]);
+  }
+  setUpSensor(BIN_FULL_PIN);
+  setUpSensor(LOW_AIR_PIN);
+  setUpSensor(ENCODER_A_PIN);
+  setUpSensor(ENCODER_B_PIN);
+  phase = readPhase();
+  attachInterrupt(digitalPinToInterrupt(ENCODER_A_PIN), countEdge, CHANGE);
+  attachInterrupt(digitalPinToInterrupt(ENCODER_B_PIN), countEdge, CHANGE);
+
+  const pg_settings settings = {LANES, MOST_STEP, ROLLBACK, SLIP, CLOSING, CONFIRM, STALL_MS};
+  pg_init(&gate, &settings, nextRun(), readCounter());
+  gate.latched = savedLatches = loadLatches();
+  Serial.begin(BAUD);
+  wdt_enable(WDTO_30MS);  // a hung loop must not hold a gate open
+}
+
+void loop() {
+  wdt_reset();
+  bool hasRequest = false;
+  // Only what is waiting now, so that a flood cannot starve the scan.
+  for (int waiting = Serial.available(); waiting > 0 && !hasRequest; waiting--) {
+    hasRequest = pg_feed(&line, (uint8_t)Serial.read(), &request);
+  }
+
+  const pg_inputs inputs = {readCounter(), true, readBeams(GATE_BEAM_PINS), readBeams(CHUTE_BEAM_PINS),
+                            isTripped(BIN_FULL_PIN), isTripped(LOW_AIR_PIN)};
+  driveGates(pg_scan(&gate, &inputs, millis()));
+
+  // Waiting for room would stall the gates, and the PC copes with a lost reply.
+  if (hasRequest && pg_hear(&gate, &request) && Serial.availableForWrite() >= PG_REPLY_SIZE) {
+    char reply[PG_REPLY_SIZE];
+    pg_reply(&gate, reply);
+    Serial.write((const uint8_t *)reply, sizeof reply);
+  }
+  saveLatches();
+}

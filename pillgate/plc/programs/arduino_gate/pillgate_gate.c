@@ -1,0 +1,312 @@
+#include "pillgate_gate.h"
+
+#include <string.h>
+
+/* How far one wrapping number is past another. A plain cast would be implementation-defined. */
+static int32_t ahead(uint32_t value, uint32_t of) {
+    uint32_t gap = value - of;
+    return gap <= (uint32_t)INT32_MAX ? (int32_t)gap : -(int32_t)(UINT32_MAX - gap) - 1;
+}
+
+static int32_t into(const pg_gate *gate, const pg_window *window) {
+    return ahead(gate->position, window->start);
+}
+
+static bool is_ready(const pg_gate *gate) {
+    return gate->beating && !gate->latched;
+}
+
+static void void_passes(pg_gate *gate) {
+    for (uint8_t number = 0; number < gate->settings.lanes; number++) {
+        pg_lane *lane = &gate->lanes[number];
+        for (uint8_t at = 0; at < lane->window_count; at++) {
+            if (!lane->windows[at].used) gate->dropped++;
+        }
+        lane->window_count = 0;
+    }
+}
+
+/* A new run id makes every earlier message worthless, even one still on its way. */
+static void begin_run(pg_gate *gate) {
+    gate->run = gate->run == UINT32_MAX ? 1 : gate->run + 1;
+    void_passes(gate);
+}
+
+static bool is_distance(int32_t counts) {
+    return counts >= 0 && counts <= INT32_C(0x40000000);
+}
+
+bool pg_init(pg_gate *gate, const pg_settings *settings, uint32_t run, uint32_t counter) {
+    bool is_sound = settings->lanes >= 1 && settings->lanes <= PG_MOST_LANES &&
+                    settings->most_step >= 1 && is_distance(settings->most_step) &&
+                    is_distance(settings->rollback) && is_distance(settings->slip) &&
+                    is_distance(settings->closing) && is_distance(settings->confirm) &&
+                    settings->closing >= settings->slip && settings->stall_ms >= 0;
+    memset(gate, 0, sizeof *gate);
+    if (is_sound) gate->settings = *settings;
+    gate->run = run;
+    gate->position = counter;
+    gate->at_speed = true;
+    return is_sound;
+}
+
+/* ---- The scan ---- */
+
+static void begin_scan(pg_gate *gate, const pg_inputs *inputs, uint32_t time_ms) {
+    gate->time_ms = time_ms;
+    /* Remembered, or the clock's wrap would bring a dead heartbeat back. */
+    if ((uint32_t)(time_ms - gate->last_beat_ms) > PG_HEARTBEAT_TIMEOUT_MS) gate->beating = false;
+    gate->standing = (uint16_t)((inputs->bin_full ? PG_BIN_FULL : 0) | (inputs->low_air ? PG_LOW_AIR : 0));
+    gate->latched |= gate->standing;
+    if (!is_ready(gate)) void_passes(gate);
+}
+
+static void meet_object(pg_gate *gate, pg_lane *lane) {
+    pg_window *oldest_free = NULL;
+    bool is_open = false;
+    gate->sensed++;
+    for (uint8_t at = 0; at < lane->window_count; at++) {
+        pg_window *window = &lane->windows[at];
+        int32_t depth = into(gate, window), length = window->length;
+        if (depth < 0) continue;
+        if (depth <= length + gate->settings.closing) is_open = true;
+        if (window->entered || depth > length) continue;
+        if (!oldest_free || depth > into(gate, oldest_free)) oldest_free = window;
+    }
+    if (oldest_free) {
+        oldest_free->entered = true;
+    } else if (is_open) {
+        gate->latched |= PG_PASS_MET_TWO;
+    } else if (gate->settings.confirm && lane->reject_count < PG_REJECTS_PER_LANE) {
+        lane->rejects[lane->reject_count++] = gate->position;
+    }
+}
+
+static void watch_gate(pg_gate *gate, pg_lane *lane, bool beam) {
+    bool came = beam && !lane->at_gate, went = lane->at_gate && !beam;
+    int32_t slip = gate->settings.slip;
+    lane->at_gate = beam;
+    if (!slip) return;
+    if (came) meet_object(gate, lane);
+    for (uint8_t at = 0; went && at < lane->window_count; at++) {
+        pg_window *window = &lane->windows[at];
+        if (window->entered && !window->left) {
+            int32_t depth = into(gate, window), length = window->length;
+            window->left = true;
+            if (depth > length + slip || depth < length - slip) gate->latched |= PG_BELT_SLIP;
+        }
+    }
+}
+
+static void watch_chute(pg_gate *gate, pg_lane *lane, bool beam) {
+    bool came = beam && !lane->in_chute;
+    lane->in_chute = beam;
+    if (!lane->reject_count) return;
+    if (!came) {
+        if (ahead(gate->position, lane->rejects[0]) <= gate->settings.confirm) return;
+        gate->latched |= PG_REJECT_NOT_CONFIRMED;
+    }
+    lane->reject_count--;
+    memmove(lane->rejects, lane->rejects + 1, lane->reject_count * sizeof lane->rejects[0]);
+}
+
+static void retire(pg_gate *gate, pg_lane *lane) {
+    uint8_t kept = 0;
+    for (uint8_t at = 0; at < lane->window_count; at++) {
+        pg_window window = lane->windows[at];
+        int32_t depth = into(gate, &window), length = window.length;
+        if (depth > length && !window.used) {
+            window.used = true;
+            gate->opened++;
+        }
+        if (depth <= length + gate->settings.closing) {
+            lane->windows[kept++] = window;
+        } else if (gate->settings.slip && !window.left) {
+            gate->latched |= window.entered ? PG_BELT_SLIP : PG_PASS_MET_NOTHING;
+        }
+    }
+    lane->window_count = kept;
+}
+
+/* A dead encoder must not hold a gate open. Length 0 is for firing one on a standing belt. */
+static bool is_lane_open(const pg_gate *gate, const pg_lane *lane) {
+    for (uint8_t at = 0; at < lane->window_count; at++) {
+        int32_t depth = into(gate, &lane->windows[at]), length = lane->windows[at].length;
+        if (depth >= 0 && depth <= length && (gate->moving || !length)) return true;
+    }
+    return false;
+}
+
+uint16_t pg_scan(pg_gate *gate, const pg_inputs *inputs, uint32_t time_ms) {
+    uint16_t energised = 0;
+    begin_scan(gate, inputs, time_ms);
+    /* The position is the furthest that the belt has been, so a little roll-back changes nothing. */
+    int32_t advance = ahead(inputs->counter, gate->position);
+    /* A jump either way would move the held passes on to other tablets. */
+    bool has_jumped = advance < -gate->settings.rollback || advance > gate->settings.most_step;
+    bool is_lost = has_jumped || inputs->at_speed != gate->at_speed;
+    if (is_lost) {
+        gate->at_speed = inputs->at_speed;
+        begin_run(gate);
+    } else if (advance > 0) {
+        gate->last_advance_ms = time_ms;
+        gate->moving = true;
+    }
+    /* Remembered, or the clock's wrap would end a stall. */
+    if ((uint32_t)(time_ms - gate->last_advance_ms) > (uint32_t)gate->settings.stall_ms) gate->moving = false;
+    if (is_lost || advance >= 0) {
+        gate->position = inputs->counter;
+        for (uint8_t number = 0; number < gate->settings.lanes; number++) {
+            watch_gate(gate, &gate->lanes[number], inputs->gate_beams >> number & 1u);
+        }
+    }
+    for (uint8_t number = 0; number < gate->settings.lanes; number++) {
+        watch_chute(gate, &gate->lanes[number], inputs->chute_beams >> number & 1u);
+        retire(gate, &gate->lanes[number]);
+        if (is_lane_open(gate, &gate->lanes[number])) energised |= (uint16_t)(1u << number);
+    }
+    return is_ready(gate) ? energised : 0;
+}
+
+/* ---- Requests ---- */
+
+/* All or none, because close tablets pass only together. */
+static bool take(pg_gate *gate, const pg_request *request) {
+    uint8_t wanted[PG_MOST_LANES] = {0};
+    for (uint8_t at = 0; at < request->verdict_count; at++) {
+        const pg_verdict *verdict = &request->verdicts[at];
+        if (!verdict->is_pass) continue;
+        if (verdict->lane >= gate->settings.lanes || ahead(verdict->start, gate->position) < 0) return false;
+        if (gate->lanes[verdict->lane].window_count + ++wanted[verdict->lane] > PG_WINDOWS_PER_LANE) {
+            return false;
+        }
+    }
+    for (uint8_t at = 0; at < request->verdict_count; at++) {
+        const pg_verdict *verdict = &request->verdicts[at];
+        if (!verdict->is_pass) continue;
+        pg_lane *lane = &gate->lanes[verdict->lane];
+        pg_window window = {verdict->start, verdict->length, false, false, false};
+        lane->windows[lane->window_count++] = window;
+    }
+    return true;
+}
+
+bool pg_hear(pg_gate *gate, const pg_request *request) {
+    uint16_t gap = (uint16_t)(request->sequence - gate->sequence);
+    if (request->pc_run != gate->pc_run) {
+        begin_run(gate);
+        gate->pc_run = request->pc_run;
+        gate->heartbeat = request->heartbeat;
+        gate->beating = false;
+    } else if (gap == 0 || gap >= 0x8000u) {
+        return false;
+    }
+    gate->sequence = request->sequence;
+    gate->taken = false;
+    if (request->plc_run == gate->run) {
+        if (request->heartbeat != gate->heartbeat) {
+            gate->heartbeat = request->heartbeat;
+            gate->last_beat_ms = gate->time_ms;
+            gate->beating = true;
+        }
+        if (request->command & PG_ACKNOWLEDGE) gate->latched = gate->standing;
+        if (request->command & PG_LATCH_DEFECT_RUN) gate->latched |= PG_DEFECT_RUN;
+        gate->taken = is_ready(gate) && take(gate, request);
+    }
+    return true;
+}
+
+/* ---- The wire ---- */
+
+/* CRC-16/CCITT-FALSE, a byte at a time: a long line must not hold up the scan on a small chip. */
+static uint16_t crc(const char *text, uint16_t size) {
+    uint16_t sum = 0xFFFFu;
+    while (size--) {
+        unsigned mix = (unsigned)(sum >> 8) ^ (uint8_t)*text++;
+        mix ^= mix >> 4;
+        sum = (uint16_t)((unsigned)sum << 8 ^ mix << 12 ^ mix << 5 ^ mix);
+    }
+    return sum;
+}
+
+typedef struct {
+    const char *at;
+    bool is_sound;
+} reader;
+
+static uint32_t read_hex(reader *from, uint8_t digits) {
+    uint32_t value = 0;
+    while (digits--) {
+        char digit = *from->at++;
+        bool is_letter = digit >= 'A' && digit <= 'F';
+        if (!is_letter && (digit < '0' || digit > '9')) from->is_sound = false;
+        value = value << 4 | (uint8_t)(is_letter ? digit - 'A' + 10 : digit - '0');
+    }
+    return value;
+}
+
+static uint32_t read_field(reader *from, char mark, uint8_t digits) {
+    if (*from->at++ != mark) from->is_sound = false;
+    return read_hex(from, digits);
+}
+
+static void read_verdict(reader *from, pg_verdict *verdict) {
+    char comma = *from->at++, code = *from->at++;
+    if (comma != ',' || (code != 'P' && code != 'D' && code != 'L' && code != 'U')) from->is_sound = false;
+    verdict->is_pass = code == 'P';
+    verdict->lane = (uint8_t)read_hex(from, 1);
+    verdict->start = read_hex(from, 8);
+    verdict->length = (uint16_t)read_hex(from, 4);
+}
+
+static bool decode_request(const char *text, uint16_t size, pg_request *request) {
+    reader from = {text, true};
+    if (size && text[size - 1] == '\r') size--;
+    /* The fields have fixed widths, so a right size keeps every read inside the line. */
+    if (size < PG_HEAD_SIZE + PG_SEAL_SIZE) return false;
+    uint16_t body = (uint16_t)(size - PG_SEAL_SIZE);
+    if ((body - PG_HEAD_SIZE) % PG_VERDICT_SIZE) return false;
+    request->verdict_count = (uint8_t)((body - PG_HEAD_SIZE) / PG_VERDICT_SIZE);
+    request->pc_run = read_field(&from, '$', 8);
+    request->plc_run = read_field(&from, ',', 8);
+    request->sequence = (uint16_t)read_field(&from, ',', 4);
+    request->heartbeat = (uint8_t)read_field(&from, ',', 2);
+    request->command = (uint8_t)read_field(&from, ',', 1);
+    for (uint8_t at = 0; at < request->verdict_count; at++) read_verdict(&from, &request->verdicts[at]);
+    return read_field(&from, '*', 4) == crc(text, body) && from.is_sound;
+}
+
+bool pg_feed(pg_line *line, uint8_t byte, pg_request *request) {
+    if (byte == '\n') {
+        uint16_t size = line->size;
+        line->size = 0;
+        return decode_request(line->text, size, request);
+    }
+    /* Noise before the start mark is passed over, and so is the rest of a line that is too long. */
+    if (byte == '$' || line->size == sizeof line->text) line->size = 0;
+    if (byte == '$' || line->size) line->text[line->size++] = (char)byte;
+    return false;
+}
+
+static char *write_field(char *at, char mark, uint32_t value, uint8_t digits) {
+    *at++ = mark;
+    for (uint8_t place = digits; place--; value >>= 4) at[place] = "0123456789ABCDEF"[value & 0xF];
+    return at + digits;
+}
+
+void pg_reply(const pg_gate *gate, char text[PG_REPLY_SIZE]) {
+    uint16_t state = gate->latched;
+    if (gate->taken) state |= PG_TAKEN;
+    if (gate->at_speed) state |= PG_AT_SPEED;
+    if (is_ready(gate)) state |= PG_READY;
+    char *at = write_field(text, '!', gate->pc_run, 8);
+    at = write_field(at, ',', gate->run, 8);
+    at = write_field(at, ',', gate->sequence, 4);
+    at = write_field(at, ',', gate->position, 8);
+    at = write_field(at, ',', state, 4);
+    at = write_field(at, ',', gate->opened, 4);
+    at = write_field(at, ',', gate->dropped, 4);
+    at = write_field(at, ',', gate->sensed, 4);
+    at = write_field(at, '*', crc(text, (uint16_t)(at - text)), 4);
+    *at = '\n';
+}

@@ -1,0 +1,761 @@
+(* The PLC's half of pillgate's Modbus links, in IEC 61131-3 Structured Text.
+
+   It is syntax-checked, and has not run on a real PLC. It follows controller.py, gate.py, indexed.py
+   and registers.py step for step, and the tests run it against them in an interpreter of their own.
+
+   Call one instance of PG_GateController (a belt) or PG_IndexedController (an indexed machine) on
+   every scan, with the 122 holding registers that begin at the station's register base. The PC
+   writes from offset 0, and reads offsets 110 to 121. An output is on only for a pass, so the machine
+   ejects by default and on a lost heartbeat. Set the outputs to go off when the PLC stops.
+
+   The code needs unsigned arithmetic to wrap, and UDINT_TO_DINT to keep the bits. Switch overflow
+   traps off for it. *)
+
+TYPE PG_Verdict :
+STRUCT
+    Lane : INT;
+    IsPass : BOOL;
+    Start : UDINT;
+    Length : DINT;
+END_STRUCT
+END_TYPE
+
+TYPE PG_Request :
+STRUCT
+    PcRun : UDINT;
+    PlcRun : UDINT;
+    Sequence : UINT;
+    Heartbeat : WORD;
+    Acknowledge : BOOL;
+    LatchDefectRun : BOOL;
+    VerdictCount : INT;
+    Verdicts : ARRAY[0..31] OF PG_Verdict;
+END_STRUCT
+END_TYPE
+
+TYPE PG_Session :
+STRUCT
+    Run : UDINT;
+    PcRun : UDINT;
+    Sequence : UINT;
+    Heartbeat : WORD;
+    NowMs : UDINT;
+    LastBeatMs : UDINT;
+    Beating : BOOL;
+    Taken : BOOL;
+    Latched : WORD;
+    Standing : WORD;
+    Position : UDINT;
+    Opened : UINT;
+    Dropped : UINT;
+    Sensed : UINT;
+END_STRUCT
+END_TYPE
+
+TYPE PG_Window :
+STRUCT
+    Start : UDINT;
+    Length : DINT;
+    Used : BOOL;
+    HasEntered : BOOL; (* its tablet has broken the gate's beam *)
+    HasLeft : BOOL;
+END_STRUCT
+END_TYPE
+
+TYPE PG_Lane :
+STRUCT
+    Windows : ARRAY[0..15] OF PG_Window;
+    WindowCount : INT;
+    Rejects : ARRAY[0..15] OF UDINT; (* where each unconfirmed one met the gate *)
+    RejectCount : INT;
+    AtGate : BOOL;
+    InChute : BOOL;
+END_STRUCT
+END_TYPE
+
+(* ---- Numbers and time ---- *)
+
+(* How far one wrapping number is past another; negative if it is behind. *)
+FUNCTION PG_Ahead : DINT
+VAR_INPUT
+    Value : UDINT;
+    Origin : UDINT;
+END_VAR
+PG_Ahead := UDINT_TO_DINT(Value - Origin);
+END_FUNCTION
+
+FUNCTION PG_HasBit : BOOL
+VAR_INPUT
+    Bits : WORD;
+    Place : INT;
+END_VAR
+PG_HasBit := (SHR(Bits, Place) AND WORD#1) <> WORD#0;
+END_FUNCTION
+
+FUNCTION PG_BitCount : UINT
+VAR_INPUT
+    Bits : WORD;
+END_VAR
+VAR
+    I : INT;
+END_VAR
+PG_BitCount := 0;
+FOR I := 0 TO 15 DO
+    PG_BitCount := PG_BitCount + BOOL_TO_UINT(PG_HasBit(Bits, I));
+END_FOR;
+END_FUNCTION
+
+(* Milliseconds that wrap. The standard has no system clock, so this is built on a timer. *)
+FUNCTION_BLOCK PG_Clock
+VAR_OUTPUT
+    NowMs : UDINT;
+END_VAR
+VAR
+    Lap : TON;
+    LapStartMs : UDINT;
+END_VAR
+Lap(IN := TRUE, PT := T#24H);
+NowMs := LapStartMs + TIME_TO_UDINT(Lap.ET);
+IF Lap.ET >= T#1H THEN
+    LapStartMs := NowMs;
+    Lap(IN := FALSE, PT := T#24H);
+    Lap(IN := TRUE, PT := T#24H);
+END_IF;
+END_FUNCTION_BLOCK
+
+(* ---- The register map ---- *)
+
+(* CRC-16/CCITT-FALSE, high byte first. *)
+FUNCTION PG_CheckWord : WORD
+VAR_IN_OUT
+    Words : ARRAY[0..121] OF WORD;
+END_VAR
+VAR_INPUT
+    FromWord : INT;
+    ToWord : INT;
+END_VAR
+VAR
+    I : INT;
+    Shift : INT;
+    Sum : WORD;
+    Mix : WORD;
+END_VAR
+Sum := 16#FFFF;
+FOR I := FromWord TO ToWord DO
+    FOR Shift := 8 TO 0 BY -8 DO
+        Mix := (SHR(Sum, 8) XOR SHR(Words[I], Shift)) AND 16#00FF;
+        Mix := Mix XOR SHR(Mix, 4);
+        Sum := SHL(Sum, 8) XOR SHL(Mix, 12) XOR SHL(Mix, 5) XOR Mix;
+    END_FOR;
+END_FOR;
+PG_CheckWord := Sum;
+END_FUNCTION
+
+FUNCTION PG_Join : UDINT
+VAR_INPUT
+    Word0 : WORD;
+    Word1 : WORD;
+    HighWordFirst : BOOL;
+END_VAR
+IF HighWordFirst THEN
+    PG_Join := WORD_TO_UDINT(Word0) * 65536 + WORD_TO_UDINT(Word1);
+ELSE
+    PG_Join := WORD_TO_UDINT(Word1) * 65536 + WORD_TO_UDINT(Word0);
+END_IF;
+END_FUNCTION
+
+FUNCTION PG_Split : WORD
+VAR_INPUT
+    Value : UDINT;
+    HighWord : BOOL;
+END_VAR
+IF HighWord THEN
+    PG_Split := UDINT_TO_WORD(Value / 65536);
+ELSE
+    PG_Split := UDINT_TO_WORD(Value MOD 65536);
+END_IF;
+END_FUNCTION
+
+(* FALSE unless the request is whole. *)
+FUNCTION PG_DecodeRequest : BOOL
+VAR_IN_OUT
+    Words : ARRAY[0..121] OF WORD;
+    Request : PG_Request;
+END_VAR
+VAR_INPUT
+    HighWordFirst : BOOL;
+END_VAR
+VAR
+    I : INT;
+    Place : INT;
+    Furthest : UDINT;
+END_VAR
+PG_DecodeRequest := FALSE;
+IF WORD_TO_UINT(Words[6]) > 32 THEN
+    RETURN;
+END_IF;
+Place := 9 + 3 * WORD_TO_INT(Words[6]);
+IF Words[Place] <> Words[0] OR Words[Place + 1] <> PG_CheckWord(Words, 0, Place) THEN
+    RETURN;
+END_IF;
+Request.Sequence := WORD_TO_UINT(Words[0]);
+Request.PcRun := PG_Join(Words[1], Words[2], HighWordFirst);
+Request.PlcRun := PG_Join(Words[3], Words[4], HighWordFirst);
+Request.Heartbeat := Words[5] AND 16#00FF;
+Request.Acknowledge := PG_HasBit(Words[5], 8);
+Request.LatchDefectRun := PG_HasBit(Words[5], 9);
+Request.VerdictCount := WORD_TO_INT(Words[6]);
+Furthest := PG_Join(Words[7], Words[8], HighWordFirst);
+FOR I := 0 TO Request.VerdictCount - 1 DO
+    Place := 9 + 3 * I;
+    Request.Verdicts[I].Lane := WORD_TO_INT(Words[Place] AND 16#00FF);
+    Request.Verdicts[I].IsPass := (Words[Place] AND 16#0300) = 16#0100;
+    Request.Verdicts[I].Start := Furthest - WORD_TO_UDINT(Words[Place + 1]);
+    Request.Verdicts[I].Length := WORD_TO_DINT(Words[Place + 2]);
+END_FOR;
+PG_DecodeRequest := TRUE;
+END_FUNCTION
+
+(* ---- The session, which both controllers share ---- *)
+
+FUNCTION PG_IsReady : BOOL
+VAR_IN_OUT
+    Session : PG_Session;
+END_VAR
+PG_IsReady := Session.Beating AND Session.Latched = WORD#0;
+END_FUNCTION
+
+(* TRUE if the caller must void its passes. *)
+FUNCTION PG_BeginScan : BOOL
+VAR_IN_OUT
+    Session : PG_Session;
+END_VAR
+VAR_INPUT
+    NowMs : UDINT;
+    BinFull : BOOL;
+    LowAir : BOOL;
+END_VAR
+Session.NowMs := NowMs;
+(* Remembered, or the clock's wrap would bring a dead heartbeat back. *)
+IF PG_Ahead(NowMs, Session.LastBeatMs) > 250 THEN
+    Session.Beating := FALSE;
+END_IF;
+Session.Standing := SHL(BOOL_TO_WORD(BinFull), 13) OR SHL(BOOL_TO_WORD(LowAir), 14);
+Session.Latched := Session.Latched OR Session.Standing;
+PG_BeginScan := NOT PG_IsReady(Session);
+END_FUNCTION
+
+(* A new run id makes every earlier message worthless. The caller must void its passes. *)
+FUNCTION PG_BeginRun : BOOL
+VAR_IN_OUT
+    Session : PG_Session;
+END_VAR
+Session.Run := Session.Run + 1;
+IF Session.Run = 0 THEN
+    Session.Run := 1;
+END_IF;
+PG_BeginRun := TRUE;
+END_FUNCTION
+
+(* Leaves the two steps that differ between the controllers to the caller: void, then take. *)
+FUNCTION_BLOCK PG_Hear
+VAR_IN_OUT
+    Session : PG_Session;
+    Request : PG_Request;
+END_VAR
+VAR_INPUT
+    IsWhole : BOOL;
+END_VAR
+VAR_OUTPUT
+    MustVoid : BOOL;
+    MayTake : BOOL;
+END_VAR
+VAR
+    Gap : UINT;
+END_VAR
+MustVoid := FALSE;
+MayTake := FALSE;
+IF NOT IsWhole THEN
+    RETURN;
+END_IF;
+Gap := Request.Sequence - Session.Sequence;
+IF Request.PcRun <> Session.PcRun THEN
+    MustVoid := PG_BeginRun(Session);
+    Session.PcRun := Request.PcRun;
+    Session.Heartbeat := Request.Heartbeat;
+    Session.Beating := FALSE;
+ELSIF Gap = 0 OR Gap >= 32768 THEN
+    RETURN; (* old news, such as the request that the last scan heard *)
+END_IF;
+Session.Sequence := Request.Sequence;
+Session.Taken := FALSE;
+IF Request.PlcRun = Session.Run THEN
+    IF Request.Heartbeat <> Session.Heartbeat THEN
+        Session.Heartbeat := Request.Heartbeat;
+        Session.LastBeatMs := Session.NowMs;
+        Session.Beating := TRUE;
+    END_IF;
+    IF Request.Acknowledge THEN
+        Session.Latched := Session.Standing;
+    END_IF;
+    IF Request.LatchDefectRun THEN
+        Session.Latched := Session.Latched OR 16#0100; (* DEFECT_RUN *)
+    END_IF;
+    MayTake := PG_IsReady(Session);
+END_IF;
+END_FUNCTION_BLOCK
+
+(* A read that catches the reply half written fails its check word, and the PC asks again. *)
+FUNCTION PG_Reply : BOOL
+VAR_IN_OUT
+    Words : ARRAY[0..121] OF WORD;
+    Session : PG_Session;
+END_VAR
+VAR_INPUT
+    State : WORD;
+    HighWordFirst : BOOL;
+END_VAR
+Words[110] := UINT_TO_WORD(Session.Sequence);
+Words[111] := PG_Split(Session.PcRun, HighWordFirst);
+Words[112] := PG_Split(Session.PcRun, NOT HighWordFirst);
+Words[113] := PG_Split(Session.Run, HighWordFirst);
+Words[114] := PG_Split(Session.Run, NOT HighWordFirst);
+Words[115] := PG_Split(Session.Position, HighWordFirst);
+Words[116] := PG_Split(Session.Position, NOT HighWordFirst);
+Words[117] := State OR Session.Latched OR BOOL_TO_WORD(Session.Taken)
+    OR SHL(BOOL_TO_WORD(PG_IsReady(Session)), 2);
+Words[118] := UINT_TO_WORD(Session.Opened);
+Words[119] := UINT_TO_WORD(Session.Dropped);
+Words[120] := UINT_TO_WORD(Session.Sensed);
+Words[121] := PG_CheckWord(Words, 110, 120);
+PG_Reply := TRUE;
+END_FUNCTION
+
+(* ---- A moving belt ---- *)
+
+FUNCTION PG_Void : BOOL
+VAR_IN_OUT
+    Session : PG_Session;
+    Belt : ARRAY[0..15] OF PG_Lane;
+END_VAR
+VAR
+    N : INT;
+    I : INT;
+END_VAR
+FOR N := 0 TO 15 DO
+    FOR I := 0 TO Belt[N].WindowCount - 1 DO
+        Session.Dropped := Session.Dropped + BOOL_TO_UINT(NOT Belt[N].Windows[I].Used);
+    END_FOR;
+    Belt[N].WindowCount := 0;
+END_FOR;
+PG_Void := TRUE;
+END_FUNCTION
+
+FUNCTION PG_WatchGate : BOOL
+VAR_IN_OUT
+    Session : PG_Session;
+    Lane : PG_Lane;
+END_VAR
+VAR_INPUT
+    Beam : BOOL;
+    Slip : DINT;
+    Closing : DINT;
+    Confirm : DINT;
+END_VAR
+VAR
+    Came : BOOL;
+    Went : BOOL;
+    IsOpen : BOOL;
+    I : INT;
+    Oldest : INT;
+    Depth : DINT;
+    Deepest : DINT;
+END_VAR
+PG_WatchGate := TRUE;
+Came := Beam AND NOT Lane.AtGate;
+Went := Lane.AtGate AND NOT Beam;
+Lane.AtGate := Beam;
+IF Slip = 0 THEN
+    RETURN;
+END_IF;
+IF Came THEN
+    Session.Sensed := Session.Sensed + 1;
+    IsOpen := FALSE;
+    Oldest := -1;
+    Deepest := -1;
+    FOR I := 0 TO Lane.WindowCount - 1 DO
+        Depth := PG_Ahead(Session.Position, Lane.Windows[I].Start);
+        IsOpen := IsOpen OR (Depth >= 0 AND Depth <= Lane.Windows[I].Length + Closing);
+        IF Depth > Deepest AND Depth <= Lane.Windows[I].Length AND NOT Lane.Windows[I].HasEntered THEN
+            Oldest := I;
+            Deepest := Depth;
+        END_IF;
+    END_FOR;
+    IF Oldest >= 0 THEN
+        Lane.Windows[Oldest].HasEntered := TRUE;
+    ELSIF IsOpen THEN
+        Session.Latched := Session.Latched OR 16#0800; (* PASS_MET_TWO *)
+    ELSIF Confirm <> 0 AND Lane.RejectCount < 16 THEN
+        Lane.Rejects[Lane.RejectCount] := Session.Position;
+        Lane.RejectCount := Lane.RejectCount + 1;
+    END_IF;
+END_IF;
+FOR I := 0 TO Lane.WindowCount - 1 DO
+    IF Went AND Lane.Windows[I].HasEntered AND NOT Lane.Windows[I].HasLeft THEN
+        Lane.Windows[I].HasLeft := TRUE;
+        Depth := PG_Ahead(Session.Position, Lane.Windows[I].Start);
+        IF Depth > Lane.Windows[I].Length + Slip OR Depth < Lane.Windows[I].Length - Slip THEN
+            Session.Latched := Session.Latched OR 16#1000; (* BELT_SLIP *)
+        END_IF;
+    END_IF;
+END_FOR;
+END_FUNCTION
+
+FUNCTION PG_WatchChute : BOOL
+VAR_IN_OUT
+    Session : PG_Session;
+    Lane : PG_Lane;
+END_VAR
+VAR_INPUT
+    Beam : BOOL;
+    Confirm : DINT;
+END_VAR
+VAR
+    Came : BOOL;
+    I : INT;
+END_VAR
+PG_WatchChute := TRUE;
+Came := Beam AND NOT Lane.InChute;
+Lane.InChute := Beam;
+IF Lane.RejectCount > 0 AND (Came OR PG_Ahead(Session.Position, Lane.Rejects[0]) > Confirm) THEN
+    Lane.RejectCount := Lane.RejectCount - 1;
+    FOR I := 0 TO Lane.RejectCount - 1 DO
+        Lane.Rejects[I] := Lane.Rejects[I + 1];
+    END_FOR;
+    IF NOT Came THEN
+        Session.Latched := Session.Latched OR 16#0200; (* REJECT_NOT_CONFIRMED *)
+    END_IF;
+END_IF;
+END_FUNCTION
+
+(* TRUE if one of the lane's windows opens its gate. *)
+FUNCTION PG_Retire : BOOL
+VAR_IN_OUT
+    Session : PG_Session;
+    Lane : PG_Lane;
+END_VAR
+VAR_INPUT
+    Slip : DINT;
+    Closing : DINT;
+    IsMoving : BOOL;
+END_VAR
+VAR
+    I : INT;
+    Kept : INT;
+    Depth : DINT;
+END_VAR
+PG_Retire := FALSE;
+Kept := 0;
+FOR I := 0 TO Lane.WindowCount - 1 DO
+    Depth := PG_Ahead(Session.Position, Lane.Windows[I].Start);
+    IF Depth >= 0 AND Depth <= Lane.Windows[I].Length THEN
+        (* A dead encoder must not hold a gate open. Length 0 is for firing one on a standing belt. *)
+        IF IsMoving OR Lane.Windows[I].Length = 0 THEN
+            PG_Retire := TRUE;
+        END_IF;
+    ELSIF Depth > Lane.Windows[I].Length AND NOT Lane.Windows[I].Used THEN
+        Lane.Windows[I].Used := TRUE;
+        Session.Opened := Session.Opened + 1;
+    END_IF;
+    IF Depth <= Lane.Windows[I].Length + Closing THEN
+        Lane.Windows[Kept] := Lane.Windows[I];
+        Kept := Kept + 1;
+    ELSIF Slip <> 0 AND NOT Lane.Windows[I].HasLeft THEN
+        IF Lane.Windows[I].HasEntered THEN
+            Session.Latched := Session.Latched OR 16#1000; (* BELT_SLIP *)
+        ELSE
+            Session.Latched := Session.Latched OR 16#0400; (* PASS_MET_NOTHING *)
+        END_IF;
+    END_IF;
+END_FOR;
+Lane.WindowCount := Kept;
+END_FUNCTION
+
+(* All or none, because close tablets pass only together. *)
+FUNCTION PG_Take : BOOL
+VAR_IN_OUT
+    Session : PG_Session;
+    Belt : ARRAY[0..15] OF PG_Lane;
+    Request : PG_Request;
+END_VAR
+VAR_INPUT
+    Lanes : INT;
+END_VAR
+VAR
+    N : INT;
+    I : INT;
+    Slot : INT;
+    Wanted : ARRAY[0..15] OF INT;
+END_VAR
+PG_Take := FALSE;
+FOR N := 0 TO 15 DO
+    Wanted[N] := Belt[N].WindowCount;
+END_FOR;
+FOR I := 0 TO Request.VerdictCount - 1 DO
+    IF Request.Verdicts[I].IsPass THEN
+        N := Request.Verdicts[I].Lane;
+        IF N >= Lanes OR PG_Ahead(Request.Verdicts[I].Start, Session.Position) < 0 THEN
+            RETURN;
+        END_IF;
+        Wanted[N] := Wanted[N] + 1;
+        IF Wanted[N] > 16 THEN
+            RETURN;
+        END_IF;
+    END_IF;
+END_FOR;
+FOR I := 0 TO Request.VerdictCount - 1 DO
+    IF Request.Verdicts[I].IsPass THEN
+        N := Request.Verdicts[I].Lane;
+        Slot := Belt[N].WindowCount;
+        Belt[N].Windows[Slot].Start := Request.Verdicts[I].Start;
+        Belt[N].Windows[Slot].Length := Request.Verdicts[I].Length;
+        Belt[N].Windows[Slot].Used := FALSE;
+        Belt[N].Windows[Slot].HasEntered := FALSE;
+        Belt[N].Windows[Slot].HasLeft := FALSE;
+        Belt[N].WindowCount := Slot + 1;
+    END_IF;
+END_FOR;
+PG_Take := TRUE;
+END_FUNCTION
+
+FUNCTION_BLOCK PG_GateController
+VAR_IN_OUT
+    Registers : ARRAY[0..121] OF WORD;
+END_VAR
+VAR_INPUT
+    (* Settings, which must agree with the station's. Distances are in counts. *)
+    HighWordFirst : BOOL := TRUE;
+    RunSeed : UDINT; (* such as the date in seconds, so that a cold start repeats no run id *)
+    Lanes : INT := 1; (* 1 to 16 *)
+    MostStep : DINT; (* the most that the belt can advance in one scan; nothing passes until it is set *)
+    Rollback : DINT; (* how far the belt may roll back without voiding the passes *)
+    Slip : DINT; (* how far a tail may be from its window's end; 0 if the gates have no sensors *)
+    Closing : DINT; (* belt that goes by while a gate closes; at least Slip *)
+    Confirm : DINT; (* belt within which a reject must show in its chute; 0 if there are no sensors *)
+    StallMs : DINT := 20; (* how long the position may stand before the gates shut *)
+
+    (* It must wrap at 32 bits. Read it in this scan, no earlier than the registers. *)
+    BeltCounter : UDINT;
+    AtSpeed : BOOL := TRUE; (* leave it where the counter is an encoder's *)
+    GateBeams : WORD; (* a bit for each lane, set while an object breaks the beam *)
+    ChuteBeams : WORD;
+    BinFull : BOOL;
+    LowAir : BOOL;
+END_VAR
+VAR_OUTPUT
+    Gates : WORD; (* a bit for each gate to energise *)
+    Ready : BOOL;
+    Alarms : WORD;
+END_VAR
+VAR RETAIN
+    KeptRun : UDINT;
+    KeptLatches : WORD;
+END_VAR
+VAR
+    Started : BOOL;
+    Clock : PG_Clock;
+    Hear : PG_Hear;
+    Session : PG_Session;
+    Request : PG_Request;
+    Snapshot : ARRAY[0..121] OF WORD;
+    Belt : ARRAY[0..15] OF PG_Lane;
+    LaneCount : INT;
+    WasAtSpeed : BOOL := TRUE;
+    Advance : DINT;
+    IsLost : BOOL;
+    LastAdvanceMs : UDINT;
+    IsMoving : BOOL;
+    IsWhole : BOOL;
+    InWindow : WORD;
+    N : INT;
+    Done : BOOL; (* some compilers refuse a call whose result is dropped *)
+END_VAR
+IF NOT Started THEN
+    Started := TRUE;
+    Session.Run := KeptRun + 65536 + RunSeed;
+    Session.Latched := KeptLatches;
+    Session.Position := BeltCounter;
+    LaneCount := LIMIT(0, Lanes, 16);
+END_IF;
+
+(* The Modbus server may write at any moment, so the check and the use share one copy. *)
+Snapshot := Registers;
+
+(* Scan *)
+Clock();
+IF PG_BeginScan(Session, Clock.NowMs, BinFull, LowAir) THEN
+    Done := PG_Void(Session, Belt);
+END_IF;
+(* The position is the furthest that the belt has been, so a little roll-back changes nothing. *)
+Advance := PG_Ahead(BeltCounter, Session.Position);
+(* A jump either way would move the held passes on to other tablets. *)
+IsLost := Advance < -Rollback OR Advance > MostStep OR AtSpeed <> WasAtSpeed;
+IF IsLost THEN
+    WasAtSpeed := AtSpeed;
+    Done := PG_BeginRun(Session);
+    Done := PG_Void(Session, Belt);
+ELSIF Advance > 0 THEN
+    LastAdvanceMs := Session.NowMs;
+    IsMoving := TRUE;
+END_IF;
+(* Remembered, or the clock's wrap would end a stall. *)
+IF PG_Ahead(Session.NowMs, LastAdvanceMs) > StallMs THEN
+    IsMoving := FALSE;
+END_IF;
+IF IsLost OR Advance >= 0 THEN
+    Session.Position := BeltCounter;
+    FOR N := 0 TO LaneCount - 1 DO
+        Done := PG_WatchGate(Session, Belt[N], PG_HasBit(GateBeams, N), Slip, Closing, Confirm);
+    END_FOR;
+END_IF;
+InWindow := 0;
+FOR N := 0 TO LaneCount - 1 DO
+    Done := PG_WatchChute(Session, Belt[N], PG_HasBit(ChuteBeams, N), Confirm);
+    IF PG_Retire(Session, Belt[N], Slip, Closing, IsMoving) THEN
+        InWindow := InWindow OR SHL(WORD#1, N);
+    END_IF;
+END_FOR;
+Gates := 0;
+IF PG_IsReady(Session) THEN
+    Gates := InWindow;
+END_IF;
+
+(* Hear *)
+IsWhole := PG_DecodeRequest(Snapshot, Request, HighWordFirst);
+Hear(Session := Session, Request := Request, IsWhole := IsWhole);
+IF Hear.MustVoid THEN
+    Done := PG_Void(Session, Belt);
+END_IF;
+IF Hear.MayTake AND MostStep > 0 THEN
+    Session.Taken := PG_Take(Session, Belt, Request, LaneCount);
+END_IF;
+
+(* Reply *)
+Done := PG_Reply(Registers, Session, SHL(BOOL_TO_WORD(WasAtSpeed), 1), HighWordFirst);
+Ready := PG_IsReady(Session);
+Alarms := Session.Latched;
+KeptRun := Session.Run;
+KeptLatches := Session.Latched;
+END_FUNCTION_BLOCK
+
+(* ---- An indexed machine: the counter is the part number, and a lane is a pocket ---- *)
+
+FUNCTION_BLOCK PG_IndexedController
+VAR_IN_OUT
+    Registers : ARRAY[0..121] OF WORD;
+END_VAR
+VAR_INPUT
+    HighWordFirst : BOOL := TRUE;
+    RunSeed : UDINT; (* such as the date in seconds, so that a cold start repeats no run id *)
+    CycleMs : DINT; (* how long a part may wait for its result *)
+
+    Trigger : BOOL; (* rises when a part is in place *)
+    ResultAck : BOOL; (* the machine has read Passes; drop it when ResultValid drops *)
+    BinFull : BOOL;
+    LowAir : BOOL;
+END_VAR
+VAR_OUTPUT
+    Passes : WORD; (* a bit for each pocket that passes; act on them only while ResultValid *)
+    Ready : BOOL;
+    Busy : BOOL;
+    ResultValid : BOOL;
+    Overrun : BOOL;
+    Alarms : WORD;
+END_VAR
+VAR RETAIN
+    KeptRun : UDINT;
+    KeptLatches : WORD;
+END_VAR
+VAR
+    Started : BOOL;
+    Clock : PG_Clock;
+    Hear : PG_Hear;
+    Session : PG_Session;
+    Request : PG_Request;
+    Snapshot : ARRAY[0..121] OF WORD;
+    TriggeredMs : UDINT;
+    LastTrigger : BOOL;
+    IsWhole : BOOL;
+    State : WORD;
+    I : INT;
+    Done : BOOL; (* some compilers refuse a call whose result is dropped *)
+END_VAR
+IF NOT Started THEN
+    Started := TRUE;
+    Session.Run := KeptRun + 65536 + RunSeed;
+    Session.Latched := KeptLatches;
+END_IF;
+
+(* The Modbus server may write at any moment, so the check and the use share one copy. *)
+Snapshot := Registers;
+
+(* Scan *)
+Clock();
+IF PG_BeginScan(Session, Clock.NowMs, BinFull, LowAir) THEN
+    Session.Dropped := Session.Dropped + PG_BitCount(Passes); (* void *)
+    Passes := 0;
+END_IF;
+IF ResultValid AND ResultAck THEN
+    Session.Opened := Session.Opened + PG_BitCount(Passes);
+    Passes := 0;
+    ResultValid := FALSE;
+END_IF;
+IF Trigger AND NOT LastTrigger THEN
+    Overrun := Busy OR ResultValid;
+    Session.Dropped := Session.Dropped + PG_BitCount(Passes); (* void *)
+    Passes := 0;
+    Session.Position := Session.Position + 1;
+    TriggeredMs := Session.NowMs;
+    Session.Sensed := Session.Sensed + 1;
+    Busy := TRUE;
+    ResultValid := FALSE;
+ELSIF Busy AND PG_Ahead(Session.NowMs, TriggeredMs) > CycleMs THEN
+    (* The machine gets its result in time, and it is a reject. *)
+    Busy := FALSE;
+    ResultValid := TRUE;
+    Overrun := TRUE;
+END_IF;
+LastTrigger := Trigger;
+
+(* Hear *)
+IsWhole := PG_DecodeRequest(Snapshot, Request, HighWordFirst);
+Hear(Session := Session, Request := Request, IsWhole := IsWhole);
+IF Hear.MustVoid THEN
+    Session.Dropped := Session.Dropped + PG_BitCount(Passes); (* void *)
+    Passes := 0;
+END_IF;
+IF Hear.MayTake THEN (* take *)
+    Session.Taken := Busy OR Request.VerdictCount = 0;
+    FOR I := 0 TO Request.VerdictCount - 1 DO
+        IF Request.Verdicts[I].Start <> Session.Position OR Request.Verdicts[I].Lane >= 16 THEN
+            Session.Taken := FALSE;
+        END_IF;
+    END_FOR;
+    IF Session.Taken AND Request.VerdictCount > 0 THEN
+        FOR I := 0 TO Request.VerdictCount - 1 DO
+            Passes := Passes OR SHL(BOOL_TO_WORD(Request.Verdicts[I].IsPass), Request.Verdicts[I].Lane);
+        END_FOR;
+        Busy := FALSE;
+        ResultValid := TRUE;
+    END_IF;
+END_IF;
+
+(* Reply. AT_SPEED is always set. *)
+State := WORD#2 OR SHL(BOOL_TO_WORD(Busy), 3) OR SHL(BOOL_TO_WORD(ResultValid), 4)
+    OR SHL(BOOL_TO_WORD(Overrun), 5);
+Done := PG_Reply(Registers, Session, State, HighWordFirst);
+Ready := PG_IsReady(Session);
+Alarms := Session.Latched;
+KeptRun := Session.Run;
+KeptLatches := Session.Latched;
+END_FUNCTION_BLOCK

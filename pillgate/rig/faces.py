@@ -1,0 +1,89 @@
+"""The rig's PLC as each link sees it: a free port that its program reads, or a Modbus slave."""
+
+from typing import Protocol
+
+from pymodbus.exceptions import ModbusException
+from pymodbus.pdu import ExceptionResponse, ModbusPDU
+from pymodbus.pdu import register_message as pdus
+
+from pillgate.plc.link import LinkKind
+from pillgate.plc.messages import Reply, Request
+from pillgate.plc.modbus_link import framer_for
+from pillgate.plc.registers import MAP_WORDS, REPLY_OFFSET, RegisterMap
+from pillgate.plc.text import LineBuffer, decode_request, encode_reply
+
+
+class Face(Protocol):
+    def arrive(self, data: bytes) -> bytes:
+        """Between scans. Returns what is answered without the program."""
+        ...
+
+    def requests(self) -> list[Request]: ...
+
+    def publish(self, reply: Reply, *, asked: bool) -> bytes: ...
+
+
+class TextFace:
+    def __init__(self) -> None:
+        self._buffer = LineBuffer()
+        self._lines: list[bytes] = []
+
+    def arrive(self, data: bytes) -> bytes:
+        self._lines += self._buffer.feed(data)
+        return b""
+
+    def requests(self) -> list[Request]:
+        lines, self._lines = self._lines, []
+        return [request for request in map(decode_request, lines) if request]
+
+    def publish(self, reply: Reply, *, asked: bool) -> bytes:
+        return encode_reply(reply) if asked else b""
+
+
+class ModbusFace:
+    def __init__(self, kind: LinkKind) -> None:
+        self._framer, self._layout = framer_for(kind, is_server=True), RegisterMap()
+        self._registers = [0] * MAP_WORDS
+
+    def arrive(self, data: bytes) -> bytes:
+        try:
+            _, request = self._framer.handleFrame(data, 1, 0)
+        except ModbusException:
+            return b""
+        if request is None:
+            return b""
+        response = self._serve(request)
+        response.dev_id, response.transaction_id = request.dev_id, request.transaction_id
+        return self._framer.buildFrame(response)
+
+    def _serve(self, request: ModbusPDU) -> ModbusPDU:
+        if isinstance(request, pdus.ReadWriteMultipleRegistersRequest):
+            words = self._write(request.write_address, list(request.write_registers))
+            if words and (words := self._read(request.read_address, request.read_count)):
+                return pdus.ReadWriteMultipleRegistersResponse(registers=words)
+        elif isinstance(request, pdus.WriteMultipleRegistersRequest):
+            if words := self._write(request.address, list(request.registers)):
+                return pdus.WriteMultipleRegistersResponse(address=request.address, count=len(words))
+        elif request.function_code == pdus.ReadHoldingRegistersRequest.function_code:
+            if words := self._read(request.address, request.count):
+                return pdus.ReadHoldingRegistersResponse(registers=words)
+        else:
+            return ExceptionResponse(request.function_code, 1)
+        return ExceptionResponse(request.function_code, 2)
+
+    def _write(self, address: int, words: list[int]) -> list[int]:
+        if address + len(words) > REPLY_OFFSET:
+            return []
+        self._registers[address : address + len(words)] = words
+        return words
+
+    def _read(self, address: int, count: int) -> list[int]:
+        return self._registers[address : address + count] if address + count <= MAP_WORDS else []
+
+    def requests(self) -> list[Request]:
+        request = self._layout.decode_request(self._registers)
+        return [request] if request else []
+
+    def publish(self, reply: Reply, *, asked: bool) -> bytes:
+        self._registers[REPLY_OFFSET:] = self._layout.encode_reply(reply)
+        return b""
