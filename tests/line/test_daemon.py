@@ -143,7 +143,7 @@ def test_the_rig_catches_a_real_daemon_whose_windows_are_one_tablet_off(station)
         assert judged(station, station.feed(150, seconds=3), 150)["unproven_passes"] > 0
 
 
-@pytest.mark.parametrize("wiring", map(Wiring, LinkKind), ids=LinkKind)
+@pytest.mark.parametrize("wiring", [Wiring(kind) for kind in LinkKind], ids=list(LinkKind))
 def test_a_link_is_commissioned_from_the_command_line(station):
     tested = json.loads(pillgate("plc", "test", "--config", station.config, "--seconds", 1, "--json").stdout)
     assert 0 < tested["answered"] <= tested["requests"]

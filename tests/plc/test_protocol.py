@@ -59,7 +59,7 @@ def test_a_pass_opens_its_own_gate_within_its_window_and_only_once(ends):
     ]
 
 
-@pytest.mark.parametrize("code", set(Code) - {Code.PASS})
+@pytest.mark.parametrize("code", [Code.DEFECT, Code.LATE, Code.UNPROVEN])
 def test_a_reject_opens_nothing(ends, code):
     ends.exchange(Order(1, code, PASS.window))
     assert not any(ends.gates(150))
