@@ -27,18 +27,24 @@ app = typer.Typer()
 @app.command(epilog="Example: pillgate run --config station.yaml")
 def run(config_file: ConfigFile) -> None:
     """Run the daemon until SIGTERM or Ctrl-C."""
-    from pillgate.daemon import line, station
+    from pillgate.daemon import line
+    from pillgate.daemon.budget import reckon
+    from pillgate.daemon.station import check_devices, load_station
 
-    line.run(station.prepare(config_file))
+    station = load_station(config_file)
+    reckon(station.config, station.recipe.settings.geometry.length.high).check()
+    check_devices(station)
+    line.run(station)
 
 
 @app.command(epilog="Example: pillgate check --config station.yaml")
 def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
     """Make the daemon's start-up checks, without running it."""
-    from pillgate.daemon.station import check_plc_answers, measure_budget, prepare
+    from pillgate.daemon.station import check_devices, check_plc_answers, load_station, measure_budget
     from pillgate.inference.scorer import open_scorer
 
-    station = prepare(config_file)
+    station = load_station(config_file)
+    check_devices(station)
     check_plc_answers(station.config)
     scorer = open_scorer(station.recipe, station.config.inference.threads)
     budget = measure_budget(station, scorer.heat_maps)

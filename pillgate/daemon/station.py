@@ -41,7 +41,7 @@ class Station:
         return "The recipe was taught under another calibration. If the light has changed, teach it again."
 
 
-def prepare(config_file: Path) -> Station:
+def load_station(config_file: Path) -> Station:
     config = load_config(config_file)
     if config.recipe is None:
         raise BadInput(f"{config_file}: recipe is missing. Add it, naming a folder made by `pillgate teach`.")
@@ -49,12 +49,15 @@ def prepare(config_file: Path) -> Station:
         config, load_recipe(config.recipe), load_calibration(config.calibration, config.camera.controls)
     )
     _check_recipe_fits(station)
-    reckon(config, station.recipe.settings.geometry.length.high).check()
+    return station
+
+
+def check_devices(station: Station) -> None:
+    config = station.config
     check_socket(config.control_socket)
     open_link(config).port.close()
     with closing(open_camera(config)) as camera:
         station.calibration.check_camera(camera.identity)
-    return station
 
 
 def _check_recipe_fits(station: Station) -> None:

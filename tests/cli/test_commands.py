@@ -112,10 +112,10 @@ def test_the_daemon_refuses_a_station_that_does_not_fit(command, work, recipe_fo
     ],
     ids=["near gate", "slow scan", "slow wire"],
 )
-def test_a_station_that_cannot_make_its_gate_fails_the_check(work, tmp_path, station, cure):
+def test_a_station_that_cannot_make_its_gate_does_not_run(work, tmp_path, station, cure):
     shutil.copy(work / "calibration.json", tmp_path)
     (tmp_path / "station.yaml").write_text(station + f"recipe: {work}/recipe\n")
-    result = pillgate("check", "--config", tmp_path / "station.yaml")
+    result = pillgate("run", "--config", tmp_path / "station.yaml")
     assert result.returncode == 1
     assert cure in result.stderr
 
