@@ -13,16 +13,17 @@ import numpy as np
 import pytest
 
 from pillgate.core.clock import now
+from pillgate.core.progress import silently
 from pillgate.plc.link import LinkKind
 from pillgate.rig.bench import running_rig
 from pillgate.rig.commands import Daemon
-from pillgate.rig.cutouts import Truth
+from pillgate.rig.cutouts import Stock, Truth
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import spread
 from pillgate.rig.observations import GateOpened
 from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import Referee
-from tests.kit import OVAL, cutout_of, pillgate, refusal_of, report_of, wait_for
+from tests.kit import pillgate, refusal_of, report_of, wait_for
 from tests.plc import c_gate
 
 
@@ -31,22 +32,34 @@ def wiring():
     return Wiring()
 
 
+@pytest.fixture(scope="module")
+def stock(dataset):
+    return Stock(dataset)
+
+
+@pytest.fixture(scope="module")
+def cutouts(stock):
+    """Many, and the very ones that were taught: any one tablet may score near the threshold."""
+    return stock.for_teaching(silently)[:20]
+
+
 @pytest.fixture
-def station(work, wiring, tmp_path):
+def station(work, wiring, stock, cutouts, tmp_path):
     shutil.copytree(work / "recipe", tmp_path / "recipe")
     shutil.copy(work / "calibration.json", tmp_path)
     config, log = tmp_path / "station.yaml", tmp_path / "log"
-    with running_rig([cutout_of()], np.array(OVAL.belt), wiring, seed=0) as rig:
+    with running_rig(cutouts, stock.belt, wiring, seed=0) as rig:
         rig.write_config(config)
 
         def start():
             return closing(Daemon(config, rig.control_socket, log))
 
         def feed(count, seconds):
-            placements = spread([cutout_of()], [0] * count, 1000 * seconds, np.random.default_rng(0))
+            order = np.arange(count) % len(cutouts)
+            placements = spread(cutouts, order, 1000 * seconds, np.random.default_rng(0))
             script = Script([one.shifted(rig.motion.travel_at(now()) + 300) for one in placements])
             rig.play(script)
-            return Referee(script, [Truth.GOOD], rig.motion)
+            return Referee(script, [Truth.GOOD] * len(cutouts), rig.motion)
 
         yield SimpleNamespace(rig=rig, config=config, log=log, start=start, feed=feed)
 
@@ -140,7 +153,8 @@ def test_the_rig_catches_a_real_daemon_whose_windows_are_one_tablet_off(station)
     station.config.write_text(station.config.read_text().replace("distance_mm: 150", "distance_mm: 194"))
     with station.start() as daemon:
         daemon.wait_until_running()
-        assert judged(station, station.feed(150, seconds=3), 150)["unproven_passes"] > 0
+        report = judged(station, station.feed(150, seconds=4), 150)
+        assert report["unproven_passes"] > 0, daemon.status()
 
 
 @pytest.mark.parametrize("wiring", [Wiring(kind) for kind in LinkKind], ids=list(LinkKind))
