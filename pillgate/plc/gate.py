@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from pillgate.core.clock import LONG_AGO, HostTime
+from pillgate.core.clock import HostTime
 from pillgate.plc.controller import Controller
 from pillgate.plc.messages import Code, State, Verdict, ahead
+from pillgate.plc.reckoning import Reckoning
 
 WINDOWS_PER_LANE = 16
 REJECTS_PER_LANE = 16
@@ -55,21 +56,21 @@ class GateController(Controller):
         super().__init__(run, latched)
         self._settings, self._position, self._at_speed = settings, counter, True
         self._lanes = [_Lane() for _ in range(settings.lanes)]
-        self._last_advance = LONG_AGO
+        self._reckoning = Reckoning(settings.stall_ms)
 
     def scan(self, inputs: Inputs, time: HostTime) -> list[bool]:
         """Which gates to energise."""
         self._begin_scan(time, bin_full=inputs.bin_full, low_air=inputs.low_air)
         # The position is the furthest that the belt has been, so a little roll-back changes nothing.
         advance = ahead(inputs.counter, self._position)
-        # A jump either way would move the held passes on to other tablets.
-        has_jumped = advance < -self._settings.rollback or advance > self._settings.most_step
+        lead, missed = self._reckoning.follow(advance, round(time * 1000))
+        # A jump either way, or a stop too sudden for a belt, would move the held passes on to other tablets.
+        has_jumped = advance < -self._settings.rollback or max(advance, missed) > self._settings.most_step
         is_lost = has_jumped or inputs.at_speed != self._at_speed
         if is_lost:
             self._at_speed = inputs.at_speed
+            self._reckoning.stop()
             self._begin_run()
-        elif advance > 0:
-            self._last_advance = time
         if is_lost or advance >= 0:
             self._position = inputs.counter
             for number, lane in enumerate(self._lanes):
@@ -77,13 +78,13 @@ class GateController(Controller):
         for number, lane in enumerate(self._lanes):
             self._watch_chute(lane, bool(inputs.chute_beams >> number & 1))
             self._retire(lane)
-        is_moving = (time - self._last_advance) * 1000 <= self._settings.stall_ms
-        return [self.is_ready and self._is_open(lane, is_moving) for lane in self._lanes]
+        return [self.is_ready and self._is_open(lane, lead) for lane in self._lanes]
 
-    def _is_open(self, lane: _Lane, is_moving: bool) -> bool:
+    def _is_open(self, lane: _Lane, lead: int) -> bool:
         """A dead encoder must not hold a gate open. Length 0 is for firing one on a standing belt."""
         return any(
-            0 <= self._into(window) <= window.length and (is_moving or not window.length)
+            0 <= self._into(window) <= window.length - lead
+            and (self._reckoning.is_moving or not window.length)
             for window in lane.windows
         )
 

@@ -1,5 +1,6 @@
 """Every link, and what the PLC reports back, on the virtual line."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -10,6 +11,7 @@ from pillgate.plc.link import LinkKind
 from pillgate.plc.messages import LATCHED, Counts, State
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Fault
+from pillgate.rig.layout import MM_PER_COUNT, Motion
 from pillgate.rig.plc import Wiring
 from tests.kit import STATION
 from tests.virtual_line import VirtualLine, lying, traffic
@@ -103,14 +105,20 @@ def test_a_jump_of_the_counter_moves_no_pass_on_to_the_next_tablet(at_s):
     assert line.report["escapes"] == line.report["unproven_passes"] == 0 < line.report["passed"]
 
 
-def test_an_encoder_that_dies_while_a_gate_is_open_does_not_hold_it_open():
-    last = [0]
+CLOSE_BEHIND = [lying(500), lying(544, Truth.DEFECTIVE), lying(588), lying(632, Truth.DEFECTIVE)]
 
-    def dying(counter, time):
-        last[0] = counter if time < 0.655 else last[0]
-        return last[0]
 
-    assert VirtualLine(GOOD_AND_BAD, wiring=bent_encoder(dying)).run().passed == [True] + [False] * 19
+@pytest.mark.parametrize("dies_ms", range(655, 672, 2))
+@pytest.mark.parametrize("dead_ms", [25, 10_000])
+def test_an_encoder_that_dies_while_a_gate_is_open_lets_no_follower_through(dies_ms, dead_ms):
+    def missing(counter, time):
+        dies, wakes = dies_ms / 1000, (dies_ms + dead_ms) / 1000
+        missed_mm = Motion(0).travel_at(min(max(time, dies), wakes)) - Motion(0).travel_at(dies)
+        return counter - math.ceil(missed_mm / MM_PER_COUNT)
+
+    line = VirtualLine(CLOSE_BEHIND, wiring=bent_encoder(missing)).run()
+    assert line.passed[0]
+    assert line.report["escapes"] == 0
 
 
 def test_a_cold_start_of_the_plc_clears_no_latch():

@@ -400,6 +400,22 @@ def test_every_program_shuts_its_gate_in_a_stall_even_if_the_encoder_chatters(ho
         assert program(Inputs(counter), now_ms, None)[0] == [is_open], now_ms
 
 
+@pytest.mark.parametrize("scan_ms", [0.3, 1, 1.9, 2.5, 5, 30])
+def test_every_program_keeps_its_passes_through_a_hard_stop_and_start(holding, scan_ms):
+    program, counter = holding(5, 5000), 0.0
+    for scan in range(1, round(240 / scan_ms)):
+        counter += 9 * abs(1 - scan * scan_ms / 120)
+        *_, reply = program(Inputs(int(counter)), int(scan * scan_ms), None)
+    assert reply.counts.dropped == 0
+
+
+def test_every_program_reckons_where_a_dying_encoder_leaves_off(holding):
+    program = holding(5, 24)
+    scans = [program(Inputs(counter), 5 * scan, None) for scan, counter in enumerate([0, 8, 16, 24, 25, 25])]
+    assert [gates[0] for gates, *_ in scans] == [False, True, True, True, False, False]
+    assert [reply.counts.dropped for *_, reply in scans] == [0, 0, 0, 0, 0, 1]
+
+
 @pytest.mark.parametrize("now_ms", [1, 100])
 @pytest.mark.parametrize("length", [0, 1])
 def test_every_program_opens_on_a_standing_belt_only_for_a_window_of_no_length(holding, length, now_ms):

@@ -1,7 +1,7 @@
 (* The PLC's half of pillgate's Modbus links, in IEC 61131-3 Structured Text.
 
-   It is syntax-checked, and has not run on a real PLC. It follows controller.py, gate.py, indexed.py
-   and registers.py step for step, and the tests run it against them in an interpreter of their own.
+   It is syntax-checked, and has not run on a real PLC. It follows controller.py, gate.py, reckoning.py,
+   indexed.py and registers.py step for step, and the tests run it against them in their own interpreter.
 
    Call one instance of PG_GateController (a belt) or PG_IndexedController (an indexed machine) on
    every scan, with the 122 holding registers that begin at the station's register base. The PC
@@ -70,6 +70,18 @@ STRUCT
     RejectCount : INT;
     AtGate : BOOL;
     InChute : BOOL;
+END_STRUCT
+END_TYPE
+
+TYPE PG_Reckoning :
+STRUCT
+    IsMoving : BOOL;
+    AdvancedMs : UDINT;
+    EarlierCounts : DINT;
+    EarlierMs : DINT;
+    LatestCounts : DINT;
+    LatestMs : DINT;
+    Missed : DINT; (* the fewest counts that the belt is ahead *)
 END_STRUCT
 END_TYPE
 
@@ -351,6 +363,63 @@ END_FOR;
 PG_Void := TRUE;
 END_FUNCTION
 
+FUNCTION PG_StopReckoning : BOOL
+VAR_IN_OUT
+    Pace : PG_Reckoning;
+END_VAR
+Pace.IsMoving := FALSE;
+Pace.EarlierCounts := 0;
+Pace.EarlierMs := 1;
+Pace.LatestCounts := 0;
+Pace.LatestMs := 1;
+PG_StopReckoning := TRUE;
+END_FUNCTION
+
+(* How many counts the belt is ahead of its counter, if it has kept its pace. The pace is that of the
+   stride before last, as a dying encoder cuts the last one short. The limits keep it within 32 bits. *)
+FUNCTION PG_Reckon : DINT
+VAR_IN_OUT
+    Pace : PG_Reckoning;
+END_VAR
+VAR_INPUT
+    Advance : DINT;
+    NowMs : UDINT;
+    StallMs : DINT;
+END_VAR
+VAR
+    Since : DINT;
+    Elapsed : DINT;
+    Expected : DINT;
+    Done : BOOL;
+END_VAR
+Since := PG_Ahead(NowMs, Pace.AdvancedMs);
+IF Advance > 0 THEN
+    IF Pace.IsMoving THEN
+        (* The extra millisecond allows for a clock that counts only whole ones. *)
+        Expected := Pace.EarlierCounts * Pace.LatestMs / (Pace.EarlierMs + 1);
+        (* No belt halves its speed in one stride, so such a stride goes on rather than set the pace. *)
+        IF Since <> 0 AND 2 * Pace.LatestCounts >= Expected THEN
+            Pace.EarlierCounts := Pace.LatestCounts;
+            Pace.EarlierMs := Pace.LatestMs;
+            Pace.LatestCounts := 0;
+            Pace.LatestMs := 0;
+        END_IF;
+        Pace.LatestCounts := LIMIT(0, Pace.LatestCounts + LIMIT(0, Advance, 65535), 65535);
+        Pace.LatestMs := LIMIT(1, Pace.LatestMs + LIMIT(0, Since, 10000), 10000);
+    END_IF;
+    Pace.IsMoving := TRUE;
+    Pace.AdvancedMs := NowMs;
+    Since := 0;
+END_IF;
+Elapsed := Pace.LatestMs + LIMIT(0, Since, 10000);
+Pace.Missed := Pace.EarlierCounts * Elapsed / (Pace.EarlierMs + 1) - Pace.LatestCounts;
+Expected := Pace.EarlierCounts * Elapsed / Pace.EarlierMs;
+PG_Reckon := LIMIT(0, Expected - Pace.LatestCounts, Expected);
+IF Since > StallMs THEN
+    Done := PG_StopReckoning(Pace);
+END_IF;
+END_FUNCTION
+
 FUNCTION PG_WatchGate : BOOL
 VAR_IN_OUT
     Session : PG_Session;
@@ -448,6 +517,7 @@ VAR_INPUT
     Slip : DINT;
     Closing : DINT;
     IsMoving : BOOL;
+    Lead : DINT;
 END_VAR
 VAR
     I : INT;
@@ -460,7 +530,7 @@ FOR I := 0 TO Lane.WindowCount - 1 DO
     Depth := PG_Ahead(Session.Position, Lane.Windows[I].Start);
     IF Depth >= 0 AND Depth <= Lane.Windows[I].Length THEN
         (* A dead encoder must not hold a gate open. Length 0 is for firing one on a standing belt. *)
-        IF IsMoving OR Lane.Windows[I].Length = 0 THEN
+        IF Depth <= Lane.Windows[I].Length - Lead AND (IsMoving OR Lane.Windows[I].Length = 0) THEN
             PG_Retire := TRUE;
         END_IF;
     ELSIF Depth > Lane.Windows[I].Length AND NOT Lane.Windows[I].Used THEN
@@ -573,8 +643,8 @@ VAR
     WasAtSpeed : BOOL := TRUE;
     Advance : DINT;
     IsLost : BOOL;
-    LastAdvanceMs : UDINT;
-    IsMoving : BOOL;
+    Pace : PG_Reckoning;
+    Lead : DINT;
     IsWhole : BOOL;
     InWindow : WORD;
     N : INT;
@@ -586,6 +656,7 @@ IF NOT Started THEN
     Session.Latched := KeptLatches;
     Session.Position := BeltCounter;
     LaneCount := LIMIT(0, Lanes, 16);
+    Done := PG_StopReckoning(Pace);
 END_IF;
 
 (* The Modbus server may write at any moment, so the check and the use share one copy. *)
@@ -598,19 +669,14 @@ IF PG_BeginScan(Session, Clock.NowMs, BinFull, LowAir) THEN
 END_IF;
 (* The position is the furthest that the belt has been, so a little roll-back changes nothing. *)
 Advance := PG_Ahead(BeltCounter, Session.Position);
-(* A jump either way would move the held passes on to other tablets. *)
-IsLost := Advance < -Rollback OR Advance > MostStep OR AtSpeed <> WasAtSpeed;
+Lead := PG_Reckon(Pace, Advance, Session.NowMs, StallMs);
+(* A jump either way, or a stop too sudden for a belt, would move the held passes on to other tablets. *)
+IsLost := Advance < -Rollback OR Advance > MostStep OR Pace.Missed > MostStep OR AtSpeed <> WasAtSpeed;
 IF IsLost THEN
     WasAtSpeed := AtSpeed;
+    Done := PG_StopReckoning(Pace);
     Done := PG_BeginRun(Session);
     Done := PG_Void(Session, Belt);
-ELSIF Advance > 0 THEN
-    LastAdvanceMs := Session.NowMs;
-    IsMoving := TRUE;
-END_IF;
-(* Remembered, or the clock's wrap would end a stall. *)
-IF PG_Ahead(Session.NowMs, LastAdvanceMs) > StallMs THEN
-    IsMoving := FALSE;
 END_IF;
 IF IsLost OR Advance >= 0 THEN
     Session.Position := BeltCounter;
@@ -621,7 +687,7 @@ END_IF;
 InWindow := 0;
 FOR N := 0 TO LaneCount - 1 DO
     Done := PG_WatchChute(Session, Belt[N], PG_HasBit(ChuteBeams, N), Confirm);
-    IF PG_Retire(Session, Belt[N], Slip, Closing, IsMoving) THEN
+    IF PG_Retire(Session, Belt[N], Slip, Closing, Pace.IsMoving, Lead) THEN
         InWindow := InWindow OR SHL(WORD#1, N);
     END_IF;
 END_FOR;

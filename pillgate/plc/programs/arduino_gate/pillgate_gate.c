@@ -36,6 +36,50 @@ static bool is_distance(int32_t counts) {
     return counts >= 0 && counts <= INT32_C(0x40000000);
 }
 
+static int32_t at_most(uint32_t value, int32_t most) {
+    return value < (uint32_t)most ? (int32_t)value : most;
+}
+
+static void stop_reckoning(pg_gate *gate) {
+    const pg_stride none = {0, 1};
+    gate->moving = false;
+    gate->earlier = gate->latest = none;
+}
+
+/* These keep the reckoning within 32 bits. */
+static const int32_t MOST_COUNTS = 0xFFFF, LONGEST_MS = 10000;
+
+/* The slack allows for a clock that counts only whole milliseconds. */
+static int32_t expected(const pg_gate *gate, int32_t since, int32_t slack_ms) {
+    return gate->earlier.counts * (gate->latest.ms + since) / (gate->earlier.ms + slack_ms);
+}
+
+static void add_advance(pg_gate *gate, int32_t advance, int32_t since) {
+    /* No belt halves its speed in one stride, so such a stride goes on rather than set the pace. */
+    if (since && 2 * gate->latest.counts >= expected(gate, 0, 1)) {
+        gate->earlier = gate->latest;
+        gate->latest.counts = gate->latest.ms = 0;
+    }
+    gate->latest.counts = at_most((uint32_t)gate->latest.counts + (uint32_t)advance, MOST_COUNTS);
+    gate->latest.ms = at_most((uint32_t)(gate->latest.ms + since), LONGEST_MS);
+}
+
+/* How many counts the belt is ahead of its counter, if it has kept its pace; `least` is the fewest.
+ * The pace is that of the stride before last, as a dying encoder cuts the last one short. */
+static int32_t reckon(pg_gate *gate, int32_t advance, int32_t *least) {
+    uint32_t since = gate->time_ms - gate->advanced_ms;
+    if (advance > 0) {
+        if (gate->moving) add_advance(gate, advance, at_most(since, LONGEST_MS));
+        gate->moving = true;
+        gate->advanced_ms = gate->time_ms;
+        since = 0;
+    }
+    int32_t lead = expected(gate, at_most(since, LONGEST_MS), 0) - gate->latest.counts;
+    *least = expected(gate, at_most(since, LONGEST_MS), 1) - gate->latest.counts;
+    if (since > (uint32_t)gate->settings.stall_ms) stop_reckoning(gate);
+    return lead > 0 ? lead : 0;
+}
+
 bool pg_init(pg_gate *gate, const pg_settings *settings, uint32_t run, uint32_t counter) {
     bool is_sound = settings->lanes >= 1 && settings->lanes <= PG_MOST_LANES &&
                     settings->most_step >= 1 && is_distance(settings->most_step) &&
@@ -47,6 +91,7 @@ bool pg_init(pg_gate *gate, const pg_settings *settings, uint32_t run, uint32_t 
     gate->run = run;
     gate->position = counter;
     gate->at_speed = true;
+    stop_reckoning(gate);
     return is_sound;
 }
 
@@ -129,10 +174,10 @@ static void retire(pg_gate *gate, pg_lane *lane) {
 }
 
 /* A dead encoder must not hold a gate open. Length 0 is for firing one on a standing belt. */
-static bool is_lane_open(const pg_gate *gate, const pg_lane *lane) {
+static bool is_lane_open(const pg_gate *gate, const pg_lane *lane, int32_t lead) {
     for (uint8_t at = 0; at < lane->window_count; at++) {
         int32_t depth = into(gate, &lane->windows[at]), length = lane->windows[at].length;
-        if (depth >= 0 && depth <= length && (gate->moving || !length)) return true;
+        if (depth >= 0 && depth <= length - lead && (gate->moving || !length)) return true;
     }
     return false;
 }
@@ -142,18 +187,15 @@ uint16_t pg_scan(pg_gate *gate, const pg_inputs *inputs, uint32_t time_ms) {
     begin_scan(gate, inputs, time_ms);
     /* The position is the furthest that the belt has been, so a little roll-back changes nothing. */
     int32_t advance = ahead(inputs->counter, gate->position);
-    /* A jump either way would move the held passes on to other tablets. */
-    bool has_jumped = advance < -gate->settings.rollback || advance > gate->settings.most_step;
+    int32_t missed, lead = reckon(gate, advance, &missed), most_step = gate->settings.most_step;
+    /* A jump either way, or a stop too sudden for a belt, would move the held passes on to other tablets. */
+    bool has_jumped = advance < -gate->settings.rollback || advance > most_step || missed > most_step;
     bool is_lost = has_jumped || inputs->at_speed != gate->at_speed;
     if (is_lost) {
         gate->at_speed = inputs->at_speed;
+        stop_reckoning(gate);
         begin_run(gate);
-    } else if (advance > 0) {
-        gate->last_advance_ms = time_ms;
-        gate->moving = true;
     }
-    /* Remembered, or the clock's wrap would end a stall. */
-    if ((uint32_t)(time_ms - gate->last_advance_ms) > (uint32_t)gate->settings.stall_ms) gate->moving = false;
     if (is_lost || advance >= 0) {
         gate->position = inputs->counter;
         for (uint8_t number = 0; number < gate->settings.lanes; number++) {
@@ -163,7 +205,7 @@ uint16_t pg_scan(pg_gate *gate, const pg_inputs *inputs, uint32_t time_ms) {
     for (uint8_t number = 0; number < gate->settings.lanes; number++) {
         watch_chute(gate, &gate->lanes[number], inputs->chute_beams >> number & 1u);
         retire(gate, &gate->lanes[number]);
-        if (is_lane_open(gate, &gate->lanes[number])) energised |= (uint16_t)(1u << number);
+        if (is_lane_open(gate, &gate->lanes[number], lead)) energised |= (uint16_t)(1u << number);
     }
     return is_ready(gate) ? energised : 0;
 }

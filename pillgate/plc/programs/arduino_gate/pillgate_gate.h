@@ -1,6 +1,6 @@
 /* The PLC's half of pillgate's `serial` link, in C99 with no allocation and no stdio.
  *
- * It follows controller.py, gate.py and text.py step for step. A gate is energised only for a pass,
+ * It follows controller.py, gate.py, reckoning.py and text.py step for step. A gate is energised only for a pass,
  * so it ejects by default and on a lost heartbeat. Each turn of the caller's loop, in this order:
  *
  *   1. pg_feed each waiting byte, and stop at the first whole request
@@ -111,8 +111,13 @@ typedef struct {
 } pg_lane;
 
 typedef struct {
+    int32_t counts, ms;
+} pg_stride;
+
+typedef struct {
     pg_settings settings;
-    uint32_t run, pc_run, time_ms, last_beat_ms, last_advance_ms, position;
+    uint32_t run, pc_run, time_ms, last_beat_ms, advanced_ms, position;
+    pg_stride earlier, latest;
     uint16_t sequence, standing, opened, dropped, sensed;
     uint16_t latched; /* save it when it changes, and put it back after pg_init */
     uint8_t heartbeat;
