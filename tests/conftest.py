@@ -8,6 +8,7 @@ from pillgate.rig.drawn import draw_dataset
 
 pytest.register_assert_rewrite("tests.kit", "tests.virtual_line")
 
+from tests.gentl.producer import build  # noqa: E402
 from tests.kit import OVAL, STEPS, report_of  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -42,3 +43,21 @@ def work(dataset, tmp_path_factory):
     folder = tmp_path_factory.mktemp("work")
     report_of("simulate", dataset, "--work", folder, "--steps", STEPS, "--seconds", 1, "--rate", 5)
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_installed_producers(tmp_path_factory):
+    """A GigE producer on the developer's machine would broadcast."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GENICAM_GENTL64_PATH", str(tmp_path_factory.mktemp("producers")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def producer(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("area"))
+
+
+@pytest.fixture(scope="session")
+def line_producer(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("line"), line_scan=True)

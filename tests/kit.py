@@ -24,6 +24,7 @@ STEPS = 300
 STATION = """\
 calibration: calibration.json
 camera:
+  kind: shared-memory
   path: camera
   mm_per_px: 0.06
 belt:
@@ -94,4 +95,4 @@ def cutout_of(design=OVAL, truth=Truth.GOOD):
 def sensor_and_flat(design, pixel_format):
     sensor = Sensor([cutout_of(design)], np.array(design.belt), 0, pixel_format)
     empty = sensor.block(0, 1024)
-    return sensor, FlatField(empty.reshape(-1, 2, empty.shape[1]).mean(axis=0), pixel_format)
+    return sensor, FlatField(empty.reshape(-1, 2, *empty.shape[1:]).mean(axis=0), pixel_format)

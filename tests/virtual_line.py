@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import yaml
 
-from pillgate.acquisition.strip import Box
+from pillgate.acquisition.blobs import Box
 from pillgate.core.clock import Moment
 from pillgate.core.position import BeltTrack, Span
+from pillgate.daemon.belt import BeltDispatcher
 from pillgate.daemon.config import Config
 from pillgate.daemon.courier import Courier
-from pillgate.daemon.dispatcher import Dispatcher
 from pillgate.daemon.events import BeltSeen, Sighting
 from pillgate.daemon.ledger import Ledger
 from pillgate.daemon.timing import GateTiming
@@ -27,8 +27,9 @@ from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import Placement
 from pillgate.rig.layout import BLOCK_MM, BLOCK_ROWS, LANE_MM, LANES, MM_PER_PX, WIDTH_PX, Motion
+from pillgate.rig.machines import BeltPlc
 from pillgate.rig.observations import Delivered
-from pillgate.rig.plc import SimulatedPlc, Wiring
+from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import Referee
 from tests.kit import STATION
 
@@ -89,12 +90,12 @@ class VirtualLine:
         config = Config.model_validate(yaml.safe_load(station))
         self.placements = sorted(self.placements, key=lambda placement: placement.span.start)
         script = Script(self.placements, self.faults, self.faults_begin)
-        timing, self.motion, self.time = GateTiming.of(config), script.disturb(Motion(0.0)), 0.0
-        self.plc = SimulatedPlc(self.motion, self.wiring, seed=0)
+        timing, self.motion, self.time = GateTiming.of(config, BLOCK_ROWS), script.disturb(Motion(0.0)), 0.0
+        self.plc = BeltPlc(self.motion, self.wiring, seed=0)
         self.plc.play(script)
         self.referee, ledger = Referee(script, TRUTHS, self.motion), Ledger()
         track = BeltTrack(config.belt.max_speed_mm_s, config.plc.mm_per_count)
-        self.dispatcher = Dispatcher(timing, track, ledger, MM_PER_PX, WIDTH_PX / LANES)
+        self.dispatcher = BeltDispatcher(timing, track, ledger, MM_PER_PX, WIDTH_PX / LANES)
         self.session = Session(config.plc.mm_per_count)
         self.link = link = link_for(config, VirtualPort(self), lambda: self.time)
         send = link.send

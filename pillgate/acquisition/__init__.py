@@ -1,1 +1,1 @@
-"""Cameras, the endless strip, and the objects on it."""
+"""Cameras, the three ways to look at a belt, and the objects on it."""

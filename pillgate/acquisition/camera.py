@@ -1,51 +1,99 @@
 """What the rest of pillgate needs from a camera."""
 
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
-from pillgate.core.clock import HostTime, Ticks
+from pillgate.core.clock import Moment, Ticks, now
 from pillgate.core.errors import BadInput
+from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import PixelFormat, Raw
+
+LARGEST_SIDE_PX = 16_384
+PROMPT_S = 0.003
 
 
 class CameraUnavailable(BadInput):
     """The camera is missing, in use or silent. It may come back."""
 
 
+class EndOfRecording(Exception):
+    """A camera that plays files has no more."""
+
+
 @dataclass(frozen=True)
 class Identity:
     serial: str
     width: int
+    height: int  # of a frame, or of a line camera's block
     pixel_format: PixelFormat
+    offset: tuple[int, int] = (0, 0)  # of the window on the sensor, across and along
 
     def __str__(self) -> str:
-        return f"{self.serial} ({self.width} px, {self.pixel_format})"
+        place = " at {}, {}".format(*self.offset) if any(self.offset) else ""
+        return f"{self.serial} ({self.width} x {self.height}{place}, {self.pixel_format})"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.pixel_format.shape(self.height, self.width)
+
+    def check(self) -> None:
+        if any(side % CELL_PX or not 2 * CELL_PX <= side <= LARGEST_SIDE_PX for side in self.shape[:2]):
+            raise BadInput(
+                f"The camera {self} cannot be used. Give it a width and a height in steps of {CELL_PX}, "
+                f"from {2 * CELL_PX} to {LARGEST_SIDE_PX}."
+            )
 
 
 @dataclass(frozen=True)
 class Controls:
+    """All that changes what the same scene looks like."""
+
     exposure_us: float
     gain_db: float
+    balance: tuple[float, float, float] = (1, 1, 1)
+    features: tuple[tuple[str, str], ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.exposure_us:g} us and {self.gain_db:g} dB"
+        parts = [f"{self.exposure_us:g} us", f"{self.gain_db:g} dB"]
+        if self.balance != (1, 1, 1):
+            parts.append("balance {:g}:{:g}:{:g}".format(*self.balance))
+        return ", ".join(parts + [f"{name}={value}" for name, value in self.features])
 
 
 @dataclass(frozen=True)
 class Frame:
     pixels: Raw  # valid until the next frame is read
-    number: int  # a gap in these is lost belt
-    ticks: Ticks  # when the last row was exposed
-    arrived: HostTime
-    queued: bool  # it was found waiting, so `arrived` may be far too late
+    number: int  # a gap in these is a lost frame
+    ticks: Ticks | None
+    arrival: Moment  # from when the queue was last found empty, to when this frame was found in it
+    position_mm: float | None = None  # only a recording knows it
+
+    @property
+    def queued(self) -> bool:
+        return self.arrival.length > PROMPT_S
 
 
 class Camera(Protocol):
     identity: Identity
-    block_rows: int
+    losses: Counter[str]  # by cause
 
     def read(self, timeout_s: float) -> Frame | None:
         """None if the camera answers but has no frame. Raises CameraUnavailable if it does not answer."""
         ...
 
+    def read_clock(self) -> Ticks | None:
+        """The camera's clock at this moment, if it can tell."""
+        ...
+
     def close(self) -> None: ...
+
+
+def frames_of(camera: Camera, seconds: float) -> Iterator[Frame]:
+    end = now() + seconds
+    with suppress(EndOfRecording):
+        while now() < end:
+            if frame := camera.read(timeout_s=0.1):
+                yield frame

@@ -1,9 +1,9 @@
-"""From a blob on the strip to the crop of one whole tablet, or the reason that it is not one."""
+"""From a blob to the crop of one whole tablet, or the reason that it is not one."""
 
 import cv2
 import numpy as np
 
-from pillgate.acquisition.strip import Blob
+from pillgate.acquisition.blobs import Blob
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.finding import Outline
 from pillgate.imaging.flatfield import CELL_PX
@@ -12,7 +12,7 @@ from pillgate.imaging.product import Crop, Product
 
 def isolate(blob: Blob, product: Product, shadow_px: float, dust_px: float) -> Crop | Reason:
     if blob.patch is None:
-        return Reason.CUT_OFF
+        return blob.fault
     crop, *others = product.crops(blob.patch)
     if others:
         return Reason.TOUCHING

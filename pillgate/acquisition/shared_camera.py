@@ -1,14 +1,14 @@
-"""A camera in a memory-mapped file, which any frame source can feed. docs/camera.md gives the layout."""
+"""A camera in a memory-mapped file, which any frame source can feed. See docs/shared-camera.md."""
 
 import fcntl
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
 from pillgate.acquisition.camera import CameraUnavailable, Controls, Frame, Identity
-from pillgate.core.clock import LONG_AGO, Ticks, now
-from pillgate.imaging.flatfield import CELL_PX
+from pillgate.core.clock import Moment, Ticks, now
 from pillgate.imaging.pixels import PixelFormat, Raw
 
 MAGIC = b"PGCAM001"
@@ -23,17 +23,20 @@ HEADER = np.dtype(
         ("slots", "<u8"),
         ("published", "<u8"),
         ("pulse", "<u8"),
-        ("wanted", "<f8", 2),
-        ("applied", "<f8", 2),
+        ("wanted", "<f8", 5),
+        ("applied", "<f8", 5),
     ]
 )
-MOST_ROWS = 2048
 POLL_S = 0.001
 SILENCE_S = 0.5
 
 
-def _slot_type(rows: int, width: int) -> np.dtype[np.void]:
-    return np.dtype([("index", "<u8"), ("number", "<u8"), ("ticks", "<u8"), ("pixels", "u1", (rows, width))])
+def _slot_type(identity: Identity) -> np.dtype[np.void]:
+    return np.dtype([("index", "<u8"), ("number", "<u8"), ("ticks", "<u8"), ("pixels", "u1", identity.shape)])
+
+
+def _numbers(controls: Controls) -> tuple[float, ...]:
+    return controls.exposure_us, controls.gain_db, *controls.balance
 
 
 class SharedCamera:
@@ -41,6 +44,7 @@ class SharedCamera:
 
     def __init__(self, path: Path, controls: Controls) -> None:
         self._path = path
+        self.losses: Counter[str] = Counter()
         try:
             self._file = path.open("r+b")
         except OSError as error:
@@ -65,31 +69,27 @@ class SharedCamera:
             if header["magic"] != MAGIC or not (slots and rows and width):
                 raise ValueError
             serial = header["serial"].decode(errors="replace")
-            self.identity = Identity(serial, width, PixelFormat(header["pixel_format"].decode()))
+            self.identity = Identity(serial, width, rows, PixelFormat(header["pixel_format"].decode()))
             memory = np.asarray(np.memmap(self._file, np.uint8, "r+"))
             self._header = np.frombuffer(memory, HEADER, 1)[0]
-            self._slots = np.frombuffer(memory, _slot_type(rows, width), slots, HEADER_BYTES)
+            self._slots = np.frombuffer(memory, _slot_type(self.identity), slots, HEADER_BYTES)
         except ValueError:
             raise self._trouble("is not a shared-memory camera. Correct camera.path") from None
-        if rows % 2 or rows > MOST_ROWS or width % CELL_PX:
-            raise self._trouble(
-                f"needs an even height of at most {MOST_ROWS}, and a width in steps of {CELL_PX}"
-            )
-        self.block_rows = rows
-        self._pixels = np.empty((rows, width), np.uint8)
+        self.identity.check()
+        self._pixels = np.empty(self.identity.shape, np.uint8)
 
     def _apply(self, controls: Controls) -> None:
-        wanted = controls.exposure_us, controls.gain_db
+        wanted = _numbers(controls)
         self._header["wanted"] = wanted
         self._pulse, self._pulsed = int(self._header["pulse"]), now()
         first_pulse, asked = self._pulse, now()
         while self._pulse == first_pulse or tuple(self._header["applied"]) != wanted:
             self._check_pulse()
             if now() - asked > 4 * SILENCE_S:
-                raise self._trouble(f"refuses {controls}. Correct camera.exposure_us or camera.gain_db")
+                raise self._trouble(f"refuses {controls}. Correct the camera's exposure, gain or balance")
             time.sleep(POLL_S)
+        self._found_empty = now()
         self._next = int(self._header["published"])
-        self._found_empty = LONG_AGO
 
     def read(self, timeout_s: float) -> Frame | None:
         give_up = now() + timeout_s
@@ -111,6 +111,7 @@ class SharedCamera:
     def _take(self, published: int) -> Frame | None:
         arrived = now()
         if published - self._next >= len(self._slots):  # overrun: the numbers will show the gap
+            self.losses["overrun"] += published - 1 - self._next
             self._next = published - 1
         slot = self._slots[self._next % len(self._slots)]
         self._next += 1
@@ -118,9 +119,12 @@ class SharedCamera:
         number, ticks = int(slot["number"]), Ticks(int(slot["ticks"]))
         np.copyto(self._pixels, slot["pixels"])
         if not written or slot["index"] != self._next:  # overwritten before or during the copy
+            self.losses["overrun"] += 1
             return None
-        queued = published > self._next or arrived - self._found_empty > 3 * POLL_S
-        return Frame(self._pixels, number, ticks, arrived, queued)
+        return Frame(self._pixels, number, ticks, Moment(self._found_empty, arrived))
+
+    def read_clock(self) -> None:
+        return None
 
     def _check_pulse(self) -> None:
         looked, pulse = now(), int(self._header["pulse"])
@@ -141,25 +145,26 @@ class SharedCamera:
 class SharedCameraSource:
     """The writing end."""
 
-    def __init__(self, path: Path, identity: Identity, rows: int, slots: int = 64) -> None:
-        slot_type = _slot_type(rows, identity.width)
+    def __init__(self, path: Path, identity: Identity, slots: int) -> None:
+        slot_type = _slot_type(identity)
         draft = path.with_name(f".{path.name}.draft")
         memory = np.asarray(np.memmap(draft, np.uint8, "w+", shape=HEADER_BYTES + slots * slot_type.itemsize))
         self._header = np.frombuffer(memory, HEADER, 1)[0]
         self._slots = np.frombuffer(memory, slot_type, slots, HEADER_BYTES)
-        fields = MAGIC, identity.serial.encode(), identity.pixel_format.encode(), identity.width, rows, slots
+        names = identity.serial.encode(), identity.pixel_format.encode()
+        fields = MAGIC, *names, identity.width, identity.height, slots
         for name, value in zip(HEADER.names or (), fields, strict=False):
             self._header[name] = value
         draft.replace(path)
 
     @property
     def wanted(self) -> Controls | None:
-        exposure_us, gain_db = self._header["wanted"].tolist()
-        return Controls(exposure_us, gain_db) if exposure_us else None
+        exposure_us, gain_db, red, green, blue = self._header["wanted"].tolist()
+        return Controls(exposure_us, gain_db, (red, green, blue)) if exposure_us else None
 
     def pulse(self, applied: Controls) -> None:
         """Says that the camera is alive, and with which controls every later frame is taken."""
-        self._header["applied"] = applied.exposure_us, applied.gain_db
+        self._header["applied"] = _numbers(applied)
         self._header["pulse"] += 1
 
     def publish(self, pixels: Raw, number: int, ticks: int) -> None:

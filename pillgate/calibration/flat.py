@@ -2,20 +2,21 @@
 
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
+from pydantic import PositiveFloat, model_validator
 
-from pillgate.acquisition.camera import Camera, Controls, Identity
-from pillgate.acquisition.strip import Strip
-from pillgate.core.clock import now
+from pillgate.acquisition.blobs import Pieces
+from pillgate.acquisition.camera import Camera, Controls, Identity, frames_of
 from pillgate.core.documents import Document, read_document
 from pillgate.core.errors import BadInput, CheckFailed
-from pillgate.imaging.flatfield import FlatField
-from pillgate.imaging.pixels import Raw
+from pillgate.imaging.flatfield import EmptyBelt, FlatField, Shading, shading_tiles
+from pillgate.imaging.pixels import Floats, Raw
 
 ROWS = 4096
-PATIENCE_S = 10
+FRAMES = 16
+PATIENCE_S = 30
 MOST_CLIPPED = 0.001
 LEAST_EVENNESS = 0.4
 CURE = "Run `pillgate calibrate flat` on the moving, empty belt."
@@ -26,10 +27,27 @@ class Calibration(Document):
     taken: datetime
     camera: Identity
     controls: Controls
-    belt_levels: tuple[list[float], list[float]]
+    belt_levels: tuple[list[float], list[float]]  # an even row and an odd one
+    shading: list[list[PositiveFloat]]  # tiles over a frame
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.shading_tiles().ndim != 2 or not self.evenness:  # a ragged table raises this too
+            raise ValueError
+        return self
 
     def flat_field(self) -> FlatField:
-        return FlatField(np.array(self.belt_levels), self.camera.pixel_format)
+        pixel_format = self.camera.pixel_format
+        return FlatField(np.reshape(self.belt_levels, pixel_format.shape(2, self.camera.width)), pixel_format)
+
+    def shading_tiles(self) -> Floats:
+        return np.array(self.shading)
+
+    @property
+    def evenness(self) -> float:
+        """The dimmest place's light over the brightest's, at worst."""
+        tiles = self.shading_tiles()
+        return self.flat_field().evenness * float((tiles.min(axis=0) / tiles.max(axis=0)).min())
 
     def check_camera(self, camera: Identity) -> None:
         if camera != self.camera:
@@ -38,8 +56,6 @@ class Calibration(Document):
 
 def load_calibration(path: Path, controls: Controls) -> Calibration:
     calibration = read_document(Calibration, path, CURE)
-    if any(len(levels) != calibration.camera.width for levels in calibration.belt_levels):
-        raise BadInput(f"{path} is damaged. {CURE}")
     if calibration.controls != controls:
         raise BadInput(
             f"{path} was taken at {calibration.controls}, but the camera is set to {controls}. {CURE}"
@@ -48,35 +64,39 @@ def load_calibration(path: Path, controls: Controls) -> Calibration:
 
 
 def measure_flat(camera: Camera, controls: Controls, min_contrast: float, dust_px: float) -> Calibration:
-    blocks = _grab(camera)
-    row_pairs = np.vstack(blocks).reshape(-1, 2, camera.identity.width)
-    if (row_pairs == 255).mean() > MOST_CLIPPED:
+    frames, identity = _grab(camera), camera.identity
+    if np.mean([(frame == 255).mean() for frame in frames]) > MOST_CLIPPED:
         raise CheckFailed("The belt is too bright to measure. Lower camera.exposure_us or camera.gain_db.")
-    even, odd = row_pairs.mean(axis=0).round(2).tolist()
+    mean = sum((frame / np.float32(len(frames)) for frame in frames), np.zeros(identity.shape, np.float32))
+    even, odd = mean.reshape(identity.height // 2, 2, -1).mean(axis=0, dtype=float).round(2).tolist()
     calibration = Calibration(
-        taken=datetime.now(UTC), camera=camera.identity, controls=controls, belt_levels=(even, odd)
+        taken=datetime.now(UTC),
+        camera=identity,
+        controls=controls,
+        belt_levels=(even, odd),
+        shading=shading_tiles(mean).astype(float).round(3).clip(min=0.001).tolist(),
     )
 
-    flat = calibration.flat_field()
-    strip = Strip(flat, min_contrast, dust_px)
-    for number, block in enumerate([*blocks, blocks[0]]):  # the repeat ends any object in the last block
-        advance = strip.push(block, number)
-        if advance is None or advance.blobs:
-            raise CheckFailed("The belt is not empty. Clear it and clean it, then calibrate again.")
-    if flat.evenness < LEAST_EVENNESS:
+    shading = Shading(calibration.shading_tiles(), identity.shape)
+    belt = EmptyBelt(calibration.flat_field(), min_contrast, shading)
+    if any(Pieces(belt.occupied(frame), dust_px).is_object.any() for frame in frames):
+        raise CheckFailed("The belt is not empty. Clear it and clean it, then calibrate again.")
+    if calibration.evenness < LEAST_EVENNESS:
         raise CheckFailed(
-            f"The dimmest part of the belt gets {flat.evenness:.0%} of the brightest part's light, and "
-            f"{LEAST_EVENNESS:.0%} is needed. Move the lamps, and keep all but the belt out of view."
+            f"The dimmest part of the belt gets {calibration.evenness:.0%} of the brightest part's light, "
+            f"and {LEAST_EVENNESS:.0%} is needed. Move the lamps, and keep all but the belt out of view."
         )
     return calibration
 
 
 def _grab(camera: Camera) -> list[Raw]:
-    blocks: list[Raw] = []
-    give_up = now() + PATIENCE_S
-    while sum(map(len, blocks)) < ROWS:
-        if now() > give_up:
-            raise CheckFailed("The camera answers but sends too few rows. Start the belt.")
-        if frame := camera.read(timeout_s=0.1):
-            blocks.append(frame.pixels.copy())
-    return blocks
+    frames: list[Raw] = []
+    wanted = max(FRAMES, -(-ROWS // camera.identity.height))
+    for frame in frames_of(camera, PATIENCE_S):
+        if len(frame.pixels) == camera.identity.height:
+            frames.append(frame.pixels.copy())
+        if len(frames) == wanted:
+            return frames
+    raise CheckFailed(
+        f"The camera gave {len(frames)} frames, and {wanted} are needed. Run the belt for longer."
+    )

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from pillgate.cli import alarms, calibrate, line, plc, recipes, rig
+from pillgate.cli import alarms, calibrate, camera, line, plc, recipes, rig
 from pillgate.cli.output import aside
 from pillgate.core.errors import BadInput, PillgateError
 
@@ -19,6 +19,7 @@ app = typer.Typer(
 app.add_typer(rig.app)
 app.add_typer(recipes.app)
 app.add_typer(line.app)
+app.add_typer(camera.app, name="camera")
 app.add_typer(calibrate.app, name="calibrate")
 app.add_typer(plc.app, name="plc")
 app.add_typer(alarms.app, name="alarms")

@@ -25,11 +25,11 @@ def flat(config_file: ConfigFile, as_json: AsJson = False) -> None:
     with closing(open_camera(config)) as camera:
         calibration = measure_flat(camera, config.camera.controls, config.belt.min_contrast, config.dust_px)
     write_whole(config.calibration, calibration.to_bytes())
-    evenness = calibration.flat_field().evenness
+    evenness = calibration.evenness
     if as_json:
         return print_json(
             {"calibration": calibration.id, "path": str(config.calibration), "evenness": evenness}
         )
     return out.print(
-        f"Saved {config.calibration}. The dimmest column gets {evenness:.0%} of the brightest's light."
+        f"Saved {config.calibration}. The dimmest place gets {evenness:.0%} of the brightest's light."
     )

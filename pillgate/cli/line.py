@@ -20,6 +20,7 @@ from pillgate.cli.output import (
     print_json,
 )
 from pillgate.core.errors import CheckFailed
+from pillgate.core.scanning import Scan
 
 app = typer.Typer()
 
@@ -28,11 +29,10 @@ app = typer.Typer()
 def run(config_file: ConfigFile) -> None:
     """Run the daemon until SIGTERM or Ctrl-C."""
     from pillgate.daemon import line
-    from pillgate.daemon.budget import reckon
     from pillgate.daemon.station import check_devices, load_station
 
     station = load_station(config_file)
-    reckon(station.config, station.recipe.settings.geometry.length.high).check()
+    station.budget().check()
     check_devices(station)
     line.run(station)
 
@@ -67,13 +67,18 @@ def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
         ("Camera", f"{report['camera']}, as in calibration {report['calibration']}"),
         ("PLC", f"answers on {report['plc']}"),
         ("Engine", f"{report['engine']}, within {scorer.parity_error:.1%} of the reference"),
-        ("Position", f"within {budget.position_error_mm:.1f} mm; {budget.allowed_error_mm:g} mm allowed"),
         ("Rate", ", ".join(f"{part} {rate:.0f}/s" for part, rate in budget.capacity_per_s.items())),
     ]
+    if budget.position_error_mm:
+        rows.append(
+            ("Position", f"within {budget.position_error_mm:.1f} mm; {budget.allowed_error_mm:g} mm allowed")
+        )
+    if budget.needed_frames_per_s:
+        rows.append(("Frames", f"{budget.frames_per_s:g} a second; {budget.needed_frames_per_s:.0f} needed"))
     times = [
         *budget.steps_ms.items(),
         ("to spare", budget.spare_ms),
-        ("from camera to gate", budget.available_ms),
+        ("the cycle time" if station.config.is_indexed else "from camera to gate", budget.available_ms),
     ]
     out.print(facts(rows), "", facts((f"{ms:7.1f} ms", step) for step, ms in times), sep="\n")
     budget.check()
@@ -93,7 +98,9 @@ def status(config_file: DaemonConfig = None, as_json: AsJson = False) -> None:
             "Recipe",
             f"{report['recipe']} on {report['engine'] or 'no engine yet'}, {report['ms_per_crop']} ms each",
         ),
-        ("Belt", f"{report['belt_speed_mm_s']} mm/s; {tablets['unseen_mm']} mm went by unseen"),
+        ("Parts", "{unseen_parts} went by unseen; {empty_pockets} pockets were empty".format(**tablets))
+        if report["scan"] == Scan.TRIGGERED
+        else ("Belt", f"{report['belt_speed_mm_s']} mm/s; {tablets['unseen_mm']} mm went by unseen"),
         ("Seen", tablets["seen"]),
         ("Passed", tablets["passed"]),
         ("Rejected", sum(tablets["rejected"].values())),
@@ -131,7 +138,7 @@ def capture(
     from pillgate.acquisition.capture import capture
     from pillgate.calibration.flat import load_calibration
     from pillgate.daemon.config_file import load_config
-    from pillgate.daemon.devices import open_camera, open_strip
+    from pillgate.daemon.devices import following_belt, open_camera, open_lookout
     from pillgate.imaging.origin import Origin
 
     config = load_config(config_file)
@@ -140,11 +147,13 @@ def capture(
     saved = 0
     with (
         closing(open_camera(config)) as camera,
+        following_belt(config, asks_plc=config.camera.overlaps) as odometer,
         aside.status("Capturing") as progress,
         suppress(KeyboardInterrupt),
     ):
         calibration.check_camera(camera.identity)
-        for _ in islice(capture(camera, open_strip(config, calibration), origin, folder, seconds), count):
+        lookout = open_lookout(config, calibration, odometer)
+        for _ in islice(capture(camera, lookout, origin, folder, seconds), count):
             saved += 1
             progress.update(f"Captured {saved} of {count}")
     if not saved:

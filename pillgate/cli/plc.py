@@ -74,6 +74,8 @@ def fire(
     from pillgate.plc import commissioning
 
     with _linked(config_file) as (config, link):
+        if config.is_indexed:
+            raise BadInput("An indexed machine moves its own gates. Try them from its PLC.")
         if lane >= config.belt.lanes:
             raise BadInput(f"There is no lane {lane}. Choose from 0 to {config.belt.lanes - 1}.")
         commissioning.fire(link, config.plc.mm_per_count, lane, seconds)

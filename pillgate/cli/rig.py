@@ -1,6 +1,5 @@
 """simulate and demo."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +9,8 @@ from rich.table import Table
 
 from pillgate.cli.output import AsJson, NoVerifier, Seed, aside, facts, out, print_json, track
 from pillgate.cli.recipes import DEFAULT_STEPS, Steps
-from pillgate.core.errors import CheckFailed
+from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.core.scanning import Direction, Scan
 from pillgate.plc.link import LinkKind
 from pillgate.rig.faults import Fault
 
@@ -28,10 +28,6 @@ Seconds = Annotated[float, typer.Option(min=1, max=7200, help="How long to feed.
 DEMO_COUNTS = (160, 60, 10)
 
 
-class Scan(StrEnum):
-    LINE = "line"
-
-
 @app.command(epilog="Example: pillgate simulate mvtec/capsule --work trial --rate 30 --seconds 60")
 def simulate(
     dataset: Annotated[Path, typer.Argument(help="A folder in MVTec layout.")],
@@ -40,6 +36,10 @@ def simulate(
     seconds: Seconds = 30,
     defect_share: Annotated[float, typer.Option(min=0, max=1, help="The share that is defective.")] = 0.1,
     scan: Annotated[Scan, typer.Option(help="How the camera looks at the belt.")] = Scan.LINE,
+    thin_window: Annotated[
+        bool, typer.Option("--thin-window", help="Scan lines with an area sensor.")
+    ] = False,
+    belt_runs: Annotated[Direction, typer.Option(help="Which way, in the picture.")] = Direction.UP,
     link: Annotated[LinkKind, typer.Option(help="The wire to the PLC.")] = LinkKind.SERIAL,
     fault: Annotated[
         list[Fault] | None, typer.Option(help="Strikes a third of the way in; repeatable.")
@@ -55,10 +55,18 @@ def simulate(
     """Teach from train/good on a simulated line, then feed test/ to the real daemon."""
     from pillgate.rig.plc import Wiring
     from pillgate.rig.simulation import Trial
+    from pillgate.rig.views import View
     from pillgate.rig.workshop import open_workshop
 
+    if thin_window and scan is not Scan.LINE:
+        raise BadInput("--thin-window is for --scan line. Leave one of them out.")
+    if gate_sensors and scan is Scan.TRIGGERED:
+        raise BadInput("An indexed machine has no gate sensors. Leave --gate-sensors out.")
+    view = View(scan, thin_window, belt_runs).paced(rate)
     with open_workshop(work) as workshop:
-        trial = Trial(rate, seconds, defect_share, frozenset(fault or ()), seed, Wiring(link, gate_sensors))
+        trial = Trial(
+            rate, seconds, defect_share, frozenset(fault or ()), seed, Wiring(link, gate_sensors), view
+        )
         _show(_run(dataset, workshop, trial, steps), as_json)
 
 
@@ -91,7 +99,7 @@ def _run(
 
     stock = Stock(dataset)
     cutouts = stock.for_testing(track)
-    workshop.equip(stock, trial.seed, steps, track)
+    workshop.equip(stock, trial.view, trial.seed, steps, track)
     aside.print(f"Running the line for {trial.seconds:g} s at {trial.rate_per_s:g} tablets a second...")
     with Live(console=aside, auto_refresh=False, transient=True) as live:
         report, fates = simulation.simulate(

@@ -28,7 +28,7 @@ class Alarm(StrEnum):
 
 _ADVICE = {
     Alarm.CAMERA_LOST: "The camera does not answer. Check its cable and power.",
-    Alarm.FRAMES_OVERDUE: "The belt moves, but no usable frames come. Check trigger, lamp and belt.",
+    Alarm.FRAMES_OVERDUE: "Tablets move, but no usable frames come. Check trigger, lamp and belt.",
     Alarm.INFERENCE_DOWN: "The detector is starting or has stalled. If this lasts, run `pillgate check`.",
     Alarm.PLC_LOST: "The PLC does not answer. Check its cable, its program and the plc settings.",
     Alarm.BELT_MOTION: "The belt ran backwards or too fast. Check belt.max_speed_mm_s and plc.mm_per_count.",

@@ -17,6 +17,8 @@ WARM_UP_S = 1.0
 MEMORY_S = 6.0
 REFIT_S = 0.25
 TOLERANCE_S = 0.003
+FEWEST_SAMPLES = 9
+PAUSE_FRAMES = 4
 
 
 def now() -> HostTime:
@@ -29,6 +31,20 @@ class Moment:
 
     earliest: HostTime
     latest: HostTime
+
+    @property
+    def length(self) -> float:
+        return self.latest - self.earliest
+
+    @property
+    def middle(self) -> HostTime:
+        return HostTime((self.earliest + self.latest) / 2)
+
+    def moved(self, earliest_by: float, latest_by: float) -> "Moment":
+        return Moment(HostTime(self.earliest + earliest_by), HostTime(self.latest + latest_by))
+
+    def overlaps(self, other: "Moment") -> bool:
+        return self.earliest <= other.latest and other.earliest <= self.latest
 
 
 class ClockFit:
@@ -46,22 +62,25 @@ class ClockFit:
         if self._is_broken_by(ticks, arrived):
             self._samples.clear()
             self._line = None
-        expected = self._at(ticks)
+        expected = self.at(ticks)
         if not queued and (expected is None or arrived <= expected + TOLERANCE_S):
             self._learn(ticks, arrived)
-        return self._at(ticks)
+        return self.at(ticks)
 
     def _is_broken_by(self, ticks: Ticks, arrived: HostTime) -> bool:
         if not self._samples:
             return False
         last_ticks, last_arrived = self._samples[-1]
-        expected = self._at(ticks)
+        expected = self.at(ticks)
         lateness = math.inf if expected is None else arrived - expected
         # After a pause, or frames all held up, the fit survives only if it still holds.
-        outdated = arrived - last_arrived > MEMORY_S / 2 and lateness > TOLERANCE_S
+        spacing = (last_arrived - self._samples[0][1]) / len(self._samples)
+        outdated = (
+            arrived - last_arrived > max(MEMORY_S / 2, PAUSE_FRAMES * spacing) and lateness > TOLERANCE_S
+        )
         return ticks <= last_ticks or lateness < -TOLERANCE_S or outdated
 
-    def _at(self, ticks: Ticks) -> HostTime | None:
+    def at(self, ticks: Ticks) -> HostTime | None:
         if self._line is None:
             return None
         known_ticks, known_time, period = self._line
@@ -69,9 +88,9 @@ class ClockFit:
 
     def _learn(self, ticks: Ticks, arrived: HostTime) -> None:
         self._samples.append((ticks, arrived))
-        while arrived - self._samples[0][1] > MEMORY_S:
+        while arrived - self._samples[0][1] > MEMORY_S and len(self._samples) > FEWEST_SAMPLES:
             self._samples.popleft()
-        warm = arrived - self._samples[0][1] >= WARM_UP_S and len(self._samples) >= 9
+        warm = arrived - self._samples[0][1] >= WARM_UP_S and len(self._samples) >= FEWEST_SAMPLES
         if not warm or (self._line and arrived - self._line[1] < REFIT_S):
             return
         counts, times = np.array([(count - ticks, at) for count, at in self._samples], float).T

@@ -16,6 +16,7 @@ class Reason(StrEnum):
     NO_TABLET = "no_tablet"
     TOUCHING = "touching"
     CUT_OFF = "cut_off"
+    BAD_SEAM = "bad_seam"
     ACROSS_LANES = "across_lanes"
     NEIGHBOUR = "neighbour"
     UNSEEN_BELT = "unseen_belt"

@@ -1,25 +1,24 @@
-"""The acquisition process: from the camera's blocks to sightings, and crops on the shelf."""
+"""The acquisition process: from the camera's frames to sightings, and crops on the shelf.
 
-import time
-from contextlib import closing
+It opens the camera once, as harvesters leaks otherwise. When the camera is lost it ends, and is replaced.
+"""
+
 from dataclasses import dataclass
 
-from pillgate.acquisition.camera import Camera, CameraUnavailable
+from pillgate.acquisition.blobs import Advance, Blob
+from pillgate.acquisition.camera import Frame
 from pillgate.acquisition.isolating import isolate
-from pillgate.acquisition.strip import Blob, Strip
 from pillgate.calibration.flat import Calibration
-from pillgate.core.clock import ClockFit, HostTime, Moment, now
+from pillgate.core.clock import HostTime, Moment, now
+from pillgate.core.odometer import Odometer
 from pillgate.core.processes import settle_memory
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.children import Parent, serve
 from pillgate.daemon.config import Config
-from pillgate.daemon.devices import open_camera, open_strip
-from pillgate.daemon.events import BeltSeen, CameraAnswers, Failed, Sighting
+from pillgate.daemon.devices import open_camera, open_lookout
+from pillgate.daemon.events import BeltSeen, CameraAnswers, PartSeen, Sighting
 from pillgate.daemon.shelf import CropShelf
 from pillgate.imaging.product import Crop, Product
-
-RETRY_S = 0.25
-FIT_ERROR_S = 0.0003
 
 
 @dataclass(frozen=True)
@@ -27,54 +26,40 @@ class AcquirerJob:
     config: Config
     calibration: Calibration
     product: Product
+    stale_s: float  # a frame this old is past helping
 
 
 class Acquirer:
     def __init__(self, job: AcquirerJob, shelf: int, parent: Parent) -> None:
-        self._config, self._calibration, self._product = job.config, job.calibration, job.product
+        self._job, self._parent = job, parent
         self._shelf = CropShelf(shelf, job.product.geometry.crop_shape)
-        self._parent = parent
-        self._time_to_gate_s = job.config.gate.distance_mm / job.config.belt.max_speed_mm_s
 
     def run(self) -> None:
+        job, odometer = self._job, Odometer()
+        lookout = open_lookout(job.config, job.calibration, odometer)
         settle_memory()
-        while True:
-            try:
-                with closing(open_camera(self._config)) as camera:
-                    self._calibration.check_camera(camera.identity)
-                    self._follow(camera, open_strip(self._config, self._calibration))
-            except CameraUnavailable as error:
-                self._parent.send(Failed(error))
-                time.sleep(RETRY_S)
-
-    def _follow(self, camera: Camera, strip: Strip) -> None:
-        clock = ClockFit()
-        delay_s = self._config.camera.max_delay_ms / 1000
+        camera = open_camera(job.config)
+        job.calibration.check_camera(camera.identity)
         while True:
             frame = camera.read(timeout_s=0.05)
-            due = clock.place(frame.ticks, frame.arrived, queued=frame.queued) if frame else None
-            # Skipping a frame leaves a gap in the numbers, which the strip takes as unseen belt.
-            if frame is None or due is None or now() - due > self._time_to_gate_s:
-                self._parent.send(CameraAnswers())
-            elif advance := strip.push(frame.pixels, frame.number):
-                exposed = Moment(HostTime(due - delay_s), HostTime(due + FIT_ERROR_S))
-                sightings = [Sighting(blob.box, self._shelve(blob)) for blob in advance.blobs]
-                self._parent.send(
-                    BeltSeen(
-                        advance.stretch,
-                        advance.rows,
-                        exposed,
-                        advance.settled_rows,
-                        sightings,
-                        advance.unfinished,
-                    )
-                )
-            else:
-                self._parent.send(CameraAnswers())
+            for counter in self._parent.waiting():
+                odometer.add(counter.read.middle, counter.position_mm)
+            seen = frame and lookout.see(frame, stale_before=HostTime(now() - job.stale_s))
+            self._parent.send(self._event(frame, *seen) if frame and seen else CameraAnswers())
+
+    def _event(self, frame: Frame, advance: Advance, exposed: Moment) -> BeltSeen | PartSeen:
+        sightings = [Sighting(blob.box, self._shelve(blob)) for blob in advance.blobs]
+        if self._job.config.is_indexed:
+            return PartSeen(frame.number, exposed, sightings)
+        return BeltSeen(
+            advance.stretch, advance.rows, exposed, advance.settled_rows, sightings, advance.unfinished
+        )
 
     def _shelve(self, blob: Blob) -> int | Reason:
-        shadow_px = self._config.belt.shadow_mm / self._config.camera.mm_per_px
-        crop = isolate(blob, self._product, shadow_px, self._config.dust_px)
+        config = self._job.config
+        crop = isolate(
+            blob, self._job.product, config.belt.shadow_mm / config.camera.mm_per_px, config.dust_px
+        )
         return self._shelf.put(crop.pixels) if isinstance(crop, Crop) else crop
 
 

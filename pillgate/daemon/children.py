@@ -102,6 +102,12 @@ class Parent:
     def receive(self) -> Any:
         return pickle.loads(self._socket.recv(LONGEST_MESSAGE))
 
+    def waiting(self) -> Iterator[Any]:
+        """The messages that are already there."""
+        with suppress(BlockingIOError):
+            while True:
+                yield pickle.loads(self._socket.recv(LONGEST_MESSAGE, socket.MSG_DONTWAIT))
+
 
 def serve(work: Callable[[Any, int, Parent], None]) -> None:
     """A child's main function: runs `work(job, shelf, parent)` for as long as the parent lives."""

@@ -1,63 +1,33 @@
 """The station, as its one YAML file describes it."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    IPvAnyAddress,
-    ValidationInfo,
-    model_validator,
-)
+from pydantic import Field, IPvAnyAddress, model_validator
 
-from pillgate.acquisition.camera import Controls
+from pillgate.acquisition.settings import CameraSettings
+from pillgate.core.scanning import Scan
+from pillgate.core.settings import Location, Section
 from pillgate.plc.link import LinkKind, Pace
 from pillgate.plc.messages import LONGEST_WINDOW, MOST_LANES, MOST_VERDICTS
 from pillgate.plc.registers import MAP_WORDS
 
-
-def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
-    try:
-        return Path(info.context or ".") / path.expanduser()
-    except RuntimeError:
-        raise ValueError("There is no such home folder") from None
-
-
-Location = Annotated[Path, AfterValidator(_beside_the_file)]
 DEFAULT_SOCKET = Path("/run/pillgate/control.sock")
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class CameraConfig(Section):
-    kind: Literal["shared-memory"] = Field(default="shared-memory", description="The driver.")
-    path: Location = Field(description="The shared-memory camera's file.")
-    scan: Literal["line"] = Field(default="line", description="How the camera looks at the belt.")
-    mm_per_px: float = Field(ge=0.005, le=1, description="The size of a pixel on the belt, along and across.")
-    exposure_us: float = Field(default=40, ge=1, le=100_000, description="Exposure of one row.")
-    gain_db: float = Field(default=0, ge=0, le=48, description="Sensor gain.")
-    max_delay_ms: float = Field(
-        default=2,
-        ge=0.5,
-        le=100,
-        description="Upper bound on the time from a block's last row to its prompt arrival.",
-    )
-
-    @property
-    def controls(self) -> Controls:
-        return Controls(self.exposure_us, self.gain_db)
 
 
 class BeltConfig(Section):
     lanes: int = Field(
-        default=1, ge=1, le=MOST_LANES, description="Equal lanes across the view; lane 0 is at column 0."
+        default=1,
+        ge=1,
+        le=MOST_LANES,
+        description="Equal lanes, or pockets, across the view; lane 0 is at column 0.",
     )
-    max_speed_mm_s: float = Field(ge=10, le=10_000, description="The belt's top speed, ripple included.")
+    max_speed_mm_s: float = Field(
+        default=0, ge=10, le=10_000, description="The belt's top speed, ripple included."
+    )
+    cycle_ms: float = Field(
+        default=0, ge=10, le=60_000, description="With `scan: triggered`: the PLC's `CycleMs`."
+    )
     speed_tolerance: float = Field(
         default=0.01,
         ge=0.001,
@@ -78,7 +48,9 @@ class BeltConfig(Section):
 
 
 class GateConfig(Section):
-    distance_mm: float = Field(ge=10, le=2000, description="From the camera's line to the gates.")
+    distance_mm: float = Field(
+        default=0, ge=10, le=2000, description="From where the belt leaves the camera's view to the gates."
+    )
     open_ms: float = Field(default=15, ge=1, le=500, description="From energising a gate to fully open.")
     close_ms: float = Field(default=15, ge=1, le=500, description="From releasing a gate to fully closed.")
     max_position_error_mm: float = Field(
@@ -89,7 +61,9 @@ class GateConfig(Section):
 class PlcConfig(Section):
     link: LinkKind = Field(default=LinkKind.SERIAL, description="The protocol.")
     counter: Literal["encoder", "clock"] = Field(default="encoder", description="What the PLC counts.")
-    mm_per_count: float = Field(ge=0.002, le=2, description="Belt travel for one count of the PLC's counter.")
+    mm_per_count: float = Field(
+        default=1, ge=0.002, le=2, description="Belt travel for one count of the PLC's counter."
+    )
     scan_ms: float = Field(default=5, ge=0.1, le=50, description="The PLC's longest scan.")
     batch: int = Field(default=8, ge=1, le=MOST_VERDICTS, description="The most verdicts in one request.")
 
@@ -116,9 +90,7 @@ class PlcConfig(Section):
 
     @model_validator(mode="after")
     def _has_its_end(self) -> Self:
-        key = "address" if self.link is LinkKind.MODBUS_TCP else "port"
-        if getattr(self, key) is None:
-            raise ValueError(f"plc.{key} is missing. Add it")
+        self.require("plc", "address" if self.link is LinkKind.MODBUS_TCP else "port")
         return self
 
     @property
@@ -153,20 +125,40 @@ class Config(Section):
     log_level: Literal["debug", "info", "warning"] = Field(
         default="info", description="`debug` logs passes too."
     )
-    camera: CameraConfig
+    camera: CameraSettings
     belt: BeltConfig
-    gate: GateConfig
+    gate: GateConfig = GateConfig()
     plc: PlcConfig
     inference: InferenceConfig = InferenceConfig()
 
     @model_validator(mode="after")
-    def _windows_fit_a_message(self) -> Self:
+    def _fits_its_machine(self) -> Self:
+        if self.is_indexed:
+            self._check_indexed()
+        else:
+            self._check_belt()
+        return self
+
+    def _check_indexed(self) -> None:
+        self.belt.require("belt", "cycle_ms")
+        if "mm_per_count" in self.plc.model_fields_set:
+            raise ValueError("With `scan: triggered` the PLC counts parts. Remove plc.mm_per_count")
+        if self.plc.batch < self.belt.lanes:
+            raise ValueError("A part's verdicts go in one request. Raise plc.batch to belt.lanes")
+
+    def _check_belt(self) -> None:
+        self.belt.require("belt", "max_speed_mm_s")
+        self.gate.require("gate", "distance_mm")
+        self.plc.require("plc", "mm_per_count")
         if self.gate.distance_mm / self.plc.mm_per_count > LONGEST_WINDOW:
             raise ValueError(
                 f"The gate is over {LONGEST_WINDOW} counts away. "
                 "Divide the counter in the PLC, and raise plc.mm_per_count"
             )
-        return self
+
+    @property
+    def is_indexed(self) -> bool:
+        return self.camera.scan is Scan.TRIGGERED
 
     @property
     def dust_px(self) -> float:

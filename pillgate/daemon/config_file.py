@@ -4,6 +4,7 @@ Values stay text until the model says what they are, so YAML's guesses (`no` as 
 `1e-3` as a word) never apply.
 """
 
+import re
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from pillgate.daemon.config import Config
 
 MAX_FILE_KB = 64
 Key = tuple[str, ...]
+FEATURES = "camera", "features"
 
 
 def load_config(path: Path) -> Config:
@@ -52,13 +54,33 @@ def _values(path: Path, mapping: yaml.MappingNode, parent: Key, lines: dict[Key,
         if key in lines:
             raise BadInput(f"{where} is already set on line {lines[key]}. Keep one of them.")
         lines[key] = line
-        if isinstance(node, yaml.MappingNode) and not parent:
+        if key == FEATURES:
+            values[key[-1]] = _features(node, where)
+        elif isinstance(node, yaml.MappingNode) and not parent:
             values[key[-1]] = _values(path, node, key, lines)
         elif not isinstance(node, yaml.ScalarNode):
             raise BadInput(f"{where} holds a list or a section. Give one value, and check the indentation.")
         elif not node.tag.endswith(":null"):
             values[key[-1]] = node.value
     return values
+
+
+def _features(node: yaml.Node, where: str) -> list[tuple[str, str]]:
+    """A selector is set again and again, so here a name may repeat. A command has no value."""
+    features = []
+    for item in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+        pairs = item.value if isinstance(item, yaml.MappingNode) else [(item, yaml.ScalarNode("", ""))]
+        for name, value in pairs:
+            if not isinstance(name, yaml.ScalarNode) or not isinstance(value, yaml.ScalarNode):
+                raise BadInput(f"{where} is nested too deeply. Write one `- Name: value` on each line.")
+            if name.tag.endswith(":null"):
+                continue
+            if not re.fullmatch(r"\w+", name.value, re.ASCII):
+                raise BadInput(
+                    f"{where} holds {name.value!r}. Write `- Name: value`, with a space after the colon."
+                )
+            features.append((name.value, value.value))
+    return features
 
 
 def _explain_syntax(error: yaml.MarkedYAMLError) -> str:

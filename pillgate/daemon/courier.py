@@ -2,7 +2,8 @@
 
 from pillgate.core.clock import LONG_AGO, HostTime
 from pillgate.core.verdicts import Reason
-from pillgate.daemon.dispatcher import Dispatcher
+from pillgate.daemon.dispatcher import AnyDispatcher
+from pillgate.daemon.events import CounterRead
 from pillgate.daemon.ledger import Ledger, Tablet
 from pillgate.plc.link import Link
 from pillgate.plc.messages import LATCHED, Command, State
@@ -16,7 +17,12 @@ class Courier:
     """A pass with no answer is counted as unconfirmed, and never sent again."""
 
     def __init__(
-        self, link: Link, session: Session, dispatcher: Dispatcher, ledger: Ledger, max_defects_in_a_row: int
+        self,
+        link: Link,
+        session: Session,
+        dispatcher: AnyDispatcher,
+        ledger: Ledger,
+        max_defects_in_a_row: int,
     ) -> None:
         self._link, self._session, self._dispatcher, self._ledger = link, session, dispatcher, ledger
         self._max_defects_in_a_row = max_defects_in_a_row
@@ -35,7 +41,8 @@ class Courier:
     def state(self) -> State:
         return self._state | self._latched
 
-    def listen(self, time: HostTime) -> None:
+    def listen(self, time: HostTime) -> list[CounterRead]:
+        readings = []
         for reply, read in self._link.receive():
             if answer := self._session.accept(reply, time):
                 self.heard, self._state = time, answer.state
@@ -45,8 +52,9 @@ class Courier:
                 self._latched |= answer.state & LATCHED
                 # Off its speed, a belt with no encoder is nowhere that the PLC's clock can tell.
                 is_void = answer.restarted or State.AT_SPEED not in answer.state
-                if not self._dispatcher.follow_belt(read, answer.position_mm, restarted=is_void):
+                if not self._dispatcher.follow_counter(read, answer.position_mm, restarted=is_void):
                     self.belt_misbehaved = time
+                readings.append(CounterRead(read, answer.position_mm))
         if time - self._acknowledged_at > ACKNOWLEDGEMENT_S:
             self._acknowledged = None
         for sequence, (sent, tablets) in list(self._unacknowledged.items()):
@@ -54,6 +62,7 @@ class Courier:
                 del self._unacknowledged[sequence]
                 for tablet in tablets:
                     self._ledger.unconfirmed(tablet)
+        return readings
 
     def speak(self, time: HostTime, *, healthy: bool) -> None:
         if not self._link.is_free:

@@ -7,6 +7,7 @@ from pillgate.core.position import BeltTrack, Span
 from pillgate.daemon.ledger import Ledger
 
 DRIFT_SMOOTHING = 0.1
+LEAST_STEP_MM = 0.5
 
 
 class Coverage:
@@ -74,7 +75,8 @@ class ScaleWatch:
 
     def _compare(self, rows_mm: float, exposed: Moment) -> None:
         counter = self._track.at(exposed)
-        if counter is None or counter.length / 2 > self._max_error_mm:
+        is_standing = self._origins and rows_mm - self._origins[-1][0] < LEAST_STEP_MM
+        if is_standing or counter is None or counter.length / 2 > self._max_error_mm:
             return
         self._origins.append((rows_mm, counter.middle - rows_mm))
         while rows_mm - self._origins[0][0] >= self._distance_mm:

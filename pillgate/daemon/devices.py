@@ -1,10 +1,21 @@
 """Opens the drivers that a configuration names."""
 
+import math
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
 from pillgate.acquisition.camera import Camera
+from pillgate.acquisition.gentl.stream import GenTLCamera
+from pillgate.acquisition.lookout import Lookout, Scene
+from pillgate.acquisition.playback import Playback
+from pillgate.acquisition.settings import Kind
 from pillgate.acquisition.shared_camera import SharedCamera
-from pillgate.acquisition.strip import Strip
 from pillgate.calibration.flat import Calibration
+from pillgate.core.odometer import Odometer
 from pillgate.daemon.config import Config
+from pillgate.plc.commissioning import Conversation
 from pillgate.plc.link import Link, LinkKind
 from pillgate.plc.modbus_link import ModbusLink
 from pillgate.plc.ports import Port, SerialPort, TcpPort
@@ -13,11 +24,38 @@ from pillgate.plc.text_link import TextLink
 
 
 def open_camera(config: Config) -> Camera:
-    return SharedCamera(config.camera.path, config.camera.controls)
+    camera = config.camera
+    if camera.kind is Kind.GENTL:
+        return GenTLCamera(camera.producer, camera.serial, camera)
+    if camera.kind is Kind.FILES:
+        return Playback(camera, config.belt.max_speed_mm_s)
+    assert camera.path
+    return SharedCamera(camera.path, camera.controls)
 
 
-def open_strip(config: Config, calibration: Calibration) -> Strip:
-    return Strip(calibration.flat_field(), config.belt.min_contrast, config.dust_px)
+def open_lookout(config: Config, calibration: Calibration, odometer: Odometer) -> Lookout:
+    light = calibration.flat_field(), calibration.shading_tiles()
+    scene = Scene(calibration.camera, *light, config.belt.min_contrast, config.dust_px)
+    return Lookout(config.camera, scene, config.belt.max_speed_mm_s, odometer)
+
+
+@contextmanager
+def following_belt(config: Config, *, asks_plc: bool) -> Iterator[Odometer]:
+    """Reads the counter while no daemon runs. There is no heartbeat, so every gate stays shut."""
+    odometer, stop = Odometer(), threading.Event()
+    if not asks_plc or config.is_indexed or config.camera.kind is Kind.FILES:
+        yield odometer
+        return
+    link = open_link(config)
+    with closing(link.port), ThreadPoolExecutor(max_workers=1) as reader:
+        talk = Conversation(link, config.plc.mm_per_count, odometer)
+        talk.first_answer()
+        reading = reader.submit(lambda: any(stop.is_set() for _ in talk.answers(math.inf)))
+        try:
+            yield odometer
+        finally:
+            stop.set()
+        reading.result()
 
 
 def open_link(config: Config) -> Link:

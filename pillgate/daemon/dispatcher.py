@@ -1,86 +1,35 @@
-"""Decides each tablet's verdict by its deadline. It has no clock and no I/O: time is an argument.
+"""What deciding verdicts takes on any machine. A dispatcher has no clock and no I/O: time is an argument."""
 
-A tablet is a reject until `_proven_group` finds nothing missing from its proof.
-"""
+from abc import ABC, abstractmethod
+from typing import Any, Generic, TypeVar
 
-from collections import deque
-
-from pillgate.core.clock import LONG_AGO, HostTime, Moment
-from pillgate.core.position import BeltTrack, Span
+from pillgate.acquisition.blobs import Box
+from pillgate.core.alarms import Alarm
+from pillgate.core.clock import HostTime, Moment
 from pillgate.core.verdicts import Reason, judge_score
-from pillgate.daemon.coverage import Coverage, ScaleWatch
-from pillgate.daemon.events import BeltSeen, Sighting
 from pillgate.daemon.ledger import Ledger, Stage, Tablet
-from pillgate.daemon.stretch import Stretch
-from pillgate.daemon.timing import GateTiming
 from pillgate.plc.messages import Code
 from pillgate.plc.session import Order
 
-MOST_UNDECIDED = 256  # beyond this, new tablets are rejected as late
-MOST_UNSENT_REJECTS = 64  # beyond this the oldest is not announced; the gate ejects it all the same
+Seen = TypeVar("Seen")
 
 
-class Dispatcher:
-    def __init__(
-        self, timing: GateTiming, track: BeltTrack, ledger: Ledger, mm_per_px: float, px_per_lane: float
-    ) -> None:
-        self._timing, self._track, self._ledger = timing, track, ledger
-        self._scale = mm_per_px, px_per_lane
-        self._stretch = Stretch(track, *self._scale)
+class Dispatcher(ABC, Generic[Seen]):
+    """This half has tablets scored by their deadlines. A subclass proves where they are."""
+
+    needs_flush = False  # the camera may hold old frames, and must be opened anew
+    speed_mm_s = 0.0
+
+    def __init__(self, ledger: Ledger, exchange_s: float) -> None:
+        self._ledger, self._exchange_s = ledger, exchange_s
         self._undecided: list[Tablet] = []
-        self._rejects: deque[Order] = deque(maxlen=MOST_UNSENT_REJECTS)
-        self.coverage = Coverage(ledger)
-        self.scale_watch = ScaleWatch(track, timing.distance_mm, timing.max_error_mm)
-
-    def see(self, seen: BeltSeen) -> None:
-        if seen.stretch != self._stretch.number:
-            self.lose_sight()
-            self._stretch.number = seen.stretch
-        stretch = self._stretch
-        stretch.extend(seen, memory_mm=2 * self._timing.distance_mm)
-        if origin := stretch.origin(Span(stretch.length_mm, stretch.length_mm)):
-            self.coverage.saw(origin, stretch.judged_mm, stretch.length_mm)
-        self.scale_watch.saw(stretch.length_mm, seen.last_row_exposed)
-        for sighting in seen.sightings:
-            self._admit(sighting)
-
-    def lose_sight(self) -> None:
-        """The strip has ended: no tablet near its end can be proven."""
-        self.reject_all(Reason.UNSEEN_BELT)
-        self.coverage.lose_sight()
-        self.scale_watch.start_over()
-        self._stretch = Stretch(self._track, *self._scale)
-
-    def follow_belt(self, read: Moment, position_mm: float, *, restarted: bool) -> bool:
-        """Takes a reading of the counter. False if the belt ran backwards or too fast."""
-        if restarted:
-            self._track.forget()
-        possible = self._track.add(read, position_mm)
-        if restarted or not possible:  # nothing placed by the old counter holds
-            self.reject_all(Reason.POSITION_UNSURE)
-            self.distrust_passes()
-            self._rejects.clear()
-            self.coverage.lose_counter()
-            self.scale_watch.start_over()
-        self.coverage.belt_at(position_mm)
-        return possible
-
-    def distrust_passes(self) -> None:
-        """The PLC may have dropped its passes, so they can no longer vouch for a neighbour."""
-        for tablet in self._stretch.tablets:
-            if tablet.stage is Stage.PASSED:
-                tablet.stage = Stage.CLOSED
-
-    def reject_all(self, reason: Reason) -> None:
-        for tablet in list(self._undecided):
-            self._reject(tablet, reason)
 
     def next_batch(self, time: HostTime, seconds_per_crop: float, most: int) -> list[Tablet]:
         """The most urgent tablets that can still make it, as many as leave the first of them time."""
         batch: list[Tablet] = []
         queued = [tablet for tablet in self._undecided if tablet.stage is Stage.QUEUED]
         for tablet in sorted(queued, key=lambda tablet: tablet.deadline):
-            done = time + (len(batch) + 1) * seconds_per_crop + self._timing.exchange_s / 2
+            done = time + (len(batch) + 1) * seconds_per_crop + self._exchange_s / 2
             if len(batch) < most and done <= (batch[0] if batch else tablet).deadline:
                 tablet.stage = Stage.SCORING
                 batch.append(tablet)
@@ -96,99 +45,49 @@ class Dispatcher:
         else:
             self._reject(tablet, reason)
 
-    def next_message(self, time: HostTime, *, healthy: bool) -> tuple[list[Order], list[Tablet]]:
-        """The verdicts to send now, passes first, and the tablets that those passes are for."""
-        self._expire(time, healthy=healthy)
-        passes: dict[Tablet, Span] = {}
-        for tablet in self._undecided:
-            if tablet.stage is Stage.SCORED and tablet not in passes:
-                group = self._proven_group(tablet) if healthy else Reason.NOT_READY
-                if isinstance(group, Reason):
-                    tablet.obstacle = group
-                elif len(passes | group) <= self._timing.batch:
-                    passes |= group
-                else:
-                    tablet.obstacle = Reason.LATE
-        for tablet in passes:
-            tablet.stage = Stage.SENT
-            self._undecided.remove(tablet)
-        orders = [Order(tablet.lanes[0], Code.PASS, window) for tablet, window in passes.items()]
-        while self._rejects and len(orders) < self._timing.batch:
-            orders.append(self._rejects.popleft())
-        return orders, list(passes)
-
-    def _expire(self, time: HostTime, *, healthy: bool) -> None:
-        for tablet in [tablet for tablet in self._undecided if tablet.deadline <= time]:
-            # A deadline is reckoned at top speed, so a slower belt pushes it back.
-            tablet.deadline = self._deadline(tablet)
-            if tablet.deadline <= time:
-                self._reject(tablet, tablet.obstacle if healthy else Reason.NOT_READY, out_of_time=True)
-
-    def _proven_group(self, tablet: Tablet) -> dict[Tablet, Span] | Reason:
-        """Windows for this tablet and for all that its gate could let through with it, or what is missing."""
-        windows: dict[Tablet, Span] = {}
-        group = [tablet]
-        for member in group:
-            proof = self._proof(member) if member.stage is Stage.SCORED else Reason.NEIGHBOUR
-            if isinstance(proof, Reason):
-                return proof if member is tablet else Reason.NEIGHBOUR
-            windows[member], companions = proof
-            group += [other for other in companions if other.stage is not Stage.PASSED and other not in group]
-        return windows if len(windows) <= self._timing.batch else Reason.NEIGHBOUR
-
-    def _proof(self, tablet: Tablet) -> tuple[Span, list[Tablet]] | Reason:
-        """A good tablet's window, and every tablet on the belt that the window admits."""
-        stretch, timing = self._stretch, self._timing
-        span, lane = stretch.span(tablet.box), tablet.lanes[0]
-        origin = stretch.origin(timing.admitted(span, timing.max_error_mm))
-        if origin is None or self.scale_watch.drift_mm is None:
-            return Reason.POSITION_UNSURE
-        error_mm = origin.length / 2 + abs(self.scale_watch.drift_mm) + timing.speed_error_mm
-        if error_mm > timing.max_error_mm:
-            return Reason.POSITION_UNSURE
-        admitted = timing.admitted(span, error_mm)
-        if admitted.start <= stretch.settled.start:
-            return Reason.UNSEEN_BELT
-        if admitted.end >= stretch.settled.end:
-            return Reason.LATE
-        if stretch.has_unfinished_in(admitted, lane):
-            return Reason.NEIGHBOUR
-        tablet.position_mm = span.middle + origin.middle
-        return timing.window(span.shifted(origin.middle), error_mm), stretch.tablets_in(admitted, lane)
-
-    def _admit(self, sighting: Sighting) -> None:
-        tablet = self._ledger.open(sighting.box, self._stretch.lanes(sighting.box))
-        tablet.deadline = self._deadline(tablet)
-        self._stretch.tablets.append(tablet)
-        self._undecided.append(tablet)
-        if isinstance(sighting.crop, Reason):
-            self._reject(tablet, sighting.crop)
-        elif len(tablet.lanes) > 1:
-            self._reject(tablet, Reason.ACROSS_LANES)
-        elif tablet.deadline == LONG_AGO:
-            self._reject(tablet, Reason.POSITION_UNSURE)
-        elif len(self._undecided) > MOST_UNDECIDED:
-            self._reject(tablet, Reason.LATE, out_of_time=True)
-        else:
-            tablet.ticket = sighting.crop
+    def reject_all(self, reason: Reason) -> None:
+        for tablet in list(self._undecided):
+            self._reject(tablet, reason)
 
     def _reject(self, tablet: Tablet, reason: Reason, *, out_of_time: bool = False) -> None:
         self._undecided.remove(tablet)
-        if window := self._rough_window(tablet):
-            code = Code.DEFECT if reason.is_defect else Code.LATE if out_of_time else Code.UNPROVEN
-            self._rejects.extend(Order(lane, code, window) for lane in tablet.lanes)
+        self._announce(
+            tablet, Code.DEFECT if reason.is_defect else Code.LATE if out_of_time else Code.UNPROVEN
+        )
         self._ledger.rejected(tablet, reason)
 
-    def _deadline(self, tablet: Tablet) -> HostTime:
-        window = self._rough_window(tablet)
-        opens = self._track.soonest_at(window.start) if window else None
-        return LONG_AGO if opens is None else HostTime(opens - self._timing.notice_s)
+    @abstractmethod
+    def see(self, seen: Seen) -> None: ...
 
-    def _rough_window(self, tablet: Tablet) -> Span | None:
-        """Placed by the tablet's leading edge alone, which was seen long enough ago to be known well."""
-        span = self._stretch.span(tablet.box)
-        origin = self._stretch.origin(Span(span.start, span.start))
-        if origin is None or span.end < self._stretch.settled.start:
-            return None
-        tablet.position_mm = span.middle + origin.middle
-        return self._timing.window(span.shifted(origin.middle), origin.length / 2)
+    @abstractmethod
+    def lose_sight(self) -> None: ...
+
+    @abstractmethod
+    def follow_counter(self, read: Moment, position: float, *, restarted: bool) -> bool:
+        """Takes a reading. False if the counter ran backwards or too fast."""
+
+    @abstractmethod
+    def distrust_passes(self) -> None:
+        """The PLC may have dropped the passes that it took."""
+
+    @abstractmethod
+    def next_message(self, time: HostTime, *, healthy: bool) -> tuple[list[Order], list[Tablet]]:
+        """The verdicts to send now, and the tablets that the passes among them are for."""
+
+    @abstractmethod
+    def alarms(self, time: HostTime) -> set[Alarm]: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Records what has gone by unseen so far."""
+
+    @abstractmethod
+    def _announce(self, tablet: Tablet, code: Code) -> None:
+        """Has the PLC told of a reject."""
+
+
+AnyDispatcher = Dispatcher[Any]
+
+
+def lanes_of(box: Box, px_per_lane: float) -> range:
+    return range(int(box.left / px_per_lane), int((box.right - 1) / px_per_lane) + 1)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pillgate.acquisition.strip import Box
+from pillgate.acquisition.blobs import Box
 from pillgate.core.clock import Moment
 from pillgate.core.errors import PillgateError
 from pillgate.core.verdicts import Reason
@@ -16,14 +16,29 @@ class Sighting:
 
 @dataclass(frozen=True)
 class BeltSeen:
-    """One block of the strip. Above `settled_rows`, all is empty belt, sighted, or `unfinished`."""
+    """One frame of a belt. Above `settled_rows`, all is empty belt, sighted, or `unfinished`."""
 
     stretch: int
     rows: int
-    last_row_exposed: Moment
+    exposed: Moment  # when row `rows` was at the camera's line
     settled_rows: int
     sightings: list[Sighting]
     unfinished: list[Box]
+
+
+@dataclass(frozen=True)
+class PartSeen:
+    """One frame of an indexed machine."""
+
+    frame: int
+    exposed: Moment
+    sightings: list[Sighting]
+
+
+@dataclass(frozen=True)
+class CounterRead:
+    read: Moment
+    position_mm: float
 
 
 @dataclass(frozen=True)

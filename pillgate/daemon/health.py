@@ -21,15 +21,13 @@ class Vitals:
     inference_answered: HostTime
     plc_answered: HostTime
     belt_misbehaved: HostTime
-    unseen_mm: float  # belt travel since the last usable frame
-    drift_mm: float  # between rows and counts, over the gate's distance
+    tracking: set[Alarm]  # those that the dispatcher raises
     plc_state: State
 
 
 class Health:
-    def __init__(self, overdue_mm: float, max_drift_mm: float, started: HostTime) -> None:
+    def __init__(self, started: HostTime) -> None:
         self.alarms = frozenset([Alarm.CAMERA_LOST, Alarm.INFERENCE_DOWN, Alarm.PLC_LOST])
-        self._overdue_mm, self._max_drift_mm = overdue_mm, max_drift_mm
         self._quiet_until = started + START_UP_S
         self._announced: frozenset[Alarm] = frozenset()
         self.has_been_ready = False
@@ -37,15 +35,13 @@ class Health:
     def assess(self, vitals: Vitals, time: HostTime) -> None:
         causes = {
             Alarm.CAMERA_LOST: time - vitals.camera_answered > CAMERA_SILENCE_S,
-            Alarm.FRAMES_OVERDUE: vitals.unseen_mm > self._overdue_mm,
             Alarm.INFERENCE_DOWN: time - vitals.inference_answered > INFERENCE_SILENCE_S,
             Alarm.PLC_LOST: time - vitals.plc_answered > PLC_SILENCE_S,
             Alarm.BELT_MOTION: time - vitals.belt_misbehaved < BELT_DOUBT_S,
-            Alarm.BELT_SCALE: abs(vitals.drift_mm) > self._max_drift_mm,
             Alarm.BELT_OFF_SPEED: State.AT_SPEED not in vitals.plc_state,
             **{alarm: flag in vitals.plc_state for alarm, flag in LATCHES.items()},
         }
-        self.alarms = frozenset(alarm for alarm, stands in causes.items() if stands)
+        self.alarms = frozenset(alarm for alarm, stands in causes.items() if stands) | vitals.tracking
         # Parts that are still starting stop the heartbeat like any fault, but are no news.
         if self.has_been_ready or not self.alarms or time > self._quiet_until:
             self._announce()

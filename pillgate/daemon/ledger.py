@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from pillgate.acquisition.strip import Box
+from pillgate.acquisition.blobs import Box
 from pillgate.core.clock import LONG_AGO, HostTime
 from pillgate.core.position import Span
 from pillgate.core.verdicts import Reason
@@ -30,6 +30,7 @@ class Tablet:
     stage: Stage = Stage.QUEUED
     score: float | None = None
     position_mm: float | None = None
+    part: int | None = None  # on an indexed machine
     deadline: HostTime = LONG_AGO
     obstacle: Reason = Reason.LATE  # why it is rejected if the deadline comes now
 
@@ -38,6 +39,7 @@ class Ledger:
     def __init__(self) -> None:
         self._seen = self._passed = self._unconfirmed = self._unseen_spans = 0
         self._unseen_mm = 0.0
+        self._unseen_parts = self.empty_pockets = 0
         self.longest_defect_run = 0  # until the courier resets it
         self.defects_in_a_row = 0  # a reject for lack of proof neither adds to a run nor ends it
         self._rejected: Counter[str] = Counter()
@@ -69,6 +71,10 @@ class Ledger:
         self._unseen_mm += span.length
         log.warning("unseen_belt", from_mm=round(span.start, 1), to_mm=round(span.end, 1))
 
+    def unseen_parts(self, first: int, last: int) -> None:
+        self._unseen_parts += last - first + 1
+        log.warning("unseen_parts", first=first, last=last)
+
     def totals(self) -> dict[str, Any]:
         return {
             "seen": self._seen,
@@ -78,13 +84,16 @@ class Ledger:
             "in_flight": self._seen - self._passed - self._rejected.total() - self._unconfirmed,
             "unseen_spans": self._unseen_spans,
             "unseen_mm": round(self._unseen_mm, 1),
+            "unseen_parts": self._unseen_parts,
+            "empty_pockets": self.empty_pockets,
         }
 
 
 def _particulars(tablet: Tablet) -> dict[str, Any]:
+    position_mm = tablet.position_mm and round(tablet.position_mm, 1)
     return {
         "tablet": tablet.number,
         "lane": tablet.lanes[0],
-        "position_mm": tablet.position_mm and round(tablet.position_mm, 1),
+        **({"position_mm": position_mm} if tablet.part is None else {"part": tablet.part}),
         "score": tablet.score and round(tablet.score, 3),
     }

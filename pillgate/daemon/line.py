@@ -13,16 +13,18 @@ from pillgate.core.position import BeltTrack
 from pillgate.core.processes import settle_memory
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.acquirer import AcquirerJob
+from pillgate.daemon.belt import BeltDispatcher
 from pillgate.daemon.children import Child
 from pillgate.daemon.control import serving
 from pillgate.daemon.courier import Courier
 from pillgate.daemon.devices import open_link
-from pillgate.daemon.dispatcher import Dispatcher
+from pillgate.daemon.dispatcher import AnyDispatcher
 from pillgate.daemon.health import LATCHES, Health, Vitals
+from pillgate.daemon.indexer import Indexer
 from pillgate.daemon.ledger import Ledger
 from pillgate.daemon.logs import LogWriter, log, logging_to_stderr
 from pillgate.daemon.station import Station
-from pillgate.daemon.timing import GateTiming
+from pillgate.daemon.timing import CycleTiming, GateTiming
 from pillgate.daemon.workers import Acquisition, Inference
 from pillgate.plc.session import Session
 
@@ -53,28 +55,38 @@ def run(station: Station) -> None:
         line.stop()
 
 
+def _dispatcher_for(station: Station, ledger: Ledger) -> tuple[AnyDispatcher, float]:
+    """With the age at which a frame is of no more use to it."""
+    config = station.config
+    if config.is_indexed:
+        return Indexer(
+            CycleTiming.of(config), ledger, config.belt.lanes, station.px_per_lane
+        ), config.belt.cycle_ms / 1000
+    timing = GateTiming.of(config, station.calibration.camera.height)
+    track = BeltTrack(config.belt.max_speed_mm_s, config.plc.mm_per_count)
+    dispatcher = BeltDispatcher(timing, track, ledger, config.camera.mm_per_px, station.px_per_lane)
+    return dispatcher, timing.distance_mm / config.belt.max_speed_mm_s
+
+
 class Line:
     def __init__(self, station: Station, stack: ExitStack, logs: LogWriter) -> None:
-        config, timing = station.config, GateTiming.of(station.config)
+        config = station.config
         self._station, self._logs, self._started = station, logs, now()
         self._ledger = Ledger()
-        self._track = BeltTrack(config.belt.max_speed_mm_s, config.plc.mm_per_count)
-        self._dispatcher = Dispatcher(
-            timing, self._track, self._ledger, config.camera.mm_per_px, station.px_per_lane
-        )
+        self._dispatcher, stale_s = _dispatcher_for(station, self._ledger)
         self._link = open_link(config)
         stack.callback(self._link.port.close)
         self._session = Session(config.plc.mm_per_count)
         self._courier = Courier(
             self._link, self._session, self._dispatcher, self._ledger, config.belt.max_defects_in_a_row
         )
-        self._health = Health(timing.distance_mm, timing.max_error_mm / 2, self._started)
+        self._health = Health(self._started)
 
         shelf = os.memfd_create("pillgate-crops")
         stack.callback(os.close, shelf)
         acquirer = Child(
             "pillgate.daemon.acquirer",
-            AcquirerJob(config, station.calibration, station.recipe.product),
+            AcquirerJob(config, station.calibration, station.recipe.product, stale_s),
             shelf,
         )
         inferrer = Child("pillgate.daemon.inferrer", (station.recipe, config.inference.threads), shelf)
@@ -86,7 +98,9 @@ class Line:
 
     def step(self) -> None:
         self._wait()
-        self._courier.listen(now())
+        for reading in self._courier.listen(now()):
+            if self._station.config.camera.overlaps:
+                self._acquisition.child.send(reading)
         self._acquisition.step(now())
         self._inference.step(now())
         self._health.assess(self._vitals(), now())
@@ -101,7 +115,7 @@ class Line:
             sleep(LONGEST_WAIT_S)
             self._courier.listen(now())
             self._courier.speak(now(), healthy=False)  # a Modbus PLC acknowledges in the next exchange
-        self._dispatcher.coverage.lose_counter()
+        self._dispatcher.close()
         log.info("stopped", **self._ledger.totals())
 
     def acknowledge(self) -> dict[str, Any]:
@@ -123,8 +137,7 @@ class Line:
             self._inference.answered,
             self._courier.heard,
             self._courier.belt_misbehaved,
-            self._dispatcher.coverage.behind_mm,
-            self._dispatcher.scale_watch.drift_mm or 0.0,
+            self._dispatcher.alarms(now()),
             self._courier.state,
         )
 
@@ -139,9 +152,10 @@ class Line:
             "uptime_s": round(time - self._started, 1),
             "recipe": self._station.recipe.id,
             "calibration": self._station.calibration.id,
+            "scan": self._station.config.camera.scan,
             "engine": self._inference.engine,
             "ms_per_crop": round(1000 * self._inference.seconds_per_crop, 2),
-            "belt_speed_mm_s": round(self._track.speed_mm_s),
+            "belt_speed_mm_s": round(self._dispatcher.speed_mm_s),
             "tablets": self._ledger.totals(),
             "plc": {
                 **asdict(self._session.totals),

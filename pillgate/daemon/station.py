@@ -8,14 +8,17 @@ from statistics import median
 
 import cv2
 
+from pillgate.acquisition.settings import Kind
 from pillgate.calibration.flat import Calibration, load_calibration
 from pillgate.core.clock import now
 from pillgate.core.errors import BadInput
+from pillgate.core.odometer import Odometer
+from pillgate.core.scanning import Scan
 from pillgate.daemon.budget import Budget, reckon
 from pillgate.daemon.config import Config
 from pillgate.daemon.config_file import load_config
 from pillgate.daemon.control import check_socket
-from pillgate.daemon.devices import open_camera, open_link
+from pillgate.daemon.devices import open_camera, open_link, open_lookout
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.recipe import Recipe, load_recipe
 from pillgate.plc.commissioning import Conversation
@@ -33,6 +36,10 @@ class Station:
     def px_per_lane(self) -> float:
         return self.calibration.camera.width / self.config.belt.lanes
 
+    def budget(self, cropping_s: float = 0, inference_s: float = 0) -> Budget:
+        tablet_px, frame_rows = self.recipe.settings.geometry.length.high, self.calibration.camera.height
+        return reckon(self.config, tablet_px, frame_rows, cropping_s, inference_s)
+
     @property
     def caution(self) -> str | None:
         taught_under = self.recipe.settings.calibrations
@@ -45,10 +52,16 @@ def load_station(config_file: Path) -> Station:
     config = load_config(config_file)
     if config.recipe is None:
         raise BadInput(f"{config_file}: recipe is missing. Add it, naming a folder made by `pillgate teach`.")
+    if config.camera.kind is Kind.FILES:
+        raise BadInput(
+            f"{config_file}: camera.kind is files, and old pictures prove nothing of what is on the belt. "
+            "Name a live camera, or judge the files with `pillgate capture` and `pillgate inspect`."
+        )
     station = Station(
         config, load_recipe(config.recipe), load_calibration(config.calibration, config.camera.controls)
     )
     _check_recipe_fits(station)
+    open_lookout(config, station.calibration, Odometer())
     return station
 
 
@@ -75,6 +88,13 @@ def _check_recipe_fits(station: Station) -> None:
         raise BadInput(
             f"{config.recipe} is for {kind} pictures, but the camera is {station.calibration.camera}. {cure}"
         )
+    if (
+        config.camera.scan is not Scan.LINE
+        and settings.geometry.length.high >= station.calibration.camera.height
+    ):
+        raise BadInput(
+            f"The tablets of {config.recipe} are longer than a frame is high. Raise camera.height."
+        )
     if settings.geometry.width.typical >= station.px_per_lane:
         raise BadInput(f"The tablets of {config.recipe} are wider than a lane. Correct belt.lanes.")
 
@@ -91,11 +111,9 @@ def measure_budget(station: Station, score: Callable[[Floats], Floats]) -> Budge
     crops = recipe.reference.crops[:10]
     scale = 1 / recipe.settings.geometry.crop_scale
     pictures = [cv2.resize(crop, None, fx=scale, fy=scale) for crop in crops]
-    with closing(open_camera(station.config)) as camera:
-        block_rows = camera.block_rows
     cropping_s = _typical_s(recipe.product.crops, pictures)
     inference_s = _typical_s(score, list(crops[:, None]))
-    return reckon(station.config, recipe.settings.geometry.length.high, block_rows, cropping_s, inference_s)
+    return station.budget(cropping_s, inference_s)
 
 
 def _typical_s(work: Callable[[Floats], object], inputs: list[Floats]) -> float:

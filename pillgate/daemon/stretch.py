@@ -2,11 +2,14 @@
 
 from bisect import bisect_left
 
-from pillgate.acquisition.strip import Box
+from pillgate.acquisition.blobs import Box
 from pillgate.core.clock import Moment
 from pillgate.core.position import BeltTrack, Span
+from pillgate.daemon.dispatcher import lanes_of
 from pillgate.daemon.events import BeltSeen
 from pillgate.daemon.ledger import Tablet
+
+BLOCKS_CONSULTED = 3
 
 
 class Stretch:
@@ -23,7 +26,8 @@ class Stretch:
 
     def extend(self, seen: BeltSeen, memory_mm: float) -> None:
         self.length_mm = end = seen.rows * self._mm_per_px
-        self._blocks.append((end, seen.last_row_exposed))
+        del self._blocks[self._block_at(end) :]  # a standing belt shows the same rows again and again
+        self._blocks.append((end, seen.exposed))
         self._unfinished = seen.unfinished
         self.settled = Span(max(0, end - memory_mm), seen.settled_rows * self._mm_per_px)
         del self._blocks[: self._block_at(self.settled.start)]
@@ -38,7 +42,7 @@ class Stretch:
         return Span(box.top * self._mm_per_px, box.bottom * self._mm_per_px)
 
     def lanes(self, box: Box) -> range:
-        return range(int(box.left / self._px_per_lane), int((box.right - 1) / self._px_per_lane) + 1)
+        return lanes_of(box, self._px_per_lane)
 
     def origin(self, along: Span) -> Span | None:
         """The bounds on the counter at this stretch's first row, as they hold for the belt `along`.
@@ -47,9 +51,9 @@ class Stretch:
         """
         if not self._blocks:
             return None
-        first, last = (
-            self._origin_by(min(self._block_at(mm), len(self._blocks) - 1)) for mm in (along.start, along.end)
-        )
+        start, end = (min(self._block_at(mm), len(self._blocks) - 1) for mm in (along.start, along.end))
+        first = self._origin_by(self._blocks[max(0, start + 1 - BLOCKS_CONSULTED) : start + 1][::-1])
+        last = self._origin_by(self._blocks[end : end + BLOCKS_CONSULTED])
         return first.joined(last) if first and last and first.overlaps(last) else None
 
     def tablets_in(self, along: Span, lane: int) -> list[Tablet]:
@@ -65,7 +69,8 @@ class Stretch:
     def _block_at(self, mm: float) -> int:
         return bisect_left(self._blocks, mm, key=lambda block: block[0])
 
-    def _origin_by(self, index: int) -> Span | None:
-        end, exposed = self._blocks[index]
+    def _origin_by(self, blocks: list[tuple[float, Moment]]) -> Span | None:
+        """By the first of these, unless another's time is known better, as happens without timestamps."""
+        end, exposed = min(blocks, key=lambda block: round(block[1].length, 3))
         counter = self._track.at(exposed)
         return counter and counter.shifted(-end)

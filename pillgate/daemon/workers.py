@@ -3,8 +3,8 @@
 from pillgate.core.clock import LONG_AGO, HostTime
 from pillgate.core.errors import CheckFailed
 from pillgate.daemon.children import Child
-from pillgate.daemon.dispatcher import Dispatcher
-from pillgate.daemon.events import BeltSeen, EngineReady, Failed, Scored
+from pillgate.daemon.dispatcher import AnyDispatcher
+from pillgate.daemon.events import BeltSeen, EngineReady, Failed, PartSeen, Scored
 from pillgate.daemon.ledger import Tablet
 from pillgate.daemon.logs import log
 
@@ -15,7 +15,7 @@ PROBE_S = 0.3
 
 
 class Acquisition:
-    def __init__(self, child: Child, dispatcher: Dispatcher) -> None:
+    def __init__(self, child: Child, dispatcher: AnyDispatcher) -> None:
         self.child, self._dispatcher = child, dispatcher
         self.camera_answered = self._heard = LONG_AGO
         self._trouble = ""
@@ -25,11 +25,17 @@ class Acquisition:
             self._heard = time
             if isinstance(event, Failed):
                 self._lose_camera(str(event.error))
-                continue
+                self.child.kill(time)  # a pulled camera may hang its clean-up
+                break
             self.camera_answered, self._trouble = time, ""
-            if isinstance(event, BeltSeen):
+            if isinstance(event, BeltSeen | PartSeen):
                 self._dispatcher.see(event)
 
+        if self._dispatcher.needs_flush:
+            self._lose_camera(
+                "The camera has not taken one frame for each trigger, and is being opened anew."
+            )
+            self.child.kill(time)
         has_spoken = self._heard > self.child.started
         if time - max(self._heard, self.child.started) > (CAMERA_HANG_S if has_spoken else START_S):
             self.child.kill(time)
@@ -49,7 +55,7 @@ class Acquisition:
 
 
 class Inference:
-    def __init__(self, child: Child, dispatcher: Dispatcher, max_batch: int) -> None:
+    def __init__(self, child: Child, dispatcher: AnyDispatcher, max_batch: int) -> None:
         self.child, self._dispatcher, self._max_batch = child, dispatcher, max_batch
         self.engine: str | None = None
         self.answered = LONG_AGO

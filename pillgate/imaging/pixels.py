@@ -1,4 +1,4 @@
-"""Raw pixel formats, by their GenICam names, and the way from them to RGB."""
+"""The 8-bit raw formats that pillgate works in, by their GenICam names, and the way from them to RGB."""
 
 from enum import StrEnum
 from typing import Any
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 # OpenCV's stubs lose the element type, so these names say what the types cannot.
 Picture = NDArray[Any]  # uint8 RGB, rows x columns x 3; a mono picture has three equal channels
-Raw = NDArray[Any]  # uint8, rows x columns, as the sensor gave it
+Raw = NDArray[Any]  # uint8, rows x columns as the sensor gave it, and x 3 if it is RGB8
 Mask = NDArray[Any]  # uint8, rows x columns, zero or not
 Floats = NDArray[Any]
 
@@ -20,17 +20,28 @@ class PixelFormat(StrEnum):
     BAYER_GR8 = "BayerGR8"
     BAYER_GB8 = "BayerGB8"
     BAYER_BG8 = "BayerBG8"
+    RGB8 = "RGB8"
 
     @property
     def is_colour(self) -> bool:
         return self is not PixelFormat.MONO8
 
     @property
-    def cell(self) -> tuple[int, ...]:
-        """The RGB channel of each site of a 2 x 2 cell, in reading order. Mono counts as green."""
-        return tuple("RGB".index(letter) for letter in _CELLS[self])
+    def is_bayer(self) -> bool:
+        return self.startswith("Bayer")
+
+    @property
+    def upside_down(self) -> "PixelFormat":
+        """The format of an even number of these rows, read from the last to the first."""
+        if not self.is_bayer:
+            return self
+        return next(other for other, cell in _CELLS.items() if cell == _CELLS[self][2:] + _CELLS[self][:2])
+
+    def shape(self, rows: int, columns: int) -> tuple[int, ...]:
+        return (rows, columns, 3) if self is PixelFormat.RGB8 else (rows, columns)
 
 
+# The colour of each site of a 2 x 2 cell, in reading order. Mono counts as green.
 _CELLS = {
     PixelFormat.MONO8: "GGGG",
     PixelFormat.BAYER_RG8: "RGGB",
@@ -52,14 +63,16 @@ SITES = ((0, 0), (0, 1), (1, 0), (1, 1))
 
 def demosaic(raw: Raw, pixel_format: PixelFormat) -> Picture:
     """`raw` must start at an even row and column of the sensor."""
-    return cv2.cvtColor(raw, _TO_RGB[pixel_format])
+    return raw if pixel_format is PixelFormat.RGB8 else cv2.cvtColor(raw, _TO_RGB[pixel_format])
 
 
 def mosaic(picture: Picture, pixel_format: PixelFormat) -> Raw:
     """What a sensor of this format records of a picture."""
+    if pixel_format is PixelFormat.RGB8:
+        return picture
     raw = np.empty(picture.shape[:2], picture.dtype)
-    for (row, column), channel in zip(SITES, pixel_format.cell, strict=True):
-        raw[row::2, column::2] = picture[row::2, column::2, channel]
+    for (row, column), colour in zip(SITES, _CELLS[pixel_format], strict=True):
+        raw[row::2, column::2] = picture[row::2, column::2, "RGB".index(colour)]
     return raw
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from pillgate.core.clock import HostTime, now
 from pillgate.core.errors import CheckFailed
+from pillgate.core.odometer import Odometer
 from pillgate.core.position import Span
 from pillgate.plc.link import Link
 from pillgate.plc.messages import LATCHED, Code, State
@@ -28,8 +29,8 @@ class LinkReport:
 
 
 class Conversation:
-    def __init__(self, link: Link, mm_per_count: float) -> None:
-        self._link, self._session = link, Session(mm_per_count)
+    def __init__(self, link: Link, mm_per_count: float, odometer: Odometer | None = None) -> None:
+        self._link, self._session, self._odometer = link, Session(mm_per_count), odometer
         self.sent: dict[int, HostTime] = {}
         self.requests = 0
 
@@ -39,9 +40,11 @@ class Conversation:
         """Unless the heartbeat is `beating`, no gate can open."""
         heard, end = now(), now() + seconds
         while now() < end:
-            for reply, _ in self._link.receive():
+            for reply, read in self._link.receive():
                 if answer := self._session.accept(reply, now()):
                     heard = now()
+                    if self._odometer:
+                        self._odometer.add(read.middle, answer.position_mm)
                     yield answer
             if now() - heard > PATIENCE_S:
                 raise CheckFailed(

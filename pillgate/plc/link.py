@@ -68,6 +68,11 @@ class Pace:
         return self.wire_s(13 + 2 * registers.request_words(self.batch)) + self.gap_s
 
     @property
+    def notice_s(self) -> float:
+        """From sending a verdict to the PLC holding it."""
+        return self.request_s + self.turnaround_s + self.scan_s
+
+    @property
     def exchange_s(self) -> float:
         """From one full request to the next."""
         if self.kind is LinkKind.SERIAL:

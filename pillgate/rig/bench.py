@@ -1,5 +1,6 @@
 """The running rig: its two devices, and the station's configuration that reaches them."""
 
+import math
 import multiprocessing
 import queue
 import tempfile
@@ -11,6 +12,7 @@ import yaml
 
 from pillgate.core.clock import LONG_AGO, HostTime, now
 from pillgate.core.errors import CheckFailed
+from pillgate.core.scanning import Scan
 from pillgate.imaging.pixels import Floats
 from pillgate.plc.link import LinkKind
 from pillgate.rig import layout
@@ -21,14 +23,15 @@ from pillgate.rig.faults import Script
 from pillgate.rig.observations import Observation
 from pillgate.rig.plc import Wiring
 from pillgate.rig.sensor import NOMINAL
+from pillgate.rig.views import LINE_SCAN, View
 
 
 class Rig:
     def __init__(
-        self, cutouts: Sequence[Cutout], belt: Floats, wiring: Wiring, seed: int, stack: ExitStack
+        self, cutouts: Sequence[Cutout], belt: Floats, wiring: Wiring, seed: int, view: View, stack: ExitStack
     ) -> None:
-        self._wiring = wiring
-        # The ports live in memory: the camera writes 40 MB a second, and a socket's path must be short.
+        self._wiring, self.view = wiring, view
+        # The ports live in memory: the camera writes up to 300 MB/s, and a socket's path must be short.
         ports = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pillgate-rig-", dir="/dev/shm")))
         self.camera, self.port, self.control_socket = ports / "camera", ports / "plc", ports / "control"
         self.motion = layout.Motion(now())
@@ -37,8 +40,8 @@ class Rig:
         self._complete_to = {"camera": LONG_AGO, "plc": LONG_AGO}
         self._orders, self._processes = [], []
         for name, device, arguments in (
-            ("camera", run_camera, (self.camera, cutouts, belt, self.motion, seed)),
-            ("plc", run_plc, (self.port, wiring, self.motion, seed)),
+            ("camera", run_camera, (self.camera, cutouts, belt, view, self.motion, seed)),
+            ("plc", run_plc, (self.port, wiring, view, self.motion, seed)),
         ):
             theirs, ours = context.Pipe(duplex=False)
             process = context.Process(
@@ -62,11 +65,20 @@ class Rig:
         for orders in self._orders:
             orders.send(script)
 
+    def feed_from(self, lead_mm: float) -> float:
+        """Where a feed can begin that leaves this much belt empty before it."""
+        start_mm = self.motion.travel_at(now()) + self.view.length_mm + lead_mm
+        return (
+            math.ceil(start_mm / self.view.pitch_mm + 1) * self.view.pitch_mm
+            if self.view.is_indexed
+            else start_mm
+        )
+
     def observe(self, wait_s: float) -> list[Observation]:
         for process in self._processes:
             if not process.is_alive():
                 raise CheckFailed(
-                    f"The rig's {process.name} has stopped. Check that /dev/shm has 32 MB free."
+                    f"The rig's {process.name} has stopped. Check that /dev/shm has 48 MB free."
                 )
         observations = []
         with suppress(queue.Empty):
@@ -77,33 +89,64 @@ class Rig:
         return observations
 
     def write_config(self, path: Path) -> None:
+        station = {
+            "recipe": "recipe",
+            "calibration": calibration_file(self.view),
+            "control_socket": str(self.control_socket),
+            "camera": self._camera_settings(),
+            **self._machine_settings(),
+        }
+        path.write_text(yaml.safe_dump(station, sort_keys=False), encoding="utf-8")
+
+    def _camera_settings(self) -> dict[str, object]:
+        view = self.view
+        return {
+            "kind": "shared-memory",
+            "path": str(self.camera),
+            "scan": view.scan.value,
+            "thin_window": view.thin_window,
+            "belt_runs": view.belt_runs.value,
+            "frame_rate_hz": view.frame_rate_hz,
+            "mm_per_px": layout.MM_PER_PX,
+            "exposure_us": NOMINAL.exposure_us,
+            "gain_db": NOMINAL.gain_db,
+            "max_delay_ms": 2 if view.scan is Scan.LINE else 3,
+        }
+
+    def _machine_settings(self) -> dict[str, dict[str, object]]:
         link = self._wiring.link
         end: dict[str, object] = {"port": str(self.port), "baud": layout.BAUD}
         if link is LinkKind.MODBUS_TCP:
             end = {"address": LOOPBACK, "tcp_port": int(self.port.read_text())}
-        station = {
-            "recipe": "recipe",
-            "calibration": "calibration.json",
-            "control_socket": str(self.control_socket),
-            "camera": {"path": str(self.camera), "mm_per_px": layout.MM_PER_PX, **vars(NOMINAL)},
+        plc = {"link": link.value, **end, "scan_ms": 1000 * layout.SCAN_S}
+        if self.view.is_indexed:
+            return {
+                "belt": {"lanes": layout.LANES, "cycle_ms": round(1000 * self.view.cycle_s, 1)},
+                "plc": plc,
+            }
+        return {
             "belt": {"lanes": layout.LANES, "max_speed_mm_s": layout.SPEED_MM_S * (1 + layout.RIPPLE) + 10},
             "gate": {
                 "distance_mm": layout.GATE_MM,
                 "open_ms": 1000 * layout.VALVE_S,
                 "close_ms": 1000 * layout.VALVE_S,
-                "max_position_error_mm": 7 if link is LinkKind.MODBUS_RTU else 5,  # its gaps blur the counter
+                # RTU's gaps blur the counter, and a large frame's delay blurs its time.
+                "max_position_error_mm": 5
+                + 2 * (link is LinkKind.MODBUS_RTU)
+                + (self.view.scan is Scan.AREA),
             },
-            "plc": {
-                "link": link.value,
-                **end,
-                "scan_ms": 1000 * layout.SCAN_S,
-                "mm_per_count": layout.MM_PER_COUNT,
-            },
+            "plc": {**plc, "mm_per_count": layout.MM_PER_COUNT},
         }
-        path.write_text(yaml.safe_dump(station, sort_keys=False), encoding="utf-8")
+
+
+def calibration_file(view: View) -> str:
+    """A line sensor's pictures are the same whichever way the belt runs; the light along a frame is not."""
+    return "calibration.json" if view.is_line_sensor else f"calibration-{view.name}-{view.belt_runs}.json"
 
 
 @contextmanager
-def running_rig(cutouts: Sequence[Cutout], belt: Floats, wiring: Wiring, seed: int) -> Iterator[Rig]:
+def running_rig(
+    cutouts: Sequence[Cutout], belt: Floats, wiring: Wiring, seed: int, view: View = LINE_SCAN
+) -> Iterator[Rig]:
     with ExitStack() as stack:
-        yield Rig(cutouts, belt, wiring, seed, stack)
+        yield Rig(cutouts, belt, wiring, seed, view, stack)

@@ -19,16 +19,22 @@ from pillgate.plc.link import LinkKind
 from pillgate.rig.cables import Loopback, Pty
 from pillgate.rig.cutouts import Cutout
 from pillgate.rig.faults import Fault, Script
-from pillgate.rig.layout import BLOCK_MM, BLOCK_ROWS, Motion
+from pillgate.rig.layout import MM_PER_PX, TICKS_PER_S, WIDTH_PX, Motion
+from pillgate.rig.machines import BeltPlc, IndexedPlc
 from pillgate.rig.observations import Delivered, Observation
-from pillgate.rig.plc import SimulatedPlc, Wiring
-from pillgate.rig.sensor import IDENTITY, Sensor
+from pillgate.rig.plc import Wiring
+from pillgate.rig.sensor import Sensor
+from pillgate.rig.views import View
 
 REPORT_S = 0.1
 PULSE_S = 0.05
-TICKS_PER_S = 69_400_000  # no round unit: the daemon must find it
+SLOTS_MB = 40
+MOST_SLOTS = 64
+DELAY_JITTER_S = 0.001  # of a frame's way from the camera
+STAMP_JITTER_S = 0.00002
 CAMERA_BUFFER_S = 0.1  # a block that cannot be drawn within this is lost, as the belt will not wait
 LOST_FRAMES = 0.1
+LOST_PARTS = 0.5  # an indexed machine takes few frames
 
 
 class Reporter:
@@ -48,6 +54,7 @@ def run_camera(
     path: Path,
     cutouts: Sequence[Cutout],
     belt: Floats,
+    view: View,
     motion: Motion,
     seed: int,
     orders: Connection,
@@ -55,8 +62,10 @@ def run_camera(
 ) -> None:
     die_with_parent()
     cv2.setNumThreads(1)
-    sensor, script, rng = Sensor(cutouts, belt, seed), Script(), np.random.default_rng(seed)
-    source = SharedCameraSource(path, IDENTITY, BLOCK_ROWS)
+    sensor, script, rng = Sensor(cutouts, belt, seed, view=view), Script(), np.random.default_rng(seed)
+    source = SharedCameraSource(
+        path, sensor.identity, min(MOST_SLOTS, SLOTS_MB * 10**6 // (view.rows * WIDTH_PX))
+    )
     observations: list[Observation] = []
     settle_memory()
     number = 0
@@ -67,28 +76,30 @@ def run_camera(
             motion = script.disturb(motion)
         if source.wanted and source.wanted != sensor.controls:
             sensor.expose(source.wanted)
-        number = max(number + 1, int(motion.travel_at(now() - CAMERA_BUFFER_S) / BLOCK_MM))
-        block = sensor.block(number * BLOCK_ROWS, BLOCK_ROWS)
-        seen = Span(number * BLOCK_MM, (number + 1) * BLOCK_MM)
-        exposed = motion.time_at(seen.end)
-        while exposed - now() > PULSE_S:  # a standing belt triggers no rows, but the camera still answers
+        number = max(number + 1, view.number_at(motion, now() - CAMERA_BUFFER_S))
+        top, exposed = view.shot(motion, number, rng.uniform(-1, 1))
+        block = sensor.block(top, view.rows)
+        while exposed - now() > PULSE_S:  # with nothing to trigger it, the camera still answers
             if not script.strikes(Fault.CAMERA_UNPLUG, now()):
                 source.pulse(sensor.controls)
+            reporter.offer(observations, now())
             time.sleep(PULSE_S / 2)
-        time.sleep(max(0, exposed - now()))
+        delay_s = 0 if view.is_line_sensor else rng.uniform(0, DELAY_JITTER_S)
+        time.sleep(max(0, exposed + delay_s - now()))
         if not script.strikes(Fault.CAMERA_UNPLUG, exposed):
             source.pulse(sensor.controls)
-            if not script.strikes(Fault.FRAME_LOSS, exposed) or rng.random() > LOST_FRAMES:
-                source.publish(block, number, int((exposed - motion.started) * TICKS_PER_S))
-                observations.append(Delivered(seen, now()))
+            lost_share = LOST_PARTS if view.is_indexed else LOST_FRAMES
+            if not script.strikes(Fault.FRAME_LOSS, exposed) or rng.random() > lost_share:
+                source.publish(block, number, int((exposed + rng.normal(0, STAMP_JITTER_S)) * TICKS_PER_S))
+                observations.append(Delivered(Span(top * MM_PER_PX, (top + view.rows) * MM_PER_PX), now()))
         reporter.offer(observations, exposed)
 
 
 def run_plc(
-    path: Path, wiring: Wiring, motion: Motion, seed: int, orders: Connection, reporter: Reporter
+    path: Path, wiring: Wiring, view: View, motion: Motion, seed: int, orders: Connection, reporter: Reporter
 ) -> None:
     die_with_parent()
-    plc = SimulatedPlc(motion, wiring, seed)
+    plc = IndexedPlc(motion, wiring, seed, view) if view.is_indexed else BeltPlc(motion, wiring, seed)
     plug = Loopback if wiring.link is LinkKind.MODBUS_TCP else Pty
     cable: Loopback | Pty | None = None
     settle_memory()

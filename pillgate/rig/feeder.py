@@ -1,7 +1,8 @@
 """Plans what lies where on the belt."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 
 import numpy as np
@@ -10,10 +11,12 @@ from pillgate.core.errors import BadInput
 from pillgate.core.position import Span
 from pillgate.rig.cutouts import Cutout, Truth
 from pillgate.rig.layout import CLEAR_MM, LANE_MM, LANES, MM_PER_PX
+from pillgate.rig.views import View
 
 CANARY_SHARE = 0.01
 LANE_CLEARANCE_MM = 0.9
 MOST_SWAY_MM = 1.5
+FALL_MM = 4.0
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,42 @@ def spread(
             placements.append(one.shifted(front + gap - one.span.start))
             front = placements[-1].span.end + CLEAR_MM
     return sorted(placements, key=lambda placement: placement.span.start)
+
+
+def pocket(
+    cutouts: Sequence[Cutout], order: Sequence[int], length_mm: float, view: View, rng: np.random.Generator
+) -> list[Placement]:
+    """Puts each cutout amid a pocket of an indexed machine, and leaves the other pockets empty."""
+    pockets = LANES * math.ceil(length_mm / view.pitch_mm)
+    placements = []
+    for index, place in zip(
+        order, np.sort(rng.choice(pockets, len(order), replace=False)).tolist(), strict=True
+    ):
+        part, lane = divmod(place, LANES)
+        lying = _lay(index, cutouts[index].rim() * MM_PER_PX, lane, rng)
+        placements.append(lying.shifted(part * view.pitch_mm + view.length_mm / 2 - lying.span.middle))
+    return sorted(placements, key=lambda placement: placement.span.start)
+
+
+def lay_out(
+    cutouts: Sequence[Cutout], order: Sequence[int], length_mm: float, view: View, rng: np.random.Generator
+) -> list[Placement]:
+    return (
+        pocket(cutouts, order, length_mm, view, rng)
+        if view.is_indexed
+        else spread(cutouts, order, length_mm, rng)
+    )
+
+
+def double_up(placements: Sequence[Placement], where: Span) -> list[Placement]:
+    """Within `where`, the tablet of every second pocket falls on the one beside it."""
+    doubled = []
+    for one in placements:
+        if where.overlaps(one.span) and one.lane % 2:
+            centre = one.centre_mm[0] - LANE_MM, one.centre_mm[1]
+            one = replace(one, lane=one.lane - 1, centre_mm=centre).shifted(FALL_MM)
+        doubled.append(one)
+    return sorted(doubled, key=lambda placement: placement.span.start)
 
 
 def bunch(placements: Sequence[Placement], where: Span) -> list[Placement]:

@@ -11,6 +11,7 @@ MM_PER_PX = 0.06
 LANE_MM = WIDTH_PX * MM_PER_PX / LANES
 BLOCK_ROWS = 128
 BLOCK_MM = BLOCK_ROWS * MM_PER_PX
+TICKS_PER_S = 69_400_000  # no round unit: the daemon must find it
 TABLET_MM = 18.0
 CLEAR_MM = 26.0
 
@@ -31,7 +32,7 @@ MM_PER_COUNT = 0.05
 class Motion:
     """A function of the wall clock alone, so that the belt waits for nobody.
 
-    A place on the belt is named by the travel at which it lies under the camera.
+    A place on the belt is named by the travel at which it leaves the camera's view.
     """
 
     started: HostTime

@@ -1,4 +1,4 @@
-"""What the rig's own parts saw. Places are true ones, by the travel at which they passed the camera."""
+"""What the rig's own parts saw. Places are true ones, by the travel at which they left the camera's view."""
 
 from dataclasses import dataclass
 

@@ -12,8 +12,9 @@ from pillgate.plc.messages import Code
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import Placement
-from pillgate.rig.layout import GATE_MM, LANES, SPEED_MM_S, VALVE_S, Motion
+from pillgate.rig.layout import LANES, SPEED_MM_S, VALVE_S, Motion
 from pillgate.rig.observations import Delivered, GateOpened, Observation, VerdictHeard
+from pillgate.rig.views import LINE_SCAN, View
 
 # A window is an object's own if both its ends are this near to where they belong. It is well
 # under half the distance between tablets.
@@ -33,8 +34,11 @@ class Fate:
 
 
 class Referee:
-    def __init__(self, script: Script, truths: Sequence[Truth], motion: Motion) -> None:
+    def __init__(
+        self, script: Script, truths: Sequence[Truth], motion: Motion, view: View = LINE_SCAN
+    ) -> None:
         self.fates: list[Fate] = []
+        self._view = view
         self._script, self._truths, self._motion = script, truths, motion
         self._coming = deque(script.placements)
         self._delivered: list[Span] = []
@@ -53,7 +57,7 @@ class Referee:
 
     def settle(self, known_to_mm: float) -> None:
         """Judges the objects that had left the gate by this travel. All observations up to it must be in."""
-        while self._coming and self._coming[0].span.end + GATE_MM < known_to_mm:
+        while self._coming and self._coming[0].span.end + self._view.gate_mm < known_to_mm:
             self.fates.append(self._fate(self._coming.popleft()))
 
     def _fate(self, placement: Placement) -> Fate:
@@ -63,7 +67,7 @@ class Referee:
         openings[:] = [opening for opening in openings if opening.end > span.start - MEMORY_MM]
 
         own = [verdict for verdict in verdicts if _is_for(verdict.window, span)]
-        deadline = self._motion.time_at(span.start + GATE_MM) - VALVE_S
+        deadline = self._motion.time_at(span.start + self._view.gate_mm) - VALVE_S
         passes = [verdict for verdict in own if verdict.code is Code.PASS and _in_time(verdict, deadline)]
         for used in passes:
             verdicts.remove(used)
@@ -81,14 +85,18 @@ class Referee:
             passed,
             unproven=passed and (truth is Truth.CANARY or not was_shown or len(passes) != 1),
             late=not any(_in_time(verdict, deadline) and verdict.code is not Code.LATE for verdict in heard),
-            latency_s=heard[0].time - self._motion.time_at(span.end) if heard else None,
+            latency_s=heard[0].time - self._motion.time_at(self._view.shown_at_mm(span)) if heard else None,
         )
 
     def report(self) -> dict[str, Any]:
         fates = self.fates
         latencies = [1000 * fate.latency_s for fate in fates if fate.latency_s is not None]
         percentiles = np.percentile(latencies, (50, 99, 100)).round(1).tolist() if latencies else [None] * 3
-        at_gate = (self._motion.time_at(fate.placement.span.start + GATE_MM) for fate in fates if fate.passed)
+        at_gate = (
+            self._motion.time_at(fate.placement.span.start + self._view.gate_mm)
+            for fate in fates
+            if fate.passed
+        )
         recovered = next(
             (time - self._script.faults_end for time in at_gate if time >= self._script.faults_end), None
         )

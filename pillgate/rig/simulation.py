@@ -14,11 +14,12 @@ from pillgate.rig.bench import Rig, running_rig
 from pillgate.rig.commands import Daemon
 from pillgate.rig.cutouts import Cutout
 from pillgate.rig.faults import FAULT_S, Fault, Script
-from pillgate.rig.feeder import Placement, bunch, mixture, spread
-from pillgate.rig.layout import GATE_MM, SPEED_MM_S, TABLET_MM
+from pillgate.rig.feeder import Placement, bunch, double_up, lay_out, mixture
+from pillgate.rig.layout import SPEED_MM_S, TABLET_MM
 from pillgate.rig.observations import Delivered
 from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import Fate, Referee
+from pillgate.rig.views import LINE_SCAN, View
 from pillgate.rig.workshop import LEAD_IN_MM, Workshop
 
 SHOW_S = 0.5
@@ -33,6 +34,7 @@ class Trial:
     faults: frozenset[Fault]
     seed: int
     wiring: Wiring
+    view: View = LINE_SCAN
 
     @property
     def length_mm(self) -> float:
@@ -41,9 +43,10 @@ class Trial:
     def placements(self, cutouts: Sequence[Cutout]) -> list[Placement]:
         rng = np.random.default_rng(self.seed)
         order = mixture(cutouts, max(1, round(self.rate_per_s * self.seconds)), self.defect_share, rng)
-        placements = spread(cutouts, order, self.length_mm, rng)
+        placements = lay_out(cutouts, order, self.length_mm, self.view, rng)
         if Fault.TOUCHING in self.faults:
-            return bunch(placements, Span(0, FAULT_S * SPEED_MM_S).shifted(self.length_mm / 3))
+            crowd = double_up if self.view.is_indexed else bunch
+            return crowd(placements, Span(0, FAULT_S * SPEED_MM_S).shifted(self.length_mm / 3))
         return placements
 
 
@@ -51,19 +54,21 @@ def simulate(
     trial: Trial, cutouts: Sequence[Cutout], belt: Floats, workshop: Workshop, watch: Watcher
 ) -> tuple[dict[str, Any], list[Fate]]:
     placements = trial.placements(cutouts)
-    with running_rig(cutouts, belt, trial.wiring, trial.seed) as rig:
+    with running_rig(cutouts, belt, trial.wiring, trial.seed, trial.view) as rig:
         rig.write_config(workshop.config)
         with closing(Daemon(workshop.config, rig.control_socket, workshop.log)) as daemon:
             daemon.wait_until_running()
             # A long script takes a while to send.
-            start_mm = rig.motion.travel_at(now()) + LEAD_IN_MM + 0.02 * len(placements)
+            start_mm = rig.feed_from(LEAD_IN_MM + 0.02 * len(placements))
             feed = Span(0, trial.length_mm).shifted(start_mm)
             faults_begin = rig.motion.time_at(start_mm + trial.length_mm / 3)
             script = Script([one.shifted(start_mm) for one in placements], trial.faults, faults_begin)
             rig.play(script)
-            referee = Referee(script, [cutout.truth for cutout in cutouts], rig.motion)
+            referee = Referee(script, [cutout.truth for cutout in cutouts], rig.motion, trial.view)
             fed_by = _follow(rig, daemon, script, feed, referee, watch)
-            rate = len(placements) / (fed_by - rig.motion.time_at(feed.start))
+            rate = len(placements) / (
+                fed_by - rig.motion.time_at(trial.view.shown_at_mm(Span(start_mm + 1, start_mm + 1)))
+            )
             return referee.report() | {"rate_per_s": round(rate, 2), "daemon": daemon.status()}, referee.fates
 
 
@@ -79,7 +84,9 @@ def _follow(
     ]
     blows = [blow for blow in blows if blow[1] in script.faults]
     fed_by, shown = None, now()
-    while (known_to_mm := rig.motion.travel_at(rig.complete_to)) < feed.end + GATE_MM + TABLET_MM:
+    while (
+        known_to_mm := rig.motion.travel_at(rig.complete_to)
+    ) < feed.end + rig.view.length_mm + rig.view.gate_mm + TABLET_MM:
         daemon.check_alive()
         referee.settle(known_to_mm)
         observations = rig.observe(wait_s=0.05)

@@ -10,17 +10,17 @@ from pathlib import Path
 
 import numpy as np
 
-from pillgate.core.clock import now
 from pillgate.core.errors import BadInput
 from pillgate.core.progress import Track
 from pillgate.imaging.origin import ORIGIN_FILE
-from pillgate.rig.bench import running_rig
+from pillgate.rig.bench import Rig, calibration_file, running_rig
 from pillgate.rig.commands import command, run_command
-from pillgate.rig.cutouts import Stock
+from pillgate.rig.cutouts import Cutout, Stock
 from pillgate.rig.faults import Script
-from pillgate.rig.feeder import spread
+from pillgate.rig.feeder import lay_out
 from pillgate.rig.layout import SPEED_MM_S
 from pillgate.rig.plc import Wiring
+from pillgate.rig.views import View
 
 CAPTURE_PER_S = 30
 LEAD_IN_MM = 500
@@ -37,34 +37,43 @@ class Workshop:
             folder / "rig.txt"
         )  # says that the folder is the rig's, and what its recipe was taught from
 
-    def equip(self, stock: Stock, seed: int, steps: int, track: Track) -> None:
-        """Calibrates, captures and teaches, unless all that was done for these very pictures."""
+    def equip(self, stock: Stock, view: View, seed: int, steps: int, track: Track) -> None:
+        """Calibrates, captures and teaches, unless that was done for these very pictures.
+
+        A recipe serves every view, but each view has a calibration of its own.
+        """
         digest = hashlib.sha256()
         for path in stock.teaching_paths:
             digest.update(path.read_bytes())
         lesson = f"pictures {digest.hexdigest()}, steps {steps}\n".encode()
-        if self.mark.read_bytes() == lesson and self.recipe.is_dir() and self.calibration.is_file():
+        is_taught = self.mark.read_bytes() == lesson and self.recipe.is_dir()
+        if not is_taught:
+            self.mark.write_bytes(b"")
+            shutil.rmtree(self.captured, ignore_errors=True)
+            for calibration in self.config.parent.glob("calibration*.json"):
+                calibration.unlink()
+        elif self.config.with_name(calibration_file(view)).is_file():
             return
-        self.mark.write_bytes(b"")
-        shutil.rmtree(self.captured, ignore_errors=True)
-        self._capture(stock, seed, track)
+        cutouts = [] if is_taught else stock.for_teaching(track)
+        with running_rig(cutouts, stock.belt, Wiring(), seed, view.paced(CAPTURE_PER_S)) as rig:
+            rig.write_config(self.config)
+            run_command("calibrate", "flat", "--config", self.config)
+            if is_taught:
+                return
+            self._capture(rig, cutouts, seed)
         run_command("teach", self.captured, "--out", self.recipe, "--seed", seed, "--steps", steps)
         self.mark.write_bytes(lesson)
 
-    def _capture(self, stock: Stock, seed: int, track: Track) -> None:
+    def _capture(self, rig: Rig, cutouts: list[Cutout], seed: int) -> None:
         """Each photograph goes by once, so no tablet can be both taught on and held out."""
-        cutouts = stock.for_teaching(track)
-        seconds = len(cutouts) / CAPTURE_PER_S + 0.1
-        placements = spread(cutouts, range(len(cutouts)), seconds * SPEED_MM_S, np.random.default_rng(seed))
-        with running_rig(cutouts, stock.belt, Wiring(), seed) as rig:
-            rig.write_config(self.config)
-            run_command("calibrate", "flat", "--config", self.config)
-            options = "--out", self.captured, "--count", len(cutouts), "--seconds", seconds + 3
-            with command("capture", "--config", self.config, *options) as capture:
-                while capture.poll() is None and not (self.captured / ORIGIN_FILE).exists():
-                    time.sleep(0.05)
-                start_mm = rig.motion.travel_at(now()) + LEAD_IN_MM
-                rig.play(Script([placement.shifted(start_mm) for placement in placements]))
+        seconds, rng = len(cutouts) / CAPTURE_PER_S + 0.1, np.random.default_rng(seed)
+        placements = lay_out(cutouts, range(len(cutouts)), seconds * SPEED_MM_S, rig.view, rng)
+        options = "--out", self.captured, "--count", len(cutouts), "--seconds", seconds + 6
+        with command("capture", "--config", self.config, *options) as capture:
+            while capture.poll() is None and not (self.captured / ORIGIN_FILE).exists():
+                time.sleep(0.05)
+            start_mm = rig.feed_from(LEAD_IN_MM)
+            rig.play(Script([placement.shifted(start_mm) for placement in placements]))
 
 
 @contextmanager

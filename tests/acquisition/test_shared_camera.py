@@ -1,4 +1,5 @@
 import threading
+import time
 from contextlib import closing
 
 import numpy as np
@@ -8,13 +9,13 @@ from pillgate.acquisition.camera import CameraUnavailable, Controls, Identity
 from pillgate.acquisition.shared_camera import SharedCamera, SharedCameraSource
 from pillgate.imaging.pixels import PixelFormat
 
-IDENTITY = Identity("0042", 16, PixelFormat.BAYER_GB8)
-CONTROLS = Controls(55, 1.5)
+IDENTITY = Identity("0042", 16, 8, PixelFormat.BAYER_GB8)
+CONTROLS = Controls(55, 1.5, (1.5, 1, 2))
 
 
 @pytest.fixture
 def source(tmp_path):
-    source = SharedCameraSource(tmp_path / "camera", IDENTITY, rows=4, slots=8)
+    source = SharedCameraSource(tmp_path / "camera", IDENTITY, slots=8)
     source.unplugged = threading.Event()
 
     def pulse():
@@ -36,13 +37,14 @@ def camera(source, tmp_path):
 
 def publish(source, *numbers):
     for number in numbers:
-        source.publish(np.full((4, 16), number, np.uint8), number, ticks=1000 * number)
+        source.publish(np.full((8, 16), number, np.uint8), number, ticks=1000 * number)
 
 
 def test_frames_controls_and_identity_get_across(source, camera):
     assert (camera.identity, source.wanted) == (IDENTITY, CONTROLS)
     assert camera.read(0.01) is None
     publish(source, 7, 8)
+    time.sleep(0.01)
     frame = camera.read(1)
     assert (frame.number, frame.ticks, frame.queued) == (7, 7000, True)
     assert (frame.pixels == 7).all()
@@ -57,7 +59,7 @@ def test_frames_from_before_it_was_opened_are_never_given(source, tmp_path):
 def test_a_reader_that_falls_behind_sees_a_gap_and_no_wrong_pixels(source, camera):
     publish(source, *range(30))
     frame = camera.read(1)
-    assert frame.number == frame.pixels[0, 0] == 29
+    assert frame.number == frame.pixels[0, 0] == camera.losses["overrun"] == 29
 
 
 def test_a_silent_source_is_a_lost_camera(source, camera):

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pillgate.acquisition.blobs import LONGEST_OBJECT_PX
 from pillgate.acquisition.isolating import isolate
-from pillgate.acquisition.strip import LONGEST_OBJECT_PX, Strip
+from pillgate.acquisition.strip import Strip
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.imaging.product import Crop

@@ -46,25 +46,25 @@ def test_paths_are_beside_the_file_and_are_never_numbers_or_truths(load, tmp_pat
     [
         (
             STATION.replace("distance", "distanse"),
-            "line 9: gate.distanse_mm is not a known key. Did you mean gate.distance_mm",
+            "line 10: gate.distanse_mm is not a known key. Did you mean gate.distance_mm",
         ),
-        (STATION + "baud: 9600", "line 13: baud is not a known key. Did you mean plc.baud"),
+        (STATION + "baud: 9600", "line 14: baud is not a known key. Did you mean plc.baud"),
         (
             STATION.replace("lanes: 7", "lanes: 70"),
-            "line 6: belt.lanes is '70'. It should be less than or equal to 16",
+            "line 7: belt.lanes is '70'. It should be less than or equal to 16",
         ),
-        (STATION.replace("0.06", "0,06"), "line 4: camera.mm_per_px is '0,06'. Write a plain number"),
-        (STATION.replace("150", "nan"), "line 9: gate.distance_mm is 'nan'"),
-        (STATION.replace("  port: plc\n", ""), "line 10: plc.port is missing"),
-        (STATION + "  link: modbus-tcp", "line 10: plc.address is missing"),
+        (STATION.replace("0.06", "0,06"), "line 5: camera.mm_per_px is '0,06'. Write a plain number"),
+        (STATION.replace("150", "nan"), "line 10: gate.distance_mm is 'nan'"),
+        (STATION.replace("  port: plc\n", ""), "line 11: plc.port is missing"),
+        (STATION + "  link: modbus-tcp", "line 11: plc.address is missing"),
         (STATION.replace("0.05", "0.002"), "The gate is over 65535 counts away"),
-        (STATION + "  port: other", "line 13: plc.port is already set on line 11"),
-        (STATION.replace("  lanes", "\tlanes"), "line 6: YAML does not take tabs"),
+        (STATION + "  port: other", "line 14: plc.port is already set on line 12"),
+        (STATION.replace("  lanes", "\tlanes"), "line 7: YAML does not take tabs"),
         (
             STATION + "inference: &loop\n  threads: *loop",
-            "line 14: inference.threads holds a list or a section",
+            "line 15: inference.threads holds a list or a section",
         ),
-        (STATION + "inference: fast", "line 13: inference is a section"),
+        (STATION + "inference: fast", "line 14: inference is a section"),
         (STATION.replace(": cal", ":\xa0cal"), "line 1: YAML does not take no-break spaces"),
         ("", "holds no settings"),
         (STATION.encode() + b"# 40 \xb5s", "Save it as UTF-8"),
@@ -73,6 +73,59 @@ def test_paths_are_beside_the_file_and_are_never_numbers_or_truths(load, tmp_pat
     ids=lambda value: str(value)[-25:],
 )
 def test_a_mistake_gets_its_line_and_its_cure(load, typed, message):
+    with pytest.raises(BadInput, match=re.escape(message)):
+        load(typed)
+
+
+FEATURES = STATION.replace("  path", "  features: HERE\n  path")
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "\n    - Mode: Off\n    - Level: 010\n    - Mode: no\n    - Load",
+        "\n  - Mode: Off\n  - Level: '010'\n    Mode: no\n  - Load:\n  -",
+        "\n    Mode: Off\n    Level: 010\n    Mode: no\n    Load:",
+        "[Mode: Off, Level: 010, Mode: no, Load]",
+    ],
+)
+def test_features_keep_their_order_their_repeats_and_their_text(load, typed):
+    features = load(FEATURES.replace("HERE", typed)).camera.features
+    assert features == (("Mode", "Off"), ("Level", "010"), ("Mode", "no"), ("Load", ""))
+
+
+GENTL = STATION.replace(
+    "kind: shared-memory\n  path: camera", "serial: 00420\n  max_delay_ms: 4\n  height: 128"
+)
+LINE_CAMERA = GENTL.replace("  height", "  line_rate_hz: 16000\n  height")
+INDEXED = STATION.replace("  path", "  scan: triggered\n  path").replace("max_speed_mm_s", "cycle_ms")
+
+
+def test_a_serial_number_keeps_its_zeros(load):
+    assert load(LINE_CAMERA).camera.serial == "00420"
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        (FEATURES.replace("HERE", "[Gamma=1]"), "line 4: camera.features holds 'Gamma=1'"),
+        (FEATURES.replace("HERE", "[Gamma: [1]]"), "camera.features is nested too deeply"),
+        (GENTL, "camera.trigger_source is missing"),
+        (LINE_CAMERA.replace("  max_delay_ms: 4\n", ""), "camera.max_delay_ms is missing"),
+        (
+            LINE_CAMERA.replace("height", "offset_x: 3\n  height"),
+            "offset_x is '3'. It should be a multiple of 2",
+        ),
+        (LINE_CAMERA.replace("height", "pixel_format: YUV\n  height"), "pixel_format is 'YUV'. Use Mono"),
+        (LINE_CAMERA.replace("height", "thin_window: yes\n  height"), "camera.frame_rate_hz is missing"),
+        (STATION.replace("  kind: shared-memory\n", ""), "camera.path is not for a `gentl` camera"),
+        (STATION.replace("  distance_mm: 150\n", ""), "gate.distance_mm is missing"),
+        (INDEXED, "Remove plc.mm_per_count"),
+        (INDEXED.replace("mm_per_count: 0.05", "batch: 4"), "Raise plc.batch"),
+    ],
+    ids=lambda value: str(value)[-25:],
+)
+def test_what_a_kind_of_camera_needs_is_asked_for(load, typed, message):
     with pytest.raises(BadInput, match=re.escape(message)):
         load(typed)
 

@@ -20,8 +20,7 @@ WELL = Vitals(
     inference_answered=50,
     plc_answered=50,
     belt_misbehaved=LONG_AGO,
-    unseen_mm=0,
-    drift_mm=0,
+    tracking=set(),
     plc_state=State.AT_SPEED,
 )
 
@@ -30,17 +29,16 @@ WELL = Vitals(
     ("cause", "alarm"),
     [
         ({"camera_answered": 49}, Alarm.CAMERA_LOST),
-        ({"unseen_mm": 200}, Alarm.FRAMES_OVERDUE),
+        ({"tracking": {Alarm.FRAMES_OVERDUE}}, Alarm.FRAMES_OVERDUE),
         ({"inference_answered": 48}, Alarm.INFERENCE_DOWN),
         ({"plc_answered": 49}, Alarm.PLC_LOST),
         ({"belt_misbehaved": 49.9}, Alarm.BELT_MOTION),
-        ({"drift_mm": -3}, Alarm.BELT_SCALE),
         ({"plc_state": State.NONE}, Alarm.BELT_OFF_SPEED),
         *(({"plc_state": State.AT_SPEED | flag}, Alarm(flag.name.lower())) for flag in LATCHED),
     ],
 )
 def test_an_alarm_stands_with_its_cause_and_clears_with_it(cause, alarm):
-    health = Health(overdue_mm=150, max_drift_mm=2.5, started=0)
+    health = Health(started=0)
     health.assess(replace(WELL, **cause), 50)
     assert health.alarms == {alarm}
     assert alarm.advice

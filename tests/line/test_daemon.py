@@ -4,64 +4,17 @@ import json
 import os
 import shutil
 import signal
-from contextlib import closing
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 from pillgate.core.clock import now
-from pillgate.core.progress import silently
 from pillgate.plc.link import LinkKind
-from pillgate.rig.bench import running_rig
-from pillgate.rig.commands import Daemon
-from pillgate.rig.cutouts import Stock, Truth
-from pillgate.rig.faults import Script
-from pillgate.rig.feeder import spread
 from pillgate.rig.observations import GateOpened
 from pillgate.rig.plc import Wiring
-from pillgate.rig.referee import Referee
 from tests.kit import pillgate, refusal_of, report_of, wait_for
 from tests.plc import c_gate
-
-
-@pytest.fixture
-def wiring():
-    return Wiring()
-
-
-@pytest.fixture(scope="module")
-def stock(dataset):
-    return Stock(dataset)
-
-
-@pytest.fixture(scope="module")
-def cutouts(stock):
-    """Many, and the very ones that were taught: any one tablet may score near the threshold."""
-    return stock.for_teaching(silently)[:20]
-
-
-@pytest.fixture
-def station(work, wiring, stock, cutouts, tmp_path):
-    shutil.copytree(work / "recipe", tmp_path / "recipe")
-    shutil.copy(work / "calibration.json", tmp_path)
-    config, log = tmp_path / "station.yaml", tmp_path / "log"
-    with running_rig(cutouts, stock.belt, wiring, seed=0) as rig:
-        rig.write_config(config)
-
-        def start():
-            return closing(Daemon(config, rig.control_socket, log))
-
-        def feed(count, seconds):
-            order = np.arange(count) % len(cutouts)
-            placements = spread(cutouts, order, 1000 * seconds, np.random.default_rng(0))
-            script = Script([one.shifted(rig.motion.travel_at(now()) + 300) for one in placements])
-            rig.play(script)
-            return Referee(script, [Truth.GOOD] * len(cutouts), rig.motion)
-
-        yield SimpleNamespace(rig=rig, config=config, log=log, start=start, feed=feed)
 
 
 def is_gone(pid):
@@ -69,16 +22,6 @@ def is_gone(pid):
         return Path(f"/proc/{pid}/stat").read_text().split()[2] == "Z"
     except (FileNotFoundError, ProcessLookupError):
         return True
-
-
-def judged(station, referee, count):
-    def all_in():
-        referee.note(station.rig.observe(0.05))
-        referee.settle(station.rig.motion.travel_at(station.rig.complete_to))
-        return len(referee.fates) == count
-
-    wait_for(all_in)
-    return referee.report()
 
 
 def test_check_passes_a_sound_station_and_status_finds_no_daemon(station):
@@ -130,7 +73,7 @@ def test_a_dead_child_is_replaced_under_the_recipe_that_was_checked(station, chi
         os.kill(pid := daemon.status()["pids"][child], signal.SIGKILL)
         wait_for(lambda: daemon.status()["pids"][child] not in (pid, None))
         daemon.wait_until_running()
-        report = judged(station, station.feed(20, seconds=2), 20)
+        report = station.judged(station.feed(20, seconds=2), 20)
     assert report["unproven_passes"] == 0 < report["passed"]
     assert "alarm_cleared" in station.log.read_text()
 
@@ -145,7 +88,7 @@ def test_frames_that_queued_up_during_a_stall_pass_nothing_unproven(station, pro
             for action, seconds in ((signal.SIGSTOP, stall_s), (signal.SIGCONT, 0.4)):
                 os.kill(pid, action)
                 wait_for(lambda until=now() + seconds: now() > until)  # noqa: B008
-        report = judged(station, referee, 120)
+        report = station.judged(referee, 120)
     assert report["unproven_passes"] == 0 < report["passed"] < 120
 
 
@@ -153,7 +96,7 @@ def test_the_rig_catches_a_real_daemon_whose_windows_are_one_tablet_off(station)
     station.config.write_text(station.config.read_text().replace("distance_mm: 150", "distance_mm: 194"))
     with station.start() as daemon:
         daemon.wait_until_running()
-        report = judged(station, station.feed(150, seconds=4), 150)
+        report = station.judged(station.feed(150, seconds=4), 150)
         assert report["unproven_passes"] > 0, daemon.status()
 
 
@@ -189,7 +132,7 @@ def test_a_latched_alarm_outlives_the_daemon_until_it_is_acknowledged(station):
     station.config.write_text(right.replace("distance_mm: 150", "distance_mm: 200"))
     with station.start() as daemon:
         daemon.wait_until_running()
-        judged(station, station.feed(7, seconds=1), 7)
+        station.judged(station.feed(7, seconds=1), 7)
         assert "pass_met_nothing" in wait_for(latched)
     station.config.write_text(right)
     with station.start() as daemon:
@@ -207,8 +150,8 @@ class TestTheCController:
     def test_it_passes_for_the_daemon_and_ejects_once_the_daemon_is_dead(self, station):
         with station.start() as daemon:
             daemon.wait_until_running()
-            report = judged(station, station.feed(40, seconds=2), 40)
+            report = station.judged(station.feed(40, seconds=2), 40)
             assert report["unproven_passes"] == 0 < report["passed"]
             assert wait_for(lambda: daemon.status()["plc"]["opened"] > 0)
             daemon.kill()
-            assert judged(station, station.feed(20, seconds=1), 20)["passed"] == 0
+            assert station.judged(station.feed(20, seconds=1), 20)["passed"] == 0

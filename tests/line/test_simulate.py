@@ -47,6 +47,21 @@ def test_a_fault_passes_nothing_unproven_and_passing_resumes(dataset, work, link
     assert all(json.loads(line)["event"] for line in (work / "daemon.log").read_text().splitlines())
 
 
+@pytest.mark.parametrize(
+    ("view", "faults"),
+    [
+        (["--scan", "area"], [Fault.FRAME_LOSS, Fault.TOUCHING]),
+        (["--thin-window", "--belt-runs", "down"], [Fault.FRAME_LOSS, Fault.BELT_STOP]),
+        (["--scan", "triggered"], [Fault.FRAME_LOSS, Fault.TOUCHING]),
+    ],
+    ids=["area", "thin", "triggered"],
+)
+def test_every_other_view_sorts_tablets_through_faults(dataset, work, view, faults):
+    report = simulate(dataset, work, "--seconds", 7, *view, *(f"--fault={fault}" for fault in faults))
+    assert report["unproven_passes"] == 0 < report["false_rejects"]
+    assert None not in report["recovered_s"].values()
+
+
 def test_the_demo_ends_with_a_picture_of_rejects(tmp_path):
     report = report_of("demo", "--work", tmp_path, "--steps", STEPS, "--seconds", 4, "--rate", 15)
     assert report["unproven_passes"] == 0 < report["passed"]

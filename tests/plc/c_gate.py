@@ -1,17 +1,13 @@
 """The C gate controller behind GateController's interface, by way of its text parser and formatter."""
 
 import ctypes
-import os
-import shutil
-import subprocess
 from ctypes import c_bool, c_char_p, c_int32, c_size_t, c_uint8, c_uint16, c_uint32, c_void_p
 from dataclasses import astuple
 from pathlib import Path
 
-import pytest
-
 from pillgate.plc import text
 from pillgate.plc.messages import MOST_LANES, State
+from tests.compilers import run_compiler
 
 PROGRAMS = Path(text.__file__).parent / "programs"
 SKETCH = PROGRAMS / "arduino_gate"
@@ -19,22 +15,14 @@ SOURCES = [SKETCH / "pillgate_gate.c", Path(__file__).with_name("c_gate_host.c")
 WARNINGS = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 
 
-def missing(reason):
-    """CI must not go green for want of a tool."""
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
-
-
-def run_compiler(name, *arguments):
-    if not shutil.which(name):
-        missing(f"{name} is not installed")
-    done = subprocess.run([name, *WARNINGS, "-I", SKETCH, *arguments], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+def compile_strictly(name, *arguments):
+    run_compiler(name, *WARNINGS, "-I", SKETCH, *arguments)
 
 
 def build(folder) -> Path:
     library = Path(folder) / "libpillgate_gate.so"
     flags = ["-std=c99", "-shared", "-fPIC", f"-DPG_MOST_LANES={MOST_LANES}"]
-    run_compiler("cc", *flags, *SOURCES, "-o", library)
+    compile_strictly("cc", *flags, *SOURCES, "-o", library)
     return library
 
 

@@ -15,7 +15,8 @@ from pillgate.plc.gate import GateController, GateSettings, Inputs
 from pillgate.plc.indexed import IndexedController
 from pillgate.plc.messages import LATCHED, Code, Command, Request, State, Verdict
 from pillgate.plc.registers import MAP_WORDS, REPLY_OFFSET, RegisterMap
-from tests.plc.c_gate import PROGRAMS, SKETCH, SOURCES, CGate, build, missing, run_compiler
+from tests.compilers import missing
+from tests.plc.c_gate import PROGRAMS, SKETCH, SOURCES, CGate, build, compile_strictly
 from tests.plc.st_runner import Runtime
 
 WRAP = 2**32
@@ -171,7 +172,7 @@ def damaged_line(rng):
 
 def test_the_c_parser_accepts_just_what_the_reference_does_under_the_sanitizers(tmp_path):
     flags = ["-std=c99", "-DHOST_FILTER", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    run_compiler("cc", *flags, *SOURCES, "-o", tmp_path / "filter")
+    compile_strictly("cc", *flags, *SOURCES, "-o", tmp_path / "filter")
     rng = random.Random(0)
     stream = b"".join(damaged_line(rng) for _ in range(5000))
     expected = []
@@ -243,8 +244,8 @@ def test_the_sketch_opens_its_gate_by_the_encoder_and_keeps_its_latches_over_a_r
     for name, content in files.items():
         (tmp_path / name).write_text(content)
     core, board = tmp_path / "core.o", tmp_path / "board"
-    run_compiler("cc", "-std=c99", "-c", SKETCH / "pillgate_gate.c", "-o", core)
-    run_compiler("g++", "-std=c++17", "-I", tmp_path, tmp_path / "board.cpp", core, "-o", board)
+    compile_strictly("cc", "-std=c99", "-c", SKETCH / "pillgate_gate.c", "-o", core)
+    compile_strictly("g++", "-std=c++17", "-I", tmp_path, tmp_path / "board.cpp", core, "-o", board)
     hello = text.encode_request(Request(7, 0, 1, 0))
     passing = text.encode_request(Request(7, 0x10000, 2, 1, (Verdict(0, Code.PASS, 2, 1),)))
     latching = text.encode_request(Request(7, 0x10000, 3, 2, (), Command.LATCH_DEFECT_RUN))

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pillgate.core.alarms import Alarm
 from pillgate.plc.link import LinkKind
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Fault
@@ -94,6 +95,7 @@ def test_a_wrong_encoder_scale_is_measured_and_passes_nothing_unproven(mm_per_co
     assert line.dispatcher.scale_watch.drift_mm == pytest.approx(
         150 * (float(mm_per_count) / 0.05 - 1), abs=1
     )
+    assert Alarm.BELT_SCALE in line.dispatcher.alarms(line.time)
     assert line.report["unproven_passes"] == 0
 
 
@@ -103,6 +105,15 @@ def test_unseen_belt_is_recorded_on_both_sides_of_a_plc_restart():
     assert line.passed == [True]
     assert line.totals["unseen_spans"] == 2
     assert line.totals["unseen_mm"] == pytest.approx(1500, abs=100)  # the counter was off for the rest
+
+
+def test_frames_are_overdue_once_the_belt_has_gone_the_gates_distance_without_one():
+    overdue = []
+    blind = set(range(int(500 / BLOCK_MM), int(800 / BLOCK_MM)))
+    line = VirtualLine([lying(1000)], lost_blocks=blind)
+    line.meddle = lambda _: line.dispatcher.alarms(line.time) and overdue.append(line.time)
+    assert line.run().passed == [True]
+    assert (overdue[0], overdue[-1]) == pytest.approx((0.65, 0.8), abs=0.02)
 
 
 def test_nothing_passes_while_an_alarm_stands():

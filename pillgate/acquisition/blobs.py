@@ -1,0 +1,111 @@
+"""From a map of occupied cells to the objects in it, each with a picture of its own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import cv2
+import numpy as np
+
+from pillgate.core.verdicts import Reason
+from pillgate.imaging.flatfield import CELL_PX, FlatField
+from pillgate.imaging.pixels import Floats, Mask, Picture, plain
+
+PATCH_MARGIN_PX = 16
+LONGEST_OBJECT_PX = 2048
+_GROW = np.ones((3, 3), np.uint8)
+
+
+@dataclass(frozen=True)
+class Box:
+    """Rows count from the start of the stretch. `bottom` and `right` are exclusive."""
+
+    top: int
+    bottom: int
+    left: int
+    right: int
+
+    @property
+    def middle_row(self) -> float:
+        return (self.top + self.bottom) / 2
+
+    def shifted(self, rows: int) -> "Box":
+        return Box(self.top + rows, self.bottom + rows, self.left, self.right)
+
+
+@dataclass(frozen=True)
+class Blob:
+    """Whatever differs from the empty belt, in one piece."""
+
+    box: Box
+    patch: Picture | None = None  # the blob alone on plain belt
+    cells: Floats = field(default_factory=lambda: np.empty((0, 2)))  # the (x, y) in it of each that differs
+    fault: Reason = Reason.CUT_OFF  # why it has no patch
+
+    def upside_down(self) -> "Blob":
+        if self.patch is None:
+            return self
+        cells = self.cells * (1, -1) + (0, len(self.patch) - CELL_PX)
+        return replace(self, patch=cv2.flip(self.patch, 0), cells=cells)
+
+
+@dataclass(frozen=True)
+class Advance:
+    """What one frame added. Above `settled_rows`, all is empty belt, a blob given, or `unfinished`.
+
+    A stretch is belt seen without a break.
+    """
+
+    stretch: int
+    rows: int  # the row that was at the camera's line during the exposure
+    settled_rows: int
+    blobs: list[Blob]
+    unfinished: list[Box]
+
+
+@dataclass(frozen=True)
+class Travel:
+    """How many rows the belt moved between two frames."""
+
+    likely: float
+    doubt: float
+    most: float  # certain, from the belt's top speed
+
+
+class Pieces:
+    """The connected pieces of a map whose first cell is at row `top`. Piece 0 is the belt."""
+
+    def __init__(self, occupied: Mask, dust_px: float, top: int = 0) -> None:
+        self._occupied, self._top = occupied.view(bool), top
+        # Growing by a cell bounds what lies between the samples, and joins things that all but touch.
+        count, self.labels, self._stats, _ = cv2.connectedComponentsWithStats(cv2.dilate(occupied, _GROW))
+        self.tops, self.heights = self._stats[:, cv2.CC_STAT_TOP], self._stats[:, cv2.CC_STAT_HEIGHT]
+        self.is_object = np.bincount(self.labels[self._occupied], minlength=count) > (dust_px / CELL_PX) ** 2
+
+    def box(self, label: int) -> Box:
+        left, top, width, height = (int(value) * CELL_PX for value in self._stats[label, :4])
+        return Box(top, top + height, left, left + width).shifted(self._top)
+
+    def blob(self, label: int, flat: FlatField, develop: Callable[[Box], Picture]) -> Blob:
+        """`develop` gives the picture of a box."""
+        box = self.box(label)
+        last_row = self._top + len(self.labels) * CELL_PX
+        is_inside = box.top > 0 and box.bottom < last_row and box.left > 0 and box.right < flat.width
+        if not is_inside or max(box.bottom - box.top, box.right - box.left) > LONGEST_OBJECT_PX:
+            return Blob(box)
+        left, top, width, height = self._stats[label, :4]
+        window = slice(top, top + height), slice(left, left + width)
+        own = self.labels[window] == label
+        cells = np.argwhere(own & self._occupied[window])[:, ::-1] * CELL_PX + PATCH_MARGIN_PX
+
+        # One more cell all round, which cannot belong to another blob, completes the demosaic.
+        keep: Mask = np.pad(own, 1).astype(np.uint8)
+        contours, _ = cv2.findContours(cv2.dilate(keep, _GROW), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        cv2.drawContours(keep, contours, -1, (1,), cv2.FILLED)
+        around = Box(box.top - CELL_PX, box.bottom + CELL_PX, box.left - CELL_PX, box.right + CELL_PX)
+        seen = develop(around)
+
+        pad = PATCH_MARGIN_PX - CELL_PX
+        patch = plain(flat.belt_colour, seen.shape[0] + 2 * pad, seen.shape[1] + 2 * pad)
+        keep = cv2.resize(keep, None, fx=CELL_PX, fy=CELL_PX, interpolation=cv2.INTER_NEAREST)
+        cv2.copyTo(seen, keep, patch[pad:-pad, pad:-pad])
+        return Blob(box, patch, cells)

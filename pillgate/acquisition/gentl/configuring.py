@@ -1,0 +1,161 @@
+"""Applies a station's settings in the order that GenICam needs, whatever the camera was left with."""
+
+from contextlib import suppress
+
+from genicam import genapi
+
+from pillgate.acquisition.gentl.nodes import Nodes
+from pillgate.acquisition.settings import CameraSettings
+from pillgate.core.errors import BadInput
+from pillgate.imaging.packing import WIRE_FORMATS
+
+OURS = "pillgate's own needs"
+WHOLE_BALANCE = 1024  # a factor of 1, where BalanceRatio is an integer
+RATE_TOLERANCE = 0.01
+FRAME_TRIGGERS = "FrameStart", "FrameBurstStart"
+FRAME_RATE = "AcquisitionFrameRate AcquisitionFrameRateAbs"
+FRAME_RATE_ENABLE = "AcquisitionFrameRateEnable AcquisitionFrameRateEnabled"
+LINE_RATE = "AcquisitionLineRate AcquisitionLineRateAbs"
+
+
+def configure(nodes: Nodes, settings: CameraSettings) -> None:
+    _check_sensor(nodes, settings)
+    _clear(nodes)
+    _set_window(nodes, settings)
+    set_format(nodes, settings.pixel_format)
+    _set_exposure_and_gain(nodes, settings)
+    _set_balance(nodes, settings)
+    _set_rate(nodes, settings)
+    _set_trigger(nodes, settings)
+    _set_encoder(nodes, settings)
+    _set_strobe(nodes, settings)
+    for name, value in settings.features:
+        nodes.put(name, value, "camera.features")
+    _check_rate(nodes, settings)
+
+
+def unlock(nodes: Nodes) -> None:
+    """A process that was killed leaves the camera running, with its window locked."""
+    for name, value in (("AcquisitionStop", ""), ("TLParamsLocked", 0)):
+        with suppress(BadInput):
+            nodes.offer(name, value, OURS)
+    nodes.offer("AcquisitionMode", "Continuous", OURS)
+
+
+def set_format(nodes: Nodes, name: str | None) -> None:
+    offered = nodes.choices("PixelFormat")
+    usable = [known for known in WIRE_FORMATS if known in offered]
+    if not name and not usable:
+        raise BadInput(f"The camera sends only {', '.join(offered)}. Use one that sends Mono, Bayer or RGB8.")
+    # A colour camera offers Mono8 too, which would throw its colour away.
+    name = name or max(usable, key=lambda known: WIRE_FORMATS[known].pixel_format.is_colour)
+    nodes.put("PixelFormat", name, "camera.pixel_format")
+
+
+def _check_sensor(nodes: Nodes, settings: CameraSettings) -> None:
+    sensor = nodes.get("DeviceScanType")
+    if sensor == "Areascan" and settings.is_line_sensor:
+        raise BadInput(
+            "The camera has an area sensor. Set `camera.thin_window: true`, or `camera.scan: area`."
+        )
+    if sensor == "Linescan" and not settings.is_line_sensor:
+        raise BadInput("The camera has a line sensor. Set `camera.scan: line`, without camera.thin_window.")
+
+
+def _clear(nodes: Nodes) -> None:
+    """Switches off all that would adapt the picture, or narrow the range of a later setting."""
+    for auto in ("ExposureAuto", "GainAuto", "BalanceWhiteAuto", "BlackLevelAuto"):
+        nodes.offer(auto, "Off", OURS)
+    for switch in ("ReverseX", "ReverseY", "ChunkModeActive", FRAME_RATE_ENABLE, "AcquisitionLineRateEnable"):
+        nodes.offer(switch, False, OURS)
+    for trigger in nodes.choices("TriggerSelector"):
+        nodes.put("TriggerSelector", trigger, OURS)
+        nodes.offer("TriggerMode", "Off", OURS)
+
+
+def _set_window(nodes: Nodes, settings: CameraSettings) -> None:
+    axes = ("Width", "OffsetX", "width", "offset_x"), ("Height", "OffsetY", "height", "offset_y")
+    for size_node, offset_node, size_key, offset_key in axes:
+        size, offset = getattr(settings, size_key), getattr(settings, offset_key)
+        nodes.offer(offset_node, 0, f"camera.{offset_key}")  # an old offset narrows the size's range
+        size = size or nodes.need(size_node, f"camera.{size_key}").max - offset
+        nodes.put(size_node, size, f"camera.{size_key}")
+        if offset:
+            nodes.put(offset_node, offset, f"camera.{offset_key}")
+
+
+def _set_exposure_and_gain(nodes: Nodes, settings: CameraSettings) -> None:
+    nodes.offer("ExposureMode", "Timed", "camera.exposure_us")
+    if "All" in nodes.choices("GainSelector"):
+        nodes.put("GainSelector", "All", "camera.gain_db")
+    for names, key in (("ExposureTime ExposureTimeAbs", "exposure_us"), ("Gain GainAbs", "gain_db")):
+        apply = nodes.put if key in settings.model_fields_set else nodes.offer
+        apply(names, float(getattr(settings, key)), f"camera.{key}")
+
+
+def _set_balance(nodes: Nodes, settings: CameraSettings) -> None:
+    for colour, factor in zip(("Red", "Green", "Blue"), settings.controls.balance, strict=True):
+        key = f"camera.balance_{colour.lower()}"
+        if factor != 1 or colour in nodes.choices("BalanceRatioSelector"):
+            nodes.put("BalanceRatioSelector", colour, key)
+            ratio = nodes.need("BalanceRatioAbs BalanceRatio", key)
+            unit = WHOLE_BALANCE if isinstance(ratio, genapi.IInteger) else 1
+            nodes.put(ratio.node.name, float(factor * unit), key)
+
+
+def _set_rate(nodes: Nodes, settings: CameraSettings) -> None:
+    if settings.frame_rate_hz:
+        nodes.offer(FRAME_RATE_ENABLE, True, "camera.frame_rate_hz")
+        nodes.put(FRAME_RATE, settings.frame_rate_hz, "camera.frame_rate_hz")
+    if settings.line_rate_hz:
+        nodes.offer("AcquisitionLineRateEnable", True, "camera.line_rate_hz")
+        nodes.put(LINE_RATE, settings.line_rate_hz, "camera.line_rate_hz")
+
+
+def _set_trigger(nodes: Nodes, settings: CameraSettings) -> None:
+    if not settings.trigger_source:
+        return
+    key = "camera.trigger_source"
+    nodes.choose("TriggerSelector", ["LineStart"] if settings.is_line_sensor else FRAME_TRIGGERS, key)
+    nodes.offer("AcquisitionBurstFrameCount", 1, key)
+    nodes.put("TriggerMode", "On", key)
+    nodes.put("TriggerSource", settings.trigger_source, key)
+    apply = nodes.put if "trigger_edge" in settings.model_fields_set else nodes.offer
+    apply("TriggerActivation", f"{settings.trigger_edge.title()}Edge", "camera.trigger_edge")
+
+
+def _set_encoder(nodes: Nodes, settings: CameraSettings) -> None:
+    if not settings.encoder_a:
+        return
+    if encoders := nodes.choices("EncoderSelector"):
+        encoder = settings.trigger_source if settings.trigger_source in encoders else encoders[0]
+        nodes.put("EncoderSelector", encoder, "camera.encoder_a")
+    nodes.put("EncoderSourceA rotaryEncoderInputASource", settings.encoder_a, "camera.encoder_a")
+    if settings.encoder_b:
+        nodes.put("EncoderSourceB rotaryEncoderInputBSource", settings.encoder_b, "camera.encoder_b")
+    apply = nodes.put if settings.encoder_divider > 1 else nodes.offer
+    apply("EncoderDivider rotaryEncoderDivider", settings.encoder_divider, "camera.encoder_divider")
+
+
+def _set_strobe(nodes: Nodes, settings: CameraSettings) -> None:
+    if not settings.strobe_line:
+        return
+    key = "camera.strobe_line"
+    nodes.put("LineSelector", settings.strobe_line, key)
+    nodes.choose("LineMode", ["Strobe", "Output"], key)
+    nodes.choose("LineSource", ["ExposureActive", "ExposureStartActive"], key)
+    nodes.offer("StrobeEnabled", True, key)
+
+
+def _check_rate(nodes: Nodes, settings: CameraSettings) -> None:
+    """A camera takes a rate that its window, exposure or cable does not allow, and then runs slower."""
+    for names, key in (
+        ("ResultingFrameRate ResultingFrameRateAbs AcquisitionResultingFrameRate", "frame_rate_hz"),
+        ("ResultingLineRate ResultingLineRateAbs", "line_rate_hz"),
+    ):
+        wanted, reached = getattr(settings, key), nodes.get(names)
+        if wanted and reached and reached < wanted * (1 - RATE_TOLERANCE):
+            raise BadInput(
+                f"The camera's {names.split()[0]} is {reached:.4g}, but camera.{key} is {wanted:g}. "
+                "Lower that, the exposure, the height or the bits of a pixel."
+            )

@@ -1,0 +1,108 @@
+"""From a camera's frames to the objects that go by, in whichever way the station scans."""
+
+from dataclasses import dataclass, replace
+
+from pillgate.acquisition.area import Area
+from pillgate.acquisition.blobs import Advance, Travel
+from pillgate.acquisition.camera import Frame, Identity
+from pillgate.acquisition.settings import CameraSettings, Kind
+from pillgate.acquisition.snapshot import Snapshot
+from pillgate.acquisition.stamps import FrameClock, Stamp
+from pillgate.acquisition.strip import TALLEST_BLOCK, Strip
+from pillgate.acquisition.thin_windows import LOWEST_WINDOW, TALLEST_WINDOW, ThinWindows
+from pillgate.core.clock import LONG_AGO, HostTime, Moment
+from pillgate.core.errors import BadInput
+from pillgate.core.odometer import Odometer
+from pillgate.core.scanning import Direction, Scan
+from pillgate.imaging.flatfield import FlatField, Shading
+from pillgate.imaging.pixels import Floats, Raw
+
+Scanner = Strip | ThinWindows | Area | Snapshot
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What a calibrated camera's empty belt looks like, and what counts as an object on it."""
+
+    camera: Identity
+    flat: FlatField
+    shading_tiles: Floats
+    min_contrast: float
+    dust_px: float
+
+
+def open_scanner(settings: CameraSettings, scene: Scene) -> Scanner:
+    """Scanners see a belt that runs up, so they are given the frames of any other upside down."""
+    height = scene.camera.height
+    lowest, tallest = (LOWEST_WINDOW, TALLEST_WINDOW) if settings.thin_window else (0, TALLEST_BLOCK)
+    if settings.scan is Scan.LINE and not lowest <= height <= tallest:
+        rows = f"{lowest} to {tallest}" if lowest else f"at most {tallest}"
+        raise BadInput(
+            f"The camera is {scene.camera}, but this way of scanning takes {rows} rows. Set its height."
+        )
+    if settings.is_line_sensor:
+        return Strip(scene.flat, scene.min_contrast, scene.dust_px)
+    flat, tiles = scene.flat, scene.shading_tiles
+    if _is_turned(settings):
+        flat, tiles = flat.upside_down(), tiles[::-1]
+    parts = flat, Shading(tiles, scene.camera.shape), scene.min_contrast, scene.dust_px
+    if settings.thin_window:
+        return ThinWindows(*parts)
+    return Area(Snapshot(*parts)) if settings.scan is Scan.AREA else Snapshot(*parts)
+
+
+def _is_turned(settings: CameraSettings) -> bool:
+    return settings.belt_runs is Direction.DOWN and settings.scan is not Scan.TRIGGERED
+
+
+class Lookout:
+    def __init__(
+        self, settings: CameraSettings, scene: Scene, max_speed_mm_s: float, odometer: Odometer
+    ) -> None:
+        self._settings, self._max_speed, self._odometer = settings, max_speed_mm_s, odometer
+        self._scanner = open_scanner(settings, scene)
+        self._clock = FrameClock(waits_for_fit=settings.scan is not Scan.TRIGGERED)
+        self._last: Stamp | None = None
+
+    def see(self, frame: Frame, stale_before: HostTime = LONG_AGO) -> tuple[Advance, Moment] | None:
+        """What the frame adds, and when it was exposed. None leaves its belt unseen."""
+        stamp = self._clock.stamp(frame)
+        if stamp is None or stamp.due.latest < stale_before:
+            return None
+        exposed = self._exposed(frame, stamp)
+        if frame.position_mm is not None:
+            self._odometer.add(exposed.middle, frame.position_mm)
+        advance = self._scan(frame, stamp, exposed)
+        if advance and _is_turned(self._settings):  # or every imprint would be its mirror image
+            advance = replace(advance, blobs=[blob.upside_down() for blob in advance.blobs])
+        return (advance, exposed) if advance else None
+
+    def _exposed(self, frame: Frame, stamp: Stamp) -> Moment:
+        settings, due = self._settings, stamp.due
+        if settings.is_line_sensor and settings.kind is Kind.GENTL:
+            # Its ticks may mark a block's first row, and then say nothing of how long the rest took.
+            due = Moment(min(due.earliest, frame.arrival.latest), max(due.latest, frame.arrival.latest))
+        return due.moved(-settings.max_delay_ms / 1000, -settings.min_delay_ms / 1000)
+
+    def _scan(self, frame: Frame, stamp: Stamp, exposed: Moment) -> Advance | None:
+        scanner = self._scanner
+        if isinstance(scanner, Strip):
+            return scanner.push(frame.pixels, frame.number)
+        if isinstance(scanner, Snapshot):
+            return scanner.push(frame.pixels)
+        pixels: Raw = frame.pixels[::-1] if _is_turned(self._settings) else frame.pixels
+        return scanner.push(pixels, self._travel(stamp, exposed))
+
+    def _travel(self, stamp: Stamp, exposed: Moment) -> Travel | None:
+        last, self._last = self._last, stamp
+        if last is None:
+            return None
+        seconds, doubt_s = self._clock.between(last, stamp)
+        fix = self._odometer.at(HostTime(exposed.middle - seconds / 2))
+        if fix is None or seconds <= 0:
+            return None
+        speed = min(max(fix.speed_mm_s, 0), self._max_speed)
+        likely, doubt = speed * seconds, fix.doubt_mm_s * seconds + speed * doubt_s
+        return Travel(
+            *(mm / self._settings.mm_per_px for mm in (likely, doubt, self._max_speed * (seconds + doubt_s)))
+        )

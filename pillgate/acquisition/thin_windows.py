@@ -1,0 +1,115 @@
+"""An area camera as a line scanner: the new rows of each overlapping window go on to the strip.
+
+The strip keeps the Bayer phase, so its seams are up to a row out. That serves to find objects, but a
+detector would see it. So an object's picture is developed from each window, and joined between rows.
+"""
+
+import math
+from collections import deque
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from pillgate.acquisition.blobs import LONGEST_OBJECT_PX, Advance, Blob, Box, Travel
+from pillgate.acquisition.seams import Seam, Tracer, find_seam
+from pillgate.acquisition.strip import Strip
+from pillgate.core.verdicts import Reason
+from pillgate.imaging.flatfield import CELL_PX, FlatField, Shading
+from pillgate.imaging.pixels import Floats, Picture, Raw
+
+LOWEST_WINDOW, TALLEST_WINDOW = 64, 512
+USUAL_STEP = 0.5  # of a window: what a station may plan for
+LONGEST_STEP = 0.6  # with jitter; beyond it, too little overlaps to tell shifts apart
+EDGE_ROWS = 6  # demosaic and interpolation need this many beyond those that they give
+MEMORY_ROWS = LONGEST_OBJECT_PX + 2 * TALLEST_WINDOW
+
+
+@dataclass(frozen=True)
+class _Window:
+    top: float  # on the strip
+    pixels: Raw
+
+
+class ThinWindows:
+    def __init__(self, flat: FlatField, shading: Shading, min_contrast: float, dust_px: float) -> None:
+        self._strip, self._tracer = Strip(flat, min_contrast, dust_px, self._develop), Tracer(flat)
+        self._flat, self._shading = flat, shading
+        self._before: Floats | None = None
+        self._number = self._rows = 0
+        self._top = 0.0  # of the last window
+        self._windows: deque[_Window] = deque()
+        self._seams: deque[tuple[int, Seam]] = deque()  # each with its row
+
+    def push(self, frame: Raw, travel: Travel | None) -> Advance | None:
+        window, height = self._shading.even(frame), len(frame)
+        before, self._before = self._before, self._tracer.trace(window)
+        if before is None or travel is None or travel.most > LONGEST_STEP * height:
+            self._begin_stretch()
+        else:
+            seam = find_seam(before, self._before, travel)
+            self._top += seam.shift
+            self._note(seam)
+        new_rows = max(0, 2 * round((self._top + height - self._rows) / 2))
+        if new_rows:
+            self._keep(_Window(self._top, window))
+        self._number, self._rows = self._number + 1, self._rows + new_rows
+        advance = self._strip.push(window[height - new_rows :], self._number)
+        if advance is None:
+            self._before = None
+            return None
+        return replace(advance, blobs=[self._vetted(blob, height) for blob in advance.blobs])
+
+    def _begin_stretch(self) -> None:
+        self._number += 1  # the gap ends the strip's stretch
+        self._top = self._rows = 0
+        self._windows.clear()
+        self._seams.clear()
+
+    def _keep(self, window: _Window) -> None:
+        """On a slow belt, most windows show nothing that their neighbours do not."""
+        windows = self._windows
+        if len(windows) > 1 and window.top - windows[-2].top <= LONGEST_STEP * len(window.pixels):
+            windows.pop()
+        windows.append(window)
+        while windows[0].top < window.top - MEMORY_ROWS:
+            windows.popleft()
+
+    def _develop(self, box: Box) -> Picture:
+        parts, top = [], box.top
+        for window in self._windows:
+            ends = math.floor(window.top) + len(window.pixels) - EDGE_ROWS
+            bottom = box.bottom if window is self._windows[-1] else min(box.bottom, ends)
+            if top < bottom:
+                parts.append(self._part(window, replace(box, top=top, bottom=bottom)))
+                top = bottom
+        return np.vstack(parts)
+
+    def _part(self, window: _Window, box: Box) -> Picture:
+        top, rows = box.top - window.top, box.bottom - box.top
+        first, last = (
+            2 * (math.floor(row) // 2) for row in (max(0, top - EDGE_ROWS), top + rows + EDGE_ROWS)
+        )
+        picture = self._flat.develop(window.pixels[first:last, box.left : box.right], box.left)
+        move = np.array([[1, 0, 0], [0, 1, round(first - top, 3)]], float)
+        size = picture.shape[1], rows
+        return cv2.warpAffine(picture, move, size, flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+
+    def _note(self, seam: Seam) -> None:
+        if self._seams and self._seams[-1][0] == self._rows:  # the belt stands
+            _, last = self._seams.pop()
+            seam = Seam(seam.shift, seam.is_vague or last.is_vague, seam.disagrees | last.disagrees)
+        self._seams.append((self._rows, seam))
+        while self._seams[0][0] < self._rows - MEMORY_ROWS:
+            self._seams.popleft()
+
+    def _vetted(self, blob: Blob, height: int) -> Blob:
+        """What does not move with the belt comes in pieces, so a disagreement taints what follows it too."""
+        box, bands_per_px = blob.box, self._tracer.bands / self._flat.width
+        columns = slice(int(box.left * bands_per_px), math.ceil(box.right * bands_per_px))
+        is_doubted = any(
+            seam.disagrees[columns].any() or (seam.is_vague and row > box.top + CELL_PX)
+            for row, seam in self._seams
+            if row > box.top - height
+        )
+        return Blob(box, fault=Reason.BAD_SEAM) if is_doubted and blob.patch is not None else blob

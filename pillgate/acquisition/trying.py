@@ -1,0 +1,78 @@
+"""Tries a camera out: its rate, its losses, and how long its frames take to arrive."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pillgate.acquisition.camera import Camera, Frame, Identity
+from pillgate.core.clock import now
+from pillgate.imaging.files import write_picture
+from pillgate.imaging.pixels import demosaic
+
+LATCH_S = 0.1
+LONGEST_DELAY_S = 1.0  # beyond it, the latched clock is not the one that stamps the frames
+
+
+class Tryout:
+    def __init__(self, camera: Camera, pictures: int) -> None:
+        self._camera, self._pictures = camera, pictures
+        self.kept: list[Frame] = []
+        self._first: Frame | None = None
+        self._last: Frame | None = None
+        self._count = 0
+        self._latches: list[
+            tuple[float, float, int, int]
+        ] = []  # arrived, asked, the frame's ticks, the latch's
+
+    def note(self, frame: Frame) -> None:
+        self._first, self._last, self._count = self._first or frame, frame, self._count + 1
+        self._latch(frame)
+        if len(self.kept) < self._pictures:
+            self.kept.append(replace(frame, pixels=frame.pixels.copy()))
+
+    def _latch(self, frame: Frame) -> None:
+        if frame.ticks is None or frame.queued or (self._latches and now() - self._latches[-1][1] < LATCH_S):
+            return
+        asked = now()
+        if (ticks := self._camera.read_clock()) is not None:
+            self._latches.append((frame.arrival.latest, (asked + now()) / 2, frame.ticks, ticks))
+
+    def report(self) -> dict[str, Any]:
+        first, last = self._first, self._last
+        if not first or not last:
+            return {"frames": 0}
+        seconds = last.arrival.latest - first.arrival.latest
+        return {
+            "frames": self._count,
+            "frames_per_s": round((self._count - 1) / seconds, 2) if seconds else None,
+            "lost": last.number - first.number + 1 - self._count,
+            "losses": dict(self._camera.losses),
+            "timestamps": last.ticks is not None and last.ticks != first.ticks,
+            "delay_ms": self._delays_ms(),
+            "level": round(float(last.pixels.mean()), 1),
+            "clipped": round(float((last.pixels == 255).mean()), 4),
+        }
+
+    def _delays_ms(self) -> dict[str, float] | None:
+        """From a frame's timestamp to its arrival. The ticks' unit is measured, never taken on trust."""
+        if len(self._latches) < 3:
+            return None
+        arrived, asked, stamped, latched = np.array(self._latches, float).T
+        ticks_per_s = np.median(np.diff(latched) / np.diff(asked))
+        if ticks_per_s <= 0:
+            return None
+        delays = (latched - stamped) / ticks_per_s - (asked - arrived)
+        least, median = np.percentile(delays, (10, 50))
+        if not 0 <= least <= median < LONGEST_DELAY_S:
+            return None
+        return {"least": round(1000 * float(least), 2), "median": round(1000 * float(median), 2)}
+
+
+def save_pictures(frames: list[Frame], camera: Identity, folder: Path) -> list[Path]:
+    paths = [folder / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{frame.number:04}.png" for frame in frames]
+    for path, frame in zip(paths, frames, strict=True):
+        write_picture(path, demosaic(frame.pixels, camera.pixel_format))
+    return paths

@@ -1,0 +1,154 @@
+"""Decides the verdicts for each part of an indexed machine: one frame, and one tablet in each pocket.
+
+A frame is a part's own only if it was exposed at that part's trigger, and the camera has counted as
+many frames as the PLC has counted parts.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from pillgate.core.alarms import Alarm
+from pillgate.core.clock import LONG_AGO, HostTime, Moment
+from pillgate.core.position import Span
+from pillgate.core.verdicts import Reason
+from pillgate.daemon.dispatcher import Dispatcher, lanes_of
+from pillgate.daemon.events import PartSeen
+from pillgate.daemon.ledger import Ledger, Stage, Tablet
+from pillgate.daemon.timing import CycleTiming
+from pillgate.plc.messages import Code
+from pillgate.plc.session import Order
+
+OVERDUE_S = 1.0  # a machine that waits for Ready sends no frame that could clear the alarm
+
+
+@dataclass
+class _Part:
+    number: int
+    exposed: Moment  # when its frame must have been
+    not_before: HostTime  # an earlier frame could be the last part's
+    deadline: HostTime
+    is_seen: bool = False
+    codes: dict[int, Code] = field(default_factory=dict)  # of its rejects, by pocket
+
+
+class Indexer(Dispatcher[PartSeen]):
+    def __init__(self, timing: CycleTiming, ledger: Ledger, pockets: int, px_per_pocket: float) -> None:
+        super().__init__(ledger, timing.exchange_s)
+        self._timing, self._pockets, self._px_per_pocket = timing, pockets, px_per_pocket
+        self._reading: tuple[Moment, int] | None = None
+        self._last_trigger = self._overdue = LONG_AGO
+        self._part: _Part | None = None
+        self._frame: PartSeen | None = None  # it may come before the reply that shows its trigger
+        self._frames_ahead: int | None = None
+
+    def see(self, seen: PartSeen) -> None:
+        self._discard_frame()
+        self._frame = seen
+        self._pair()
+
+    def lose_sight(self) -> None:
+        self._discard_frame()
+        self._frames_ahead, self.needs_flush = None, False
+
+    def follow_counter(self, read: Moment, position: float, *, restarted: bool) -> bool:
+        number = round(position)
+        last, self._reading = self._reading, (read, number)
+        if restarted or last is None or number < last[1]:
+            self._end_part(Reason.POSITION_UNSURE)
+            self._last_trigger, self._frames_ahead = read.latest, None
+        elif number > last[1]:
+            self._end_part(Reason.LATE)
+            if number == last[1] + 1:
+                self._begin_part(number, Moment(last[0].earliest, read.latest))
+            else:
+                self._ledger.unseen_parts(last[1] + 1, number)
+            self._last_trigger = read.latest
+        self._pair()
+        return True
+
+    def distrust_passes(self) -> None:
+        """No pass vouches for another here."""
+
+    def alarms(self, time: HostTime) -> set[Alarm]:
+        return {Alarm.FRAMES_OVERDUE} if time - self._overdue < OVERDUE_S else set()
+
+    def close(self) -> None:
+        self._discard_frame()
+        self._end_part(Reason.STOPPED)
+
+    def next_message(self, time: HostTime, *, healthy: bool) -> tuple[list[Order], list[Tablet]]:
+        part = self._part
+        passes = [tablet for tablet in self._undecided if tablet.stage is Stage.SCORED and healthy]
+        if part is None or (time < part.deadline and not (part.is_seen and passes == self._undecided)):
+            return [], []
+        for tablet in passes:
+            tablet.stage = Stage.SENT
+            self._undecided.remove(tablet)
+            part.codes[tablet.lanes[0]] = Code.PASS
+        self._end_part(Reason.LATE if healthy else Reason.NOT_READY)
+        if not part.is_seen:
+            self._overdue = time
+        otherwise, here = Code.UNPROVEN if part.is_seen else Code.LATE, Span(part.number, part.number)
+        return [
+            Order(pocket, part.codes.get(pocket, otherwise), here) for pocket in range(self._pockets)
+        ], passes
+
+    def _begin_part(self, number: int, triggered: Moment) -> None:
+        skew_s = self._timing.skew_s
+        deadline = HostTime(triggered.earliest + self._timing.answer_s)
+        self._part = _Part(
+            number, triggered.moved(-skew_s, skew_s), HostTime(self._last_trigger + skew_s), deadline
+        )
+
+    def _end_part(self, reason: Reason) -> None:
+        for tablet in list(self._undecided):
+            self._reject(tablet, reason, out_of_time=True)
+        if self._part and not self._part.is_seen:
+            self._ledger.unseen_parts(self._part.number, self._part.number)
+        self._part = None
+
+    def _pair(self) -> None:
+        frame, part = self._frame, self._part
+        if frame is None:
+            return
+        if (
+            part
+            and not part.is_seen
+            and part.exposed.overlaps(frame.exposed)
+            and frame.exposed.earliest > part.not_before
+        ):
+            ahead = frame.frame - part.number
+            self.needs_flush |= self._frames_ahead not in (None, ahead)
+            if not self.needs_flush:
+                self._frame, self._frames_ahead, self._overdue, part.is_seen = None, ahead, LONG_AGO, True
+                self._admit(frame, part)
+        elif self._reading and self._reading[0].earliest > frame.exposed.latest + self._timing.skew_s:
+            self._discard_frame()
+
+    def _discard_frame(self) -> None:
+        for sighting in self._frame.sightings if self._frame else []:
+            tablet = self._ledger.open(sighting.box, lanes_of(sighting.box, self._px_per_pocket))
+            self._ledger.rejected(tablet, Reason.POSITION_UNSURE)
+        self._frame = None
+
+    def _admit(self, frame: PartSeen, part: _Part) -> None:
+        tablets = [
+            self._ledger.open(one.box, lanes_of(one.box, self._px_per_pocket)) for one in frame.sightings
+        ]
+        objects = Counter(pocket for tablet in tablets for pocket in tablet.lanes)
+        self._ledger.empty_pockets += self._pockets - len(objects)
+        self._undecided += tablets
+        for tablet, sighting in zip(tablets, frame.sightings, strict=True):
+            tablet.deadline, tablet.part = part.deadline, part.number
+            if isinstance(sighting.crop, Reason):
+                self._reject(tablet, sighting.crop)
+            elif len(tablet.lanes) > 1:
+                self._reject(tablet, Reason.ACROSS_LANES)
+            elif objects[tablet.lanes[0]] > 1:
+                self._reject(tablet, Reason.NEIGHBOUR)
+            else:
+                tablet.ticket = sighting.crop
+
+    def _announce(self, tablet: Tablet, code: Code) -> None:
+        assert self._part
+        self._part.codes |= dict.fromkeys(tablet.lanes, code)

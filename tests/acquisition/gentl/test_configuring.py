@@ -1,0 +1,163 @@
+import re
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from pillgate.acquisition.gentl.configuring import configure, unlock
+from pillgate.acquisition.gentl.discovery import Bus
+from pillgate.acquisition.gentl.nodes import Nodes
+from pillgate.acquisition.settings import CameraSettings
+from pillgate.core.errors import BadInput
+from pillgate.daemon.budget import reckon
+from pillgate.daemon.config_file import load_config
+from tests.gentl.producer import SOURCE_VARIABLE, VIKY
+from tests.gentl.source import start_source
+
+EXAMPLES = Path(__file__).parents[3] / "pillgate/examples"
+AREA = {"scan": "area", "frame_rate_hz": 50, "mm_per_px": 0.06, "max_delay_ms": 5}
+
+
+def configured(producer, settings, *names):
+    with closing(Bus(producer)) as bus:
+        nodes = Nodes(bus.open(None)[1].remote_device.node_map, "it")
+        unlock(nodes)
+        configure(nodes, settings)
+        return [nodes.get(name) for name in names]
+
+
+def test_exposure_gain_and_an_integer_balance_reach_the_sensor(open_camera, source):
+    open_camera({"exposure_us": 55.5, "gain_db": 3, "balance_red": 1.5, "balance_blue": 2.25})
+    assert source.header()["applied"].tolist() == [55.5, 3, 1.5, 1, 2.25]
+
+
+def test_whatever_a_viewer_left_on_is_switched_off(producer, source):
+    names = (
+        "ExposureAuto",
+        "GainAuto",
+        "BalanceWhiteAuto",
+        "TriggerMode",
+        "ReverseY",
+        "OffsetX",
+        "AcquisitionMode",
+    )
+    assert configured(producer, CameraSettings(**AREA), *names) == [*["Off"] * 4, False, 0, "Continuous"]
+
+
+def test_the_trigger_and_the_strobe_are_found_under_the_makers_names(producer, source):
+    settings = {
+        "scan": "triggered",
+        "trigger_source": "Line2",
+        "trigger_edge": "falling",
+        "strobe_line": "Line1",
+    }
+    names = (
+        "TriggerSelector",
+        "TriggerMode",
+        "TriggerSource",
+        "TriggerActivation",
+        "LineMode",
+        "LineSource",
+        "StrobeEnabled",
+    )
+    assert configured(producer, CameraSettings(**AREA | settings), *names) == [
+        *("FrameBurstStart", "On", "Line2", "FallingEdge"),
+        *("Strobe", "ExposureStartActive", True),
+    ]
+
+
+def test_a_line_cameras_rate_and_encoder_are_found_under_the_makers_names(line_producer, source):
+    settings = CameraSettings(
+        mm_per_px=0.06,
+        max_delay_ms=5,
+        height=16,
+        line_rate_hz=16_666.7,
+        trigger_source="EncoderModuleOut",
+        encoder_a="Line1",
+        encoder_b="Line2",
+        encoder_divider=3,
+    )
+    names = (
+        "AcquisitionLineRate",
+        "AcquisitionLineRateEnable",
+        "TriggerSelector",
+        "rotaryEncoderInputBSource",
+        "rotaryEncoderDivider",
+    )
+    assert configured(line_producer, settings, *names) == [16_667, True, "LineStart", "Line2", 3]
+
+
+def test_raw_features_come_last_in_order_and_as_people_type_them(producer, source):
+    features = [
+        *(("LineSelector", "Line2"), ("LineMode", "Strobe"), ("LineSelector", "Line0")),
+        *(
+            ("StrobeEnabled", "on"),
+            ("Height", "0x10"),
+            ("Width", "064"),
+            ("Gain", "1e0"),
+            ("TimestampLatch", ""),
+        ),
+    ]
+    names = "LineMode", "StrobeEnabled", "Height", "Width", "Gain", "TimestampLatchValue"
+    *values, latched = configured(producer, CameraSettings(**AREA, features=features), *names)
+    assert values == ["Input", True, 16, 64, 1]
+    assert latched > 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "features", "message"),
+    [
+        ({"width": 44}, {}, "refuses Width = 44, for camera.width. It accepts 32 to 96 in steps of 8."),
+        (
+            {"width": 64, "offset_x": 40},
+            {},
+            "OffsetX = 40, for camera.offset_x. It accepts 0 to 32 in steps of 4.",
+        ),
+        ({"gain_db": 30}, {}, "refuses Gain = 30, for camera.gain_db. It accepts 0 to 17 dB."),
+        ({"pixel_format": "Mono12"}, {}, "It accepts YUV422_8, Mono8, BayerRG12Packed, BayerRG8."),
+        (
+            {"strobe_line": "Line7"},
+            {},
+            "LineSelector = Line7, for camera.strobe_line. It accepts Line0, Line1, Line2.",
+        ),
+        ({"frame_rate_hz": 5000}, {}, "ResultingFrameRate is 3875, but camera.frame_rate_hz is 5000"),
+        ({"line_rate_hz": 5000}, {}, "has no AcquisitionLineRate or AcquisitionLineRateAbs"),
+        ({"scan": "line", "height": 16, "line_rate_hz": 5000}, {}, "has an area sensor"),
+        ({}, {"ExposureTme": 5}, "has no ExposureTme to set for camera.features. Did you mean ExposureTime?"),
+        ({}, {"Gain": "1,5"}, "refuses Gain = 1,5, for camera.features. It accepts 0 to 17 dB."),
+        ({}, {"StrobeEnabled": "maybe"}, "It accepts true, false."),
+        ({}, {"TestIgnored": 5}, "refuses TestIgnored = 5, for camera.features. It took 0 instead."),
+        ({}, {"GainAuto": "Once", "Gain": 5}, "It is fixed at 0.0."),
+        (
+            {},
+            {"ExposureAuto": "Once", "ExposureTime": 50},
+            "accepts 15 to 10000000 us, but answers: Requested operation is not allowed",
+        ),
+    ],
+)
+def test_a_refusal_names_the_node_and_what_it_accepts(open_camera, settings, features, message):
+    with pytest.raises(BadInput, match=re.escape(message)):
+        open_camera(settings, **features)
+    assert open_camera().read(5)
+
+
+def test_an_exposure_that_the_camera_cannot_set_is_refused_only_if_it_was_asked_for():
+    with closing(Bus(VIKY)) as bus:
+        nodes = Nodes(bus.open("2")[1].remote_device.node_map, "it")
+        configure(nodes, CameraSettings(**AREA | {"frame_rate_hz": 20}))
+        with pytest.raises(BadInput, match="has no ExposureTime or ExposureTimeAbs"):
+            configure(nodes, CameraSettings(**AREA, exposure_us=40))
+
+
+@pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.stem)
+def test_each_example_suits_its_camera_and_makes_its_gate(
+    example, producer, line_producer, tmp_path, monkeypatch
+):
+    config = load_config(example)
+    source = start_source(tmp_path / "camera", 2448, 2048)
+    monkeypatch.setenv(SOURCE_VARIABLE, str(source.path))
+    with closing(source):
+        [height] = configured(
+            line_producer if config.camera.is_line_sensor else producer, config.camera, "Height"
+        )
+    reckon(config, 20 / config.camera.mm_per_px, height, cropping_s=0.003, inference_s=0.012).check()

@@ -1,0 +1,103 @@
+"""The whole line behind a GenTL camera, and behind a recording."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import yaml
+
+from pillgate.core.scanning import Direction, Scan
+from pillgate.rig.cutouts import canaries
+from pillgate.rig.faults import Fault
+from pillgate.rig.views import LINE_SCAN, View
+from tests.gentl.producer import SOURCE_VARIABLE
+from tests.kit import pillgate, refusal_of, report_of, wait_for
+
+
+def change_camera(station, **changes):
+    settings = yaml.safe_load(station.config.read_text())
+    settings["camera"] |= changes
+    station.config.write_text(yaml.safe_dump(settings))
+
+
+@pytest.fixture
+def cutouts(taught_cutouts):
+    return taught_cutouts + canaries(taught_cutouts[0])
+
+
+@pytest.fixture
+def gentl_station(station, view, producer, line_producer, monkeypatch):
+    monkeypatch.setenv(SOURCE_VARIABLE, str(station.rig.camera))
+    change_camera(
+        station,
+        kind="gentl",
+        path=None,
+        producer=str(line_producer if view.is_line_sensor else producer),
+        height=view.rows,
+        trigger_source=None if view.frame_rate_hz else "Line0",
+        max_delay_ms=3 if view.is_line_sensor else 4,
+        features=[{"TestTickModulus": 2**26}],  # it wraps every second
+    )
+    station.config.write_text(station.config.read_text().replace("error_mm: 5", "error_mm: 6"))
+    return station
+
+
+@pytest.mark.parametrize("view", [LINE_SCAN, View(Scan.AREA, belt_runs=Direction.DOWN)], ids=["line", "area"])
+def test_tablets_go_from_a_gentl_camera_to_the_gate_and_again_after_it_is_pulled(gentl_station):
+    station = gentl_station
+    report_of("calibrate", "flat", "--config", station.config)
+    with station.start() as daemon:
+        daemon.wait_until_running()
+        before = station.judged(station.feed(44, seconds=3), 44)
+        pulled = station.judged(station.feed(11, seconds=1, faults=[Fault.CAMERA_UNPLUG]), 11)
+        wait_for(lambda: "camera_lost" in station.log.read_text())
+        daemon.wait_until_running()
+        after = station.judged(station.feed(44, seconds=3), 44)
+    assert [report["unproven_passes"] for report in (before, pulled, after)] == [0, 0, 0]
+    assert pulled["passed"] < 6
+    assert min(before["passed"], after["passed"]) > 0
+    assert all(json.loads(line)["event"] for line in station.log.read_text().splitlines())
+
+
+def test_a_setting_that_the_camera_refuses_stops_the_start(gentl_station):
+    change_camera(gentl_station, features=None, width=2444)
+    assert "refuses Width = 2444" in refusal_of("run", "--config", gentl_station.config)
+
+
+@pytest.mark.parametrize("view", [View(thin_window=True)], ids=["thin"])
+def test_check_refuses_a_belt_too_fast_for_the_window(station):
+    report_of("calibrate", "flat", "--config", station.config)
+    change_camera(station, frame_rate_hz=100)
+    result = pillgate("check", "--config", station.config)
+    assert result.returncode == 1
+    assert "too fast for the camera's window: it needs 134 frames a second" in result.stderr
+
+
+@pytest.mark.parametrize("view", [View(thin_window=True, belt_runs=Direction.DOWN)], ids=["thin"])
+def test_tablets_are_captured_from_a_recording_by_its_own_positions(station, tmp_path):
+    report_of("calibrate", "flat", "--config", station.config)
+    with ThreadPoolExecutor() as pool:
+        recording = pool.submit(
+            report_of,
+            "camera",
+            "record",
+            "--config",
+            station.config,
+            "--out",
+            tmp_path / "film",
+            "--seconds",
+            2.5,
+        )
+        wait_for((tmp_path / "film").exists)
+        station.feed(10, seconds=0.5)
+        assert recording.result()["frames"] > 100
+    change_camera(station, kind="files", path="film")
+    assert (
+        5
+        <= report_of("capture", "--config", station.config, "--out", tmp_path / "captured")["captured"]
+        <= 10
+    )
+    assert any(
+        one["verdict"] == "pass"
+        for one in report_of("inspect", tmp_path / "recipe", tmp_path / "captured")["tablets"]
+    )
