@@ -58,14 +58,13 @@ def info(serial: Serial = None, producer: Producer = None, as_json: AsJson = Fal
         features = list(Nodes(acquirer.remote_device.node_map, str(device)).features())
     if as_json:
         return print_json({**asdict(device), "features": list(map(asdict, features))})
-    table = Table(box=None, pad_edge=False)
-    for column in ("Feature", "Access", "Value", "Accepts"):
-        table.add_column(column, overflow="fold")
+    out.print(f"{device.vendor} {device}, through {device.producer}")
     for category, group in groupby(features, lambda feature: feature.category):
-        table.add_row(category, style="bold")
+        out.print(f"\n{category}", style="bold")
         for one in group:
-            table.add_row(f" {one.name}", one.access, one.value, one.accepts)
-    return out.print(f"{device.vendor} {device}, through {device.producer}", table, sep="\n")
+            accepts = f"({one.accepts})" if one.accepts else ""
+            out.print(f"  {one.name:32} {one.access}  {one.value or '':14} {accepts}".rstrip())
+    return None
 
 
 @app.command(epilog="Example: pillgate camera grab --config station.yaml --out first-light")

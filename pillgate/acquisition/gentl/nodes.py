@@ -149,7 +149,7 @@ def _described(category: str, node: Any) -> Feature:
     try:
         if genapi.is_readable(node) and not isinstance(node, genapi.ICommand):
             value = node.to_string()
-        if genapi.is_writable(node):
+        if genapi.is_writable(node) and not isinstance(node, genapi.ICommand):
             accepts = _accepts(node)
     except (*CAMERA_ERRORS, UnicodeDecodeError) as error:
         value = f"unreadable: {explain(error)}"
