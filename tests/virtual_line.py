@@ -76,6 +76,7 @@ class VirtualLine:
     seconds_per_crop: float = 0.005
     stale_s: float = 0.0  # frames are this much older than their timestamps say
     lost_blocks: set = field(default_factory=set)
+    scale_error: float | None = None
     hides_losses: bool = False
     bend_verdict: object = staticmethod(lambda verdict: verdict)
     bend_score: object = staticmethod(lambda score: score)
@@ -151,7 +152,9 @@ class VirtualLine:
         sightings = [Sighting(in_stretch(box), index) for index, box in ended.items()]
         unfinished = [in_stretch(replace(box, bottom=end)) for index, box in in_view if index not in ended]
         rows = end - self.origin_rows
-        self.dispatcher.see(BeltSeen(self.stretch, rows, exposed, rows - 4, sightings, unfinished))
+        self.dispatcher.see(
+            BeltSeen(self.stretch, rows, exposed, rows - 4, sightings, unfinished, self.scale_error)
+        )
 
     def score(self):
         if self.time >= self.batch_done:

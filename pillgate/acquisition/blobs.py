@@ -60,6 +60,7 @@ class Advance:
     settled_rows: int
     blobs: list[Blob]
     unfinished: list[Box]
+    measured_rows: float | None = None  # since the last frame, if the pictures alone could tell
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pillgate.acquisition.area import Area
 from pillgate.acquisition.blobs import Advance, Travel
 from pillgate.acquisition.camera import Frame, Identity
+from pillgate.acquisition.gauge import Gauge
 from pillgate.acquisition.settings import CameraSettings, Kind
 from pillgate.acquisition.snapshot import Snapshot
 from pillgate.acquisition.stamps import FrameClock, Stamp
@@ -63,6 +64,7 @@ class Lookout:
         self._scanner = open_scanner(settings, scene)
         self._clock = FrameClock(waits_for_fit=settings.scan is not Scan.TRIGGERED)
         self._last: Stamp | None = None
+        self.gauge = Gauge(odometer)
 
     def see(self, frame: Frame, stale_before: HostTime = LONG_AGO) -> tuple[Advance, Moment] | None:
         """What the frame adds, and when it was exposed. None leaves its belt unseen."""
@@ -91,14 +93,18 @@ class Lookout:
         if isinstance(scanner, Snapshot):
             return scanner.push(frame.pixels)
         pixels: Raw = frame.pixels[::-1] if _is_turned(self._settings) else frame.pixels
-        return scanner.push(pixels, self._travel(stamp, exposed))
-
-    def _travel(self, stamp: Stamp, exposed: Moment) -> Travel | None:
         last, self._last = self._last, stamp
         if last is None:
-            return None
+            return scanner.push(pixels, None)
         seconds, doubt_s = self._clock.between(last, stamp)
-        fix = self._odometer.at(HostTime(exposed.middle - seconds / 2))
+        middle = HostTime(exposed.middle - seconds / 2)
+        advance = scanner.push(pixels, self._travel(middle, seconds, doubt_s))
+        rows = advance.measured_rows if advance else None
+        self.gauge.note(middle, seconds, rows and rows * self._settings.mm_per_px)
+        return advance
+
+    def _travel(self, time: HostTime, seconds: float, doubt_s: float) -> Travel | None:
+        fix = self._odometer.at(time)
         if fix is None or seconds <= 0:
             return None
         speed = min(max(fix.speed_mm_s, 0), self._max_speed)

@@ -24,6 +24,7 @@ MOST_MISMATCH = 0.05  # of a neighbourhood's contrast
 @dataclass(frozen=True)
 class Seam:
     shift: float
+    is_measured: bool  # by the pictures alone
     is_vague: bool  # the shift could be another
     disagrees: Floats  # for each band of columns: something there did not move by the shift
 
@@ -51,14 +52,15 @@ def find_seam(before: Floats, after: Floats, travel: Travel) -> Seam:
     mismatch = _mismatches(before, after, shifts)
     best = int(mismatch.argmin())
     possible = shifts[mismatch <= 1.5 * mismatch[best] + FAINT_MISMATCH]
-    if np.ptp(possible) <= SHARP_PX:
+    is_sharp = bool(np.ptp(possible) <= SHARP_PX) and 0 < best < len(shifts) - 1
+    if is_sharp:
         shift, spread = float(shifts[best]) + _between(mismatch, best), 0
     else:
         expected = possible[np.abs(possible - travel.likely) <= travel.doubt + 0.5]
         nearest = float(possible[np.abs(possible - travel.likely).argmin()])
         shift = travel.likely if abs(nearest - travel.likely) <= 0.5 else nearest
         spread = np.ptp(expected if len(expected) else possible)
-    return Seam(shift, spread > MOST_SPREAD_PX, _disagrees(before, after, round(shift)))
+    return Seam(shift, is_sharp, spread > MOST_SPREAD_PX, _disagrees(before, after, round(shift)))
 
 
 def _mismatches(before: Floats, after: Floats, shifts: Floats) -> Floats:
@@ -71,8 +73,6 @@ def _mismatches(before: Floats, after: Floats, shifts: Floats) -> Floats:
 
 
 def _between(mismatch: Floats, best: int) -> float:
-    if not 0 < best < len(mismatch) - 1:
-        return 0.0
     left, low, right = mismatch[best - 1 : best + 2]
     return float(0.5 * (left - right) / max(left - 2 * low + right, 1e-9))
 

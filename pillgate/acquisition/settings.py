@@ -80,7 +80,9 @@ class CameraSettings(Section):
     encoder_divider: int = Field(default=1, ge=1, le=65_535, description="Encoder steps for one row.")
     strobe_line: str | None = Field(default=None, description="The output that fires the lamp.")
     features: tuple[tuple[str, str], ...] = Field(
-        default=(), description="GenICam features, set last and in order: a list of `Name: value`."
+        default=(),
+        max_length=100,
+        description="GenICam features, set last and in order: a list of `Name: value`.",
     )
 
     @field_validator("pixel_format")

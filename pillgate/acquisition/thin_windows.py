@@ -46,10 +46,12 @@ class ThinWindows:
         before, self._before = self._before, self._tracer.trace(window)
         if before is None or travel is None or travel.most > LONGEST_STEP * height:
             self._begin_stretch()
+            measured = None
         else:
             seam = find_seam(before, self._before, travel)
             self._top += seam.shift
             self._note(seam)
+            measured = seam.shift if seam.is_measured else None
         new_rows = max(0, 2 * round((self._top + height - self._rows) / 2))
         if new_rows:
             self._keep(_Window(self._top, window))
@@ -58,7 +60,9 @@ class ThinWindows:
         if advance is None:
             self._before = None
             return None
-        return replace(advance, blobs=[self._vetted(blob, height) for blob in advance.blobs])
+        return replace(
+            advance, blobs=[self._vetted(blob, height) for blob in advance.blobs], measured_rows=measured
+        )
 
     def _begin_stretch(self) -> None:
         self._number += 1  # the gap ends the strip's stretch
@@ -98,7 +102,9 @@ class ThinWindows:
     def _note(self, seam: Seam) -> None:
         if self._seams and self._seams[-1][0] == self._rows:  # the belt stands
             _, last = self._seams.pop()
-            seam = Seam(seam.shift, seam.is_vague or last.is_vague, seam.disagrees | last.disagrees)
+            seam = replace(
+                seam, is_vague=seam.is_vague or last.is_vague, disagrees=seam.disagrees | last.disagrees
+            )
         self._seams.append((self._rows, seam))
         while self._seams[0][0] < self._rows - MEMORY_ROWS:
             self._seams.popleft()

@@ -43,7 +43,7 @@ class Tryout:
     def report(self) -> dict[str, Any]:
         first, last = self._first, self._last
         if not first or not last:
-            return {"frames": 0}
+            return {"frames": 0, "lost": self._camera.losses.total(), "losses": dict(self._camera.losses)}
         seconds = last.arrival.latest - first.arrival.latest
         return {
             "frames": self._count,

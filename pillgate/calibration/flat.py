@@ -16,7 +16,7 @@ from pillgate.imaging.pixels import Floats, Raw
 
 ROWS = 4096
 FRAMES = 16
-PATIENCE_S = 30
+PATIENCE_S = 75  # for each frame: over an indexed machine's longest cycle
 MOST_CLIPPED = 0.001
 LEAST_EVENNESS = 0.4
 CURE = "Run `pillgate calibrate flat` on the moving, empty belt."
@@ -92,7 +92,7 @@ def measure_flat(camera: Camera, controls: Controls, min_contrast: float, dust_p
 def _grab(camera: Camera) -> list[Raw]:
     frames: list[Raw] = []
     wanted = max(FRAMES, -(-ROWS // camera.identity.height))
-    for frame in frames_of(camera, PATIENCE_S):
+    while frame := next(frames_of(camera, PATIENCE_S), None):
         if len(frame.pixels) == camera.identity.height:
             frames.append(frame.pixels.copy())
         if len(frames) == wanted:

@@ -4,7 +4,7 @@ from typing import Any
 
 import typer
 
-from pillgate.cli.output import AsJson, DaemonConfig, ask_daemon, out, print_alarms, print_json
+from pillgate.cli.output import AsJson, DaemonConfig, Why, ask_daemon, out, print_alarms, print_json
 from pillgate.core.errors import CheckFailed
 
 app = typer.Typer(
@@ -21,9 +21,9 @@ def list_alarms(config_file: DaemonConfig = None, as_json: AsJson = False) -> No
 
 
 @app.command(epilog="Example: pillgate alarms ack --config station.yaml")
-def ack(config_file: DaemonConfig = None, as_json: AsJson = False) -> None:
+def ack(reason: Why = "", config_file: DaemonConfig = None, as_json: AsJson = False) -> None:
     """Say that you have looked at the latched alarms. Those whose cause has gone are cleared."""
-    status = ask_daemon(config_file, "acknowledge")
+    status = ask_daemon(config_file, "acknowledge", reason=reason)
     _show(status, as_json)
     if any(alarm["latched"] for alarm in status["alarms"]):
         raise CheckFailed("A latched alarm still stands. Mend its cause, then acknowledge it again.")

@@ -4,7 +4,20 @@ import sys
 
 import typer
 
-from pillgate.cli import alarms, calibrate, camera, line, plc, recipes, rig
+from pillgate.cli import (
+    alarms,
+    batch,
+    calibrate,
+    camera,
+    challenge,
+    changeover,
+    line,
+    plc,
+    recipes,
+    records,
+    rig,
+    service,
+)
 from pillgate.cli.output import aside
 from pillgate.core.errors import BadInput, PillgateError
 
@@ -23,6 +36,11 @@ app.add_typer(camera.app, name="camera")
 app.add_typer(calibrate.app, name="calibrate")
 app.add_typer(plc.app, name="plc")
 app.add_typer(alarms.app, name="alarms")
+app.add_typer(batch.app, name="batch")
+app.add_typer(changeover.app)
+app.add_typer(challenge.app, name="challenge")
+app.add_typer(records.app)
+app.add_typer(service.app, name="service")
 
 
 def main() -> None:

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.table import Table
 
-from pillgate.cli.output import AsJson, ConfigFile, aside, facts, out, print_json
+from pillgate.cli.output import AsJson, ConfigFile, aside, facts, out, print_json, table
 from pillgate.core.errors import BadInput, CheckFailed
 
 if TYPE_CHECKING:
@@ -37,10 +36,10 @@ def list_cameras(producer: Producer = None, as_json: AsJson = False) -> None:
     if as_json:
         print_json({"cameras": list(map(asdict, devices)), "producers": producers, "troubles": troubles})
     elif devices:
-        table = Table("Serial", "Maker", "Model", "Link", "Producer", box=None, pad_edge=False)
-        for one in devices:
-            table.add_row(one.serial, one.vendor, one.model, one.transport, Path(one.producer).name)
-        out.print(table)
+        rows = (
+            (one.serial, one.vendor, one.model, one.transport, Path(one.producer).name) for one in devices
+        )
+        out.print(table(("Serial", "Maker", "Model", "Link", "Producer"), rows))
         for trouble in troubles:
             out.print(trouble, style="yellow")
     if not devices:
@@ -94,7 +93,7 @@ def grab(
         print_json(report)
     elif report["frames"]:
         out.print(facts(_rows(report)))
-    if not report["frames"]:
+    if not report["frames"] and not report["lost"]:
         raise CheckFailed("The camera answers but sends no frame. Check its trigger, or start the belt.")
     if report["lost"]:
         raise CheckFailed(

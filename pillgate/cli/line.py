@@ -1,6 +1,6 @@
 """run, check, status and capture."""
 
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
@@ -28,13 +28,9 @@ app = typer.Typer()
 @app.command(epilog="Example: pillgate run --config station.yaml")
 def run(config_file: ConfigFile) -> None:
     """Run the daemon until SIGTERM or Ctrl-C."""
-    from pillgate.daemon import line
-    from pillgate.daemon.station import check_devices, load_station
+    from pillgate.daemon.running import run
 
-    station = load_station(config_file)
-    station.budget().check()
-    check_devices(station)
-    line.run(station)
+    run(config_file)
 
 
 @app.command(epilog="Example: pillgate check --config station.yaml")
@@ -44,7 +40,8 @@ def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
     from pillgate.inference.scorer import open_scorer
 
     station = load_station(config_file)
-    check_devices(station)
+    for trouble in check_devices(station):
+        raise trouble
     check_plc_answers(station.config)
     scorer = open_scorer(station.recipe, station.config.inference.threads)
     budget = measure_budget(station, scorer.heat_maps)
@@ -93,10 +90,16 @@ def status(config_file: DaemonConfig = None, as_json: AsJson = False) -> None:
     report = ask_daemon(config_file, "status")
     tablets = report["tablets"]
     rows = [
-        ("State", f"{report['state']}, up {report['uptime_s']:.0f} s"),
+        (
+            "State",
+            ", ".join(filter(None, [report["state"], report["held"], f"up {report['uptime_s']:.0f} s"])),
+        ),
+        ("Batch", report["batch"] or "none"),
+        ("Page", report["page"] or "none"),
         (
             "Recipe",
-            f"{report['recipe']} on {report['engine'] or 'no engine yet'}, {report['ms_per_crop']} ms each",
+            f"{report['recipe_name']} ({report['recipe']}) on {report['engine'] or 'no engine yet'}, "
+            f"{report['ms_per_crop']} ms each",
         ),
         ("Parts", "{unseen_parts} went by unseen; {empty_pockets} pockets were empty".format(**tablets))
         if report["scan"] == Scan.TRIGGERED
@@ -123,7 +126,7 @@ def status(config_file: DaemonConfig = None, as_json: AsJson = False) -> None:
     else:
         out.print(facts(rows))
         print_alarms(report["alarms"])
-    raise typer.Exit(CheckFailed.exit_status if report["alarms"] else 0)
+    raise typer.Exit(0 if report["state"] == "running" else CheckFailed.exit_status)
 
 
 @app.command(epilog="Example: pillgate capture --config station.yaml --out captured/aspirin --count 300")
@@ -134,26 +137,18 @@ def capture(
     seconds: Annotated[float, typer.Option(min=0.1, help="Stop after this long, or at Ctrl-C.")] = 600,
     as_json: AsJson = False,
 ) -> None:
-    """Save tablets from the line, to teach from. The daemon must be stopped, so all are ejected."""
-    from pillgate.acquisition.capture import capture
-    from pillgate.calibration.flat import load_calibration
+    """Save tablets from the line, to teach from. All are ejected meanwhile, even if the daemon runs."""
+    from pillgate.acquisition.capture import save_captured
+    from pillgate.daemon.capturing import capturing
     from pillgate.daemon.config_file import load_config
-    from pillgate.daemon.devices import following_belt, open_camera, open_lookout
-    from pillgate.imaging.origin import Origin
 
-    config = load_config(config_file)
-    calibration = load_calibration(config.calibration, config.camera.controls)
-    origin = Origin(mm_per_px=config.camera.mm_per_px, calibration=calibration.id)
     saved = 0
     with (
-        closing(open_camera(config)) as camera,
-        following_belt(config, asks_plc=config.camera.overlaps) as odometer,
+        capturing(load_config(config_file), seconds) as (origin, pictures),
         aside.status("Capturing") as progress,
         suppress(KeyboardInterrupt),
     ):
-        calibration.check_camera(camera.identity)
-        lookout = open_lookout(config, calibration, odometer)
-        for _ in islice(capture(camera, lookout, origin, folder, seconds), count):
+        for _ in islice(save_captured(pictures, origin, folder), count):
             saved += 1
             progress.update(f"Captured {saved} of {count}")
     if not saved:

@@ -16,6 +16,7 @@ from pillgate.core.control import ask
 from pillgate.core.errors import BadInput
 
 T = TypeVar("T")
+DEFAULT_CONFIG = Path("/etc/pillgate/station.yaml")
 
 # File names are text, never markup.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -24,8 +25,12 @@ aside = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stde
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 ConfigFile = Annotated[Path, typer.Option("--config", metavar="FILE", help="The station's YAML file.")]
 DaemonConfig = Annotated[
-    Path | None, typer.Option("--config", metavar="FILE", help="Needed if it names its own control_socket.")
+    Path | None, typer.Option("--config", metavar="FILE", help="Needed unless it is the installed service's.")
 ]
+Records = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="A records folder or an archive, in place of --config.")
+]
+Why = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the audit trail.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Fixes every random choice.")]
 NoVerifier = Annotated[
     bool, typer.Option("--no-verifier", help="Use stage 1 alone, as every recipe of this version does.")
@@ -53,11 +58,32 @@ def facts(rows: Iterable[tuple[str, object]]) -> Table:
     return table
 
 
-def ask_daemon(config_file: Path | None, command: str) -> dict[str, Any]:
+def ask_daemon(config_file: Path | None, command: str, **arguments: object) -> dict[str, Any]:
     from pillgate.daemon.config import DEFAULT_SOCKET
     from pillgate.daemon.config_file import load_config
 
-    return ask(load_config(config_file).control_socket if config_file else DEFAULT_SOCKET, command)
+    return ask(
+        load_config(config_file).control_socket if config_file else DEFAULT_SOCKET, command, **arguments
+    )
+
+
+def records_folder(config_file: Path | None, records: Path | None) -> Path:
+    from pillgate.daemon.config_file import load_config
+
+    if config_file and records:
+        raise BadInput("--config already names the records. Leave one of --config and --records out.")
+    if not records and not config_file and not DEFAULT_CONFIG.exists():
+        raise BadInput("Say where the records are, with --config or --records.")
+    return records or load_config(config_file or DEFAULT_CONFIG).records.path
+
+
+def table(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> Table:
+    listing = Table(box=None, pad_edge=False)
+    for heading in headings:
+        listing.add_column(heading, overflow="fold")
+    for row in rows:
+        listing.add_row(*("" if cell is None else str(cell) for cell in row))
+    return listing
 
 
 def print_alarms(alarms: list[dict[str, Any]]) -> None:

@@ -129,6 +129,10 @@ def _counts(report: dict[str, Any]) -> Table:
             rows.append(
                 (f"After {fault}", "no pass followed" if seconds is None else f"passing in {seconds} s")
             )
+    if report.get("page"):
+        rows.append(("Watch it at", report["page"]))
+    if "batch" in report:
+        rows.append(("Batch", report["batch"]))
     if "picture" in report:
         rows.append(("Rejects", f"drawn with their heat maps in {report['picture']}"))
     return facts(rows)

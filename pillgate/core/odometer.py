@@ -31,13 +31,13 @@ class Odometer:
     def add(self, time: HostTime, position_mm: float) -> None:
         self._readings.append((time, position_mm))
 
-    def at(self, time: HostTime) -> Fix | None:
+    def at(self, time: HostTime, ahead_s: float = AHEAD_S) -> Fix | None:
         """From a parabola through the readings around this time. None if there are too few."""
         near: list[tuple[float, float]] = []
         for read, position_mm in reversed(self._readings.copy()):
             if read < time - MEMORY_S and len(near) >= FEWEST_READINGS:
                 break
-            if read <= time + AHEAD_S:
+            if read <= time + ahead_s:
                 near.append((read - time, position_mm))
         if len(near) < FEWEST_READINGS or near[0][0] < -MEMORY_S:
             return None

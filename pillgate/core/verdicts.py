@@ -28,6 +28,12 @@ class Reason(StrEnum):
     PLC_REFUSED = "plc_refused"
     STOPPED = "stopped"
 
+    # The line was held, and passed nothing.
+    NO_BATCH = "no_batch"
+    CHANGEOVER = "changeover"
+    CAPTURE = "capture"
+    CHALLENGE = "challenge"
+
     @property
     def is_defect(self) -> bool:
         return self in (Reason.DEFECT, Reason.TOO_SMALL, Reason.TOO_LARGE)

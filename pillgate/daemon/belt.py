@@ -42,9 +42,12 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
         stretch.extend(seen, memory_mm=2 * self._timing.distance_mm)
         if origin := stretch.origin(Span(stretch.length_mm, stretch.length_mm)):
             self.coverage.saw(origin, stretch.judged_mm, stretch.length_mm)
-        self.scale_watch.saw(stretch.length_mm, seen.exposed)
+        if not self._timing.frames_overlap:
+            self.scale_watch.saw(stretch.length_mm, seen.exposed)
+        elif seen.scale_error is not None:
+            self.scale_watch.drift_mm = seen.scale_error * self._timing.distance_mm
         for sighting in seen.sightings:
-            self._admit(sighting)
+            self._admit(sighting, seen.exposed)
 
     def lose_sight(self) -> None:
         """The strip has ended: no tablet near its end can be proven."""
@@ -142,8 +145,8 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
         tablet.position_mm = span.middle + origin.middle
         return timing.window(span.shifted(origin.middle), error_mm), stretch.tablets_in(admitted, lane)
 
-    def _admit(self, sighting: Sighting) -> None:
-        tablet = self._ledger.open(sighting.box, self._stretch.lanes(sighting.box))
+    def _admit(self, sighting: Sighting, exposed: Moment) -> None:
+        tablet = self._ledger.open(sighting, self._stretch.lanes(sighting.box), exposed.latest)
         tablet.deadline = self._deadline(tablet)
         self._stretch.tablets.append(tablet)
         self._undecided.append(tablet)
@@ -155,8 +158,6 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
             self._reject(tablet, Reason.POSITION_UNSURE)
         elif len(self._undecided) > MOST_UNDECIDED:
             self._reject(tablet, Reason.LATE, out_of_time=True)
-        else:
-            tablet.ticket = sighting.crop
 
     def _announce(self, tablet: Tablet, code: Code) -> None:
         if window := self._rough_window(tablet):

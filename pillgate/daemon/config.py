@@ -1,5 +1,6 @@
 """The station, as its one YAML file describes it."""
 
+from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Literal, Self
 
@@ -116,12 +117,43 @@ class InferenceConfig(Section):
     )
 
 
+class RecordsConfig(Section):
+    path: Location = Field(
+        default=Path("records"),
+        validate_default=True,
+        description="The folder for the database and pictures.",
+    )
+    require_batch: bool = Field(default=False, description="Pass nothing outside a batch.")
+    picture_quota_mb: float = Field(
+        default=5000, ge=0, le=10_000_000, description="Beyond this, the oldest pictures go."
+    )
+    pass_sample: int = Field(
+        default=200, ge=0, le=1_000_000, description="Keep the pictures of one pass in so many; 0 for none."
+    )
+
+
+class PageConfig(Section):
+    enabled: bool = Field(default=True, description="Serve the operator's page, metrics and health.")
+    address: IPvAnyAddress = Field(
+        default=IPv4Address("127.0.0.1"), description="Where. It has no password, so mind who can reach it."
+    )
+    port: int = Field(
+        default=8460, ge=0, le=65535, description="Each station of a PC needs its own; 0 takes any."
+    )
+
+
 class Config(Section):
     recipe: Location | None = Field(
         default=None, description="The recipe's folder; `run` and `check` need it."
     )
+    recipes: Location | None = Field(
+        default=None, description="Where `recipe use` looks; otherwise beside `recipe`."
+    )
     calibration: Location = Field(description="The file that `calibrate flat` writes.")
     control_socket: Location = Field(default=DEFAULT_SOCKET, description="Where `status` finds the daemon.")
+    technicians: str = Field(
+        default="pillgate-technicians", description="The group that may change recipes and settings."
+    )
     log_level: Literal["debug", "info", "warning"] = Field(
         default="info", description="`debug` logs passes too."
     )
@@ -130,6 +162,8 @@ class Config(Section):
     gate: GateConfig = GateConfig()
     plc: PlcConfig
     inference: InferenceConfig = InferenceConfig()
+    records: RecordsConfig = Field(default={}, validate_default=True)
+    page: PageConfig = PageConfig()
 
     @model_validator(mode="after")
     def _fits_its_machine(self) -> Self:

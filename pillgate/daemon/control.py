@@ -1,4 +1,4 @@
-"""Serves the control socket from a thread, so that no client can hold the line up."""
+"""Serves the control socket from threads, so that no client can hold the line up."""
 
 import errno
 import json
@@ -10,12 +10,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from pillgate.core.control import TIMEOUT_S
-from pillgate.core.errors import BadInput
-from pillgate.core.files import can_create
+from pydantic import ValidationError, validate_call
 
-LONGEST_REQUEST = 4096
+from pillgate.core.control import TIMEOUT_S
+from pillgate.core.errors import BadInput, PillgateError
+from pillgate.core.files import can_create
+from pillgate.daemon.callers import Caller, caller_of
+
+LONGEST_REQUEST = 16_384
 LONGEST_PATH = 107  # the kernel's limit
+Command = Callable[..., dict[str, Any]]  # takes the caller, and the request's other keys
 
 
 def check_socket(path: Path) -> None:
@@ -28,37 +32,67 @@ def check_socket(path: Path) -> None:
     check_no_daemon(path)
 
 
-def check_no_daemon(path: Path) -> None:
+def is_served(path: Path) -> bool:
     with socket.socket(socket.AF_UNIX) as probe:
         probe.settimeout(TIMEOUT_S)
         # A socket that this user may not open can still have a daemon behind it.
-        if path.is_socket() and probe.connect_ex(str(path)) != errno.ECONNREFUSED:
-            raise BadInput(f"A daemon already runs at {path}. Stop it first.")
+        return path.is_socket() and probe.connect_ex(str(path)) != errno.ECONNREFUSED
+
+
+def check_no_daemon(path: Path) -> None:
+    if is_served(path):
+        raise BadInput(f"A daemon already runs at {path}. Stop it first.")
+
+
+def _answer(commands: dict[str, Command], caller: Caller, line: bytes) -> dict[str, Any]:
+    try:
+        arguments = json.loads(line)
+        command = commands[arguments.pop("command")]
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise BadInput(f'Send {{"command": NAME}}, where NAME is one of: {", ".join(commands)}') from None
+    try:
+        return command(caller, **arguments)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise BadInput(f"The argument {problem['loc'][0]} is wrong: {problem['msg']}.") from None
 
 
 @contextmanager
-def serving(path: Path, commands: dict[str, Callable[[], dict[str, Any]]]) -> Iterator[None]:
+def serving(path: Path, commands: dict[str, Command]) -> Iterator[threading.Thread]:
+    checked = {name: validate_call(command) for name, command in commands.items()}
+
     class Handler(socketserver.StreamRequestHandler):
-        timeout = TIMEOUT_S / 4
+        timeout = TIMEOUT_S
 
         def handle(self) -> None:
             with suppress(OSError):
+                line = self.rfile.readline(LONGEST_REQUEST)
                 try:
-                    answer = commands[json.loads(self.rfile.readline(LONGEST_REQUEST))["command"]]()
-                except (ValueError, LookupError, TypeError, RecursionError):
+                    answer = _answer(checked, caller_of(self.connection), line)
+                except PillgateError as error:
+                    answer = {"error": str(error), "status": error.exit_status}
+                except OSError as error:
                     answer = {
-                        "error": f'Send {{"command": NAME}}, where NAME is one of: {", ".join(commands)}'
+                        "error": f"The daemon cannot use {error.filename}: {error.strerror}.",
+                        "status": BadInput.exit_status,
                     }
                 self.wfile.write(json.dumps(answer).encode() + b"\n")
+
+    class Server(socketserver.ThreadingUnixStreamServer):
+        daemon_threads, request_queue_size = True, 64
+
+        def server_bind(self) -> None:
+            super().server_bind()
+            path.chmod(0o660)  # before it listens
 
     check_socket(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)  # left by a daemon that was killed
-    with socketserver.UnixStreamServer(str(path), Handler) as server:
-        path.chmod(0o660)
-        threading.Thread(target=server.serve_forever, args=(0.1,), name="control", daemon=True).start()
+    with Server(str(path), Handler) as server:
+        thread = threading.Thread(target=server.serve_forever, args=(0.05,), name="control", daemon=True)
+        thread.start()
         try:
-            yield
+            yield thread
         finally:
             server.shutdown()
             path.unlink(missing_ok=True)

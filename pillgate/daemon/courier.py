@@ -77,6 +77,8 @@ class Courier:
         request = self._session.request(orders, time, healthy=healthy, command=command)
         if command is Command.ACKNOWLEDGE:
             self._acknowledged, self._acknowledged_at = request.sequence, time
+        for tablet in passes:
+            tablet.sent = time
         if passes:
             self._unacknowledged[request.sequence] = time, passes
         self._link.send(request)

@@ -58,14 +58,14 @@ def following_belt(config: Config, *, asks_plc: bool) -> Iterator[Odometer]:
         reading.result()
 
 
-def open_link(config: Config) -> Link:
+def open_link(config: Config, *, waits: bool = False) -> Link:
     plc = config.plc
     port: Port
     if plc.link is LinkKind.MODBUS_TCP:
         port = TcpPort(str(plc.address), plc.tcp_port)
     else:
         assert plc.port
-        port = SerialPort(plc.port, plc.baud, plc.parity, rs485=plc.rs485_rts)
+        port = SerialPort(plc.port, plc.baud, plc.parity, rs485=plc.rs485_rts, waits=waits)
     if plc.link is LinkKind.SERIAL:
         return TextLink(port, plc.pace)
     return ModbusLink(

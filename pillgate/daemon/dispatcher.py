@@ -39,7 +39,7 @@ class Dispatcher(ABC, Generic[Seen]):
         if tablet.stage is not Stage.SCORING:
             return
         reason = Reason.INFERENCE_LOST if score is None else judge_score(score)
-        tablet.score = None if reason is Reason.BAD_SCORE else score
+        tablet.score = tablet.stage1_score = None if reason is Reason.BAD_SCORE else score
         if reason is Reason.GOOD:
             tablet.stage = Stage.SCORED
         else:
@@ -55,6 +55,9 @@ class Dispatcher(ABC, Generic[Seen]):
             tablet, Code.DEFECT if reason.is_defect else Code.LATE if out_of_time else Code.UNPROVEN
         )
         self._ledger.rejected(tablet, reason)
+
+    def gain_sight(self, time: HostTime) -> None:
+        """The camera was opened then, empty of frames."""
 
     @abstractmethod
     def see(self, seen: Seen) -> None: ...

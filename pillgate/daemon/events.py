@@ -1,9 +1,10 @@
 """What the daemon's processes tell each other."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from pillgate.acquisition.blobs import Box
-from pillgate.core.clock import Moment
+from pillgate.core.clock import HostTime, Moment
 from pillgate.core.errors import PillgateError
 from pillgate.core.verdicts import Reason
 
@@ -11,7 +12,8 @@ from pillgate.core.verdicts import Reason
 @dataclass(frozen=True)
 class Sighting:
     box: Box
-    crop: int | Reason  # its ticket on the crop shelf, or why it has none
+    crop: int | Reason  # its ticket on the shelf, or why it has none
+    picture: int = 0  # the ticket of an object that has a patch but no crop
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class BeltSeen:
     settled_rows: int
     sightings: list[Sighting]
     unfinished: list[Box]
+    scale_error: float | None = None  # where frames overlap, the gauge's
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,18 @@ class CounterRead:
 
 
 @dataclass(frozen=True)
+class CameraOpened:
+    time: HostTime
+
+
+@dataclass(frozen=True)
 class CameraAnswers:
     """The camera is alive, though it has shown no usable belt."""
+
+
+@dataclass(frozen=True)
+class LightRead:
+    share: float  # of the calibration's
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,19 @@ class Scored:
 
     scores: list[float | None]
     seconds_per_crop: float
+
+
+@dataclass(frozen=True)
+class Written:
+    """The records hold every entry before this number."""
+
+    entries: int
+    rejects: list[dict[str, Any]]  # the latest whose pictures are on disk
+
+
+@dataclass(frozen=True)
+class Serving:
+    url: str
 
 
 @dataclass(frozen=True)

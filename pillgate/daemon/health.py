@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pillgate.core.alarms import Alarm
 from pillgate.core.clock import HostTime
+from pillgate.daemon.ledger import Ledger
 from pillgate.daemon.logs import log
 from pillgate.plc.messages import LATCHED, State
 
@@ -21,15 +22,19 @@ class Vitals:
     inference_answered: HostTime
     plc_answered: HostTime
     belt_misbehaved: HostTime
-    tracking: set[Alarm]  # those that the dispatcher raises
+    others: set[Alarm]  # those of the dispatcher and the records
     plc_state: State
 
 
 class Health:
-    def __init__(self, started: HostTime) -> None:
-        self.alarms = frozenset([Alarm.CAMERA_LOST, Alarm.INFERENCE_DOWN, Alarm.PLC_LOST])
-        self._quiet_until = started + START_UP_S
+    def __init__(self, ledger: Ledger, started: HostTime) -> None:
+        self._ledger = ledger
         self._announced: frozenset[Alarm] = frozenset()
+        self.start_over(started)
+
+    def start_over(self, time: HostTime) -> None:
+        self.alarms = frozenset([Alarm.CAMERA_LOST, Alarm.INFERENCE_DOWN, Alarm.PLC_LOST])
+        self._quiet_until = time + START_UP_S
         self.has_been_ready = False
 
     def assess(self, vitals: Vitals, time: HostTime) -> None:
@@ -41,16 +46,16 @@ class Health:
             Alarm.BELT_OFF_SPEED: State.AT_SPEED not in vitals.plc_state,
             **{alarm: flag in vitals.plc_state for alarm, flag in LATCHES.items()},
         }
-        self.alarms = frozenset(alarm for alarm, stands in causes.items() if stands) | vitals.tracking
+        self.alarms = frozenset(alarm for alarm, stands in causes.items() if stands) | vitals.others
         # Parts that are still starting stop the heartbeat like any fault, but are no news.
         if self.has_been_ready or not self.alarms or time > self._quiet_until:
             self._announce()
 
     def _announce(self) -> None:
         for alarm in sorted(self.alarms - self._announced):
-            log.error("alarm_raised", alarm=alarm.value, advice=alarm.advice)
+            self._ledger.note("error", "alarm_raised", alarm=alarm.value, advice=alarm.advice)
         for alarm in sorted(self._announced - self.alarms):
-            log.info("alarm_cleared", alarm=alarm.value)
+            self._ledger.note("info", "alarm_cleared", alarm=alarm.value)
         self._announced = self.alarms
         if not self.alarms and not self.has_been_ready:
             self.has_been_ready = True

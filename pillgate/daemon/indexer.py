@@ -1,7 +1,8 @@
 """Decides the verdicts for each part of an indexed machine: one frame, and one tablet in each pocket.
 
 A frame is a part's own only if it was exposed at that part's trigger, and the camera has counted as
-many frames as the PLC has counted parts.
+many frames as the PLC has counted parts. That count begins only if the first trigger after the camera was
+opened brings a frame: a camera that runs one frame behind looks prompt ever after.
 """
 
 from collections import Counter
@@ -18,6 +19,7 @@ from pillgate.daemon.timing import CycleTiming
 from pillgate.plc.messages import Code
 from pillgate.plc.session import Order
 
+ARMING_S = 0.01  # a camera takes triggers this long before it is known to
 OVERDUE_S = 1.0  # a machine that waits for Ready sends no frame that could clear the alarm
 
 
@@ -36,10 +38,11 @@ class Indexer(Dispatcher[PartSeen]):
         super().__init__(ledger, timing.exchange_s)
         self._timing, self._pockets, self._px_per_pocket = timing, pockets, px_per_pocket
         self._reading: tuple[Moment, int] | None = None
-        self._last_trigger = self._overdue = LONG_AGO
+        self._last_trigger = self._overdue = self._unseen_until = LONG_AGO
         self._part: _Part | None = None
         self._frame: PartSeen | None = None  # it may come before the reply that shows its trigger
         self._frames_ahead: int | None = None
+        self._opened: HostTime | None = None
 
     def see(self, seen: PartSeen) -> None:
         self._discard_frame()
@@ -48,7 +51,11 @@ class Indexer(Dispatcher[PartSeen]):
 
     def lose_sight(self) -> None:
         self._discard_frame()
-        self._frames_ahead, self.needs_flush = None, False
+        self._frames_ahead, self._opened, self.needs_flush = None, None, False
+
+    def gain_sight(self, time: HostTime) -> None:
+        self._opened = time
+        self.needs_flush = self._unseen_until > time - ARMING_S
 
     def follow_counter(self, read: Moment, position: float, *, restarted: bool) -> bool:
         number = round(position)
@@ -56,12 +63,14 @@ class Indexer(Dispatcher[PartSeen]):
         if restarted or last is None or number < last[1]:
             self._end_part(Reason.POSITION_UNSURE)
             self._last_trigger, self._frames_ahead = read.latest, None
+            self._miss(read.latest)
         elif number > last[1]:
             self._end_part(Reason.LATE)
             if number == last[1] + 1:
                 self._begin_part(number, Moment(last[0].earliest, read.latest))
             else:
                 self._ledger.unseen_parts(last[1] + 1, number)
+                self._miss(read.latest)
             self._last_trigger = read.latest
         self._pair()
         return True
@@ -105,7 +114,14 @@ class Indexer(Dispatcher[PartSeen]):
             self._reject(tablet, reason, out_of_time=True)
         if self._part and not self._part.is_seen:
             self._ledger.unseen_parts(self._part.number, self._part.number)
+            self._miss(self._part.exposed.latest)
         self._part = None
+
+    def _miss(self, until: HostTime) -> None:
+        """There may have been a trigger, as late as this, whose frame has not come."""
+        self._unseen_until = until
+        if self._frames_ahead is None and self._opened is not None and until > self._opened - ARMING_S:
+            self.needs_flush = True
 
     def _pair(self) -> None:
         frame, part = self._frame, self._part
@@ -126,15 +142,18 @@ class Indexer(Dispatcher[PartSeen]):
             self._discard_frame()
 
     def _discard_frame(self) -> None:
-        for sighting in self._frame.sightings if self._frame else []:
-            tablet = self._ledger.open(sighting.box, lanes_of(sighting.box, self._px_per_pocket))
+        for tablet in self._tablets_in(self._frame) if self._frame else []:
             self._ledger.rejected(tablet, Reason.POSITION_UNSURE)
         self._frame = None
 
-    def _admit(self, frame: PartSeen, part: _Part) -> None:
-        tablets = [
-            self._ledger.open(one.box, lanes_of(one.box, self._px_per_pocket)) for one in frame.sightings
+    def _tablets_in(self, frame: PartSeen) -> list[Tablet]:
+        return [
+            self._ledger.open(one, lanes_of(one.box, self._px_per_pocket), frame.exposed.latest)
+            for one in frame.sightings
         ]
+
+    def _admit(self, frame: PartSeen, part: _Part) -> None:
+        tablets = self._tablets_in(frame)
         objects = Counter(pocket for tablet in tablets for pocket in tablet.lanes)
         self._ledger.empty_pockets += self._pockets - len(objects)
         self._undecided += tablets
@@ -146,8 +165,6 @@ class Indexer(Dispatcher[PartSeen]):
                 self._reject(tablet, Reason.ACROSS_LANES)
             elif objects[tablet.lanes[0]] > 1:
                 self._reject(tablet, Reason.NEIGHBOUR)
-            else:
-                tablet.ticket = sighting.crop
 
     def _announce(self, tablet: Tablet, code: Code) -> None:
         assert self._part

@@ -5,30 +5,35 @@ from pillgate.core.errors import CheckFailed
 from pillgate.core.processes import settle_memory
 from pillgate.daemon.children import Parent, serve
 from pillgate.daemon.events import EngineReady, Scored
-from pillgate.daemon.shelf import CropShelf
-from pillgate.imaging.pixels import Picture
+from pillgate.daemon.shelf import Shelf
 from pillgate.inference.recipe import Recipe
 from pillgate.inference.scorer import open_scorer
 
 
 def infer(job: tuple[Recipe, int], shelf_descriptor: int, parent: Parent) -> None:
     recipe, threads = job
-    shelf = CropShelf(shelf_descriptor, recipe.settings.geometry.crop_shape)
+    shelf = Shelf(shelf_descriptor)
     scorer = open_scorer(recipe, threads)
 
-    def score(crop: Picture | None) -> float | None:
-        return None if crop is None else float(scorer.heat_maps(crop[None]).max())
+    def score(ticket: int) -> float | None:
+        if (crop := shelf.crop(ticket)) is None:
+            return None
+        [heat_map] = scorer.heat_maps(crop[None])
+        shelf.put_heat(ticket, heat_map)
+        return float(heat_map.max())
 
-    probe = recipe.reference.crops[-1]
-    probe_score = score(probe)
+    def probe() -> float:
+        return float(scorer.heat_maps(recipe.reference.crops[-1:]).max())
+
+    probe_score = probe()
     settle_memory()
     parent.send(EngineReady(scorer.engine.name))
     while True:
         tickets = parent.receive()
         began = now()
-        scores = [score(shelf.fetch(ticket)) for ticket in tickets]
+        scores = list(map(score, tickets))
         # An empty batch asks for proof of life.
-        if not tickets and score(probe) != probe_score:
+        if not tickets and probe() != probe_score:
             raise CheckFailed(
                 "The engine's score for the same crop has changed. Have the PC's memory tested."
             )

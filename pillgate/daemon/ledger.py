@@ -1,15 +1,25 @@
 """Every tablet, counted once: seen = passed + rejected + unconfirmed + those still on their way."""
 
-from collections import Counter
+import time
+from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
 from pillgate.acquisition.blobs import Box
-from pillgate.core.clock import LONG_AGO, HostTime
+from pillgate.core.clock import LONG_AGO, HostTime, now
 from pillgate.core.position import Span
 from pillgate.core.verdicts import Reason
+from pillgate.daemon.events import Sighting
 from pillgate.daemon.logs import log
+from pillgate.records.entries import Entry, Event, Judged, Row, Setup
+from pillgate.records.writer import count_key
+
+RECENT_S = 10.0
+MOST_RECENT = 2000
+# Their pictures say nothing, and they come in floods.
+UNPICTURED = Reason.LATE, Reason.NOT_READY, Reason.STOPPED, Reason.NO_BATCH, Reason.CHANGEOVER, Reason.CAPTURE
 
 
 class Stage(Enum):
@@ -26,54 +36,103 @@ class Tablet:
     number: int
     box: Box
     lanes: range
-    ticket: int = 0
+    exposed: HostTime
+    ticket: int
     stage: Stage = Stage.QUEUED
     score: float | None = None
+    stage1_score: float | None = None
+    verifier_score: float | None = None
     position_mm: float | None = None
     part: int | None = None  # on an indexed machine
     deadline: HostTime = LONG_AGO
+    sent: HostTime | None = None  # its pass
     obstacle: Reason = Reason.LATE  # why it is rejected if the deadline comes now
 
 
 class Ledger:
-    def __init__(self) -> None:
-        self._seen = self._passed = self._unconfirmed = self._unseen_spans = 0
+    """It tells both the log and the records, and outlives a change of recipe."""
+
+    def __init__(self, post: Callable[[Entry], None] = lambda _: None) -> None:
+        self._post = post
+        self._seen = self._passed = self._unconfirmed = self._unseen_spans = self._unseen_parts = 0
         self._unseen_mm = 0.0
-        self._unseen_parts = self.empty_pockets = 0
+        self._rejected: Counter[str] = Counter()
+        self.empty_pockets = 0
         self.longest_defect_run = 0  # until the courier resets it
         self.defects_in_a_row = 0  # a reject for lack of proof neither adds to a run nor ends it
-        self._rejected: Counter[str] = Counter()
+        self.batch_counts: Counter[str] = Counter()
+        # When each verdict fell, and for a pass the time that it took and the time that it had.
+        self._recent: deque[tuple[HostTime, float | None, float]] = deque(maxlen=MOST_RECENT)
 
-    def open(self, box: Box, lanes: range) -> Tablet:
+        self.setup = Setup("", "", "", 0.0)
+        self.pass_sample = 0  # the pictures of one pass in so many are kept
+        self.held: Reason | None = None  # why nothing passes, though no alarm need stand
+        self.challenge: int | None = None
+
+    def open(self, sighting: Sighting, lanes: range, exposed: HostTime) -> Tablet:
         self._seen += 1
-        return Tablet(self._seen, box, lanes)
+        ticket = sighting.picture if isinstance(sighting.crop, Reason) else sighting.crop
+        return Tablet(self._seen, sighting.box, lanes, exposed, ticket)
 
     def passed(self, tablet: Tablet) -> None:
         self._passed += 1
         self.defects_in_a_row = 0
         tablet.stage = Stage.PASSED
-        log.debug("passed", **_particulars(tablet))
+        is_sample = self.pass_sample and self._passed % self.pass_sample == 0
+        row = self._record(tablet, "pass", Reason.GOOD, bool(is_sample) or tablet.verifier_score is not None)
+        log.debug("passed", **_particulars(tablet, row))
 
     def rejected(self, tablet: Tablet, reason: Reason) -> None:
+        if reason is Reason.NOT_READY:
+            reason = self.held or reason
         self._rejected[reason] += 1
-        self.defects_in_a_row += reason.is_defect
+        self.defects_in_a_row += reason.is_defect and not self.held
         self.longest_defect_run = max(self.longest_defect_run, self.defects_in_a_row)
         tablet.stage = Stage.CLOSED
-        log.info("rejected", reason=reason.value, **_particulars(tablet))
+        row = self._record(tablet, "reject", reason, reason not in UNPICTURED)
+        log.info("rejected", reason=reason.value, **_particulars(tablet, row))
 
     def unconfirmed(self, tablet: Tablet) -> None:
         self._unconfirmed += 1
         tablet.stage = Stage.CLOSED
-        log.warning("unconfirmed", **_particulars(tablet))
+        log.warning(
+            "unconfirmed", **_particulars(tablet, self._record(tablet, "unconfirmed", Reason.GOOD, True))
+        )
+
+    def _record(self, tablet: Tablet, verdict: str, reason: Reason, keeps_pictures: bool) -> Row:
+        latency_s = (tablet.sent or now()) - tablet.exposed
+        row = Row(
+            time=round(time.time() - (now() - tablet.exposed), 3),
+            lane=tablet.lanes[0],
+            position_mm=_rounded(tablet.position_mm, 1),
+            part=tablet.part,
+            score=_rounded(tablet.score, 6),
+            stage1_score=_rounded(tablet.stage1_score, 6),
+            verifier_score=_rounded(tablet.verifier_score, 6),
+            verdict=verdict,
+            reason=reason.value,
+            latency_ms=_rounded(1000 * latency_s, 1),
+            challenge=self.challenge,
+        )
+        self._post(Judged(row, self.setup, tablet.ticket * keeps_pictures))
+        self.batch_counts[count_key(row)] += 1
+        self._recent.append(
+            (now(), latency_s if verdict == "pass" else None, tablet.deadline - tablet.exposed)
+        )
+        return row
 
     def unseen(self, span: Span) -> None:
         self._unseen_spans += 1
         self._unseen_mm += span.length
-        log.warning("unseen_belt", from_mm=round(span.start, 1), to_mm=round(span.end, 1))
+        self.note("warning", "unseen_belt", from_mm=round(span.start, 1), to_mm=round(span.end, 1))
 
     def unseen_parts(self, first: int, last: int) -> None:
         self._unseen_parts += last - first + 1
-        log.warning("unseen_parts", first=first, last=last)
+        self.note("warning", "unseen_parts", first=first, last=last)
+
+    def note(self, level: str, kind: str, **detail: Any) -> None:
+        getattr(log, level)(kind, **detail)
+        self._post(Event(time.time(), kind, {key: value for key, value in detail.items() if key != "advice"}))
 
     def totals(self) -> dict[str, Any]:
         return {
@@ -88,12 +147,30 @@ class Ledger:
             "empty_pockets": self.empty_pockets,
         }
 
+    def recent(self, time: HostTime) -> dict[str, Any]:
+        recent = self._recent
+        while recent and time - recent[0][0] > RECENT_S:
+            recent.popleft()
+        latencies = sorted(took for _, took, _ in recent if took is not None)
+        budgets = sorted(had for _, took, had in recent if took is not None)
+        return {
+            "rate_per_s": round(len(recent) / max(1, time - recent[0][0]), 1) if recent else 0.0,
+            "latency_ms": {
+                name: round(1000 * values[int(share * len(values))], 1) if values else None
+                for name, values, share in (
+                    ("p50", latencies, 0.5),
+                    ("p99", latencies, 0.99),
+                    ("budget", budgets, 0.5),
+                )
+            },
+        }
 
-def _particulars(tablet: Tablet) -> dict[str, Any]:
-    position_mm = tablet.position_mm and round(tablet.position_mm, 1)
-    return {
-        "tablet": tablet.number,
-        "lane": tablet.lanes[0],
-        **({"position_mm": position_mm} if tablet.part is None else {"part": tablet.part}),
-        "score": tablet.score and round(tablet.score, 3),
-    }
+
+def _rounded(value: float | None, digits: int) -> float | None:
+    """As SQLite will give it back, which a hash depends on: a float, and never -0.0."""
+    return None if value is None else round(float(value), digits) + 0.0
+
+
+def _particulars(tablet: Tablet, row: Row) -> dict[str, Any]:
+    place = {"position_mm": row.position_mm} if row.part is None else {"part": row.part}
+    return {"tablet": tablet.number, "lane": row.lane, **place, "score": _rounded(row.score, 3)}

@@ -1,171 +1,141 @@
-"""The daemon's main loop."""
+"""The timed path for one station's settings: camera, detector and PLC. A change of them makes a new Line."""
 
-import os
 import select
-import signal
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
-from dataclasses import asdict
 from time import sleep
 from typing import Any
 
-from pillgate.core.clock import HostTime, now
+from pillgate.acquisition.camera import CameraUnavailable
+from pillgate.core.alarms import Alarm
+from pillgate.core.clock import LONG_AGO, now
 from pillgate.core.position import BeltTrack
-from pillgate.core.processes import settle_memory
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.acquirer import AcquirerJob
 from pillgate.daemon.belt import BeltDispatcher
 from pillgate.daemon.children import Child
-from pillgate.daemon.control import serving
 from pillgate.daemon.courier import Courier
 from pillgate.daemon.devices import open_link
 from pillgate.daemon.dispatcher import AnyDispatcher
-from pillgate.daemon.health import LATCHES, Health, Vitals
+from pillgate.daemon.health import Health, Vitals
 from pillgate.daemon.indexer import Indexer
 from pillgate.daemon.ledger import Ledger
-from pillgate.daemon.logs import LogWriter, log, logging_to_stderr
 from pillgate.daemon.station import Station
 from pillgate.daemon.timing import CycleTiming, GateTiming
 from pillgate.daemon.workers import Acquisition, Inference
-from pillgate.plc.session import Session
+from pillgate.plc.controller import HEARTBEAT_TIMEOUT_S
+from pillgate.plc.session import Session, Tally
+from pillgate.records.entries import Setup
 
 LONGEST_WAIT_S = 0.004
-STATUS_S = 0.1
-ACKNOWLEDGE_S = 0.3
+SETTLING_S = 2 * HEARTBEAT_TIMEOUT_S  # until the PLC has dropped its passes, and said so
 
 
-def run(station: Station) -> None:
-    """Until SIGTERM or SIGINT."""
-    stops: list[int] = []
-    for stop in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(stop, lambda number, _: stops.append(number))
-    with ExitStack() as stack:
-        line = Line(station, stack, stack.enter_context(logging_to_stderr(station.config.log_level)))
-        stack.enter_context(
-            serving(
-                station.config.control_socket,
-                {"status": lambda: line.status, "acknowledge": line.acknowledge},
-            )
+class Line:
+    def __init__(self, station: Station, ledger: Ledger, health: Health, tally: Tally, shelf: int) -> None:
+        config = station.config
+        self.station, self._ledger, self._health = station, ledger, health
+        self._dispatcher, stale_s = _dispatcher_for(station, ledger)
+        self._link = open_link(config, waits=True)
+        session = Session(config.plc.mm_per_count, tally)
+        self.courier = Courier(
+            self._link, session, self._dispatcher, ledger, config.belt.max_defects_in_a_row
         )
-        log.info("starting", recipe=station.recipe.id, calibration=station.calibration.id)
-        if station.caution:
-            log.warning("other_calibration", advice=station.caution)
-        settle_memory()
-        while not stops:
-            line.step()
-        line.stop()
+        self._last_free, self._ids = LONG_AGO, (station.recipe.id, station.calibration.id)
+
+        self._stack = stack = ExitStack()
+        stack.callback(self._link.port.close)
+        job = AcquirerJob(config, station.calibration, station.recipe.product, stale_s)
+        acquirer = Child("pillgate.daemon.acquirer", job, shelf)
+        inferrer = Child("pillgate.daemon.inferrer", (station.recipe, config.inference.threads), shelf)
+        self._acquisition = Acquisition(stack.enter_context(closing(acquirer)), self._dispatcher)
+        self._inference = Inference(
+            stack.enter_context(closing(inferrer)), self._dispatcher, config.inference.max_batch
+        )
+        health.start_over(now())
+        ledger.pass_sample = config.records.pass_sample
+        self._name_setup()
+
+    def step(self, alarms: set[Alarm]) -> None:
+        for reading in self.courier.listen(now()):
+            if self.station.config.camera.overlaps:
+                self._acquisition.child.send(reading)
+        self._acquisition.step(now())
+        self._inference.step(now())
+        self._name_setup()
+        self._health.assess(self._vitals(alarms), now())
+        if not self._ledger.held:
+            self._last_free = now()
+        self.courier.speak(now(), healthy=not self._health.alarms and not self._ledger.held)
+
+    def wait(self, others: Iterable[int | None]) -> None:
+        children = self._acquisition.child, self._inference.child
+        sources = self._link.port.fileno(), *(child.fileno() for child in children), *others
+        wait_s = min(LONGEST_WAIT_S, max(0, self._link.due - now()))
+        select.select([source for source in sources if source is not None], [], [], wait_s)
+
+    def is_settled(self) -> bool:
+        """It has been held for so long that no pass is left on either end."""
+        return now() - self._last_free > SETTLING_S and not self.courier.is_waiting
+
+    def has_started(self) -> bool:
+        """Its engine has proved itself, and its camera has taken the settings or is not there to ask."""
+        error = self._acquisition.error
+        if error and not isinstance(error, CameraUnavailable):
+            raise error
+        return bool(self._inference.engine and (error or self._acquisition.camera_answered > LONG_AGO))
+
+    def reject_undecided(self) -> None:
+        self._dispatcher.reject_all(Reason.NOT_READY)
+
+    def close(self) -> None:
+        """Settles every tablet. The heartbeat ends here, and the PLC goes back to ejecting."""
+        with self._stack:
+            self._dispatcher.reject_all(Reason.NOT_READY if self._ledger.held else Reason.STOPPED)
+            while self.courier.is_waiting:
+                sleep(LONGEST_WAIT_S)
+                self.courier.listen(now())
+                self.courier.speak(now(), healthy=False)  # a Modbus PLC acknowledges in the next exchange
+            self._dispatcher.close()
+
+    def _name_setup(self) -> None:
+        self._ledger.setup = Setup(
+            *self._ids, self._inference.engine or "none", self.station.config.camera.mm_per_px
+        )
+
+    def _vitals(self, alarms: set[Alarm]) -> Vitals:
+        return Vitals(
+            self._acquisition.camera_answered,
+            self._inference.answered,
+            self.courier.heard,
+            self.courier.belt_misbehaved,
+            self._dispatcher.alarms(now()) | alarms,
+            self.courier.state,
+        )
+
+    def status(self) -> dict[str, Any]:
+        light = self._acquisition.light
+        return {
+            "recipe": self._ledger.setup.recipe,
+            "recipe_name": self.station.recipe_path.name,
+            "calibration": self._ledger.setup.calibration,
+            "scan": self.station.config.camera.scan.value,
+            "engine": self._inference.engine,
+            "ms_per_crop": round(1000 * self._inference.seconds_per_crop, 2),
+            "belt_speed_mm_s": round(self._dispatcher.speed_mm_s),
+            "light_drift": None if light is None else round(light - 1, 3),
+            "plc": {"errors": self._link.errors, "last_error": self._link.last_error},
+            "pids": {"acquisition": self._acquisition.child.pid, "inference": self._inference.child.pid},
+        }
 
 
 def _dispatcher_for(station: Station, ledger: Ledger) -> tuple[AnyDispatcher, float]:
     """With the age at which a frame is of no more use to it."""
     config = station.config
     if config.is_indexed:
-        return Indexer(
-            CycleTiming.of(config), ledger, config.belt.lanes, station.px_per_lane
-        ), config.belt.cycle_ms / 1000
+        indexer = Indexer(CycleTiming.of(config), ledger, config.belt.lanes, station.px_per_lane)
+        return indexer, config.belt.cycle_ms / 1000
     timing = GateTiming.of(config, station.calibration.camera.height)
     track = BeltTrack(config.belt.max_speed_mm_s, config.plc.mm_per_count)
     dispatcher = BeltDispatcher(timing, track, ledger, config.camera.mm_per_px, station.px_per_lane)
     return dispatcher, timing.distance_mm / config.belt.max_speed_mm_s
-
-
-class Line:
-    def __init__(self, station: Station, stack: ExitStack, logs: LogWriter) -> None:
-        config = station.config
-        self._station, self._logs, self._started = station, logs, now()
-        self._ledger = Ledger()
-        self._dispatcher, stale_s = _dispatcher_for(station, self._ledger)
-        self._link = open_link(config)
-        stack.callback(self._link.port.close)
-        self._session = Session(config.plc.mm_per_count)
-        self._courier = Courier(
-            self._link, self._session, self._dispatcher, self._ledger, config.belt.max_defects_in_a_row
-        )
-        self._health = Health(self._started)
-
-        shelf = os.memfd_create("pillgate-crops")
-        stack.callback(os.close, shelf)
-        acquirer = Child(
-            "pillgate.daemon.acquirer",
-            AcquirerJob(config, station.calibration, station.recipe.product, stale_s),
-            shelf,
-        )
-        inferrer = Child("pillgate.daemon.inferrer", (station.recipe, config.inference.threads), shelf)
-        self._acquisition = Acquisition(stack.enter_context(closing(acquirer)), self._dispatcher)
-        self._inference = Inference(
-            stack.enter_context(closing(inferrer)), self._dispatcher, config.inference.max_batch
-        )
-        self._publish_status(self._started)
-
-    def step(self) -> None:
-        self._wait()
-        for reading in self._courier.listen(now()):
-            if self._station.config.camera.overlaps:
-                self._acquisition.child.send(reading)
-        self._acquisition.step(now())
-        self._inference.step(now())
-        self._health.assess(self._vitals(), now())
-        self._courier.speak(now(), healthy=not self._health.alarms)
-        if now() - self._published > STATUS_S:
-            self._publish_status(now())
-
-    def stop(self) -> None:
-        """Settles every tablet. The heartbeat ends here, and the PLC goes back to ejecting."""
-        self._dispatcher.reject_all(Reason.STOPPED)
-        while self._courier.is_waiting:
-            sleep(LONGEST_WAIT_S)
-            self._courier.listen(now())
-            self._courier.speak(now(), healthy=False)  # a Modbus PLC acknowledges in the next exchange
-        self._dispatcher.close()
-        log.info("stopped", **self._ledger.totals())
-
-    def acknowledge(self) -> dict[str, Any]:
-        """Runs in the control socket's thread. Gives the status once the PLC has had time to act."""
-        if latched := sorted(self._health.alarms & LATCHES.keys()):
-            log.warning("alarms_acknowledged", alarms=latched)
-            self._courier.acknowledge_until = HostTime(now() + ACKNOWLEDGE_S)
-            sleep(2 * ACKNOWLEDGE_S)
-        return self.status
-
-    def _wait(self) -> None:
-        sources = self._link.port.fileno(), self._acquisition.child.fileno(), self._inference.child.fileno()
-        wait_s = min(LONGEST_WAIT_S, max(0, self._link.due - now()))
-        select.select([source for source in sources if source is not None], [], [], wait_s)
-
-    def _vitals(self) -> Vitals:
-        return Vitals(
-            self._acquisition.camera_answered,
-            self._inference.answered,
-            self._courier.heard,
-            self._courier.belt_misbehaved,
-            self._dispatcher.alarms(now()),
-            self._courier.state,
-        )
-
-    def _publish_status(self, time: HostTime) -> None:
-        """Other threads read a finished copy, so that its counts always add up."""
-        alarms, self._published = sorted(self._health.alarms), time
-        self.status: dict[str, Any] = {
-            "state": "running" if not alarms else "ejecting" if self._health.has_been_ready else "starting",
-            "alarms": [
-                {"alarm": alarm, "latched": alarm in LATCHES, "advice": alarm.advice} for alarm in alarms
-            ],
-            "uptime_s": round(time - self._started, 1),
-            "recipe": self._station.recipe.id,
-            "calibration": self._station.calibration.id,
-            "scan": self._station.config.camera.scan,
-            "engine": self._inference.engine,
-            "ms_per_crop": round(1000 * self._inference.seconds_per_crop, 2),
-            "belt_speed_mm_s": round(self._dispatcher.speed_mm_s),
-            "tablets": self._ledger.totals(),
-            "plc": {
-                **asdict(self._session.totals),
-                "errors": self._link.errors,
-                "last_error": self._link.last_error,
-            },
-            "log_lines_dropped": self._logs.dropped,
-            "pids": {
-                "main": os.getpid(),
-                "acquisition": self._acquisition.child.pid,
-                "inference": self._inference.child.pid,
-            },
-        }

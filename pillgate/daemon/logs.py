@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 import structlog
 
 MOST_WAITING_LINES = 10_000
+PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3}
 
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 
@@ -21,8 +22,8 @@ class LogWriter:
         self.dropped = 0
         self._descriptor = descriptor
         self._lines: queue.Queue[str | None] = queue.Queue(MOST_WAITING_LINES)
-        self._thread = threading.Thread(target=self._write, name="logs", daemon=True)
-        self._thread.start()
+        self.thread = threading.Thread(target=self._write, name="logs", daemon=True)
+        self.thread.start()
 
     def msg(self, line: str | None) -> None:
         try:
@@ -34,12 +35,22 @@ class LogWriter:
 
     def close(self) -> None:
         self.msg(None)
-        self._thread.join(timeout=1)
+        self.thread.join(timeout=1)
 
     def _write(self) -> None:
         while (line := self._lines.get()) is not None:
             with suppress(OSError):
                 os.write(self._descriptor, f"{line}\n".encode())
+
+
+def _renderer() -> structlog.typing.Processor:
+    if sys.stderr.isatty():
+        return structlog.dev.ConsoleRenderer()
+    as_json, stream = structlog.processors.JSONRenderer(), os.fstat(sys.stderr.fileno())
+    if os.environ.get("JOURNAL_STREAM") != f"{stream.st_dev}:{stream.st_ino}":
+        return as_json
+    # The journal takes the prefix off, as the line's priority.
+    return lambda logger, level, event: f"<{PRIORITIES[level]}>{as_json(logger, level, event)!s}"
 
 
 @contextmanager
@@ -50,7 +61,7 @@ def logging_to_stderr(level: str) -> Iterator[LogWriter]:
         processors=[
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper("iso"),
-            structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer(),
+            _renderer(),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=lambda: writer,

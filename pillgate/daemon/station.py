@@ -1,17 +1,20 @@
 """The start-up checks: a configuration, a recipe and a calibration that fit each other and the devices."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import cv2
 
+from pillgate.acquisition.camera import CameraUnavailable
 from pillgate.acquisition.settings import Kind
 from pillgate.calibration.flat import Calibration, load_calibration
 from pillgate.core.clock import now
-from pillgate.core.errors import BadInput
+from pillgate.core.errors import BadInput, PillgateError
 from pillgate.core.odometer import Odometer
 from pillgate.core.scanning import Scan
 from pillgate.daemon.budget import Budget, reckon
@@ -22,6 +25,8 @@ from pillgate.daemon.devices import open_camera, open_link, open_lookout
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.recipe import Recipe, load_recipe
 from pillgate.plc.commissioning import Conversation
+from pillgate.plc.ports import PortUnavailable
+from pillgate.records.database import DATABASE, reading, recall
 
 SCALE_TOLERANCE = 0.01
 
@@ -29,6 +34,7 @@ SCALE_TOLERANCE = 0.01
 @dataclass(frozen=True)
 class Station:
     config: Config
+    recipe_path: Path
     recipe: Recipe
     calibration: Calibration
 
@@ -39,6 +45,21 @@ class Station:
     def budget(self, cropping_s: float = 0, inference_s: float = 0) -> Budget:
         tablet_px, frame_rows = self.recipe.settings.geometry.length.high, self.calibration.camera.height
         return reckon(self.config, tablet_px, frame_rows, cropping_s, inference_s)
+
+    def facts(self) -> dict[str, Any]:
+        """All that the audit trail follows, by key."""
+        facts = {
+            "recipe.path": str(self.recipe_path),
+            "recipe.id": self.recipe.id,
+            "calibration.id": self.calibration.id,
+        }
+        for key, value in self.config.model_dump(mode="json").items():
+            facts |= (
+                {f"{key}.{name}": one for name, one in value.items()}
+                if isinstance(value, dict)
+                else {key: value}
+            )
+        return facts | {"version": version("pillgate")}
 
     @property
     def caution(self) -> str | None:
@@ -57,46 +78,64 @@ def load_station(config_file: Path) -> Station:
             f"{config_file}: camera.kind is files, and old pictures prove nothing of what is on the belt. "
             "Name a live camera, or judge the files with `pillgate capture` and `pillgate inspect`."
         )
+    path = _chosen_recipe(config) or config.recipe
     station = Station(
-        config, load_recipe(config.recipe), load_calibration(config.calibration, config.camera.controls)
+        config, path, load_recipe(path), load_calibration(config.calibration, config.camera.controls)
     )
-    _check_recipe_fits(station)
+    check_recipe_fits(station)
     open_lookout(config, station.calibration, Odometer())
     return station
 
 
-def check_devices(station: Station) -> None:
+def _chosen_recipe(config: Config) -> Path | None:
+    """`recipe use` holds until the configuration itself names another."""
+    if not (config.records.path / DATABASE).exists():
+        return None
+    with reading(config.records.path) as database:
+        last = recall(database, "station")
+    return Path(last["recipe.path"]) if last and last["recipe"] == str(config.recipe) else None
+
+
+def check_devices(station: Station) -> Iterator[PillgateError]:
+    """Gives what is wrong with a device that may yet come, and raises what is wrong for good."""
     config = station.config
     check_socket(config.control_socket)
-    open_link(config).port.close()
-    with closing(open_camera(config)) as camera:
-        station.calibration.check_camera(camera.identity)
+    try:
+        open_link(config).port.close()
+    except PortUnavailable as error:
+        yield error
+    try:
+        with closing(open_camera(config)) as camera:
+            station.calibration.check_camera(camera.identity)
+    except CameraUnavailable as error:
+        yield error
 
 
-def _check_recipe_fits(station: Station) -> None:
+def check_recipe_fits(station: Station) -> None:
     config, settings = station.config, station.recipe.settings
     cure = "Teach it from tablets saved by `pillgate capture`."
     if settings.mm_per_px is None:
-        raise BadInput(f"{config.recipe} was taught from photographs of unknown scale. {cure}")
+        raise BadInput(f"{station.recipe_path} was taught from photographs of unknown scale. {cure}")
     if abs(settings.mm_per_px / config.camera.mm_per_px - 1) > SCALE_TOLERANCE:
         raise BadInput(
-            f"{config.recipe} was taught at {settings.mm_per_px} mm a pixel, "
+            f"{station.recipe_path} was taught at {settings.mm_per_px} mm a pixel, "
             f"but camera.mm_per_px is {config.camera.mm_per_px}. {cure}"
         )
     if settings.geometry.colour != station.calibration.camera.pixel_format.is_colour:
         kind = "colour" if settings.geometry.colour else "grey"
         raise BadInput(
-            f"{config.recipe} is for {kind} pictures, but the camera is {station.calibration.camera}. {cure}"
+            f"{station.recipe_path} is for {kind} pictures, "
+            f"but the camera is {station.calibration.camera}. {cure}"
         )
     if (
         config.camera.scan is not Scan.LINE
         and settings.geometry.length.high >= station.calibration.camera.height
     ):
         raise BadInput(
-            f"The tablets of {config.recipe} are longer than a frame is high. Raise camera.height."
+            f"The tablets of {station.recipe_path} are longer than a frame is high. Raise camera.height."
         )
     if settings.geometry.width.typical >= station.px_per_lane:
-        raise BadInput(f"The tablets of {config.recipe} are wider than a lane. Correct belt.lanes.")
+        raise BadInput(f"The tablets of {station.recipe_path} are wider than a lane. Correct belt.lanes.")
 
 
 def check_plc_answers(config: Config) -> None:

@@ -18,6 +18,7 @@ class GateTiming:
     max_error_mm: float
     speed_error_mm: float  # what a belt with no encoder may gain or lose on the way to the gate
     batch: int
+    frames_overlap: bool
     notice_s: float  # from sending a verdict to the PLC holding it
     exchange_s: float  # from sending a verdict to hearing so
 
@@ -35,6 +36,7 @@ class GateTiming:
             notice_s=pace.notice_s,
             exchange_s=pace.exchange_s,
             batch=pace.batch,
+            frames_overlap=config.camera.overlaps,
         )
 
     def window(self, tablet: Span, error_mm: float) -> Span:

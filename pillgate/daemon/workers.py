@@ -1,10 +1,10 @@
 """The main loop's side of its two children: it feeds them, hears them, and replaces them when they fail."""
 
 from pillgate.core.clock import LONG_AGO, HostTime
-from pillgate.core.errors import CheckFailed
+from pillgate.core.errors import CheckFailed, PillgateError
 from pillgate.daemon.children import Child
 from pillgate.daemon.dispatcher import AnyDispatcher
-from pillgate.daemon.events import BeltSeen, EngineReady, Failed, PartSeen, Scored
+from pillgate.daemon.events import BeltSeen, CameraOpened, EngineReady, Failed, LightRead, PartSeen, Scored
 from pillgate.daemon.ledger import Tablet
 from pillgate.daemon.logs import log
 
@@ -19,22 +19,27 @@ class Acquisition:
         self.child, self._dispatcher = child, dispatcher
         self.camera_answered = self._heard = LONG_AGO
         self._trouble = ""
+        self.error: PillgateError | None = None
+        self.light: float | None = None
 
     def step(self, time: HostTime) -> None:
         for event in self.child.receive(time):
             self._heard = time
             if isinstance(event, Failed):
+                self.error = event.error
                 self._lose_camera(str(event.error))
                 self.child.kill(time)  # a pulled camera may hang its clean-up
                 break
             self.camera_answered, self._trouble = time, ""
             if isinstance(event, BeltSeen | PartSeen):
                 self._dispatcher.see(event)
+            elif isinstance(event, CameraOpened):
+                self._dispatcher.gain_sight(event.time)
+            elif isinstance(event, LightRead):
+                self.light = event.share
 
         if self._dispatcher.needs_flush:
-            self._lose_camera(
-                "The camera has not taken one frame for each trigger, and is being opened anew."
-            )
+            self._lose_camera("Frames and triggers may be out of step, so the camera is being opened anew.")
             self.child.kill(time)
         has_spoken = self._heard > self.child.started
         if time - max(self._heard, self.child.started) > (CAMERA_HANG_S if has_spoken else START_S):
@@ -48,7 +53,7 @@ class Acquisition:
 
     def _lose_camera(self, trouble: str) -> None:
         self._dispatcher.lose_sight()
-        self.camera_answered = LONG_AGO
+        self.camera_answered, self.light = LONG_AGO, None
         if trouble != self._trouble:
             self._trouble = trouble
             log.error("camera_failed", cause=trouble)

@@ -42,6 +42,9 @@ def read_picture(path: Path) -> Picture:
     raise BadInput(f"{path} is broken or is not a picture. Replace it or remove it.")
 
 
+def encode_picture(picture: Picture, suffix: str) -> bytes:
+    return cv2.imencode(suffix, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
 def write_picture(path: Path, picture: Picture) -> None:
-    _, encoded = cv2.imencode(path.suffix, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
-    write_whole(path, encoded.tobytes(), durably=False)
+    write_whole(path, encode_picture(picture, path.suffix), durably=False)

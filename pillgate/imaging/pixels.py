@@ -66,6 +66,14 @@ def demosaic(raw: Raw, pixel_format: PixelFormat) -> Picture:
     return raw if pixel_format is PixelFormat.RGB8 else cv2.cvtColor(raw, _TO_RGB[pixel_format])
 
 
+def thumbnail(raw: Raw, pixel_format: PixelFormat, step: int) -> Picture:
+    """Every so many pixels, with each colour taken from its nearest site. `step` must be even."""
+    if pixel_format is PixelFormat.RGB8:
+        return raw[::step, ::step].copy()
+    sites = (SITES[max(0, _CELLS[pixel_format].find(colour))] for colour in "RGB")
+    return np.dstack([raw[row::step, column::step] for row, column in sites])
+
+
 def mosaic(picture: Picture, pixel_format: PixelFormat) -> Raw:
     """What a sensor of this format records of a picture."""
     if pixel_format is PixelFormat.RGB8:

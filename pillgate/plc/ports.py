@@ -20,6 +20,10 @@ TCP_SILENCE_S = 1.0
 _ERRORS = (OSError, termios.error)  # a pulled serial port raises either, and the second is no OSError
 
 
+class PortUnavailable(BadInput):
+    """The port is missing or in use. It may come back."""
+
+
 class Port(Protocol):
     def fileno(self) -> int | None: ...
 
@@ -75,10 +79,13 @@ class _Reopening(ABC):
 
 
 class SerialPort(_Reopening):
-    def __init__(self, path: Path, baud: int, parity: str = "none", *, rs485: bool = False) -> None:
+    def __init__(
+        self, path: Path, baud: int, parity: str = "none", *, rs485: bool = False, waits: bool = False
+    ) -> None:
+        """If it `waits`, it is opened only when first written to, and nothing is raised."""
         self._path, self._baud, self._parity, self._rs485 = path, baud, parity, rs485
         try:
-            self._handle = self._open()
+            self._handle = None if waits else self._open()
         except _ERRORS as error:
             cure = {
                 errno.ENOENT: "does not exist. Plug the PLC in, or correct plc.port",
@@ -87,7 +94,8 @@ class SerialPort(_Reopening):
                 errno.EINVAL: "refuses these settings. Correct plc.baud or plc.parity",
                 errno.EOPNOTSUPP: "cannot switch RS-485 by RTS. Remove plc.rs485_rts",
             }.get(error.args[0], "is not a working serial port. Correct plc.port")
-            raise BadInput(f"The PLC's port {path} {cure}.") from None
+            kind = PortUnavailable if error.args[0] in (errno.ENOENT, errno.EAGAIN) else BadInput
+            raise kind(f"The PLC's port {path} {cure}.") from None
 
     def _open(self) -> serial.Serial:
         parity = self._parity[0].upper()

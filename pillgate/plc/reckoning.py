@@ -5,6 +5,8 @@ from dataclasses import dataclass
 # These keep the arithmetic within 32 bits.
 MOST_COUNTS = 0xFFFF
 LONGEST_MS = 10_000
+# A real stop comes from a crawl. Counting ends at a stall, so what was missed by then stands for more.
+STALL_WEIGHT = 4
 
 
 @dataclass
@@ -37,6 +39,7 @@ class Reckoning:
         )
         if since > self._stall_ms:
             self.stop()
+            least = min(least, MOST_COUNTS) * STALL_WEIGHT
         return likely, least
 
     def _add(self, advance: int, since: int) -> None:

@@ -47,13 +47,29 @@ class Answer:
     restarted: bool  # all passes are void, and positions no longer compare with earlier ones
 
 
+class Tally:
+    """Adds up the PLC's wrapping counts, across sessions and restarts of either end."""
+
+    def __init__(self, reading: Sequence[int] | None = None) -> None:
+        self.reading = list(reading) if reading else None  # the PLC's run id and its counts, as last heard
+        self.totals = Counts()
+        self.power_ups = 0
+
+    def add(self, reply: Reply) -> None:
+        reading = [reply.plc_run, *astuple(reply.counts)]
+        (last_run, *before), self.reading = self.reading or reading, reading
+        if not 0 <= ahead(reply.plc_run, last_run) < POWER_UP_STEP:
+            before, self.power_ups = [0] * len(before), self.power_ups + 1
+        columns = zip(astuple(self.totals), reading[1:], before, strict=True)
+        self.totals = Counts(*(total + wrapped(new - old, COUNT_BITS) for total, new, old in columns))
+
+
 class Session:
-    def __init__(self, mm_per_count: float) -> None:
+    def __init__(self, mm_per_count: float, tally: Tally | None = None) -> None:
         self._mm_per_count = mm_per_count
         self._run = self._plc_run = self._sequence = self._answered = self._heartbeat = self._counts = 0
         self._quiet_since = LONG_AGO
-        self._last: Reply | None = None
-        self.totals = Counts()  # what the PLC has counted since we first heard it
+        self.tally = tally or Tally()
 
     def can_pass(self, time: HostTime) -> bool:
         return self._plc_run != 0 and time - self._quiet_since <= NEW_RUN_AFTER_S
@@ -80,14 +96,8 @@ class Session:
         restarted = reply.plc_run != self._plc_run
         self._counts = reply.counter if restarted else self._counts + ahead(reply.counter, self._counts)
         self._plc_run, self._answered, self._quiet_since = reply.plc_run, reply.sequence, time
-        self._add_counts(reply)
+        self.tally.add(reply)
         return Answer(reply.sequence, reply.state, reply.counts, self._counts * self._mm_per_count, restarted)
-
-    def _add_counts(self, reply: Reply) -> None:
-        last, self._last = self._last or reply, reply
-        before = last.counts if 0 <= ahead(reply.plc_run, last.plc_run) < POWER_UP_STEP else Counts()
-        columns = zip(astuple(self.totals), astuple(reply.counts), astuple(before), strict=True)
-        self.totals = Counts(*(total + wrapped(new - old, COUNT_BITS) for total, new, old in columns))
 
     def _in_counts(self, order: Order) -> Verdict:
         # Rounded inwards: a window may only shrink.

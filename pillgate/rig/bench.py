@@ -95,6 +95,8 @@ class Rig:
             "control_socket": str(self.control_socket),
             "camera": self._camera_settings(),
             **self._machine_settings(),
+            "records": {"picture_quota_mb": 200},
+            "page": {"port": 0},
         }
         path.write_text(yaml.safe_dump(station, sort_keys=False), encoding="utf-8")
 

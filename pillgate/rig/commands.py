@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -23,9 +23,11 @@ def _failure(process: subprocess.Popen[bytes]) -> type[PillgateError]:
     return BadInput if process.returncode == BadInput.exit_status else CheckFailed
 
 
-def _start(*arguments: object, errors: IO[bytes] | None = None) -> subprocess.Popen[bytes]:
+def _start(
+    *arguments: object, errors: IO[bytes] | None = None, within: Sequence[str] = ()
+) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "pillgate", *map(str, arguments)],
+        [*within, sys.executable, "-P", "-m", "pillgate", *map(str, arguments)],
         stdin=subprocess.DEVNULL,
         stdout=sys.stderr,  # our own standard output is kept for the report
         stderr=errors,
@@ -53,7 +55,9 @@ def run_command(*arguments: object) -> None:
 
 
 class Daemon:
-    def __init__(self, config: Path, control_socket: Path, log: Path) -> None:
+    def __init__(self, config: Path, control_socket: Path, log: Path, within: Sequence[str] = ()) -> None:
+        """`within` is a command that runs it in a namespace."""
+        self._within = within
         self._config, self._socket, self._log = config, control_socket, log
         self._frozen: int | None = None
         log.write_bytes(b"")
@@ -62,7 +66,7 @@ class Daemon:
     def start(self) -> None:
         self._was_killed = False
         with self._log.open("ab") as log:
-            self.process = _start("run", "--config", self._config, errors=log)
+            self.process = _start("run", "--config", self._config, errors=log, within=self._within)
 
     def status(self) -> dict[str, Any] | None:
         try:
@@ -70,13 +74,19 @@ class Daemon:
         except CheckFailed:
             return None
 
-    def wait_until_running(self) -> None:
+    def wait_until_running(self, state: str = "running") -> None:
         give_up = now() + READY_S
-        while (self.status() or {}).get("state") != "running":
+        while (self.status() or {}).get("state") != state:
             self.check_alive()
             if now() > give_up:
                 raise CheckFailed(f"The daemon did not get ready. {self._last_words()}")
             time.sleep(0.1)
+
+    def page(self, patience_s: float = 2) -> str | None:
+        give_up = now() + patience_s
+        while not (url := (self.status() or {}).get("page")) and now() < give_up:
+            time.sleep(0.05)
+        return url
 
     def check_alive(self) -> None:
         if not self._was_killed and self.process.poll() is not None:

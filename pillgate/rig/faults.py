@@ -24,6 +24,7 @@ class Fault(StrEnum):
     TOUCHING = "touching"
     INFERENCE_HANG = "inference-hang"
     DAEMON_KILL = "daemon-kill"
+    DISK_FULL = "disk-full"
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,11 @@ class Script:
     placements: Sequence["Placement"] = ()
     faults: frozenset[Fault] = frozenset()
     faults_begin: HostTime = LONG_AGO
+    faults_last_s: float = FAULT_S
 
     @property
     def faults_end(self) -> HostTime:
-        return HostTime(self.faults_begin + FAULT_S)
+        return HostTime(self.faults_begin + self.faults_last_s)
 
     def disturb(self, motion: Motion) -> Motion:
         return (

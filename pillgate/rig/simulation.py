@@ -1,18 +1,22 @@
 """One run of the real daemon against the rig."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 
 from pillgate.core.clock import HostTime, now
+from pillgate.core.control import ask
+from pillgate.core.errors import CheckFailed
 from pillgate.core.position import Span
 from pillgate.imaging.pixels import Floats
 from pillgate.rig.bench import Rig, running_rig
 from pillgate.rig.commands import Daemon
 from pillgate.rig.cutouts import Cutout
+from pillgate.rig.disk import SmallDisk
 from pillgate.rig.faults import FAULT_S, Fault, Script
 from pillgate.rig.feeder import Placement, bunch, double_up, lay_out, mixture
 from pillgate.rig.layout import SPEED_MM_S, TABLET_MM
@@ -24,6 +28,7 @@ from pillgate.rig.workshop import LEAD_IN_MM, Workshop
 
 SHOW_S = 0.5
 Watcher = Callable[[dict[str, Any]], None]
+Blow = tuple[HostTime, Callable[[], None]]
 
 
 @dataclass(frozen=True)
@@ -54,35 +59,65 @@ def simulate(
     trial: Trial, cutouts: Sequence[Cutout], belt: Floats, workshop: Workshop, watch: Watcher
 ) -> tuple[dict[str, Any], list[Fate]]:
     placements = trial.placements(cutouts)
-    with running_rig(cutouts, belt, trial.wiring, trial.seed, trial.view) as rig:
+    with ExitStack() as stack:
+        rig = stack.enter_context(running_rig(cutouts, belt, trial.wiring, trial.seed, trial.view))
         rig.write_config(workshop.config)
-        with closing(Daemon(workshop.config, rig.control_socket, workshop.log)) as daemon:
-            daemon.wait_until_running()
-            # A long script takes a while to send.
-            start_mm = rig.feed_from(LEAD_IN_MM + 0.02 * len(placements))
-            feed = Span(0, trial.length_mm).shifted(start_mm)
-            faults_begin = rig.motion.time_at(start_mm + trial.length_mm / 3)
-            script = Script([one.shifted(start_mm) for one in placements], trial.faults, faults_begin)
-            rig.play(script)
-            referee = Referee(script, [cutout.truth for cutout in cutouts], rig.motion, trial.view)
-            fed_by = _follow(rig, daemon, script, feed, referee, watch)
-            rate = len(placements) / (
-                fed_by - rig.motion.time_at(trial.view.shown_at_mm(Span(start_mm + 1, start_mm + 1)))
-            )
-            return referee.report() | {"rate_per_s": round(rate, 2), "daemon": daemon.status()}, referee.fates
+        disk = (
+            stack.enter_context(closing(SmallDisk(workshop.records)))
+            if Fault.DISK_FULL in trial.faults
+            else None
+        )
+        daemon = Daemon(workshop.config, rig.control_socket, workshop.log, disk.entrance if disk else ())
+        stack.callback(daemon.close)
+        daemon.wait_until_running()
+        batch = f"rig-{datetime.now(UTC):%Y%m%d-%H%M%S}"
+        ask(rig.control_socket, "start_batch", name=batch)
+        daemon.wait_until_running()
+        page = daemon.page()
+
+        start_mm = rig.feed_from(LEAD_IN_MM + 0.02 * len(placements))  # a long script takes a while to send
+        feed = Span(0, trial.length_mm).shifted(start_mm)
+        faults_begin = rig.motion.time_at(start_mm + trial.length_mm / 3)
+        script = Script([one.shifted(start_mm) for one in placements], trial.faults, faults_begin)
+        rig.play(script)
+        referee = Referee(script, [cutout.truth for cutout in cutouts], rig.motion, trial.view)
+        fed_by = _follow(
+            rig,
+            daemon,
+            _blows(script, daemon, disk),
+            feed,
+            referee,
+            lambda so_far: watch(so_far | {"page": page}),
+        )
+        fed_from = rig.motion.time_at(trial.view.shown_at_mm(Span(start_mm + 1, start_mm + 1)))
+        facts = {
+            "rate_per_s": round(len(placements) / (fed_by - fed_from), 2),
+            "batch": batch,
+            "daemon": daemon.status(),
+        }
+        with suppress(CheckFailed):  # a fault may have left no daemon to ask
+            ask(rig.control_socket, "end_batch")
+        return referee.report() | facts, referee.fates
+
+
+def _blows(script: Script, daemon: Daemon, disk: SmallDisk | None) -> list[Blow]:
+    """What the rig does to the daemon itself, in order."""
+    pairs = {
+        Fault.INFERENCE_HANG: (daemon.freeze_inference, daemon.thaw_inference),
+        Fault.DAEMON_KILL: (daemon.kill, daemon.start),
+    }
+    struck = [pair for fault, pair in pairs.items() if fault in script.faults] + (
+        [(disk.fill, disk.empty)] if disk else []
+    )
+    return [(script.faults_begin, begin) for begin, _ in struck] + [
+        (script.faults_end, end) for _, end in struck
+    ]
 
 
 def _follow(
-    rig: Rig, daemon: Daemon, script: Script, feed: Span, referee: Referee, watch: Watcher
+    rig: Rig, daemon: Daemon, blows: list[Blow], feed: Span, referee: Referee, watch: Watcher
 ) -> HostTime:
     """Until the last object has left the gate. Returns when the camera had delivered the end of the feed."""
-    blows = [
-        (script.faults_begin, Fault.INFERENCE_HANG, daemon.freeze_inference),
-        (script.faults_begin, Fault.DAEMON_KILL, daemon.kill),
-        (script.faults_end, Fault.INFERENCE_HANG, daemon.thaw_inference),
-        (script.faults_end, Fault.DAEMON_KILL, daemon.start),
-    ]
-    blows = [blow for blow in blows if blow[1] in script.faults]
     fed_by, shown = None, now()
     while (
         known_to_mm := rig.motion.travel_at(rig.complete_to)
@@ -94,7 +129,7 @@ def _follow(
         ends = (one.time for one in observations if isinstance(one, Delivered) and one.belt.end >= feed.end)
         fed_by = fed_by or next(ends, None)
         while blows and blows[0][0] <= now():
-            blows.pop(0)[2]()
+            blows.pop(0)[1]()
         if now() - shown > SHOW_S:
             shown = now()
             watch(referee.report())

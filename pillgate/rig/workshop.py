@@ -32,6 +32,7 @@ class Workshop:
         self.calibration = folder / "calibration.json"
         self.captured = folder / "captured"
         self.recipe = folder / "recipe"
+        self.records = folder / "records"
         self.log = folder / "daemon.log"
         self.mark = (
             folder / "rig.txt"

@@ -76,15 +76,15 @@ class Film:
         scene = Scene(camera, flat, np.ones((1, 1)), min_contrast=25, dust_px=6)
         return Lookout(settings, scene, max_speed_px_s * MM_PER_PX, odometer)
 
-    def run(self, step, max_step=None, counted=1.0, jitter=0.0, lost=(), spoil=None, **settings):
+    def run(self, step, max_step=None, counted=1.0, jitter=0.0, lost=(), spoil=None, linger=0, **settings):
         """Films the whole belt at 100 frames a second. Gives each blob, with the offset of its frame."""
         odometer, rng, found = Odometer(), np.random.default_rng(0), []
         lookout = self.lookout(odometer, 100 * (max_step or 1.03 * step), **settings)
         first = int((LEAD_IN - self.rows) / step) - 2
         for reading in range(first - 30, first):
             odometer.add(reading / 100, counted * step * reading * MM_PER_PX)
-        self.stretches = set()
-        for number in range(first - 1, int((LEAD_IN + LENGTH + 40) / step) + 2):
+        self.stretches, self.gauge = set(), lookout.gauge
+        for number in range(first - 1, int((LEAD_IN + LENGTH + 40) / step) + 2 + linger):
             periods = number + jitter * rng.uniform(-1, 1)
             odometer.add(number / 100, counted * step * number * MM_PER_PX + rng.uniform(-0.05, 0.05))
             pixels = self.pixels(step * periods, is_line_sensor=not settings)

@@ -180,12 +180,41 @@ def test_a_featureless_seam_holds_only_if_the_counter_is_sure(monkeypatch, doubt
     assert not is_whole or blob.box.bottom - blob.box.top == pytest.approx(508, abs=6)
 
 
+def whole_frames_of(draw):
+    found = Film(plain(BELT, LENGTH, WIDTH), 1024, PixelFormat.MONO8).run(120, spoil=draw, **AREA)
+    return [(blob.box.left // 100, blob.patch is not None or blob.fault) for blob, _ in found]
+
+
 def test_a_tablet_that_jumps_in_view_is_not_judged_twice():
     def jump(top, pixels):
         cv2.circle(pixels, (60 + 100 * (top > 200), round(400 - top)), 40, 200, -1)
 
-    found = Film(plain(BELT, LENGTH, WIDTH), 512, PixelFormat.MONO8).run(60, spoil=jump, **AREA)
-    assert [blob.patch is not None or blob.fault for blob, _ in found] == [True, Reason.POSITION_UNSURE]
+    assert whole_frames_of(jump) == [(0, True), (1, Reason.POSITION_UNSURE)]
+
+
+def test_a_tablet_that_slides_is_rejected_once_and_its_neighbour_is_not():
+    def slide(top, pixels):
+        cv2.circle(pixels, (60, round(400 - top)), 40, 200, -1)
+        cv2.circle(pixels, (190, round(600 - 0.88 * top)), 40, 200, -1)
+
+    assert whole_frames_of(slide) == [(0, True), (1, Reason.POSITION_UNSURE)]
+
+
+def test_a_fragment_that_glints_once_is_not_forgotten():
+    def glint(top, pixels):
+        cv2.circle(pixels, (60, round(400 - top)), 10 * (-500 < top < -380), 200, -1)
+
+    assert whole_frames_of(glint) == [(0, Reason.POSITION_UNSURE)]
+
+
+@pytest.mark.parametrize("counted", [0.92, 1, 1.05])
+@pytest.mark.parametrize(("mode", "rows"), [(THIN, 160), (AREA, 512)])
+def test_the_counters_scale_is_measured_on_tablets_and_never_on_empty_belt(mode, rows, counted):
+    empty, fed = Film(plain(BELT, LENGTH, WIDTH), rows), Film(belt_with_tablets(0)[0], rows)
+    for film in (empty, fed):
+        film.run(60, max_step=70, counted=counted, linger=100, **mode)
+    assert empty.gauge.error is None
+    assert fed.gauge.error == pytest.approx(counted - 1, abs=0.01)
 
 
 def test_an_object_longer_than_the_view_is_given_in_pieces_that_cover_it():

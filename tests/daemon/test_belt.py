@@ -99,6 +99,14 @@ def test_a_wrong_encoder_scale_is_measured_and_passes_nothing_unproven(mm_per_co
     assert line.report["unproven_passes"] == 0
 
 
+@pytest.mark.parametrize(("scale_error", "passes"), [(None, False), (0.05, False), (0.001, True)])
+def test_where_frames_overlap_only_the_gauge_proves_the_scale(scale_error, passes):
+    station = STATION.replace("  path", "  thin_window: true\n  frame_rate_hz: 300\n  path").replace(
+        "150", "142.3"
+    )
+    assert VirtualLine([lying(500)], station, scale_error=scale_error).run().passed == [passes]
+
+
 def test_unseen_belt_is_recorded_on_both_sides_of_a_plc_restart():
     blind = set(range(int(500 / BLOCK_MM), int(3500 / BLOCK_MM)))
     line = VirtualLine([lying(4000)], lost_blocks=blind, faults=frozenset([Fault.PLC_RESTART])).run()

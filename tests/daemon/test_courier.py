@@ -28,7 +28,7 @@ def test_every_link_sorts_tablets_and_the_counts_of_both_ends_agree(kind, settin
         traffic(3, gaps_mm=(35, 200)), STATION + setting, Wiring(kind, gate_sensors=True)
     ).run()
     assert line.passed == [fate.truth is Truth.GOOD for fate in line.referee.fates]
-    assert line.session.totals == Counts(opened=line.totals["passed"], sensed=line.totals["seen"])
+    assert line.session.tally.totals == Counts(opened=line.totals["passed"], sensed=line.totals["seen"])
     assert not line.courier.state & LATCHED
     assert line.link.errors == 0
 

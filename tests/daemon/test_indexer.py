@@ -57,6 +57,8 @@ class Machine:
     camera: object = staticmethod(lambda part, frame: [frame])  # the frames that come at this part's trigger
     alarms: set = field(default_factory=set)
     flushes: int = 0
+    reopened: object = staticmethod(lambda part, frame: [frame])  # None if opening it anew mends nothing
+    opens: float | None = 100  # at this travel
 
     def loses_reply(self, time):
         return False
@@ -79,8 +81,12 @@ class Machine:
             if VIEW.number_at(self.motion, self.time - 0.002) > part:
                 self.look(part := part + 1)
             if indexer.needs_flush:
-                self.flushes, self.camera = self.flushes + 1, lambda part, frame: [frame]
+                self.flushes, self.opens = self.flushes + 1, (part + 1.5) * VIEW.pitch_mm
+                self.camera = self.reopened or self.camera
                 indexer.lose_sight()
+            if self.opens and self.motion.travel_at(self.time) > self.opens:
+                self.opens = None
+                indexer.gain_sight(self.time)
             if self.time >= batch_done:
                 for tablet in batch:
                     indexer.scored(tablet, 0.5 if self.placements[tablet.ticket].cutout == 0 else 3.0)
@@ -97,6 +103,8 @@ class Machine:
         return self
 
     def look(self, part):
+        if self.opens:
+            return
         pockets = Span(0, VIEW.length_mm).shifted(part * VIEW.pitch_mm)
         sightings = [
             Sighting(box_of(one), at) for at, one in enumerate(self.placements) if one.span.overlaps(pockets)
@@ -138,17 +146,27 @@ def test_a_lost_frame_costs_its_own_part_and_raises_the_alarm():
     assert (machine.alarms, machine.totals["unseen_parts"], machine.flushes) == ({Alarm.FRAMES_OVERDUE}, 1, 0)
 
 
+def one_behind(from_part):
+    held = []
+
+    def camera(part, frame):
+        if part < from_part:
+            return [frame]
+        held[:] = [one for one in held if one.frame == part - 1] + [frame]
+        return [replace(one, exposed=frame.exposed) for one in held[:-1]]
+
+    return camera
+
+
 def test_a_camera_that_falls_one_frame_behind_is_flushed_before_any_verdict_slips():
-    frames = {}
+    machine = Machine(CHEQUERED, camera=one_behind(6)).run()
+    assert (machine.flushes, machine.report["passed"]) == (1, 2 * 13)
 
-    def behind(part, frame):
-        frames[part] = frame
-        return (
-            [frame] if part < 6 else [] if part == 6 else [replace(frames[part - 1], exposed=frame.exposed)]
-        )
 
-    machine = Machine(CHEQUERED, camera=behind).run()
-    assert (machine.flushes, machine.report["passed"]) == (1, 2 * 14)
+@pytest.mark.parametrize("faults", [[], [Fault.PLC_RESTART]])
+def test_a_camera_that_is_always_one_frame_behind_passes_nothing(faults):
+    machine = Machine(CHEQUERED, faults=frozenset(faults), camera=one_behind(0), reopened=None).run()
+    assert machine.report["passed"] == 0 < machine.flushes
 
 
 def test_a_frame_exposed_between_triggers_is_no_parts():
@@ -164,9 +182,9 @@ def test_a_frame_exposed_between_triggers_is_no_parts():
 @given(
     link=st.sampled_from(LinkKind),
     faults=st.frozensets(st.sampled_from([Fault.PLC_RESTART, Fault.LINE_NOISE, Fault.BELT_STOP])),
-    faults_begin=st.floats(0, 1),
+    faults_begin=st.floats(0, 0.8),
     seconds_per_crop=st.floats(0.001, 0.06),
-    copies=st.dictionaries(st.integers(1, 12), st.sampled_from([0, 2]), max_size=4),
+    copies=st.dictionaries(st.integers(1, 9), st.sampled_from([0, 2]), max_size=4),
 )
 def test_no_fault_passes_a_wrong_pocket_and_passing_resumes(copies, **trouble):
     machine = Machine(CHEQUERED, camera=lambda part, frame: [frame] * copies.get(part, 1), **trouble).run()

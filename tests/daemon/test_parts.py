@@ -1,3 +1,4 @@
+import grp
 import os
 import socket
 from dataclasses import replace
@@ -9,10 +10,13 @@ from pillgate.core.alarms import Alarm
 from pillgate.core.clock import LONG_AGO
 from pillgate.core.control import ask
 from pillgate.core.errors import BadInput
+from pillgate.daemon.callers import Caller, user_name
 from pillgate.daemon.control import serving
 from pillgate.daemon.health import Health, Vitals
+from pillgate.daemon.ledger import Ledger
 from pillgate.daemon.logs import MOST_WAITING_LINES, LogWriter
-from pillgate.daemon.shelf import SLOTS, CropShelf
+from pillgate.daemon.shelf import RING_BYTES, SLOTS, Shelf
+from pillgate.imaging.pixels import plain
 from pillgate.plc.messages import LATCHED, State
 
 WELL = Vitals(
@@ -20,7 +24,7 @@ WELL = Vitals(
     inference_answered=50,
     plc_answered=50,
     belt_misbehaved=LONG_AGO,
-    tracking=set(),
+    others=set(),
     plc_state=State.AT_SPEED,
 )
 
@@ -29,7 +33,7 @@ WELL = Vitals(
     ("cause", "alarm"),
     [
         ({"camera_answered": 49}, Alarm.CAMERA_LOST),
-        ({"tracking": {Alarm.FRAMES_OVERDUE}}, Alarm.FRAMES_OVERDUE),
+        ({"others": {Alarm.FRAMES_OVERDUE}}, Alarm.FRAMES_OVERDUE),
         ({"inference_answered": 48}, Alarm.INFERENCE_DOWN),
         ({"plc_answered": 49}, Alarm.PLC_LOST),
         ({"belt_misbehaved": 49.9}, Alarm.BELT_MOTION),
@@ -38,7 +42,7 @@ WELL = Vitals(
     ],
 )
 def test_an_alarm_stands_with_its_cause_and_clears_with_it(cause, alarm):
-    health = Health(started=0)
+    health = Health(Ledger(), started=0)
     health.assess(replace(WELL, **cause), 50)
     assert health.alarms == {alarm}
     assert alarm.advice
@@ -46,13 +50,20 @@ def test_an_alarm_stands_with_its_cause_and_clears_with_it(cause, alarm):
     assert not health.alarms
 
 
-def test_an_overwritten_crop_is_gone_rather_than_anothers():
-    memory, shape = os.memfd_create("test"), (2, 2, 3)
-    writer, reader = CropShelf(memory, shape), CropShelf(memory, shape)
-    tickets = [writer.put(np.full(shape, number % 200, np.uint8)) for number in range(SLOTS + 1)]
-    assert reader.fetch(tickets[0]) is None
-    assert (reader.fetch(tickets[5]) == 5).all()
-    assert CropShelf(memory, shape).put(np.zeros(shape, np.uint8)) not in tickets
+@pytest.mark.parametrize(("side", "count"), [(2, SLOTS + 1), (2000, RING_BYTES // (3 * 2000**2) + 1)])
+def test_an_overwritten_picture_is_gone_rather_than_anothers(side, count):
+    memory = os.memfd_create("test")
+    writer, reader = Shelf(memory), Shelf(memory)
+    writer.put_heat(1, np.ones((4, 8)))
+    tickets = [
+        writer.put(plain(number % 200, side, side), plain(number % 200 + 1, 4, 8)) for number in range(count)
+    ]
+    assert reader.crop(tickets[0]) is reader.patch(tickets[0]) is None
+    assert (reader.patch(tickets[5]) == plain(5, side, side)).all()
+    assert (reader.crop(tickets[5]) == plain(6, 4, 8)).all()
+    assert (reader.heat(1).shape, reader.heat(1 + SLOTS)) == ((4, 8), None)
+    ticket = Shelf(memory).put(plain(0, 2, 2), None)
+    assert (ticket in tickets, reader.crop(ticket)) == (False, None)
 
 
 def test_a_log_that_nobody_reads_drops_lines_rather_than_wait():
@@ -65,14 +76,40 @@ def test_a_log_that_nobody_reads_drops_lines_rather_than_wait():
 
 
 def test_the_control_socket_outlives_nonsense_and_is_not_stolen(tmp_path):
+    def greet(caller: Caller, name: str):
+        return {"caller": caller.name, "name": name}
+
     path = tmp_path / "s"
-    with serving(path, {"status": lambda: {"state": "running"}}):
-        with socket.socket(socket.AF_UNIX) as client:
-            client.connect(str(path))
-            client.sendall(b"\xff[[[\n")
-            assert b"error" in client.recv(999)
-        assert "status" in ask(path, "dance")["error"]
+    with serving(path, {"greet": greet}):
+        for nonsense in (
+            b"\xff[[[",
+            b"[]",
+            b'{"command": []}',
+            b'{"command": "greet", "caller": 1, "name": "a"}',
+        ):
+            with socket.socket(socket.AF_UNIX) as client:
+                client.connect(str(path))
+                client.sendall(nonsense + b"\n")
+                assert b"error" in client.recv(999)
+        with pytest.raises(BadInput, match="one of: greet"):
+            ask(path, "dance")
+        with pytest.raises(BadInput, match="argument name is wrong"):
+            ask(path, "greet", name=7)
         with pytest.raises(BadInput, match="already runs"), serving(path, {}):
             pass
-        assert ask(path, "status") == {"state": "running"}
+        assert ask(path, "greet", name="007")["caller"].endswith(user_name(os.geteuid()))
     assert not path.exists()
+
+
+def test_a_technician_is_one_by_group_and_gives_a_reason():
+    group = grp.getgrgid(os.getegid())
+    member = Caller("them", frozenset([group.gr_gid]))
+    member.check_technician(group.gr_name, "new lamp")
+    for caller, name, reason, message in (
+        (Caller("them"), group.gr_name, "new lamp", "them is not in the group"),
+        (member, "no-such-group", "new lamp", "not in the group"),
+        (member, group.gr_name, "  ", "needs a reason"),
+        (member, group.gr_name, "two\nlines", "one line"),
+    ):
+        with pytest.raises(BadInput, match=message):
+            caller.check_technician(name, reason)

@@ -312,6 +312,7 @@ int DSGetInfo(void *stream, int32_t what, INFO) {
     case 0: return TEXT("stream");
     case 1: return COUNT(delivered);
     case 2: return COUNT(underruns);
+    case 5: return SIZE(full.count);
     case 7: return SIZE(stride() * WHOLE(Height));
     case 8: return FLAG(is_grabbing);
     case 9: return FLAG(true);

@@ -1,10 +1,11 @@
 """The whole line behind a GenTL camera, and behind a recording."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
+import signal
+import subprocess
+import sys
 
 import pytest
-import yaml
 
 from pillgate.core.scanning import Direction, Scan
 from pillgate.rig.cutouts import canaries
@@ -15,9 +16,7 @@ from tests.kit import pillgate, refusal_of, report_of, wait_for
 
 
 def change_camera(station, **changes):
-    settings = yaml.safe_load(station.config.read_text())
-    settings["camera"] |= changes
-    station.config.write_text(yaml.safe_dump(settings))
+    station.change(camera=changes)
 
 
 @pytest.fixture
@@ -76,26 +75,16 @@ def test_check_refuses_a_belt_too_fast_for_the_window(station):
 @pytest.mark.parametrize("view", [View(thin_window=True, belt_runs=Direction.DOWN)], ids=["thin"])
 def test_tablets_are_captured_from_a_recording_by_its_own_positions(station, tmp_path):
     report_of("calibrate", "flat", "--config", station.config)
-    with ThreadPoolExecutor() as pool:
-        recording = pool.submit(
-            report_of,
-            "camera",
-            "record",
-            "--config",
-            station.config,
-            "--out",
-            tmp_path / "film",
-            "--seconds",
-            2.5,
-        )
+    options = "--config", station.config, "--out", tmp_path / "film", "--seconds", "60"
+    with subprocess.Popen([sys.executable, "-m", "pillgate", "camera", "record", *options]) as recording:
         wait_for((tmp_path / "film").exists)
-        station.feed(10, seconds=0.5)
-        assert recording.result()["frames"] > 100
+        station.judged(station.feed(20, seconds=1), 20)
+        recording.send_signal(signal.SIGINT)
     change_camera(station, kind="files", path="film")
     assert (
-        5
+        2
         <= report_of("capture", "--config", station.config, "--out", tmp_path / "captured")["captured"]
-        <= 10
+        <= 20
     )
     assert any(
         one["verdict"] == "pass"

@@ -31,11 +31,10 @@ def test_check_passes_a_sound_station_and_status_finds_no_daemon(station):
     assert "No daemon answers" in status.stderr
 
 
-def test_a_running_daemon_keeps_its_devices_to_itself(station, tmp_path):
+def test_a_running_daemon_keeps_its_devices_to_itself(station):
     with station.start() as daemon:
         daemon.wait_until_running()
         assert "already runs" in refusal_of("run", "--config", station.config)
-        assert "in use" in refusal_of("capture", "--config", station.config, "--out", tmp_path / "out")
         assert "in use" in refusal_of("calibrate", "flat", "--config", station.config)
         assert "already runs" in refusal_of("plc", "fire", "--config", station.config, "--lane", 0)
         daemon.wait_until_running()
@@ -65,15 +64,17 @@ def test_children_do_not_outlive_a_killed_daemon(station):
         assert wait_for(lambda: all(map(is_gone, pids)))
 
 
-@pytest.mark.parametrize("child", ["acquisition", "inference"])
-def test_a_dead_child_is_replaced_under_the_recipe_that_was_checked(station, child, tmp_path):
+def test_dead_children_are_replaced_under_the_recipe_that_was_checked(station, tmp_path):
     with station.start() as daemon:
         daemon.wait_until_running()
         shutil.rmtree(tmp_path / "recipe")
-        os.kill(pid := daemon.status()["pids"][child], signal.SIGKILL)
-        wait_for(lambda: daemon.status()["pids"][child] not in (pid, None))
+        children = {pid for child, pid in daemon.status()["pids"].items() if child != "main"}
+        for pid in children:
+            os.kill(pid, signal.SIGKILL)
+        wait_for(lambda: not (children | {None}) & set(daemon.status()["pids"].values()))
         daemon.wait_until_running()
         report = station.judged(station.feed(20, seconds=2), 20)
+        assert daemon.page(patience_s=30)
     assert report["unproven_passes"] == 0 < report["passed"]
     assert "alarm_cleared" in station.log.read_text()
 

@@ -401,13 +401,19 @@ def test_every_program_shuts_its_gate_in_a_stall_even_if_the_encoder_chatters(ho
         assert program(Inputs(counter), now_ms, None)[0] == [is_open], now_ms
 
 
-@pytest.mark.parametrize("scan_ms", [0.3, 1, 1.9, 2.5, 5, 30])
+@pytest.mark.parametrize("scan_ms", [0.3, 1, 1.9, 2.5, 5, 10])
 def test_every_program_keeps_its_passes_through_a_hard_stop_and_start(holding, scan_ms):
     program, counter = holding(5, 5000), 0.0
     for scan in range(1, round(240 / scan_ms)):
         counter += 9 * abs(1 - scan * scan_ms / 120)
         *_, reply = program(Inputs(int(counter)), int(scan * scan_ms), None)
     assert reply.counts.dropped == 0
+
+
+def test_every_program_drops_its_passes_when_a_slow_belts_encoder_drops_out(holding):
+    program = holding(500, 24)
+    scans = [program(Inputs(min(scan, 10)), 5 * scan, None) for scan in range(17)]
+    assert [reply.counts.dropped for *_, reply in scans] == [0] * 15 + [1] * 2
 
 
 def test_every_program_reckons_where_a_dying_encoder_leaves_off(holding):

@@ -138,7 +138,7 @@ def test_a_little_roll_back_changes_nothing_and_more_voids_the_passes(ends):
     assert (ends.exchange().position_mm, ends.exchange().restarted) == (105, False)
     assert not any(ends.gates(90) + ends.gates(150))
     assert ends.exchange().restarted
-    assert ends.pc.totals == Counts(dropped=1)
+    assert ends.pc.tally.totals == Counts(dropped=1)
 
 
 def test_a_forward_jump_voids_the_passes_even_those_still_on_their_way(ends):
@@ -149,7 +149,7 @@ def test_a_forward_jump_voids_the_passes_even_those_still_on_their_way(ends):
     assert not taken(ends.deliver(on_its_way))
     assert not any(ends.gates(MOST_STEP + 50))
     assert ends.exchange().restarted
-    assert ends.pc.totals == Counts(dropped=1)
+    assert ends.pc.tally.totals == Counts(dropped=1)
 
 
 def test_a_stall_shuts_an_open_gate_until_the_belt_moves(ends):
@@ -207,7 +207,7 @@ def test_the_plcs_counts_add_up_across_its_restart(ends):
         ends.exchange()
         ends.plc = GateController(GateSettings(2, MOST_STEP), run, ends.counter)
         ends.exchange()
-    assert ends.pc.totals == Counts(opened=2)
+    assert ends.pc.tally.totals == Counts(opened=2)
 
 
 class Machine(Ends):

@@ -1,10 +1,11 @@
 """Applies a station's settings in the order that GenICam needs, whatever the camera was left with."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 
 from genicam import genapi
 
-from pillgate.acquisition.gentl.nodes import Nodes
+from pillgate.acquisition.gentl.nodes import Nodes, Value
 from pillgate.acquisition.settings import CameraSettings
 from pillgate.core.errors import BadInput
 from pillgate.imaging.packing import WIRE_FORMATS
@@ -16,6 +17,11 @@ FRAME_TRIGGERS = "FrameStart", "FrameBurstStart"
 FRAME_RATE = "AcquisitionFrameRate AcquisitionFrameRateAbs"
 FRAME_RATE_ENABLE = "AcquisitionFrameRateEnable AcquisitionFrameRateEnabled"
 LINE_RATE = "AcquisitionLineRate AcquisitionLineRateAbs"
+NEUTRAL: dict[str, Value] = {
+    "GammaEnable": False,
+    "Gamma": 1.0,
+    **{f"{kind}{axis}": 1 for kind in ("Binning", "Decimation") for axis in ("Horizontal", "Vertical")},
+}
 
 
 def configure(nodes: Nodes, settings: CameraSettings) -> None:
@@ -36,9 +42,7 @@ def configure(nodes: Nodes, settings: CameraSettings) -> None:
 
 def unlock(nodes: Nodes) -> None:
     """A process that was killed leaves the camera running, with its window locked."""
-    for name, value in (("AcquisitionStop", ""), ("TLParamsLocked", 0)):
-        with suppress(BadInput):
-            nodes.offer(name, value, OURS)
+    _try(nodes, {"AcquisitionStop": "", "TLParamsLocked": 0})
     nodes.offer("AcquisitionMode", "Continuous", OURS)
 
 
@@ -50,6 +54,13 @@ def set_format(nodes: Nodes, name: str | None) -> None:
     # A colour camera offers Mono8 too, which would throw its colour away.
     name = name or max(usable, key=lambda known: WIRE_FORMATS[known].pixel_format.is_colour)
     nodes.put("PixelFormat", name, "camera.pixel_format")
+
+
+def _try(nodes: Nodes, values: Mapping[str, Value]) -> None:
+    """For features that many cameras lack, lock or type differently."""
+    for name, value in values.items():
+        with suppress(BadInput):
+            nodes.offer(name, value, OURS)
 
 
 def _check_sensor(nodes: Nodes, settings: CameraSettings) -> None:
@@ -68,6 +79,7 @@ def _clear(nodes: Nodes) -> None:
         nodes.offer(auto, "Off", OURS)
     for switch in ("ReverseX", "ReverseY", "ChunkModeActive", FRAME_RATE_ENABLE, "AcquisitionLineRateEnable"):
         nodes.offer(switch, False, OURS)
+    _try(nodes, NEUTRAL)
     for trigger in nodes.choices("TriggerSelector"):
         nodes.put("TriggerSelector", trigger, OURS)
         nodes.offer("TriggerMode", "Off", OURS)
@@ -118,8 +130,11 @@ def _set_trigger(nodes: Nodes, settings: CameraSettings) -> None:
     key = "camera.trigger_source"
     nodes.choose("TriggerSelector", ["LineStart"] if settings.is_line_sensor else FRAME_TRIGGERS, key)
     nodes.offer("AcquisitionBurstFrameCount", 1, key)
+    with suppress(BadInput):  # some makers take the source only while the trigger is off, others while on
+        nodes.put("TriggerSource", settings.trigger_source, key)
     nodes.put("TriggerMode", "On", key)
     nodes.put("TriggerSource", settings.trigger_source, key)
+    _try(nodes, {"TriggerDelay": 0.0})
     apply = nodes.put if "trigger_edge" in settings.model_fields_set else nodes.offer
     apply("TriggerActivation", f"{settings.trigger_edge.title()}Edge", "camera.trigger_edge")
 

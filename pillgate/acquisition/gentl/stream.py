@@ -77,7 +77,9 @@ class GenTLCamera:
         self._incomplete = _Incomplete()
         acquirer.add_callback(acquirer.Events.INCOMPLETE_BUFFER, self._incomplete)
         acquirer.num_buffers = max(settings.buffers if settings else BUFFERS, acquirer.min_num_buffers)
-        self._stream = acquirer.data_streams[0]
+        self._stream, *others = acquirer.data_streams
+        if others:
+            raise BadInput(f"The camera {self._device} sends several streams. Use one that sends one.")
         self._underruns = _optional(self._stream, "num_underrun")
         self._is_flushing = False
         self._found_empty = self._answered = now()
@@ -103,7 +105,8 @@ class GenTLCamera:
         if self._incomplete.count:
             self._numbering.lose("incomplete", self._incomplete.count)
             self._incomplete.count = 0
-        elif buffer is None:
+        # harvesters gives up without looking if it is held up first.
+        elif buffer is None and not _optional(self._stream, "num_awaiting_delivery"):
             self._found_empty, self._is_flushing = looked, False
         if buffer is None:
             return None
@@ -135,7 +138,7 @@ class GenTLCamera:
         padding, start = _optional(buffer, "padding_x") or 0, _optional(buffer, "image_offset") or 0
         data = np.frombuffer(buffer.raw_buffer, np.uint8)[: _optional(buffer, "size_filled") or None][start:]
         is_whole = rows == camera.height or (self._takes_short_blocks and rows < camera.height)
-        if not is_whole or _optional(buffer, "width") not in (None, camera.width):
+        if not is_whole or _optional(buffer, "width") not in (None, 0, camera.width):
             return 0
         if len(data) < rows * (self._wire.row_bytes(camera.width) + padding) - padding:
             return 0

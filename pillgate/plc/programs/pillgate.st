@@ -416,6 +416,8 @@ Pace.Missed := Pace.EarlierCounts * Elapsed / (Pace.EarlierMs + 1) - Pace.Latest
 Expected := Pace.EarlierCounts * Elapsed / Pace.EarlierMs;
 PG_Reckon := LIMIT(0, Expected - Pace.LatestCounts, Expected);
 IF Since > StallMs THEN
+    (* A real stop comes from a crawl. Counting ends at a stall, so what was missed stands for more. *)
+    Pace.Missed := 4 * LIMIT(0, Pace.Missed, 65535);
     Done := PG_StopReckoning(Pace);
 END_IF;
 END_FUNCTION

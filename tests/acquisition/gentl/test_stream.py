@@ -89,11 +89,12 @@ def test_a_line_cameras_short_block_gives_the_rows_that_it_has(open_camera, line
     assert not camera.losses
 
 
-def test_a_frame_that_waited_says_so(open_camera):
+def test_a_frame_that_waited_says_so(open_camera, source):
     camera = open_camera()
-    time.sleep(0.05)
-    assert camera.read(5).queued
     assert any(not camera.read(5).queued for _ in range(2000))
+    published = source.header()["published"]
+    wait_for(lambda: source.header()["published"] > published + 10)
+    assert camera.read(5).queued
 
 
 def test_timestamps_of_zero_are_none(open_camera):

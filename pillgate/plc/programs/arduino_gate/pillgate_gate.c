@@ -76,7 +76,11 @@ static int32_t reckon(pg_gate *gate, int32_t advance, int32_t *least) {
     }
     int32_t lead = expected(gate, at_most(since, LONGEST_MS), 0) - gate->latest.counts;
     *least = expected(gate, at_most(since, LONGEST_MS), 1) - gate->latest.counts;
-    if (since > (uint32_t)gate->settings.stall_ms) stop_reckoning(gate);
+    if (since > (uint32_t)gate->settings.stall_ms) {
+        stop_reckoning(gate);
+        /* A real stop comes from a crawl. Counting ends at a stall, so what was missed stands for more. */
+        if (*least > 0) *least = 4 * at_most((uint32_t)*least, MOST_COUNTS);
+    }
     return lead > 0 ? lead : 0;
 }
 

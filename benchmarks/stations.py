@@ -1,0 +1,30 @@
+"""A station on the rig, with the recipe that `pillgate simulate DATASET --work WORK` taught."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pillgate.core.progress import silently
+from pillgate.rig.bench import running_rig
+from pillgate.rig.cutouts import Stock, Truth
+from pillgate.rig.plc import Wiring
+from tests.line.station import Station
+
+
+@contextmanager
+def station_from(
+    dataset: Path, work: Path, before: Callable[[Path], None] = lambda _: None
+) -> Iterator[Station]:
+    """It feeds good test tablets, with one defective in ten."""
+    stock = Stock(dataset)
+    tested = stock.for_testing(silently)
+    good, bad = ([one for one in tested if one.truth is truth] for truth in (Truth.GOOD, Truth.DEFECTIVE))
+    cutouts = [bad[at % len(bad)] if at % 10 == 9 else good[at % len(good)] for at in range(100)]
+    with tempfile.TemporaryDirectory() as name:
+        shutil.copytree(work / "recipe", (folder := Path(name)) / "recipe")
+        shutil.copy(work / "calibration.json", folder)
+        before(folder)
+        with running_rig(cutouts, stock.belt, Wiring(), 0) as rig:
+            yield Station(rig, cutouts, folder)

@@ -1,0 +1,183 @@
+"""report, audit and replay. They read the records, and need no daemon."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pillgate.cli.batch import Name
+from pillgate.cli.output import (
+    AsJson,
+    DaemonConfig,
+    Records,
+    aside,
+    facts,
+    out,
+    print_json,
+    records_folder,
+    table,
+    track,
+)
+from pillgate.core.errors import BadInput, CheckFailed
+
+app = typer.Typer()
+audit = typer.Typer(
+    help="Read and verify the audit trail.", epilog="Example: pillgate audit verify", no_args_is_help=True
+)
+app.add_typer(audit, name="audit")
+
+
+@app.command(epilog="Example: pillgate report 26-0412 --html 26-0412.html --csv 26-0412.csv")
+def report(
+    name: Name,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page to print.")] = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every tablet's row.")] = None,
+    config_file: DaemonConfig = None,
+    records: Records = None,
+    as_json: AsJson = False,
+) -> None:
+    """Count a batch's tablets, and reconcile them with the PLC's counts."""
+    from pillgate.core.files import write_whole
+    from pillgate.records.database import reading
+    from pillgate.records.exports import as_html, write_csv
+    from pillgate.records.report import report, stored_batch
+
+    with reading(records_folder(config_file, records)) as database, aside.status("Counting"):
+        summary = report(database, name)
+        if csv:
+            with csv.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark
+                write_csv(database, stored_batch(database, name), file)
+    if html:
+        write_whole(html, as_html(summary).encode())
+    return print_json(summary) if as_json else out.print(facts(_rows(summary)))
+
+
+def _rows(report: dict[str, Any]) -> list[tuple[str, object]]:
+    plc = report["plc"]
+    settled = (
+        f", of which {plc['unconfirmed_taken']} did arrive"
+        if report["unconfirmed"] and plc["unconfirmed_taken"] is not None
+        else ""
+    )
+    return [
+        ("Batch", report["batch"]),
+        ("Started", f"{report['started']} by {report['started_by']}"),
+        ("Ended", f"{report['ended']} by {report['ended_by']}" if report["ended"] else "still open"),
+        ("Seen", report["seen"]),
+        ("Passed", f"{report['passed']} ({report['yield'] or 0:.2%})"),
+        ("Rejected", report["rejected"]),
+        *((f"  {reason}", count) for reason, count in report["reasons"].items()),
+        ("Unconfirmed", f"{report['unconfirmed']}{settled}"),
+        ("By the PLC", f"{plc['used']} passes used, {plc['dropped']} dropped"),
+        (
+            "Difference",
+            f"{plc['difference']:+}: {'; '.join(plc['doubts']) or 'no cause is known'}"
+            if plc["difference"]
+            else 0,
+        ),
+        *(("Gap", f"from {gap['from']} to {gap['to']}") for gap in report["gaps"]),
+        *(
+            (
+                f"Challenge {one['challenge']}",
+                "{caught} caught, {missed} missed, {unjudged} not judged".format(**one),
+            )
+            for one in report["challenges"]
+        ),
+        *(
+            [("Rows missing", f"{report['rows_missing']}; run `pillgate audit verify`")]
+            if report["rows_missing"]
+            else []
+        ),
+    ]
+
+
+@audit.command(epilog="Example: pillgate audit verify --seal 9f2c41d07ab3e655")
+def verify(
+    seal: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HASH", help="From a printed report, or 16 digits of it; the trail must hold it."
+        ),
+    ] = None,
+    config_file: DaemonConfig = None,
+    records: Records = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check the trail and every tablet's row. The status is 1 if one was altered or removed."""
+    from pillgate.records.audit import verify
+    from pillgate.records.database import reading
+
+    if seal is not None and len(seal) < 16:
+        raise BadInput("--seal is too short to prove anything. Give at least 16 of its digits.")
+    with reading(records_folder(config_file, records)) as database, aside.status("Verifying"):
+        result = verify(database, seal and seal.lower())
+    if as_json:
+        print_json(asdict(result))
+    elif not result.faults:
+        out.print(
+            f"{result.entries} entries and {result.tablets} tablets are as they were written.", style="green"
+        )
+        out.print(f"The trail ends at {result.head}")
+        if result.elsewhere:
+            out.print(f"Not here, and so not checked: the tablets of {', '.join(result.elsewhere)}.")
+    if result.faults:
+        raise CheckFailed(" ".join([*result.faults, "Keep the files as they are, and tell QA."]))
+
+
+@audit.command("list", epilog="Example: pillgate audit list --last 20")
+def list_entries(
+    last: Annotated[int, typer.Option(min=1, max=10**9, help="How many of the latest.")] = 50,
+    config_file: DaemonConfig = None,
+    records: Records = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show who changed what, when and why."""
+    from pillgate.records.audit import SEALED, entries
+    from pillgate.records.database import reading
+    from pillgate.records.report import iso
+
+    with reading(records_folder(config_file, records)) as database:
+        listed = list(entries(database, "WHERE id > (SELECT max(id) FROM audit) - ?", last))
+    if as_json:
+        return print_json({"entries": [asdict(one) | {"time": iso(one.time)} for one in listed]})
+    for one in listed:
+        out.print(f"{one.id}  {iso(one.time)}  {one.who}  {one.action}", style="bold")
+        new = one.hash if one.action == SEALED else one.new
+        for label, value in (("from", one.old), ("to", new), ("why", one.why)):
+            if value:
+                text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+                out.print(f"    {label}: {text}")
+    return None
+
+
+@app.command(epilog="Example: pillgate replay 26-0412 recipes/aspirin-new")
+def replay(
+    name: Name,
+    recipe: Annotated[Path, typer.Argument(help="The recipe's folder.")],
+    config_file: DaemonConfig = None,
+    records: Records = None,
+    as_json: AsJson = False,
+) -> None:
+    """Judge a batch's saved pictures under a recipe, and list the verdicts that would change."""
+    from pillgate.daemon.replay import replay
+    from pillgate.inference.recipe import load_recipe
+
+    result = replay(records_folder(config_file, records), name, load_recipe(recipe), track)
+    if as_json:
+        return print_json(result)
+    rows = [
+        (one["tablet"], _verdict(one["was"], one["old_score"]), _verdict(one["would_be"], one["new_score"]))
+        for one in result["changes"]
+    ]
+    if rows:
+        out.print(table(("Tablet", "Was", "Would be"), rows))
+    return out.print(
+        f"{len(rows)} of {result['replayed']} saved pictures would change; "
+        f"the batch has {result['tablets']} tablets."
+    )
+
+
+def _verdict(reason: str, score: float | None) -> str:
+    return reason if score is None else f"{reason} {score:.2f}"

@@ -1,0 +1,61 @@
+"""Who is at the other end of the control socket, as the kernel tells it."""
+
+import grp
+import os
+import pwd
+import socket
+import struct
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pillgate.core.errors import BadInput
+
+SO_PEERGROUPS = 59
+NO_LOGIN = 2**32 - 1
+LONGEST_REASON = 500
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Anyone who can open the socket is an operator."""
+
+    name: str
+    groups: frozenset[int] = frozenset()
+    is_privileged: bool = False  # root or the daemon's own user, who could change the files anyway
+
+    def check_technician(self, group: str, reason: str) -> None:
+        try:
+            is_member = grp.getgrnam(group).gr_gid in self.groups
+        except KeyError:
+            is_member = False
+        if not is_member and not self.is_privileged:
+            raise BadInput(
+                f"{self.name} is not in the group {group}. Ask a technician, or join it and log in again."
+            )
+        if not reason.strip():
+            raise BadInput("This needs a reason for the audit trail. Give one with --reason.")
+        check_reason(reason)
+
+
+def check_reason(reason: str) -> None:
+    if len(reason) > LONGEST_REASON or not reason.isprintable():
+        raise BadInput(f"A reason is one line of at most {LONGEST_REASON} characters.")
+
+
+def caller_of(connection: socket.socket) -> Caller:
+    pid, user, group = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    groups, name = {group}, user_name(user)
+    with suppress(OSError):  # over 256 groups
+        groups |= set(memoryview(connection.getsockopt(socket.SOL_SOCKET, SO_PEERGROUPS, 1024)).cast("I"))
+    with suppress(OSError, ValueError):  # sudo changes the user, but not who logged in
+        if (login := int(Path(f"/proc/{pid}/loginuid").read_text())) not in (user, NO_LOGIN):
+            name = f"{user_name(login)} as {name}"
+    return Caller(name, frozenset(groups), user in (0, os.geteuid()))
+
+
+def user_name(user: int) -> str:
+    try:
+        return pwd.getpwuid(user).pw_name
+    except KeyError:
+        return f"user {user}"

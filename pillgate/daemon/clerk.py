@@ -1,0 +1,112 @@
+"""The main loop's side of the records. It keeps each entry until the recorder has it on disk."""
+
+import secrets
+import time
+from collections import deque
+from dataclasses import asdict
+from itertools import islice, takewhile
+from typing import Any
+
+from pillgate.core.alarms import Alarm
+from pillgate.core.clock import LONG_AGO, HostTime, now
+from pillgate.daemon.children import Child
+from pillgate.daemon.config import RecordsConfig
+from pillgate.daemon.events import Failed, Written
+from pillgate.daemon.logs import log
+from pillgate.plc.messages import Counts
+from pillgate.plc.session import Tally
+from pillgate.records.entries import Alive, Change, Entry, Event, Judged
+
+FLUSH_S = 0.15
+ALIVE_S = 5.0
+BEHIND_S = 0.8  # then passing stops, so that a crash loses at most a second of it
+HANG_S = 30.0
+MOST_WAITING = 200_000  # beyond this, the rows of ejected tablets are dropped, and recorded as a gap
+BUNDLE = 200
+
+
+class Clerk:
+    def __init__(self, config: RecordsConfig, tally: Tally, shelf: int) -> None:
+        self.child = Child("pillgate.daemon.recorder", (config, secrets.token_hex(8)), shelf)
+        self._tally, self._counted, self._power_ups = tally, Counts(), 0
+        self._waiting: deque[tuple[HostTime, Entry]] = deque()
+        self._dropping_since: float | None = None
+        self._sent = self._alive = LONG_AGO
+        self._is_answered, self._trouble = True, ""
+        self.posted = self.written = 0
+        self.rejects: list[dict[str, Any]] = []
+
+    @property
+    def alarms(self) -> set[Alarm]:
+        is_behind = self._waiting and now() - self._waiting[0][0] > BEHIND_S
+        return {Alarm.RECORDS_DOWN} if is_behind or not self.written else set()
+
+    def post(self, entry: Entry) -> None:
+        if len(self._waiting) >= MOST_WAITING and isinstance(entry, Judged | Event):
+            self._dropping_since = self._dropping_since or time.time()
+            return
+        self._waiting.append((now(), entry))
+        self.posted += 1
+
+    def post_counts(self, *, is_stopping: bool = False) -> None:
+        tally, before, self._counted, self._alive = (
+            self._tally,
+            asdict(self._counted),
+            self._tally.totals,
+            now(),
+        )
+        if tally.power_ups > self._power_ups:
+            self._power_ups = tally.power_ups
+            self.post(Event(time.time(), "plc_restarted"))
+        more = {name: total - before[name] for name, total in asdict(tally.totals).items()}
+        self.post(Alive(time.time(), more, tally.reading, is_stopping))
+
+    def step(self) -> None:
+        for event in self.child.receive(now()):
+            self._hear(event)
+        if not self._is_answered and now() - self._sent > HANG_S:
+            self.child.kill(now())
+        if self.child.pid is None:
+            self._is_answered = True
+            self.child.keep_running(now())
+        elif self._is_answered and (
+            now() - self._sent > FLUSH_S or (len(self._waiting) > BUNDLE and not self._trouble)
+        ):
+            self._flush()
+
+    def _flush(self) -> None:
+        has_news = self._tally.totals != self._counted or now() - self._alive > ALIVE_S
+        if has_news and len(self._waiting) < BUNDLE:
+            self.post_counts()
+        self._sent = now()
+        if self._waiting:
+            first, *others = (entry for _, entry in islice(self._waiting, BUNDLE))
+            # A change can be long, so no message holds two.
+            self.child.send(
+                (self.written, [first, *takewhile(lambda one: not isinstance(one, Change), others)])
+            )
+            self._is_answered = False
+
+    def _hear(self, event: Any) -> None:
+        self._is_answered = True
+        if isinstance(event, Failed) and str(event.error) != self._trouble:
+            self._trouble = str(event.error)
+            log.error("records_failed", cause=self._trouble)
+        elif isinstance(event, Written):
+            for _ in range(event.entries - self.written):
+                self._waiting.popleft()
+            self.written, self.rejects, self._trouble = event.entries, event.rejects or self.rejects, ""
+            if self._dropping_since:
+                since, self._dropping_since = self._dropping_since, None
+                self.post(Event(time.time(), "gap", {"since": since}))
+
+    def close(self, patience_s: float = 5) -> None:
+        self.post_counts(is_stopping=True)
+        give_up, self._alive = now() + patience_s, HostTime(float("inf"))
+        while self._waiting and now() < give_up:
+            self._sent = self._sent if not self._is_answered or self._trouble else LONG_AGO
+            self.step()
+            time.sleep(0.005)
+        if self._waiting:
+            log.error("records_lost", entries=len(self._waiting))
+        self.child.close()

@@ -1,0 +1,101 @@
+"""The records process: rows to the database first, and pictures to the disk as time and room allow."""
+
+import os
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from pillgate.core.errors import BadInput
+from pillgate.daemon.children import Parent, serve
+from pillgate.daemon.config import RecordsConfig
+from pillgate.daemon.events import Failed, Written
+from pillgate.daemon.shelf import Shelf
+from pillgate.imaging.files import encode_picture
+from pillgate.imaging.heat import overlay
+from pillgate.imaging.pixels import Floats, Picture
+from pillgate.records import audit
+from pillgate.records.batches import find_batch
+from pillgate.records.database import explaining, open_for_writing
+from pillgate.records.entries import Change, Judged, Row
+from pillgate.records.pictures import HEAT_MAP, PICTURE, Album
+from pillgate.records.writer import write
+
+MOST_WAITING_PICTURES = 64  # beyond this, a tablet keeps its row but not its pictures
+REJECTS_SHOWN = 8
+NICENESS = 10
+
+
+class Photographer:
+    """Its thread alone touches the album, and gives way to the line."""
+
+    def __init__(self, config: RecordsConfig, shelf: Shelf) -> None:
+        self._config, self._shelf = config, shelf
+        self._errands: queue.Queue[Callable[[Album], object]] = queue.Queue()
+        self.rejects: deque[dict[str, Any]] = deque(maxlen=REJECTS_SHOWN)
+        threading.Thread(target=self._work, name="pictures", daemon=True).start()
+
+    def take(self, number: int, judged: Judged) -> None:
+        shelf, ticket = self._shelf, judged.ticket
+        if self._errands.qsize() < MOST_WAITING_PICTURES and (patch := shelf.patch(ticket)) is not None:
+            self._errands.put(
+                partial(self._save, number, judged.row, patch, shelf.crop(ticket), shelf.heat(ticket))
+            )
+
+    def ask(self, errand: Callable[[Album], object]) -> None:
+        self._errands.put(errand)
+
+    def _work(self) -> None:
+        os.nice(NICENESS)  # on Linux, of this thread alone
+        album = Album(self._config.path, self._config.picture_quota_mb)
+        while True:
+            with suppress(OSError):
+                self._errands.get()(album)
+
+    def _save(
+        self,
+        number: int,
+        row: Row,
+        patch: Picture,
+        crop: Picture | None,
+        heat_map: Floats | None,
+        album: Album,
+    ) -> None:
+        if not album.keep(number, PICTURE, encode_picture(patch, ".png")):
+            return
+        has_heat = (
+            crop is not None
+            and heat_map is not None
+            and album.keep(number, HEAT_MAP, encode_picture(overlay(crop, heat_map), ".jpg"))
+        )
+        if row.verdict == "reject":
+            self.rejects.appendleft({"tablet": number, "has_heat_map": has_heat, **row._asdict()})
+
+
+def keep_records(job: tuple[RecordsConfig, str], shelf: int, parent: Parent) -> None:
+    config, run = job
+    photographer, database = Photographer(config, Shelf(shelf)), None
+    while True:
+        first, entries = parent.receive()
+        try:
+            with explaining(config.path):
+                database = database or open_for_writing(config.path)
+                tablets = write(database, run, first, entries)
+        except BadInput as error:
+            photographer.ask(Album.make_room)
+            parent.send(Failed(error))
+            continue
+        parent.send(Written(first + len(entries), list(photographer.rejects.copy())))
+        for number, judged in tablets.items():
+            if judged.ticket:
+                photographer.take(number, judged)
+        if isinstance(entries[0], Change) and entries[0].action == audit.ARCHIVED:
+            oldest, newest = find_batch(database, entries[0].old).ids
+            photographer.ask(partial(Album.forget, first=oldest, last=newest))
+
+
+if __name__ == "__main__":
+    serve(keep_records)

@@ -1,0 +1,61 @@
+"""Judges a batch's saved pictures under a recipe, and finds the verdicts that would change."""
+
+from pathlib import Path
+from typing import Any
+
+from pillgate.core.errors import BadInput
+from pillgate.core.progress import Track
+from pillgate.core.verdicts import Reason, judge_score
+from pillgate.daemon.station import SCALE_TOLERANCE
+from pillgate.imaging.files import read_picture
+from pillgate.inference.inspection import inspect_picture
+from pillgate.inference.recipe import Recipe
+from pillgate.inference.scorer import open_scorer
+from pillgate.records.database import reading
+from pillgate.records.pictures import PICTURE, pictures_of
+from pillgate.records.report import stored_batch
+
+BY_SIZE = Reason.TOO_SMALL, Reason.TOO_LARGE
+
+
+def replay(records: Path, name: str, recipe: Recipe, track: Track) -> dict[str, Any]:
+    """Compares what the picture alone decides. Neighbours, seams and deadlines are not replayed."""
+    query = (
+        "SELECT score, reason, mm_per_px FROM tablets JOIN setups ON setups.id = setup WHERE tablets.id = ?"
+    )
+    with reading(records) as database:
+        batch = stored_batch(database, name)
+        saved = [
+            (number, path, score, reason, scale)
+            for number, path in pictures_of(records, *batch.ids, PICTURE)
+            for score, reason, scale in database.execute(query, (number,))
+            if score is not None or reason in BY_SIZE
+        ]
+    for *_, scale in saved:
+        if abs((recipe.settings.mm_per_px or 0) / scale - 1) > SCALE_TOLERANCE:
+            raise BadInput(
+                f"Batch {name} was seen at {scale} mm a pixel. Name a recipe taught at that scale."
+            )
+    scorer, changes = open_scorer(recipe), []
+    for number, path, score, reason, _ in track(saved, "Judging again"):
+        before = Reason(reason) if score is None else judge_score(score)
+        finding, *others = inspect_picture(read_picture(path), recipe.product, scorer)
+        after = Reason.TOUCHING if others else finding.reason
+        if (before is Reason.GOOD) != (after is Reason.GOOD):
+            changes.append(
+                {
+                    "tablet": number,
+                    "picture": str(path),
+                    "was": before,
+                    "would_be": after,
+                    "old_score": score,
+                    "new_score": finding.score,
+                }
+            )
+    return {
+        "batch": name,
+        "recipe": recipe.id,
+        "tablets": batch.tablets,
+        "replayed": len(saved),
+        "changes": changes,
+    }

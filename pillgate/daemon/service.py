@@ -1,0 +1,174 @@
+"""The daemon's main loop, and all that outlives a change of recipe or settings."""
+
+import fcntl
+import os
+import queue
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pillgate.core.clock import LONG_AGO, now
+from pillgate.core.errors import BadInput, PillgateError
+from pillgate.core.verdicts import Reason
+from pillgate.daemon.clerk import Clerk
+from pillgate.daemon.health import LATCHES, Health
+from pillgate.daemon.herald import PageKeeper
+from pillgate.daemon.ledger import Ledger
+from pillgate.daemon.line import Line
+from pillgate.daemon.logs import LogWriter, log
+from pillgate.daemon.station import Station
+from pillgate.plc.session import Tally
+from pillgate.records.batches import last_batch
+from pillgate.records.database import explaining, open_for_writing, recall
+from pillgate.records.entries import Change
+
+STATUS_S = 0.2
+T = TypeVar("T")
+
+
+class Service:
+    """Other threads read `status`, and reach everything else through `call`."""
+
+    def __init__(self, name: str, station: Station, stack: ExitStack, logs: LogWriter) -> None:
+        config, self._name, self._logs, self._started = station.config, name, logs, now()
+        _lock(config.records.path, stack)
+        with explaining(config.records.path), closing(open_for_writing(config.records.path)) as database:
+            batch, self._tally = last_batch(database), Tally(recall(database, "plc"))
+            self.facts: dict[str, Any] = recall(database, "station") or {}  # as last audited
+            self.challenges: int
+            self.challenges, challenge = recall(database, "challenges") or (0, None)
+
+        self.shelf = os.memfd_create("pillgate-shelf")
+        stack.callback(os.close, self.shelf)
+        self.clerk = stack.enter_context(closing(Clerk(config.records, self._tally, self.shelf)))
+        self._page = PageKeeper(config, name, self.shelf)
+        stack.callback(self._page.child.close)
+        self.ledger = Ledger(self.clerk.post)
+        self.ledger.challenge, self.ledger.batch_counts = challenge, Counter(batch.counts if batch else {})
+        self.batch = batch.name if batch and batch.is_named else None
+        self.health = Health(self.ledger, self._started)
+        self.line = self._line_for(station)
+        stack.callback(lambda: self.line.close())
+
+        self.is_changing = False
+        self.captures_until = self._published = LONG_AGO
+        self.trial: tuple[Station, Future[None]] | None = None  # the station to go back to, and the outcome
+        self._errands: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
+        self.publish_status()
+
+    def step(self) -> None:
+        self.line.wait([self.clerk.child.fileno()])
+        self.ledger.held = self._reason_to_hold()
+        self._step_line()
+        self.clerk.step()
+        self._run_errands()
+        if now() - self._published > STATUS_S:
+            self.publish_status()
+
+    def call(self, errand: Callable[[], T]) -> T:
+        """Runs it in the main loop, between two steps."""
+        outcome: Future[T] = Future()
+        self._errands.put((errand, outcome))
+        return outcome.result()
+
+    def audit(
+        self, who: str, action: str, old: Any = None, new: Any = None, why: str = "", **remember: Any
+    ) -> None:
+        log.info(action, who=who, why=why)
+        self.clerk.post(Change(time.time(), who, action, old, new, why, remember))
+
+    def try_station(self, station: Station) -> Future[None]:
+        """If it fails to start, the old one comes back. The line must be held meanwhile."""
+        self.trial = self.line.station, Future()
+        self._switch_to(station)
+        return self.trial[1]
+
+    def _reason_to_hold(self) -> Reason | None:
+        causes = {
+            Reason.CHALLENGE: self.ledger.challenge,
+            Reason.CAPTURE: now() < self.captures_until,
+            Reason.CHANGEOVER: self.is_changing,
+            Reason.NO_BATCH: self.line.station.config.records.require_batch and not self.batch,
+        }
+        reason = next((reason for reason, stands in causes.items() if stands), None)
+        if self.ledger.held and reason is not self.ledger.held:  # what came during a hold never passes
+            self.line.reject_undecided()
+        return reason
+
+    def _step_line(self) -> None:
+        try:
+            self.line.step(self.clerk.alarms)
+            if self.trial and self.line.has_started():
+                (_, outcome), self.trial = self.trial, None
+                outcome.set_result(None)
+        except PillgateError as error:
+            if not self.trial:
+                raise
+            (station, outcome), self.trial = self.trial, None
+            self._switch_to(station)
+            outcome.set_exception(error)
+
+    def _switch_to(self, station: Station) -> None:
+        self.line.close()
+        self.line = self._line_for(station)
+
+    def _line_for(self, station: Station) -> Line:
+        return Line(station, self.ledger, self.health, self._tally, self.shelf)
+
+    def _run_errands(self) -> None:
+        while not self._errands.empty():
+            errand, outcome = self._errands.get()
+            outcome.set_result(errand())
+
+    def publish_status(self) -> None:
+        """A finished copy, so that its counts always add up."""
+        alarms, held, line, self._published = (
+            sorted(self.health.alarms),
+            self._held(),
+            self.line.status(),
+            now(),
+        )
+        troubled = "ejecting" if self.health.has_been_ready else "starting"
+        others = {"records": self.clerk.child.pid, "page": self._page.child.pid}
+        self.status: dict[str, Any] = line | {
+            "station": self._name,
+            "state": troubled if alarms else "held" if held else "running",
+            "held": held,
+            "alarms": [
+                {"alarm": alarm.value, "latched": alarm in LATCHES, "advice": alarm.advice}
+                for alarm in alarms
+            ],
+            "uptime_s": round(now() - self._started, 1),
+            "batch": self.batch,
+            "batch_counts": dict(self.ledger.batch_counts),
+            "tablets": self.ledger.totals(),
+            **self.ledger.recent(now()),
+            "latest_rejects": self.clerk.rejects,
+            "plc": asdict(self._tally.totals) | line["plc"],
+            "page": self._page.url,
+            "records_waiting": self.clerk.posted - self.clerk.written,
+            "log_lines_dropped": self._logs.dropped,
+            "pids": {"main": os.getpid(), **line["pids"], **others},
+        }
+        self._page.show(self.status, now())
+
+    def _held(self) -> str | None:
+        self.ledger.held = self._reason_to_hold()
+        return self.ledger.held and self.ledger.held.value
+
+
+def _lock(records: Path, stack: ExitStack) -> None:
+    records.mkdir(parents=True, exist_ok=True)
+    folder = os.open(records, os.O_RDONLY)
+    stack.callback(os.close, folder)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise BadInput(
+            f"Another daemon keeps its records in {records}. Give each station its own records.path."
+        ) from None

@@ -1,0 +1,1 @@
+"""The database, the audit trail, saved pictures and reports."""

@@ -1,0 +1,132 @@
+"""The audit trail: each entry's hash covers the one before, and a closed batch's entry covers its rows."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from pillgate.records.batches import Batch, batches, chained, events_of, link_of, tablets_of
+from pillgate.records.database import recall, remember
+from pillgate.records.entries import Change
+
+SEALED = "batch_sealed"
+ARCHIVED = "batch_archived"
+
+
+@dataclass(frozen=True)
+class AuditEntry:
+    id: int
+    time: float
+    who: str
+    action: str
+    old: Any
+    new: Any
+    why: str
+    hash: str
+
+
+def append(database: sqlite3.Connection, change: Change) -> None:
+    # From the state, not the table: entries removed from the table's end must leave a hole.
+    last_id, last_hash = recall(database, "audit") or (0, "")
+    old, new = json.dumps(change.old), json.dumps(change.new)
+    values = last_id + 1, float(change.time), change.who, change.action, old, new, change.why
+    head = chained(last_hash, values)
+    database.execute("INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*values, head))
+    remember(database, "audit", (last_id + 1, head))
+
+
+def entries(database: sqlite3.Connection, clause: str = "", *values: object) -> Iterator[AuditEntry]:
+    for number, time, who, action, old, new, why, head in database.execute(
+        f"SELECT * FROM audit {clause} ORDER BY id", values
+    ):
+        yield AuditEntry(number, time, who, action, json.loads(old), json.loads(new), why, head)
+
+
+def seals(database: sqlite3.Connection) -> dict[str, AuditEntry]:
+    return {entry.new["name"]: entry for entry in entries(database, "WHERE action = ?", SEALED)}
+
+
+def archived(database: sqlite3.Connection) -> dict[str, str]:
+    """The batches whose rows are not here, and where they went."""
+    if own := recall(database, "archive_of"):
+        return {batch.name: "the station's records" for batch in batches(database) if batch.name != own}
+    return {entry.old: entry.new for entry in entries(database, "WHERE action = ?", ARCHIVED)}
+
+
+@dataclass(frozen=True)
+class Verification:
+    entries: int
+    tablets: int
+    head: str
+    elsewhere: list[str]
+    faults: list[str]
+
+
+def verify(database: sqlite3.Connection, known_hash: str | None = None) -> Verification:
+    """`known_hash` begins a hash that was written down elsewhere, which the chain must still hold."""
+    hashes, faults = _follow_chain(database)
+    if known_hash and not any(one.startswith(known_hash) for one in hashes):
+        faults.append(f"No entry has the hash {known_hash}: the trail has been cut or written anew.")
+    head = hashes[-1] if hashes else ""
+    if faults:  # the seals cannot be trusted, or even read
+        return Verification(len(hashes), 0, head, [], faults)
+    try:
+        stored = {batch.name: batch for batch in batches(database)}
+    except ValueError:
+        return Verification(len(hashes), 0, head, [], ["The table of batches was altered."])
+    sealed, elsewhere = seals(database), archived(database)
+    faults += [f"Batch {name} was removed or renamed." for name in sealed.keys() - stored.keys()]
+    for name, batch in stored.items():
+        is_open = batch.ended is None and batch is list(stored.values())[-1] and name not in sealed
+        if not is_open and (name not in sealed or sealed[name].new != asdict(batch)):
+            faults.append(f"Batch {name} differs from its seal.")
+        elif name not in elsewhere:
+            faults += [f"Batch {name}: {fault}." for fault in _faults_in(database, batch)]
+    tablets = sum(batch.tablets for name, batch in stored.items() if name not in elsewhere)
+    last_id = max((batch.ids[1] for batch in stored.values()), default=0)
+    if database.execute("SELECT 1 FROM tablets WHERE id < 1 OR id > ?", (last_id,)).fetchone():
+        faults.append("There are tablets that belong to no batch: rows were added, or a batch was removed.")
+    return Verification(len(hashes), tablets, head, sorted(elsewhere), faults)
+
+
+def _follow_chain(database: sqlite3.Connection) -> tuple[list[str], list[str]]:
+    hashes, faults, last_id, last_hash = [], [], 0, ""
+    for *values, stored in database.execute("SELECT * FROM audit ORDER BY id"):
+        if values[0] != last_id + 1:
+            faults.append(f"Audit entry {last_id + 1} was removed.")
+        elif _rehashed(last_hash, values) != stored:
+            faults.append(f"Audit entry {values[0]} was altered.")
+        last_id, last_hash = values[0], str(stored)
+        hashes.append(last_hash)
+    if [last_id, last_hash] != (recall(database, "audit") or [0, ""]):
+        faults.append(f"The trail ends wrongly, at entry {last_id}: later ones were removed.")
+    return hashes, faults
+
+
+def _faults_in(database: sqlite3.Connection, batch: Batch) -> Iterator[str]:
+    running, expected = "", batch.first_tablet
+    for row in tablets_of(database, batch, "link"):
+        running = _rehashed(running, row[:-1])
+        if row[0] != expected or link_of(running) != row[-1]:
+            fate = "altered" if row[0] == expected else "removed"
+            yield f"tablet {expected} was {fate}, and later ones cannot be checked"
+            break
+        expected += 1
+    else:
+        if expected <= batch.ids[1]:
+            yield f"tablet {expected} was removed"
+        elif running != batch.tablets_hash:
+            yield "its tablets were written anew"
+    running = ""
+    for event in events_of(database, batch):
+        running = _rehashed(running, event)
+    if running != batch.events_hash:
+        yield "an event was altered, added or removed"
+
+
+def _rehashed(last_hash: str, values: Any) -> str:
+    try:
+        return chained(last_hash, values)
+    except TypeError:  # a blob, which pillgate never writes
+        return "0" * 64

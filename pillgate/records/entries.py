@@ -1,0 +1,76 @@
+"""What the daemon gives the records to keep. Times are seconds since 1970."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+class Setup(NamedTuple):
+    """What judged a tablet."""
+
+    recipe: str
+    calibration: str
+    engine: str
+    mm_per_px: float
+
+
+class Row(NamedTuple):
+    time: float
+    lane: int
+    position_mm: float | None
+    part: int | None
+    score: float | None
+    stage1_score: float | None
+    verifier_score: float | None
+    verdict: str  # pass, reject or unconfirmed
+    reason: str
+    latency_ms: float | None
+    challenge: int | None
+
+
+@dataclass(frozen=True)
+class Judged:
+    row: Row
+    setup: Setup
+    ticket: int = 0  # of its pictures, if they are to be kept
+
+
+@dataclass(frozen=True)
+class Event:
+    time: float
+    kind: str
+    detail: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Change:
+    """An entry of the audit trail."""
+
+    time: float
+    who: str
+    action: str
+    old: Any = None
+    new: Any = None
+    why: str = ""
+    remember: dict[str, Any] = field(default_factory=dict)  # state that the next start needs
+
+
+@dataclass(frozen=True)
+class BatchChange:
+    """Ends the batch and starts another. Tablets between batches are kept as one with no name of its own."""
+
+    time: float
+    who: str
+    name: str | None
+
+
+@dataclass(frozen=True)
+class Alive:
+    """The daemon has run until now, and the PLC has counted this much more."""
+
+    time: float
+    plc_counts: dict[str, int]
+    plc_reading: list[int] | None
+    is_stopping: bool = False
+
+
+Entry = Judged | Event | Change | BatchChange | Alive

@@ -1,0 +1,169 @@
+"""What happened in a batch, counted from its rows and reconciled with the PLC's counts."""
+
+import json
+import sqlite3
+from collections import Counter
+from dataclasses import asdict
+from datetime import UTC, datetime
+from itertools import accumulate
+from typing import Any
+
+from pillgate.core.errors import BadInput
+from pillgate.core.verdicts import Reason
+from pillgate.records import audit
+from pillgate.records.batches import Batch, events_of, find_batch
+from pillgate.records.entries import Setup
+
+MOST_LISTED = 200
+
+
+def iso(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def stored_batch(database: sqlite3.Connection, name: str) -> Batch:
+    batch = find_batch(database, name)
+    if where := audit.archived(database).get(name):
+        raise BadInput(f"The tablets of batch {name} are in {where}. Name that folder with --records.")
+    return batch
+
+
+def report(database: sqlite3.Connection, name: str) -> dict[str, Any]:
+    batch = stored_batch(database, name)
+    tablets, events, seal = (
+        _tablets(database, batch),
+        _events(database, batch),
+        audit.seals(database).get(name),
+    )
+    changes = audit.entries(database, "WHERE id > ? AND id <= ?", *_audit_ids(database, batch))
+    return {
+        "batch": name,
+        "started": iso(batch.started),
+        "started_by": batch.started_by,
+        "ended": batch.ended and iso(batch.ended),
+        "ended_by": batch.ended_by,
+        "seal": seal and seal.hash,
+        **tablets,
+        **events,
+        "plc": _reconciled(batch, tablets, events),
+        "changes": [asdict(one) | {"time": iso(one.time)} for one in changes if one.action != audit.SEALED],
+    }
+
+
+def _audit_ids(database: sqlite3.Connection, batch: Batch) -> tuple[int, int]:
+    """Between its seal and the one before: by order, as the wall clock may have been set meanwhile."""
+    ids = {entry.new["id"]: entry.id for entry in audit.seals(database).values()}
+    return ids.get(batch.id - 1, 0), ids.get(batch.id, 2**62)
+
+
+def _tablets(database: sqlite3.Connection, batch: Batch) -> dict[str, Any]:
+    verdicts, reasons, setups, latencies = Counter[str](), Counter[str](), Counter[int](), Counter[int]()
+    lanes: dict[int, Counter[str]] = {}
+    groups = database.execute(
+        "SELECT lane, verdict, reason, setup, CAST(latency_ms AS INTEGER) AS ms, count(*) FROM tablets "
+        "WHERE id BETWEEN ? AND ? AND challenge IS NULL GROUP BY lane, verdict, reason, setup, ms",
+        batch.ids,
+    )
+    for lane, verdict, reason, setup, ms, count in groups:
+        verdicts[verdict] += count
+        lanes.setdefault(lane, Counter())[verdict] += count
+        setups[setup] += count
+        reasons[reason] += count * (verdict == "reject")
+        latencies[ms] += count * (verdict == "pass")
+    known = {row[0]: Setup(*row[1:])._asdict() for row in database.execute("SELECT * FROM setups")}
+    challenges = challenge_results(database, batch)
+    return {
+        **_counted(verdicts),
+        "yield": round(verdicts["pass"] / verdicts.total(), 5) if verdicts else None,
+        "reasons": dict((+reasons).most_common()),
+        "lanes": [{"lane": lane, **_counted(counts)} for lane, counts in sorted(lanes.items())],
+        "latency_ms": _percentiles(+latencies),
+        "setups": [known.get(setup, {}) | {"tablets": count} for setup, count in setups.items()],
+        "challenges": challenges,
+        "rows_missing": batch.tablets - verdicts.total() - sum(len(one["tablets"]) for one in challenges),
+    }
+
+
+def _counted(verdicts: Counter[str]) -> dict[str, int]:
+    passed, rejected, unconfirmed = (verdicts[one] for one in ("pass", "reject", "unconfirmed"))
+    return {"seen": verdicts.total(), "passed": passed, "rejected": rejected, "unconfirmed": unconfirmed}
+
+
+def _percentiles(histogram: Counter[int]) -> dict[str, int | None]:
+    values = sorted(histogram)
+    reached = list(zip(values, accumulate(histogram[value] for value in values), strict=True))
+    return {
+        name: next((value for value, count in reached if count >= share * histogram.total()), None)
+        for name, share in (("p50", 0.5), ("p99", 0.99), ("max", 1))
+    }
+
+
+def challenge_results(database: sqlite3.Connection, batch: Batch) -> list[dict[str, Any]]:
+    """A tablet is caught if it was found defective, and missed if it scored as good."""
+    challenges: dict[int, list[dict[str, Any]]] = {}
+    query = "SELECT challenge, id, lane, score, reason FROM tablets WHERE id BETWEEN ? AND ? AND challenge"
+    for number, tablet, lane, score, reason in database.execute(query, batch.ids):
+        is_missed = score is not None and score <= 1
+        result = "missed" if is_missed else "caught" if Reason(reason).is_defect else "unjudged"
+        challenges.setdefault(number, []).append(
+            {"tablet": tablet, "lane": lane, "score": score, "reason": reason, "result": result}
+        )
+    return [summed_challenge(number, tablets) for number, tablets in challenges.items()]
+
+
+def summed_challenge(number: int, tablets: list[dict[str, Any]]) -> dict[str, Any]:
+    results = Counter(tablet["result"] for tablet in tablets)
+    return {
+        "challenge": number,
+        **{one: results[one] for one in ("caught", "missed", "unjudged")},
+        "tablets": tablets,
+    }
+
+
+def _events(database: sqlite3.Connection, batch: Batch) -> dict[str, Any]:
+    kinds, alarms, unseen_mm, unseen_parts = Counter[str](), Counter[str](), 0.0, 0
+    gaps: list[dict[str, str]] = []
+    listed: list[dict[str, Any]] = []
+    for time, kind, text in events_of(database, batch):
+        detail = json.loads(text)
+        kinds[kind] += 1
+        if kind == "unseen_belt":
+            unseen_mm += detail["to_mm"] - detail["from_mm"]
+        elif kind == "unseen_parts":
+            unseen_parts += detail["last"] - detail["first"] + 1
+        elif kind == "alarm_raised":
+            alarms[detail["alarm"]] += 1
+        elif kind in ("gap", "pause"):
+            detail["since"] = iso(detail["since"])
+        if kind == "gap":
+            gaps.append({"from": detail["since"], "to": iso(time)})
+        if len(listed) < MOST_LISTED:
+            listed.append({"time": iso(time), "kind": kind, "detail": detail})
+    return {
+        "gaps": gaps,
+        "unseen": {"spans": kinds["unseen_belt"], "mm": round(unseen_mm, 1), "parts": unseen_parts},
+        "alarms": dict(alarms),
+        "event_counts": dict(kinds),
+        "events": listed,
+    }
+
+
+def _reconciled(batch: Batch, tablets: dict[str, Any], events: dict[str, Any]) -> dict[str, Any]:
+    """Each pass that the PLC took, it later used or dropped. Those it took unconfirmed show as a surplus."""
+    used, dropped, sensed = (batch.plc_counts.get(name, 0) for name in ("opened", "dropped", "sensed"))
+    surplus, unconfirmed = used + dropped - tablets["passed"], tablets["unconfirmed"]
+    causes = {
+        "the batch is open, and passes are on their way to the gate": batch.ended is None,
+        "the records have a gap, in which rows were lost": bool(events["gaps"]),
+        "the PLC restarted, and lost the passes that it held": "plc_restarted" in events["event_counts"],
+    }
+    doubts = [cause for cause, stands in causes.items() if stands]
+    can_settle = not doubts and 0 <= surplus <= unconfirmed
+    return {
+        "used": used,
+        "dropped": dropped,
+        "sensed": sensed,
+        "unconfirmed_taken": surplus if can_settle else None,
+        "difference": 0 if can_settle else surplus,
+        "doubts": doubts,
+    }

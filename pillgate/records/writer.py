@@ -1,0 +1,122 @@
+"""Puts the daemon's entries into the database: each exactly once, and each bundle whole or not at all."""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from pillgate.records import audit
+from pillgate.records.batches import UNNAMED, Batch, chained, find_batch, last_batch, link_of
+from pillgate.records.database import recall, remember
+from pillgate.records.entries import Alive, BatchChange, Change, Entry, Event, Judged, Row, Setup
+
+DAEMON = "pillgate"
+FORGOTTEN_AT_ONCE = 10_000  # rows of an archived batch; more would hold the next bundle up
+_INSERT_TABLET = f"INSERT INTO tablets VALUES ({', '.join('?' * (len(Row._fields) + 3))})"
+
+
+def write(database: sqlite3.Connection, run: str, first: int, entries: Sequence[Entry]) -> dict[int, Judged]:
+    """`first` numbers the first entry within this run of the daemon. Returns the new tablets by their ids."""
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        bundle = _Bundle(database, run, _time_of(entries[0]))
+        for entry in entries[max(0, bundle.run["written"] - first) :]:
+            bundle.add(entry)
+        bundle.finish(first + len(entries))
+    return bundle.tablets
+
+
+def _time_of(entry: Entry) -> float:
+    return entry.row.time if isinstance(entry, Judged) else entry.time
+
+
+class _Bundle:
+    def __init__(self, database: sqlite3.Connection, run: str, time: float) -> None:
+        self._database = database
+        self._setups: dict[Setup, int] = {}
+        self.tablets: dict[int, Judged] = {}
+        self._batch = last_batch(database) or _new_batch(None, BatchChange(time, DAEMON, None))
+        self.run = last = recall(database, "run")
+        if not last or last["id"] != run:
+            self.run = {"id": run, "written": 0, "alive": time, "has_stopped": False}
+            if last:
+                self._event(Event(time, "pause" if last["has_stopped"] else "gap", {"since": last["alive"]}))
+
+    def add(self, entry: Entry) -> None:
+        self.run["alive"] = _time_of(entry)
+        match entry:
+            case Judged():
+                self._tablet(entry)
+            case Event():
+                self._event(entry)
+            case Change():
+                self._change(entry)
+            case BatchChange():
+                self._change_batch(entry)
+            case Alive():
+                self.run["has_stopped"] = entry.is_stopping
+                for name, more in entry.plc_counts.items():
+                    self._batch.plc_counts[name] = self._batch.plc_counts.get(name, 0) + more
+                remember(self._database, "plc", entry.plc_reading)
+
+    def finish(self, written: int) -> None:
+        self._batch.save(self._database)
+        remember(self._database, "run", self.run | {"written": max(written, self.run["written"])})
+        if spans := recall(self._database, "forgetting"):
+            (first, last), *others = spans
+            upto = min(last, first + FORGOTTEN_AT_ONCE - 1)
+            self._database.execute("DELETE FROM tablets WHERE id BETWEEN ? AND ?", (first, upto))
+            remember(self._database, "forgetting", [(upto + 1, last)] * (upto < last) + others)
+
+    def _tablet(self, judged: Judged) -> None:
+        batch, row = self._batch, judged.row
+        number, counted_as = batch.first_tablet + batch.tablets, count_key(row)
+        batch.tablets += 1
+        batch.counts[counted_as] = batch.counts.get(counted_as, 0) + 1
+        batch.tablets_hash = chained(batch.tablets_hash, (number, *row, *judged.setup))
+        self._database.execute(
+            _INSERT_TABLET, (number, *row, self._setup(judged.setup), link_of(batch.tablets_hash))
+        )
+        self.tablets[number] = judged
+
+    def _setup(self, setup: Setup) -> int:
+        if setup not in self._setups:
+            self._database.execute("INSERT OR IGNORE INTO setups VALUES (NULL, ?, ?, ?, ?)", setup)
+            query = "SELECT id FROM setups WHERE (recipe, calibration, engine, mm_per_px) = (?, ?, ?, ?)"
+            self._setups[setup] = self._database.execute(query, setup).fetchone()[0]
+        return self._setups[setup]
+
+    def _event(self, event: Event) -> None:
+        values = float(event.time), event.kind, json.dumps(event.detail)
+        self._batch.events_hash = chained(self._batch.events_hash, values)
+        self._database.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", (self._batch.id, *values))
+
+    def _change(self, change: Change) -> None:
+        audit.append(self._database, change)
+        for key, value in change.remember.items():
+            remember(self._database, key, value)
+        if change.action == audit.ARCHIVED:
+            spans = recall(self._database, "forgetting") or []
+            remember(self._database, "forgetting", [*spans, find_batch(self._database, change.old).ids])
+
+    def _change_batch(self, change: BatchChange) -> None:
+        ended = self._batch
+        ended.ended, ended.ended_by = float(change.time), change.who
+        ended.save(self._database)
+        audit.append(self._database, Change(change.time, change.who, audit.SEALED, ended.name, asdict(ended)))
+        self._batch = _new_batch(ended, change)
+        if change.name:
+            audit.append(self._database, Change(change.time, change.who, "batch_started", None, change.name))
+
+
+def count_key(row: Row) -> str:
+    return "challenge" if row.challenge else row.verdict if row.verdict == "unconfirmed" else row.reason
+
+
+def _new_batch(last: Batch | None, change: BatchChange) -> Batch:
+    number, first_tablet = (last.id + 1, last.ids[1] + 1) if last else (1, 1)
+    name = change.name or f"{UNNAMED}{datetime.fromtimestamp(change.time, UTC):%Y%m%d}-{number}"
+    return Batch(
+        number, name, int(bool(change.name)), float(change.time), change.who, first_tablet=first_tablet
+    )

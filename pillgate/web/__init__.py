@@ -1,0 +1,1 @@
+"""The operator's page, metrics and health. All of it is read-only."""

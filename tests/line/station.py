@@ -1,0 +1,75 @@
+"""The daemon as a process, beside the rig's devices."""
+
+import time
+from collections import Counter
+from contextlib import closing
+
+import numpy as np
+import yaml
+
+from pillgate.rig.commands import Daemon
+from pillgate.rig.faults import Script
+from pillgate.rig.feeder import lay_out
+from pillgate.rig.referee import Referee
+from tests.kit import refusal_of, report_of, wait_for
+
+
+class Station:
+    def __init__(self, rig, cutouts, folder):
+        self.rig, self.cutouts = rig, cutouts
+        self.config, self.log = folder / "station.yaml", folder / "log"
+        rig.write_config(self.config)
+
+    def start(self):
+        return closing(Daemon(self.config, self.rig.control_socket, self.log))
+
+    def change(self, **sections):
+        settings = yaml.safe_load(self.config.read_text())
+        for name, changes in sections.items():
+            settings[name] = settings[name] | changes if isinstance(changes, dict) else changes
+        self.config.write_text(yaml.safe_dump(settings))
+
+    def ask(self, *command):
+        return report_of(*command, "--config", self.config)
+
+    def refusal(self, *command):
+        return refusal_of(*command, "--config", self.config)
+
+    def feed(self, count, seconds, faults=()):
+        """Any faults begin with the feed."""
+        rig, order = self.rig, np.arange(count) % len(self.cutouts)
+        placements = lay_out(self.cutouts, order, 1000 * seconds, rig.view, np.random.default_rng(0))
+        start_mm = rig.feed_from(300)
+        script = Script(
+            [one.shifted(start_mm) for one in placements], frozenset(faults), rig.motion.time_at(start_mm)
+        )
+        rig.play(script)
+        return Referee(script, [cutout.truth for cutout in self.cutouts], rig.motion, rig.view)
+
+    def judged(self, referee, count):
+        def all_in():
+            referee.note(self.rig.observe(0.05))
+            referee.settle(self.rig.motion.travel_at(self.rig.complete_to))
+            return len(referee.fates) == count
+
+        wait_for(all_in)
+        return referee.report()
+
+
+def kill_at_random(station, kills, rng, rate_per_s=30):
+    """One batch, with the daemon killed while tablets pass. Gives its report, and the count at the gate."""
+    at_gate = Counter()
+    with station.start() as daemon:
+        daemon.wait_until_running()
+        station.ask("batch", "start", "killed")
+        for _ in range(kills):
+            daemon.wait_until_running()
+            referee = station.feed(count := round(1.5 * rate_per_s), seconds=1.5)
+            time.sleep(rng.uniform(0.4, 2))
+            daemon.kill()
+            report = station.judged(referee, count)
+            at_gate.update({key: report[key] for key in ("fed", "passed", "unproven_passes")})
+            daemon.start()
+        daemon.wait_until_running()
+        station.ask("batch", "end")
+    return station.ask("report", "killed"), at_gate

@@ -1,0 +1,180 @@
+"""Batches, changeovers, challenges and records, on the running line."""
+
+import json
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from pillgate.imaging.files import list_pictures
+from pillgate.inference.recipe import load_recipe, save_recipe
+from pillgate.rig.cutouts import canaries
+from tests.kit import pillgate, report_of, wait_for
+from tests.line.station import kill_at_random
+
+
+@pytest.fixture
+def cutouts(taught_cutouts):
+    """Every tenth is a canary."""
+    half, blot = canaries(taught_cutouts[0])
+    return [*taught_cutouts[:9], blot, *taught_cutouts[9:18], half]
+
+
+def actions(station):
+    return [entry["action"] for entry in station.ask("audit", "list")["entries"]]
+
+
+def test_a_batch_from_its_start_to_its_archive(station, tmp_path):
+    station.change(records={"require_batch": True, "pass_sample": 3})
+    with station.start() as daemon:
+        daemon.wait_until_running("held")
+        assert station.judged(station.feed(7, seconds=0.3), 7)["passed"] == 0
+        station.ask("batch", "start", "007")
+        daemon.wait_until_running()
+        at_gate = station.judged(station.feed(60, seconds=2.5), 60)
+        assert "007 is open" in station.refusal("batch", "start", "008")
+        seal = station.ask("batch", "end")["seal"]
+        assert "is taken" in station.refusal("batch", "start", "007")
+
+        report = station.ask("report", "007")
+        assert (report["seal"], report["plc"]["difference"], report["gaps"]) == (seal, 0, [])
+        assert report["plc"]["used"] <= at_gate["passed"] <= report["plc"]["used"] + report["plc"]["dropped"]
+        assert at_gate["unproven_passes"] == 0 < report["passed"] < report["seen"]
+        assert report["setups"][0]["recipe"] == daemon.status()["recipe"]
+        assert "no_batch" in station.ask("batch", "list")["batches"][0]["counts"]
+
+        same = station.ask("replay", "007", tmp_path / "recipe")
+        assert [one for one in same["changes"] if abs(one["old_score"] - 1) > 0.05] == []
+        recipe = load_recipe(tmp_path / "recipe")
+        geometry = recipe.settings.geometry
+        narrow = geometry.model_copy(update={"area": geometry.area.model_copy(update={"high": 1})})
+        save_recipe(
+            replace(recipe, settings=recipe.settings.model_copy(update={"geometry": narrow})),
+            tmp_path / "other",
+        )
+        changes = station.ask("replay", "007", tmp_path / "other")["changes"]
+        assert 0 < len(changes) < same["replayed"]
+        assert {(one["was"], one["would_be"]) for one in changes} == {("good", "too_large")}
+
+        station.ask("batch", "archive", "007", "--out", tmp_path / "archive", "--reason", "released")
+        moved = [path.relative_to(tmp_path / "archive") for path in tmp_path.glob("archive/pictures/*/*")]
+        wait_for(lambda: moved and not any((tmp_path / "records" / path).exists() for path in moved))
+    assert report_of("report", "007", "--records", tmp_path / "archive") == report
+    assert station.ask("audit", "verify", "--seal", seal)["elsewhere"] == ["007"]
+
+
+def test_a_challenge_ejects_everything_through_a_restart_and_names_what_was_missed(station):
+    with station.start() as daemon:
+        daemon.wait_until_running()
+        station.ask("challenge", "start")
+        daemon.kill()
+        daemon.start()
+        daemon.wait_until_running("held")
+        assert station.judged(station.feed(40, seconds=2), 40)["passed"] == 0
+        ended = pillgate("challenge", "end", "--fed", 40, "--config", station.config, "--json")
+        result = json.loads(ended.stdout)
+        assert (ended.returncode, "would pass" in ended.stderr) == (1, True)
+        assert 0 < result["caught"] < result["missed"]
+        daemon.wait_until_running()
+
+
+def test_a_recipe_is_changed_between_batches_and_a_bad_change_leaves_the_old(station, tmp_path):
+    recipe = load_recipe(tmp_path / "recipe")
+    other = save_recipe(
+        replace(recipe, settings=recipe.settings.model_copy(update={"seed": 9})), tmp_path / "other"
+    )
+    save_recipe(
+        replace(recipe, reference=replace(recipe.reference, crops=recipe.reference.crops[::-1])),
+        tmp_path / "unsound",
+    )
+    with station.start() as daemon:
+        daemon.wait_until_running()
+        assert station.ask("recipe", "list")["recipes"] == ["other", "recipe", "unsound"]
+        assert "has no recipe ../recipe" in station.refusal("recipe", "use", "../recipe", "--reason", "why")
+        failed = pillgate("recipe", "use", "unsound", "--reason", "why", "--config", station.config)
+        assert (failed.returncode, daemon.status()["recipe"]) == (1, recipe.id)
+
+        assert station.ask("recipe", "use", "other", "--reason", "next order")["new"]["recipe.id"] == other
+        daemon.wait_until_running()
+        station.ask("batch", "start", "A")
+        assert "A is open" in station.refusal("recipe", "use", "recipe", "--reason", "why")
+        assert station.judged(station.feed(14, seconds=1), 14)["passed"] > 0
+        assert daemon.status()["pids"]["main"] == daemon.process.pid
+    station.change(belt={"max_defects_in_a_row": 30})
+    with station.start() as daemon:
+        status = wait_for(daemon.status)
+        assert (status["recipe"], status["batch"]) == (other, "A")
+    changed, edited = (one for one in station.ask("audit", "list")["entries"] if one["why"])
+    assert (changed["action"], changed["old"]["recipe.id"], changed["why"]) == (
+        "recipe_changed",
+        recipe.id,
+        "next order",
+    )
+    assert (edited["action"], edited["old"], edited["new"]) == (
+        "edited_by_hand",
+        {"belt.max_defects_in_a_row": 20},
+        {"belt.max_defects_in_a_row": 30},
+    )
+
+
+def test_a_reload_takes_good_settings_and_keeps_the_old_over_bad_ones(station, tmp_path):
+    good = station.config.read_text()
+    with station.start() as daemon:
+        daemon.wait_until_running()
+        station.config.write_text(good + "nonsense: [")
+        daemon.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: "reload_refused" in station.log.read_text())
+        for change, message in (
+            ({"camera": {"gain_db": 3}}, "calibrate flat"),
+            ({"page": {"port": 1}}, "Restart it"),
+        ):
+            station.config.write_text(good)
+            station.change(**change)
+            assert message in station.refusal("reload", "--reason", "why")
+        station.config.write_text(good)
+        station.change(records={"require_batch": True})
+        assert station.ask("reload", "--reason", "audit finding")["new"] == {"records.require_batch": True}
+        daemon.wait_until_running("held")
+    assert actions(station) == ["daemon_started", "first_settings", "settings_changed"]
+
+
+def test_capture_works_through_the_daemon_which_ejects_until_the_caller_has_gone(station, tmp_path):
+    with station.start() as daemon, ThreadPoolExecutor() as pool:
+        daemon.wait_until_running()
+        capture = pool.submit(
+            station.ask, "capture", "--out", tmp_path / "out", "--count", 5, "--seconds", 20
+        )
+        wait_for((tmp_path / "out").exists)
+        assert station.judged(station.feed(20, seconds=1), 20)["passed"] == 0
+        assert capture.result()["captured"] == len(list_pictures(tmp_path / "out")) == 5
+        daemon.wait_until_running()
+
+
+def test_missing_devices_are_waited_for(station, tmp_path):
+    station.change(camera={"path": "camera"}, plc={"port": "port"})
+    with station.start() as daemon:
+        wait_for(lambda: "camera_failed" in station.log.read_text())
+        assert station.log.read_text().count("waiting_for_device") == 2
+        (tmp_path / "camera").symlink_to(station.rig.camera)
+        (tmp_path / "port").symlink_to(station.rig.port)
+        daemon.wait_until_running()
+
+
+def test_two_stations_cannot_share_their_records(station, tmp_path):
+    with station.start() as daemon:
+        daemon.wait_until_running()
+        shutil.copy(station.config, tmp_path / "first.yaml")
+        station.change(control_socket=str(station.rig.control_socket) + "2")
+        second = pillgate("run", "--config", station.config)
+        assert (second.returncode, "its own records.path" in second.stderr) == (2, True)
+
+
+def test_after_kills_the_records_verify_and_show_their_gaps(station):
+    report, at_gate = kill_at_random(station, 2, np.random.default_rng(0))
+    assert station.ask("audit", "verify")["faults"] == []
+    assert (len(report["gaps"]), report["rows_missing"], at_gate["unproven_passes"]) == (2, 0, 0)
+    assert report["plc"]["used"] <= at_gate["passed"] <= report["plc"]["used"] + report["plc"]["dropped"]
+    assert report["plc"]["difference"] >= 0

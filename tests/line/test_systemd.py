@@ -1,0 +1,109 @@
+"""The shipped units, under the real systemd and its tools."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from pillgate.daemon.config_file import load_config
+from tests.compilers import missing
+from tests.kit import refusal_of, report_of, wait_for
+from tests.line.private_systemd import prepare, private_systemd
+
+PILLGATE = "/opt/pillgate/bin/python", "-m", "pillgate"
+
+
+@pytest.fixture
+def root(tmp_path):
+    report_of("service", "install", "--root", tmp_path / "root")
+    return tmp_path / "root"
+
+
+def analyze(*arguments):
+    if not shutil.which("systemd-analyze"):
+        missing("systemd is not installed")
+    return subprocess.run(["systemd-analyze", *arguments], capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize("unit", ["pillgate.service", "pillgate@.service"])
+def test_systemd_finds_nothing_wrong_and_little_exposed(root, unit):
+    path = root / "etc/systemd/system" / unit
+    assert f'ExecStart="{sys.executable}"' in path.read_text()
+    verified = analyze("verify", path)
+    assert (verified.returncode, verified.stdout + verified.stderr) == (0, "")
+    assert analyze("security", "--offline=true", "--threshold=30", path).returncode == 0
+
+
+def test_install_keeps_a_configuration_and_gives_each_station_its_own_places(root):
+    first = load_config(root / "etc/pillgate/station.yaml")
+    (root / "etc/pillgate/station.yaml").write_text("mine")
+    report_of("service", "install", "--root", root)
+    assert (root / "etc/pillgate/station.yaml").read_text() == "mine"
+    assert (
+        "enable pillgate@left"
+        in report_of("service", "install", "--root", root, "--station", "left")["next"][-1]
+    )
+    left = load_config(root / "etc/pillgate/left.yaml")
+    assert not {first.control_socket, first.records.path, first.page.port, first.calibration} & {
+        left.control_socket,
+        left.records.path,
+        left.page.port,
+        left.calibration,
+    }
+    assert "cannot name a station" in refusal_of("service", "install", "--root", root, "--station", "../up")
+
+
+def test_the_unit_gets_ready_reloads_is_restarted_after_a_hang_and_stops_cleanly(station, root, tmp_path):
+    def status():
+        return json.loads(inside(*PILLGATE, "status", "--json").stdout or "{}")
+
+    def unit(fact):
+        return inside("systemctl", "show", "--value", "-p", fact, "pillgate").stdout.strip()
+
+    def as_user(groups, *command):
+        return inside("setpriv", "--reuid=5000", "--regid=5000", f"--groups={groups}", *PILLGATE, *command)
+
+    if not shutil.which("systemd-sysusers"):
+        missing("systemd is not installed")
+    prepare(root)
+    etc, ports = root / "etc/pillgate", station.rig.camera.parent
+    station.change(control_socket=None, records={"path": "/var/lib/pillgate/station"})
+    station.config = shutil.copy(station.config, etc / "station.yaml")
+    shutil.copytree(tmp_path / "recipe", etc / "recipe")
+    shutil.copy(tmp_path / "calibration.json", etc)
+    (root / "etc/systemd/system/pillgate.service.d").mkdir()
+    (root / "etc/systemd/system/pillgate.service.d/sooner.conf").write_text("[Service]\nWatchdogSec=5\n")
+    for path, mode in ((ports, 0o755), (station.rig.camera, 0o666), (station.rig.port, 0o666)):
+        path.chmod(mode)
+
+    with private_systemd(root, ports) as inside:
+        assert inside("systemctl", "start", "pillgate").returncode == 0
+        wait_for(lambda: unit("StatusText") == "running")
+        assert station.judged(station.feed(14, seconds=1), 14)["passed"] > 0
+        wait_for(lambda: status()["page"])
+
+        assert "not open to this user" in as_user("5000", "status").stderr
+        assert "not in the group" in as_user("pillgate", "reload", "--reason", "why").stderr
+        assert as_user("pillgate,pillgate-technicians", "reload", "--reason", "why").returncode == 0
+        assert as_user("pillgate", "batch", "start", "A").returncode == 0
+        assert as_user("pillgate", "batch", "end").returncode == 0
+
+        station.change(records={"require_batch": True})
+        assert inside("systemctl", "reload", "pillgate").returncode == 0
+        wait_for(lambda: unit("StatusText") == "held no_batch")
+        station.change(camera={"gain_db": 3})
+        assert inside("systemctl", "reload", "pillgate").returncode != 0
+        station.change(camera={"gain_db": 0})
+        assert (unit("NRestarts"), unit("ActiveState")) == ("0", "active")
+
+        inside("systemctl", "kill", "--kill-who=main", "--signal=STOP", "pillgate")
+        wait_for(lambda: (unit("NRestarts"), unit("ActiveState")) == ("1", "active"), seconds=60)
+        assert inside("systemctl", "stop", "pillgate").returncode == 0
+        assert (unit("Result"), unit("ExecMainStatus")) == ("success", "0")
+
+        report = json.loads(as_user("pillgate", "report", "A", "--json").stdout)
+        assert report["started_by"].endswith("user 5000")
+        errors = inside("journalctl", "-t", "pillgate", "-p", "err", "-o", "cat").stdout.splitlines()
+        assert "reload_refused" in [json.loads(line)["event"] for line in errors]

@@ -1,0 +1,46 @@
+"""Small sets of records, written as the daemon writes them."""
+
+from contextlib import closing
+
+from pillgate.records.database import open_for_writing
+from pillgate.records.entries import Alive, BatchChange, Change, Event, Judged, Row, Setup
+from pillgate.records.writer import write
+
+START = 1_800_000_000.0
+SETUP = Setup("123e45678901", "cafe00000000", "openvino-f32", 0.06)
+
+
+def judged(verdict="pass", reason="good", lane=0, score=0.5, challenge=None):
+    return Judged(
+        Row(START + 1, lane, 10.0, None, score, score, None, verdict, reason, 40.5, challenge), SETUP
+    )
+
+
+def counted(opened, dropped=0, is_stopping=False):
+    return Alive(
+        START + 2, {"opened": opened, "dropped": dropped, "sensed": 0}, [1, opened, dropped, 0], is_stopping
+    )
+
+
+def batch_of(name, *entries):
+    return [BatchChange(START, "operator", name), *entries, BatchChange(START + 9, "operator", None)]
+
+
+USUAL = [
+    Change(START, "technician", "recipe_changed", {"recipe.id": "a"}, {"recipe.id": "b"}, "next order"),
+    *batch_of(
+        "A",
+        *[judged(), judged(lane=1), judged("reject", "defect", score=2.0)] * 3,
+        Event(START + 1, "unseen_belt", {"from_mm": 1.0, "to_mm": 11.0}),
+        counted(5, 1),
+    ),
+    BatchChange(START + 10, "operator", "B"),
+    judged(),
+    judged(),
+]
+
+
+def written(folder, entries, run="first", first=0):
+    with closing(open_for_writing(folder)) as database:
+        write(database, run, first, entries)
+    return folder

@@ -1,0 +1,121 @@
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from pillgate.core.errors import BadInput
+from pillgate.records import database as schema
+from pillgate.records.audit import entries, verify
+from pillgate.records.database import DATABASE, open_for_writing, reading
+from pillgate.records.entries import Change
+from pillgate.records.report import report
+from pillgate.records.writer import write
+from tests.kit import pillgate, refusal_of, report_of
+from tests.records.kit import START, USUAL, judged, written
+
+
+def verified(folder, known_hash=None):
+    with reading(folder) as database:
+        return verify(database, known_hash)
+
+
+def edit(folder, script):
+    with closing(sqlite3.connect(folder / DATABASE)) as database:
+        database.executescript(script)
+
+
+def test_untouched_records_verify_and_say_who_changed_what(tmp_path):
+    assert report_of("audit", "verify", "--records", written(tmp_path, USUAL))["tablets"] == 11
+    first = report_of("audit", "list", "--records", tmp_path)["entries"][0]
+    assert (first["who"], first["old"], first["new"], first["why"]) == (
+        "technician",
+        {"recipe.id": "a"},
+        {"recipe.id": "b"},
+        "next order",
+    )
+
+
+@pytest.mark.parametrize(
+    ("script", "fault"),
+    [
+        ("UPDATE audit SET why = 'no reason' WHERE id = 1", "Audit entry 1 was altered"),
+        ("UPDATE audit SET who = x'00' WHERE id = 1", "Audit entry 1 was altered"),
+        ("DELETE FROM audit WHERE id = 2", "Audit entry 2 was removed"),
+        ("DELETE FROM audit WHERE id > 4", "ends wrongly"),
+        ("UPDATE tablets SET verdict = 'pass' WHERE id = 3", "Batch A: tablet 3 was altered"),
+        ("UPDATE tablets SET score = 0.500001 WHERE id = 11", "Batch B: tablet 11 was altered"),
+        ("DELETE FROM tablets WHERE id = 4", "Batch A: tablet 4 was removed"),
+        ("DELETE FROM tablets WHERE id = 9", "Batch A: tablet 9 was removed"),
+        ("UPDATE setups SET recipe = 'another'", "tablet 1 was altered"),
+        ("DELETE FROM events", "an event was altered, added or removed"),
+        ("UPDATE batches SET plc_counts = '{}' WHERE name = 'A'", "Batch A differs from its seal"),
+        ("UPDATE batches SET ended = NULL WHERE name = 'A'", "Batch A differs from its seal"),
+        ("UPDATE batches SET counts = '{' WHERE name = 'A'", "The table of batches was altered"),
+        ("DELETE FROM batches WHERE name = 'A'", "Batch A was removed"),
+        ("DELETE FROM batches WHERE name = 'B'", "belong to no batch"),
+    ],
+)
+def test_an_altered_or_removed_row_is_found(tmp_path, script, fault):
+    edit(written(tmp_path, USUAL), script)
+    assert fault in " ".join(verified(tmp_path).faults)
+
+
+def test_entries_cut_from_the_end_leave_a_hole_when_more_are_written(tmp_path):
+    edit(written(tmp_path, USUAL), "DELETE FROM audit WHERE id = 6")
+    result = pillgate("audit", "verify", "--records", written(tmp_path, [Change(START, "a", "b")], "second"))
+    assert (result.returncode, "Audit entry 6 was removed" in result.stderr) == (1, True)
+
+
+def test_a_trail_written_anew_is_found_only_by_a_hash_kept_elsewhere(tmp_path):
+    head = verified(written(tmp_path / "true", USUAL)).head
+    forged = written(
+        tmp_path / "forged", [entry for entry in USUAL if entry != judged("reject", "defect", score=2.0)]
+    )
+    assert not verified(forged).faults
+    assert "written anew" in verified(forged, head[:16]).faults[0]
+    assert not verified(written(tmp_path / "true", [Change(START, "a", "b")], "second"), head).faults
+
+
+def test_a_bundle_that_is_sent_again_is_written_once(tmp_path):
+    for first, last in ((0, 5), (0, 9), (9, len(USUAL)), (9, 12)):
+        written(tmp_path / "again", USUAL[first:last], first=first)
+    assert verified(tmp_path / "again") == verified(written(tmp_path / "once", USUAL))
+
+
+def test_a_bundle_that_fails_leaves_nothing(tmp_path):
+    before = verified(written(tmp_path, USUAL))
+    with closing(open_for_writing(tmp_path)) as database:
+        database.execute("PRAGMA max_page_count = 1")
+        with pytest.raises(sqlite3.OperationalError, match="full"):
+            write(database, "first", len(USUAL), [judged()] * 500)
+    assert verified(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    "later", [[], ["ALTER TABLE events ADD COLUMN note TEXT"]], ids=["as it is", "migrated"]
+)
+def test_records_of_version_1_open_whole(tmp_path, monkeypatch, later):
+    edit(tmp_path, Path(__file__).with_name("version1.sql").read_text())
+    monkeypatch.setattr(schema, "MIGRATIONS", schema.MIGRATIONS + later)
+    with reading(tmp_path) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (len(schema.MIGRATIONS),)
+        assert (verify(database).faults, len(list(entries(database)))) == ([], 6)
+        assert report(database, "A")["reasons"] == {"defect": 3}
+
+
+def test_a_migration_that_fails_changes_nothing(tmp_path, monkeypatch):
+    written(tmp_path, USUAL)
+    with monkeypatch.context() as patch:
+        patch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, "DELETE FROM tablets; NONSENSE"])
+        with pytest.raises(BadInput, match="cannot be used"):
+            verified(tmp_path)
+    assert not verified(tmp_path).faults
+
+
+def test_what_is_not_records_of_this_version_is_refused(tmp_path):
+    assert "holds no records" in refusal_of("audit", "verify", "--records", tmp_path)
+    edit(written(tmp_path, USUAL), "PRAGMA user_version = 99")
+    assert "Upgrade pillgate" in refusal_of("report", "A", "--records", tmp_path)
+    (tmp_path / DATABASE).write_text("no database" * 100)
+    assert "restore a backup" in refusal_of("batch", "list", "--records", tmp_path)
