@@ -2,9 +2,13 @@
 
 A signature is the face in polar coordinates, counted from the outline's long axis. Turning the
 tablet slides its signature sideways, so one circular correlation with a template tries every angle.
+
+Print turns with the tablet, but an embossing is lit from another side at each angle. So a template has
+three terms for each face of the product: at angle a it expects  print + cos(a) x relief1 + sin(a) x relief2.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -14,6 +18,12 @@ from pillgate.imaging.pixels import Floats, Picture
 
 RINGS = 32
 ANGLES = 192
+LOUDEST_DETAIL = 8  # levels; a dark speckle then counts for no more than a faint embossing
+SECOND_FACE_SHARE = 0.1
+FEWEST_OF_A_FACE = 6
+SECOND_FACE_GAIN = 0.75  # what is left unexplained with two faces, over what is left with one
+_STARTS = 8
+_ROUNDS = 4
 _FACE_PX = 2 * RINGS + 16
 
 _radius = np.arange(1, RINGS + 1, dtype=np.float32)[:, None]
@@ -21,6 +31,24 @@ _angle = np.linspace(0, 2 * np.pi, ANGLES, endpoint=False, dtype=np.float32)
 _POLAR_X = _FACE_PX / 2 + _radius * np.cos(_angle)
 _POLAR_Y = _FACE_PX / 2 + _radius * np.sin(_angle)
 _RING_WEIGHT = np.sqrt(_radius)[..., None]
+
+
+class Signature(NamedTuple):
+    layers: Floats  # rings x angles x (RGB detail, silhouette)
+    axis_deg: float
+
+
+class _Fit(NamedTuple):
+    template: Floats
+    sides: Floats  # which face each tablet shows
+    turns: Floats  # in steps of the signature
+    misfits: Floats
+
+    @property
+    def unexplained(self) -> float:
+        """Allows for the terms that were fitted. Strangers do not count."""
+        spare = max(1, len(self.sides) - 3 * len(self.template))
+        return float(np.minimum(self.misfits, np.quantile(self.misfits, 0.9)).sum() / spare)
 
 
 def placement(
@@ -32,7 +60,7 @@ def placement(
     return matrix
 
 
-def signature(picture: Picture, outline: Outline) -> Floats:
+def signature(picture: Picture, outline: Outline) -> Signature:
     oversample = 3
     side = _FACE_PX * oversample
     middle = (side + oversample - 1) / 2
@@ -48,35 +76,104 @@ def signature(picture: Picture, outline: Outline) -> Floats:
     core = cv2.erode(inside, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7)))[..., None]
     weight = cv2.blur(core, (9, 9))[..., None] + 1e-3
     detail = (face - cv2.blur(face * core, (9, 9)) / weight) * core
+    detail = LOUDEST_DETAIL * np.tanh(detail / LOUDEST_DETAIL)
     # The silhouette is what turns a square or a triangle with a blank face.
     layers = np.dstack([detail, 8 * cv2.blur(inside, (5, 5))])
 
     polar = cv2.remap(layers, _POLAR_X, _POLAR_Y, cv2.INTER_LINEAR) * _RING_WEIGHT
     polar -= polar.mean(axis=1, keepdims=True)
-    unit: Floats = polar / (np.linalg.norm(polar) + 1e-6)
-    return unit
+    return Signature(polar / (np.linalg.norm(polar) + 1e-6), outline.axis_deg)
 
 
-def best_turn_deg(face: Floats, template: Floats, *, oblong: bool) -> float:
+def best_turn_deg(face: Signature, template: Floats, *, oblong: bool) -> float:
     """How far past its long axis the tablet is turned. An oblong one can only lie end for end."""
+    [misfits] = _misfits([face], template, oblong)
+    side, best = divmod(int(misfits.argmin()), ANGLES)
     if oblong:
-        turned = np.roll(face, ANGLES // 2, axis=1)
-        return 0.0 if (face * template).sum() >= (turned * template).sum() else 180.0
-    spectrum = np.fft.rfft(face, axis=1) * np.fft.rfft(template, axis=1).conj()
-    match = np.fft.irfft(spectrum.sum(axis=(0, 2)), ANGLES)
-    peak = int(match.argmax())
-    before, top, after = match[peak - 1], match[peak], match[(peak + 1) % ANGLES]
-    between = 0.5 * (before - after) / min(before - 2 * top + after, -1e-9)
-    return float((peak + between) * 360 / ANGLES)
+        return best * 360 / ANGLES
+    before, least, after = misfits[side, [best - 1, best, (best + 1) % ANGLES]]
+    between = 0.5 * (before - after) / max(before - 2 * least + after, 1e-9)
+    return float((best + between) * 360 / ANGLES)
 
 
-def learn_template(faces: Sequence[Floats], *, oblong: bool) -> Floats:
-    """The mean face, each one turned to agree with the others."""
-    template = faces[0]
-    for _ in range(4):
-        total = np.zeros_like(template)
-        for face in faces:
-            turn = best_turn_deg(face, template, oblong=oblong)
-            total += np.roll(face, -round(turn * ANGLES / 360), axis=1)
-        template = total / len(faces)
-    return template
+def learn_template(faces: Sequence[Signature], *, oblong: bool) -> Floats:
+    """Faces x terms x a signature's shape."""
+    one = _fit_one_face(faces, oblong)
+    fewest = max(FEWEST_OF_A_FACE, SECOND_FACE_SHARE * len(faces))
+    if len(faces) < 2 * fewest:
+        return one.template
+    # A second face is among the tablets that fit worst, though the very worst may be strangers.
+    ranked = np.argsort(one.misfits)
+    pairs = np.linspace((0, 0.95), (0.4, 0.55), _STARTS) * len(faces)
+    two = _best_fit(faces, [[faces[at] for at in ranked[pair]] for pair in pairs.astype(int)], oblong)
+    if (
+        two.unexplained > SECOND_FACE_GAIN * one.unexplained
+        or np.bincount(two.sides, minlength=2).min() < fewest
+    ):
+        return one.template
+    turns = two.turns.copy()
+    for side in (0, 1):
+        shown = np.flatnonzero(two.sides == side)
+        alone = _fit_one_face([faces[at] for at in shown.tolist()], oblong).turns
+        # Each face lies as it mostly did with one template, so whatever the two share is in one place.
+        turns[shown] = (alone + np.bincount((one.turns[shown] - alone) % ANGLES).argmax()) % ANGLES
+    return _regress(faces, two.sides, turns, 2)
+
+
+def _fit_one_face(faces: Sequence[Signature], oblong: bool) -> _Fit:
+    return _best_fit(faces, [[start] for start in faces[:: -(-len(faces) // _STARTS)]], oblong)
+
+
+def _best_fit(faces: Sequence[Signature], starts: Sequence[Sequence[Signature]], oblong: bool) -> _Fit:
+    """Aligns the faces to a template and fits it to them, by turns. That can stick, so it starts often."""
+
+    def improved(template: Floats, rounds: int) -> _Fit:
+        for _ in range(rounds):
+            misfits = _misfits(faces, template, oblong).reshape(len(faces), -1)
+            sides, turns = np.divmod(misfits.argmin(axis=1), ANGLES)
+            template = _regress(faces, sides, turns, len(template))
+        return _Fit(template, sides, turns, misfits.min(axis=1))
+
+    fits = (improved(_seeded(seeds, relief=relief), _ROUNDS) for seeds in starts for relief in (False, True))
+    return improved(min(fits, key=lambda fit: fit.unexplained).template, 2 * _ROUNDS)
+
+
+def _seeded(seeds: Sequence[Signature], *, relief: bool) -> Floats:
+    shares = [_terms(seed.axis_deg, np.array(0)) * ((0, 1, 1) if relief else (1, 0, 0)) for seed in seeds]
+    return np.stack(
+        [np.multiply.outer(share, seed.layers) for share, seed in zip(shares, seeds, strict=True)]
+    )
+
+
+def _regress(faces: Sequence[Signature], sides: Floats, turns: Floats, count: int) -> Floats:
+    terms = _terms(np.array([face.axis_deg for face in faces]), turns)
+    aligned = np.stack([np.roll(face.layers, -turn, axis=1) for face, turn in zip(faces, turns, strict=True)])
+    # If the tablets all lie one way, print cannot be told from relief, and is the likelier.
+    prior = np.diag([1e-6, 0.5, 0.5])
+    shown = (terms * (sides == side)[:, None] for side in range(count))
+    weights = np.stack([np.linalg.solve(each.T @ each + prior, each.T) for each in shown])
+    return np.tensordot(weights.astype(np.float32), aligned, 1)
+
+
+def _misfits(faces: Sequence[Signature], template: Floats, oblong: bool) -> Floats:
+    """Tablets x faces x turns: the squared distance from what the template expects."""
+    layers = np.stack([face.layers for face in faces])
+    if oblong:
+        turns = np.array([0, ANGLES // 2])
+        both_ways = np.stack([template, np.roll(template, ANGLES // 2, axis=3)], axis=2)
+        likeness = np.tensordot(layers, both_ways, ((1, 2, 3), (3, 4, 5)))
+    else:
+        turns = np.arange(ANGLES)
+        ours, theirs = np.fft.rfft(layers, axis=2), np.fft.rfft(template, axis=3).conj()
+        likeness = np.fft.irfft(np.einsum("nrac,ftrac->nfta", ours, theirs, optimize=True), ANGLES)
+    terms = _terms(np.array([face.axis_deg for face in faces])[:, None], turns)
+    flat = template.reshape(*template.shape[:2], -1)
+    expected = np.einsum("nat,ftu,nau->nfa", terms, flat @ flat.transpose(0, 2, 1), terms)
+    misfits = np.full((len(faces), len(template), ANGLES), np.inf)
+    misfits[..., turns] = 1 + expected - 2 * np.einsum("nfta,nat->nfa", likeness, terms)
+    return misfits
+
+
+def _terms(axis_deg: Floats | float, turns: Floats) -> Floats:
+    angle = np.radians(axis_deg) + turns * (2 * np.pi / ANGLES)
+    return np.stack([np.ones_like(angle), np.cos(angle), np.sin(angle)], axis=-1)

@@ -14,6 +14,13 @@ class Blemish(StrEnum):
     SCRATCH = "scratch"
     CRACK = "crack"
     CHIP = "chip"
+    STAIN = "stain"
+    MOULD = "mould"
+    BUMP = "bump"
+    FRAGMENT = "fragment"
+
+
+PLAIN = (Blemish.SPOT, Blemish.SCRATCH, Blemish.CRACK, Blemish.CHIP)
 
 
 def paint(
@@ -38,8 +45,16 @@ def paint(
         case Blemish.CRACK:
             path = walk(rim, inward, 0.5 * size * strength**0.5, 0.6, rng)
             cv2.polylines(cover, [path], False, (255,), thickness, cv2.LINE_AA)
+        case Blemish.MOULD:
+            for place_of_one in rng.normal(place, 0.05 * size, (14, 2)):
+                cv2.fillPoly(cover, [lump(place_of_one, 0.012 * size, rng)], (255,), cv2.LINE_AA)
+        case _:
+            cv2.fillPoly(cover, [lump(place, 0.09 * size, rng)], (255,), cv2.LINE_AA)
 
-    weight = cv2.GaussianBlur(cover, (3, 3), 0)[..., None] / np.float32(255)
+    softness = {Blemish.STAIN: 0.04 * size, Blemish.BUMP: 0.015 * size}.get(blemish, 0.8)
+    weight = cv2.GaussianBlur(cover, (0, 0), softness)[..., None] / np.float32(255)
+    if blemish in (Blemish.BUMP, Blemish.FRAGMENT):  # only the relief shows
+        weight = np.roll(weight, (2, 2), (0, 1)) - weight
     if blemish is Blemish.CHIP:
         return to_bytes(picture + weight * (belt_colour(picture) - picture))
     tablet = np.zeros_like(cover)

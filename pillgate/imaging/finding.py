@@ -1,15 +1,19 @@
 """Finds the outline of each object that lies on a plain belt, light or dark."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
+from pillgate.imaging.faint import with_faint_parts
 from pillgate.imaging.pixels import Floats, Picture
 
 WORKING_SIDE_PX = 1024
 FAINTEST_CONTRAST = 16
 DUST_SHARE = 0.01  # of the largest object's area
+FAINT_PART_GAIN = 1.15
+FAINT_PART_PICTURES = 12  # enough for `has_faint_part`
 HUE_WEIGHT = 2.0  # a shadow changes brightness but not hue, so hue is the better evidence
 
 
@@ -31,8 +35,8 @@ def belt_colour(picture: Picture) -> Floats:
     return colour
 
 
-def find_outlines(picture: Picture) -> list[Outline]:
-    """Largest first."""
+def find_outlines(picture: Picture, *, faint: bool = False) -> list[Outline]:
+    """Largest first. `faint` also looks for parts near the belt's shade."""
     step = -(-max(picture.shape[:2]) // WORKING_SIDE_PX)
     if min(picture.shape[:2]) < 8 * step:
         return []
@@ -41,6 +45,8 @@ def find_outlines(picture: Picture) -> list[Outline]:
     mask = (contrast > _edge_level(contrast)).astype(np.uint8)
     # Opening parts an object from the specks and fibres that graze it.
     solid = cv2.morphologyEx(mask, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+    if faint:
+        solid = with_faint_parts(view, solid)
     contours, _ = cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
     areas = [cv2.contourArea(contour) for contour in contours]
     smallest = max(16.0, DUST_SHARE * max(areas, default=0))
@@ -50,6 +56,16 @@ def find_outlines(picture: Picture) -> list[Outline]:
         if area >= smallest
     ]
     return sorted(outlines, key=lambda outline: -outline.area)
+
+
+def has_faint_part(pictures: Iterable[Picture]) -> bool:
+    """Whether contrast alone misses much of this product, in a quarter of its pictures or more."""
+    gains = [
+        find_outlines(picture, faint=True)[0].area / plain[0].area
+        for picture in pictures
+        if (plain := find_outlines(picture))
+    ]
+    return bool(gains and np.quantile(gains, 0.75) > FAINT_PART_GAIN)
 
 
 def _contrast(view: Picture) -> Floats:

@@ -46,6 +46,7 @@ class Geometry(BaseModel):
     area: Limits
     solidity: float
     colour: bool
+    faint: bool  # a part of it is near the belt's shade
     backdrop: tuple[int, int, int]
     crop_scale: float
     crop_width: int
@@ -88,13 +89,13 @@ class Product:
         """For each object in the picture, its crop or the reason that it has none. Never empty."""
         dust = DUST_SHARE * self.geometry.area.typical
         found = [
-            self.geometry.fault(outline) or self._crop(picture, outline)
-            for outline in find_outlines(picture)
+            self.geometry.fault(outline) or self.crop(picture, outline)
+            for outline in find_outlines(picture, faint=self.geometry.faint)
             if outline.area >= dust
         ]
         return found or [Reason.NO_TABLET]
 
-    def _crop(self, picture: Picture, outline: Outline) -> Crop:
+    def crop(self, picture: Picture, outline: Outline) -> Crop:
         geometry = self.geometry
         turn = best_turn_deg(signature(picture, outline), self.template, oblong=geometry.oblong)
         size = geometry.crop_width, geometry.crop_height
@@ -114,7 +115,9 @@ class Product:
         return Crop(cv2.blendLinear(pixels, backdrop, weight, 1 - weight), matrix, outline)
 
 
-def learn_geometry(outlines: Sequence[Outline], belt: Floats, *, colour: bool) -> Geometry:
+def learn_geometry(
+    outlines: Sequence[Outline], belt: Floats, *, colour: bool, faint: bool = False
+) -> Geometry:
     lengths = [outline.length for outline in outlines]
     if _spread(lengths) > MAX_SIZE_SPREAD:
         raise BadInput(
@@ -133,6 +136,7 @@ def learn_geometry(outlines: Sequence[Outline], belt: Floats, *, colour: bool) -
         area=Limits.around([outline.area for outline in outlines], 0.10),
         solidity=float(np.median([outline.solidity for outline in outlines])),
         colour=colour,
+        faint=faint,
         backdrop=(red, green, blue),
         crop_scale=scale,
         crop_width=_crop_side(length, scale),

@@ -9,16 +9,16 @@ import numpy as np
 from pillgate.core.errors import BadInput
 from pillgate.core.progress import Track
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.aligning import learn_template, signature
+from pillgate.imaging.aligning import Signature, learn_template, signature
 from pillgate.imaging.files import list_pictures, read_picture
-from pillgate.imaging.finding import Outline, belt_colour, find_outlines
+from pillgate.imaging.finding import FAINT_PART_PICTURES, Outline, belt_colour, find_outlines, has_faint_part
 from pillgate.imaging.origin import Origin, read_origins
 from pillgate.imaging.pixels import Floats, Picture, is_colour
 from pillgate.imaging.product import Crop, Product, learn_geometry
 
 FEWEST_PICTURES = 30
 MOST_TABLETS = 5000
-TEMPLATE_FACES = 200
+TEMPLATE_FACES = 100
 
 
 @dataclass
@@ -66,17 +66,23 @@ def gather(folder: Path, track: Track) -> Lesson:
 
 def _learn_product(folder: Path, paths: list[Path], track: Track) -> Product:
     outlines: list[Outline] = []
-    faces: list[tuple[Outline, Floats]] = []
+    faces: list[tuple[Outline, Signature]] = []
     belts = []
     example_by_colour: dict[bool, Path] = {}
-    for path in track(paths, "Measuring"):
+    faint = has_faint_part(map(read_picture, paths[:: len(paths) // FAINT_PART_PICTURES]))
+    # Drawn from the whole folder, since one face's pictures may all come first.
+    every = -(-len(paths) // TEMPLATE_FACES)
+    for number, path in enumerate(track(paths, "Measuring")):
         picture = read_picture(path)
-        whole = [outline for outline in find_outlines(picture) if not outline.cut_off]
+        whole = [outline for outline in find_outlines(picture, faint=faint) if not outline.cut_off]
         if not whole:
             continue
         tablets = [outline for outline in whole if outline.area > whole[0].area / 3]
         outlines += tablets
-        faces += [(tablet, signature(picture, tablet)) for tablet in tablets[: TEMPLATE_FACES - len(faces)]]
+        if number % every == 0 or not faces:
+            faces += [
+                (tablet, signature(picture, tablet)) for tablet in tablets[: 1 + TEMPLATE_FACES // len(paths)]
+            ]
         belts.append(belt_colour(picture))
         example_by_colour.setdefault(is_colour(picture), path)
 
@@ -88,10 +94,11 @@ def _learn_product(folder: Path, paths: list[Path], track: Track) -> Product:
             f"{example_by_colour[False]} is grey, but {example_by_colour[True]} is in colour. "
             "Teach from one camera's pictures."
         )
-    geometry = learn_geometry(outlines, np.median(belts, axis=0), colour=True in example_by_colour)
-    # The first face seeds the template, so it must not be a stranger's.
-    faces.sort(key=lambda face: geometry.fault(face[0]) is not None)
-    return Product(geometry, learn_template([face for _, face in faces], oblong=geometry.oblong))
+    geometry = learn_geometry(
+        outlines, np.median(belts, axis=0), colour=True in example_by_colour, faint=faint
+    )
+    fitting = [face for outline, face in faces if not geometry.fault(outline)] or [faces[0][1]]
+    return Product(geometry, learn_template(fitting, oblong=geometry.oblong))
 
 
 def _check_count(folder: Path, count: int, what: str) -> None:

@@ -11,7 +11,7 @@ from pillgate.core.errors import BadInput
 from pillgate.core.progress import Track
 from pillgate.imaging.dataset import labelled_samples
 from pillgate.imaging.files import list_pictures, read_picture
-from pillgate.imaging.finding import Outline, belt_colour, find_outlines
+from pillgate.imaging.finding import FAINT_PART_PICTURES, Outline, belt_colour, find_outlines, has_faint_part
 from pillgate.imaging.pixels import Floats, Mask, Picture
 from pillgate.rig.layout import MM_PER_PX, TABLET_MM
 
@@ -45,7 +45,8 @@ class Stock:
     def __init__(self, dataset: Path) -> None:
         self.teaching_paths = list_pictures(dataset / "train" / "good")
         self._samples = labelled_samples(dataset)
-        photos = [_photograph(path) for path in self.teaching_paths[:PHOTOS_MEASURED]]
+        self._faint = has_faint_part(map(read_picture, self.teaching_paths[:FAINT_PART_PICTURES]))
+        photos = [_photograph(path, self._faint) for path in self.teaching_paths[:PHOTOS_MEASURED]]
         self._scale = TABLET_MM / MM_PER_PX / float(np.median([outline.length for _, outline in photos]))
         self.belt: Floats = np.median([belt_colour(picture) for picture, _ in photos], axis=0)
 
@@ -60,7 +61,7 @@ class Stock:
         return cutouts + canaries(next(cutout for cutout in cutouts if cutout.truth is Truth.GOOD))
 
     def _cut(self, path: Path, truth: Truth) -> Cutout:
-        return cut_out(f"{path.parent.name}/{path.name}", truth, *_photograph(path), self._scale)
+        return cut_out(f"{path.parent.name}/{path.name}", truth, *_photograph(path, self._faint), self._scale)
 
 
 def cut_out(name: str, truth: Truth, picture: Picture, outline: Outline, scale: float) -> Cutout:
@@ -97,9 +98,9 @@ def canaries(good: Cutout) -> list[Cutout]:
     ]
 
 
-def _photograph(path: Path) -> tuple[Picture, Outline]:
+def _photograph(path: Path, faint: bool) -> tuple[Picture, Outline]:
     picture = read_picture(path)
-    outlines = find_outlines(picture)
+    outlines = find_outlines(picture, faint=faint)
     if not outlines:
         raise BadInput(f"{path} shows no tablet. Remove it from the data set.")
     return picture, outlines[0]
