@@ -1,73 +1,192 @@
-"""teach, inspect and evaluate."""
+"""teach, distil, inspect and evaluate."""
 
+import math
 from collections import Counter
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.table import Table
 
 from pillgate.cli.output import AsJson, NoVerifier, Seed, facts, out, print_json, track, train_extra
 from pillgate.core.errors import BadInput
+from pillgate.core.files import can_create, write_whole
+
+if TYPE_CHECKING:
+    from pillgate.inference.teaching import Taught
 
 app = typer.Typer()
 
 RecipeFolder = Annotated[Path, typer.Argument(metavar="RECIPE", help="A folder made by `teach`.")]
 DEFAULT_STEPS = 2000
-Steps = Annotated[int, typer.Option(min=20, max=100_000, help="Teaching steps, of four tablets each.")]
+DEFAULT_FALSE_REJECT_RATE = 0.03
+Steps = Annotated[int, typer.Option(min=20, max=1_000_000, help="Teaching steps, of four tablets each.")]
+Weights = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR", help="Pretrained networks, each in a folder of its name, for a PC with no internet."
+    ),
+]
 
 
 class Preset(StrEnum):
     COMPACT = "compact"
+    PAPER = "paper"
+
+
+def _whole_cells(side_px: int | None) -> int | None:
+    if side_px and side_px % 8:
+        raise typer.BadParameter("it must be a multiple of 8.")
+    return side_px
 
 
 @app.command(epilog="Example: pillgate teach captured/aspirin --out recipes/aspirin")
 def teach(
     good_dir: Annotated[Path, typer.Argument(help="Photographs or captured pictures of good tablets.")],
     recipe: Annotated[Path, typer.Option("--out", metavar="RECIPE", help="The folder to write.")],
-    preset: Annotated[Preset, typer.Option(help="The size of the networks.")] = Preset.COMPACT,
+    preset: Annotated[Preset, typer.Option(help="compact suits a CPU; paper needs a GPU.")] = Preset.COMPACT,
     false_reject_rate: Annotated[
         float, typer.Option(min=0.0001, max=0.2, help="The share of good tablets that may be rejected.")
-    ] = 0.01,
+    ] = DEFAULT_FALSE_REJECT_RATE,
+    defects: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Real defects, which the recipe keeps and must always catch."),
+    ] = None,
+    forget_defects: Annotated[
+        bool, typer.Option("--forget-defects", help="Drop those kept by the recipe that is replaced.")
+    ] = False,
     mm_per_px: Annotated[
         float | None, typer.Option(min=0.001, max=1, help="The scale of photographs from the line's camera.")
     ] = None,
-    weights: Annotated[
-        Path | None, typer.Option(help="The teacher's safetensors file, for a PC with no internet.")
+    weights: Weights = None,
+    steps: Annotated[
+        int | None,
+        typer.Option(min=20, max=1_000_000, help=f"Teaching steps; compact takes {DEFAULT_STEPS}."),
     ] = None,
-    steps: Steps = DEFAULT_STEPS,
+    verifier_steps: Annotated[
+        int | None,
+        typer.Option(min=20, max=1_000_000, help="Those of stage 2, which otherwise follow --steps."),
+    ] = None,
+    teacher: Annotated[Path | None, typer.Option(metavar="FILE", help="paper: made by `distil`.")] = None,
+    natural: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="paper: natural pictures, for the penalty.")
+    ] = None,
+    denoiser: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="paper: a Stable Diffusion U-Net to start from.")
+    ] = None,
+    window_px: Annotated[
+        int | None,
+        typer.Option(
+            min=48,
+            max=256,
+            callback=_whole_cells,
+            help="paper: teach stage 1 on windows of this side, for a CPU.",
+        ),
+    ] = None,
     no_verifier: NoVerifier = False,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Learn a product from pictures of good tablets."""
+    """Learn a product from pictures of good tablets. If interrupted, the same command resumes."""
     with train_extra():
-        from pillgate.inference import teaching
+        from pillgate.inference import presets, teaching
 
-        options = teaching.Options(seed, false_reject_rate, steps, mm_per_px, weights)
+        options = presets.Options(
+            seed=seed,
+            false_reject_rate=false_reject_rate,
+            steps=steps,
+            verifier_steps=verifier_steps,
+            preset=preset.value,
+            verifier=not no_verifier,
+            mm_per_px=mm_per_px,
+            weights=weights,
+            defects=defects,
+            forget_defects=forget_defects,
+            teacher=teacher,
+            natural=natural,
+            denoiser=denoiser,
+            window_px=window_px,
+        )
         taught = teaching.teach(good_dir, recipe, options, track)
     if as_json:
         return print_json(asdict(taught))
     for path, why in taught.set_aside.items():
         out.print(f"Set aside {path}: {why}", style="yellow")
-    low, high = taught.likely_false_reject_rates
+    return out.print(facts([("Recipe", f"{recipe} ({taught.recipe})"), *_what_was_taught(taught)]))
+
+
+def _what_was_taught(taught: "Taught") -> list[tuple[str, str]]:
+    proof = taught.proof
+    low, high = proof.likely_false_reject_rates
+    faces = "; two faces" if taught.faces == 2 else ""
     rows = [
-        ("Recipe", f"{recipe} ({taught.recipe})"),
-        ("Good tablets", f"{taught.taught_on} taught on, {taught.held_out} held out"),
+        ("Good tablets", f"{taught.taught_on} taught on, {taught.held_out} held out{faces}"),
         (
             "False rejects",
-            f"{100 * false_reject_rate:g}% asked for; {taught.held_out_rejected} held out failed",
+            f"{100 * taught.false_reject_rate:g}% asked for; {proof.held_out_rejected} held out failed",
         ),
         (
             "",
-            f"{taught.held_out} tablets place the real rate between {low:.2%} and {high:.2%}, 9 times in 10",
+            f"{taught.held_out} tablets place the real rate between {low:.1%} and {high:.1%}, 9 times in 10",
         ),
-        ("Plain defects", f"{taught.plain_defects_caught:.0%} of synthetic ones caught"),
-        ("Engine", f"{taught.engine}, within {taught.parity_error:.1%} of the reference"),
+        ("Plain defects", f"{proof.plain_defects_caught:.0%} of synthetic ones caught"),
+    ]
+    if (faint := proof.faint_defects_caught) and proof.doubt_band:
+        rows += [
+            (
+                "Faint defects",
+                f"{faint.cascade:.0%} of synthetic ones caught; {faint.stage1:.0%} by stage 1 alone",
+            ),
+            (
+                "Doubt band",
+                "{:.2f} to {:.2f}; {} held out went to stage 2".format(
+                    *proof.doubt_band, proof.held_out_doubted
+                ),
+            ),
+        ]
+    elif faint:
+        rows.append(("Doubt band", "none: the verifier did worse than stage 1, which will judge alone"))
+    if taught.known_defects:
+        rows.append(("Known defects", f"{taught.known_defects} pictures kept, all caught"))
+    for number, (engine, error) in enumerate(zip(proof.engines, proof.parity_errors, strict=True), 1):
+        rows.append((f"Stage {number}", f"{engine}, within {error:.1%} of the reference"))
+    scale = f"{taught.mm_per_px} mm a pixel" if taught.mm_per_px else "unknown, so not for the line yet"
+    return [*rows, ("Scale", scale)]
+
+
+@app.command(epilog="Example: pillgate distil imagenet/train --out teacher.safetensors")
+def distil(
+    natural_dir: Annotated[Path, typer.Argument(help="Natural pictures: the more varied, the better.")],
+    teacher: Annotated[Path, typer.Option("--out", metavar="FILE", help="The safetensors file to write.")],
+    source: Annotated[str, typer.Option(help="The timm network to follow.")] = "wide_resnet101_2.tv_in1k",
+    steps: Annotated[int, typer.Option(min=1, max=1_000_000, help="Teaching steps.")] = 60_000,
+    batch: Annotated[int, typer.Option(min=1, max=256, help="Pictures in a step.")] = 16,
+    side_px: Annotated[
+        int, typer.Option(min=48, max=512, callback=_whole_cells, help="Of each picture.")
+    ] = 256,
+    learning_rate: Annotated[
+        float, typer.Option(min=1e-6, max=0.01, help="Its peak; raise it for a short run.")
+    ] = 1e-4,
+    weights: Weights = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Make the static teacher of preset paper. If interrupted, the same command resumes."""
+    with train_extra():
+        from pillgate.inference.student_teacher import distilling
+
+    options = distilling.Options(source, steps, batch, side_px, learning_rate, seed, weights)
+    done = distilling.distil(natural_dir, teacher, options, track)
+    if as_json:
+        return print_json(asdict(done))
+    rows = [
+        ("Teacher", f"{teacher}"),
+        ("Pictures", f"{done.taught_on} taught on, {done.held_out} held out"),
         (
-            "Scale",
-            f"{taught.mm_per_px} mm a pixel" if taught.mm_per_px else "unknown, so not for the line yet",
+            "Follows its source",
+            f"correlation {done.correlation:.2f} on those held out; {done.correlation_before:.2f} at first",
         ),
     ]
     return out.print(facts(rows))
@@ -78,32 +197,40 @@ def inspect(
     recipe_folder: RecipeFolder,
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Pictures, or folders of them.")],
     heatmaps: Annotated[Path | None, typer.Option(metavar="DIR", help="Draw why, into this folder.")] = None,
+    verify_all: Annotated[
+        bool, typer.Option("--verify-all", help="Run stage 2 on every tablet. No verdict changes.")
+    ] = False,
+    no_verifier: NoVerifier = False,
     as_json: AsJson = False,
 ) -> None:
     """Judge pictures. The status is 0 whatever the verdicts."""
     from pillgate.imaging.files import list_pictures, write_picture
+    from pillgate.inference.cascade import Cascade
     from pillgate.inference.heatmaps import draw_finding
     from pillgate.inference.inspection import inspect_file
     from pillgate.inference.recipe import load_recipe
-    from pillgate.inference.scorer import open_scorer
 
     recipe = load_recipe(recipe_folder)
+    if verify_all and (no_verifier or not recipe.stage2):
+        raise BadInput("--verify-all needs a verifier. Leave --no-verifier out, here and in `teach`.")
     for path in paths:
         if not path.exists():
             raise BadInput(f"{path} does not exist. Name a picture or a folder of them.")
     files = [file for path in paths for file in (list_pictures(path) if path.is_dir() else [path])]
-    scorer = open_scorer(recipe)
+    cascade = Cascade(recipe, use_verifier=not no_verifier, verify_all=verify_all)
     tablets: list[dict[str, Any]] = []
     names: Counter[str] = Counter()
     for file in track(files, "Inspecting"):
-        for finding in inspect_file(file, recipe.product, scorer):
+        for finding in inspect_file(file, recipe.product, cascade):
+            scores = {
+                key: getattr(finding.judgement, key, None)
+                for key in ("score", "stage1_score", "verifier_score")
+            }
             tablet = {
                 "path": str(file),
                 "verdict": "pass" if finding.passed else "reject",
                 "reason": finding.reason,
-                "score": finding.score,
-                "stage1_score": finding.score,
-                "verifier_score": None,
+                **{key: score if score and math.isfinite(score) else None for key, score in scores.items()},
             }
             if heatmaps:
                 name = f"{file.resolve().parent.name}_{file.stem}"
@@ -117,6 +244,8 @@ def inspect(
     for tablet in tablets:
         score = "-" if tablet["score"] is None else f"{tablet['score']:.2f}"
         line = f"{tablet['verdict']:<7}{score:>7}  {tablet['reason']:<10} {tablet['path']}"
+        if tablet["verifier_score"]:
+            line += f"  (stage 1 {tablet['stage1_score']:.2f}, stage 2 {tablet['verifier_score']:.2f})"
         out.print(line, style="green" if tablet["verdict"] == "pass" else "red")
     verdicts = Counter(tablet["verdict"] for tablet in tablets)
     return out.print(
@@ -124,35 +253,45 @@ def inspect(
     )
 
 
-@app.command(epilog="Example: pillgate evaluate recipes/capsule mvtec/capsule")
+@app.command(epilog="Example: pillgate evaluate recipes/capsule mvtec/capsule --report capsule.html")
 def evaluate(
     recipe_folder: RecipeFolder,
-    dataset: Annotated[Path, typer.Argument(help="A folder in MVTec layout; only test/ is read.")],
+    dataset: Annotated[
+        Path,
+        typer.Argument(help="A folder in MVTec layout, or a CSV file of VisA's. Only the test part is read."),
+    ],
+    category: Annotated[
+        str | None, typer.Option(help="The object to read, from a CSV file of several.")
+    ] = None,
+    page: Annotated[
+        Path | None,
+        typer.Option("--report", metavar="FILE.html", help="Write histograms and the worst cases here."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure a recipe on labelled pictures."""
+    """Measure a recipe on labelled pictures: each stage alone, and the cascade."""
+    from pillgate.imaging.dataset import labelled_samples
     from pillgate.inference.recipe import load_recipe
-    from pillgate.inference.scorer import open_scorer
 
     with train_extra():
-        from pillgate.inference import evaluation
+        from pillgate.inference import evaluation, report
 
+    if page and (page.suffix.lower() not in (".html", ".htm") or page.is_dir() or not can_create(page)):
+        raise BadInput(
+            f"Cannot write the report to {page}. Name an .html file in a folder that you may write to."
+        )
     recipe = load_recipe(recipe_folder)
-    result = evaluation.evaluate(recipe, open_scorer(recipe), dataset, track)
+    result, evidence = evaluation.evaluate(recipe, labelled_samples(dataset, category), track)
+    if page:
+        write_whole(
+            page, report.to_html(result, evidence, recipe.settings.band, category or dataset.resolve().name)
+        )
     if as_json:
         return print_json(asdict(result))
-    rows = [
-        ("Recipe", f"{result.recipe} on {result.engine}"),
-        ("Image AUROC", f"{result.image_auroc:.2f}"),
-        ("Average precision", f"{result.average_precision:.2f}"),
-        ("Pixel AUROC", "needs masks" if result.pixel_auroc is None else f"{result.pixel_auroc:.2f}"),
-        ("AU-PRO", "needs masks" if result.au_pro is None else f"{result.au_pro:.2f}"),
-        ("Escapes", f"{result.escapes} of {result.defective} defective"),
-        ("False rejects", f"{result.false_rejects} of {result.good} good"),
-        ("Rejected by outline", f"{result.rejected_unscored}, left out of the pixel figures"),
-        *(
-            (f"  {kind}", f"{row['passed']} of {row['pictures']} passed")
-            for kind, row in result.kinds.items()
-        ),
-    ]
-    return out.print(facts(rows))
+    heading, *rows = report.table(result)
+    table = Table(*heading, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    out.print(table)
+    out.print("Ranges are 95% intervals.\n")
+    return out.print(facts([*report.summary(result), ("Report", page or "add --report FILE.html")]))

@@ -1,1 +1,1 @@
-"""The detector: teaching, evaluation, recipes and engines."""
+"""Both detectors and their cascade: teaching, evaluation, recipes and engines."""

@@ -1,111 +1,151 @@
-"""Measures a recipe on labelled pictures."""
+"""Measures a recipe on labelled pictures: each stage alone, and their cascade."""
 
-from collections import Counter
-from dataclasses import dataclass
-from pathlib import Path
+import heapq
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
-from sklearn.metrics import average_precision_score, roc_auc_score
 
-from pillgate.core.errors import BadInput
 from pillgate.core.progress import Track
-from pillgate.imaging.dataset import Sample, labelled_samples
-from pillgate.imaging.files import read_picture
-from pillgate.imaging.pixels import Floats, Mask
-from pillgate.inference.heatmaps import enlarged
+from pillgate.imaging.dataset import Sample
+from pillgate.imaging.finding import find_outlines
+from pillgate.imaging.pixels import Floats, Picture
+from pillgate.imaging.product import Crop, Product
+from pillgate.inference.cascade import Cascade, Judgement, Triage, triage
+from pillgate.inference.heatmaps import draw_panels, enlarged
 from pillgate.inference.inspection import Finding, inspect_file
+from pillgate.inference.metrics import UNSCORED, Count, Figures, Tally
 from pillgate.inference.recipe import Recipe
-from pillgate.inference.scorer import Scorer
 
-PRO_FALSE_POSITIVE_LIMIT = 0.3
-PIXEL_SIDE = 256  # maps and masks are compared at this size
-UNSCORED = 1e9  # an object rejected without a score ranks above every scored one
+WORST_CASES = 8
+TITLES = {"stage1": "Stage 1", "stage2": "Stage 2", "cascade": "Cascade"}
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Areas under curves are percentages. The pixel figures need a mask for every defective picture."""
+    """`stages` has stage1, stage2 if there is a verifier, and cascade, which gives the recipe's verdicts."""
 
     recipe: str
-    engine: str
     good: int
     defective: int
-    image_auroc: float
-    average_precision: float
-    pixel_auroc: float | None
-    au_pro: float | None
-    escapes: int
-    false_rejects: int
     rejected_unscored: int
-    kinds: dict[str, dict[str, int]]
+    stages: dict[str, Figures]
+    stage1_escapes_at_equal_false_rejects: int
+    cascade_escapes_at_equal_false_rejects: int
+    good_sent_to_stage2: Count
+    defective_sent_to_stage2: Count
+    engines: dict[str, str]
+    parameters: dict[str, int]
+    flops: dict[str, int]  # for one crop; the cascade's is the mean over the good pictures
 
 
-def evaluate(recipe: Recipe, scorer: Scorer, dataset: Path, track: Track) -> Evaluation:
-    samples = labelled_samples(dataset)
-    has_masks = all(sample.mask.is_file() for sample in samples if sample.defective)
-    scores, maps, masks = [], [], []
-    passed: Counter[str] = Counter()
+@dataclass(frozen=True, order=True)
+class Case:
+    wrongness: float
+    sample: Sample = field(compare=False)
+    reason: str = field(compare=False)
+    scores: dict[str, float] = field(compare=False)
+    panels: Picture = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the report draws."""
+
+    tallies: dict[str, Tally]
+    worst_good: list[Case]
+    worst_defective: list[Case]
+
+
+def evaluate(recipe: Recipe, samples: Sequence[Sample], track: Track) -> tuple[Evaluation, Evidence]:
+    cascade = Cascade(recipe, verify_all=True)
+    tallies = {name: Tally() for name in TITLES if recipe.stage2 or name != "stage2"}
+    has_masks = all(sample.mask for sample in samples if sample.defective)
+    worst: dict[bool, list[Case]] = {False: [], True: []}
+    doubted = {False: 0, True: 0}
     for sample in track(samples, "Scoring"):
-        findings = inspect_file(sample.path, recipe.product, scorer)
-        worst = max(findings, key=lambda finding: finding.score or UNSCORED)
-        scores.append(worst.score or UNSCORED)
-        passed[sample.kind] += worst.passed
-        if has_masks and worst.crop:
-            maps.append(_map_on_picture(worst))
-            masks.append(_mask_of(sample, worst.picture.shape))
+        findings = inspect_file(sample.path, recipe.product, cascade)
+        scores = {name: max(_score(finding.judgement, name) for finding in findings) for name in tallies}
+        for name, tally in tallies.items():
+            tally.add(sample, scores[name])
+        if has_masks:
+            _add_pixels(tallies, sample, findings, recipe.product, cascade)
+        doubted[sample.defective] += any(
+            triage(cascade.band, _score(finding.judgement, "stage1")) is Triage.DOUBTFUL
+            for finding in findings
+        )
+        shown = max(findings, key=lambda finding: _score(finding.judgement, "cascade"))
+        case = Case(
+            scores["cascade"] * (-1 if sample.defective else 1),
+            sample,
+            shown.reason,
+            scores,
+            draw_panels(shown),
+        )
+        worst[sample.defective] = heapq.nlargest(WORST_CASES, [*worst[sample.defective], case])
 
-    labels = [sample.defective for sample in samples]
-    escapes = sum(passed[kind] for kind in {sample.kind for sample in samples if sample.defective})
-    has_pixels = any(mask.any() for mask in masks)
-    return Evaluation(
+    stages = {name: tally.figures() for name, tally in tallies.items()}
+    false_rejects, escapes = stages["cascade"].false_rejects, stages["cascade"].escapes
+    sizes = dict(zip(tallies, recipe.settings.sizes, strict=False))
+    flops = {name: size.flops for name, size in sizes.items()}
+    evaluation = Evaluation(
         recipe=recipe.id,
-        engine=scorer.engine.name,
-        good=labels.count(False),
-        defective=labels.count(True),
-        image_auroc=100 * float(roc_auc_score(labels, scores)),
-        average_precision=100 * float(average_precision_score(labels, scores)),
-        pixel_auroc=100 * float(roc_auc_score(np.ravel(masks), np.ravel(maps))) if has_pixels else None,
-        au_pro=100 * area_under_pro(maps, masks) if has_pixels else None,
-        escapes=escapes,
-        false_rejects=labels.count(False) - (passed.total() - escapes),
-        rejected_unscored=scores.count(UNSCORED),
-        kinds={
-            kind: {"pictures": count, "passed": passed[kind]}
-            for kind, count in Counter(sample.kind for sample in samples).items()
-        },
+        good=false_rejects.of,
+        defective=escapes.of,
+        rejected_unscored=tallies["cascade"].scores.count(UNSCORED),
+        stages=stages,
+        stage1_escapes_at_equal_false_rejects=tallies["stage1"].escapes_when_rejecting(false_rejects.count),
+        cascade_escapes_at_equal_false_rejects=tallies["cascade"].escapes_when_rejecting(false_rejects.count),
+        good_sent_to_stage2=Count.among(doubted[False], false_rejects.of),
+        defective_sent_to_stage2=Count.among(doubted[True], escapes.of),
+        engines={"stage1": cascade.scorer.engine.name}
+        | ({"stage2": cascade.verifier.engine.name} if recipe.stage2 else {}),
+        parameters={name: size.parameters for name, size in sizes.items()}
+        | {"cascade": sum(size.parameters for size in sizes.values())},
+        flops=flops
+        | {"cascade": flops["stage1"] + flops.get("stage2", 0) * doubted[False] // false_rejects.of},
     )
+    return evaluation, Evidence(tallies, worst[False], worst[True])
 
 
-def area_under_pro(maps: list[Floats], masks: list[Mask]) -> float:
-    """Mean overlap per defect region, against false positives up to the limit (Bergmann et al., 2019)."""
-    pairs = list(zip(maps, masks, strict=True))
-    clean = np.concatenate([heat[mask == 0] for heat, mask in pairs])
-    levels = np.quantile(clean, 1 - np.linspace(0, PRO_FALSE_POSITIVE_LIMIT, 301))
-    overlaps = []
-    for heat, mask in pairs:
-        count, regions = cv2.connectedComponents(mask)
-        overlaps += [(heat[regions == region][:, None] > levels).mean(axis=0) for region in range(1, count)]
-    return float(np.mean(overlaps))
+def on_picture(maps: Iterable[tuple[Crop, Floats]], shape: tuple[int, ...]) -> Floats:
+    """Heat maps of crops, laid back on their photograph. The rest of it is cold."""
+    heat = np.zeros(shape[:2], np.float32)
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    for crop, heat_map in maps:
+        laid = cv2.warpAffine(enlarged(heat_map, crop.pixels), crop.from_picture, shape[1::-1], flags=flags)
+        np.fmax(heat, laid, out=heat)
+    return heat
 
 
-def _map_on_picture(finding: Finding) -> Floats:
-    assert finding.crop and finding.heat_map is not None
-    heat = cv2.warpAffine(
-        enlarged(finding.heat_map, finding.crop.pixels),
-        finding.crop.from_picture,
-        (finding.picture.shape[1], finding.picture.shape[0]),
-        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+def _add_pixels(
+    tallies: dict[str, Tally], sample: Sample, findings: list[Finding], product: Product, cascade: Cascade
+) -> None:
+    picture = findings[0].picture
+    judged = [(finding.crop, finding.judgement) for finding in findings if finding.crop and finding.judgement]
+    if not judged:  # its outline has rejected it, but its pixels count like any others
+        crops = [
+            product.crop(picture, outline)
+            for outline in find_outlines(picture, faint=product.geometry.faint)[:1]
+        ]
+        judged = [(crop, cascade.judge(crop.pixels)) for crop in crops]
+    mask = sample.read_mask(picture.shape)
+    for name, tally in tallies.items():
+        tally.pixels.add(
+            on_picture([(crop, _map(judgement, name)) for crop, judgement in judged], mask.shape), mask
+        )
+
+
+def _map(judgement: Judgement, stage: str) -> Floats:
+    heat_map = {"stage1": judgement.stage1_map, "stage2": judgement.verifier_map}.get(
+        stage, judgement.heat_map
     )
-    return cv2.resize(heat, (PIXEL_SIDE, PIXEL_SIDE), interpolation=cv2.INTER_AREA)
+    assert heat_map is not None
+    return heat_map
 
 
-def _mask_of(sample: Sample, shape: tuple[int, ...]) -> Mask:
-    if not sample.defective:
-        return np.zeros((PIXEL_SIDE, PIXEL_SIDE), np.uint8)
-    mask = read_picture(sample.mask).max(axis=2)
-    if mask.shape != shape[:2]:
-        raise BadInput(f"{sample.mask} is not the size of {sample.path}. Save them at one size.")
-    marked = (mask > mask.max() / 2).astype(np.float32)
-    small = cv2.resize(marked, (PIXEL_SIDE, PIXEL_SIDE), interpolation=cv2.INTER_AREA)
-    return np.asarray(small >= 0.5, np.uint8)
+def _score(judgement: Judgement | None, stage: str) -> float:
+    if judgement is None:
+        return UNSCORED
+    return judgement.score if stage == "cascade" else float(_map(judgement, stage).max())

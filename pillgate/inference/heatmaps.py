@@ -26,15 +26,29 @@ def overlay(crop: Picture, heat_map: Floats) -> Picture:
     return to_bytes(crop + weight * (colour - crop))
 
 
-def draw_finding(finding: Finding, label: str) -> Picture:
-    """The crop beside its heat map, or the whole picture if there was nothing to score."""
-    if finding.crop and finding.heat_map is not None:
-        panels = np.hstack([finding.crop.pixels, overlay(finding.crop.pixels, finding.heat_map)])
-        caption = f"{label}: {finding.reason}, score {finding.score:.2f}"
-    else:
+def verifier_overlay(crop: Picture, heat_map: Floats) -> Picture:
+    """As DTDD draws it, at 0.6 to the picture's 0.4. Dark red is the threshold, or the peak beyond it."""
+    heat = enlarged(heat_map, crop) / max(1.0, float(heat_map.max()))
+    colours = cv2.applyColorMap(to_bytes(255 * np.nan_to_num(heat)), cv2.COLORMAP_JET)[..., ::-1]
+    return to_bytes(0.6 * colours + 0.4 * crop)
+
+
+def draw_panels(finding: Finding) -> Picture:
+    """The crop, its heat map, and the verifier's if that ran; or the whole picture if nothing was scored."""
+    if not (finding.crop and finding.judgement):
         scale = PANEL_WIDTH / max(finding.picture.shape[:2])
-        panels = cv2.resize(finding.picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-        caption = f"{label}: {finding.reason}"
+        size = [max(1, round(scale * side)) for side in finding.picture.shape[1::-1]]
+        return cv2.resize(finding.picture, size, interpolation=cv2.INTER_AREA)
+    crop, second = finding.crop.pixels, finding.judgement.verifier_map
+    verified = [] if second is None else [verifier_overlay(crop, second)]
+    return np.hstack([crop, overlay(crop, finding.judgement.heat_map), *verified])
+
+
+def draw_finding(finding: Finding, label: str) -> Picture:
+    panels = draw_panels(finding)
+    caption = f"{label}: {finding.reason}" + (
+        f", score {finding.judgement.score:.2f}" if finding.judgement else ""
+    )
     card = _framed(panels, panels.shape[0] + CAPTION_HEIGHT, panels.shape[1])
     ink = GREEN if finding.passed else RED
     cv2.putText(card, caption, (6, len(card) - 9), cv2.FONT_HERSHEY_SIMPLEX, 0.5, ink, 1, cv2.LINE_AA)

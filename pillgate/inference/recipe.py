@@ -5,7 +5,9 @@ import io
 import shutil
 import signal
 import uuid
-from dataclasses import dataclass
+import zipfile
+from dataclasses import dataclass, field
+from enum import IntEnum
 from pathlib import Path
 from typing import Literal
 
@@ -17,15 +19,26 @@ from pillgate.core.errors import BadInput
 from pillgate.core.files import can_create, write_whole
 from pillgate.imaging.pixels import Floats
 from pillgate.imaging.product import Geometry, Product
+from pillgate.inference.band import Band
 
 MANIFEST = "manifest.json"
-FILES = ("settings.json", "stage1.onnx", "stage1.safetensors", "arrays.npz")
+DEFECTS = "defects.zip"
+_STAGES = "stage1", "stage2"
+_PARTS = ".onnx", ".safetensors", ".onnx.data"
+FILES = ("settings.json", "arrays.npz", DEFECTS, *(stage + part for stage in _STAGES for part in _PARTS))
 _CURE = "Restore the recipe from a copy, or make one with `pillgate teach`."
 
 
 class Manifest(Document):
     format: Literal[1] = 1
     sha256: dict[str, str]
+
+
+class Size(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    parameters: int
+    flops: int  # for one crop, a multiply-add counting as two
 
 
 class Settings(BaseModel):
@@ -37,24 +50,46 @@ class Settings(BaseModel):
     mm_per_px: float | None
     calibrations: list[str]
     geometry: Geometry
+    sizes: list[Size] = []  # of each stage
+    band: Band | None = None  # None if stage 1 judges alone
+
+
+class Kind(IntEnum):
+    GOOD = 0  # held out from teaching
+    KNOWN = 1  # a real defect
+    PLAIN = 2  # a synthetic defect that nobody could miss
 
 
 @dataclass(frozen=True)
 class Reference:
-    """Crops that the student never saw, and the maps that the taught network gave them in FP32."""
+    """Crops that no network saw, on which every engine is proved."""
 
     crops: Floats
-    maps: Floats
-    is_good: Floats  # the others carry plain synthetic defects
+    kinds: Floats
+    known_names: list[str]
+    stride: int  # a network's maps are of every nth crop
+    stage1_scores: Floats  # as the teaching PC's engine gave them, so that stage 2 can be proved alone
+
+    def of(self, kind: Kind) -> list[int]:
+        return [int(index) for index in np.flatnonzero(self.kinds == kind)]
+
+
+@dataclass(frozen=True)
+class Network:
+    onnx: bytes
+    weights: bytes
+    maps: Floats  # of the reference crops, from the taught network in FP32
+    onnx_data: bytes = b""  # the graph's weights, if they are too many for one file
 
 
 @dataclass(frozen=True)
 class Recipe:
     settings: Settings
     template: Floats
-    onnx: bytes
-    weights: bytes
     reference: Reference
+    stage1: Network
+    stage2: Network | None = None
+    defects: dict[str, bytes] = field(default_factory=dict)  # the picture files of real ones, by name
     id: str = "unsaved"
 
     @property
@@ -65,12 +100,54 @@ class Recipe:
 def load_recipe(folder: Path) -> Recipe:
     manifest = read_document(Manifest, folder / MANIFEST, _CURE)
     # Each file is read once, so the bytes that were checked are the bytes that run.
-    settings, onnx, weights, packed = (_read_checked(folder / name, manifest) for name in FILES)
-    arrays = np.load(io.BytesIO(packed), allow_pickle=False)
-    reference = Reference(arrays["crops"], arrays["maps"], arrays["is_good"])
-    return Recipe(
-        Settings.model_validate_json(settings), arrays["template"], onnx, weights, reference, manifest.id
+    files = {name: _read_checked(folder / name, manifest) for name in FILES if name in manifest.sha256}
+    try:
+        return _unpacked(files, manifest.id)
+    except (KeyError, ValueError):
+        raise BadInput(f"{folder} is not a whole recipe of this version. {_CURE}") from None
+
+
+def _unpacked(files: dict[str, bytes], recipe_id: str) -> Recipe:
+    settings = Settings.model_validate_json(files["settings.json"])
+    arrays = np.load(io.BytesIO(files["arrays.npz"]), allow_pickle=False)
+    reference = Reference(
+        arrays["crops"],
+        arrays["kinds"],
+        arrays["known_names"].tolist(),
+        int(arrays["stride"]),
+        arrays["stage1_scores"],
     )
+
+    def network(stage: str) -> Network:
+        onnx, weights, data = (stage + part for part in _PARTS)
+        return Network(files[onnx], files[weights], arrays[f"{stage}_maps"], files.get(data, b""))
+
+    defects = {}
+    if DEFECTS in files:
+        with zipfile.ZipFile(io.BytesIO(files[DEFECTS])) as archive:
+            defects = {name: archive.read(name) for name in archive.namelist()}
+    stage2 = network("stage2") if len(settings.sizes) > 1 else None
+    return Recipe(settings, arrays["template"], reference, network("stage1"), stage2, defects, recipe_id)
+
+
+def _packed(recipe: Recipe) -> dict[str, bytes]:
+    files = {"settings.json": recipe.settings.model_dump_json(indent=1).encode()}
+    arrays = {"template": recipe.template, **vars(recipe.reference)}
+    for stage, network in zip(_STAGES, (recipe.stage1, recipe.stage2), strict=True):
+        if network:
+            contents = network.onnx, network.weights, network.onnx_data
+            files |= {
+                stage + part: content for part, content in zip(_PARTS, contents, strict=True) if content
+            }
+            arrays[f"{stage}_maps"] = network.maps
+    np.savez_compressed(packed := io.BytesIO(), **arrays)
+    files["arrays.npz"] = packed.getvalue()
+    if recipe.defects:
+        with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+            for name, content in recipe.defects.items():
+                archive.writestr(zipfile.ZipInfo(name), content)
+        files[DEFECTS] = packed.getvalue()
+    return files
 
 
 def _read_checked(path: Path, manifest: Manifest) -> bytes:
@@ -99,15 +176,7 @@ def save_recipe(recipe: Recipe, folder: Path) -> str:
     """Returns the recipe's id. A recipe already there stays until the new one is whole on disk."""
     check_destination(folder)
     folder = folder.resolve()
-    packed = io.BytesIO()
-    np.savez_compressed(packed, template=recipe.template, **vars(recipe.reference))
-    contents = (
-        recipe.settings.model_dump_json(indent=1).encode(),
-        recipe.onnx,
-        recipe.weights,
-        packed.getvalue(),
-    )
-    files = dict(zip(FILES, contents, strict=True))
+    files = _packed(recipe)
     manifest = Manifest(sha256={name: hashlib.sha256(data).hexdigest() for name, data in files.items()})
 
     draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}")

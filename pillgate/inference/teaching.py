@@ -1,93 +1,99 @@
 """Learns a product from good tablets alone, and proves the recipe before saving it."""
 
-from dataclasses import dataclass
-from itertools import compress, cycle
+import hashlib
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
 import torch
 
 from pillgate.core.errors import BadInput
 from pillgate.core.progress import Track, phase
-from pillgate.imaging.blemishes import Blemish, paint
-from pillgate.imaging.finding import find_outlines
 from pillgate.imaging.pixels import Floats
+from pillgate.inference.export import freeze
+from pillgate.inference.known_defects import crop_defects, gather_defects
+from pillgate.inference.layers import smoothed
 from pillgate.inference.lesson import Lesson, gather
-from pillgate.inference.recipe import Recipe, Reference, Settings, check_destination, save_recipe
-from pillgate.inference.scorer import open_scorer
+from pillgate.inference.presets import PRESETS, Material, Options
+from pillgate.inference.pretrained import FineFeatures
+from pillgate.inference.proving import Proof, make_reference, prove
+from pillgate.inference.recipe import Recipe, Settings, check_destination, save_recipe
 from pillgate.inference.screening import look_defective, oddness
-from pillgate.inference.student_teacher import training
-from pillgate.inference.student_teacher.export import to_onnx
-from pillgate.inference.student_teacher.networks import Detector, load_backbone
-from pillgate.inference.threshold import likely_rates
+from pillgate.inference.trainer import Trainer, checkpoints_beside
 
 HELD_OUT_SHARE = 0.25
 FEWEST_HELD_OUT = 10
 MOST_HELD_OUT = 200  # every engine scores them all before it may run
-PLAIN_DEFECTS = 40
-
-
-@dataclass(frozen=True)
-class Options:
-    seed: int
-    false_reject_rate: float
-    steps: int
-    mm_per_px: float | None = None
-    weights: Path | None = None
 
 
 @dataclass(frozen=True)
 class Taught:
     recipe: str
+    faces: int
     taught_on: int
     held_out: int
-    held_out_rejected: int
+    known_defects: int
     false_reject_rate: float
-    likely_false_reject_rates: tuple[float, float]
-    plain_defects_caught: float
-    engine: str
-    parity_error: float
     mm_per_px: float | None
     set_aside: dict[str, str]
+    proof: Proof
 
 
 def teach(folder: Path, out: Path, options: Options, track: Track) -> Taught:
     check_destination(out)
-    torch.manual_seed(options.seed)
+    defects = gather_defects(options.defects, None if options.forget_defects else out)
     rng = np.random.default_rng(options.seed)
     lesson = gather(folder, track)
-    settings = _settings(lesson, options)
-    detector = Detector(load_backbone(options.weights), *settings.geometry.crop_shape[:2]).eval()
-
-    taught_on, held_out = split(lesson, _screen(lesson, detector, track), rng)
-    training.train(detector, torch.from_numpy(taught_on), options.steps, track)
-    training.level_maps(detector, torch.from_numpy(taught_on))
-    training.weigh_maps(detector, torch.from_numpy(held_out))
-
-    crops = torch.from_numpy(np.concatenate([held_out, _blemished(held_out, rng)]))
-    maps = training.in_batches(detector, crops).numpy()
-    reference = Reference(crops.numpy(), maps, is_good=np.arange(len(crops)) < len(held_out))
-    weights = safetensors.torch.save(
-        {name: value.contiguous() for name, value in detector.state_dict().items()}
-    )
-    with phase(track, "Exporting"):
-        onnx = to_onnx(detector, crops)
-    recipe = Recipe(settings, lesson.product.template, onnx, weights, reference)
-    scorer = open_scorer(recipe)
+    trainer = Trainer(options.seed, track, checkpoints_beside(out), _fingerprint(lesson, options))
+    recipe, material = learn(lesson, defects, options, rng, trainer)
+    with phase(track, "Proving"):
+        recipe, proof = prove(recipe, rng)
+    recipe_id = save_recipe(recipe, out)
+    trainer.forget_checkpoints()
     return Taught(
-        recipe=save_recipe(recipe, out),
-        taught_on=len(taught_on),
-        held_out=len(held_out),
-        held_out_rejected=scorer.held_out_rejected,
+        recipe=recipe_id,
+        faces=len(recipe.template),
+        taught_on=len(material.taught_on),
+        held_out=len(material.held_out),
+        known_defects=len(defects),
         false_reject_rate=options.false_reject_rate,
-        likely_false_reject_rates=likely_rates(len(held_out), options.false_reject_rate),
-        plain_defects_caught=scorer.plain_defects_caught,
-        engine=scorer.engine.name,
-        parity_error=scorer.parity_error,
-        mm_per_px=settings.mm_per_px,
+        mm_per_px=recipe.settings.mm_per_px,
         set_aside={str(path): why for path, why in sorted(lesson.set_aside.items())},
+        proof=proof,
     )
+
+
+def learn(
+    lesson: Lesson, defects: dict[str, bytes], options: Options, rng: np.random.Generator, trainer: Trainer
+) -> tuple[Recipe, Material]:
+    """A recipe that has yet to be proved."""
+    settings, preset = _settings(lesson, options), PRESETS[options.preset]
+    known = crop_defects(defects, lesson.product)
+    material = prepare(lesson, options.weights, rng, trainer)
+    reference = make_reference(material.held_out, known, preset.parity_stride, rng)
+    networks = preset.teach(material, options, rng, trainer)
+    with phase(trainer.track, "Exporting"):
+        crops = torch.from_numpy(reference.crops[:: reference.stride].copy())
+        frozen = [freeze(network, crops) for network in networks if network is not None]
+    settings = settings.model_copy(update={"sizes": [size for _, size in frozen]})
+    stage1, stage2, *_ = *(network for network, _ in frozen), None
+    assert stage1
+    return Recipe(settings, lesson.product.template, reference, stage1, stage2, defects), material
+
+
+def prepare(lesson: Lesson, weights: Path | None, rng: np.random.Generator, trainer: Trainer) -> Material:
+    """Sets aside what looks defective, and splits the rest."""
+    sources = [path for path, crops in lesson.crops.items() for _ in crops]
+    crops = torch.from_numpy(lesson.stacked(list(lesson.crops)))
+    with phase(trainer.track, "Looking for defective ones"):
+        features = FineFeatures(weights, crops, trainer)
+        oddities = oddness(trainer.run(lambda some: smoothed(features(some)), crops))
+    for path in compress(sources, look_defective(oddities)):
+        lesson.put_aside(path, "looks defective")
+    lesson.check_enough()
+    oddest_of_each = {sources[index]: float(oddities[index]) for index in oddities.argsort()}
+    return Material(*split(lesson, oddest_of_each, rng), features)
 
 
 def split(lesson: Lesson, oddities: dict[Path, float], rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -108,7 +114,7 @@ def _settings(lesson: Lesson, options: Options) -> Settings:
     if captured_scale and options.mm_per_px not in (None, captured_scale):
         raise BadInput(f"{lesson.folder} was captured at {captured_scale} mm a pixel. Leave out --mm-per-px.")
     return Settings(
-        preset="compact",
+        preset=options.preset,
         seed=options.seed,
         false_reject_rate=options.false_reject_rate,
         mm_per_px=captured_scale or options.mm_per_px,
@@ -117,24 +123,13 @@ def _settings(lesson: Lesson, options: Options) -> Settings:
     )
 
 
-def _screen(lesson: Lesson, detector: Detector, track: Track) -> dict[Path, float]:
-    """Sets aside what looks defective, and says how odd each photograph's oddest tablet is."""
-    sources = [path for path, crops in lesson.crops.items() for _ in crops]
-    crops = torch.from_numpy(lesson.stacked(list(lesson.crops)))
-    with phase(track, "Looking for defective ones"):
-        training.normalise(detector.static, crops)
-        oddities = oddness(training.features_of(detector.static, crops))
-    for path in compress(sources, look_defective(oddities)):
-        lesson.put_aside(path, "looks defective")
-    lesson.check_enough()
-    return {sources[index]: float(oddities[index]) for index in oddities.argsort()}
-
-
-def _blemished(good: Floats, rng: np.random.Generator) -> Floats:
-    crops = good[rng.integers(len(good), size=PLAIN_DEFECTS)]
-    return np.stack(
-        [
-            paint(crop, find_outlines(crop)[0], blemish, rng.uniform(0.8, 1.0), rng)
-            for crop, blemish in zip(crops, cycle(Blemish))
-        ]
+def _fingerprint(lesson: Lesson, options: Options) -> str:
+    """Of all that the networks depend on. Thresholds are set afterwards, so their options may change."""
+    digest = hashlib.sha256(
+        repr(replace(options, false_reject_rate=0, defects=None, forget_defects=False)).encode()
     )
+    for crops in lesson.crops.values():
+        digest.update(np.stack(crops).tobytes())
+    if options.teacher and options.teacher.is_file():
+        digest.update(options.teacher.read_bytes())
+    return digest.hexdigest()

@@ -8,10 +8,10 @@ from pillgate.acquisition.strip import Strip
 from pillgate.calibration.flat import load_calibration
 from pillgate.imaging.files import write_picture
 from pillgate.imaging.pixels import Floats, Picture
+from pillgate.inference.cascade import Cascade
 from pillgate.inference.heatmaps import contact_sheet, draw_finding
 from pillgate.inference.inspection import inspect_picture
 from pillgate.inference.recipe import load_recipe
-from pillgate.inference.scorer import open_scorer
 from pillgate.rig.cutouts import Cutout, Truth
 from pillgate.rig.referee import Fate
 from pillgate.rig.sensor import NOMINAL, Sensor
@@ -33,12 +33,12 @@ def draw_rejects(
     in_turn = chain.from_iterable(zip_longest(*(group.values() for group in by_kind.values())))
 
     recipe = load_recipe(workshop.recipe)
-    scorer = open_scorer(recipe)
+    cascade = Cascade(recipe)
     cards = [
         draw_finding(finding, cutouts[fate.placement.cutout].name)
         for fate in islice(filter(None, in_turn), CARDS)
         for patch in _seen_again(fate, cutouts, belt, workshop)
-        for finding in inspect_picture(patch, recipe.product, scorer)
+        for finding in inspect_picture(patch, recipe.product, cascade)
     ]
     path.unlink(missing_ok=True)
     if cards:

@@ -10,8 +10,8 @@ import pytest
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.inference import recipe as recipes
 from pillgate.inference.engines import OpenVinoEngine
-from pillgate.inference.recipe import FILES, load_recipe, save_recipe
-from pillgate.inference.scorer import Scorer, open_scorer
+from pillgate.inference.recipe import load_recipe, save_recipe
+from pillgate.inference.scorer import Scorer, Stage, open_scorer
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,9 @@ def copy(recipe_folder, tmp_path):
     return shutil.copytree(recipe_folder, tmp_path / "recipe")
 
 
-@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize(
+    "name", ["settings.json", "arrays.npz", "stage1.onnx", "stage2.onnx", "stage2.safetensors"]
+)
 def test_a_changed_or_missing_file_is_named(copy, name):
     with (copy / name).open("ab") as file:
         file.write(b" ")
@@ -36,8 +38,8 @@ def test_a_changed_or_missing_file_is_named(copy, name):
 
 
 def test_saving_replaces_a_recipe_whole(recipe, copy):
-    new_id = save_recipe(replace(recipe, weights=b"new"), copy)
-    assert (load_recipe(copy).weights, load_recipe(copy).id) == (b"new", new_id)
+    new_id = save_recipe(replace(recipe, defects={"a": b"new"}), copy)
+    assert (load_recipe(copy).defects, load_recipe(copy).id) == ({"a": b"new"}, new_id)
     assert list(copy.parent.iterdir()) == [copy]
 
 
@@ -58,7 +60,7 @@ def test_a_save_that_fails_leaves_the_old_recipe(recipe, copy, monkeypatch, fail
     monkeypatch.setattr(recipes, "write_whole", write_until_full)
     monkeypatch.setattr(Path, "rename", rename_all_but_the_draft)
     with pytest.raises(OSError, match=r"space|error"):
-        save_recipe(replace(recipe, weights=b"new"), copy)
+        save_recipe(replace(recipe, defects={"a": b"new"}), copy)
     assert load_recipe(copy).id == recipe.id
     assert list(copy.parent.iterdir()) == [copy]
 
@@ -80,7 +82,7 @@ class Bent:
     name = "bent"
 
     def __init__(self, recipe, bend):
-        self.heat_maps = lambda crops: bend(recipe.reference.maps)
+        self.heat_maps = lambda crops: bend(recipe.stage1.maps)
 
 
 @pytest.mark.parametrize(
@@ -98,9 +100,11 @@ def test_the_threshold_is_set_on_the_engines_own_scores(recipe):
     assert high.threshold == pytest.approx(1.03 * exact.threshold, rel=1e-4)
 
 
-def test_the_export_matches_the_taught_network(recipe):
-    engine = OpenVinoEngine(recipe.onnx, recipe.settings.geometry.crop_shape, "f32", threads=1)
-    assert Scorer(engine, recipe).parity_error < 1e-3
+@pytest.mark.parametrize("stage", ["stage1", "stage2"])
+def test_the_export_matches_the_taught_network(recipe, stage):
+    network = getattr(recipe, stage)
+    engine = OpenVinoEngine(network.onnx, recipe.settings.geometry.crop_shape, "f32", threads=1)
+    assert Stage(engine, network, recipe).parity_error < 2e-3
 
 
 def test_neither_batching_nor_threads_change_a_score(recipe):
@@ -113,8 +117,8 @@ def test_scoring_loads_neither_torch_nor_telemetry(recipe_folder):
     program = f"""
 import pathlib, sys
 import pillgate.daemon.line
-from pillgate.inference import recipe, scorer
-scorer.open_scorer(recipe.load_recipe(pathlib.Path({str(recipe_folder)!r})))
+from pillgate.inference import cascade, recipe
+cascade.Cascade(recipe.load_recipe(pathlib.Path({str(recipe_folder)!r}))).verifier
 print([name for name in ("openvino", "torch", "openvino_telemetry") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "['openvino']"

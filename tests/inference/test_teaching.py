@@ -12,10 +12,10 @@ from pillgate.core.progress import silently
 from pillgate.imaging.files import write_picture
 from pillgate.imaging.origin import ORIGIN_FILE, Origin, read_origins
 from pillgate.imaging.pixels import to_bytes
-from pillgate.inference.evaluation import area_under_pro
 from pillgate.inference.lesson import Lesson
+from pillgate.inference.presets import Options
 from pillgate.inference.recipe import load_recipe
-from pillgate.inference.teaching import Options, split, teach
+from pillgate.inference.teaching import split, teach
 from tests.kit import tablet
 
 
@@ -24,8 +24,8 @@ def test_teaching_names_what_it_set_aside_and_how_sure_it_is(taught):
     set_aside = {Path(path).name: why for path, why in report["set_aside"].items()}
     assert set_aside == {"slipped in.png": "looks defective", "zz copy.png": "a copy of 000.png"}
     assert (report["taught_on"], report["held_out"], report["mm_per_px"]) == (52, 18, None)
-    low, high = report["likely_false_reject_rates"]
-    assert low < report["false_reject_rate"] == 0.01 < high
+    low, high = report["proof"]["likely_false_reject_rates"]
+    assert low <= report["proof"]["held_out_rejected"] / 18 < high
 
 
 def test_the_tablets_of_one_photograph_stay_on_one_side_of_the_split():
@@ -46,13 +46,28 @@ def test_a_recipe_that_misses_plain_defects_is_not_written(recipe_folder, tmp_pa
         write_picture(tmp_path / "good" / f"{number}.png", to_bytes(picture))
     out = shutil.copytree(recipe_folder, tmp_path / "recipe")
     with pytest.raises(CheckFailed, match="plain synthetic defects"):
-        teach(tmp_path / "good", out, Options(seed=0, false_reject_rate=0.01, steps=20), silently)
+        teach(
+            tmp_path / "good",
+            out,
+            Options(seed=0, false_reject_rate=0.01, steps=20, verifier=False),
+            silently,
+        )
     assert load_recipe(out).id == load_recipe(recipe_folder).id
 
 
 def test_an_interrupted_teach_leaves_the_recipe_untouched(dataset, recipe_folder, tmp_path):
     out = shutil.copytree(recipe_folder, tmp_path / "recipe")
-    command = [sys.executable, "-m", "pillgate", "teach", dataset / "train/good", "--out", out]
+    command = [
+        sys.executable,
+        "-m",
+        "pillgate",
+        "teach",
+        dataset / "train/good",
+        "--out",
+        out,
+        "--steps",
+        "100",
+    ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("Teaching"))
         process.send_signal(signal.SIGINT)
@@ -67,11 +82,3 @@ def test_captured_pictures_do_not_mix_with_photographs(tmp_path):
     assert read_origins([tmp_path / "a.png"])[0].mm_per_px == 0.06
     with pytest.raises(BadInput, match="one scale"):
         read_origins([tmp_path / "a.png", tmp_path / "photos/b.png"])
-
-
-def test_pro_counts_a_small_defect_as_much_as_a_large_one():
-    mask = np.zeros((50, 50), np.uint8)
-    mask[:20, :20] = mask[40:42, 40:42] = 1
-    heat = np.random.default_rng(0).uniform(1, 2, mask.shape)
-    heat[:20, :20], heat[40:42, 40:42] = 3, 0
-    assert area_under_pro([heat], [mask]) == 0.5

@@ -5,16 +5,28 @@ from pillgate.inference.threshold import fit_threshold, likely_rates
 
 
 def good_scores(count, seed):
-    return np.exp(np.random.default_rng(seed).gumbel(0, 0.15, count))
+    return np.random.default_rng(seed).gumbel(1, 0.15, count)
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.05])
-def test_the_threshold_gives_the_rate_asked_for_within_the_stated_range(rate):
+def test_the_threshold_gives_the_rate_asked_for(rate):
     line = good_scores(200_000, seed=1000)
-    real = np.array([(line > fit_threshold(good_scores(44, seed), rate)).mean() for seed in range(300)])
-    low, high = likely_rates(44, rate)
+    real = [(line > fit_threshold(good_scores(44, seed), rate)).mean() for seed in range(300)]
     assert np.median(real) == pytest.approx(rate, rel=0.25)
-    assert ((low <= real) & (real <= high)).mean() == pytest.approx(0.9, abs=0.05)
+
+
+def test_the_stated_range_holds_even_if_the_tail_is_not_the_fitted_kind():
+    def dusty(count, seed):
+        return good_scores(count, seed) * np.where(
+            np.random.default_rng(seed + 5000).random(count) < 0.04, 3, 1
+        )
+
+    line, held = dusty(100_000, seed=1000), []
+    for scores in (dusty(55, seed) for seed in range(200)):
+        threshold = fit_threshold(scores, 0.01)
+        low, high = likely_rates(int((scores > threshold).sum()), len(scores))
+        held.append(low <= (line > threshold).mean() <= high)
+    assert np.mean(held) >= 0.9
 
 
 @pytest.mark.parametrize("count", [10, 44])
@@ -24,5 +36,5 @@ def test_it_does_not_matter_how_bad_the_worst_picture_is(count):
 
 
 def test_more_tablets_narrow_the_range():
-    (few_low, few_high), (many_low, many_high) = likely_rates(10, 0.01), likely_rates(200, 0.01)
-    assert few_low < many_low < 0.01 < many_high < few_high
+    (few_low, few_high), (many_low, many_high) = likely_rates(1, 50), likely_rates(4, 200)
+    assert few_low < many_low < 0.02 < many_high < few_high

@@ -1,0 +1,86 @@
+"""Teaches preset compact again with one part changed at a time, and measures that stage alone."""
+
+from pathlib import Path
+
+import torch
+import typer
+from measuring import Bench
+from torch import nn
+
+from pillgate.inference.presets import VERIFIER_SHARE, compact_exercises
+from pillgate.inference.student_teacher import compact as stage1
+from pillgate.inference.student_teacher.losses import COMPACT, Losses
+from pillgate.inference.verifier import compact as stage2
+from pillgate.inference.verifier.assisted import Guidance
+from pillgate.inference.verifier.scale_fusion import EUCLIDEAN_SHARE, mixed_distance
+
+
+class PlainMean(Losses):
+    def soft_hard(self, errors):
+        return errors.mean()
+
+
+class EqualWeights(Losses):
+    def total(self, static_loss, trainable_loss, teacher_loss):
+        return (static_loss + trainable_loss) / 2 + teacher_loss
+
+
+class Silent(nn.Module):
+    def forward(self, hint, noisy, time):
+        sizes = [(stage2.NARROW, noisy[..., ::2, ::2]), (stage2.WIDE, noisy[..., ::4, ::4])]
+        scales = [noisy.new_zeros(len(noisy), width, *grid.shape[2:]) for width, grid in sizes]
+        return Guidance(scales, scales[-1])
+
+
+class Direct(nn.Module):
+    def forward(self, seen, redrawn):
+        return mixed_distance(seen, redrawn, EUCLIDEAN_SHARE)
+
+
+LOSSES = {
+    "stage 1": COMPACT,
+    "no soft-hard loss": PlainMean(**vars(COMPACT)),
+    "no dynamic weights": EqualWeights(**vars(COMPACT)),
+}
+CHANGES = {
+    "stage 2": lambda verifier: None,
+    "no AR": lambda verifier: setattr(verifier.redrawer, "assistant", Silent()),
+    "no SELA": lambda verifier: setattr(verifier.redrawer.assistant, "sela", nn.Identity()),
+    "mix 0": lambda verifier: setattr(verifier.fusion, "euclidean_share", 0.0),
+    "mix 1": lambda verifier: setattr(verifier.fusion, "euclidean_share", 1.0),
+}
+
+
+def main(dataset: Path, steps: int = 2000, seed: int = 0) -> None:
+    bench = Bench(dataset, seed)
+    material, trainer = bench.material, bench.trainer
+    crops, features = compact_exercises(material, steps, bench.rng, trainer)
+
+    def report(title, network):
+        def heat_maps(crops):
+            return (
+                trainer.run(lambda some: network(some)[:, None], torch.from_numpy(crops))
+                .float()
+                .numpy()[:, 0]
+            )
+
+        bench.report(title, heat_maps)
+
+    for title, losses in LOSSES.items():
+        detector = stage1.Detector(material.features, *bench.size)
+        stage1.teach(detector, crops, features, steps, trainer, losses)
+        stage1.level_maps(detector, torch.from_numpy(material.taught_on), trainer)
+        stage1.weigh_maps(detector, torch.from_numpy(material.held_out), trainer)
+        report(title, detector)
+    for title, change in CHANGES.items():
+        verifier = stage2.Verifier(material.features, *bench.size)
+        change(verifier)
+        stage2.teach(verifier, features, round(VERIFIER_SHARE * steps), trainer)
+        report(title, verifier)
+        if title == "stage 2":  # SF sends the redrawer no gradient, so it can simply be taken away
+            verifier.fusion = Direct()
+            report("no SF", verifier)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,50 @@
+"""What the detector benchmarks share: a data set's crops, and the figures of one network alone."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+from pillgate.cli.output import track
+from pillgate.imaging.dataset import labelled_samples
+from pillgate.imaging.files import read_picture
+from pillgate.imaging.finding import find_outlines
+from pillgate.inference.evaluation import on_picture
+from pillgate.inference.lesson import gather
+from pillgate.inference.metrics import UNSCORED, Tally
+from pillgate.inference.teaching import prepare
+from pillgate.inference.trainer import Trainer
+
+
+class Bench:
+    def __init__(self, dataset: Path, seed: int, checkpoints: Path | None = None) -> None:
+        self.rng, self.trainer = np.random.default_rng(seed), Trainer(seed, track, checkpoints)
+        lesson = gather(dataset / "train/good", track)
+        self.material = prepare(lesson, None, self.rng, self.trainer)
+        self.size = self.material.taught_on.shape[1:3]
+        product, self._tests = lesson.product, []
+        for sample in labelled_samples(dataset):
+            picture = read_picture(sample.path)
+            outline = find_outlines(picture, faint=product.geometry.faint)[0]
+            whole = product.geometry.fault(outline) is None
+            self._tests.append(
+                (sample, product.crop(picture, outline), whole, sample.read_mask(picture.shape))
+            )
+
+    def report(self, title: str, heat_maps) -> None:
+        """`heat_maps` takes crops and gives their maps. The outline rejects as it does in a recipe."""
+        every, scored = Tally(), Tally()
+        maps = heat_maps(np.stack([crop.pixels for _, crop, _, _ in self._tests]))
+        for (sample, crop, whole, mask), heat_map in zip(self._tests, maps, strict=True):
+            every.add(sample, float(heat_map.max()) if whole else UNSCORED)
+            scored.add(sample, float(heat_map.max()))
+            every.pixels.add(on_picture([(crop, heat_map)], mask.shape), mask)
+        figures = every.figures()
+        print(
+            f"{title:<24} AUROC {figures.image_auroc:.2f} "
+            f"({scored.figures().image_auroc:.2f} without the outline)  "
+            f"AP {figures.average_precision:.2f}  best F1 {figures.best_f1:.2f}  "
+            f"AU-PRO {figures.au_pro:.2f}  "
+            f"escapes at 1 false reject {every.escapes_when_rejecting(1)}  [{time.process_time():.0f} CPU s]",
+            flush=True,
+        )

@@ -1,0 +1,97 @@
+"""Both stages together, with no torch. Each stage can also be opened alone, in a process of its own."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from pillgate.core.errors import CheckFailed
+from pillgate.core.verdicts import Reason, judge_score
+from pillgate.imaging.pixels import Floats, Picture
+from pillgate.inference.band import Band, Triage, cascade_score, triage
+from pillgate.inference.engines import Engine
+from pillgate.inference.recipe import Kind, Recipe, Reference
+from pillgate.inference.scorer import Stage, check_catches, fastest_proven, open_scorer
+
+__all__ = [
+    "Band",
+    "Cascade",
+    "Judgement",
+    "Triage",
+    "cascade_score",
+    "check_cascade",
+    "open_verifier",
+    "triage",
+]
+
+
+def open_verifier(recipe: Recipe, threads: int = 0) -> Stage:
+    """Stage 2, once the cascade has caught the recipe's defects with it. It needs no engine for stage 1."""
+    network, reference, band = recipe.stage2, recipe.reference, recipe.settings.band
+    if network is None:
+        raise CheckFailed("The recipe has no verifier. Teach it again without --no-verifier.")
+
+    def proven(engine: Engine) -> Stage:
+        verifier = Stage(engine, network, recipe)
+        if band:
+            check_cascade(band, verifier, reference)
+        return verifier
+
+    return fastest_proven(network, recipe, threads, proven)
+
+
+def check_cascade(band: Band, verifier: Stage, reference: Reference) -> float:
+    """Returns the share of the plain defects caught."""
+    scores = reference.stage1_scores.astype(float)
+    for index in reference.of(Kind.KNOWN) + reference.of(Kind.PLAIN):
+        if triage(band, scores[index]) is Triage.DOUBTFUL:
+            scores[index] = cascade_score(band, scores[index], verifier.reference_scores([index])[0])
+    return check_catches(scores, reference)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """Each score is its map's maximum, in units of its threshold."""
+
+    band: Band | None
+    stage1_map: Floats
+    verifier_map: Floats | None
+
+    @property
+    def score(self) -> float:
+        return cascade_score(self.band, self.stage1_score, self.verifier_score)
+
+    @property
+    def heat_map(self) -> Floats:
+        """Stage 1's, warmed or cooled by what the verifier made of it."""
+        return self.stage1_map * (self.score / self.stage1_score)
+
+    @property
+    def reason(self) -> Reason:
+        return judge_score(self.score)
+
+    @property
+    def stage1_score(self) -> float:
+        return float(self.stage1_map.max())
+
+    @property
+    def verifier_score(self) -> float | None:
+        return None if self.verifier_map is None else float(self.verifier_map.max())
+
+
+class Cascade:
+    """Judges crops one after another, with all the time that it needs."""
+
+    def __init__(self, recipe: Recipe, *, use_verifier: bool = True, verify_all: bool = False) -> None:
+        self._recipe = recipe
+        self._verify_all = verify_all and use_verifier and recipe.stage2 is not None
+        self.band = recipe.settings.band if use_verifier else None
+        self.scorer = open_scorer(recipe)
+
+    @cached_property
+    def verifier(self) -> Stage:
+        return open_verifier(self._recipe)
+
+    def judge(self, crop: Picture) -> Judgement:
+        [first] = self.scorer.heat_maps(crop[None])
+        doubtful = triage(self.band, float(first.max())) is Triage.DOUBTFUL
+        second = self.verifier.heat_maps(crop[None])[0] if doubtful or self._verify_all else None
+        return Judgement(self.band, first, second)

@@ -1,0 +1,59 @@
+"""Pictures of real defects. They teach nothing, but stay with a recipe, which must keep catching them."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from pillgate.core.errors import BadInput
+from pillgate.core.verdicts import Reason
+from pillgate.imaging.files import list_pictures, read_picture
+from pillgate.imaging.pixels import Picture, is_colour
+from pillgate.imaging.product import Crop, Product
+from pillgate.inference.recipe import DEFECTS, load_recipe
+
+MOST_PICTURES = 200  # every engine scores them all before it may run
+MOST_MB = 200
+
+
+def gather_defects(folder: Path | None, replaced: Path | None) -> dict[str, bytes]:
+    """The files in `folder`, after those that the recipe to be replaced has kept."""
+    files: dict[str, bytes] = {}
+    if replaced and (replaced / DEFECTS).exists():
+        try:
+            files = dict(load_recipe(replaced).defects)
+        except BadInput as error:
+            raise BadInput(
+                f"{error} To replace it and lose its known defects, add --forget-defects."
+            ) from None
+    for path in list_pictures(folder) if folder else []:
+        assert folder
+        read_picture(path)
+        name, content = (
+            path.relative_to(folder).as_posix().encode(errors="replace").decode(),
+            path.read_bytes(),
+        )
+        if content not in files.values():
+            files[f"{len(files)}/{name}" if name in files else name] = content
+        if len(files) > MOST_PICTURES or sum(map(len, files.values())) > MOST_MB * 1_000_000:
+            raise BadInput(
+                f"{folder} takes the known defects past {MOST_PICTURES} pictures or {MOST_MB} MB. "
+                "Keep only the faintest."
+            )
+    return files
+
+
+def crop_defects(files: dict[str, bytes], product: Product) -> list[tuple[str, Picture]]:
+    """Every tablet in them counts as defective. One that its outline rejects needs no crop."""
+    crops = []
+    for name, content in files.items():
+        picture = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR_RGB)
+        assert picture is not None
+        found = product.crops(picture)
+        if found == [Reason.NO_TABLET] or is_colour(picture) != product.geometry.colour:
+            raise BadInput(
+                f"The known defect {name} shows no tablet, or is from another camera than the good ones. "
+                "Remove it; if the recipe has kept it, add --forget-defects."
+            )
+        crops += [(name, crop.pixels) for crop in found if isinstance(crop, Crop)]
+    return crops

@@ -1,0 +1,153 @@
+"""Runs and teaches networks on the best device there is, and keeps long teaching safe from interruption."""
+
+import math
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from pillgate.core.files import write_whole
+from pillgate.core.progress import Track
+
+CHECKPOINT_EVERY_S = 120.0
+_SUFFIX = ".checkpoint"
+
+M = TypeVar("M", bound=nn.Module)
+Schedule = Callable[[float], float]  # from the share of the steps done to the learning rate
+
+
+def one_cycle(peak: float) -> Schedule:
+    return lambda done: peak * min(0.04 + done / 0.15, 0.5 + 0.5 * math.cos(math.pi * done))
+
+
+def checkpoints_beside(out: Path) -> Path:
+    return out.resolve().with_name(f"{out.resolve().name}.checkpoints")
+
+
+class Trainer:
+    """`lesson` names all that the teaching depends on: a checkpoint of another lesson is not resumed."""
+
+    def __init__(self, seed: int, track: Track, checkpoints: Path | None = None, lesson: str = "") -> None:
+        self.track = track
+        self._seed, self._checkpoints, self._lesson = seed, checkpoints, lesson
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        # Without the instructions for it, bf16 is many times slower than FP32.
+        on_gpu = self.device.type == "cuda"
+        self._bf16 = torch.cuda.is_bf16_supported(False) if on_gpu else torch.cpu._is_avx512_bf16_supported()
+        torch.manual_seed(seed)
+
+    def adopt(self, network: M) -> M:
+        network.eval().to(self.device).to(memory_format=torch.channels_last)
+        return network
+
+    def take(self, stored: Tensor) -> Tensor:
+        """Data wait in the host's memory, and in bf16 to halve it."""
+        return stored.to(
+            self.device, torch.float32 if stored.is_floating_point() and not self._bf16 else None
+        )
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self._bf16)
+
+    @torch.no_grad()
+    def run(
+        self, network: Callable[[Tensor], Tensor], inputs: Tensor, title: str = "", batch: int = 8
+    ) -> Tensor:
+        starts = range(0, len(inputs), batch)
+        outputs = None
+        for start in self.track(starts, title) if title else starts:
+            with self.autocast():
+                some = network(self.take(inputs[start : start + batch]))
+            if outputs is None:
+                shape = len(inputs), *some.shape[1:]
+                outputs = torch.empty(shape, dtype=torch.bfloat16, memory_format=torch.channels_last)
+            outputs[start : start + batch] = some
+        assert outputs is not None
+        return outputs
+
+    def fit(
+        self,
+        title: str,
+        learners: nn.Module,
+        optimiser: torch.optim.Optimizer,
+        schedule: Schedule,
+        steps: int,
+        loss: Callable[[], Tensor],
+    ) -> None:
+        """`loss` draws its batch with torch. Each step has its own seed, so resuming changes nothing."""
+        path = self._checkpoints and self._checkpoints / (re.sub(r"\W+", "-", title.lower()) + _SUFFIX)
+        stamp = f"{self._lesson} {self._seed} {steps}"
+        first = _resume(path, stamp, learners, optimiser) if path else 0
+        saved_at = time.monotonic()
+        learners.train()
+        for step in self.track(range(first, steps), f"{title}, from step {first}" if first else title):
+            torch.manual_seed(self._seed * 1_000_003 + step)
+            for group in optimiser.param_groups:
+                group["lr"] = schedule(step / steps)
+            optimiser.zero_grad()
+            loss().backward()
+            optimiser.step()
+            if path and (
+                time.monotonic() - saved_at > CHECKPOINT_EVERY_S or (step + 1 == steps and path.exists())
+            ):
+                _save(path, stamp, step + 1, learners, optimiser)
+                saved_at = time.monotonic()
+        learners.eval()
+        torch.manual_seed(self._seed)
+
+    def forget_checkpoints(self) -> None:
+        if self._checkpoints and self._checkpoints.is_dir():
+            for path in self._checkpoints.glob(f"*{_SUFFIX}"):
+                path.unlink()
+            with suppress(OSError):  # it holds something of the user's
+                self._checkpoints.rmdir()
+
+
+def packed(tensors: dict[str, Tensor], notes: dict[str, str] | None = None) -> bytes:
+    return safetensors.torch.save(
+        {
+            name: value.detach().cpu().clone(memory_format=torch.contiguous_format)
+            for name, value in tensors.items()
+        },
+        notes,
+    )
+
+
+def _save(path: Path, stamp: str, step: int, learners: nn.Module, optimiser: torch.optim.Optimizer) -> None:
+    moments = {
+        f"optimiser/{index}/{name}": value
+        for index, state in optimiser.state_dict()["state"].items()
+        for name, value in state.items()
+    }
+    write_whole(path, packed(learners.state_dict() | moments, {"stamp": stamp, "step": str(step)}))
+
+
+def _resume(path: Path, stamp: str, learners: nn.Module, optimiser: torch.optim.Optimizer) -> int:
+    """The number of steps done. A checkpoint that is missing, damaged or another lesson's has done none."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            notes = file.metadata() or {}
+        if notes.get("stamp") != stamp:
+            return 0
+        tensors = safetensors.torch.load_file(path)
+    except (FileNotFoundError, safetensors.SafetensorError):
+        return 0
+    learners.load_state_dict({name: value for name, value in tensors.items() if "/" not in name})
+    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+    state: dict[int, dict[str, Tensor]] = {}
+    for key in (key for key in tensors if "/" in key):
+        _, index, name = key.split("/")
+        value, parameter = tensors[key], parameters[int(index)]
+        # A fused optimiser walks a moment and its parameter through memory together.
+        state.setdefault(int(index), {})[name] = (
+            torch.empty_like(parameter).copy_(value) if value.dim() else value
+        )
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+    return int(notes["step"])

@@ -1,0 +1,68 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pillgate.core.verdicts import Reason, judge_score
+from pillgate.inference.banding import Scores, fit_band
+from pillgate.inference.cascade import Band, Triage, cascade_score, triage
+
+BAND = Band(low=0.8, high=1.5, verifier_weight=0.6, limit=0.9)
+NONE = Scores(np.empty(0), np.empty(0))
+doubtful = st.floats(BAND.low, BAND.high, exclude_min=True)
+scores = st.floats(1e-3, 1e3)
+
+
+@given(stage1=scores, verifier=st.none() | st.floats())
+def test_the_verifier_has_no_say_outside_the_band(stage1, verifier):
+    if triage(BAND, stage1) is not Triage.DOUBTFUL:
+        assert cascade_score(BAND, stage1, verifier) == stage1
+        assert (triage(BAND, stage1) is Triage.PASS) == (stage1 <= 1)
+
+
+@given(stage1=doubtful, verifier=scores)
+def test_the_verifier_moves_a_tablet_only_within_the_band(stage1, verifier):
+    score = cascade_score(BAND, stage1, verifier)
+    assert BAND.low < score < cascade_score(BAND, stage1, 1.1 * verifier) < BAND.high
+    assert (score <= 1) == (stage1**0.4 * verifier**0.6 <= 0.9)
+
+
+@pytest.mark.parametrize("verifier", [None, math.nan, math.inf, 0, -1])
+def test_a_doubtful_tablet_without_a_sound_second_look_is_rejected(verifier):
+    assert judge_score(cascade_score(BAND, 0.81, verifier)) is not Reason.GOOD
+
+
+@pytest.mark.parametrize("band", [BAND, None])
+@pytest.mark.parametrize("stage1", [math.nan, math.inf, 0, -1])
+def test_a_broken_first_score_is_a_reject(band, stage1):
+    assert triage(band, stage1) is Triage.REJECT
+    assert judge_score(cascade_score(band, stage1, 0.1)) is Reason.BAD_SCORE
+
+
+def test_without_a_band_nothing_is_doubtful():
+    assert [triage(None, score) for score in (0.99, 1, 1.01)] == [Triage.PASS, Triage.PASS, Triage.REJECT]
+
+
+def drawn(count, stage1, stage2, seed):
+    """With `stage1` and `stage2` at 1, good tablets: 2% of them score above 1 in each stage."""
+    return Scores(*np.random.default_rng(seed).gumbel(0.61, 0.1, (2, count)) * [[stage1], [stage2]])
+
+
+def test_the_band_keeps_to_the_rates_asked_for():
+    band, caught = fit_band(drawn(2000, 1, 1, 0), drawn(500, 1.7, 3, 1), NONE, 0.02)
+    line = drawn(20_000, 1, 1, 2)
+    assert 0.04 < np.mean([triage(band, score) is Triage.DOUBTFUL for score in line.stage1]) < 0.08
+    assert 0.005 < (line.cascade(band) > 1).mean() < 0.025
+    assert caught.cascade > caught.stage1 + 0.15
+
+
+def test_a_verifier_that_lets_defects_through_gets_no_band():
+    assert fit_band(drawn(200, 1, 1, 0), drawn(500, 2, 0.2, 1), NONE, 0.02)[0] is None
+
+
+def test_a_known_defect_that_the_verifier_likes_is_still_caught():
+    good, faint, known = drawn(200, 1, 1, 0), drawn(500, 1.7, 3, 1), Scores(np.array([1.1]), np.array([0.55]))
+    assert known.cascade(fit_band(good, faint, NONE, 0.02)[0]) < 1
+    assert known.cascade(fit_band(good, faint, known, 0.02)[0]) > 1

@@ -1,0 +1,75 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from pillgate.core.errors import CheckFailed
+from pillgate.core.verdicts import Reason
+from pillgate.inference.cascade import Band, Cascade, cascade_score, check_cascade, open_verifier
+from pillgate.inference.inspection import inspect_picture
+from pillgate.inference.recipe import Kind, load_recipe
+from tests.kit import OVAL, tablet
+
+DOUBT_ALL = Band(low=1e-3, high=1e3, verifier_weight=0.6, limit=1.2)
+
+
+def with_band(recipe, band):
+    return replace(recipe, settings=recipe.settings.model_copy(update={"band": band}))
+
+
+@pytest.fixture(scope="module")
+def recipe(recipe_folder):
+    return load_recipe(recipe_folder)
+
+
+@pytest.fixture(scope="module")
+def cascade(recipe):
+    return Cascade(with_band(recipe, DOUBT_ALL))
+
+
+def test_the_verifier_alone_tells_defects_from_good_tablets(recipe, cascade):
+    good, plain = (
+        cascade.verifier.reference_scores(recipe.reference.of(kind)) for kind in (Kind.GOOD, Kind.PLAIN)
+    )
+    assert (plain[:, None] > good).mean() > 0.95
+
+
+def test_the_verifier_opens_without_stage_1_and_gives_the_same_verdict(recipe, cascade):
+    crop = recipe.reference.crops[0]
+    judgement = cascade.judge(crop)
+    verifier = open_verifier(with_band(replace(recipe, stage1=None), DOUBT_ALL), threads=1)
+    assert cascade_score(DOUBT_ALL, judgement.stage1_score, verifier.score(crop)) == pytest.approx(
+        judgement.score, rel=0.01
+    )
+    assert verifier.score(crop) == verifier.score(crop)
+    assert judgement.heat_map.max() == pytest.approx(judgement.score)
+
+
+def test_a_verifier_that_fails_rejects_the_tablet(recipe, cascade, monkeypatch):
+    monkeypatch.setattr(cascade.verifier.engine, "heat_maps", lambda crops: np.nan * recipe.stage2.maps[:1])
+    assert inspect_picture(tablet(), recipe.product, cascade)[0].reason is Reason.BAD_SCORE
+
+
+def test_a_cascade_that_would_pass_defects_may_not_run(recipe, cascade):
+    with pytest.raises(CheckFailed, match="plain synthetic defects"):
+        check_cascade(DOUBT_ALL.model_copy(update={"limit": 1e3}), cascade.verifier, recipe.reference)
+    kinds = np.append(Kind.KNOWN, recipe.reference.kinds[1:])
+    reference = replace(
+        recipe.reference,
+        kinds=kinds,
+        known_names=["faint.png"],
+        stage1_scores=np.where(kinds == Kind.PLAIN, 1e4, 0.01),
+    )
+    with pytest.raises(CheckFailed, match=r"faint\.png"):
+        check_cascade(DOUBT_ALL, cascade.verifier, reference)
+
+
+def test_a_stranger_is_rejected(recipe):
+    cascade = Cascade(recipe)
+    for change in (
+        {"colour": (236, 170, 178)},
+        {"length_px": 270},
+        {"imprint": "XK 75"},
+        {"imprint": "PG 50"},
+    ):
+        assert not inspect_picture(tablet(replace(OVAL, **change)), recipe.product, cascade)[0].passed, change

@@ -1,0 +1,69 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.imaging.files import write_picture
+from pillgate.imaging.pixels import plain
+from pillgate.inference.known_defects import crop_defects, gather_defects
+from pillgate.inference.recipe import DEFECTS, Kind, load_recipe, save_recipe
+from pillgate.inference.scorer import Scorer
+from pillgate.inference.threshold import fit_threshold
+from tests.kit import OVAL, product_of, tablet, turned
+
+GOOD = np.linspace(1, 2, 41)
+
+
+class Replay:
+    """An engine whose crops are their own scores."""
+
+    name = "replay"
+
+    def heat_maps(self, crops):
+        return crops
+
+
+def scorer_that_knows(score, recipe_folder):
+    recipe = load_recipe(recipe_folder)
+    crops = np.array([*GOOD, score, 99])[:, None, None]
+    kinds = np.array([Kind.GOOD] * len(GOOD) + [Kind.KNOWN, Kind.PLAIN])
+    reference = replace(recipe.reference, crops=crops, kinds=kinds, known_names=["faint.png"])
+    return Scorer(Replay(), replace(recipe, reference=reference, stage1=replace(recipe.stage1, maps=crops)))
+
+
+def test_a_known_defect_tightens_the_threshold_and_never_loosens_it(recipe_folder):
+    assert 1.8 < scorer_that_knows(1.95, recipe_folder).threshold < 1.9
+    assert scorer_that_knows(50, recipe_folder).threshold == fit_threshold(GOOD, 0.03)
+
+
+def test_a_known_defect_that_looks_good_is_named(recipe_folder):
+    with pytest.raises(CheckFailed, match=r"To catch faint\.png, the recipe would reject 5.%"):
+        scorer_that_knows(1.5, recipe_folder)
+
+
+def test_known_defects_outlive_their_recipe(recipe_folder, tmp_path):
+    for folder, seed in (("old", 0), ("new", 1)):
+        write_picture(tmp_path / folder / "a.png", tablet(seed=seed))
+    shutil.copy(tmp_path / "old/a.png", tmp_path / "new/same again.png")
+    old, out = gather_defects(tmp_path / "old", None), tmp_path / "recipe"
+    save_recipe(replace(load_recipe(recipe_folder), defects=old), out)
+    assert gather_defects(None, out) == old
+    assert list(gather_defects(tmp_path / "new", out).values()) == [
+        old["a.png"],
+        (tmp_path / "new/a.png").read_bytes(),
+    ]
+
+    (out / DEFECTS).write_bytes(b"")
+    with pytest.raises(BadInput, match="--forget-defects"):
+        gather_defects(None, out)
+
+
+def test_a_known_defect_needs_a_tablet_but_not_a_whole_one(tmp_path):
+    write_picture(tmp_path / "small.png", turned(tablet(), 0, 0.7))
+    write_picture(tmp_path / "whole.png", tablet())
+    assert [name for name, _ in crop_defects(gather_defects(tmp_path, None), product_of())] == ["whole.png"]
+    write_picture(tmp_path / "empty.png", plain(OVAL.belt, 99, 99))
+    with pytest.raises(BadInput, match=r"empty\.png shows no tablet"):
+        crop_defects(gather_defects(tmp_path, None), product_of())
