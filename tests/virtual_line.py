@@ -74,6 +74,9 @@ class VirtualLine:
     faults: frozenset = frozenset()
     faults_begin: float = 1.0
     seconds_per_crop: float = 0.005
+    band: object = None
+    seconds_per_look: float = 0.02
+    second_opinion: object = staticmethod(lambda is_good: 0.3 if is_good else 3.0)
     stale_s: float = 0.0  # frames are this much older than their timestamps say
     lost_blocks: set = field(default_factory=set)
     scale_error: float | None = None
@@ -97,6 +100,7 @@ class VirtualLine:
         self.referee, ledger = Referee(script, TRUTHS, self.motion), Ledger()
         track = BeltTrack(config.belt.max_speed_mm_s, config.plc.mm_per_count)
         self.dispatcher = BeltDispatcher(timing, track, ledger, MM_PER_PX, WIDTH_PX / LANES)
+        self.dispatcher.band, self.looks, self.looks_done = self.band, [], 0.0
         self.session = Session(config.plc.mm_per_count)
         self.link = link = link_for(config, VirtualPort(self), lambda: self.time)
         send = link.send
@@ -116,6 +120,7 @@ class VirtualLine:
             courier.listen(self.time)
             self.look()
             self.score()
+            self.verify()
             self.meddle(self)
             courier.speak(self.time, healthy=self.is_healthy(self.time) and not courier.state & LATCHED)
         self.referee.note(self.plc.observations)
@@ -163,6 +168,15 @@ class VirtualLine:
                 self.dispatcher.scored(tablet, self.bend_score(0.5 if is_good else 3.0))
             self.batch = self.dispatcher.next_batch(self.time, self.seconds_per_crop, most=4)
             self.batch_done = self.time + len(self.batch) * self.seconds_per_crop
+
+    def verify(self):
+        if self.time >= self.looks_done:
+            for tablet in self.looks:
+                self.dispatcher.scored(
+                    tablet, self.second_opinion(self.placements[tablet.ticket].cutout == 0)
+                )
+            self.looks = self.dispatcher.next_batch(self.time, self.seconds_per_look, 1, verifying=True)
+            self.looks_done = self.time + len(self.looks) * self.seconds_per_look
 
 
 def traffic(seconds, seed=0, gaps_mm=(26, 200), bad_share=0.3):

@@ -36,7 +36,8 @@ def run(config_file: ConfigFile) -> None:
 @app.command(epilog="Example: pillgate check --config station.yaml")
 def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
     """Make the daemon's start-up checks, without running it."""
-    from pillgate.daemon.station import check_devices, check_plc_answers, load_station, measure_budget
+    from pillgate.daemon.checking import check_plc_answers, measure_budget, time_verifier
+    from pillgate.daemon.station import check_devices, load_station
     from pillgate.inference.scorer import open_scorer
 
     station = load_station(config_file)
@@ -52,6 +53,7 @@ def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
         "plc": station.config.plc.link,
         "engine": scorer.engine.name,
         "parity_error": scorer.parity_error,
+        "verifier_ms": (verifier_ms := time_verifier(station)),
         "budget": asdict(budget),
         "spare_ms": round(budget.spare_ms, 1),
         "caution": station.caution,
@@ -66,6 +68,11 @@ def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
         ("Engine", f"{report['engine']}, within {scorer.parity_error:.1%} of the reference"),
         ("Rate", ", ".join(f"{part} {rate:.0f}/s" for part, rate in budget.capacity_per_s.items())),
     ]
+    if verifier_ms:
+        verdict = (
+            "fits" if verifier_ms < budget.spare_ms else "does not fit, so doubtful tablets may be rejected"
+        )
+        rows.append(("Stage 2", f"{verifier_ms} ms for a doubtful tablet, which {verdict}"))
     if budget.position_error_mm:
         rows.append(
             ("Position", f"within {budget.position_error_mm:.1f} mm; {budget.allowed_error_mm:g} mm allowed")
@@ -99,7 +106,7 @@ def status(config_file: DaemonConfig = None, as_json: AsJson = False) -> None:
         (
             "Recipe",
             f"{report['recipe_name']} ({report['recipe']}) on {report['engine'] or 'no engine yet'}, "
-            f"{report['ms_per_crop']} ms each",
+            f"{' and '.join(map(str, report['ms_per_crop']))} ms each",
         ),
         ("Parts", "{unseen_parts} went by unseen; {empty_pockets} pockets were empty".format(**tablets))
         if report["scan"] == Scan.TRIGGERED
@@ -108,6 +115,7 @@ def status(config_file: DaemonConfig = None, as_json: AsJson = False) -> None:
         ("Passed", tablets["passed"]),
         ("Rejected", sum(tablets["rejected"].values())),
         *((f"  {reason}", count) for reason, count in tablets["rejected"].items()),
+        ("To stage 2", tablets["doubtful"]),
         ("Unconfirmed", tablets["unconfirmed"]),
         ("On their way", tablets["in_flight"]),
         (

@@ -32,9 +32,7 @@ Records = Annotated[
 ]
 Why = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the audit trail.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Fixes every random choice.")]
-NoVerifier = Annotated[
-    bool, typer.Option("--no-verifier", help="Use stage 1 alone, as every recipe of this version does.")
-]
+NoVerifier = Annotated[bool, typer.Option("--no-verifier", help="Use stage 1 alone.")]
 
 
 def track(items: Sequence[T], description: str, /) -> Iterable[T]:

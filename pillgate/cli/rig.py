@@ -65,7 +65,14 @@ def simulate(
     view = View(scan, thin_window, belt_runs).paced(rate)
     with open_workshop(work) as workshop:
         trial = Trial(
-            rate, seconds, defect_share, frozenset(fault or ()), seed, Wiring(link, gate_sensors), view
+            rate,
+            seconds,
+            defect_share,
+            frozenset(fault or ()),
+            seed,
+            Wiring(link, gate_sensors),
+            view,
+            not no_verifier,
         )
         _show(_run(dataset, workshop, trial, steps), as_json)
 
@@ -99,7 +106,7 @@ def _run(
 
     stock = Stock(dataset)
     cutouts = stock.for_testing(track)
-    workshop.equip(stock, trial.view, trial.seed, steps, track)
+    workshop.equip(stock, trial.view, trial.seed, steps, trial.verifier, track)
     aside.print(f"Running the line for {trial.seconds:g} s at {trial.rate_per_s:g} tablets a second...")
     with Live(console=aside, auto_refresh=False, transient=True) as live:
         report, fates = simulation.simulate(

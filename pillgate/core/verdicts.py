@@ -24,6 +24,7 @@ class Reason(StrEnum):
     BAD_SCORE = "bad_score"
     INFERENCE_LOST = "inference_lost"
     LATE = "late"
+    UNVERIFIED = "unverified"
     NOT_READY = "not_ready"
     PLC_REFUSED = "plc_refused"
     STOPPED = "stopped"

@@ -109,9 +109,10 @@ class PlcConfig(Section):
 
 
 class InferenceConfig(Section):
-    threads: int = Field(
-        default=1, ge=1, le=64, description="Cores for the detector; leave one for the rest."
+    verifier: bool = Field(
+        default=True, description="Use the recipe's stage 2; otherwise stage 1 judges alone."
     )
+    threads: int = Field(default=1, ge=1, le=64, description="Cores for each stage; leave one for the rest.")
     max_batch: int = Field(
         default=4, ge=1, le=64, description="The most tablets handed to the detector at once."
     )

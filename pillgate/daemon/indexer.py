@@ -111,7 +111,7 @@ class Indexer(Dispatcher[PartSeen]):
 
     def _end_part(self, reason: Reason) -> None:
         for tablet in list(self._undecided):
-            self._reject(tablet, reason, out_of_time=True)
+            self._reject(tablet, tablet.obstacle if reason is Reason.LATE else reason, out_of_time=True)
         if self._part and not self._part.is_seen:
             self._ledger.unseen_parts(self._part.number, self._part.number)
             self._miss(self._part.exposed.latest)

@@ -25,6 +25,8 @@ UNPICTURED = Reason.LATE, Reason.NOT_READY, Reason.STOPPED, Reason.NO_BATCH, Rea
 class Stage(Enum):
     QUEUED = auto()
     SCORING = auto()
+    DOUBTFUL = auto()  # waiting for stage 2
+    VERIFYING = auto()
     SCORED = auto()  # good, and waiting for proof of the belt around it
     SENT = auto()
     PASSED = auto()  # the PLC holds its pass
@@ -57,7 +59,7 @@ class Ledger:
         self._seen = self._passed = self._unconfirmed = self._unseen_spans = self._unseen_parts = 0
         self._unseen_mm = 0.0
         self._rejected: Counter[str] = Counter()
-        self.empty_pockets = 0
+        self.empty_pockets = self.doubtful = 0
         self.longest_defect_run = 0  # until the courier resets it
         self.defects_in_a_row = 0  # a reject for lack of proof neither adds to a run nor ends it
         self.batch_counts: Counter[str] = Counter()
@@ -144,6 +146,7 @@ class Ledger:
             "unseen_spans": self._unseen_spans,
             "unseen_mm": round(self._unseen_mm, 1),
             "unseen_parts": self._unseen_parts,
+            "doubtful": self.doubtful,
             "empty_pockets": self.empty_pockets,
         }
 

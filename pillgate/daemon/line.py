@@ -47,21 +47,34 @@ class Line:
         stack.callback(self._link.port.close)
         job = AcquirerJob(config, station.calibration, station.recipe.product, stale_s)
         acquirer = Child("pillgate.daemon.acquirer", job, shelf)
-        inferrer = Child("pillgate.daemon.inferrer", (station.recipe, config.inference.threads), shelf)
         self._acquisition = Acquisition(stack.enter_context(closing(acquirer)), self._dispatcher)
-        self._inference = Inference(
-            stack.enter_context(closing(inferrer)), self._dispatcher, config.inference.max_batch
-        )
+        self._dispatcher.band = station.band
+        self._stages = [
+            self._inference(verifying, shelf) for verifying in [False, True][: 1 + bool(station.band)]
+        ]
         health.start_over(now())
         ledger.pass_sample = config.records.pass_sample
         self._name_setup()
+
+    def _inference(self, verifying: bool, shelf: int) -> Inference:
+        settings = self.station.config.inference
+        job = self.station.recipe, settings.threads, verifying
+        child = self._stack.enter_context(closing(Child("pillgate.daemon.inferrer", job, shelf)))
+        return Inference(child, self._dispatcher, 1 if verifying else settings.max_batch, verifying=verifying)
+
+    @property
+    def _engine(self) -> str | None:
+        """None until every stage has proved itself."""
+        names = [stage.engine for stage in self._stages]
+        return " + ".join(filter(None, names)) if all(names) else None
 
     def step(self, alarms: set[Alarm]) -> None:
         for reading in self.courier.listen(now()):
             if self.station.config.camera.overlaps:
                 self._acquisition.child.send(reading)
         self._acquisition.step(now())
-        self._inference.step(now())
+        for stage in self._stages:
+            stage.step(now())
         self._name_setup()
         self._health.assess(self._vitals(alarms), now())
         if not self._ledger.held:
@@ -69,7 +82,7 @@ class Line:
         self.courier.speak(now(), healthy=not self._health.alarms and not self._ledger.held)
 
     def wait(self, others: Iterable[int | None]) -> None:
-        children = self._acquisition.child, self._inference.child
+        children = self._acquisition.child, *(stage.child for stage in self._stages)
         sources = self._link.port.fileno(), *(child.fileno() for child in children), *others
         wait_s = min(LONGEST_WAIT_S, max(0, self._link.due - now()))
         select.select([source for source in sources if source is not None], [], [], wait_s)
@@ -83,7 +96,7 @@ class Line:
         error = self._acquisition.error
         if error and not isinstance(error, CameraUnavailable):
             raise error
-        return bool(self._inference.engine and (error or self._acquisition.camera_answered > LONG_AGO))
+        return bool(self._engine and (error or self._acquisition.camera_answered > LONG_AGO))
 
     def reject_undecided(self) -> None:
         self._dispatcher.reject_all(Reason.NOT_READY)
@@ -99,14 +112,12 @@ class Line:
             self._dispatcher.close()
 
     def _name_setup(self) -> None:
-        self._ledger.setup = Setup(
-            *self._ids, self._inference.engine or "none", self.station.config.camera.mm_per_px
-        )
+        self._ledger.setup = Setup(*self._ids, self._engine or "none", self.station.config.camera.mm_per_px)
 
     def _vitals(self, alarms: set[Alarm]) -> Vitals:
         return Vitals(
             self._acquisition.camera_answered,
-            self._inference.answered,
+            self._stages[0].answered if self._engine else LONG_AGO,
             self.courier.heard,
             self.courier.belt_misbehaved,
             self._dispatcher.alarms(now()) | alarms,
@@ -120,12 +131,17 @@ class Line:
             "recipe_name": self.station.recipe_path.name,
             "calibration": self._ledger.setup.calibration,
             "scan": self.station.config.camera.scan.value,
-            "engine": self._inference.engine,
-            "ms_per_crop": round(1000 * self._inference.seconds_per_crop, 2),
+            "engine": self._engine,
+            "ms_per_crop": [round(1000 * stage.seconds_per_crop, 2) for stage in self._stages],
             "belt_speed_mm_s": round(self._dispatcher.speed_mm_s),
             "light_drift": None if light is None else round(light - 1, 3),
             "plc": {"errors": self._link.errors, "last_error": self._link.last_error},
-            "pids": {"acquisition": self._acquisition.child.pid, "inference": self._inference.child.pid},
+            "pids": {
+                "acquisition": self._acquisition.child.pid,
+                **dict(
+                    zip(("inference", "verifier"), (stage.child.pid for stage in self._stages), strict=False)
+                ),
+            },
         }
 
 

@@ -8,9 +8,9 @@ from pillgate.core.progress import Track
 from pillgate.core.verdicts import Reason, judge_score
 from pillgate.daemon.station import SCALE_TOLERANCE
 from pillgate.imaging.files import read_picture
+from pillgate.inference.cascade import Cascade
 from pillgate.inference.inspection import inspect_picture
 from pillgate.inference.recipe import Recipe
-from pillgate.inference.scorer import open_scorer
 from pillgate.records.database import reading
 from pillgate.records.pictures import PICTURE, pictures_of
 from pillgate.records.report import stored_batch
@@ -36,10 +36,10 @@ def replay(records: Path, name: str, recipe: Recipe, track: Track) -> dict[str, 
             raise BadInput(
                 f"Batch {name} was seen at {scale} mm a pixel. Name a recipe taught at that scale."
             )
-    scorer, changes = open_scorer(recipe), []
+    cascade, changes = Cascade(recipe), []
     for number, path, score, reason, _ in track(saved, "Judging again"):
         before = Reason(reason) if score is None else judge_score(score)
-        finding, *others = inspect_picture(read_picture(path), recipe.product, scorer)
+        finding, *others = inspect_picture(read_picture(path), recipe.product, cascade)
         after = Reason.TOUCHING if others else finding.reason
         if (before is Reason.GOOD) != (after is Reason.GOOD):
             changes.append(
@@ -49,7 +49,7 @@ def replay(records: Path, name: str, recipe: Recipe, track: Track) -> dict[str, 
                     "was": before,
                     "would_be": after,
                     "old_score": score,
-                    "new_score": finding.score,
+                    "new_score": finding.judgement and finding.judgement.score,
                 }
             )
     return {

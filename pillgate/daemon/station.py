@@ -1,19 +1,15 @@
 """The start-up checks: a configuration, a recipe and a calibration that fit each other and the devices."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from statistics import median
 from typing import Any
-
-import cv2
 
 from pillgate.acquisition.camera import CameraUnavailable
 from pillgate.acquisition.settings import Kind
 from pillgate.calibration.flat import Calibration, load_calibration
-from pillgate.core.clock import now
 from pillgate.core.errors import BadInput, PillgateError
 from pillgate.core.odometer import Odometer
 from pillgate.core.scanning import Scan
@@ -22,9 +18,8 @@ from pillgate.daemon.config import Config
 from pillgate.daemon.config_file import load_config
 from pillgate.daemon.control import check_socket
 from pillgate.daemon.devices import open_camera, open_link, open_lookout
-from pillgate.imaging.pixels import Floats
+from pillgate.inference.band import Band
 from pillgate.inference.recipe import Recipe, load_recipe
-from pillgate.plc.commissioning import Conversation
 from pillgate.plc.ports import PortUnavailable
 from pillgate.records.database import DATABASE, reading, recall
 
@@ -41,6 +36,10 @@ class Station:
     @property
     def px_per_lane(self) -> float:
         return self.calibration.camera.width / self.config.belt.lanes
+
+    @property
+    def band(self) -> Band | None:
+        return self.recipe.settings.band if self.config.inference.verifier else None
 
     def budget(self, cropping_s: float = 0, inference_s: float = 0) -> Budget:
         tablet_px, frame_rows = self.recipe.settings.geometry.length.high, self.calibration.camera.height
@@ -136,29 +135,3 @@ def check_recipe_fits(station: Station) -> None:
         )
     if settings.geometry.width.typical >= station.px_per_lane:
         raise BadInput(f"The tablets of {station.recipe_path} are wider than a lane. Correct belt.lanes.")
-
-
-def check_plc_answers(config: Config) -> None:
-    link = open_link(config)
-    with closing(link.port):
-        Conversation(link, config.plc.mm_per_count).first_answer()
-
-
-def measure_budget(station: Station, score: Callable[[Floats], Floats]) -> Budget:
-    """Times this PC on the recipe's own crops."""
-    recipe = station.recipe
-    crops = recipe.reference.crops[:10]
-    scale = 1 / recipe.settings.geometry.crop_scale
-    pictures = [cv2.resize(crop, None, fx=scale, fy=scale) for crop in crops]
-    cropping_s = _typical_s(recipe.product.crops, pictures)
-    inference_s = _typical_s(score, list(crops[:, None]))
-    return station.budget(cropping_s, inference_s)
-
-
-def _typical_s(work: Callable[[Floats], object], inputs: list[Floats]) -> float:
-    def timed(one: Floats) -> float:
-        began = now()
-        work(one)
-        return now() - began
-
-    return median(map(timed, inputs))

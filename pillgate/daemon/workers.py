@@ -1,4 +1,4 @@
-"""The main loop's side of its two children: it feeds them, hears them, and replaces them when they fail."""
+"""The main loop's side of the line's children: it feeds them, hears them, and replaces them."""
 
 from pillgate.core.clock import LONG_AGO, HostTime
 from pillgate.core.errors import CheckFailed, PillgateError
@@ -12,6 +12,7 @@ START_S = 60.0
 CAMERA_HANG_S = 5.0
 INFERENCE_HANG_S = 1.0
 PROBE_S = 0.3
+VERIFIER_PROBE_S = 2.0
 
 
 class Acquisition:
@@ -60,8 +61,11 @@ class Acquisition:
 
 
 class Inference:
-    def __init__(self, child: Child, dispatcher: AnyDispatcher, max_batch: int) -> None:
+    def __init__(
+        self, child: Child, dispatcher: AnyDispatcher, max_batch: int, *, verifying: bool = False
+    ) -> None:
         self.child, self._dispatcher, self._max_batch = child, dispatcher, max_batch
+        self._verifying, self._stage = verifying, 1 + verifying
         self.engine: str | None = None
         self.answered = LONG_AGO
         self.seconds_per_crop = 0.0
@@ -78,8 +82,10 @@ class Inference:
         if self.child.pid is None:
             self._replace(time)
         elif self._is_ready and self._asked is None:
-            self._batch = self._dispatcher.next_batch(time, self.seconds_per_crop, self._max_batch)
-            if self._batch or time - self.answered > PROBE_S:
+            self._batch = self._dispatcher.next_batch(
+                time, self.seconds_per_crop, self._max_batch, verifying=self._verifying
+            )
+            if self._batch or time - self.answered > (VERIFIER_PROBE_S if self._verifying else PROBE_S):
                 self.child.send([tablet.ticket for tablet in self._batch])
                 self._asked = time
 
@@ -87,7 +93,7 @@ class Inference:
         match event:
             case EngineReady(engine):
                 self.engine, self._is_ready = engine, True
-                log.info("engine_ready", engine=engine)
+                log.info("engine_ready", stage=self._stage, engine=engine)
             case Scored(scores, seconds):
                 self._finish_batch(scores)
                 self.answered = time
@@ -97,13 +103,15 @@ class Inference:
             case Failed(error) if self.engine is None:
                 raise error
             case Failed(error):
-                log.error("inference_failed", cause=str(error))
+                log.error("inference_failed", stage=self._stage, cause=str(error))
 
     def _replace(self, time: HostTime) -> None:
         if self.engine is None and self.child.started != LONG_AGO:
             raise CheckFailed("The inference process ended before it was ready. Run `pillgate check`.")
         if self._is_ready:
-            log.error("inference_failed", cause="The process has ended or hung, and is being replaced.")
+            log.error(
+                "inference_failed", stage=self._stage, cause="It has ended or hung, and is being replaced."
+            )
         self._finish_batch([None] * len(self._batch))
         self._is_ready, self.answered = False, LONG_AGO
         self.child.keep_running(time)

@@ -10,10 +10,11 @@ import numpy as np
 from pillgate.core.progress import Track
 from pillgate.imaging.dataset import Sample
 from pillgate.imaging.finding import find_outlines
+from pillgate.imaging.heat import enlarged
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.imaging.product import Crop, Product
 from pillgate.inference.cascade import Cascade, Judgement, Triage, triage
-from pillgate.inference.heatmaps import draw_panels, enlarged
+from pillgate.inference.heatmaps import draw_panels
 from pillgate.inference.inspection import Finding, inspect_file
 from pillgate.inference.metrics import UNSCORED, Count, Figures, Tally
 from pillgate.inference.recipe import Recipe

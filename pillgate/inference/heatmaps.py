@@ -5,25 +5,13 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from pillgate.imaging.heat import enlarged, overlay
 from pillgate.imaging.pixels import Floats, Picture, plain, to_bytes
 from pillgate.inference.inspection import Finding
 
 PANEL_WIDTH = 352
 CAPTION_HEIGHT = 28
 PAPER, RED, GREEN = (32, 32, 36), (255, 120, 110), (120, 220, 140)
-
-
-def enlarged(heat_map: Floats, crop: Picture) -> Floats:
-    return cv2.resize(heat_map, (crop.shape[1], crop.shape[0]), interpolation=cv2.INTER_LINEAR)
-
-
-def overlay(crop: Picture, heat_map: Floats) -> Picture:
-    """Colours keep their meaning between tablets: yellow nears the threshold, and red is past it."""
-    heat = enlarged(heat_map, crop)[..., None]
-    green = np.interp(heat, (0.9, 1.2), (230, 20))
-    colour = np.concatenate([np.full_like(heat, 255), green, np.zeros_like(heat)], axis=2)
-    weight = np.interp(heat, (0.85, 1.0), (0, 0.5))
-    return to_bytes(crop + weight * (colour - crop))
 
 
 def verifier_overlay(crop: Picture, heat_map: Floats) -> Picture:

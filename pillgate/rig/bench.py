@@ -88,13 +88,14 @@ class Rig:
                 wait_s = 0
         return observations
 
-    def write_config(self, path: Path) -> None:
+    def write_config(self, path: Path, *, verifier: bool = True) -> None:
         station = {
             "recipe": "recipe",
             "calibration": calibration_file(self.view),
             "control_socket": str(self.control_socket),
             "camera": self._camera_settings(),
             **self._machine_settings(),
+            "inference": {"verifier": verifier},
             "records": {"picture_quota_mb": 200},
             "page": {"port": 0},
         }

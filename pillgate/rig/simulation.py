@@ -40,6 +40,7 @@ class Trial:
     seed: int
     wiring: Wiring
     view: View = LINE_SCAN
+    verifier: bool = True
 
     @property
     def length_mm(self) -> float:
@@ -61,7 +62,7 @@ def simulate(
     placements = trial.placements(cutouts)
     with ExitStack() as stack:
         rig = stack.enter_context(running_rig(cutouts, belt, trial.wiring, trial.seed, trial.view))
-        rig.write_config(workshop.config)
+        rig.write_config(workshop.config, verifier=trial.verifier)
         disk = (
             stack.enter_context(closing(SmallDisk(workshop.records)))
             if Fault.DISK_FULL in trial.faults

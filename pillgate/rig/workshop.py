@@ -38,7 +38,7 @@ class Workshop:
             folder / "rig.txt"
         )  # says that the folder is the rig's, and what its recipe was taught from
 
-    def equip(self, stock: Stock, view: View, seed: int, steps: int, track: Track) -> None:
+    def equip(self, stock: Stock, view: View, seed: int, steps: int, verifier: bool, track: Track) -> None:
         """Calibrates, captures and teaches, unless that was done for these very pictures.
 
         A recipe serves every view, but each view has a calibration of its own.
@@ -46,8 +46,8 @@ class Workshop:
         digest = hashlib.sha256()
         for path in stock.teaching_paths:
             digest.update(path.read_bytes())
-        lesson = f"pictures {digest.hexdigest()}, steps {steps}\n".encode()
-        is_taught = self.mark.read_bytes() == lesson and self.recipe.is_dir()
+        lesson = f"pictures {digest.hexdigest()}, steps {steps}, stage 1{' and 2' * verifier}".encode()
+        is_taught = self.mark.read_bytes().startswith(lesson) and self.recipe.is_dir()
         if not is_taught:
             self.mark.write_bytes(b"")
             shutil.rmtree(self.captured, ignore_errors=True)
@@ -62,7 +62,8 @@ class Workshop:
             if is_taught:
                 return
             self._capture(rig, cutouts, seed)
-        run_command("teach", self.captured, "--out", self.recipe, "--seed", seed, "--steps", steps)
+        options = "--seed", seed, "--steps", steps, *["--no-verifier"] * (not verifier)
+        run_command("teach", self.captured, "--out", self.recipe, *options)
         self.mark.write_bytes(lesson)
 
     def _capture(self, rig: Rig, cutouts: list[Cutout], seed: int) -> None:

@@ -4,13 +4,17 @@ import json
 import os
 import shutil
 import signal
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import pytest
 
 from pillgate.core.clock import now
+from pillgate.inference.band import Band
+from pillgate.inference.recipe import load_recipe, save_recipe
 from pillgate.plc.link import LinkKind
+from pillgate.records.database import reading
 from pillgate.rig.observations import GateOpened
 from pillgate.rig.plc import Wiring
 from tests.kit import pillgate, refusal_of, report_of, wait_for
@@ -77,6 +81,26 @@ def test_dead_children_are_replaced_under_the_recipe_that_was_checked(station, t
         assert daemon.page(patience_s=30)
     assert report["unproven_passes"] == 0 < report["passed"]
     assert "alarm_cleared" in station.log.read_text()
+
+
+def test_doubtful_tablets_get_a_second_look_and_are_rejected_while_there_is_none(station, tmp_path):
+    recipe, doubts_all = (
+        load_recipe(tmp_path / "recipe"),
+        Band(low=1e-3, high=1e3, verifier_weight=0.6, limit=1.2),
+    )
+    save_recipe(
+        replace(recipe, settings=recipe.settings.model_copy(update={"band": doubts_all})), tmp_path / "recipe"
+    )
+    with station.start() as daemon:
+        daemon.wait_until_running()
+        assert station.judged(station.feed(14, seconds=2), 14)["passed"] > 0
+        os.kill(daemon.status()["pids"]["verifier"], signal.SIGSTOP)
+        assert station.judged(station.feed(7, seconds=0.3), 7)["passed"] == 0
+        wait_for(lambda: station.log.read_text().count('"stage": 2, "engine"') == 2)
+    with reading(tmp_path / "records") as database:
+        rows = database.execute("SELECT reason, verifier_score > 0 FROM tablets GROUP BY 1, 2").fetchall()
+    assert {("good", 1), ("unverified", None)} <= set(rows)
+    assert ("good", None) not in rows
 
 
 @pytest.mark.parametrize("process", ["main", "acquisition"])
