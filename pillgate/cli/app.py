@@ -1,5 +1,6 @@
 """The `pillgate` command. Each command imports its own heavy libraries, so that the rest start fast."""
 
+import errno
 import sys
 
 import typer
@@ -51,9 +52,12 @@ def main() -> None:
             aside.print(f"pillgate: {error}", style="red")
         sys.exit(error.exit_status)
     except OSError as error:
-        if error.filename is None:
+        if error.errno == errno.ENOSPC:
+            aside.print("pillgate: The disk is full. Free some space, or name another place.", style="red")
+        elif error.filename is None:
             raise
-        aside.print(
-            f"pillgate: {error.filename}: {error.strerror}. Check the path and its rights.", style="red"
-        )
+        else:
+            aside.print(
+                f"pillgate: {error.filename}: {error.strerror}. Check the path and its rights.", style="red"
+            )
         sys.exit(BadInput.exit_status)

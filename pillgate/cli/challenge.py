@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from pillgate.cli.output import AsJson, DaemonConfig, ask_daemon, out, print_json, table
+from pillgate.cli.output import AsJson, DaemonConfig, Why, ask_daemon, out, print_json, table
 from pillgate.core.errors import CheckFailed
 
 app = typer.Typer(
@@ -28,11 +28,12 @@ def end(
     fed: Annotated[
         int | None, typer.Option(min=1, help="How many you fed, so that unseen ones show.")
     ] = None,
+    reason: Why = "",
     config_file: DaemonConfig = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show each verdict, and pass again. The belt must be clear. The status is 1 unless all were caught."""
-    result = ask_daemon(config_file, "end_challenge", fed=fed)
+    """Show each verdict, and pass again. If one was missed or has not been seen, that takes a reason."""
+    result = ask_daemon(config_file, "end_challenge", fed=fed, reason=reason)
     tablets = result["tablets"]
     if as_json:
         print_json(result)
@@ -43,11 +44,12 @@ def end(
         )
         out.print(table(("Tablet", "Lane", "Score", "Reason", "Result"), rows))
         out.print("{caught} caught, {missed} missed, {unjudged} not judged.".format(**result))
+    then = (
+        "The line passes again."
+        if result["has_ended"]
+        else "The gates stay shut until it is ended with --reason."
+    )
     if result["missed"]:
-        raise CheckFailed(
-            f"The recipe would pass {result['missed']} of them. Hold the product, and call a technician."
-        )
+        raise CheckFailed(f"The recipe would pass {result['missed']} of them. Call a technician. {then}")
     if not tablets or result["caught"] != len(tablets) or fed not in (None, len(tablets)):
-        raise CheckFailed(
-            f"{result['caught']} of {fed or len(tablets)} were found defective. Feed them again, well apart."
-        )
+        raise CheckFailed(f"{result['caught']} of {fed or len(tablets)} were found defective. {then}")

@@ -86,8 +86,8 @@ def _rows(report: dict[str, Any]) -> list[tuple[str, object]]:
             for one in report["challenges"]
         ),
         *(
-            [("Rows missing", f"{report['rows_missing']}; run `pillgate audit verify`")]
-            if report["rows_missing"]
+            [("Rows in doubt", f"{report['rows_in_doubt']}; run `pillgate audit verify`")]
+            if report["rows_in_doubt"]
             else []
         ),
     ]
@@ -112,7 +112,7 @@ def verify(
     if seal is not None and len(seal) < 16:
         raise BadInput("--seal is too short to prove anything. Give at least 16 of its digits.")
     with reading(records_folder(config_file, records)) as database, aside.status("Verifying"):
-        result = verify(database, seal and seal.lower())
+        result = verify(database, seal and seal.lower(), may_be_archive=records is not None)
     if as_json:
         print_json(asdict(result))
     elif not result.faults:

@@ -9,6 +9,7 @@ class Alarm(StrEnum):
     INFERENCE_DOWN = "inference_down"
     PLC_LOST = "plc_lost"
     RECORDS_DOWN = "records_down"
+    BATCH_DISTURBED = "batch_disturbed"
     BELT_MOTION = "belt_motion"
     BELT_SCALE = "belt_scale"
     BELT_OFF_SPEED = "belt_off_speed"
@@ -33,6 +34,7 @@ _ADVICE = {
     Alarm.INFERENCE_DOWN: "The detector is starting or has stalled. If this lasts, run `pillgate check`.",
     Alarm.PLC_LOST: "The PLC does not answer. Check its cable, its program and the plc settings.",
     Alarm.RECORDS_DOWN: "The records cannot be written. Free some space on their disk, or check it.",
+    Alarm.BATCH_DISTURBED: "The batch began under another recipe or calibration. End it, or put that back.",
     Alarm.BELT_MOTION: "The belt ran backwards or too fast. Check belt.max_speed_mm_s and plc.mm_per_count.",
     Alarm.BELT_SCALE: "Camera and encoder disagree. Check the wheel, plc.mm_per_count and camera.mm_per_px.",
     Alarm.BELT_OFF_SPEED: "The belt is not at its fixed speed. Start it, or check its drive.",

@@ -8,6 +8,8 @@ from pillgate.core.errors import BadInput
 
 def write_whole(path: Path, content: bytes, *, durably: bool = True) -> None:
     """`durably` waits until the disk has it."""
+    if path.is_dir():
+        raise BadInput(f"{path} is a folder. Name a file.")
     draft = path.with_name(f".{path.name}.draft")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:

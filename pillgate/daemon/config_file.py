@@ -37,7 +37,7 @@ def load_config(path: Path) -> Config:
 
     lines: dict[Key, int] = {}
     try:
-        return Config.model_validate(_values(path, root, (), lines), context=path.absolute().parent)
+        return Config.model_validate(_values(path, root, (), lines), context=path.absolute().parent.resolve())
     except ValidationError as error:
         # A misspelt key is also a missing one, and the spelling is the cause.
         problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")

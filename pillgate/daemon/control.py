@@ -27,8 +27,6 @@ def check_socket(path: Path) -> None:
         raise BadInput(f"control_socket {path} is longer than {LONGEST_PATH} bytes. Choose a shorter path.")
     if path.exists() and not path.is_socket():
         raise BadInput(f"control_socket {path} is not a socket. Choose another path.")
-    if not can_create(path):
-        raise BadInput(f"control_socket {path} cannot be made by this user. Choose another path.")
     check_no_daemon(path)
 
 
@@ -86,6 +84,8 @@ def serving(path: Path, commands: dict[str, Command]) -> Iterator[threading.Thre
             path.chmod(0o660)  # before it listens
 
     check_socket(path)
+    if not can_create(path):
+        raise BadInput(f"control_socket {path} cannot be made by this user. Choose another path.")
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)  # left by a daemon that was killed
     with Server(str(path), Handler) as server:

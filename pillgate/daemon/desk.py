@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from pillgate.core.alarms import Alarm
 from pillgate.core.clock import HostTime, now
 from pillgate.core.errors import BadInput, CheckFailed, PillgateError
 from pillgate.daemon.callers import Caller, check_reason, user_name
@@ -24,13 +25,14 @@ from pillgate.inference.recipe import MANIFEST, load_recipe
 from pillgate.records import audit
 from pillgate.records.batches import check_new_name, find_batch, last_batch
 from pillgate.records.database import reading
-from pillgate.records.entries import BatchChange
+from pillgate.records.entries import BatchChange, Entry, Event
 from pillgate.records.report import challenge_results, summed_challenge
 from pillgate.records.writer import DAEMON
 
 ACKNOWLEDGE_S = 0.3
 CAPTURE_LEASE_S = 3.0
 PATIENCE_S = 10.0
+NOT_YET_RECORDED = "It was done, but the records cannot be written yet. See `pillgate status`."
 NEED_A_RESTART = "control_socket", "log_level", "records.path", "records.picture_quota_mb", "page."
 
 
@@ -110,9 +112,18 @@ class Desk:
         def change() -> None:
             service.line.reject_undecided()
             service.clerk.post_counts()
-            service.clerk.post(BatchChange(time.time(), caller.name, name))
+            # The PLC's last counts for this batch will then fall into the next.
+            unheard: list[Entry] = [Event(time.time(), "plc_unheard")] * (
+                Alarm.PLC_LOST in service.health.alarms
+            )
+            for entry in [
+                *unheard,
+                BatchChange(time.time(), caller.name, name, service.line.station.judges),
+                *unheard,
+            ]:
+                service.clerk.post(entry)
             log.info("batch_started" if name else "batch_ended", batch=name or service.batch, who=caller.name)
-            service.batch = name
+            service.batch, service.batch_alarms = name, set()
             service.ledger.batch_counts.clear()
 
         with self._holding():
@@ -199,13 +210,15 @@ class Desk:
                 service.call(start)
         return {"challenge": service.challenges}
 
-    def end_challenge(self, caller: Caller, fed: int | None = None) -> dict[str, Any]:
+    def end_challenge(self, caller: Caller, fed: int | None = None, reason: str = "") -> dict[str, Any]:
+        """One that missed a tablet, or has not seen them all, ends only for a reason."""
+        check_reason(reason)
         service = self._service
 
         def end(summary: dict[str, Any]) -> None:
             service.line.reject_undecided()
             service.ledger.challenge = None
-            service.audit(caller.name, "challenge_ended", number, summary, challenges=(number, None))
+            service.audit(caller.name, "challenge_ended", number, summary, reason, challenges=(number, None))
 
         with self._changing():
             if not (number := service.ledger.challenge):
@@ -217,14 +230,22 @@ class Desk:
                 results = (
                     {one["challenge"]: one for one in challenge_results(database, batch)} if batch else {}
                 )
-            result = results.get(number, summed_challenge(number, [])) | {"fed": fed}
-            service.call(lambda: end({key: result[key] for key in ("fed", "caught", "missed", "unjudged")}))
-        return result
+            result: dict[str, Any] = results.get(number, summed_challenge(number, [])) | {"fed": fed}
+            has_ended = bool(reason.strip()) or not (result["missed"] or len(result["tablets"]) < (fed or 1))
+            if has_ended:
+                summary = {key: result[key] for key in ("fed", "caught", "missed", "unjudged")}
+                service.call(lambda: end(summary))
+        return result | {"has_ended": has_ended}
 
     def capture(self, caller: Caller, after: int | None = None) -> dict[str, Any]:
         """The patches shelved since that ticket. Nothing passes until the caller has stopped asking."""
         service = self._service
-        if after is None or now() > service.captures_until:
+        if after is not None and now() > service.captures_until:
+            raise CheckFailed(
+                "The capture was interrupted, and the line has passed since. Check the good bin."
+            )
+        if after is None:
+            self._check_between_batches()
             with self._changing(), self._holding():
                 service.call(lambda: service.audit(caller.name, "capture_started"))
                 service.captures_until, after = HostTime(now() + CAPTURE_LEASE_S), self._shelf.last_ticket
@@ -258,7 +279,8 @@ class Desk:
         with self._one_at_a_time:
             self._wait_for_records()
             yield
-            self._wait_for_records()
+            self._wait_for_records(NOT_YET_RECORDED)
+            self._service.call(self._service.update_hold)
             self._service.call(self._service.publish_status)
 
     @contextmanager
@@ -267,19 +289,21 @@ class Desk:
         service = self._service
         service.is_changing = True
         try:
-            service.call(service.publish_status)
+            service.call(service.update_hold)
             self._wait(
                 lambda: service.call(service.line.is_settled), "The line did not come to rest. Try again."
             )
             yield
-            self._wait_for_records()
+            self._wait_for_records(NOT_YET_RECORDED)
         finally:
             service.is_changing = False
 
-    def _wait_for_records(self) -> None:
+    def _wait_for_records(
+        self, otherwise: str = "The records cannot be written. See `pillgate status`."
+    ) -> None:
         clerk = self._service.clerk
         posted = clerk.posted
-        self._wait(lambda: clerk.written >= posted, "The records cannot be written. See `pillgate status`.")
+        self._wait(lambda: clerk.written >= posted, otherwise)
 
     @staticmethod
     def _wait(condition: Callable[[], bool], otherwise: str) -> None:

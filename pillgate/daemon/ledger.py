@@ -13,8 +13,8 @@ from pillgate.core.position import Span
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.events import Sighting
 from pillgate.daemon.logs import log
+from pillgate.records.batches import count_key
 from pillgate.records.entries import Entry, Event, Judged, Row, Setup
-from pillgate.records.writer import count_key
 
 RECENT_S = 10.0
 MOST_RECENT = 2000
@@ -117,7 +117,7 @@ class Ledger:
             challenge=self.challenge,
         )
         self._post(Judged(row, self.setup, tablet.ticket * keeps_pictures))
-        self.batch_counts[count_key(row)] += 1
+        self.batch_counts[count_key(verdict, reason.value, self.challenge)] += 1
         self._recent.append(
             (now(), latency_s if verdict == "pass" else None, tablet.deadline - tablet.exposed)
         )

@@ -32,11 +32,20 @@ SETTLING_S = 2 * HEARTBEAT_TIMEOUT_S  # until the PLC has dropped its passes, an
 
 
 class Line:
-    def __init__(self, station: Station, ledger: Ledger, health: Health, tally: Tally, shelf: int) -> None:
+    def __init__(
+        self,
+        station: Station,
+        ledger: Ledger,
+        health: Health,
+        tally: Tally,
+        shelf: int,
+        *,
+        waits_for_plc: bool,
+    ) -> None:
         config = station.config
         self.station, self._ledger, self._health = station, ledger, health
         self._dispatcher, stale_s = _dispatcher_for(station, ledger)
-        self._link = open_link(config, waits=True)
+        self._link = open_link(config, waits=waits_for_plc)
         session = Session(config.plc.mm_per_count, tally)
         self.courier = Courier(
             self._link, session, self._dispatcher, ledger, config.belt.max_defects_in_a_row

@@ -18,7 +18,7 @@ from pillgate.imaging.files import encode_picture
 from pillgate.imaging.heat import overlay
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.records import audit
-from pillgate.records.batches import find_batch
+from pillgate.records.batches import find_batch, last_batch
 from pillgate.records.database import explaining, open_for_writing
 from pillgate.records.entries import Change, Judged, Row
 from pillgate.records.pictures import HEAT_MAP, PICTURE, Album
@@ -82,7 +82,9 @@ def keep_records(job: tuple[RecordsConfig, str], shelf: int, parent: Parent) -> 
         first, entries = parent.receive()
         try:
             with explaining(config.path):
-                database = database or open_for_writing(config.path)
+                if database is None:
+                    batch = last_batch(database := open_for_writing(config.path))
+                    photographer.ask(partial(Album.set_aside, last=batch.ids[1] if batch else 0))
                 tablets = write(database, run, first, entries)
         except BadInput as error:
             photographer.ask(Album.make_room)

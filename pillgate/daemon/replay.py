@@ -36,10 +36,15 @@ def replay(records: Path, name: str, recipe: Recipe, track: Track) -> dict[str, 
             raise BadInput(
                 f"Batch {name} was seen at {scale} mm a pixel. Name a recipe taught at that scale."
             )
-    cascade, changes = Cascade(recipe), []
+    cascade, changes, unreadable = Cascade(recipe), [], 0
     for number, path, score, reason, _ in track(saved, "Judging again"):
+        try:
+            picture = read_picture(path)
+        except (BadInput, FileNotFoundError):  # a power cut, or the quota
+            unreadable += 1
+            continue
         before = Reason(reason) if score is None else judge_score(score)
-        finding, *others = inspect_picture(read_picture(path), recipe.product, cascade)
+        finding, *others = inspect_picture(picture, recipe.product, cascade)
         after = Reason.TOUCHING if others else finding.reason
         if (before is Reason.GOOD) != (after is Reason.GOOD):
             changes.append(
@@ -56,6 +61,7 @@ def replay(records: Path, name: str, recipe: Recipe, track: Track) -> dict[str, 
         "batch": name,
         "recipe": recipe.id,
         "tablets": batch.tablets,
-        "replayed": len(saved),
+        "replayed": len(saved) - unreadable,
+        "unreadable": unreadable,
         "changes": changes,
     }

@@ -64,5 +64,5 @@ def _loop(
 
 
 def _reload(desk: Desk) -> None:
-    with suppress(PillgateError):  # it has been logged
+    with suppress(PillgateError):  # it is in the log, or an alarm stands
         desk.reload(Caller("whoever sent SIGHUP", is_privileged=True), reason="SIGHUP")

@@ -12,6 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pillgate.core.alarms import Alarm
 from pillgate.core.clock import LONG_AGO, now
 from pillgate.core.errors import BadInput, PillgateError
 from pillgate.core.verdicts import Reason
@@ -40,6 +41,7 @@ class Service:
         with explaining(config.records.path), closing(open_for_writing(config.records.path)) as database:
             batch, self._tally = last_batch(database), Tally(recall(database, "plc"))
             self.facts: dict[str, Any] = recall(database, "station") or {}  # as last audited
+            judges = recall(database, "batch_judges")
             self.challenges: int
             self.challenges, challenge = recall(database, "challenges") or (0, None)
 
@@ -51,6 +53,7 @@ class Service:
         self.ledger = Ledger(self.clerk.post)
         self.ledger.challenge, self.ledger.batch_counts = challenge, Counter(batch.counts if batch else {})
         self.batch = batch.name if batch and batch.is_named else None
+        self.batch_alarms = {Alarm.BATCH_DISTURBED} if self.batch and judges != station.judges else set()
         self.health = Health(self.ledger, self._started)
         self.line = self._line_for(station)
         stack.callback(lambda: self.line.close())
@@ -59,11 +62,12 @@ class Service:
         self.captures_until = self._published = LONG_AGO
         self.trial: tuple[Station, Future[None]] | None = None  # the station to go back to, and the outcome
         self._errands: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
+        self.update_hold()
         self.publish_status()
 
     def step(self) -> None:
         self.line.wait([self.clerk.child.fileno()])
-        self.ledger.held = self._reason_to_hold()
+        self.update_hold()
         self._step_line()
         self.clerk.step()
         self._run_errands()
@@ -84,11 +88,19 @@ class Service:
 
     def try_station(self, station: Station) -> Future[None]:
         """If it fails to start, the old one comes back. The line must be held meanwhile."""
-        self.trial = self.line.station, Future()
-        self._switch_to(station)
-        return self.trial[1]
+        old, outcome = self.line.station, Future[None]()
+        self.line.close()
+        try:
+            self.line, self.trial = (
+                self._line_for(station, waits_for_plc=station.config.plc == old.config.plc),
+                (old, outcome),
+            )
+        except PillgateError as error:
+            self.line = self._line_for(old)
+            outcome.set_exception(error)
+        return outcome
 
-    def _reason_to_hold(self) -> Reason | None:
+    def update_hold(self) -> None:
         causes = {
             Reason.CHALLENGE: self.ledger.challenge,
             Reason.CAPTURE: now() < self.captures_until,
@@ -98,11 +110,11 @@ class Service:
         reason = next((reason for reason, stands in causes.items() if stands), None)
         if self.ledger.held and reason is not self.ledger.held:  # what came during a hold never passes
             self.line.reject_undecided()
-        return reason
+        self.ledger.held = reason
 
     def _step_line(self) -> None:
         try:
-            self.line.step(self.clerk.alarms)
+            self.line.step(self.clerk.alarms | self.batch_alarms)
             if self.trial and self.line.has_started():
                 (_, outcome), self.trial = self.trial, None
                 outcome.set_result(None)
@@ -110,15 +122,12 @@ class Service:
             if not self.trial:
                 raise
             (station, outcome), self.trial = self.trial, None
-            self._switch_to(station)
+            self.line.close()
+            self.line = self._line_for(station)
             outcome.set_exception(error)
 
-    def _switch_to(self, station: Station) -> None:
-        self.line.close()
-        self.line = self._line_for(station)
-
-    def _line_for(self, station: Station) -> Line:
-        return Line(station, self.ledger, self.health, self._tally, self.shelf)
+    def _line_for(self, station: Station, *, waits_for_plc: bool = True) -> Line:
+        return Line(station, self.ledger, self.health, self._tally, self.shelf, waits_for_plc=waits_for_plc)
 
     def _run_errands(self) -> None:
         while not self._errands.empty():
@@ -129,7 +138,7 @@ class Service:
         """A finished copy, so that its counts always add up."""
         alarms, held, line, self._published = (
             sorted(self.health.alarms),
-            self._held(),
+            self.ledger.held and self.ledger.held.value,
             self.line.status(),
             now(),
         )
@@ -156,10 +165,6 @@ class Service:
             "pids": {"main": os.getpid(), **line["pids"], **others},
         }
         self._page.show(self.status, now())
-
-    def _held(self) -> str | None:
-        self.ledger.held = self._reason_to_hold()
-        return self.ledger.held and self.ledger.held.value
 
 
 def _lock(records: Path, stack: ExitStack) -> None:

@@ -41,6 +41,10 @@ class Station:
     def band(self) -> Band | None:
         return self.recipe.settings.band if self.config.inference.verifier else None
 
+    @property
+    def judges(self) -> list[Any]:
+        return [self.recipe.id, self.calibration.id, bool(self.band)]
+
     def budget(self, cropping_s: float = 0, inference_s: float = 0) -> Budget:
         tablet_px, frame_rows = self.recipe.settings.geometry.length.high, self.calibration.camera.height
         return reckon(self.config, tablet_px, frame_rows, cropping_s, inference_s)
@@ -92,7 +96,13 @@ def _chosen_recipe(config: Config) -> Path | None:
         return None
     with reading(config.records.path) as database:
         last = recall(database, "station")
-    return Path(last["recipe.path"]) if last and last["recipe"] == str(config.recipe) else None
+    if not last or last["recipe"] != str(config.recipe) or last["recipe.path"] == last["recipe"]:
+        return None
+    if not (chosen := Path(last["recipe.path"])).is_dir():
+        raise BadInput(
+            f"{chosen}, chosen by `recipe use`, is gone. Put it back, or name another in `recipe`."
+        )
+    return chosen
 
 
 def check_devices(station: Station) -> Iterator[PillgateError]:

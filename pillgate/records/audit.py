@@ -4,12 +4,15 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
-from pillgate.records.batches import Batch, batches, chained, events_of, link_of, tablets_of
+from pillgate.core.errors import CheckFailed
+from pillgate.records.batches import UNNAMED, Batch, batches, chained, events_of, link_of, recount, tablets_of
 from pillgate.records.database import recall, remember
 from pillgate.records.entries import Change
 
+STARTED = "batch_started"
 SEALED = "batch_sealed"
 ARCHIVED = "batch_archived"
 
@@ -40,7 +43,11 @@ def entries(database: sqlite3.Connection, clause: str = "", *values: object) -> 
     for number, time, who, action, old, new, why, head in database.execute(
         f"SELECT * FROM audit {clause} ORDER BY id", values
     ):
-        yield AuditEntry(number, time, who, action, json.loads(old), json.loads(new), why, head)
+        try:
+            before, after = json.loads(old), json.loads(new)
+        except (ValueError, TypeError):
+            raise CheckFailed(f"Audit entry {number} was altered. Run `pillgate audit verify`.") from None
+        yield AuditEntry(number, time, who, action, before, after, why, head)
 
 
 def seals(database: sqlite3.Connection) -> dict[str, AuditEntry]:
@@ -63,8 +70,11 @@ class Verification:
     faults: list[str]
 
 
-def verify(database: sqlite3.Connection, known_hash: str | None = None) -> Verification:
+def verify(
+    database: sqlite3.Connection, known_hash: str | None = None, *, may_be_archive: bool = True
+) -> Verification:
     """`known_hash` begins a hash that was written down elsewhere, which the chain must still hold."""
+    database.text_factory = partial(str, encoding="utf-8", errors="replace")  # damage must reach the hashes
     hashes, faults = _follow_chain(database)
     if known_hash and not any(one.startswith(known_hash) for one in hashes):
         faults.append(f"No entry has the hash {known_hash}: the trail has been cut or written anew.")
@@ -76,18 +86,41 @@ def verify(database: sqlite3.Connection, known_hash: str | None = None) -> Verif
     except ValueError:
         return Verification(len(hashes), 0, head, [], ["The table of batches was altered."])
     sealed, elsewhere = seals(database), archived(database)
-    faults += [f"Batch {name} was removed or renamed." for name in sealed.keys() - stored.keys()]
+    if own := recall(database, "archive_of"):
+        asked_for = [name for name, seal in sealed.items() if known_hash and seal.hash.startswith(known_hash)]
+        if not may_be_archive or asked_for not in ([], [own]):
+            faults.append(f"These records claim to be an archive of batch {own} alone.")
+    faults += _batch_faults(database, stored, sealed, elsewhere)
+    tablets = sum(batch.tablets for name, batch in stored.items() if name not in elsewhere)
+    last_id = max((batch.ids[1] for batch in stored.values()), default=0)
+    if database.execute("SELECT 1 FROM tablets WHERE id < 1 OR id > ?", (last_id,)).fetchone():
+        faults.append("There are tablets that belong to no batch: rows were added, or a batch was removed.")
+    return Verification(len(hashes), tablets, head, sorted(elsewhere), faults)
+
+
+def _batch_faults(
+    database: sqlite3.Connection,
+    stored: dict[str, Batch],
+    sealed: dict[str, AuditEntry],
+    elsewhere: dict[str, str],
+) -> list[str]:
+    starts = {(one.new, one.who, one.time) for one in entries(database, "WHERE action = ?", STARTED)}
+    faults = [
+        f"Batch {name} is not as it was started."
+        for name, one in stored.items()
+        if not name.startswith(UNNAMED) and (name, one.started_by, one.started) not in starts
+    ]
+    faults += [
+        f"Batch {name} was removed or renamed."
+        for name in (sealed.keys() | {start[0] for start in starts}) - stored.keys()
+    ]
     for name, batch in stored.items():
         is_open = batch.ended is None and batch is list(stored.values())[-1] and name not in sealed
         if not is_open and (name not in sealed or sealed[name].new != asdict(batch)):
             faults.append(f"Batch {name} differs from its seal.")
         elif name not in elsewhere:
             faults += [f"Batch {name}: {fault}." for fault in _faults_in(database, batch)]
-    tablets = sum(batch.tablets for name, batch in stored.items() if name not in elsewhere)
-    last_id = max((batch.ids[1] for batch in stored.values()), default=0)
-    if database.execute("SELECT 1 FROM tablets WHERE id < 1 OR id > ?", (last_id,)).fetchone():
-        faults.append("There are tablets that belong to no batch: rows were added, or a batch was removed.")
-    return Verification(len(hashes), tablets, head, sorted(elsewhere), faults)
+    return faults
 
 
 def _follow_chain(database: sqlite3.Connection) -> tuple[list[str], list[str]]:
@@ -118,6 +151,8 @@ def _faults_in(database: sqlite3.Connection, batch: Batch) -> Iterator[str]:
             yield f"tablet {expected} was removed"
         elif running != batch.tablets_hash:
             yield "its tablets were written anew"
+        elif recount(database, batch) != batch.counts:
+            yield "its counts were altered"
     running = ""
     for event in events_of(database, batch):
         running = _rehashed(running, event)

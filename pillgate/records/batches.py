@@ -3,6 +3,7 @@
 import hashlib
 import json
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from difflib import get_close_matches
@@ -65,11 +66,11 @@ def last_batch(database: sqlite3.Connection) -> Batch | None:
 
 
 def find_batch(database: sqlite3.Connection, name: str) -> Batch:
-    if batch := next(batches(database, "WHERE name = ?", name), None):
+    if name.isprintable() and (batch := next(batches(database, "WHERE name = ?", name), None)):
         return batch
     guesses = get_close_matches(name, [batch.name for batch in batches(database)], 1)
     raise BadInput(
-        f"There is no batch {name}. "
+        f"There is no batch {name!r}. "
         + (f"Did you mean {guesses[0]}?" if guesses else "See `pillgate batch list`.")
     )
 
@@ -81,6 +82,20 @@ def check_new_name(database: sqlite3.Connection, name: str) -> None:
         )
     if name.startswith(UNNAMED) or next(batches(database, "WHERE name = ?", name), None):
         raise BadInput(f"The name {name} is taken. Choose another.")
+
+
+def count_key(verdict: str, reason: str, challenge: int | None) -> str:
+    return "challenge" if challenge else verdict if verdict == "unconfirmed" else reason
+
+
+def recount(database: sqlite3.Connection, batch: Batch) -> Counter[str]:
+    counts = Counter[str]()
+    query = (
+        "SELECT verdict, reason, challenge, count(*) FROM tablets WHERE id BETWEEN ? AND ? GROUP BY 1, 2, 3"
+    )
+    for *facts, count in database.execute(query, batch.ids):
+        counts[count_key(*facts)] += count
+    return counts
 
 
 def tablets_of(database: sqlite3.Connection, batch: Batch, *more_columns: str) -> sqlite3.Cursor:

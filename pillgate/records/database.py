@@ -1,6 +1,7 @@
 """The records' SQLite file: its schema, its migrations and how it is opened."""
 
 import json
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -65,7 +66,9 @@ def explaining(folder: Path) -> Iterator[None]:
         yield
     except sqlite3.Error as error:
         cure = "Check its rights and the disk's free space"
-        if error.sqlite_errorname.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")):
+        if getattr(error, "sqlite_errorname", "SQLITE_ERROR").startswith(
+            ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
+        ):
             cure = "Keep it for QA, and restore a backup or name a new records.path"
         raise BadInput(f"{folder / DATABASE} cannot be used: {error}. {cure}.") from None
 
@@ -76,9 +79,12 @@ def reading(folder: Path) -> Iterator[sqlite3.Connection]:
     path = (folder / DATABASE).absolute()
     if not path.exists():
         raise BadInput(f"{folder} holds no records. Name the folder in records.path, or an archive.")
+    # With no log beside it nobody has it open, and a reader may have no right to make one.
+    is_frozen = not path.with_name(f"{DATABASE}-wal").exists() and not os.access(folder, os.W_OK)
+    address = f"{path.as_uri()}?mode=ro&immutable={int(is_frozen)}"
     with (
         explaining(folder),
-        closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", BUSY_S, uri=True)) as database,
+        closing(sqlite3.connect(address, BUSY_S, uri=True)) as database,
     ):
         if _version(database, folder) < len(MIGRATIONS):
             open_for_writing(folder).close()

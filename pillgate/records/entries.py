@@ -61,6 +61,7 @@ class BatchChange:
     time: float
     who: str
     name: str | None
+    judges: list[Any] | None = None  # what must stay the same while it is open
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Tablets' pictures, as files named by their rows' ids. The oldest go when the quota or the disk is full."""
 
 import shutil
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -59,6 +60,15 @@ class Album:
                 path.unlink(missing_ok=True)
                 path.parent.rmdir()
         return excess <= 0
+
+    def set_aside(self, last: int) -> None:
+        """After a backup is restored, new tablets take the ids of pictures whose rows are gone."""
+        folder = self._records / f"pictures-without-rows-{int(time.time())}"
+        while self._kept and _tablet_in(self._kept[-1][0]) > last:
+            path, size = self._kept.pop()
+            folder.mkdir(exist_ok=True)
+            path.rename(folder / path.name)
+            self._size -= size
 
     def forget(self, first: int, last: int) -> None:
         for _, path in pictures_of(self._records, first, last):

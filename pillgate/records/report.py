@@ -11,7 +11,7 @@ from typing import Any
 from pillgate.core.errors import BadInput
 from pillgate.core.verdicts import Reason
 from pillgate.records import audit
-from pillgate.records.batches import Batch, events_of, find_batch
+from pillgate.records.batches import Batch, events_of, find_batch, recount
 from pillgate.records.entries import Setup
 
 MOST_LISTED = 200
@@ -72,6 +72,7 @@ def _tablets(database: sqlite3.Connection, batch: Batch) -> dict[str, Any]:
         latencies[ms] += count * (verdict == "pass")
     known = {row[0]: Setup(*row[1:])._asdict() for row in database.execute("SELECT * FROM setups")}
     challenges = challenge_results(database, batch)
+    stated, found = Counter(batch.counts), recount(database, batch)
     return {
         **_counted(verdicts),
         "yield": round(verdicts["pass"] / verdicts.total(), 5) if verdicts else None,
@@ -80,7 +81,7 @@ def _tablets(database: sqlite3.Connection, batch: Batch) -> dict[str, Any]:
         "latency_ms": _percentiles(+latencies),
         "setups": [known.get(setup, {}) | {"tablets": count} for setup, count in setups.items()],
         "challenges": challenges,
-        "rows_missing": batch.tablets - verdicts.total() - sum(len(one["tablets"]) for one in challenges),
+        "rows_in_doubt": max((stated - found).total(), (found - stated).total()),
     }
 
 
@@ -156,6 +157,7 @@ def _reconciled(batch: Batch, tablets: dict[str, Any], events: dict[str, Any]) -
         "the batch is open, and passes are on their way to the gate": batch.ended is None,
         "the records have a gap, in which rows were lost": bool(events["gaps"]),
         "the PLC restarted, and lost the passes that it held": "plc_restarted" in events["event_counts"],
+        "the PLC could not be asked when the batch began or ended": "plc_unheard" in events["event_counts"],
     }
     doubts = [cause for cause, stands in causes.items() if stands]
     can_settle = not doubts and 0 <= surplus <= unconfirmed

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 
 from pillgate.records import audit
-from pillgate.records.batches import UNNAMED, Batch, chained, find_batch, last_batch, link_of
+from pillgate.records.batches import UNNAMED, Batch, chained, count_key, find_batch, last_batch, link_of
 from pillgate.records.database import recall, remember
 from pillgate.records.entries import Alive, BatchChange, Change, Entry, Event, Judged, Row, Setup
 
@@ -71,7 +71,10 @@ class _Bundle:
 
     def _tablet(self, judged: Judged) -> None:
         batch, row = self._batch, judged.row
-        number, counted_as = batch.first_tablet + batch.tablets, count_key(row)
+        number, counted_as = (
+            batch.first_tablet + batch.tablets,
+            count_key(row.verdict, row.reason, row.challenge),
+        )
         batch.tablets += 1
         batch.counts[counted_as] = batch.counts.get(counted_as, 0) + 1
         batch.tablets_hash = chained(batch.tablets_hash, (number, *row, *judged.setup))
@@ -106,12 +109,9 @@ class _Bundle:
         ended.save(self._database)
         audit.append(self._database, Change(change.time, change.who, audit.SEALED, ended.name, asdict(ended)))
         self._batch = _new_batch(ended, change)
+        remember(self._database, "batch_judges", change.judges)
         if change.name:
-            audit.append(self._database, Change(change.time, change.who, "batch_started", None, change.name))
-
-
-def count_key(row: Row) -> str:
-    return "challenge" if row.challenge else row.verdict if row.verdict == "unconfirmed" else row.reason
+            audit.append(self._database, Change(change.time, change.who, audit.STARTED, None, change.name))
 
 
 def _new_batch(last: Batch | None, change: BatchChange) -> Batch:

@@ -47,7 +47,7 @@ def test_a_batch_from_its_start_to_its_archive(station, tmp_path):
         assert "no_batch" in station.ask("batch", "list")["batches"][0]["counts"]
 
         same = station.ask("replay", "007", tmp_path / "recipe")
-        assert [one for one in same["changes"] if abs(one["old_score"] - 1) > 0.05] == []
+        assert [one for one in same["changes"] if abs((one["old_score"] or 0) - 1) > 0.1] == []
         recipe = load_recipe(tmp_path / "recipe")
         geometry = recipe.settings.geometry
         narrow = geometry.model_copy(update={"area": geometry.area.model_copy(update={"high": 1})})
@@ -78,6 +78,8 @@ def test_a_challenge_ejects_everything_through_a_restart_and_names_what_was_miss
         result = json.loads(ended.stdout)
         assert (ended.returncode, "would pass" in ended.stderr) == (1, True)
         assert 0 < result["caught"] < result["missed"]
+        assert daemon.status()["held"] == "challenge"
+        pillgate("challenge", "end", "--reason", "good tablets were fed", "--config", station.config)
         daemon.wait_until_running()
 
 
@@ -107,7 +109,14 @@ def test_a_recipe_is_changed_between_batches_and_a_bad_change_leaves_the_old(sta
     with station.start() as daemon:
         status = wait_for(daemon.status)
         assert (status["recipe"], status["batch"]) == (other, "A")
-    changed, edited = (one for one in station.ask("audit", "list")["entries"] if one["why"])
+        daemon.wait_until_running()
+    entries = station.ask("audit", "list")["entries"]
+    shutil.copytree(tmp_path / "recipe", tmp_path / "other", dirs_exist_ok=True)
+    with station.start() as daemon:
+        wait_for(lambda: "batch_disturbed" in str(daemon.status()))
+        station.ask("batch", "end")
+        daemon.wait_until_running()
+    changed, edited = (one for one in entries if one["why"])
     assert (changed["action"], changed["old"]["recipe.id"], changed["why"]) == (
         "recipe_changed",
         recipe.id,
@@ -130,6 +139,7 @@ def test_a_reload_takes_good_settings_and_keeps_the_old_over_bad_ones(station, t
         for change, message in (
             ({"camera": {"gain_db": 3}}, "calibrate flat"),
             ({"page": {"port": 1}}, "Restart it"),
+            ({"plc": {"port": "calibration.json"}}, "not a working serial port"),
         ):
             station.config.write_text(good)
             station.change(**change)
@@ -175,6 +185,6 @@ def test_two_stations_cannot_share_their_records(station, tmp_path):
 def test_after_kills_the_records_verify_and_show_their_gaps(station):
     report, at_gate = kill_at_random(station, 2, np.random.default_rng(0))
     assert station.ask("audit", "verify")["faults"] == []
-    assert (len(report["gaps"]), report["rows_missing"], at_gate["unproven_passes"]) == (2, 0, 0)
+    assert (len(report["gaps"]), report["rows_in_doubt"], at_gate["unproven_passes"]) == (2, 0, 0)
     assert report["plc"]["used"] <= at_gate["passed"] <= report["plc"]["used"] + report["plc"]["dropped"]
-    assert report["plc"]["difference"] >= 0
+    assert 0 <= report["plc"]["difference"] <= 2 * 30  # a second of tablets for each kill

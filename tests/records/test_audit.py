@@ -52,6 +52,9 @@ def test_untouched_records_verify_and_say_who_changed_what(tmp_path):
         ("UPDATE batches SET plc_counts = '{}' WHERE name = 'A'", "Batch A differs from its seal"),
         ("UPDATE batches SET ended = NULL WHERE name = 'A'", "Batch A differs from its seal"),
         ("UPDATE batches SET counts = '{' WHERE name = 'A'", "The table of batches was altered"),
+        ("UPDATE batches SET counts = '{\"good\": 9}' WHERE name = 'B'", "Batch B: its counts were altered"),
+        ("UPDATE batches SET started_by = 'another' WHERE name = 'B'", "Batch B is not as it was started"),
+        ("UPDATE tablets SET reason = CAST(x'ff' AS TEXT) WHERE id = 2", "tablet 2 was altered"),
         ("DELETE FROM batches WHERE name = 'A'", "Batch A was removed"),
         ("DELETE FROM batches WHERE name = 'B'", "belong to no batch"),
     ],
@@ -75,6 +78,12 @@ def test_a_trail_written_anew_is_found_only_by_a_hash_kept_elsewhere(tmp_path):
     assert not verified(forged).faults
     assert "written anew" in verified(forged, head[:16]).faults[0]
     assert not verified(written(tmp_path / "true", [Change(START, "a", "b")], "second"), head).faults
+
+
+def test_records_that_pose_as_an_archive_do_not_prove_another_batchs_seal(tmp_path):
+    seal = report_of("report", "A", "--records", written(tmp_path, USUAL))["seal"]
+    edit(tmp_path, """DELETE FROM tablets WHERE id <= 9; INSERT INTO state VALUES ('archive_of', '"B"')""")
+    assert "claim to be an archive" in verified(tmp_path, seal).faults[0]
 
 
 def test_a_bundle_that_is_sent_again_is_written_once(tmp_path):

@@ -1,8 +1,10 @@
 import csv
+import sqlite3
+from contextlib import closing
 
 import pytest
 
-from pillgate.records.database import reading
+from pillgate.records.database import DATABASE, reading
 from pillgate.records.entries import Event
 from pillgate.records.report import report
 from tests.kit import refusal_of, report_of
@@ -36,6 +38,7 @@ def test_a_batch_is_counted_from_its_own_rows(tmp_path):
         ([judged(), UNCONFIRMED, UNCONFIRMED, counted(1, dropped=1)], 1, 0),
         ([judged(), UNCONFIRMED, counted(3)], None, 2),
         ([judged(), judged(), counted(1)], None, -1),
+        ([judged(), UNCONFIRMED, Event(START, "plc_unheard"), counted(2)], None, 1),
         ([judged(), UNCONFIRMED, Event(START, "plc_restarted"), counted(2)], None, 1),
     ],
 )
@@ -59,7 +62,7 @@ def test_a_challenge_is_apart_from_the_product(tmp_path):
     fates = [("defect", 3.0), ("too_small", None), ("challenge", 0.9), ("cut_off", None)]
     tablets = [judged("reject", reason, score=score, challenge=1) for reason, score in fates]
     summary = report_on(written(tmp_path, batch_of("A", judged(), *tablets)))
-    assert (summary["seen"], summary["yield"], summary["rows_missing"]) == (1, 1, 0)
+    assert (summary["seen"], summary["yield"], summary["rows_in_doubt"]) == (1, 1, 0)
     assert [one["result"] for one in summary["challenges"][0]["tablets"]] == [
         "caught",
         "caught",
@@ -86,6 +89,13 @@ def test_typed_text_stays_text(tmp_path, name, cell):
     assert "<b>" not in (tmp_path / "r.html").read_text()
 
 
+def test_rows_that_differ_from_their_counts_are_in_doubt(tmp_path):
+    with closing(sqlite3.connect(written(tmp_path, USUAL) / DATABASE)) as database, database:
+        database.execute("UPDATE tablets SET reason = 'late' WHERE reason = 'defect'")
+    assert report_on(tmp_path)["rows_in_doubt"] == 3
+
+
 def test_a_mistyped_batch_gets_a_guess(tmp_path):
     written(tmp_path, batch_of("26-0412"))
     assert "Did you mean 26-0412?" in refusal_of("report", "26-412", "--records", tmp_path)
+    assert "is a folder" in refusal_of("report", "26-0412", "--records", tmp_path, "--html", ".")

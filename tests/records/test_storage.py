@@ -42,6 +42,14 @@ def test_pictures_give_way_to_rows_on_a_full_disk(tmp_path, disk):
     assert kept(tmp_path) == []
 
 
+def test_pictures_beyond_the_last_row_are_set_aside(tmp_path, disk):
+    album = Album(tmp_path, quota_mb=1)
+    for tablet in (1, 2, 3):
+        album.keep(tablet, PICTURE, b"picture")
+    album.set_aside(last=1)
+    assert (kept(tmp_path), len(list(tmp_path.glob("pictures-without-rows-*/*")))) == ([1], 2)
+
+
 def test_an_archive_verifies_and_reports_by_itself_and_the_records_still_verify(tmp_path, disk):
     records, archive = written(tmp_path / "records", USUAL), tmp_path / "archive"
     for tablet in (3, 10):
