@@ -37,14 +37,6 @@ def recipe_folder(taught):
     return taught[0]
 
 
-@pytest.fixture(scope="session")
-def work(dataset, tmp_path_factory):
-    """The rig's work folder, with a calibration and a recipe taught from captured tablets."""
-    folder = tmp_path_factory.mktemp("work")
-    report_of("simulate", dataset, "--work", folder, "--steps", STEPS, "--seconds", 1, "--rate", 5)
-    return folder
-
-
 @pytest.fixture(scope="session", autouse=True)
 def no_installed_producers(tmp_path_factory):
     """A GigE producer on the developer's machine would broadcast."""

@@ -37,7 +37,7 @@ def gentl_station(station, view, producer, line_producer, monkeypatch):
         max_delay_ms=3 if view.is_line_sensor else 4,
         features=[{"TestTickModulus": 2**26}],  # it wraps every second
     )
-    station.config.write_text(station.config.read_text().replace("error_mm: 5", "error_mm: 6"))
+    station.change(gate={"max_position_error_mm": 6})
     return station
 
 

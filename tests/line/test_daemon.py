@@ -137,8 +137,7 @@ def test_a_link_is_commissioned_from_the_command_line(station):
 
 
 def test_check_refuses_a_rate_that_the_link_cannot_carry(station):
-    text = station.config.read_text().replace("  lanes:", "  max_rate_per_s: 200\n  lanes:")
-    station.config.write_text(text + "  batch: 1\n")
+    station.change(belt={"max_rate_per_s": 200}, plc={"batch": 1})
     result = pillgate("check", "--config", station.config)
     assert (result.returncode, "the valve opens" in result.stdout) == (1, True)
     assert "Raise plc.baud or plc.batch" in result.stderr
