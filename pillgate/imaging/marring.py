@@ -47,9 +47,7 @@ def vary(crop: Picture, rng: Rng) -> Picture:
     from_y = y + down + inner * print_down + turn * (x - width / 2)
     lit = crop * (1 + rng.normal(0, 0.025) * body[..., None])
     # Dust on the belt shows in the margin that a crop keeps, and is no fault of the tablet's.
-    margin = np.argwhere(
-        cv2.dilate(body, np.ones((7, 7), np.uint8)) > cv2.dilate(body, np.ones((3, 3), np.uint8))
-    )
+    margin = np.argwhere(cv2.dilate(body, _square(7)) > cv2.dilate(body, _square(3)))
     dust = np.zeros_like(body)
     for row, column in margin[rng.integers(len(margin), size=rng.integers(4))]:
         cv2.circle(dust, (int(column), int(row)), 1, (int(rng.integers(60, 220)),), -1, cv2.LINE_AA)
@@ -63,9 +61,9 @@ def mar(crop: Picture, marks: int, rng: Rng) -> Picture:
     marked = _misprinted(crop, rng) if rng.random() < MISPRINTED_SHARE else crop
     canvas = np.pad(marked, ((half, half), (half, half), (0, 0)), "edge").astype(np.float32)
     body = np.pad(body_of(crop), half)
-    rim = body - cv2.erode(body, np.ones((7, 7), np.uint8))
+    rim = body - cv2.erode(body, _square(7))
     # Print and rims are where defects hide best, so they get more than their share.
-    detail = cv2.morphologyEx(canvas[..., 1], cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) * (body - rim)
+    detail = cv2.morphologyEx(canvas[..., 1], cv2.MORPH_GRADIENT, _square(3)) * (body - rim)
     anywhere, on_rim, on_detail = (np.cumsum(odds, dtype=float) for odds in (body, rim, detail**2 + body))
     colour, painted = is_colour(crop), 0
     for _ in range(20 * marks):
@@ -93,15 +91,23 @@ def mar(crop: Picture, marks: int, rng: Rng) -> Picture:
 
 def _misprinted(crop: Picture, rng: Rng) -> Picture:
     """Without some of its imprint, or with another: every place looks fine, and the whole does not."""
-    inner = cv2.erode(body_of(crop), np.ones((3, 3), np.uint8), iterations=10)
-    detail = (crop - cv2.medianBlur(crop, 35).astype(np.float32)) * inner[..., None]
-    strength = cv2.blur(np.abs(detail).max(axis=2), (3, 3))
-    strong = (strength > max(FAINTEST_LEVELS, 0.3 * strength.max())).astype(np.uint8)
-    printed = _softened(255 * cv2.dilate(strong, np.ones((5, 5), np.uint8)), 1)[..., None]
-    # The bare place keeps a grain, or its smoothness would give it away.
-    grain = np.roll(detail * (1 - printed), rng.choice((-1, 1)) * crop.shape[1] // 4, axis=1)
-    imprint = (detail - np.clip(grain, -4, 4)) * printed
-    other = rng.choice((0, 0, 0, 1)) * (detail * printed)[::-1] * inner[..., None]
+    inner = cv2.erode(body_of(crop), _square(21))
+    ground = cv2.medianBlur(crop, 45)
+    seams = cv2.morphologyEx(ground, cv2.MORPH_GRADIENT, _square(7)).max(axis=2) > 30  # as between two halves
+    strength = cv2.blur(cv2.absdiff(crop, ground).max(axis=2), (3, 3)) * inner * ~seams
+    strong = (strength > max(FAINTEST_LEVELS, 0.35 * strength.max())).astype(np.uint8)
+    printed = cv2.dilate(cv2.morphologyEx(strong, cv2.MORPH_CLOSE, _square(11)), _square(7)) * ~seams
+
+    # Any ghost of the print, or a place too smooth, would give the lesson away.
+    bare = cv2.GaussianBlur(cv2.inpaint(crop, printed, 3, cv2.INPAINT_NS), (0, 0), rng.uniform(2, 6)).astype(
+        np.float32
+    )
+    grain = (crop - cv2.GaussianBlur(crop.astype(np.float32), (0, 0), 2)) * (inner > printed)[..., None]
+    bare += np.roll(grain, rng.choice((-1, 1)) * int(crop.shape[1] * rng.uniform(0.3, 0.5)), axis=1).clip(
+        -6, 6
+    )
+    imprint = (crop - bare) * _softened(255 * printed, 1.5)[..., None]
+    other = rng.choice((0, 0, 0, 1)) * imprint[::-1] * inner[..., None]
     columns = np.arange(crop.shape[1]) / crop.shape[1]
     part = np.clip(rng.choice((-30, 30)) * (columns - rng.uniform(0.1, 0.9)), rng.choice((0, 1)), 1)
     return to_bytes(crop + part[:, None] * (other - imprint))
@@ -219,6 +225,10 @@ def _dent(window: Floats, cover: Floats, rng: Rng) -> Floats:
         (y + reach * np.sin(angle) * push).astype(np.float32),
     )
     return np.asarray(cv2.remap(window, *places, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) - window)
+
+
+def _square(side: int) -> Mask:
+    return np.ones((side, side), np.uint8)
 
 
 def _blank() -> Mask:
