@@ -8,14 +8,13 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from pillgate.cli.recipes import DEFAULT_FALSE_REJECT_RATE
 from pillgate.core.progress import silently
 from pillgate.imaging.blemishes import Blemish
 from pillgate.imaging.dataset import labelled_samples
 from pillgate.inference.cascade import Cascade
 from pillgate.inference.evaluation import evaluate
 from pillgate.inference.inspection import inspect_picture
-from pillgate.inference.presets import Options
+from pillgate.inference.options import Options
 from pillgate.inference.recipe import load_recipe
 from pillgate.inference.teaching import teach
 from pillgate.rig.drawn import PRODUCTS, draw_dataset, draw_tablet
@@ -42,7 +41,7 @@ def main(
             teach(
                 folder / "train/good",
                 folder / "recipe",
-                Options(seed, DEFAULT_FALSE_REJECT_RATE, steps),
+                Options(seed, steps=steps),
                 silently,
             )
             recipe = load_recipe(folder / "recipe")

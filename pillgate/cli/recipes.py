@@ -13,6 +13,7 @@ from rich.table import Table
 from pillgate.cli.output import AsJson, NoVerifier, Seed, facts, out, print_json, track, train_extra
 from pillgate.core.errors import BadInput
 from pillgate.core.files import can_create, write_whole
+from pillgate.inference.options import COMPACT_STEPS, FALSE_REJECT_RATE, Options
 
 if TYPE_CHECKING:
     from pillgate.inference.teaching import Taught
@@ -20,8 +21,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 RecipeFolder = Annotated[Path, typer.Argument(metavar="RECIPE", help="A folder made by `teach`.")]
-DEFAULT_STEPS = 2000
-DEFAULT_FALSE_REJECT_RATE = 0.03
+DEFAULT_STEPS = COMPACT_STEPS
 Steps = Annotated[int, typer.Option(min=20, max=1_000_000, help="Teaching steps, of four tablets each.")]
 Weights = Annotated[
     Path | None,
@@ -49,7 +49,7 @@ def teach(
     preset: Annotated[Preset, typer.Option(help="compact suits a CPU; paper needs a GPU.")] = Preset.COMPACT,
     false_reject_rate: Annotated[
         float, typer.Option(min=0.0001, max=0.2, help="The share of good tablets that may be rejected.")
-    ] = DEFAULT_FALSE_REJECT_RATE,
+    ] = FALSE_REJECT_RATE,
     defects: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Real defects, which the recipe keeps and must always catch."),
@@ -90,25 +90,25 @@ def teach(
     as_json: AsJson = False,
 ) -> None:
     """Learn a product from pictures of good tablets. If interrupted, the same command resumes."""
+    options = Options(
+        seed=seed,
+        false_reject_rate=false_reject_rate,
+        steps=steps,
+        verifier_steps=verifier_steps,
+        preset=preset.value,
+        verifier=not no_verifier,
+        mm_per_px=mm_per_px,
+        weights=weights,
+        defects=defects,
+        forget_defects=forget_defects,
+        teacher=teacher,
+        natural=natural,
+        denoiser=denoiser,
+        window_px=window_px,
+    )
     with train_extra():
-        from pillgate.inference import presets, teaching
+        from pillgate.inference import teaching
 
-        options = presets.Options(
-            seed=seed,
-            false_reject_rate=false_reject_rate,
-            steps=steps,
-            verifier_steps=verifier_steps,
-            preset=preset.value,
-            verifier=not no_verifier,
-            mm_per_px=mm_per_px,
-            weights=weights,
-            defects=defects,
-            forget_defects=forget_defects,
-            teacher=teacher,
-            natural=natural,
-            denoiser=denoiser,
-            window_px=window_px,
-        )
         taught = teaching.teach(good_dir, recipe, options, track)
     if as_json:
         return print_json(asdict(taught))

@@ -25,9 +25,8 @@ def with_faint_parts(view: Picture, solid: Mask) -> Mask:
     bridged = cv2.dilate(edges, np.ones((WIDEST_GAP_PX, WIDEST_GAP_PX), np.uint8))
     count, groups = cv2.connectedComponents(bridged)
     whole = solid.copy()
-    for group in np.flatnonzero(
-        np.bincount(np.asarray(groups, int)[solid > 0], minlength=count) > SMALLEST_PART_PX
-    ):
+    solid_areas = np.bincount(np.asarray(groups, int)[solid > 0], minlength=count)
+    for group in np.flatnonzero(solid_areas > SMALLEST_PART_PX):
         hull = np.zeros_like(solid)
         cv2.fillConvexPoly(hull, cv2.convexHull(cv2.findNonZero(edges & (groups == group))), (1,))
         hull = cv2.erode(hull, _NEAR)  # an edge shows on both sides of the rim
@@ -49,6 +48,5 @@ def _sharp_edges(view: Picture, solid: Mask) -> Mask:
     # A shadow is as steep from afar as from close by.
     sharp = np.asarray(fine - slope(4.0) > max(FAINTEST_SLOPE, NOISE_MARGIN * noise), np.uint8)
     _, pieces, stats, _ = cv2.connectedComponentsWithStats(sharp)
-    return np.asarray(
-        sharp & np.take(stats[:, cv2.CC_STAT_AREA] >= SHORTEST_EDGE_PX, np.asarray(pieces, int))
-    )
+    long_enough = stats[:, cv2.CC_STAT_AREA] >= SHORTEST_EDGE_PX
+    return np.asarray(sharp & long_enough[np.asarray(pieces, int)])

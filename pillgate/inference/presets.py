@@ -1,55 +1,23 @@
-"""What `teach` may be asked for, and the networks that each preset teaches."""
+"""The networks that each preset teaches."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
 
-from pillgate.core.errors import BadInput
 from pillgate.imaging.files import list_pictures
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.exercises import Exercises, make_exercises, varied
+from pillgate.inference.options import COMPACT_STEPS, Options
 from pillgate.inference.pretrained import FineFeatures
 from pillgate.inference.student_teacher import compact as compact_stage1
 from pillgate.inference.student_teacher import paper as paper_stage1
 from pillgate.inference.trainer import Trainer
 from pillgate.inference.verifier import compact as compact_stage2
 
-COMPACT_STEPS = 2000
 VERIFIER_SHARE = 0.7  # of the steps: it gains nothing from more
-
-
-@dataclass(frozen=True)
-class Options:
-    seed: int
-    false_reject_rate: float
-    steps: int | None = None  # the preset's own, if None
-    verifier_steps: int | None = None  # follows `steps`, if None
-    preset: str = "compact"
-    verifier: bool = True
-    mm_per_px: float | None = None
-    weights: Path | None = None
-    defects: Path | None = None
-    forget_defects: bool = False
-    # For preset `paper` only.
-    teacher: Path | None = None
-    natural: Path | None = None
-    denoiser: Path | None = None
-    window_px: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.preset == "paper" and not (self.teacher and self.natural):
-            raise BadInput(
-                "Preset paper needs --natural, a folder of natural pictures, "
-                "and --teacher, the file that `pillgate distil` makes from them."
-            )
-        if self.preset != "paper" and (self.teacher or self.natural or self.denoiser or self.window_px):
-            raise BadInput(
-                "--teacher, --natural, --denoiser and --window-px belong to --preset paper. Add that."
-            )
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pillgate.inference.engines import Engine, OpenVinoEngine, cpu_precisions
 from pillgate.inference.recipe import Kind, Network, Recipe, Reference
 from pillgate.inference.threshold import KNOWN_DEFECT_MARGIN, fit_threshold
 
-# Shares of the threshold, or of the crop's own score where that is higher. bf16 uses about half of each.
+# Shares of the threshold, or of the crop's own score where that is higher.
 SCORE_TOLERANCE = 0.06
 MAP_TOLERANCE = 0.15
 LEAST_PLAIN_DEFECTS_CAUGHT = 0.95

@@ -15,7 +15,8 @@ from pillgate.inference.export import freeze
 from pillgate.inference.known_defects import crop_defects, gather_defects
 from pillgate.inference.layers import smoothed
 from pillgate.inference.lesson import Lesson, gather
-from pillgate.inference.presets import PRESETS, Material, Options
+from pillgate.inference.options import Options
+from pillgate.inference.presets import PRESETS, Material
 from pillgate.inference.pretrained import FineFeatures
 from pillgate.inference.proving import Proof, make_reference, prove
 from pillgate.inference.recipe import Recipe, Settings, check_destination, save_recipe
@@ -77,8 +78,7 @@ def learn(
         crops = torch.from_numpy(reference.crops[:: reference.stride].copy())
         frozen = [freeze(network, crops) for network in networks if network is not None]
     settings = settings.model_copy(update={"sizes": [size for _, size in frozen]})
-    stage1, stage2, *_ = *(network for network, _ in frozen), None
-    assert stage1
+    stage1, stage2 = frozen[0][0], frozen[1][0] if options.verifier else None
     return Recipe(settings, lesson.product.template, reference, stage1, stage2, defects), material
 
 

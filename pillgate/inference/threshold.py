@@ -12,9 +12,8 @@ from pillgate.imaging.pixels import Floats
 TAIL_SHARE = 0.4
 FEWEST_IN_TAIL = 15
 HIGHEST_SHARE_IGNORED = 0.02
-KNOWN_DEFECT_MARGIN = (
-    1.05  # a real defect must score this far past a threshold, for another engine to catch it too
-)
+# A real defect must score this far past a threshold, for another engine to catch it too.
+KNOWN_DEFECT_MARGIN = 1.05
 
 
 def fit_threshold(good_scores: Floats, false_reject_rate: float) -> float:

@@ -14,7 +14,7 @@ from pillgate.imaging.files import write_picture
 from pillgate.inference import export, teaching
 from pillgate.inference.engines import OpenVinoEngine
 from pillgate.inference.lesson import gather
-from pillgate.inference.presets import Options
+from pillgate.inference.options import Options
 from pillgate.inference.recipe import load_recipe, save_recipe
 from pillgate.inference.student_teacher import distilling
 from pillgate.inference.student_teacher import paper as stage1

@@ -13,7 +13,7 @@ from pillgate.imaging.files import write_picture
 from pillgate.imaging.origin import ORIGIN_FILE, Origin, read_origins
 from pillgate.imaging.pixels import to_bytes
 from pillgate.inference.lesson import Lesson
-from pillgate.inference.presets import Options
+from pillgate.inference.options import Options
 from pillgate.inference.recipe import load_recipe
 from pillgate.inference.teaching import split, teach
 from tests.kit import tablet
