@@ -37,6 +37,18 @@ def recipe_folder(taught):
     return taught[0]
 
 
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The demo's folder and its report. Its calibration and recipe serve every test of the whole line."""
+    folder = tmp_path_factory.mktemp("work")
+    return folder, report_of("demo", "--work", folder, "--steps", STEPS, "--seconds", 4, "--rate", 15)
+
+
+@pytest.fixture(scope="session")
+def work(demo):
+    return demo[0]
+
+
 @pytest.fixture(scope="session", autouse=True)
 def no_installed_producers(tmp_path_factory):
     """A GigE producer on the developer's machine would broadcast."""

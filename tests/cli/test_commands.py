@@ -13,18 +13,13 @@ from pillgate.imaging.pixels import plain
 from tests.kit import OVAL, ROUND, STATION, pillgate, refusal_of, report_of, tablet, turned
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        *get_command(app).commands,
-        "calibrate flat",
-        "plc test",
-        "plc fire",
-        "plc watch",
-        "alarms list",
-        "alarms ack",
-    ],
-)
+def commands_of(group):
+    for name, command in getattr(group, "commands", {}).items():
+        yield name
+        yield from (f"{name} {below}" for below in commands_of(command))
+
+
+@pytest.mark.parametrize("command", list(commands_of(get_command(app))))
 def test_every_help_has_an_example(command):
     assert f"Example: pillgate {command}" in CliRunner().invoke(app, [*command.split(), "--help"]).output
 

@@ -7,7 +7,6 @@ from pillgate.rig.bench import running_rig
 from pillgate.rig.cutouts import Stock
 from pillgate.rig.plc import Wiring
 from pillgate.rig.views import LINE_SCAN
-from tests.kit import STEPS, report_of
 from tests.line.station import Station
 
 
@@ -19,18 +18,6 @@ def wiring():
 @pytest.fixture
 def view():
     return LINE_SCAN
-
-
-@pytest.fixture(scope="session")
-def demo(tmp_path_factory):
-    """The demo's folder and its report. Its calibration and recipe serve every test of the whole line."""
-    folder = tmp_path_factory.mktemp("work")
-    return folder, report_of("demo", "--work", folder, "--steps", STEPS, "--seconds", 4, "--rate", 15)
-
-
-@pytest.fixture(scope="session")
-def work(demo):
-    return demo[0]
 
 
 @pytest.fixture(scope="session")
