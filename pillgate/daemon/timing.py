@@ -1,6 +1,6 @@
 """Where a gate opens for a tablet, what else it could let through, and when the verdict must leave."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pillgate.core.position import Span
 from pillgate.daemon.config import Config
@@ -62,9 +62,10 @@ class CycleTiming:
 
     @classmethod
     def of(cls, config: Config) -> "CycleTiming":
-        pace = config.plc.pace
+        pace = replace(config.plc.pace, batch=config.belt.lanes)
+        idle_s = replace(pace, batch=0).exchange_s  # no other verdicts are on the link meanwhile
         return cls(
-            answer_s=config.belt.cycle_ms / 1000 - pace.exchange_s - pace.notice_s,
+            answer_s=config.belt.cycle_ms / 1000 - idle_s - pace.notice_s,
             skew_s=pace.scan_s + TRIGGER_DELAY_S + config.camera.exposure_us / 1e6,
-            exchange_s=pace.exchange_s,
+            exchange_s=idle_s,
         )

@@ -10,7 +10,7 @@ from pillgate.rig.layout import BLOCK_ROWS, GATE_MM, LANES, MM_PER_PX, SPEED_MM_
 JITTER = 0.08  # of a free-running camera's period
 LONGEST_PITCH_MM = 250.0
 FULL_POCKETS = LANES - 1
-CYCLE_SHARE = 0.8  # of the time between triggers
+CYCLE_SHARE = 0.9  # of the time between triggers
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ VIEW = View(Scan.TRIGGERED, pitch_mm=200)
 STATION = """
 calibration: calibration.json
 camera: {kind: shared-memory, path: camera, scan: triggered, mm_per_px: 0.06}
-belt: {lanes: 7, cycle_ms: 160}
+belt: {lanes: 7, cycle_ms: 180}
 plc: {port: plc, address: 127.0.0.1, link: LINK}
 """
 BAD = Truth.DEFECTIVE
@@ -135,7 +135,7 @@ def test_a_pocket_passes_only_with_one_object_that_is_all_its_own():
 
 
 def test_a_slow_detector_passes_the_pockets_that_it_reached_within_the_cycle():
-    machine = Machine([held(3, lane) for lane in range(7)], seconds_per_crop=0.035).run()
+    machine = Machine([held(3, lane) for lane in range(7)], seconds_per_crop=0.045).run()
     assert 0 < sum(machine.passed) < 4
     assert machine.report["late"] == machine.totals["rejected"]["late"] == 7 - sum(machine.passed)
 
