@@ -12,7 +12,7 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from pillgate.core.control import ask
+from pillgate.core.control import DEFAULT_SOCKET, ask
 from pillgate.core.errors import BadInput
 
 T = TypeVar("T")
@@ -57,12 +57,11 @@ def facts(rows: Iterable[tuple[str, object]]) -> Table:
 
 
 def ask_daemon(config_file: Path | None, command: str, **arguments: object) -> dict[str, Any]:
-    from pillgate.daemon.config import DEFAULT_SOCKET
+    if config_file is None:
+        return ask(DEFAULT_SOCKET, command, **arguments)
     from pillgate.daemon.config_file import load_config
 
-    return ask(
-        load_config(config_file).control_socket if config_file else DEFAULT_SOCKET, command, **arguments
-    )
+    return ask(load_config(config_file).control_socket, command, **arguments)
 
 
 def records_folder(config_file: Path | None, records: Path | None) -> Path:

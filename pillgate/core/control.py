@@ -7,6 +7,7 @@ from typing import Any
 
 from pillgate.core.errors import BadInput, CheckFailed
 
+DEFAULT_SOCKET = Path("/run/pillgate/control.sock")
 TIMEOUT_S = 2.0
 PATIENCE_S = 150.0  # for a command that changes something, and may have to start an engine twice
 

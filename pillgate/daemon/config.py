@@ -7,13 +7,12 @@ from typing import Literal, Self
 from pydantic import Field, IPvAnyAddress, model_validator
 
 from pillgate.acquisition.settings import CameraSettings
+from pillgate.core.control import DEFAULT_SOCKET
 from pillgate.core.scanning import Scan
 from pillgate.core.settings import Location, Section
 from pillgate.plc.link import LinkKind, Pace
 from pillgate.plc.messages import LONGEST_WINDOW, MOST_LANES, MOST_VERDICTS
 from pillgate.plc.registers import MAP_WORDS
-
-DEFAULT_SOCKET = Path("/run/pillgate/control.sock")
 
 
 class BeltConfig(Section):

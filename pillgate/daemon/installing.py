@@ -5,9 +5,10 @@ import sys
 from importlib.resources import files
 from pathlib import Path
 
+from pillgate.core.control import DEFAULT_SOCKET
 from pillgate.core.errors import BadInput
 from pillgate.core.files import can_create, write_whole
-from pillgate.daemon.config import DEFAULT_SOCKET, PageConfig
+from pillgate.daemon.config import PageConfig
 
 DEFAULT_STATION = "station"
 SHIPPED_PYTHON = "/opt/pillgate/bin/python"

@@ -139,7 +139,7 @@ def _follow_chain(database: sqlite3.Connection) -> tuple[list[str], list[str]]:
 
 def _faults_in(database: sqlite3.Connection, batch: Batch) -> Iterator[str]:
     running, expected = "", batch.first_tablet
-    for row in tablets_of(database, batch, "link"):
+    for row in tablets_of(database, batch):
         running = _rehashed(running, row[:-1])
         if row[0] != expected or link_of(running) != row[-1]:
             fate = "altered" if row[0] == expected else "removed"

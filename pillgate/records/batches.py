@@ -98,8 +98,9 @@ def recount(database: sqlite3.Connection, batch: Batch) -> Counter[str]:
     return counts
 
 
-def tablets_of(database: sqlite3.Connection, batch: Batch, *more_columns: str) -> sqlite3.Cursor:
-    columns = ", ".join(["tablets.id", *TABLET_COLUMNS[1:], *more_columns])
+def tablets_of(database: sqlite3.Connection, batch: Batch) -> sqlite3.Cursor:
+    """All that the hash covers, and then the link."""
+    columns = ", ".join(["tablets.id", *TABLET_COLUMNS[1:], "link"])
     return database.execute(
         f"SELECT {columns} FROM tablets LEFT JOIN setups ON setups.id = setup "
         "WHERE tablets.id BETWEEN ? AND ? ORDER BY tablets.id",

@@ -6,8 +6,7 @@ from typing import Any, TextIO
 
 import jinja2
 
-from pillgate.records.batches import TABLET_COLUMNS, Batch, tablets_of
-from pillgate.records.report import iso
+from pillgate.records.batches import TABLET_COLUMNS, Batch
 
 
 def as_html(report: dict[str, Any]) -> str:
@@ -16,11 +15,20 @@ def as_html(report: dict[str, Any]) -> str:
 
 
 def write_csv(database: sqlite3.Connection, batch: Batch, file: TextIO) -> None:
-    writer, name = csv.writer(file), as_text(batch.name)
+    """SQLite does all the shaping, as a batch may have millions of rows."""
+    database.create_function("as_text", 1, as_text)
+    shaped = {"id": "tablets.id", "time": "strftime('%Y-%m-%dT%H:%M:%fZ', time, 'unixepoch')"}
+    columns = ", ".join(shaped.get(column, column) for column in TABLET_COLUMNS)
+    writer = csv.writer(file)
     writer.writerow(["batch", "tablet", *TABLET_COLUMNS[1:]])
     writer.writerows(
-        (name, number, iso(time), *facts, as_text(recipe), as_text(calibration), engine, scale)
-        for number, time, *facts, recipe, calibration, engine, scale in tablets_of(database, batch)
+        database.execute(
+            "WITH named AS MATERIALIZED (SELECT id, as_text(recipe) AS recipe, "
+            "as_text(calibration) AS calibration, engine, CAST(mm_per_px AS TEXT) AS mm_per_px FROM setups) "
+            f"SELECT ?, {columns} FROM tablets LEFT JOIN named ON named.id = setup "
+            "WHERE tablets.id BETWEEN ? AND ? ORDER BY tablets.id",
+            (as_text(batch.name), *batch.ids),
+        )
     )
 
 

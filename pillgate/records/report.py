@@ -11,7 +11,7 @@ from typing import Any
 from pillgate.core.errors import BadInput
 from pillgate.core.verdicts import Reason
 from pillgate.records import audit
-from pillgate.records.batches import Batch, events_of, find_batch, recount
+from pillgate.records.batches import Batch, count_key, events_of, find_batch
 from pillgate.records.entries import Setup
 
 MOST_LISTED = 200
@@ -60,19 +60,22 @@ def _tablets(database: sqlite3.Connection, batch: Batch) -> dict[str, Any]:
     verdicts, reasons, setups, latencies = Counter[str](), Counter[str](), Counter[int](), Counter[int]()
     lanes: dict[int, Counter[str]] = {}
     groups = database.execute(
-        "SELECT lane, verdict, reason, setup, CAST(latency_ms AS INTEGER) AS ms, count(*) FROM tablets "
-        "WHERE id BETWEEN ? AND ? AND challenge IS NULL GROUP BY lane, verdict, reason, setup, ms",
+        "SELECT lane, verdict, reason, setup, CAST(latency_ms AS INTEGER), challenge, count(*) FROM tablets "
+        "WHERE id BETWEEN ? AND ? GROUP BY 5, 1, 2, 3, 4, 6",
         batch.ids,
     )
-    for lane, verdict, reason, setup, ms, count in groups:
+    stated, found = Counter(batch.counts), Counter[str]()
+    for lane, verdict, reason, setup, ms, challenge, count in groups:
+        found[count_key(verdict, reason, challenge)] += count
+        if challenge:
+            continue
         verdicts[verdict] += count
         lanes.setdefault(lane, Counter())[verdict] += count
         setups[setup] += count
         reasons[reason] += count * (verdict == "reject")
         latencies[ms] += count * (verdict == "pass")
     known = {row[0]: Setup(*row[1:])._asdict() for row in database.execute("SELECT * FROM setups")}
-    challenges = challenge_results(database, batch)
-    stated, found = Counter(batch.counts), recount(database, batch)
+    challenges = challenge_results(database, batch) if found["challenge"] else []
     return {
         **_counted(verdicts),
         "yield": round(verdicts["pass"] / verdicts.total(), 5) if verdicts else None,
