@@ -6,7 +6,7 @@ from hypothesis import settings
 from pillgate.core.progress import silently
 from pillgate.rig.drawn import draw_dataset
 
-pytest.register_assert_rewrite("tests.kit", "tests.virtual_line")
+pytest.register_assert_rewrite("tests.kit", "tests.virtual_line", "tests.plc.comparing")
 
 from tests.gentl.producer import build  # noqa: E402
 from tests.kit import OVAL, STEPS, report_of  # noqa: E402

@@ -9,8 +9,12 @@ from pillgate.core.clock import LONG_AGO, now
 from pillgate.core.errors import PillgateError
 from pillgate.core.processes import settle_memory
 from pillgate.daemon.callers import Caller
-from pillgate.daemon.control import serving
-from pillgate.daemon.desk import Desk
+from pillgate.daemon.commands.batches import Batches
+from pillgate.daemon.commands.challenges import Challenges
+from pillgate.daemon.commands.changeovers import Changeovers
+from pillgate.daemon.commands.desk import Desk
+from pillgate.daemon.commands.watching import Watching
+from pillgate.daemon.control import Command, serving
 from pillgate.daemon.herald import Notifier
 from pillgate.daemon.logs import log, logging_to_stderr
 from pillgate.daemon.service import Service
@@ -37,24 +41,42 @@ def run(config_file: Path) -> None:
             log.warning("other_calibration", advice=station.caution)
         with ExitStack() as parts:
             service = Service(config_file.stem, station, parts, logs)
-            desk = Desk(service, config_file)
-            desk.audit_start()
-            control = parts.enter_context(serving(station.config.control_socket, desk.commands()))
+            desk = Desk(service)
+            changeovers = Changeovers(desk, config_file)
+            changeovers.audit_start()
+            control = parts.enter_context(
+                serving(station.config.control_socket, _commands(desk, changeovers))
+            )
             settle_memory()
             notifier.say(READY=1)
-            _loop(service, desk, signals, notifier, [control, logs.thread])
+            _loop(service, changeovers, signals, notifier, [control, logs.thread])
             notifier.say(STOPPING=1)
         log.info("stopped", **service.ledger.totals())
 
 
+def _commands(desk: Desk, changeovers: Changeovers) -> dict[str, Command]:
+    watching, batches, challenges = Watching(desk), Batches(desk), Challenges(desk)
+    commands: list[Command] = [
+        *(watching.status, watching.acknowledge, watching.capture),
+        *(batches.start_batch, batches.end_batch, batches.forget_batch),
+        *(changeovers.list_recipes, changeovers.use_recipe, changeovers.reload),
+        *(challenges.start_challenge, challenges.end_challenge),
+    ]
+    return {command.__name__: command for command in commands}
+
+
 def _loop(
-    service: Service, desk: Desk, signals: list[int], notifier: Notifier, threads: list[threading.Thread]
+    service: Service,
+    changeovers: Changeovers,
+    signals: list[int],
+    notifier: Notifier,
+    threads: list[threading.Thread],
 ) -> None:
     fed = LONG_AGO
     while not {signal.SIGTERM, signal.SIGINT} & set(signals):
         if signal.SIGHUP in signals:
             signals.remove(signal.SIGHUP)
-            threading.Thread(target=_reload, args=(desk,), name="reload", daemon=True).start()
+            threading.Thread(target=_reload, args=(changeovers,), name="reload", daemon=True).start()
         service.step()
         # This loop replaces a child that hangs. Nothing replaces a thread.
         if now() - fed > WATCHDOG_S and all(thread.is_alive() for thread in threads):
@@ -63,6 +85,6 @@ def _loop(
             notifier.say(WATCHDOG=1, STATUS=" ".join([status["state"], *causes]))
 
 
-def _reload(desk: Desk) -> None:
+def _reload(changeovers: Changeovers) -> None:
     with suppress(PillgateError):  # it is in the log, or an alarm stands
-        desk.reload(Caller("whoever sent SIGHUP", is_privileged=True), reason="SIGHUP")
+        changeovers.reload(Caller("whoever sent SIGHUP", is_privileged=True), reason="SIGHUP")

@@ -1,0 +1,91 @@
+"""Changes of recipe and settings, and their entries in the audit trail."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pillgate.core.errors import BadInput, CheckFailed, PillgateError
+from pillgate.daemon.callers import Caller, user_name
+from pillgate.daemon.commands.desk import Desk
+from pillgate.daemon.logs import log
+from pillgate.daemon.station import Station, check_recipe_fits, load_station
+from pillgate.inference.recipe import MANIFEST, load_recipe
+from pillgate.records.writer import DAEMON
+
+NEED_A_RESTART = "control_socket", "log_level", "records.path", "records.picture_quota_mb", "page."
+
+
+class Changeovers:
+    def __init__(self, desk: Desk, config_file: Path) -> None:
+        self._desk, self._service = desk, desk.service
+        self._config_file = config_file.absolute()
+
+    def audit_start(self) -> None:
+        """Before the loop runs. Whatever differs from the last run was edited by hand meanwhile."""
+        service = self._service
+        service.audit(DAEMON, "daemon_started")
+        if service.facts:
+            file = self._config_file.stat()
+            saved = datetime.fromtimestamp(file.st_mtime, UTC).isoformat(timespec="seconds")
+            why = f"Found at start-up. {self._config_file} is {user_name(file.st_uid)}'s, saved at {saved}."
+            self._audit_station("unknown", "edited_by_hand", why)
+        else:
+            self._audit_station(DAEMON, "first_settings", "")
+
+    def list_recipes(self, caller: Caller) -> dict[str, Any]:
+        station = self._service.line.station
+        folder = station.config.recipes or (station.config.recipe or station.recipe_path).parent
+        names = sorted(path.parent.name for path in folder.glob(f"[!.]*/{MANIFEST}"))
+        return {"folder": str(folder), "recipes": names, "in_use": station.recipe_path.name}
+
+    def use_recipe(self, caller: Caller, name: str, reason: str) -> dict[str, Any]:
+        self._desk.check_technician(caller, reason)
+        with self._desk.changing():
+            self._desk.check_between_batches()
+            known = self.list_recipes(caller)
+            if name not in known["recipes"]:
+                raise BadInput(
+                    f"{known['folder']} has no recipe {name}. Choose from: {', '.join(known['recipes'])}."
+                )
+            path = Path(known["folder"]) / name
+            station = replace(self._service.line.station, recipe_path=path, recipe=load_recipe(path))
+            check_recipe_fits(station)
+            return self._change_station(station, caller, "recipe_changed", reason)
+
+    def reload(self, caller: Caller, reason: str) -> dict[str, Any]:
+        self._desk.check_technician(caller, reason)
+        with self._desk.changing():
+            try:
+                station = load_station(self._config_file)
+                for key in _differences(self._service.facts, station.facts())[1]:
+                    self._desk.check_between_batches()
+                    if key.startswith(NEED_A_RESTART):
+                        raise BadInput(f"{key} cannot be changed while the daemon runs. Restart it.")
+                return self._change_station(station, caller, "settings_changed", reason)
+            except (PillgateError, OSError) as error:
+                log.error("reload_refused", cause=str(error))
+                kind = type(error) if isinstance(error, CheckFailed) else BadInput
+                raise kind(f"{error} The daemon keeps its old configuration.") from None
+
+    def _change_station(self, station: Station, caller: Caller, action: str, reason: str) -> dict[str, Any]:
+        service = self._service
+        old, new = _differences(service.facts, station.facts())
+        if new:
+            station.budget().check()
+            with self._desk.holding():
+                service.call(lambda: service.try_station(station)).result()
+                service.call(lambda: self._audit_station(caller.name, action, reason))
+        return {"old": old, "new": new, "caution": station.caution}
+
+    def _audit_station(self, who: str, action: str, why: str) -> None:
+        service = self._service
+        facts = service.line.station.facts()
+        (old, new), service.facts = _differences(service.facts, facts), facts
+        if new:
+            service.audit(who, action, old if action != "first_settings" else None, new, why, station=facts)
+
+
+def _differences(old: dict[str, Any], new: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    keys = [key for key in old | new if old.get(key) != new.get(key)]
+    return {key: old.get(key) for key in keys}, {key: new.get(key) for key in keys}

@@ -1,0 +1,72 @@
+"""How a command may change the running line: one at a time, by the right person, and on the record."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from pillgate.core.clock import now
+from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.daemon.callers import Caller
+from pillgate.daemon.service import Service
+
+PATIENCE_S = 10.0
+NOT_YET_RECORDED = "It was done, but the records cannot be written yet. See `pillgate status`."
+
+
+class Desk:
+    def __init__(self, service: Service) -> None:
+        self.service, self.records = service, service.line.station.config.records.path
+        self._one_at_a_time = threading.Lock()
+
+    def check_technician(self, caller: Caller, reason: str) -> None:
+        caller.check_technician(self.service.line.station.config.technicians, reason)
+
+    def check_between_batches(self) -> None:
+        if self.service.batch:
+            raise BadInput(f"Batch {self.service.batch} is open. End it first, with `pillgate batch end`.")
+        self.check_no_challenge()
+
+    def check_no_challenge(self) -> None:
+        if self.service.ledger.challenge:
+            raise BadInput("A challenge is running. End it first, with `pillgate challenge end`.")
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Nothing is changed that cannot be recorded, and no caller is answered before it has been."""
+        with self._one_at_a_time:
+            self.wait_for_records()
+            yield
+            self.wait_for_records(NOT_YET_RECORDED)
+            self.service.call(self.service.update_hold)
+            self.service.call(self.service.publish_status)
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """No pass outlives the start of this, so both ends' counts are final for what came before."""
+        service = self.service
+        service.is_changing = True
+        try:
+            service.call(service.update_hold)
+            self._wait(
+                lambda: service.call(service.line.is_settled), "The line did not come to rest. Try again."
+            )
+            yield
+            self.wait_for_records(NOT_YET_RECORDED)
+        finally:
+            service.is_changing = False
+
+    def wait_for_records(
+        self, otherwise: str = "The records cannot be written. See `pillgate status`."
+    ) -> None:
+        clerk = self.service.clerk
+        posted = clerk.posted
+        self._wait(lambda: clerk.written >= posted, otherwise)
+
+    @staticmethod
+    def _wait(condition: Callable[[], bool], otherwise: str) -> None:
+        give_up = now() + PATIENCE_S
+        while not condition():
+            if now() > give_up:
+                raise CheckFailed(otherwise)
+            time.sleep(0.02)

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.plc.c_gate import build
+
+
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("c_gate"))
