@@ -19,6 +19,7 @@ FRAMES = 16
 PATIENCE_S = 75  # for each frame: over an indexed machine's longest cycle
 MOST_CLIPPED = 0.001
 LEAST_EVENNESS = 0.4
+CONTRASTS = 12.0, 25.0  # as low as the belt allows, since what is fainter is painted over
 CURE = "Run `pillgate calibrate flat` on the moving, empty belt."
 
 
@@ -29,6 +30,7 @@ class Calibration(Document):
     controls: Controls
     belt_levels: tuple[list[float], list[float]]  # an even row and an odd one
     shading: list[list[PositiveFloat]]  # tiles over a frame
+    min_contrast: PositiveFloat  # at which this belt is still empty
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -63,7 +65,9 @@ def load_calibration(path: Path, controls: Controls) -> Calibration:
     return calibration
 
 
-def measure_flat(camera: Camera, controls: Controls, min_contrast: float, dust_px: float) -> Calibration:
+def measure_flat(
+    camera: Camera, controls: Controls, min_contrast: float | None, dust_px: float
+) -> Calibration:
     frames, identity = _grab(camera), camera.identity
     if np.mean([(frame == 255).mean() for frame in frames]) > MOST_CLIPPED:
         raise CheckFailed("The belt is too bright to measure. Lower camera.exposure_us or camera.gain_db.")
@@ -75,10 +79,16 @@ def measure_flat(camera: Camera, controls: Controls, min_contrast: float, dust_p
         controls=controls,
         belt_levels=(even, odd),
         shading=shading_tiles(mean).astype(float).round(3).clip(min=0.001).tolist(),
+        min_contrast=CONTRASTS[1],
     )
 
-    shading = Shading(calibration.shading_tiles(), identity.shape)
-    belt = EmptyBelt(calibration.flat_field(), min_contrast, shading)
+    flat, shading = calibration.flat_field(), Shading(calibration.shading_tiles(), identity.shape)
+    row_pairs = (shading.even(frame).reshape(-1, *flat.levels.shape)[::8] for frame in frames)
+    spread = np.quantile([np.abs(rows - flat.levels) * flat.gains for rows in row_pairs], 0.9999)
+    calibration = calibration.model_copy(
+        update={"min_contrast": float(np.clip(round(2 * spread), *CONTRASTS))}
+    )
+    belt = EmptyBelt(flat, min_contrast or calibration.min_contrast, shading)
     if any(Pieces(belt.occupied(frame), dust_px).is_object.any() for frame in frames):
         raise CheckFailed("The belt is not empty. Clear it and clean it, then calibrate again.")
     if calibration.evenness < LEAST_EVENNESS:

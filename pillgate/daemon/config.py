@@ -38,8 +38,8 @@ class BeltConfig(Section):
         default=None, ge=0.1, le=10_000, description="The top feed rate, for `check` to test."
     )
     max_defects_in_a_row: int = Field(default=20, ge=2, le=1000, description="This many latch an alarm.")
-    min_contrast: float = Field(
-        default=25, ge=8, le=60, description="Grey levels from the belt that make an object."
+    min_contrast: float | None = Field(
+        default=None, ge=8, le=60, description="Grey levels that make an object; otherwise the calibration's."
     )
     dust_mm: float = Field(
         default=0.6, ge=0.1, le=2, description="Specks smaller than a square this wide are ignored."

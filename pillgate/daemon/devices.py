@@ -35,7 +35,9 @@ def open_camera(config: Config) -> Camera:
 
 def open_lookout(config: Config, calibration: Calibration, odometer: Odometer) -> Lookout:
     light = calibration.flat_field(), calibration.shading_tiles()
-    scene = Scene(calibration.camera, *light, config.belt.min_contrast, config.dust_px)
+    scene = Scene(
+        calibration.camera, *light, config.belt.min_contrast or calibration.min_contrast, config.dust_px
+    )
     return Lookout(config.camera, scene, config.belt.max_speed_mm_s, odometer)
 
 

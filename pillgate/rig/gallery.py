@@ -49,6 +49,7 @@ def draw_rejects(
 def _seen_again(fate: Fate, cutouts: Sequence[Cutout], belt: Floats, workshop: Workshop) -> Iterator[Picture]:
     sensor = Sensor(cutouts, belt, seed=0)
     sensor.load([fate.placement.shifted(3 - fate.placement.span.start)])
-    strip = Strip(load_calibration(workshop.calibration, NOMINAL).flat_field(), min_contrast=25, dust_px=10)
+    calibration = load_calibration(workshop.calibration, NOMINAL)
+    strip = Strip(calibration.flat_field(), calibration.min_contrast, dust_px=10)
     advance = strip.push(sensor.block(0, ROWS), 0)
     return (blob.patch for blob in (advance.blobs if advance else []) if blob.patch is not None)

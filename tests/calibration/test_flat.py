@@ -6,14 +6,18 @@ import numpy as np
 import pytest
 
 from pillgate.acquisition.camera import Controls, Frame
+from pillgate.acquisition.strip import Strip
 from pillgate.calibration.flat import load_calibration, measure_flat
 from pillgate.core.clock import Moment
 from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.imaging.finding import find_outlines
 from pillgate.imaging.flatfield import Shading
+from pillgate.rig.cutouts import Truth, cut_out
+from pillgate.rig.drawn import PRODUCTS
 from pillgate.rig.feeder import spread
 from pillgate.rig.sensor import NOMINAL, Sensor
 from pillgate.rig.views import LINE_SCAN, View
-from tests.kit import ROUND, cutout_of
+from tests.kit import ROUND, cutout_of, tablet
 
 
 class SensorCamera:
@@ -29,7 +33,7 @@ class SensorCamera:
 
 
 def measured(camera):
-    return measure_flat(camera, NOMINAL, min_contrast=25, dust_px=10)
+    return measure_flat(camera, NOMINAL, min_contrast=None, dust_px=10)
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +64,22 @@ def test_a_table_that_has_lost_a_value_is_damage(calibration, tmp_path, table):
     (tmp_path / "calibration.json").write_text(json.dumps(stored))
     with pytest.raises(BadInput, match="damaged"):
         load_calibration(tmp_path / "calibration.json", NOMINAL)
+
+
+def test_a_quiet_belt_lets_a_capsules_pale_half_be_seen():
+    design, camera = PRODUCTS["pale-half"], SensorCamera()
+    cutout = cut_out("pale", Truth.GOOD, tablet(design), find_outlines(tablet(design), faint=True)[0], 1.0)
+    camera.sensor = Sensor([cutout], np.array(design.belt), 0)
+    calibration = measured(camera)
+    placements = spread([cutout], [0] * 7, 25, np.random.default_rng(0))
+    camera.sensor.load(one.shifted(2) for one in placements)
+    blobs = (
+        Strip(calibration.flat_field(), calibration.min_contrast, 10)
+        .push(camera.sensor.block(0, 512), 0)
+        .blobs
+    )
+    lengths = [find_outlines(blob.patch, faint=True)[0].length for blob in blobs]
+    assert lengths == pytest.approx([design.length_px] * 7, rel=0.06)
 
 
 def test_a_belt_with_a_tablet_on_it_is_refused():
