@@ -27,7 +27,7 @@ def stage1(
     detector = paper.Detector(paper.load_teacher(teacher))
     crops = torch.from_numpy(bench.material.taught_on)
     paper.teach(detector, crops, list_pictures(natural), steps, window_px, bench.trainer)
-    paper.weigh_maps(detector, torch.from_numpy(bench.material.held_out[:16]), bench.trainer)
+    paper.weigh_maps(detector, torch.from_numpy(bench.material.held_out), bench.trainer)
     report("paper stage 1", detector, bench)
 
 

@@ -36,10 +36,10 @@ class Preset(StrEnum):
     PAPER = "paper"
 
 
-def _whole_cells(side_px: int | None) -> int | None:
-    if side_px and side_px % 8:
+def _eights(number: int | None) -> int | None:
+    if number and number % 8:
         raise typer.BadParameter("it must be a multiple of 8.")
-    return side_px
+    return number
 
 
 @app.command(epilog="Example: pillgate teach captured/aspirin --out recipes/aspirin")
@@ -81,7 +81,7 @@ def teach(
         typer.Option(
             min=48,
             max=256,
-            callback=_whole_cells,
+            callback=_eights,
             help="paper: teach stage 1 on windows of this side, for a CPU.",
         ),
     ] = None,
@@ -163,8 +163,12 @@ def distil(
     source: Annotated[str, typer.Option(help="The timm network to follow.")] = "wide_resnet101_2.tv_in1k",
     steps: Annotated[int, typer.Option(min=1, max=1_000_000, help="Teaching steps.")] = 60_000,
     batch: Annotated[int, typer.Option(min=1, max=256, help="Pictures in a step.")] = 16,
-    side_px: Annotated[
-        int, typer.Option(min=48, max=512, callback=_whole_cells, help="Of each picture.")
+    side_px: Annotated[int, typer.Option(min=48, max=512, callback=_eights, help="Of each picture.")] = 256,
+    width: Annotated[
+        int,
+        typer.Option(
+            min=8, max=256, callback=_eights, help="Of the first layer; every network scales with it."
+        ),
     ] = 256,
     learning_rate: Annotated[
         float, typer.Option(min=1e-6, max=0.01, help="Its peak; raise it for a short run.")
@@ -177,7 +181,7 @@ def distil(
     with train_extra():
         from pillgate.inference.student_teacher import distilling
 
-    options = distilling.Options(source, steps, batch, side_px, learning_rate, seed, weights)
+    options = distilling.Options(source, steps, batch, side_px, learning_rate, seed, width, weights)
     done = distilling.distil(natural_dir, teacher, options, track)
     if as_json:
         return print_json(asdict(done))

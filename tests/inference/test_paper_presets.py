@@ -69,7 +69,7 @@ def weights(tmp_path_factory):
     ).save_pretrained(folder / stage2.AUTOENCODER)
     tiny_denoiser().save_pretrained(folder / "unet")
     (folder / "teacher.safetensors").write_bytes(
-        packed(stage1.PatchNetwork(channels=8, width=4).state_dict())
+        packed(stage1.PatchNetwork(channels=8, width=8).state_dict())
     )
     return folder
 
@@ -108,15 +108,14 @@ def test_augmentation_changes_a_picture_by_at_most_a_fifth():
     assert 0.15 < max(changes) <= 0.2001
 
 
-def test_distilling_brings_the_teacher_towards_its_source(natural, weights, tmp_path, monkeypatch):
-    monkeypatch.setattr(distilling, "PatchNetwork", lambda: stage1.PatchNetwork(width=16))
+def test_distilling_brings_the_teacher_towards_its_source(natural, weights, tmp_path):
     out, options = (
         tmp_path / "teacher.safetensors",
-        distilling.Options("resnet18.a1_in1k", 60, 2, 48, 3e-3, 0, weights),
+        distilling.Options("resnet18.a1_in1k", 60, 2, 48, 3e-3, 0, 16, weights),
     )
     done = distilling.distil(natural, out, options, silently)
     assert done.correlation > abs(done.correlation_before) + 0.05
-    assert stage1.load_teacher(out).channels == 384
+    assert stage1.load_teacher(out).channels == 24
 
     out.write_text("somebody's notes")
     with pytest.raises(BadInput, match="is not a teacher"):

@@ -18,6 +18,7 @@ from pillgate.inference.student_teacher.paper import (
     BORDER_CELLS,
     CHANNELS,
     STRIDE_PX,
+    WIDTH,
     PatchNetwork,
     load_teacher,
 )
@@ -36,6 +37,7 @@ class Options:
     side_px: int
     learning_rate: float
     seed: int
+    width: int = WIDTH
     weights: Path | None = None
 
 
@@ -52,15 +54,19 @@ class Distilled:
 class Source(nn.Module):
     """Layers 2 and 3, pooled to the teacher's channels and cut to the places that it describes."""
 
-    def __init__(self, name: str, weights: Path | None) -> None:
+    def __init__(self, name: str, channels: int, weights: Path | None) -> None:
         super().__init__()
-        self.backbone, self.normaliser = load_backbone(name, (2, 3), weights), Normaliser(CHANNELS)
+        self.backbone, self.normaliser = load_backbone(name, (2, 3), weights), Normaliser(channels)
+        self._channels = channels // 2  # from each layer
 
     def forward(self, pictures: Tensor) -> Tensor:
         cells = pictures.shape[1] // STRIDE_PX
         # At twice the size, layer 2 has one cell for each of the teacher's.
         layers = self.backbone(F.interpolate(as_input(pictures), scale_factor=2, mode="bilinear"))
-        pooled = (F.interpolate(_fewer_channels(smoothed(layer)), cells, mode="bilinear") for layer in layers)
+        pooled = (
+            F.interpolate(_fewer_channels(smoothed(layer), self._channels), cells, mode="bilinear")
+            for layer in layers
+        )
         inside = slice(BORDER_CELLS, -BORDER_CELLS)
         features: Tensor = self.normaliser(torch.cat(list(pooled), dim=1)[..., inside, inside])
         return features
@@ -76,7 +82,8 @@ def distil(folder: Path, out: Path, options: Options, track: Track) -> Distilled
     trainer = Trainer(
         options.seed, track, checkpoints_beside(out), f"{options} {folder.resolve()} {len(paths)}"
     )
-    source, teacher = trainer.adopt(Source(options.source, options.weights)), trainer.adopt(PatchNetwork())
+    teacher = trainer.adopt(PatchNetwork(CHANNELS * options.width // WIDTH, options.width))
+    source = trainer.adopt(Source(options.source, teacher.channels, options.weights))
     for layer in teacher.modules():
         if isinstance(layer, nn.Conv2d):  # torch's default would leave almost no signal after six layers
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
@@ -118,7 +125,7 @@ def _check_destination(out: Path) -> None:
             raise BadInput(f"{out} exists and is not a teacher. Name a new file.") from None
 
 
-def _fewer_channels(features: Tensor) -> Tensor:
+def _fewer_channels(features: Tensor, channels: int) -> Tensor:
     places = features.permute(0, 2, 3, 1)
-    pooled = F.adaptive_avg_pool1d(places.flatten(1, 2), CHANNELS // 2)
+    pooled = F.adaptive_avg_pool1d(places.flatten(1, 2), channels)
     return pooled.reshape(*places.shape[:3], -1).permute(0, 3, 1, 2)

@@ -1,6 +1,7 @@
 """Preset `paper`: PDN-M and its autoencoder as published, and how they are taught."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import safetensors.torch
@@ -12,7 +13,7 @@ from pillgate.inference.layers import CELL_PX, Normaliser, as_input
 from pillgate.inference.pretrained import loading
 from pillgate.inference.student_teacher.losses import PAPER
 from pillgate.inference.student_teacher.natural import random_view
-from pillgate.inference.trainer import Trainer
+from pillgate.inference.trainer import Schedule, Trainer
 
 SIDE_PX = 256
 STRIDE_PX = 4
@@ -46,20 +47,16 @@ def load_teacher(path: Path) -> PatchNetwork:
     return teacher.requires_grad_(False)
 
 
-def autoencoder(channels: int) -> nn.Sequential:
+def autoencoder(channels: int, width: int) -> nn.Sequential:
     layers: list[nn.Module] = []
-    for inputs, outputs in ((3, 32), (32, 32), (32, 64), (64, 64), (64, 64)):
+    for inputs, outputs in pairwise((3, width // 2, width // 2, width, width, width)):
         layers += [nn.Conv2d(inputs, outputs, 4, stride=2, padding=1), nn.ReLU()]
-    layers.append(nn.Conv2d(64, 64, 8))
+    layers.append(nn.Conv2d(width, width, 8))
     for side in (3, 8, 15, 32, 63, 127):
-        layers += [
-            nn.Upsample(side, mode="bilinear"),
-            nn.Conv2d(64, 64, 4, padding=2),
-            nn.ReLU(),
-            nn.Dropout(0.2),
-        ]
-    layers += [nn.Upsample(CELLS, mode="bilinear"), nn.Conv2d(64, 64, 3, padding=1), nn.ReLU()]
-    return nn.Sequential(*layers, nn.Conv2d(64, channels, 3, padding=1))
+        layers += [nn.Upsample(side, mode="bilinear"), nn.Conv2d(width, width, 4, padding=2)]
+        layers += [nn.ReLU(), nn.Dropout(0.2)]
+    layers += [nn.Upsample(CELLS, mode="bilinear"), nn.Conv2d(width, width, 3, padding=1), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Conv2d(width, channels, 3, padding=1))
 
 
 def squared(crops: Tensor) -> Tensor:
@@ -82,7 +79,7 @@ class Detector(nn.Module):
     def __init__(self, teacher: PatchNetwork) -> None:
         super().__init__()
         self.teacher, self.normaliser = teacher, Normaliser(teacher.channels)
-        self.trainable = autoencoder(teacher.channels)
+        self.trainable = autoencoder(teacher.channels, teacher.width // 4)
         self.student = PatchNetwork(2 * teacher.channels, teacher.width)
         self.register_buffer("map_weights", torch.ones(2))
 
@@ -103,8 +100,10 @@ class Detector(nn.Module):
         return F.avg_pool2d(fine, 2)[:, 0]
 
 
-def learning_rate(done: float) -> float:
-    return 1e-4 if done < 0.95 else 1e-5
+def learning_rate(steps: int) -> Schedule:
+    """The paper's at its 70,000 steps. A shorter run takes longer strides."""
+    rate = 1e-4 * min(10, max(1, STEPS / steps) ** 0.5)
+    return lambda done: rate if done < 0.95 else rate / 10
 
 
 def teach(
@@ -113,7 +112,7 @@ def teach(
     """One tablet a step. The patch networks see `window_px` of it: the paper's is all of it, 256."""
     trainer.adopt(detector)
     sample = crops[:: 1 + len(crops) * 10 // steps]
-    raw = trainer.run(lambda some: detector.teacher(as_input(squared(some))), sample[:256], "Normalising", 1)
+    raw = trainer.run(lambda some: detector.teacher(as_input(squared(some))), sample[:64], "Normalising", 1)
     detector.normaliser.fit(raw)
     learners = nn.ModuleList([detector.student, detector.trainable])
     cells = window_px // STRIDE_PX - 2 * BORDER_CELLS
@@ -139,7 +138,7 @@ def teach(
         )
 
     optimiser = torch.optim.Adam(learners.parameters(), weight_decay=1e-5, fused=True)
-    trainer.fit("Teaching the student", learners, optimiser, learning_rate, steps, loss)
+    trainer.fit("Teaching the student", learners, optimiser, learning_rate(steps), steps, loss)
 
 
 def weigh_maps(detector: Detector, held_out: Tensor, trainer: Trainer) -> None:
