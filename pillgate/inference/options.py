@@ -6,7 +6,7 @@ from pathlib import Path
 from pillgate.core.errors import BadInput
 
 COMPACT_STEPS = 2000
-FALSE_REJECT_RATE = 0.03
+FALSE_REJECT_RATE = 0.01
 
 
 @dataclass(frozen=True)

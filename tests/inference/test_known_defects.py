@@ -8,6 +8,7 @@ from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.imaging.files import write_picture
 from pillgate.imaging.pixels import plain
 from pillgate.inference.known_defects import crop_defects, gather_defects
+from pillgate.inference.options import FALSE_REJECT_RATE
 from pillgate.inference.recipe import DEFECTS, Kind, load_recipe, save_recipe
 from pillgate.inference.scorer import Scorer
 from pillgate.inference.threshold import fit_threshold
@@ -35,7 +36,7 @@ def scorer_that_knows(score, recipe_folder):
 
 def test_a_known_defect_tightens_the_threshold_and_never_loosens_it(recipe_folder):
     assert 1.8 < scorer_that_knows(1.95, recipe_folder).threshold < 1.9
-    assert scorer_that_knows(50, recipe_folder).threshold == fit_threshold(GOOD, 0.03)
+    assert scorer_that_knows(50, recipe_folder).threshold == fit_threshold(GOOD, FALSE_REJECT_RATE)
 
 
 def test_a_known_defect_that_looks_good_is_named(recipe_folder):

@@ -106,4 +106,4 @@ def test_the_unit_gets_ready_reloads_is_restarted_after_a_hang_and_stops_cleanly
         report = json.loads(as_user("pillgate", "report", "A", "--json").stdout)
         assert report["started_by"].endswith("user 5000")
         errors = inside("journalctl", "-t", "pillgate", "-p", "err", "-o", "cat").stdout.splitlines()
-        assert "reload_refused" in [json.loads(line)["event"] for line in errors]
+        assert "reload_refused" in [json.loads(line)["event"] for line in errors if line.startswith("{")]
