@@ -26,7 +26,7 @@ class Bench:
         for sample in labelled_samples(dataset):
             picture = read_picture(sample.path)
             outline = find_outlines(picture, faint=product.geometry.faint)[0]
-            whole = product.geometry.fault(outline) is None
+            whole = product.fault(picture, outline) is None
             self._tests.append(
                 (sample, product.crop(picture, outline), whole, sample.read_mask(picture.shape))
             )

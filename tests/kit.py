@@ -12,7 +12,7 @@ import numpy as np
 from pillgate.imaging.aligning import learn_template, signature
 from pillgate.imaging.finding import belt_colour, find_outlines
 from pillgate.imaging.flatfield import FlatField
-from pillgate.imaging.product import Product, learn_geometry
+from pillgate.imaging.product import Product, learn_geometry, shade_of
 from pillgate.rig.cutouts import Truth, cut_out
 from pillgate.rig.drawn import Design, draw_tablet
 from pillgate.rig.sensor import Sensor
@@ -82,7 +82,9 @@ def turned(picture, degrees, scale=1.0, shift=(0, 0)):
 def product_of(design=OVAL):
     pictures = [turned(tablet(design, seed=seed), 47 * seed) for seed in range(8)]
     outlines = [find_outlines(picture)[0] for picture in pictures]
-    geometry = learn_geometry(outlines, belt_colour(pictures[0]), colour=True)
+    geometry = learn_geometry(
+        outlines, list(map(shade_of, pictures, outlines)), belt_colour(pictures[0]), colour=True
+    )
     faces = list(map(signature, pictures, outlines))
     return Product(geometry, learn_template(faces, oblong=geometry.oblong))
 

@@ -11,6 +11,7 @@ class Reason(StrEnum):
     DEFECT = "defect"
     TOO_SMALL = "too_small"
     TOO_LARGE = "too_large"
+    WRONG_SHADE = "wrong_shade"
 
     # The object may be fine, but there is no proof.
     NO_TABLET = "no_tablet"
@@ -37,7 +38,7 @@ class Reason(StrEnum):
 
     @property
     def is_defect(self) -> bool:
-        return self in (Reason.DEFECT, Reason.TOO_SMALL, Reason.TOO_LARGE)
+        return self in (Reason.DEFECT, Reason.TOO_SMALL, Reason.TOO_LARGE, Reason.WRONG_SHADE)
 
 
 def judge_score(score: float) -> Reason:

@@ -15,8 +15,6 @@ from pillgate.records.database import reading
 from pillgate.records.pictures import PICTURE, pictures_of
 from pillgate.records.report import stored_batch
 
-BY_SIZE = Reason.TOO_SMALL, Reason.TOO_LARGE
-
 
 def replay(records: Path, name: str, recipe: Recipe, track: Track) -> dict[str, Any]:
     """Compares what the picture alone decides. Neighbours, seams and deadlines are not replayed."""
@@ -29,7 +27,7 @@ def replay(records: Path, name: str, recipe: Recipe, track: Track) -> dict[str, 
             (number, path, score, reason, scale)
             for number, path in pictures_of(records, *batch.ids, PICTURE)
             for score, reason, scale in database.execute(query, (number,))
-            if score is not None or reason in BY_SIZE
+            if score is not None or Reason(reason).is_defect
         ]
     for *_, scale in saved:
         if abs((recipe.settings.mm_per_px or 0) / scale - 1) > SCALE_TOLERANCE:

@@ -1,4 +1,4 @@
-"""A product's size and shape, learnt from good tablets, and the one way from a picture to its crops."""
+"""A product's size and shade, learnt from good tablets, and the one way from a picture to its crops."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ RIM_PX = 3  # belt kept around the outline, so that the true edge is always in t
 MAX_ENLARGEMENT = 1.5
 OBLONG_RATIO = 1.15
 MAX_SIZE_SPREAD = 0.05
+SHADE_SHARE, LEAST_SHADE_LEVELS = 0.10, 5
 
 
 class Limits(BaseModel):
@@ -35,6 +36,13 @@ class Limits(BaseModel):
         reach = typical * max(least_share, 5 * _spread(values))
         return cls(low=typical - reach, typical=typical, high=typical + reach)
 
+    @classmethod
+    def of_shades(cls, shades: Sequence[float]) -> "Limits":
+        """From quantiles, which take in a second face but not a stray stranger."""
+        dark, typical, light = (float(shade) for shade in np.quantile(shades, (0.04, 0.5, 0.96)))
+        reach = max(SHADE_SHARE * typical, LEAST_SHADE_LEVELS)
+        return cls(low=dark - reach, typical=typical, high=light + reach)
+
 
 class Geometry(BaseModel):
     """Lengths are in pixels of the pictures that were taught."""
@@ -44,6 +52,7 @@ class Geometry(BaseModel):
     length: Limits
     width: Limits
     area: Limits
+    shade: Limits  # the networks are taught to overlook brightness, so it is checked here
     solidity: float
     colour: bool
     faint: bool  # a part of it is near the belt's shade
@@ -89,11 +98,16 @@ class Product:
         """For each object in the picture, its crop or the reason that it has none. Never empty."""
         dust = DUST_SHARE * self.geometry.area.typical
         found = [
-            self.geometry.fault(outline) or self.crop(picture, outline)
+            self.fault(picture, outline) or self.crop(picture, outline)
             for outline in find_outlines(picture, faint=self.geometry.faint)
             if outline.area >= dust
         ]
         return found or [Reason.NO_TABLET]
+
+    def fault(self, picture: Picture, outline: Outline) -> Reason | None:
+        limits = self.geometry.shade
+        in_shade = limits.low <= shade_of(picture, outline) <= limits.high
+        return self.geometry.fault(outline) or (None if in_shade else Reason.WRONG_SHADE)
 
     def crop(self, picture: Picture, outline: Outline) -> Crop:
         geometry = self.geometry
@@ -115,8 +129,16 @@ class Product:
         return Crop(cv2.blendLinear(pixels, backdrop, weight, 1 - weight), matrix, outline)
 
 
+def shade_of(picture: Picture, outline: Outline) -> float:
+    """The mean level within the outline."""
+    rim = np.rint(outline.points).astype(np.int32).clip(0, np.array(picture.shape[1::-1]) - 1)
+    left, top, width, height = cv2.boundingRect(rim)
+    inside = cv2.fillPoly(np.zeros((height, width), np.uint8), [rim], (1,), offset=(-left, -top))
+    return float(np.mean(cv2.mean(picture[top : top + height, left : left + width], inside)[:3]))
+
+
 def learn_geometry(
-    outlines: Sequence[Outline], belt: Floats, *, colour: bool, faint: bool = False
+    outlines: Sequence[Outline], shades: Sequence[float], belt: Floats, *, colour: bool, faint: bool = False
 ) -> Geometry:
     lengths = [outline.length for outline in outlines]
     if _spread(lengths) > MAX_SIZE_SPREAD:
@@ -134,6 +156,7 @@ def learn_geometry(
         length=length,
         width=width,
         area=Limits.around([outline.area for outline in outlines], 0.10),
+        shade=Limits.of_shades(shades),
         solidity=float(np.median([outline.solidity for outline in outlines])),
         colour=colour,
         faint=faint,

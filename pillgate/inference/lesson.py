@@ -14,7 +14,7 @@ from pillgate.imaging.files import list_pictures, read_picture
 from pillgate.imaging.finding import FAINT_PART_PICTURES, Outline, belt_colour, find_outlines, has_faint_part
 from pillgate.imaging.origin import Origin, read_origins
 from pillgate.imaging.pixels import Floats, Picture, is_colour
-from pillgate.imaging.product import Crop, Product, learn_geometry
+from pillgate.imaging.product import Crop, Product, learn_geometry, shade_of
 
 FEWEST_PICTURES = 30
 MOST_TABLETS = 5000
@@ -67,6 +67,7 @@ def gather(folder: Path, track: Track) -> Lesson:
 def _learn_product(folder: Path, paths: list[Path], track: Track) -> Product:
     outlines: list[Outline] = []
     faces: list[tuple[Outline, Signature]] = []
+    shades: list[float] = []
     belts = []
     example_by_colour: dict[bool, Path] = {}
     faint = has_faint_part(map(read_picture, paths[:: len(paths) // FAINT_PART_PICTURES]))
@@ -79,6 +80,7 @@ def _learn_product(folder: Path, paths: list[Path], track: Track) -> Product:
             continue
         tablets = [outline for outline in whole if outline.area > whole[0].area / 3]
         outlines += tablets
+        shades += [shade_of(picture, tablet) for tablet in tablets]
         if number % every == 0 or not faces:
             faces += [
                 (tablet, signature(picture, tablet)) for tablet in tablets[: 1 + TEMPLATE_FACES // len(paths)]
@@ -95,7 +97,7 @@ def _learn_product(folder: Path, paths: list[Path], track: Track) -> Product:
             "Teach from one camera's pictures."
         )
     geometry = learn_geometry(
-        outlines, np.median(belts, axis=0), colour=True in example_by_colour, faint=faint
+        outlines, shades, np.median(belts, axis=0), colour=True in example_by_colour, faint=faint
     )
     fitting = [face for outline, face in faces if not geometry.fault(outline)] or [faces[0][1]]
     return Product(geometry, learn_template(fitting, oblong=geometry.oblong))

@@ -10,7 +10,7 @@ from pillgate.core.errors import BadInput
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.finding import find_outlines
 from pillgate.imaging.pixels import plain, to_bytes
-from pillgate.imaging.product import Crop, learn_geometry
+from pillgate.imaging.product import Crop, Limits, learn_geometry
 from tests.kit import OVAL, ROUND, product_of, tablet, turned
 
 
@@ -65,11 +65,22 @@ def pair(gap_px):
         (lambda: tablet()[:, 45:], Reason.CUT_OFF),
         (lambda: turned(tablet(), 20, 0.9), Reason.TOO_SMALL),
         (lambda: turned(tablet(), 20, 1.1), Reason.TOO_LARGE),
+        (lambda: to_bytes(0.85 * tablet()), Reason.WRONG_SHADE),
+        (lambda: to_bytes(1.17 * tablet()), Reason.WRONG_SHADE),
         (lambda: pair(-4), Reason.TOUCHING),
     ],
 )
 def test_what_is_not_one_whole_tablet_gets_its_reason(picture, reason):
     assert product_of().crops(np.ascontiguousarray(picture())) == [reason]
+
+
+def test_a_lamp_that_fades_a_little_costs_no_tablet():
+    assert [type(found) for found in product_of().crops(to_bytes(0.93 * tablet()))] == [Crop]
+
+
+def test_the_shade_takes_in_a_second_face_but_no_stray_stranger():
+    limits = Limits.of_shades([200] * 88 + [150] * 10 + [90, 250])
+    assert 90 < limits.low < 150 < 200 < limits.high < 250
 
 
 def test_each_of_several_tablets_gets_a_crop():
@@ -85,5 +96,5 @@ def test_pictures_at_mixed_scales_teach_no_geometry():
     [outline] = find_outlines(tablet())
     with pytest.raises(BadInput, match="differ in length"):
         learn_geometry(
-            [replace(outline, length=length) for length in range(200, 400, 10)], OVAL.belt, colour=True
+            [replace(outline, length=length) for length in range(200, 400, 10)], [200], OVAL.belt, colour=True
         )
