@@ -138,7 +138,8 @@ def test_the_daemon_refuses_a_station_that_does_not_fit(command, work, recipe_fo
     shutil.copy(work / "calibration.json", tmp_path)
     assert "unknown scale" in refusal(STATION + f"recipe: {recipe_folder}\n")
     assert "taught at 0.06 mm" in refusal(station.replace("0.06", "0.07"))
-    assert f"{tmp_path}/plc does not exist" in refusal(station)
+    if command == "check":  # the daemon itself waits for its devices
+        assert f"{tmp_path}/plc does not exist" in refusal(station)
 
 
 @pytest.mark.parametrize(
