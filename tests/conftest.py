@@ -1,4 +1,5 @@
 import shutil
+import signal
 
 import pytest
 from hypothesis import settings
@@ -55,6 +56,12 @@ def no_installed_producers(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GENICAM_GENTL64_PATH", str(tmp_path_factory.mktemp("producers")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def children_hear_ctrl_c():
+    """A background job ignores SIGINT, and hands that on to what it starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

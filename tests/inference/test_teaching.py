@@ -2,7 +2,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -69,8 +68,7 @@ def test_an_interrupted_teach_leaves_the_recipe_untouched(dataset, recipe_folder
         "--steps",
         "100",
     ]
-    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as process:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("Teaching"))
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read()
