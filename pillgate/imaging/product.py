@@ -105,9 +105,10 @@ class Product:
         return found or [Reason.NO_TABLET]
 
     def fault(self, picture: Picture, outline: Outline) -> Reason | None:
+        if reason := self.geometry.fault(outline):
+            return reason
         limits = self.geometry.shade
-        in_shade = limits.low <= shade_of(picture, outline) <= limits.high
-        return self.geometry.fault(outline) or (None if in_shade else Reason.WRONG_SHADE)
+        return None if limits.low <= shade_of(picture, outline) <= limits.high else Reason.WRONG_SHADE
 
     def crop(self, picture: Picture, outline: Outline) -> Crop:
         geometry = self.geometry
