@@ -108,6 +108,9 @@ class PlcConfig(Section):
 
 
 class InferenceConfig(Section):
+    engine: Literal["auto", "tensorrt", "torch-cuda", "openvino", "torch-cpu"] = Field(
+        default="auto", description="What runs the models; `auto` takes the first of these that works here."
+    )
     verifier: bool = Field(
         default=True, description="Use the recipe's stage 2; otherwise stage 1 judges alone."
     )
