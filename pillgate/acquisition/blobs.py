@@ -12,6 +12,7 @@ from pillgate.imaging.pixels import Floats, Mask, Picture, plain
 
 PATCH_MARGIN_PX = 16
 LONGEST_OBJECT_PX = 2048
+MOST_PIECES_COMPARED = 256  # no scanner follows a belt with more
 _GROW = np.ones((3, 3), np.uint8)
 
 
@@ -81,6 +82,20 @@ class Pieces:
         count, self.labels, self._stats, _ = cv2.connectedComponentsWithStats(cv2.dilate(occupied, _GROW))
         self.tops, self.heights = self._stats[:, cv2.CC_STAT_TOP], self._stats[:, cv2.CC_STAT_HEIGHT]
         self.is_object = np.bincount(self.labels[self._occupied], minlength=count) > (dust_px / CELL_PX) ** 2
+        self._absorb_inner_pieces()
+
+    def _absorb_inner_pieces(self) -> None:
+        """A pale tablet's shading passes through the belt's level, which can cut its rim off."""
+        objects = np.flatnonzero(self.is_object)
+        if not 1 < len(objects) <= MOST_PIECES_COMPARED:
+            return
+        starts = self._stats[objects, :2]
+        ends = starts + self._stats[objects, 2:4]
+        holds = ((starts[:, None] <= starts) & (ends[:, None] >= ends)).all(axis=2)
+        for outer, inner in objects[np.argwhere(holds)].tolist():
+            if outer != inner and self.is_object[outer] and self.is_object[inner]:
+                self.labels[self.labels == inner] = outer
+                self.is_object[inner] = False
 
     def box(self, label: int) -> Box:
         left, top, width, height = (int(value) * CELL_PX for value in self._stats[label, :4])
