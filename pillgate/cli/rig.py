@@ -136,6 +136,13 @@ def _counts(report: dict[str, Any]) -> Table:
             rows.append(
                 (f"After {fault}", "no pass followed" if seconds is None else f"passing in {seconds} s")
             )
+        if "overload" in report:
+            rows.append(
+                (
+                    "Overloaded",
+                    "judged {judged_in_time} in time, of {could_score} possible".format(**report["overload"]),
+                )
+            )
     if report.get("page"):
         rows.append(("Watch it at", report["page"]))
     if "batch" in report:

@@ -20,6 +20,7 @@ from pillgate.rig.cables import LOOPBACK
 from pillgate.rig.cutouts import Cutout
 from pillgate.rig.devices import Reporter, run_camera, run_plc
 from pillgate.rig.faults import Script
+from pillgate.rig.feeder import Placement
 from pillgate.rig.observations import Observation
 from pillgate.rig.plc import Wiring
 from pillgate.rig.sensor import NOMINAL
@@ -28,7 +29,14 @@ from pillgate.rig.views import LINE_SCAN, View
 
 class Rig:
     def __init__(
-        self, cutouts: Sequence[Cutout], belt: Floats, wiring: Wiring, seed: int, view: View, stack: ExitStack
+        self,
+        cutouts: Sequence[Cutout],
+        belt: Floats,
+        wiring: Wiring,
+        seed: int,
+        view: View,
+        planned: Sequence[Placement],
+        stack: ExitStack,
     ) -> None:
         self._wiring, self.view = wiring, view
         # The ports live in memory: the camera writes up to 300 MB/s, and a socket's path must be short.
@@ -40,7 +48,7 @@ class Rig:
         self._complete_to = {"camera": LONG_AGO, "plc": LONG_AGO}
         self._orders, self._processes = [], []
         for name, device, arguments in (
-            ("camera", run_camera, (self.camera, cutouts, belt, view, self.motion, seed)),
+            ("camera", run_camera, (self.camera, cutouts, belt, planned, view, self.motion, seed)),
             ("plc", run_plc, (self.port, wiring, view, self.motion, seed)),
         ):
             theirs, ours = context.Pipe(duplex=False)
@@ -149,7 +157,13 @@ def calibration_file(view: View) -> str:
 
 @contextmanager
 def running_rig(
-    cutouts: Sequence[Cutout], belt: Floats, wiring: Wiring, seed: int, view: View = LINE_SCAN
+    cutouts: Sequence[Cutout],
+    belt: Floats,
+    wiring: Wiring,
+    seed: int,
+    view: View = LINE_SCAN,
+    planned: Sequence[Placement] = (),
 ) -> Iterator[Rig]:
+    """The tablets of `planned` are drawn before it starts; any others as they come."""
     with ExitStack() as stack:
-        yield Rig(cutouts, belt, wiring, seed, view, stack)
+        yield Rig(cutouts, belt, wiring, seed, view, planned, stack)

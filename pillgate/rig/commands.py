@@ -15,6 +15,7 @@ from pillgate.core.clock import now
 from pillgate.core.control import ask
 from pillgate.core.errors import BadInput, CheckFailed, PillgateError
 from pillgate.core.processes import die_with_parent
+from pillgate.rig.throttle import Throttle
 
 READY_S = 90
 
@@ -100,11 +101,17 @@ class Daemon:
         self.process.kill()
         self.process.wait()
 
-    def freeze_inference(self) -> None:
+    def _inference_pid(self) -> int:
         status = self.status()
         if not status or not status["pids"]["inference"]:
-            raise CheckFailed(f"The daemon had no inference process to hang. {self._last_words()}")
-        self._frozen = os.pidfd_open(status["pids"]["inference"])
+            raise CheckFailed(f"The daemon had no inference process to strike. {self._last_words()}")
+        return int(status["pids"]["inference"])
+
+    def throttle_inference(self, share: float) -> Throttle:
+        return Throttle(self._inference_pid(), share)
+
+    def freeze_inference(self) -> None:
+        self._frozen = os.pidfd_open(self._inference_pid())
         signal.pidfd_send_signal(self._frozen, signal.SIGSTOP)
 
     def thaw_inference(self) -> None:

@@ -19,6 +19,7 @@ from pillgate.plc.link import LinkKind
 from pillgate.rig.cables import Loopback, Pty
 from pillgate.rig.cutouts import Cutout
 from pillgate.rig.faults import Fault, Script
+from pillgate.rig.feeder import Placement
 from pillgate.rig.layout import MM_PER_PX, TICKS_PER_S, WIDTH_PX, Motion
 from pillgate.rig.machines import BeltPlc, IndexedPlc
 from pillgate.rig.observations import Delivered, Observation
@@ -54,6 +55,7 @@ def run_camera(
     path: Path,
     cutouts: Sequence[Cutout],
     belt: Floats,
+    planned: Sequence[Placement],
     view: View,
     motion: Motion,
     seed: int,
@@ -63,6 +65,7 @@ def run_camera(
     die_with_parent()
     cv2.setNumThreads(1)
     sensor, script, rng = Sensor(cutouts, belt, seed, view=view), Script(), np.random.default_rng(seed)
+    sensor.rehearse(planned)
     source = SharedCameraSource(
         path, sensor.identity, min(MOST_SLOTS, SLOTS_MB * 10**6 // (view.rows * WIDTH_PX))
     )

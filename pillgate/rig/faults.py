@@ -12,6 +12,7 @@ if TYPE_CHECKING:  # the command line lists the faults, and need not load OpenCV
     from pillgate.rig.feeder import Placement
 
 FAULT_S = 1.5
+OVERLOAD_SHARE = 0.5  # of what the feed needs
 
 
 class Fault(StrEnum):
@@ -22,6 +23,7 @@ class Fault(StrEnum):
     PLC_RESTART = "plc-restart"
     BELT_STOP = "belt-stop"
     TOUCHING = "touching"
+    OVERLOAD = "overload"
     INFERENCE_HANG = "inference-hang"
     DAEMON_KILL = "daemon-kill"
     DISK_FULL = "disk-full"

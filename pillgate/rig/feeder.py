@@ -17,6 +17,7 @@ CANARY_SHARE = 0.01
 LANE_CLEARANCE_MM = 0.9
 MOST_SWAY_MM = 1.5
 FALL_MM = 4.0
+ANGLES = 61  # few enough to draw beforehand; being prime, no two are a quarter or half turn apart
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ def bunch(placements: Sequence[Placement], where: Span) -> list[Placement]:
 
 
 def _lay(index: int, rim: np.ndarray, lane: int, rng: np.random.Generator) -> Placement:
-    angle = rng.uniform(0, 2 * np.pi)
+    angle = 2 * np.pi * int(rng.uniform(0, ANGLES)) / ANGLES
     across = rim @ (np.cos(angle), np.sin(angle))
     along = rim @ (-np.sin(angle), np.cos(angle))
     sway = np.clip((LANE_MM - np.ptp(across)) / 2 - LANE_CLEARANCE_MM, 0, MOST_SWAY_MM)

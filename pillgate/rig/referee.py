@@ -10,7 +10,7 @@ import numpy as np
 from pillgate.core.position import Span
 from pillgate.plc.messages import Code
 from pillgate.rig.cutouts import Truth
-from pillgate.rig.faults import Script
+from pillgate.rig.faults import OVERLOAD_SHARE, Fault, Script
 from pillgate.rig.feeder import Placement
 from pillgate.rig.layout import LANES, SPEED_MM_S, VALVE_S, Motion
 from pillgate.rig.observations import Delivered, GateOpened, Observation, VerdictHeard
@@ -31,6 +31,7 @@ class Fate:
     unproven: bool
     late: bool
     latency_s: float | None
+    judged: float | None  # when the PLC had, in time, a verdict that was not given for lack of proof
 
 
 class Referee:
@@ -86,6 +87,10 @@ class Referee:
             unproven=passed and (truth is Truth.CANARY or not was_shown or len(passes) != 1),
             late=not any(_in_time(verdict, deadline) and verdict.code is not Code.LATE for verdict in heard),
             latency_s=heard[0].time - self._motion.time_at(self._view.shown_at_mm(span)) if heard else None,
+            judged=next(
+                (one.time for one in own if one.code in (Code.PASS, Code.DEFECT) and _in_time(one, deadline)),
+                None,
+            ),
         )
 
     def report(self) -> dict[str, Any]:
@@ -114,7 +119,17 @@ class Referee:
             "recovered_s": {
                 fault: recovered and round(recovered, 2) for fault in sorted(self._script.faults)
             },
+            **({"overload": self._under_overload()} if Fault.OVERLOAD in self._script.faults else {}),
         }
+
+    def _under_overload(self) -> dict[str, int]:
+        """While it lasted: how many the slowed engine could score, and how many were judged in time."""
+        shown = (self._motion.time_at(self._view.shown_at_mm(fate.placement.span)) for fate in self.fates)
+        fed, judged = (
+            sum(self._script.strikes(Fault.OVERLOAD, time) for time in times)
+            for times in (shown, (fate.judged for fate in self.fates if fate.judged))
+        )
+        return {"could_score": round(OVERLOAD_SHARE * fed), "judged_in_time": judged}
 
 
 def _in_time(verdict: VerdictHeard, deadline: float) -> bool:

@@ -13,6 +13,7 @@ from pillgate.imaging.pixels import Floats, PixelFormat, Raw, mosaic, plain, to_
 from pillgate.rig.cutouts import Cutout
 from pillgate.rig.feeder import Placement
 from pillgate.rig.layout import MM_PER_PX, WIDTH_PX
+from pillgate.rig.sprites import Sprites
 from pillgate.rig.views import LINE_SCAN, View
 
 SERIAL = "RIG-0001"
@@ -43,10 +44,12 @@ class Sensor:
         view: View = LINE_SCAN,
     ) -> None:
         self.identity = Identity(SERIAL, WIDTH_PX, view.rows, pixel_format)
-        self._cutouts, self._belt, self._view = cutouts, belt, view
+        self._belt, self._view = belt, view
         # Frames are drawn in the order in which the belt comes, and turned over at the end if need be.
         self._is_turned = view.belt_runs is Direction.DOWN and not view.is_line_sensor
         self._format = pixel_format.upside_down if self._is_turned else pixel_format
+        self._formats = [self._format, self._format.upside_down][: 1 if view.is_line_sensor else 2]
+        self._poses = Sprites(cutouts, belt, self._formats, mirrored=view.belt_runs is Direction.DOWN)
         self._rng = np.random.default_rng(seed)
         self._coming: deque[Placement] = deque()
         self._sprites: list[_Sprite] = []
@@ -59,6 +62,8 @@ class Sensor:
         self._light = np.outer(gain * (1 - 0.2 * across**2 + 0.04 * across), controls.balance).astype(
             np.float32
         )
+        row_pair = np.stack([self._light] * 2)
+        self._site_light = [mosaic(row_pair, pixel_format) for pixel_format in self._formats]
         along = np.linspace(-1, 1, self._view.rows, dtype=np.float32)
         shading = (1 - 0.15 * along**2 + 0.03 * along)[:, None]
         self._shading = shading[..., None] if self._format is PixelFormat.RGB8 else shading
@@ -70,6 +75,11 @@ class Sensor:
         self._empty = [
             to_bytes(one + NOISE * self._rng.standard_normal(one.shape, np.float32)) for one in lit
         ]
+
+    def rehearse(self, placements: Iterable[Placement]) -> None:
+        """Draws these now, so that the run need not."""
+        for placement in placements:
+            self._poses.posed(placement.cutout, placement.angle_deg)
 
     def load(self, placements: Iterable[Placement]) -> None:
         self._coming.extend(placements)
@@ -102,24 +112,13 @@ class Sensor:
         ]
 
     def _draw(self, placement: Placement) -> _Sprite:
-        cutout, span = self._cutouts[placement.cutout], placement.span
-        height, width = cutout.alpha.shape
-        x, y = (mm / MM_PER_PX for mm in placement.centre_mm)
-        reach = int(np.hypot(height, width) / 2)
-        left, right = max(0, int(x) - reach) & ~1, min(WIDTH_PX, int(x) + reach)
-        top, bottom = int(span.start / MM_PER_PX - 6) & ~1, int(span.end / MM_PER_PX + 6)
-        middle = (width - 1) / 2, (height - 1) / 2
-        matrix = cv2.getRotationMatrix2D(middle, placement.angle_deg, 1)
-        matrix[:, 2] += x - left - middle[0], y - top - middle[1]
-        if self._view.belt_runs is Direction.DOWN:  # in the order in which it comes, it is its mirror image
-            matrix[1] = (0, 0, 2 * (span.middle / MM_PER_PX - top)) - matrix[1]
-        size = right - left, bottom - top
-        turned = cv2.warpAffine(cutout.pixels, matrix, size, flags=cv2.INTER_CUBIC)
-        cover = cv2.warpAffine(cutout.alpha, matrix, size) / np.float32(255)
-        cover = cover[..., None] if self._format is PixelFormat.RGB8 else cover
+        pose = self._poses.posed(placement.cutout, placement.angle_deg)
+        x, y = (2 * round(mm / MM_PER_PX / 2) for mm in placement.centre_mm)
+        start, (rows, columns) = x + pose.left, pose.differences[0].shape[:2]
+        left, right = max(0, start), min(WIDTH_PX, start + columns)
         differences = []
-        for pixel_format in [self._format, self._format.upside_down][: 1 if self._view.is_line_sensor else 2]:
-            belt = mosaic(plain(to_bytes(self._belt), *size[::-1]), pixel_format)
-            light = mosaic(np.broadcast_to(self._light[left:right], turned.shape), pixel_format)
-            differences.append((mosaic(turned, pixel_format).astype(np.float32) - belt) * cover * light)
-        return _Sprite(top, left, differences)
+        for difference, light in zip(pose.differences, self._site_light, strict=True):
+            seen = difference[:, left - start : right - start]
+            lit = seen.reshape(rows // 2, 2, *seen.shape[1:]) * light[:, left:right]
+            differences.append(lit.reshape(seen.shape))
+        return _Sprite(y + pose.top, left, differences)

@@ -17,7 +17,7 @@ from pillgate.rig.bench import Rig, running_rig
 from pillgate.rig.commands import Daemon
 from pillgate.rig.cutouts import Cutout
 from pillgate.rig.disk import SmallDisk
-from pillgate.rig.faults import FAULT_S, Fault, Script
+from pillgate.rig.faults import FAULT_S, OVERLOAD_SHARE, Fault, Script
 from pillgate.rig.feeder import Placement, bunch, double_up, lay_out, mixture
 from pillgate.rig.layout import SPEED_MM_S, TABLET_MM
 from pillgate.rig.observations import Delivered
@@ -61,7 +61,9 @@ def simulate(
 ) -> tuple[dict[str, Any], list[Fate]]:
     placements = trial.placements(cutouts)
     with ExitStack() as stack:
-        rig = stack.enter_context(running_rig(cutouts, belt, trial.wiring, trial.seed, trial.view))
+        rig = stack.enter_context(
+            running_rig(cutouts, belt, trial.wiring, trial.seed, trial.view, placements)
+        )
         rig.write_config(workshop.config, verifier=trial.verifier)
         disk = (
             stack.enter_context(closing(SmallDisk(workshop.records)))
@@ -82,15 +84,15 @@ def simulate(
         script = Script([one.shifted(start_mm) for one in placements], trial.faults, faults_begin)
         rig.play(script)
         referee = Referee(script, [cutout.truth for cutout in cutouts], rig.motion, trial.view)
+        fed_from = rig.motion.time_at(trial.view.shown_at_mm(Span(start_mm + 1, start_mm + 1)))
         fed_by = _follow(
             rig,
             daemon,
-            _blows(script, daemon, disk),
+            _blows(script, fed_from, daemon, disk),
             feed,
             referee,
             lambda so_far: watch(so_far | {"page": page}),
         )
-        fed_from = rig.motion.time_at(trial.view.shown_at_mm(Span(start_mm + 1, start_mm + 1)))
         facts = {
             "rate_per_s": round(len(placements) / (fed_by - fed_from), 2),
             "batch": batch,
@@ -101,17 +103,24 @@ def simulate(
         return referee.report() | facts, referee.fates
 
 
-def _blows(script: Script, daemon: Daemon, disk: SmallDisk | None) -> list[Blow]:
+def _blows(script: Script, fed_from: HostTime, daemon: Daemon, disk: SmallDisk | None) -> list[Blow]:
     """What the rig does to the daemon itself, in order."""
     pairs = {
         Fault.INFERENCE_HANG: (daemon.freeze_inference, daemon.thaw_inference),
         Fault.DAEMON_KILL: (daemon.kill, daemon.start),
     }
-    struck = [pair for fault, pair in pairs.items() if fault in script.faults] + (
-        [(disk.fill, disk.empty)] if disk else []
-    )
-    return [(script.faults_begin, begin) for begin, _ in struck] + [
-        (script.faults_end, end) for _, end in struck
+    struck = [pair for fault, pair in pairs.items() if fault in script.faults]
+    preparations: list[Blow] = []
+    if disk:
+        struck.append((disk.fill, disk.empty))
+    if Fault.OVERLOAD in script.faults:
+        throttle = daemon.throttle_inference(OVERLOAD_SHARE)
+        preparations.append((fed_from, throttle.watch))
+        struck.append((throttle.tighten, throttle.release))
+    return [
+        *preparations,
+        *((script.faults_begin, begin) for begin, _ in struck),
+        *((script.faults_end, end) for _, end in struck),
     ]
 
 

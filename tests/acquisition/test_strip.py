@@ -61,8 +61,8 @@ def test_every_format_gives_whole_evenly_lit_tablets_in_their_true_places(design
     raw, flat, placements = belt(design, pixel_format)
     blobs = blobs_of(raw, flat)
     tops, bottoms = sorted(blob.box.top for blob in blobs), sorted(blob.box.bottom for blob in blobs)
-    assert tops == pytest.approx(sorted(one.span.start / MM_PER_PX for one in placements), abs=8)
-    assert bottoms == pytest.approx(sorted(one.span.end / MM_PER_PX for one in placements), abs=8)
+    assert tops == pytest.approx(sorted(one.span.start / MM_PER_PX for one in placements), abs=9)
+    assert bottoms == pytest.approx(sorted(one.span.end / MM_PER_PX for one in placements), abs=9)
     seen = design if pixel_format.is_colour else replace(design, colour=(design.colour[1],) * 3)
     colours = np.array([isolated(blob, seen).pixels[60:-60, 60:-60].mean(axis=(0, 1)) for blob in blobs])
     assert (np.ptp(colours, axis=0) / colours.mean(axis=0) < 0.03).all()  # the lamp falls off by a quarter

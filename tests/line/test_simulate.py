@@ -35,7 +35,7 @@ def test_the_line_sorts_tablets_and_the_daemons_count_is_the_rigs(work):
     ("link", "faults"),
     [
         ("serial", [Fault.FRAME_LOSS, Fault.TOUCHING]),
-        ("serial", [Fault.LINE_NOISE, Fault.BELT_STOP]),
+        ("serial", [Fault.LINE_NOISE, Fault.BELT_STOP, Fault.OVERLOAD]),
         *(("serial", [fault]) for fault in (Fault.INFERENCE_HANG, Fault.DAEMON_KILL, Fault.DISK_FULL)),
         ("modbus-rtu", [Fault.PLC_UNPLUG]),
         ("modbus-tcp", [Fault.PLC_UNPLUG, Fault.PLC_RESTART]),

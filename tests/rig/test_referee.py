@@ -7,7 +7,7 @@ import pytest
 from pillgate.core.position import Span
 from pillgate.plc.messages import COUNTER_BITS, Code, wrapped
 from pillgate.rig.cutouts import Truth
-from pillgate.rig.faults import Script
+from pillgate.rig.faults import Fault, Script
 from pillgate.rig.layout import MM_PER_COUNT, Motion
 from pillgate.rig.observations import Delivered, GateOpened, VerdictHeard
 from pillgate.rig.referee import Referee
@@ -82,3 +82,15 @@ def test_a_gate_still_closing_lets_a_tablet_through():
 def test_a_tablet_with_no_verdict_is_ejected_and_late():
     fate = fate_of(SHOWN)
     assert (fate.passed, fate.late, fate.latency_s) == (False, True, None)
+
+
+def test_under_overload_only_timely_passes_and_defects_count_as_judged():
+    row = [lying(500 + 50 * place) for place in range(6)]
+    motion = Motion(0.0)
+    referee = Referee(Script(row, frozenset([Fault.OVERLOAD]), 0.4), TRUTHS, motion)
+    answers = [(Code.PASS, 0.05), (Code.DEFECT, 0.05), (Code.LATE, 0.05), (Code.PASS, 0.2)]
+    for one, (code, delay_s) in zip(row, answers, strict=False):
+        window, shown = Span(one.span.start - 15, one.span.end), motion.time_at(one.span.end)
+        referee.note([VerdictHeard(one.lane, code, window, shown + delay_s, timely=True)])
+    referee.settle(2000)
+    assert referee.report()["overload"] == {"could_score": 3, "judged_in_time": 2}
