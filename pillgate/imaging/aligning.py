@@ -22,6 +22,7 @@ LOUDEST_DETAIL = 8  # levels; a dark speckle then counts for no more than a fain
 SECOND_FACE_SHARE = 0.1
 FEWEST_OF_A_FACE = 6
 SECOND_FACE_GAIN = 0.75  # what is left unexplained with two faces, over what is left with one
+LEAST_SECOND_FACE = 0.03  # of a signature's energy; less is only a better fit to the first
 _STARTS = 8
 _ROUNDS = 4
 _FACE_PX = 2 * RINGS + 16
@@ -30,7 +31,8 @@ _radius = np.arange(1, RINGS + 1, dtype=np.float32)[:, None]
 _angle = np.linspace(0, 2 * np.pi, ANGLES, endpoint=False, dtype=np.float32)
 _POLAR_X = _FACE_PX / 2 + _radius * np.cos(_angle)
 _POLAR_Y = _FACE_PX / 2 + _radius * np.sin(_angle)
-_RING_WEIGHT = np.sqrt(_radius)[..., None]
+_RING_WEIGHT = np.tile(np.sqrt(_radius)[..., None], (1, ANGLES, 4))
+_CORE = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
 
 
 class Signature(NamedTuple):
@@ -61,39 +63,74 @@ def placement(
 
 
 def signature(picture: Picture, outline: Outline) -> Signature:
-    oversample = 3
+    oversample = 2
+    # Shrunk beforehand, a large picture needs no more samples than that against aliasing.
+    shrink = max(1, int(outline.length / (2 * RINGS * oversample)))
     side = _FACE_PX * oversample
     middle = (side + oversample - 1) / 2
     scale = 2 * RINGS * oversample / outline.length
     matrix = placement(outline.centre, outline.axis_deg, scale, (middle, middle))
-    warped = cv2.warpAffine(picture, matrix, (side, side), borderMode=cv2.BORDER_REPLICATE)
+    small = cv2.resize(picture, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
+    from_small = matrix @ [[shrink, 0, (shrink - 1) / 2], [0, shrink, (shrink - 1) / 2], [0, 0, 1]]
+    warped = cv2.warpAffine(small, from_small, (side, side), borderMode=cv2.BORDER_REPLICATE)
     face = cv2.resize(warped, (_FACE_PX, _FACE_PX), interpolation=cv2.INTER_AREA).astype(np.float32)
 
     # The rim and the shading follow the lamp, not the tablet: keep only the detail inside the rim.
     inside = np.zeros((_FACE_PX, _FACE_PX), np.float32)
     rim = cv2.transform(outline.points[None], matrix) / oversample
     cv2.fillPoly(inside, [np.rint(rim).astype(np.int32)], (1.0,))
-    core = cv2.erode(inside, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7)))[..., None]
-    weight = cv2.blur(core, (9, 9))[..., None] + 1e-3
+    core = cv2.erode(inside, _CORE)
+    weight = cv2.merge([cv2.blur(core, (9, 9)) + 1e-3] * 3)
+    core = cv2.merge([core] * 3)  # numpy is slow to broadcast over three channels
     detail = (face - cv2.blur(face * core, (9, 9)) / weight) * core
     detail = LOUDEST_DETAIL * np.tanh(detail / LOUDEST_DETAIL)
     # The silhouette is what turns a square or a triangle with a blank face.
-    layers = np.dstack([detail, 8 * cv2.blur(inside, (5, 5))])
+    layers = cv2.merge([*cv2.split(detail), 8 * cv2.blur(inside, (5, 5))])
 
     polar = cv2.remap(layers, _POLAR_X, _POLAR_Y, cv2.INTER_LINEAR) * _RING_WEIGHT
-    polar -= polar.mean(axis=1, keepdims=True)
+    polar -= cv2.repeat(cv2.reduce(polar, 1, cv2.REDUCE_AVG), 1, ANGLES)
     return Signature(polar / (np.linalg.norm(polar) + 1e-6), outline.axis_deg)
 
 
-def best_turn_deg(face: Signature, template: Floats, *, oblong: bool) -> float:
-    """How far past its long axis the tablet is turned. An oblong one can only lie end for end."""
-    [misfits] = _misfits([face], template, oblong)
-    side, best = divmod(int(misfits.argmin()), ANGLES)
-    if oblong:
-        return best * 360 / ANGLES
-    before, least, after = misfits[side, [best - 1, best, (best + 1) % ANGLES]]
-    between = 0.5 * (before - after) / max(before - 2 * least + after, 1e-9)
-    return float((best + between) * 360 / ANGLES)
+class Compass:
+    """A template, made ready for many tablets. An oblong one can only lie end for end."""
+
+    def __init__(self, template: Floats, *, oblong: bool) -> None:
+        self._oblong, self._faces = oblong, len(template)
+        flat = template.reshape(*template.shape[:2], -1)
+        self._overlaps = flat @ flat.transpose(0, 2, 1)
+        if oblong:
+            self._turns = np.array([0, ANGLES // 2])
+            self._patterns = np.stack([template, np.roll(template, ANGLES // 2, axis=3)], axis=2)
+        else:
+            self._turns = np.arange(ANGLES)
+            self._patterns = np.fft.rfft(template, axis=3).conj()
+
+    def turn_deg(self, face: Signature) -> float:
+        """How far past its long axis the tablet is turned."""
+        [misfits] = self.misfits([face])
+        side, best = divmod(int(misfits.argmin()), ANGLES)
+        if self._oblong:
+            return best * 360 / ANGLES
+        before, least, after = misfits[side, [best - 1, best, (best + 1) % ANGLES]]
+        between = 0.5 * (before - after) / max(before - 2 * least + after, 1e-9)
+        return float((best + between) * 360 / ANGLES)
+
+    def misfits(self, faces: Sequence[Signature]) -> Floats:
+        """Tablets x faces x turns: the squared distance from what the template expects."""
+        layers = np.stack([face.layers for face in faces])
+        if self._oblong:
+            likeness = np.tensordot(layers, self._patterns, ((1, 2, 3), (3, 4, 5)))
+        else:
+            ours = np.fft.rfft(layers, axis=2)
+            likeness = np.fft.irfft(
+                np.einsum("nrac,ftrac->nfta", ours, self._patterns, optimize=True), ANGLES
+            )
+        terms = _terms(np.array([face.axis_deg for face in faces])[:, None], self._turns)
+        expected = np.einsum("nat,ftu,nau->nfa", terms, self._overlaps, terms)
+        misfits = np.full((len(faces), self._faces, ANGLES), np.inf)
+        misfits[..., self._turns] = 1 + expected - 2 * np.einsum("nfta,nat->nfa", likeness, terms)
+        return misfits
 
 
 def learn_template(faces: Sequence[Signature], *, oblong: bool) -> Floats:
@@ -107,7 +144,7 @@ def learn_template(faces: Sequence[Signature], *, oblong: bool) -> Floats:
     pairs = np.linspace((0, 0.95), (0.4, 0.55), _STARTS) * len(faces)
     two = _best_fit(faces, [[faces[at] for at in ranked[pair]] for pair in pairs.astype(int)], oblong)
     if (
-        two.unexplained > SECOND_FACE_GAIN * one.unexplained
+        two.unexplained > min(SECOND_FACE_GAIN * one.unexplained, one.unexplained - LEAST_SECOND_FACE)
         or np.bincount(two.sides, minlength=2).min() < fewest
     ):
         return one.template
@@ -129,7 +166,7 @@ def _best_fit(faces: Sequence[Signature], starts: Sequence[Sequence[Signature]],
 
     def improved(template: Floats, rounds: int) -> _Fit:
         for _ in range(rounds):
-            misfits = _misfits(faces, template, oblong).reshape(len(faces), -1)
+            misfits = Compass(template, oblong=oblong).misfits(faces).reshape(len(faces), -1)
             sides, turns = np.divmod(misfits.argmin(axis=1), ANGLES)
             template = _regress(faces, sides, turns, len(template))
         return _Fit(template, sides, turns, misfits.min(axis=1))
@@ -153,25 +190,6 @@ def _regress(faces: Sequence[Signature], sides: Floats, turns: Floats, count: in
     shown = (terms * (sides == side)[:, None] for side in range(count))
     weights = np.stack([np.linalg.solve(each.T @ each + prior, each.T) for each in shown])
     return np.tensordot(weights.astype(np.float32), aligned, 1)
-
-
-def _misfits(faces: Sequence[Signature], template: Floats, oblong: bool) -> Floats:
-    """Tablets x faces x turns: the squared distance from what the template expects."""
-    layers = np.stack([face.layers for face in faces])
-    if oblong:
-        turns = np.array([0, ANGLES // 2])
-        both_ways = np.stack([template, np.roll(template, ANGLES // 2, axis=3)], axis=2)
-        likeness = np.tensordot(layers, both_ways, ((1, 2, 3), (3, 4, 5)))
-    else:
-        turns = np.arange(ANGLES)
-        ours, theirs = np.fft.rfft(layers, axis=2), np.fft.rfft(template, axis=3).conj()
-        likeness = np.fft.irfft(np.einsum("nrac,ftrac->nfta", ours, theirs, optimize=True), ANGLES)
-    terms = _terms(np.array([face.axis_deg for face in faces])[:, None], turns)
-    flat = template.reshape(*template.shape[:2], -1)
-    expected = np.einsum("nat,ftu,nau->nfa", terms, flat @ flat.transpose(0, 2, 1), terms)
-    misfits = np.full((len(faces), len(template), ANGLES), np.inf)
-    misfits[..., turns] = 1 + expected - 2 * np.einsum("nfta,nat->nfa", likeness, terms)
-    return misfits
 
 
 def _terms(axis_deg: Floats | float, turns: Floats) -> Floats:

@@ -15,6 +15,7 @@ DUST_SHARE = 0.01  # of the largest object's area
 FAINT_PART_GAIN = 1.15
 FAINT_PART_PICTURES = 12  # enough for `has_faint_part`
 HUE_WEIGHT = 2.0  # a shadow changes brightness but not hue, so hue is the better evidence
+_CUBES = np.arange(256, dtype=np.float32) ** 3
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Outline:
 
 def belt_colour(picture: Picture) -> Floats:
     border = np.concatenate([picture[0], picture[-1], picture[:, 0], picture[:, -1]])
-    colour: Floats = np.median(border, axis=0).astype(np.float32)
+    # The median; sorting bytes this way is four times faster.
+    colour: Floats = np.sort(border.T, kind="stable")[:, len(border) // 2].astype(np.float32)
     return colour
 
 
@@ -84,13 +86,15 @@ def _edge_level(contrast: Floats) -> float:
     """The contrast at which edges are steepest: above soft shadows, below a capsule's paler half."""
     sample = np.minimum(contrast[::2, ::2], 255).astype(np.uint8)
     split, _ = cv2.threshold(sample, 0, 255, cv2.THRESH_OTSU)
-    objects = sample[sample > split]
+    counts = cv2.calcHist([sample], [0], None, [256], [0, 256]).ravel()
+    objects = (counts * (np.arange(256) > split)).cumsum()
     steepness = cv2.morphologyEx(sample, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
-    weight = steepness.astype(np.float32) ** 3
-    if not objects.size or not weight.any():
+    weight = cv2.LUT(steepness, _CUBES)
+    if not objects[-1] or not steepness.any():
         return FAINTEST_CONTRAST
     steepest = float((weight * sample).sum() / weight.sum())
-    return max(FAINTEST_CONTRAST, min(steepest, 0.8 * float(np.quantile(objects, 0.25))))
+    lower_quartile = int(objects.searchsorted(objects[-1] / 4))
+    return max(FAINTEST_CONTRAST, min(steepest, 0.8 * lower_quartile))
 
 
 def _measure(corners: Floats, step: int, shape: tuple[int, ...]) -> Outline:

@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 
 from pillgate.imaging.blemishes import lump, walk
+from pillgate.imaging.cutting import RIM_PX
 from pillgate.imaging.pixels import Floats, Mask, Picture, is_colour, to_bytes
-from pillgate.imaging.product import RIM_PX
 
 Rng = np.random.Generator
 

@@ -49,21 +49,40 @@ _CELLS = {
     PixelFormat.BAYER_GB8: "GBRG",
     PixelFormat.BAYER_BG8: "BGGR",
 }
-# Only OpenCV's four-letter names agree with GenICam: its two-letter ones swap red and blue.
-# VNG is slower than the bilinear default, but keeps fine scratches and print sharp.
-_TO_RGB = {
-    PixelFormat.MONO8: cv2.COLOR_GRAY2RGB,
-    PixelFormat.BAYER_RG8: cv2.COLOR_BayerRGGB2RGB_VNG,
-    PixelFormat.BAYER_GR8: cv2.COLOR_BayerGRBG2RGB_VNG,
-    PixelFormat.BAYER_GB8: cv2.COLOR_BayerGBRG2RGB_VNG,
-    PixelFormat.BAYER_BG8: cv2.COLOR_BayerBGGR2RGB_VNG,
-}
 SITES = ((0, 0), (0, 1), (1, 0), (1, 1))
+
+
+def _filter(quarter: list[list[float]]) -> Floats:
+    """From its top left corner, in eighths."""
+    whole: Floats = np.pad(np.array(quarter, np.float32), (0, 2), "reflect") / 8
+    return whole
+
+
+# Malvar, He and Cutler (2004): a missing colour is its neighbours' mean, corrected by the curvature of
+# the colour that is there. It keeps scratches and print sharp, and a GPU can repeat it exactly.
+_GREEN = _filter([[0, 0, -1], [0, 0, 2], [-1, 2, 4]])
+_FROM_ROW = _filter([[0, 0, 0.5], [0, -1, 0], [-1, 4, 5]])
+_FROM_CORNERS = _filter([[0, 0, -1.5], [0, 2, 0], [-1.5, 0, 6]])
 
 
 def demosaic(raw: Raw, pixel_format: PixelFormat) -> Picture:
     """`raw` must start at an even row and column of the sensor."""
-    return raw if pixel_format is PixelFormat.RGB8 else cv2.cvtColor(raw, _TO_RGB[pixel_format])
+    if not pixel_format.is_bayer:
+        return raw if pixel_format is PixelFormat.RGB8 else cv2.cvtColor(raw, cv2.COLOR_GRAY2RGB)
+    green, from_row, from_column, from_corners = (
+        cv2.filter2D(raw, -1, weights) for weights in (_GREEN, _FROM_ROW, _FROM_ROW.T, _FROM_CORNERS)
+    )
+    red, blue, cell = from_corners, from_corners.copy(), _CELLS[pixel_format]
+    for plane, colour in ((red, "R"), (blue, "B")):
+        row, column = SITES[cell.index(colour)]
+        own, beside, below = (
+            np.s_[row::2, column::2],
+            np.s_[row::2, 1 - column :: 2],
+            np.s_[1 - row :: 2, column::2],
+        )
+        plane[own], plane[beside], plane[below] = raw[own], from_row[beside], from_column[below]
+        green[beside] = raw[beside]
+    return cv2.merge([red, green, blue])
 
 
 def thumbnail(raw: Raw, pixel_format: PixelFormat, step: int) -> Picture:

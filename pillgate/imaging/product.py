@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -9,14 +10,14 @@ from pydantic import BaseModel, ConfigDict
 
 from pillgate.core.errors import BadInput
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.aligning import best_turn_deg, placement, signature
+from pillgate.imaging.aligning import Compass, placement, signature
+from pillgate.imaging.cutting import Cut
 from pillgate.imaging.finding import DUST_SHARE, Outline, find_outlines
-from pillgate.imaging.pixels import Floats, Picture, plain
+from pillgate.imaging.pixels import Floats, Picture
 
 CROP_PIXELS = 320 * 128
 CROP_MULTIPLE = 16  # the detector halves a crop four times
 CROP_MARGIN_PX = 8
-RIM_PX = 3  # belt kept around the outline, so that the true edge is always in the crop
 MAX_ENLARGEMENT = 1.5
 OBLONG_RATIO = 1.15
 MAX_SIZE_SPREAD = 0.05
@@ -84,9 +85,13 @@ class Geometry(BaseModel):
 
 @dataclass(frozen=True)
 class Crop:
-    pixels: Picture
-    from_picture: Floats  # the affine map from the picture to these pixels
+    picture: Picture
+    cut: Cut
     outline: Outline
+
+    @cached_property
+    def pixels(self) -> Picture:
+        return self.cut.of(self.picture)
 
 
 @dataclass(frozen=True)
@@ -112,22 +117,16 @@ class Product:
 
     def crop(self, picture: Picture, outline: Outline) -> Crop:
         geometry = self.geometry
-        turn = best_turn_deg(signature(picture, outline), self.template, oblong=geometry.oblong)
-        size = geometry.crop_width, geometry.crop_height
-        middle = (size[0] - 1) / 2, (size[1] - 1) / 2
+        turn = self._compass.turn_deg(signature(picture, outline))
+        middle = (geometry.crop_width - 1) / 2, (geometry.crop_height - 1) / 2
         matrix = placement(outline.centre, outline.axis_deg + turn, geometry.crop_scale, middle)
-        if geometry.crop_scale < 0.8:  # against aliasing
-            picture = cv2.GaussianBlur(picture, (0, 0), 0.35 / geometry.crop_scale)
-        pixels = cv2.warpAffine(picture, matrix, size, flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+        return Crop(
+            picture, Cut.round(outline.points, matrix, geometry.crop_shape, geometry.backdrop), outline
+        )
 
-        # Shadows, dust and neighbours are no part of the tablet: paint the belt over.
-        keep = np.zeros(size[::-1], np.uint8)
-        rim = np.rint(cv2.transform(outline.points[None], matrix) * 16).astype(np.int32)
-        cv2.fillPoly(keep, [rim], (255,), cv2.LINE_AA, shift=4)
-        grown = cv2.dilate(keep, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * RIM_PX + 1,) * 2))
-        weight = cv2.GaussianBlur(grown, (5, 5), 0).astype(np.float32) / 255
-        backdrop = plain(geometry.backdrop, *pixels.shape[:2])
-        return Crop(cv2.blendLinear(pixels, backdrop, weight, 1 - weight), matrix, outline)
+    @cached_property
+    def _compass(self) -> Compass:
+        return Compass(self.template, oblong=self.geometry.oblong)
 
 
 def shade_of(picture: Picture, outline: Outline) -> float:

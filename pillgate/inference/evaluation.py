@@ -115,7 +115,9 @@ def on_picture(maps: Iterable[tuple[Crop, Floats]], shape: tuple[int, ...]) -> F
     heat = np.zeros(shape[:2], np.float32)
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     for crop, heat_map in maps:
-        laid = cv2.warpAffine(enlarged(heat_map, crop.pixels), crop.from_picture, shape[1::-1], flags=flags)
+        laid = cv2.warpAffine(
+            enlarged(heat_map, crop.pixels), crop.cut.from_picture, shape[1::-1], flags=flags
+        )
         np.fmax(heat, laid, out=heat)
     return heat
 

@@ -36,7 +36,7 @@ def disagreement_deg(product, pictures, angles):
     """How far from their mean direction the tablets lie in their crops, at worst."""
     crops = [product.crops(picture)[0] for picture in pictures]
     lying = [
-        complex(*crop.from_picture[0, :2]) * np.exp(1j * np.radians(angle))
+        complex(*crop.cut.from_picture[0, :2]) * np.exp(1j * np.radians(angle))
         for crop, angle in zip(crops, angles, strict=True)
     ]
     return np.abs(np.angle(lying / np.mean(lying), deg=True)).max()

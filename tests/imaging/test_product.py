@@ -26,7 +26,7 @@ def test_a_tablet_gives_the_same_crop_however_it_lies(design, degrees, shift):
     )
 
     def angle(crop):
-        return np.degrees(np.arctan2(crop.from_picture[0, 1], crop.from_picture[0, 0]))
+        return np.degrees(np.arctan2(crop.cut.from_picture[0, 1], crop.cut.from_picture[0, 0]))
 
     assert abs((angle(crooked) + degrees - angle(straight) + 180) % 360 - 180) < 1.5
     assert cv2.absdiff(straight.pixels, crooked.pixels).mean() < 3

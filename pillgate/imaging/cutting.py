@@ -1,0 +1,51 @@
+"""Cuts a tablet's crop out of its picture, once its place and angle are known."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import cv2
+import numpy as np
+
+from pillgate.imaging.pixels import Floats, Mask, Picture, plain
+
+RIM_PX = 3  # belt kept around the outline, so that the true edge is always in the crop
+SHARP_DOWN_TO = 0.8  # a scale; a crop that shrinks its picture more would alias
+_RIM = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * RIM_PX + 1,) * 2)
+_backdrop = lru_cache(maxsize=4)(plain)
+
+
+@dataclass(frozen=True)
+class Cut:
+    from_picture: Floats  # the affine map from the picture to the crop
+    weight: Mask  # of the crop's size: 255 on the tablet, and 0 where the backdrop is painted
+    backdrop: tuple[int, int, int]
+
+    @classmethod
+    def round(
+        cls, points: Floats, from_picture: Floats, shape: tuple[int, ...], backdrop: tuple[int, int, int]
+    ) -> "Cut":
+        """Shadows, dust and neighbours are no part of the tablet, so only this outline is kept."""
+        keep = np.zeros(shape[:2], np.uint8)
+        rim = np.rint(cv2.transform(points[None], from_picture) * 16).astype(np.int32)
+        cv2.fillPoly(keep, [rim], (255,), cv2.LINE_AA, shift=4)
+        return cls(from_picture, cv2.GaussianBlur(cv2.dilate(keep, _RIM), (5, 5), 0), backdrop)
+
+    @property
+    def blur_px(self) -> float:
+        """The deviation of the Gaussian that the picture is blurred with first; 0 for none."""
+        scale = float(np.hypot(*self.from_picture[0, :2]))
+        return 0.35 / scale if scale < SHARP_DOWN_TO else 0
+
+    def of(self, picture: Picture) -> Picture:
+        if self.blur_px:
+            picture = cv2.GaussianBlur(picture, (0, 0), self.blur_px)
+        rows, columns = self.weight.shape
+        pixels = cv2.warpAffine(
+            picture,
+            self.from_picture,
+            (columns, rows),
+            flags=cv2.INTER_CUBIC,
+            borderMode=cv2.BORDER_REPLICATE,
+        )
+        weight = self.weight * np.float32(1 / 255)
+        return cv2.blendLinear(pixels, _backdrop(self.backdrop, rows, columns), weight, 1 - weight)
