@@ -1,8 +1,12 @@
 """Small parts that the networks of both stages share."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from pillgate.inference.levels import IMAGENET, Levels
 
 CELL_PX = 8  # of a heat map, in the crop's pixels
 
@@ -19,11 +23,27 @@ def smoothed(maps: Tensor) -> Tensor:
     return F.avg_pool2d(maps, 3, 1, 1)
 
 
-def as_input(crops: Tensor) -> Tensor:
-    """From bytes, N x H x W x RGB, to what ImageNet networks expect."""
-    mean = torch.tensor([123.675, 116.28, 103.53], device=crops.device)
-    deviation = torch.tensor([58.395, 57.12, 57.375], device=crops.device)
+def as_input(crops: Tensor, levels: Levels = IMAGENET) -> Tensor:
+    """From bytes, N x H x W x RGB, to normalised pictures, N x RGB x H x W."""
+    mean, deviation = (torch.tensor(each, device=crops.device) for each in levels)
     return ((crops.float() - mean) / deviation).permute(0, 3, 1, 2)
+
+
+class HeatNetwork(nn.Module):
+    """From crops to heat maps at 1/8 scale. A GPU's kernel normalises the crops, and enters at `maps_of`."""
+
+    levels = IMAGENET
+
+    def forward(self, crops: Tensor) -> Tensor:
+        return self.maps_of(as_input(crops, self.levels))
+
+    def maps_of(self, pictures: Tensor) -> Tensor:
+        """It may copy nothing from the host, or it could not be part of a CUDA graph."""
+        raise NotImplementedError
+
+    def blueprint(self) -> dict[str, Any]:
+        """What `rebuilding` needs beside the weights, as JSON."""
+        raise NotImplementedError
 
 
 class Normaliser(nn.Module):

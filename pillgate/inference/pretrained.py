@@ -14,6 +14,7 @@ from pillgate.inference.layers import Normaliser, as_input
 from pillgate.inference.trainer import Trainer
 
 FINE_BACKBONE = "resnet18.a1_in1k"
+FINE_STAGES = 1, 2
 FINE_CHANNELS = 192
 
 
@@ -42,16 +43,28 @@ def load_backbone(name: str, stages: Sequence[int], weights: Path | None) -> nn.
     return backbone.eval().requires_grad_(False)
 
 
-class FineFeatures(nn.Module):
-    """Layers 1 and 2 of a ResNet-18 at 1/8 scale, normalised per channel over good tablets."""
+class Features(nn.Module):
+    """Layers 1 and 2 of a ResNet-18 at 1/8 scale. With no backbone given, its weights are random."""
 
-    def __init__(self, weights: Path | None, good: Tensor, trainer: Trainer) -> None:
+    def __init__(self, backbone: nn.Module | None = None) -> None:
         super().__init__()
-        self.backbone = load_backbone(FINE_BACKBONE, (1, 2), weights)
+        self.backbone = backbone or timm.create_model(
+            FINE_BACKBONE, features_only=True, out_indices=FINE_STAGES
+        )
         self.normaliser = Normaliser(FINE_CHANNELS)
-        self.normaliser.fit(trainer.run(trainer.adopt(self), good[:: 1 + len(good) // 128]))
 
     def forward(self, crops: Tensor) -> Tensor:
-        fine, coarse = self.backbone(as_input(crops))
+        return self.of(as_input(crops))
+
+    def of(self, pictures: Tensor) -> Tensor:
+        fine, coarse = self.backbone(pictures)
         features: Tensor = self.normaliser(torch.cat([F.max_pool2d(fine, 2), coarse], dim=1))
         return features
+
+
+class FineFeatures(Features):
+    """Pretrained, and normalised per channel over good tablets."""
+
+    def __init__(self, weights: Path | None, good: Tensor, trainer: Trainer) -> None:
+        super().__init__(load_backbone(FINE_BACKBONE, FINE_STAGES, weights))
+        self.normaliser.fit(trainer.run(trainer.adopt(self), good[:: 1 + len(good) // 128]))

@@ -1,12 +1,14 @@
 """Preset `compact`: three small networks on pretrained features, and how they are taught."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pillgate.inference.exercises import Exercises
-from pillgate.inference.layers import CELL_PX, as_input, convolution, smoothed
-from pillgate.inference.pretrained import FINE_CHANNELS, FineFeatures
+from pillgate.inference.layers import CELL_PX, HeatNetwork, as_input, convolution, smoothed
+from pillgate.inference.pretrained import FINE_CHANNELS, Features
 from pillgate.inference.student_teacher.losses import COMPACT, Losses
 from pillgate.inference.threshold import fit_threshold
 from pillgate.inference.trainer import Trainer, one_cycle
@@ -68,13 +70,13 @@ class Student(nn.Module):
         return self.like_static(shared), self.like_trainable(shared)
 
 
-class Detector(nn.Module):
-    """From crops to heat maps at 1/8 scale. A tablet's raw score is its map's maximum."""
+class Detector(HeatNetwork):
+    """A tablet's raw score is its map's maximum."""
 
     levelling: Tensor
     map_weights: Tensor
 
-    def __init__(self, features: FineFeatures, height: int, width: int) -> None:
+    def __init__(self, features: Features, height: int, width: int) -> None:
         super().__init__()
         self.features = features  # smoothed, they are the static teacher T
         self.trainable = TrainableTeacher(height, width)
@@ -83,15 +85,23 @@ class Detector(nn.Module):
         self.register_buffer("map_weights", torch.tensor([1.0, 0.0]))
 
     def both_maps(self, crops: Tensor) -> Tensor:
+        return self._both_maps(as_input(crops))
+
+    def _both_maps(self, pictures: Tensor) -> Tensor:
         """N x 2 x H x W: the student against the static teacher, then against the trainable one."""
-        features = smoothed(self.features(crops))
+        features = smoothed(self.features.of(pictures))
         like_static, like_trainable = self.student(features)
-        gaps = features - like_static, self.trainable(as_input(crops)) - like_trainable
+        gaps = features - like_static, self.trainable(pictures) - like_trainable
         # A speck of dust lights one cell, and a defect several: smoothing favours the defect.
         return smoothed(torch.stack([(gap * gap).mean(dim=1) for gap in gaps], dim=1)) + self.levelling
 
-    def forward(self, crops: Tensor) -> Tensor:
-        return (self.both_maps(crops) * self.map_weights[:, None, None]).amax(dim=1)
+    def maps_of(self, pictures: Tensor) -> Tensor:
+        static, trainable = (self._both_maps(pictures) * self.map_weights[:, None, None]).unbind(dim=1)
+        # The greater of the two. An engine's own maximum may skip a NaN, and arithmetic cannot.
+        return (static + trainable + (static - trainable).abs()) / 2
+
+    def blueprint(self) -> dict[str, Any]:
+        return {"network": "compact detector"}
 
 
 def teach(

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pillgate.inference.layers import CELL_PX, Normaliser, as_input
+from pillgate.inference.layers import CELL_PX, HeatNetwork, Normaliser, as_input
 from pillgate.inference.pretrained import loading
 from pillgate.inference.student_teacher.losses import PAPER
 from pillgate.inference.student_teacher.natural import random_view
@@ -71,9 +72,7 @@ def augmented(pictures: Tensor) -> Tensor:
     return (anchor + (pictures - anchor) * (1 + AUGMENTATION * (2 * float(torch.rand(())) - 1))).clamp(0, 255)
 
 
-class Detector(nn.Module):
-    """From crops to heat maps at 1/8 scale."""
-
+class Detector(HeatNetwork):
     map_weights: Tensor
 
     def __init__(self, teacher: PatchNetwork) -> None:
@@ -88,16 +87,22 @@ class Detector(nn.Module):
         return features
 
     def both_maps(self, crops: Tensor) -> Tensor:
-        pictures = as_input(squared(crops))
-        like_static, like_trainable = self.student(pictures).chunk(2, dim=1)
+        return self._both_maps(as_input(crops))
+
+    def _both_maps(self, pictures: Tensor) -> Tensor:
+        pictures = F.interpolate(pictures, SIDE_PX, mode="bilinear")
+        like_static, like_trainable = self.student(pictures).unflatten(1, (2, -1)).unbind(dim=1)
         gaps = self.static(pictures) - like_static, self.trainable(pictures) - like_trainable
         return torch.stack([(gap * gap).mean(dim=1) for gap in gaps], dim=1)
 
-    def forward(self, crops: Tensor) -> Tensor:
-        mixed = (self.both_maps(crops) * self.map_weights[:, None, None]).mean(dim=1, keepdim=True)
-        grid = crops.shape[1] // CELL_PX, crops.shape[2] // CELL_PX
+    def maps_of(self, pictures: Tensor) -> Tensor:
+        mixed = (self._both_maps(pictures) * self.map_weights[:, None, None]).mean(dim=1, keepdim=True)
+        grid = pictures.shape[2] // CELL_PX, pictures.shape[3] // CELL_PX
         fine = F.interpolate(F.pad(mixed, (BORDER_CELLS,) * 4), (2 * grid[0], 2 * grid[1]), mode="bilinear")
         return F.avg_pool2d(fine, 2)[:, 0]
+
+    def blueprint(self) -> dict[str, Any]:
+        return {"network": "paper detector", "channels": self.teacher.channels, "width": self.teacher.width}
 
 
 def learning_rate(steps: int) -> Schedule:

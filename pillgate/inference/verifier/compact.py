@@ -1,12 +1,14 @@
 """Preset `compact`: the latent is pretrained features, and one step redraws it. Nothing is decoded."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pillgate.inference.exercises import Exercises
-from pillgate.inference.layers import CELL_PX, Normaliser, convolution, smoothed
-from pillgate.inference.pretrained import FINE_CHANNELS, FineFeatures
+from pillgate.inference.layers import CELL_PX, HeatNetwork, Normaliser, convolution, smoothed
+from pillgate.inference.pretrained import FINE_CHANNELS, Features
 from pillgate.inference.trainer import Trainer, one_cycle
 from pillgate.inference.verifier.assisted import AssistedReconstruction, Guidance
 from pillgate.inference.verifier.blocks import Residual, time_features
@@ -89,21 +91,24 @@ class Redrawer(nn.Module):
         return redrawn
 
 
-class Verifier(nn.Module):
-    """From crops to heat maps at 1/8 scale. The noise is drawn once, and is part of the recipe."""
+class Verifier(HeatNetwork):
+    """The noise is drawn once, and is part of the recipe."""
 
     noise: Tensor
 
-    def __init__(self, features: FineFeatures, height: int, width: int) -> None:
+    def __init__(self, features: Features, height: int, width: int) -> None:
         super().__init__()
         self.features, self.projection, self.redrawer = features, Projection(), Redrawer()
         self.fusion = ScaleFusion(nn.Sequential(nn.Conv2d(CHANNELS, NARROW, 1), nn.GELU()), (NARROW,) * 4)
         self.register_buffer("noise", torch.randn(1, CHANNELS, height // CELL_PX, width // CELL_PX))
 
-    def forward(self, crops: Tensor) -> Tensor:
-        latents = self.projection(self.features(crops))
+    def maps_of(self, pictures: Tensor) -> Tensor:
+        latents = self.projection(self.features.of(pictures))
         redrawn = self.redrawer(latents, self.noise, at_time(TIME, latents))
         return smoothed(self.fusion(latents, redrawn))[:, 0]
+
+    def blueprint(self) -> dict[str, Any]:
+        return {"network": "compact verifier"}
 
 
 def teach(verifier: Verifier, features: Exercises, steps: int, trainer: Trainer) -> None:

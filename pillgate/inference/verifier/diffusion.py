@@ -1,5 +1,7 @@
 """The forward process, and the deterministic way back. The noise schedule is Stable Diffusion's."""
 
+from functools import cache
+
 import torch
 from torch import Tensor
 
@@ -7,9 +9,15 @@ TIMES = 1000
 _KEPT = torch.cumprod(1 - torch.linspace(0.00085**0.5, 0.012**0.5, TIMES) ** 2, dim=0)  # alpha-bar
 
 
+@cache
+def _kept_on(device: torch.device) -> Tensor:
+    """Copied once, since a CUDA graph cannot copy from the host."""
+    return _KEPT.to(device)
+
+
 def shares(times: Tensor) -> tuple[Tensor, Tensor]:
     """Of the latent and of the noise, at each time."""
-    kept = _KEPT.to(times.device)[times][:, None, None, None]
+    kept = (_KEPT if times.is_cpu else _kept_on(times.device))[times][:, None, None, None]
     return kept.sqrt(), (1 - kept).sqrt()
 
 

@@ -15,7 +15,8 @@ from torch.nn import functional as F
 from pillgate.core.errors import BadInput
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.exercises import Exercises, make_exercises
-from pillgate.inference.layers import CELL_PX, as_input, convolution, smoothed
+from pillgate.inference.layers import CELL_PX, HeatNetwork, as_input, convolution, smoothed
+from pillgate.inference.levels import SIGNED
 from pillgate.inference.pretrained import FINE_BACKBONE, load_backbone, loading
 from pillgate.inference.trainer import Trainer, one_cycle
 from pillgate.inference.verifier.assisted import AssistedReconstruction
@@ -105,9 +106,10 @@ class GuidedDenoiser(nn.Module):
         return noise
 
 
-class Verifier(nn.Module):
-    """From crops to heat maps at 1/8 scale. The noise is drawn once, and is part of the recipe."""
+class Verifier(HeatNetwork):
+    """The noise is drawn once, and is part of the recipe."""
 
+    levels = SIGNED
     noise: Tensor
 
     def __init__(self, autoencoder: Any, unet: Any, height: int, width: int) -> None:
@@ -116,31 +118,39 @@ class Verifier(nn.Module):
         self.fusion = ScaleFusion(nn.Conv2d(3, SF_WIDTHS[0], 4, stride=4), SF_WIDTHS)
         self.register_buffer("noise", torch.randn(1, LATENT_CHANNELS, height // CELL_PX, width // CELL_PX))
 
-    def encode(self, crops: Tensor) -> Tensor:
-        posterior = self.autoencoder.encode(signed(crops)).latent_dist
+    def encode(self, pictures: Tensor) -> Tensor:
+        posterior = self.autoencoder.encode(pictures).latent_dist
         latents: Tensor = posterior.mean * self.autoencoder.config.scaling_factor
         return latents
 
-    def redraw(self, crops: Tensor, latents: Tensor) -> Tensor:
+    def redraw(self, pictures: Tensor, latents: Tensor) -> Tensor:
         """Deterministic steps (DDIM), in place of the sampler that the paper leaves out."""
-        hint, noise = self.denoiser.hint(signed(crops)), self.noise
+        hint, noise = self.denoiser.hint(pictures), self.noise
         for time in SAMPLING_TIMES:
             times = at_time(time, latents)
             noisy = noised(latents.float(), noise.float(), times)
             noise = self.denoiser(noisy, times, hint)
             latents = denoised(noisy, noise, times)
-        pictures: Tensor = self.autoencoder.decode(latents / self.autoencoder.config.scaling_factor).sample
-        return pictures
+        redrawn: Tensor = self.autoencoder.decode(latents / self.autoencoder.config.scaling_factor).sample
+        return redrawn
 
-    def compare(self, crops: Tensor, redrawn: Tensor) -> Tensor:
-        return F.avg_pool2d(self.fusion(signed(crops), redrawn.float()), 2)
+    def compare(self, pictures: Tensor, redrawn: Tensor) -> Tensor:
+        return F.avg_pool2d(self.fusion(pictures, redrawn.float()), 2)
 
-    def forward(self, crops: Tensor) -> Tensor:
-        return smoothed(self.compare(crops, self.redraw(crops, self.encode(crops))))[:, 0]
+    def maps_of(self, pictures: Tensor) -> Tensor:
+        return smoothed(self.compare(pictures, self.redraw(pictures, self.encode(pictures))))[:, 0]
+
+    def blueprint(self) -> dict[str, Any]:
+        parts = {"autoencoder": self.autoencoder, "unet": self.denoiser.unet}
+        # Keys with an underscore are paths of the PC that taught, and the like.
+        return {"network": "paper verifier"} | {
+            name: {key: value for key, value in part.config.items() if not key.startswith("_")}
+            for name, part in parts.items()
+        }
 
 
 def signed(crops: Tensor) -> Tensor:
-    return crops.permute(0, 3, 1, 2).float() / 127.5 - 1
+    return as_input(crops, SIGNED)
 
 
 def teach(
@@ -153,7 +163,8 @@ def teach(
 ) -> None:
     steps = steps or EPOCHS * len(crops) // BATCH
     exercises = make_exercises(crops, steps, rng, trainer.track)
-    latents = trainer.run(trainer.adopt(verifier).encode, exercises.good, "Encoding", 1)
+    trainer.adopt(verifier)
+    latents = trainer.run(lambda some: verifier.encode(signed(some)), exercises.good, "Encoding", 1)
     _teach_denoiser(verifier.denoiser, exercises, latents, steps, trainer)
     _distil_fusion(
         verifier.fusion, load_backbone(FINE_BACKBONE, (1, 2, 3, 4), weights), exercises, steps, trainer
@@ -162,7 +173,9 @@ def teach(
     # Decoding is the dearest thing here, so a short schedule redraws few tablets.
     few = torch.arange(min(len(crops), max(SF_BATCH, steps // 16)))
     redrawn = trainer.run(
-        lambda at: verifier.redraw(*(trainer.take(each[at.cpu()]) for each in (exercises.good, latents))),
+        lambda at: verifier.redraw(
+            signed(trainer.take(exercises.good[at.cpu()])), trainer.take(latents[at.cpu()])
+        ),
         few,
         "Redrawing",
         1,
@@ -226,7 +239,7 @@ def _teach_fusion(verifier: Verifier, pairs: Exercises, steps: int, trainer: Tra
     def loss() -> Tensor:
         redrawn, marred, marked = map(trainer.take, pairs.draw(SF_BATCH))
         with trainer.autocast():
-            maps = verifier.compare(marred, redrawn)
+            maps = verifier.compare(signed(marred), redrawn)
         total: Tensor = contrast(maps, marked)
         return total
 

@@ -70,7 +70,7 @@ class ScaleFusion(nn.Module):
 
     def forward(self, seen: Tensor, redrawn: Tensor) -> Tensor:
         """Equation 23: N x 1 x H x W, at the finest scale."""
-        pairs = (scale.chunk(2) for scale in self.features(torch.cat([seen, redrawn])))
+        pairs = (scale.unflatten(0, (2, -1)).unbind() for scale in self.features(torch.cat([seen, redrawn])))
         maps = [mixed_distance(ours, theirs, self.euclidean_share) for ours, theirs in pairs]
         enlarged = torch.cat(
             [F.interpolate(each, maps[0].shape[2:], mode="bilinear") for each in maps], dim=1
