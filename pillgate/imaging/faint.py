@@ -43,7 +43,7 @@ def _sharp_edges(view: Picture, solid: Mask) -> Mask:
         across, down = (cv2.Sobel(smooth, -1, *order, scale=1 / 8) for order in ((1, 0), (0, 1)))
         return cv2.sqrt(cv2.transform(across * across + down * down, np.full((1, 3), 1 / 3)))
 
-    fine = slope(1.3)
+    fine = slope(1.15)
     noise = float(np.median(fine[::4, ::4][solid[::4, ::4] == 0])) if not solid[::4, ::4].all() else 0
     # A shadow is as steep from afar as from close by.
     sharp = np.asarray(fine - slope(4.0) > max(FAINTEST_SLOPE, NOISE_MARGIN * noise), np.uint8)
