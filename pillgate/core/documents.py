@@ -1,5 +1,6 @@
 """The JSON files that users keep. Each states its format's version."""
 
+import codecs
 import hashlib
 from pathlib import Path
 from typing import TypeVar
@@ -7,6 +8,8 @@ from typing import TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pillgate.core.errors import BadInput
+
+MAX_DOCUMENT_MB = 200  # the index of a recording is the largest, at about 80 bytes a frame
 
 
 class Document(BaseModel):
@@ -29,7 +32,9 @@ D = TypeVar("D", bound=Document)
 
 def read_document(kind: type[D], path: Path, cure: str) -> D:
     try:
-        return kind.model_validate_json(path.read_bytes())
+        if path.stat().st_size > MAX_DOCUMENT_MB * 1_000_000:
+            raise BadInput(f"{path} is over {MAX_DOCUMENT_MB} MB, too large for a JSON file of ours. {cure}")
+        return kind.model_validate_json(path.read_bytes().removeprefix(codecs.BOM_UTF8))
     except (FileNotFoundError, NotADirectoryError):
         raise BadInput(f"{path} is missing. {cure}") from None
     except ValidationError as error:

@@ -11,6 +11,7 @@ from typing import Any
 
 import yaml
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from pillgate.core.errors import BadInput
@@ -19,6 +20,8 @@ from pillgate.daemon.config import Config
 MAX_FILE_KB = 64
 Key = tuple[str, ...]
 FEATURES = "camera", "features"
+_ODD_BLANKS = {"\t": "tabs", "\xa0": "no-break spaces", "\u3000": "full-width spaces"}
+_WELL_FORMED = re.compile(r"(-.*|[{\[\]}].*|[^:]+:( .*)?)?")
 
 
 def load_config(path: Path) -> Config:
@@ -39,18 +42,22 @@ def load_config(path: Path) -> Config:
     try:
         return Config.model_validate(_values(path, root, (), lines), context=path.absolute().parent.resolve())
     except ValidationError as error:
-        # A misspelt key is also a missing one, and the spelling is the cause.
-        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        problem = error.errors()[0]
         key = tuple(map(str, problem["loc"]))
         line = lines.get(key) or lines.get(key[:-1])
-        raise BadInput(f"{path}{f', line {line}' if line else ''}: {_explain(key, problem)}") from None
+        explanation = _explain(".".join(key), problem, is_typed=key in lines)
+        raise BadInput(f"{path}{f', line {line}' if line else ''}: {explanation}") from None
 
 
 def _values(path: Path, mapping: yaml.MappingNode, parent: Key, lines: dict[Key, int]) -> dict[str, Any]:
     values: dict[str, Any] = {}
+    known = known_keys()
     for name, node in mapping.value:
         key, line = (*parent, str(name.value)), name.start_mark.line + 1
-        where = f"{path}, line {line}: {'.'.join(key)}"
+        dotted = ".".join(key)
+        where = f"{path}, line {line}: {dotted if dotted.isprintable() else repr(dotted)}"
+        if dotted not in known or "." in key[-1]:
+            raise BadInput(f"{where} {_explain_unknown(key)}")
         if key in lines:
             raise BadInput(f"{where} is already set on line {lines[key]}. Keep one of them.")
         lines[key] = line
@@ -60,9 +67,15 @@ def _values(path: Path, mapping: yaml.MappingNode, parent: Key, lines: dict[Key,
             values[key[-1]] = _values(path, node, key, lines)
         elif not isinstance(node, yaml.ScalarNode):
             raise BadInput(f"{where} holds a list or a section. Give one value, and check the indentation.")
-        elif not node.tag.endswith(":null"):
-            values[key[-1]] = node.value
+        elif not _means_default(node, known[dotted]):
+            values[key[-1]] = node.value.strip()
     return values
+
+
+def _means_default(node: yaml.ScalarNode, field: FieldInfo) -> bool:
+    """The manual gives `none` as the default of the keys that may be left out."""
+    text = node.value.strip().lower()
+    return node.tag.endswith(":null") or not text or (text == "none" and field.default is None)
 
 
 def _features(node: yaml.Node, where: str) -> list[tuple[str, str]]:
@@ -84,45 +97,68 @@ def _features(node: yaml.Node, where: str) -> list[tuple[str, str]]:
 
 
 def _explain_syntax(error: yaml.MarkedYAMLError) -> str:
+    """YAML often stumbles a line after the mistake, so the lines before are searched for it."""
     mark = error.problem_mark
     assert mark and mark.buffer
-    for number, line in enumerate(mark.buffer.splitlines()[: mark.line + 1], start=1):
-        for blank, name in (("\t", "tabs"), ("\xa0", "no-break spaces")):
-            if blank in line.partition("#")[0]:
+    lines = mark.buffer.strip("\ufeff\0").splitlines()[: mark.line + 1]
+    for number, line in enumerate(lines, start=1):
+        typed = line.partition("#")[0]
+        for blank, name in _ODD_BLANKS.items():
+            if blank in typed:
                 return f"line {number}: YAML does not take {name}. Type plain spaces."
-    return f"line {mark.line + 1}: {error.problem}. Check the colons and the indentation."
+        if not _WELL_FORMED.fullmatch(typed.strip()):
+            return (
+                f"line {number}: {typed.strip()!r} is not a setting. "
+                "Write `key: value`, with a space after the colon, or begin a comment with #."
+            )
+    if "single document" in str(error.context):
+        return f"line {mark.line + 1}: `---` begins a second document. Remove it."
+    if "quoted" in str(error.context) and error.context_mark:
+        return f"line {error.context_mark.line + 1}: A quote is left open, or holds a backslash. Correct it."
+    return (
+        f"line {mark.line + 1}: {error.problem}. Check the colons, and the indentation here and just above."
+    )
 
 
-def _explain(key: Key, problem: ErrorDetails) -> str:
-    name, given = ".".join(key), problem["input"]
+def _explain_unknown(key: Key) -> str:
+    name, known = ".".join(key), list(known_keys())
+    if name in known:
+        section, _, inner = name.partition(".")
+        return f"is the manual's name for it. Write `{inner}:` on an indented line below `{section}:`."
+    if key[-1].isdigit():  # `{open_ms: 15,5}` has a key 5
+        return "is not a known key. Write numbers with a point for decimals and no comma."
+    # A right name in the wrong section is as common as a wrong name.
+    moved = [other for other in known if other.rpartition(".")[2] == key[-1]]
+    guesses = moved or get_close_matches(name.lower(), known, n=1)
+    return "is not a known key. " + (f"Did you mean {guesses[0]}?" if guesses else "Remove it.")
+
+
+def _explain(name: str, problem: ErrorDetails, *, is_typed: bool) -> str:
+    given = problem["input"]
     match problem["type"]:
-        case "extra_forbidden":
-            known = known_keys()
-            # A right name in the wrong section is as common as a wrong name.
-            moved = [other for other in known if other.rpartition(".")[2] == key[-1]]
-            guesses = moved or get_close_matches(name, known, n=1)
-            cure = f"Did you mean {guesses[0]}?" if guesses else "Remove it."
-            return f"{name} is not a known key. {cure}"
         case "missing":
-            return f"{name} is missing. Add it."
+            return f"{name} is empty. Fill it in." if is_typed else f"{name} is missing. Add it."
         case "value_error" if isinstance(given, dict):
             return f"{problem['ctx']['error']}."
         case "model_type":
-            return f"{name} is a section. Put its keys on indented lines below it."
-        case "float_parsing" | "int_parsing":
-            return (
-                f"{name} is {given!r}. Write a plain number, with a point for decimals and no comma or unit."
-            )
+            return f"{name} is a section. Put its keys on indented lines below it, each as `key: value`."
+        case "float_parsing":
+            cure = "Write a plain number, with a point for decimals and no comma or unit"
+        case "int_parsing" | "int_from_float":
+            cure = "Write a whole number, with no comma, point or unit"
+        case "bool_parsing":
+            cure = "Write true or false"
+        case "ip_any_address":
+            cure = "Write an IP address alone, such as 127.0.0.1, with no leading zeros"
         case _:
-            return (
-                f"{name} is {given!r}. {problem['msg'].replace('Input', 'It').removeprefix('Value error, ')}."
-            )
+            cure = problem["msg"].replace("Input", "It").removeprefix("Value error, ")
+    return f"{name} is {given!r}. {cure}."
 
 
-def known_keys(model: type[BaseModel] = Config, prefix: str = "") -> list[str]:
-    keys = []
+def known_keys(model: type[BaseModel] = Config, prefix: str = "") -> dict[str, FieldInfo]:
+    keys = {}
     for name, field in model.model_fields.items():
-        keys.append(prefix + name)
+        keys[prefix + name] = field
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            keys += known_keys(field.annotation, f"{name}.")
+            keys |= known_keys(field.annotation, f"{name}.")
     return keys
