@@ -12,7 +12,7 @@ from rich.table import Table
 
 from pillgate.cli.output import AsJson, NoVerifier, Seed, facts, out, print_json, track, train_extra
 from pillgate.core.errors import BadInput
-from pillgate.core.files import can_create, write_whole
+from pillgate.core.files import can_create, legible, write_whole
 from pillgate.inference.options import COMPACT_STEPS, FALSE_REJECT_RATE, Options
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ app = typer.Typer()
 
 RecipeFolder = Annotated[Path, typer.Argument(metavar="RECIPE", help="A folder made by `teach`.")]
 DEFAULT_STEPS = COMPACT_STEPS
+NAME_LETTERS = 56  # a letter may take four of the 255 bytes of a file's name
 Steps = Annotated[int, typer.Option(min=20, max=1_000_000, help="Teaching steps, of four tablets each.")]
 Weights = Annotated[
     Path | None,
@@ -113,8 +114,8 @@ def teach(
     if as_json:
         return print_json(asdict(taught))
     for path, why in taught.set_aside.items():
-        out.print(f"Set aside {path}: {why}", style="yellow")
-    return out.print(facts([("Recipe", f"{recipe} ({taught.recipe})"), *_what_was_taught(taught)]))
+        out.print(legible(f"Set aside {path}: {why}"), style="yellow")
+    return out.print(facts([("Recipe", f"{legible(recipe)} ({taught.recipe})"), *_what_was_taught(taught)]))
 
 
 def _what_was_taught(taught: "Taught") -> list[tuple[str, str]]:
@@ -186,7 +187,7 @@ def distil(
     if as_json:
         return print_json(asdict(done))
     rows = [
-        ("Teacher", f"{teacher}"),
+        ("Teacher", legible(teacher)),
         ("Pictures", f"{done.taught_on} taught on, {done.held_out} held out"),
         (
             "Follows its source",
@@ -211,7 +212,7 @@ def inspect(
     from pillgate.imaging.files import list_pictures, write_picture
     from pillgate.inference.cascade import Cascade
     from pillgate.inference.heatmaps import draw_finding
-    from pillgate.inference.inspection import inspect_file
+    from pillgate.inference.inspection import inspect_files
     from pillgate.inference.recipe import load_recipe
 
     recipe = load_recipe(recipe_folder)
@@ -224,8 +225,8 @@ def inspect(
     cascade = Cascade(recipe, use_verifier=not no_verifier, verify_all=verify_all)
     tablets: list[dict[str, Any]] = []
     names: Counter[str] = Counter()
-    for file in track(files, "Inspecting"):
-        for finding in inspect_file(file, recipe.product, cascade):
+    for file, findings in zip(files, inspect_files(files, recipe, cascade, track), strict=True):
+        for finding in findings:
             scores = {
                 key: getattr(finding.judgement, key, None)
                 for key in ("score", "stage1_score", "verifier_score")
@@ -237,7 +238,9 @@ def inspect(
                 **{key: score if score and math.isfinite(score) else None for key, score in scores.items()},
             }
             if heatmaps:
-                name = f"{file.resolve().parent.name}_{file.stem}"
+                name = legible(f"{file.absolute().parent.resolve().name}_{file.stem}")[-NAME_LETTERS:].lstrip(
+                    "."
+                )
                 names[name] += 1
                 drawing = heatmaps / f"{name}_{names[name]}.png"
                 write_picture(drawing, draw_finding(finding, file.name))
@@ -247,7 +250,7 @@ def inspect(
         return print_json({"tablets": tablets})
     for tablet in tablets:
         score = "-" if tablet["score"] is None else f"{tablet['score']:.2f}"
-        line = f"{tablet['verdict']:<7}{score:>7}  {tablet['reason']:<10} {tablet['path']}"
+        line = f"{tablet['verdict']:<7}{score:>7}  {tablet['reason']:<10} {legible(tablet['path'])}"
         if tablet["verifier_score"]:
             line += f"  (stage 1 {tablet['stage1_score']:.2f}, stage 2 {tablet['verifier_score']:.2f})"
         out.print(line, style="green" if tablet["verdict"] == "pass" else "red")
@@ -295,7 +298,7 @@ def evaluate(
     heading, *rows = report.table(result)
     table = Table(*heading, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(legible, row))
     out.print(table)
     out.print("Ranges are 95% intervals.\n")
-    return out.print(facts([*report.summary(result), ("Report", page or "add --report FILE.html")]))
+    return out.print(facts([*report.summary(result), ("Report", legible(page or "add --report FILE.html"))]))

@@ -1,4 +1,4 @@
-"""Writes files whole or not at all."""
+"""Writes files whole or not at all, and shows their names."""
 
 import os
 from pathlib import Path
@@ -30,3 +30,8 @@ def write_whole(path: Path, content: bytes, *, durably: bool = True) -> None:
 def can_create(path: Path) -> bool:
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     return folder.is_dir() and os.access(folder, os.W_OK)
+
+
+def legible(name: object) -> str:
+    """A name from an old archive or share may not be UTF-8, and then no terminal or font takes it."""
+    return str(name).encode(errors="replace").decode()

@@ -2,17 +2,19 @@
 
 import csv
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from pillgate.core.errors import BadInput
-from pillgate.imaging.files import list_pictures, read_picture
+from pillgate.imaging.files import SUFFIXES, list_pictures, read_levels
 from pillgate.imaging.pixels import Mask
 
 _LAYOUT = "Put good tablets in test/good, and defective ones in a folder for each kind beside it."
 _COLUMNS = "It needs the columns image and label, as in VisA's split_csv/1cls.csv."
 _MOST_CLASSES = 32
+MAX_CSV_MB = 50
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Sample:
     def read_mask(self, shape: tuple[int, ...]) -> Mask:
         if not (self.defective and self.mask):
             return np.zeros(shape[:2], np.uint8)
-        levels = read_picture(self.mask).max(axis=2)
+        levels = read_levels(self.mask).max(axis=2)
         if levels.shape != shape[:2]:
             raise BadInput(f"{self.mask} is not the size of {self.path}. Save them at one size.")
         # VisA numbers its kinds of defect from 1. Others mark in white, and resizing leaves grey fringes.
@@ -48,27 +50,53 @@ def labelled_samples(dataset: Path, category: str | None = None) -> list[Sample]
 
 
 def _from_folders(dataset: Path) -> list[Sample]:
-    folder = dataset / "test"
-    if not folder.is_dir():
+    folder = _entries(dataset).get("test")
+    if not (folder and folder.is_dir()):
         raise BadInput(f"{dataset} has no test folder. {_LAYOUT}")
+    entries = cache(_entries)
     samples = []
     for path in list_pictures(folder):
         if path.parent == folder:
             raise BadInput(f"{path} has no label. {_LAYOUT}")
-        kind = path.relative_to(folder).parts[0]
-        masks = (dataset / "ground_truth" / kind / f"{path.stem}{end}" for end in ("_mask.png", ".png"))
-        samples.append(Sample(path, kind, next(filter(Path.is_file, masks), None)))
+        labels = path.parent.relative_to(folder).parts
+        masks = entries(dataset)
+        for name in ("ground_truth", *labels):
+            masks = entries(masks[name.lower()]) if name.lower() in masks else {}
+        names = (f"{path.stem.lower()}{end}{suffix}" for end in ("_mask", "") for suffix in SUFFIXES)
+        samples.append(Sample(path, labels[0], next(filter(None, map(masks.get, names)), None)))
     return samples
 
 
-def _from_csv(path: Path, category: str | None) -> list[Sample]:
+def _entries(folder: Path) -> dict[str, Path]:
+    """By their names in lower case, which is all the same to Windows and macOS."""
+    return {path.name.lower(): path for path in sorted(folder.iterdir())} if folder.is_dir() else {}
+
+
+def _read_table(path: Path) -> list[dict[str, str]]:
+    """The rows below the line that names the columns. A spreadsheet may part them by semicolons or tabs."""
+    if path.stat().st_size > MAX_CSV_MB * 1_000_000:
+        raise BadInput(f"{path} is over the limit of {MAX_CSV_MB} MB. List fewer pictures.")
     try:
-        with path.open(newline="", encoding="utf-8-sig") as file:
-            rows = [row for row in csv.DictReader(file) if row.get("split", "test") == "test"]
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        for separator in ",;\t":
+            reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+            rows = ([cell.strip() for cell in row] for row in reader)
+            for row in rows:
+                if {"image", "label"} <= set(columns := [cell.lower() for cell in row]):
+                    return [dict(zip(columns, cells, strict=False)) for cells in rows if any(cells)]
     except (UnicodeDecodeError, csv.Error):
-        raise BadInput(f"{path} is not a CSV file in UTF-8. {_COLUMNS}") from None
-    if not rows or not all(row.get("image") and row.get("label") for row in rows):
-        raise BadInput(f"{path} lists no test pictures, or one with no label. {_COLUMNS}")
+        raise BadInput(f"{path} is not a CSV file in UTF-8. Save it as CSV UTF-8.") from None
+    raise BadInput(f"{path} has no line that names its columns. {_COLUMNS}")
+
+
+def _from_csv(path: Path, category: str | None) -> list[Sample]:
+    rows = [row for row in _read_table(path) if row.get("split", "test").lower() in ("test", "")]
+    if not rows:
+        raise BadInput(f"{path} lists no test pictures. Add rows whose split is test.")
+    for row in rows:
+        for column in ("image", "label", *row.keys() & {"split"}):
+            if not row.get(column):
+                raise BadInput(f"{path} has no {column} in the row {','.join(row.values())}. Fill it in.")
     objects = sorted({row.get("object") or "" for row in rows})
     if category not in objects and (category or len(objects) > 1):
         cure = f"Name one with --category: {', '.join(objects)}." if any(objects) else "Leave out --category."
@@ -77,8 +105,8 @@ def _from_csv(path: Path, category: str | None) -> list[Sample]:
     def located(name: str) -> Path:
         # VisA's paths start from the folder above the file's own.
         for root in (path.parent, path.resolve().parent.parent):
-            if (root / name).is_file():
-                return root / name
+            if (found := root / name.replace("\\", "/")).is_file():
+                return found
         raise BadInput(f"{path} lists {name}, which is missing. Keep the file in its data set's folder.")
 
     return [

@@ -1,4 +1,4 @@
-"""The note beside captured pictures that carries their scale and calibration into a recipe."""
+"""At what scale pictures were taken: by the note beside captured ones, or else by what they show."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,11 +8,20 @@ from pydantic import PositiveFloat
 
 from pillgate.core.documents import Document, read_document
 from pillgate.core.errors import BadInput
+from pillgate.core.verdicts import Reason
+from pillgate.imaging.finding import find_outlines
+from pillgate.imaging.pixels import Picture
+from pillgate.imaging.product import Product, shade_of
 
 ORIGIN_FILE = "capture.json"
+SCALE_TOLERANCE = 0.01
+SAME_SHAPE_SHARE = 0.04
+_OUTLINE_FAULTS = {Reason.TOO_SMALL, Reason.TOO_LARGE, Reason.TOUCHING, Reason.CUT_OFF, Reason.NO_TABLET}
 
 
 class Origin(Document):
+    """It carries their scale and calibration into a recipe."""
+
     format: Literal[1] = 1
     mm_per_px: PositiveFloat
     calibration: str
@@ -31,3 +40,62 @@ def read_origins(pictures: Sequence[Path]) -> list[Origin]:
         first, second, *_ = scales.values()
         raise BadInput(f"{first} and {second} were not captured at one scale. Teach from only one of them.")
     return [origin for origin in origins.values() if origin]
+
+
+def captured_at(mm_per_px: float | None, pictures: Sequence[Path]) -> set[Path]:
+    """The folders that were captured at a recipe's scale. One captured at another is refused."""
+    folders = set()
+    for folder in sorted({path.parent for path in pictures}):
+        if mm_per_px and (origin := read_origin(folder)):
+            if abs(mm_per_px / origin.mm_per_px - 1) > SCALE_TOLERANCE:
+                raise BadInput(
+                    f"{folder} was captured at {origin.mm_per_px} mm a pixel, but the recipe was taught at "
+                    f"{mm_per_px}. Name a recipe taught at that scale."
+                )
+            folders.add(folder)
+    return folders
+
+
+class ScaleCheck:
+    """Tells a picture at another scale from a picture of a wrong tablet.
+
+    The product's shape at another size may be either. It is a wrong tablet only if a tablet of the right
+    size shows in a picture that is just as high or as wide, and so was not resized.
+    """
+
+    def __init__(self, product: Product) -> None:
+        self._geometry = product.geometry
+        self._proven_sides: set[tuple[int, int]] = set()
+        self._doubted: list[tuple[str, float, set[tuple[int, int]]]] = []
+
+    def note(self, name: str, picture: Picture, reasons: Sequence[Reason]) -> None:
+        sides = set(enumerate(sorted(picture.shape[:2])))
+        if not _OUTLINE_FAULTS.issuperset(reasons):
+            self._proven_sides |= sides
+        elif factor := self._enlargement(picture):
+            self._doubted.append((name, factor, sides))
+
+    def conclude(self) -> None:
+        for name, factor, sides in self._doubted:
+            if not sides & self._proven_sides:
+                raise BadInput(
+                    f"{name} shows the product's shape at {factor:.2f} times its size, so it seems to be at "
+                    "another scale than the recipe's. Take it as the taught pictures were taken, and do not "
+                    "resize it. If the tablet is what differs, add a picture of a right one from that camera."
+                )
+
+    def _enlargement(self, picture: Picture) -> float | None:
+        """Of an object whose size is all that is wrong with it. A squeezed or broken one changes shape."""
+        geometry = self._geometry
+        outlines = find_outlines(picture, faint=geometry.faint)
+        for outline in outlines:
+            factor: float = (outline.area / geometry.area.typical) ** 0.5
+            factors = factor, outline.length / geometry.length.typical, outline.width / geometry.width.typical
+            if (
+                not outline.cut_off
+                and outline.area > outlines[0].area / 3
+                and max(factors) / min(factors) < 1 + SAME_SHAPE_SHARE
+                and geometry.shade.low <= shade_of(picture, outline) <= geometry.shade.high
+            ):
+                return factor
+        return None

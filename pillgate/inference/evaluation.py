@@ -15,7 +15,7 @@ from pillgate.imaging.pixels import Floats, Picture
 from pillgate.imaging.product import Crop, Product
 from pillgate.inference.cascade import Cascade, Judgement, Triage, triage
 from pillgate.inference.heatmaps import draw_panels
-from pillgate.inference.inspection import Finding, inspect_file
+from pillgate.inference.inspection import Finding, inspect_files
 from pillgate.inference.metrics import UNSCORED, Count, Figures, Tally
 from pillgate.inference.recipe import Recipe
 
@@ -65,8 +65,8 @@ def evaluate(recipe: Recipe, samples: Sequence[Sample], track: Track) -> tuple[E
     has_masks = all(sample.mask for sample in samples if sample.defective)
     worst: dict[bool, list[Case]] = {False: [], True: []}
     doubted = {False: 0, True: 0}
-    for sample in track(samples, "Scoring"):
-        findings = inspect_file(sample.path, recipe.product, cascade)
+    inspected = inspect_files([sample.path for sample in samples], recipe, cascade, track)
+    for sample, findings in zip(samples, inspected, strict=True):
         scores = {name: max(_score(finding.judgement, name) for finding in findings) for name in tallies}
         for name, tally in tallies.items():
             tally.add(sample, scores[name])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from pillgate.core.files import legible
 from pillgate.imaging.heat import enlarged, overlay
 from pillgate.imaging.pixels import Floats, Picture, plain, to_bytes
 from pillgate.inference.inspection import Finding
@@ -34,7 +35,7 @@ def draw_panels(finding: Finding) -> Picture:
 
 def draw_finding(finding: Finding, label: str) -> Picture:
     panels = draw_panels(finding)
-    caption = f"{label}: {finding.reason}" + (
+    caption = f"{legible(label)}: {finding.reason}" + (
         f", score {finding.judgement.score:.2f}" if finding.judgement else ""
     )
     card = _framed(panels, panels.shape[0] + CAPTION_HEIGHT, panels.shape[1])

@@ -1,14 +1,18 @@
 """Judges picture files, as the line would judge the same tablets."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pillgate.core.errors import BadInput
+from pillgate.core.progress import Track
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.files import read_picture
+from pillgate.imaging.files import check_picture, read_picture
+from pillgate.imaging.origin import ScaleCheck, captured_at
 from pillgate.imaging.pixels import Picture, is_colour
 from pillgate.imaging.product import Crop, Product
 from pillgate.inference.cascade import Cascade, Judgement
+from pillgate.inference.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -25,13 +29,26 @@ class Finding:
         return self.reason is Reason.GOOD
 
 
-def inspect_file(path: Path, product: Product, cascade: Cascade) -> list[Finding]:
-    picture = read_picture(path)
-    findings = inspect_picture(picture, product, cascade)
-    if is_colour(picture) != product.geometry.colour and findings[0].reason is not Reason.NO_TABLET:
-        has, wants = ("grey", "colour") if product.geometry.colour else ("in colour", "grey")
-        raise BadInput(f"{path} is {has}, but the recipe was taught from {wants} pictures. Use {wants} ones.")
-    return findings
+def inspect_files(
+    paths: Sequence[Path], recipe: Recipe, cascade: Cascade, track: Track
+) -> Iterator[list[Finding]]:
+    """The objects of each file. Show none before the last has come: their scale is only known then."""
+    product, scale = recipe.product, ScaleCheck(recipe.product)
+    of_known_scale = captured_at(recipe.settings.mm_per_px, paths)
+    for path in paths:
+        check_picture(path)
+    for path in track(paths, "Inspecting"):
+        picture = read_picture(path)
+        findings = inspect_picture(picture, product, cascade)
+        if is_colour(picture) != product.geometry.colour and findings[0].reason is not Reason.NO_TABLET:
+            has, wants = ("grey", "colour") if product.geometry.colour else ("in colour", "grey")
+            raise BadInput(
+                f"{path} is {has}, but the recipe was taught from {wants} pictures. Use {wants} ones."
+            )
+        if path.parent not in of_known_scale:
+            scale.note(str(path), picture, [finding.reason for finding in findings])
+        yield findings
+    scale.conclude()
 
 
 def inspect_picture(picture: Picture, product: Product, cascade: Cascade) -> list[Finding]:

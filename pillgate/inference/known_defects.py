@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-import cv2
-import numpy as np
-
 from pillgate.core.errors import BadInput
+from pillgate.core.files import legible
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.files import list_pictures, read_picture
+from pillgate.imaging.files import decode_picture, list_pictures, read_picture
+from pillgate.imaging.origin import ScaleCheck
 from pillgate.imaging.pixels import Picture, is_colour
 from pillgate.imaging.product import Crop, Product
 from pillgate.inference.recipe import DEFECTS, load_recipe
@@ -29,10 +28,7 @@ def gather_defects(folder: Path | None, replaced: Path | None) -> dict[str, byte
     for path in list_pictures(folder) if folder else []:
         assert folder
         read_picture(path)
-        name, content = (
-            path.relative_to(folder).as_posix().encode(errors="replace").decode(),
-            path.read_bytes(),
-        )
+        name, content = legible(path.relative_to(folder).as_posix()), path.read_bytes()
         if content not in files.values():
             files[f"{len(files)}/{name}" if name in files else name] = content
         if len(files) > MOST_PICTURES or sum(map(len, files.values())) > MOST_MB * 1_000_000:
@@ -45,10 +41,9 @@ def gather_defects(folder: Path | None, replaced: Path | None) -> dict[str, byte
 
 def crop_defects(files: dict[str, bytes], product: Product) -> list[tuple[str, Picture]]:
     """Every tablet in them counts as defective. One that its outline rejects needs no crop."""
-    crops = []
+    crops, scale = [], ScaleCheck(product)
     for name, content in files.items():
-        picture = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR_RGB)
-        assert picture is not None
+        picture = decode_picture(content, name)
         found = product.crops(picture)
         if found == [Reason.NO_TABLET] or is_colour(picture) != product.geometry.colour:
             raise BadInput(
@@ -56,4 +51,10 @@ def crop_defects(files: dict[str, bytes], product: Product) -> list[tuple[str, P
                 "Remove it; if the recipe has kept it, add --forget-defects."
             )
         crops += [(name, crop.pixels) for crop in found if isinstance(crop, Crop)]
+        reasons = [Reason.DEFECT if isinstance(crop, Crop) else crop for crop in found]
+        scale.note(f"The known defect {name}", picture, reasons)
+    try:
+        scale.conclude()
+    except BadInput as error:
+        raise BadInput(f"{error} If the recipe has kept it, add --forget-defects.") from None
     return crops

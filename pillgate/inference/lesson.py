@@ -10,7 +10,7 @@ from pillgate.core.errors import BadInput
 from pillgate.core.progress import Track
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.aligning import Signature, learn_template, signature
-from pillgate.imaging.files import list_pictures, read_picture
+from pillgate.imaging.files import check_picture, list_pictures, read_picture
 from pillgate.imaging.finding import FAINT_PART_PICTURES, Outline, belt_colour, find_outlines, has_faint_part
 from pillgate.imaging.origin import Origin, read_origins
 from pillgate.imaging.pixels import Floats, Picture, is_colour
@@ -44,7 +44,10 @@ def gather(folder: Path, track: Track) -> Lesson:
     """Reads each picture twice rather than keep them all in memory."""
     paths = list_pictures(folder)
     _check_count(folder, len(paths), "pictures")
-    lesson = Lesson(folder, _learn_product(folder, paths, track), read_origins(paths))
+    origins = read_origins(paths)
+    for path in paths:
+        check_picture(path)
+    lesson = Lesson(folder, _learn_product(folder, paths, track), origins)
     first_with: dict[bytes, Path] = {}
     for path in track(paths, "Cropping"):
         picture = read_picture(path)
@@ -87,15 +90,20 @@ def _learn_product(folder: Path, paths: list[Path], track: Track) -> Product:
             ]
         belts.append(belt_colour(picture))
         example_by_colour.setdefault(is_colour(picture), path)
+        if len(example_by_colour) > 1:
+            raise BadInput(
+                f"{example_by_colour[False]} is grey, but {example_by_colour[True]} is in colour. "
+                "Teach from one camera's pictures."
+            )
+        if len(outlines) > MOST_TABLETS:
+            raise BadInput(
+                f"The first {number + 1} pictures in {folder} show over {MOST_TABLETS} tablets, "
+                "which is the limit. Teach from fewer pictures."
+            )
 
     if not outlines:
         raise BadInput(f"No picture in {folder} shows a whole tablet. Leave plain belt all round each one.")
     _check_count(folder, len(outlines), "whole tablets")
-    if len(example_by_colour) > 1:
-        raise BadInput(
-            f"{example_by_colour[False]} is grey, but {example_by_colour[True]} is in colour. "
-            "Teach from one camera's pictures."
-        )
     geometry = learn_geometry(
         outlines, shades, np.median(belts, axis=0), colour=True in example_by_colour, faint=faint
     )

@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 
@@ -50,6 +51,8 @@ def test_both_of_visas_files_are_read(visa, file, category, kind):
         (SPLIT.encode(), "candle", "candle/1.png, which is missing"),
         (b"image,label\npills/1.png,normal\n", None, "both good and defective"),
         (b"a,b\n1,2\n", None, "columns image and label"),
+        (b"image,label\npills/1.png,\n", None, "no label in the row pills/1.png"),
+        (b"split,image,label\n,pills/1.png,normal\n", None, "no split in the row"),
         (b"\xff\xfe\x00", None, "not a CSV file"),
     ],
 )
@@ -57,3 +60,30 @@ def test_a_file_that_cannot_be_used_says_why(visa, content, category, message):
     (visa / "list.csv").write_bytes(content)
     with pytest.raises(BadInput, match=message):
         labelled_samples(visa / "list.csv", category)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        SPLIT.replace(",", ";"),
+        SPLIT.replace(",", "\t"),
+        SPLIT.replace(",", " , "),
+        SPLIT.replace("/", "\\").replace("\n", "\r\n"),
+        SPLIT.replace("label,image", "Label,IMAGE").replace("test", "Test"),
+        f"\ufeffLine 3,,,,\n{SPLIT},,,,\n",
+    ],
+)
+def test_a_file_as_a_spreadsheet_saves_it_means_the_same(visa, saved):
+    (visa / "list.csv").write_bytes(saved.encode())
+    (visa / "clean.csv").write_text(SPLIT)
+    assert labelled_samples(visa / "list.csv", "pills") == labelled_samples(visa / "clean.csv", "pills")
+
+
+def test_masks_are_found_in_any_case_format_and_depth(tmp_path):
+    for name in ("Good/a.png", "Chip/b.JPG", "Chip/day 2/b.png"):
+        write_picture(tmp_path / "Test" / name, np.zeros((4, 4, 3), np.uint8))
+    (masks := tmp_path / "Ground_Truth/chip/day 2").mkdir(parents=True)
+    cv2.imwrite(str(masks.parent / "B_mask.BMP"), 255 * np.eye(4, dtype=np.uint8))
+    cv2.imwrite(str(masks / "b.tif"), np.eye(4, k=1, dtype=np.uint16))
+    marked = [(one.kind, one.read_mask((4, 4)).sum()) for one in labelled_samples(tmp_path)]
+    assert marked == [("Chip", 4), ("Chip", 3), ("Good", 0)]
