@@ -1,0 +1,201 @@
+"""A long feed with the records on and a page open. Then the daemon is killed, started again and stopped.
+
+Run from the project's folder, on an idle PC: python -m benchmarks.soak DATASET WORK
+WORK is a folder that `pillgate simulate DATASET --work WORK` has taught. The status is 1 if a check failed.
+
+The same round of tablets is fed again and again. Twice, amid a round, the daemon's wall clock jumps; that
+needs a C compiler. The PLC's counter wraps in the first round.
+"""
+
+import argparse
+import re
+import statistics
+import subprocess
+import sys
+import threading
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from benchmarks.open_pages import watch
+from benchmarks.stations import station_from
+from pillgate.rig.commands import Daemon
+from tests.line.station import Station
+
+WARM_UP_SHARE = 0.2
+MOST_GROWTH = 0.02
+MOST_PASSES_LOST = 0.02  # in a round with a jump: the sensor's noise and the load differ between rounds
+JUMPS_DAYS = {0.5: +400, 0.75: -400}  # at these shares of the run
+EXIT_S = 3
+# Preloaded, it moves the wall clock of the daemon alone, by the seconds in a file.
+CLOCK_C = """
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+int clock_gettime(clockid_t clock, struct timespec *now) {
+    static int (*real)(clockid_t, struct timespec *);
+    static volatile long long *ahead;
+    if (!real) {
+        int file = open(CLOCK_FILE, O_RDONLY);
+        ahead = mmap(0, sizeof *ahead, PROT_READ, MAP_SHARED, file, 0);
+        close(file);
+        real = dlsym(RTLD_NEXT, "clock_gettime");
+    }
+    int failed = real(clock, now);
+    if (!failed && clock == CLOCK_REALTIME) now->tv_sec += *ahead;
+    return failed;
+}
+"""
+
+
+@dataclass(frozen=True)
+class Round:
+    at_gate: dict
+    has_jump: bool
+    pids: frozenset[int]
+    memory_mb: float
+    descriptors: int
+
+
+def processes_of(daemon: Daemon) -> frozenset[int]:
+    return frozenset(filter(None, daemon.status()["pids"].values()))
+
+
+def memory_mb(pid: int) -> float:
+    """Pages that processes share are divided among them."""
+    return int(re.search(r"^Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M)[1]) / 1024
+
+
+def is_running(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def shared_memory() -> set[str]:
+    """What outlives its process, the rig's own aside."""
+    named = {path.name for path in Path("/dev/shm").iterdir() if "-rig-" not in path.name}
+    return named | {line.split()[1] for line in Path("/proc/sysvipc/shm").read_text().splitlines()[1:]}
+
+
+def left_behind(daemon: Daemon, end, memory_before: set[str]) -> list:
+    pids = processes_of(daemon)
+    end()
+    time.sleep(EXIT_S)
+    return [*filter(is_running, pids), *shared_memory() - memory_before]
+
+
+def feed_rounds(station: Station, daemon: Daemon, clock: Path, options: argparse.Namespace) -> list[Round]:
+    total = max(5, round(60 * options.minutes / options.round_seconds))
+    jumps = {int(share * total): days for share, days in JUMPS_DAYS.items()}
+    count, rounds = round(options.rate * options.round_seconds), []
+    print("round    fed  passed  late  unproven  p99 ms       MB  descriptors")
+    for number in range(total):
+        referee = station.feed(count, options.round_seconds)
+        time.sleep(options.round_seconds / 2)
+        if number in jumps:
+            set_clock(clock, jumps[number])
+        at_gate = station.judged(referee, count)
+        daemon.check_alive()
+        pids = processes_of(daemon)
+        descriptors = sum(len(list(Path(f"/proc/{pid}/fd").iterdir())) for pid in pids)
+        rounds.append(Round(at_gate, number in jumps, pids, sum(map(memory_mb, pids)), descriptors))
+        print(
+            "{:5} {fed:6} {passed:7} {late:5} {unproven_passes:9}".format(number + 1, **at_gate),
+            f"{at_gate['latency_ms']['p99']!s:>7} {rounds[-1].memory_mb:8.1f} {descriptors:12}",
+            f"  wall clock set to {jumps[number]:+} days" if number in jumps else "",
+            flush=True,
+        )
+    return rounds
+
+
+def with_own_clock(clock: Path) -> list[str]:
+    """A command that runs another under the clock that `set_clock` sets."""
+    clock.write_bytes(bytes(8))
+    library = clock.with_suffix(".so")
+    flags = "-shared", "-fPIC", "-D_GNU_SOURCE", f'-DCLOCK_FILE="{clock}"'
+    subprocess.run(["cc", *flags, "-o", library, "-xc", "-", "-ldl"], input=CLOCK_C, text=True, check=True)
+    return ["env", f"LD_PRELOAD={library}"]
+
+
+def set_clock(clock: Path, days: int) -> None:
+    with clock.open("r+b") as file:
+        file.write((86_400 * days).to_bytes(8, sys.byteorder, signed=True))
+
+
+def judge(rounds: list[Round], batch: dict) -> dict[str, bool]:
+    """Each finding, and whether it is as it should be."""
+    warm = rounds[max(1, round(WARM_UP_SHARE * len(rounds))) :]
+    first, last = warm[: 1 + len(warm) // 10], warm[-1 - len(warm) // 10 :]
+    before, after = (statistics.median(one.memory_mb for one in part) for part in (first, last))
+    # The page's requests come and go, so the fewest count.
+    opened, still_open = (min(one.descriptors for one in part) for part in (first, last))
+    usual = statistics.median(one.at_gate["passed"] for one in warm if not one.has_jump)
+    with_jump = [one.at_gate["passed"] for one in rounds if one.has_jump]
+    fed, passed, unproven = (
+        sum(one.at_gate[key] for one in rounds) for key in ("fed", "passed", "unproven_passes")
+    )
+    days = (datetime.fromisoformat(batch["ended"]) - datetime.fromisoformat(batch["started"])).days
+    return {
+        f"{unproven} of {fed:,} passed unproven": not unproven,
+        f"{passed:,} passed; the records have {batch['passed']:,} and {batch['unconfirmed']} unconfirmed": (
+            0 < passed <= batch["passed"] + batch["unconfirmed"]
+        ),
+        f"{batch['seen']:,} are on record, with {batch['unseen']['mm']} mm unseen": (
+            batch["seen"] == fed or batch["unseen"]["spans"] > 0
+        ),
+        f"memory went from {before:.1f} to {after:.1f} MB, {after / before - 1:+.2%}": (
+            after / before - 1 < MOST_GROWTH
+        ),
+        f"descriptors went from {opened} to {still_open}": still_open <= opened,
+        "no process was replaced": len({one.pids for one in rounds}) == 1,
+        f"the batch ended {days:+} days after it began, so the daemon saw the jump": days < -1,
+        f"the rounds with a jump passed {with_jump}, and the others about {usual:g}": all(
+            abs(count - usual) <= MOST_PASSES_LOST * usual for count in with_jump
+        ),
+    }
+
+
+def main(options: argparse.Namespace) -> int:
+    with station_from(options.dataset, options.work) as station:
+        faked = with_own_clock(clock := station.config.with_name("clock"))
+        memory_before, stop = shared_memory(), threading.Event()
+        with closing(Daemon(station.config, station.rig.control_socket, station.log, faked)) as daemon:
+            daemon.wait_until_running()
+            station.ask("batch", "start", "soak")
+            daemon.wait_until_running()
+            page = threading.Thread(target=watch, args=(daemon.page(), stop, []), daemon=True)
+            page.start()
+            rounds = feed_rounds(station, daemon, clock, options)
+            findings = {"the page answered throughout": page.is_alive()}
+            stop.set()
+            page.join()
+            station.ask("batch", "end")
+            findings |= judge(rounds, station.ask("report", "soak"))
+            left = left_behind(daemon, daemon.kill, memory_before)
+            findings[f"SIGKILL left {left or 'no process or shared memory'} behind"] = not left
+            daemon.start()
+            daemon.wait_until_running()
+            left = left_behind(daemon, daemon.close, memory_before)
+            findings[f"SIGTERM left {left or 'no process or shared memory'} behind"] = not left
+    for finding, is_right in findings.items():
+        print("ok    " if is_right else "FAILED", finding)
+    return int(not all(findings.values()))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("dataset", type=Path, help="a folder in MVTec layout")
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--minutes", type=float, default=45)
+    parser.add_argument("--rate", type=float, default=100, help="tablets a second")
+    parser.add_argument("--round-seconds", type=float, default=30, help="at most 50")
+    sys.exit(main(parser.parse_args()))
