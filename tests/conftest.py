@@ -59,6 +59,14 @@ def no_installed_producers(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """The developer's own engines are neither used nor replaced."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PILLGATE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
 def children_hear_ctrl_c():
     """A background job ignores SIGINT, and hands that on to what it starts."""
     signal.signal(signal.SIGINT, signal.default_int_handler)

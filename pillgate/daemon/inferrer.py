@@ -1,41 +1,59 @@
 """An inference process: from tickets to scores. Each stage has its own, so neither waits for the other."""
 
+import math
 import os
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
 from pillgate.core.clock import now
 from pillgate.core.errors import CheckFailed
 from pillgate.core.processes import settle_memory
 from pillgate.daemon.children import Parent, serve
-from pillgate.daemon.events import EngineReady, Scored
+from pillgate.daemon.events import Scored
 from pillgate.daemon.shelf import Shelf
 from pillgate.inference.cascade import open_verifier
-from pillgate.inference.recipe import Recipe
+from pillgate.inference.choice import EngineName, Preparing
 from pillgate.inference.scorer import open_scorer
 
 VERIFIER_NICENESS = 3  # where cores are short, stage 1 goes first
 
+T = TypeVar("T")
 
-def infer(job: tuple[Recipe, int, bool], shelf_descriptor: int, parent: Parent) -> None:
-    recipe, threads, verifying = job
+
+def infer(job: tuple[Any, ...], shelf_descriptor: int, parent: Parent) -> None:
+    recipe, threads, verifying, *named = job
+    engine: EngineName = named[0] if named else "auto"
     os.nice(VERIFIER_NICENESS * verifying)
-    shelf, stage = Shelf(shelf_descriptor), (open_verifier if verifying else open_scorer)(recipe, threads)
 
-    def score(ticket: int) -> float | None:
-        if (crop := shelf.crop(ticket)) is None:
-            return None
-        [heat_map] = stage.heat_maps(crop[None])
-        if not verifying:
-            shelf.put_heat(ticket, heat_map)
-        return float(heat_map.max())
+    def announced(steps: Sequence[T], work: str, /) -> Iterable[T]:
+        parent.send(Preparing(work))
+        return steps
+
+    shelf = Shelf(shelf_descriptor)
+    stage = (open_verifier if verifying else open_scorer)(recipe, threads, engine, announced)
+    # The records draw stage 1's map on every tablet that may be rejected for its score.
+    band = recipe.settings.band
+    maps_above = math.inf if verifying else min(1, band.low if band else 1)
+
+    def score(tickets: list[int]) -> list[float | None]:
+        tablets = {ticket: tablet for ticket in tickets if (tablet := shelf.crop(ticket)) is not None}
+        scores = {}
+        for ticket, (score, heat_map) in zip(
+            tablets, stage.assess([*tablets.values()], maps_above), strict=True
+        ):
+            scores[ticket] = score
+            if heat_map is not None and not verifying:
+                shelf.put_heat(ticket, heat_map)
+        return [scores.get(ticket) for ticket in tickets]
 
     probe = recipe.reference.crops[-1]
     probe_score = stage.score(probe)
     settle_memory()
-    parent.send(EngineReady(stage.engine.name))
+    parent.send(stage.choice)
     while True:
         tickets = parent.receive()
         began = now()
-        scores = list(map(score, tickets))
+        scores = score(tickets)
         # An empty batch asks for proof of life.
         if not tickets and stage.score(probe) != probe_score:
             raise CheckFailed(

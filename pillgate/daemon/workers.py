@@ -2,13 +2,16 @@
 
 from pillgate.core.clock import LONG_AGO, HostTime
 from pillgate.core.errors import CheckFailed, PillgateError
+from pillgate.core.verdicts import Reason, judge_score
 from pillgate.daemon.children import Child
 from pillgate.daemon.dispatcher import AnyDispatcher
-from pillgate.daemon.events import BeltSeen, CameraOpened, EngineReady, Failed, LightRead, PartSeen, Scored
+from pillgate.daemon.events import BeltSeen, CameraOpened, Failed, LightRead, PartSeen, Scored
 from pillgate.daemon.ledger import Tablet
 from pillgate.daemon.logs import log
+from pillgate.inference.choice import Choice, Preparing
 
 START_S = 60.0
+PREPARING_S = 1800.0  # TensorRT can take many minutes over preset `paper`
 CAMERA_HANG_S = 5.0
 INFERENCE_HANG_S = 1.0
 PROBE_S = 0.3
@@ -67,7 +70,7 @@ class Inference:
         self.child, self._dispatcher, self._max_batch = child, dispatcher, max_batch
         self._verifying, self._stage = verifying, 1 + verifying
         self.engine: str | None = None
-        self.answered = LONG_AGO
+        self.answered = self._prepares_until = LONG_AGO
         self.seconds_per_crop = 0.0
         self._is_ready = False
         self._batch: list[Tablet] = []
@@ -77,7 +80,7 @@ class Inference:
         for event in self.child.receive(time):
             self._hear(event, time)
         hung = self._asked is not None and time - self._asked > INFERENCE_HANG_S + 2 * self._expected_s()
-        if hung or (not self._is_ready and time - self.child.started > START_S):
+        if hung or (not self._is_ready and time > max(self.child.started + START_S, self._prepares_until)):
             self.child.kill(time)
         if self.child.pid is None:
             self._replace(time)
@@ -91,9 +94,16 @@ class Inference:
 
     def _hear(self, event: object, time: HostTime) -> None:
         match event:
-            case EngineReady(engine):
-                self.engine, self._is_ready = engine, True
-                log.info("engine_ready", stage=self._stage, engine=engine)
+            case Preparing(work):
+                self._prepares_until = HostTime(time + PREPARING_S)
+                log.info("engine_preparing", stage=self._stage, work=work)
+            case Choice():
+                self.engine, self._is_ready, self._prepares_until = event.engine, True, LONG_AGO
+                log.info("engine_ready", stage=self._stage, **vars(event))
+            case Scored(scores) if any(map(_is_bad, scores)):
+                # Whatever spoilt one score may have bent the others.
+                self._finish_batch([score if _is_bad(score) else None for score in scores])
+                self._give_up("It gave a score that is no positive number, and is being replaced.", time)
             case Scored(scores, seconds):
                 self._finish_batch(scores)
                 self.answered = time
@@ -103,7 +113,12 @@ class Inference:
             case Failed(error) if self.engine is None:
                 raise error
             case Failed(error):
-                log.error("inference_failed", stage=self._stage, cause=str(error))
+                self._give_up(str(error), time)
+
+    def _give_up(self, cause: str, time: HostTime) -> None:
+        log.error("inference_failed", stage=self._stage, cause=cause)
+        self._is_ready = False
+        self.child.kill(time)  # a card that has failed may hang its clean-up
 
     def _replace(self, time: HostTime) -> None:
         if self.engine is None and self.child.started != LONG_AGO:
@@ -113,7 +128,7 @@ class Inference:
                 "inference_failed", stage=self._stage, cause="It has ended or hung, and is being replaced."
             )
         self._finish_batch([None] * len(self._batch))
-        self._is_ready, self.answered = False, LONG_AGO
+        self._is_ready, self.answered, self._prepares_until = False, LONG_AGO, LONG_AGO
         self.child.keep_running(time)
 
     def _finish_batch(self, scores: list[float | None]) -> None:
@@ -123,3 +138,7 @@ class Inference:
 
     def _expected_s(self) -> float:
         return len(self._batch) * self.seconds_per_crop
+
+
+def _is_bad(score: float | None) -> bool:
+    return score is not None and judge_score(score) is Reason.BAD_SCORE

@@ -4,12 +4,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pillgate.core.errors import CheckFailed
+from pillgate.core.progress import Track, silently
 from pillgate.core.verdicts import Reason, judge_score
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.inference.band import Band, Triage, cascade_score, triage
+from pillgate.inference.candidates import Wanted
+from pillgate.inference.choice import EngineName
+from pillgate.inference.choosing import best_proven
 from pillgate.inference.engines import Engine
+from pillgate.inference.evidence import Evidence
 from pillgate.inference.recipe import Kind, Recipe, Reference
-from pillgate.inference.scorer import Stage, check_catches, fastest_proven, open_scorer
+from pillgate.inference.scorer import Stage, check_catches, open_scorer
 
 __all__ = [
     "Band",
@@ -23,19 +28,26 @@ __all__ = [
 ]
 
 
-def open_verifier(recipe: Recipe, threads: int = 0) -> Stage:
+def open_verifier(
+    recipe: Recipe,
+    threads: int = 0,
+    engine: EngineName = "auto",
+    track: Track = silently,
+    *,
+    anew: bool = False,
+) -> Stage:
     """Stage 2, once the cascade has caught the recipe's defects with it. It needs no engine for stage 1."""
     network, reference, band = recipe.stage2, recipe.reference, recipe.settings.band
     if network is None:
         raise CheckFailed("The recipe has no verifier. Teach it again without --no-verifier.")
 
-    def proven(engine: Engine) -> Stage:
-        verifier = Stage(engine, network, recipe)
+    def proven(engine: Engine, evidence: Evidence) -> Stage:
+        verifier = Stage(engine, network, recipe, evidence)
         if band:
             check_cascade(band, verifier, reference)
         return verifier
 
-    return fastest_proven(network, recipe, threads, proven)
+    return best_proven(Wanted(network, recipe, threads, track, anew), engine, proven)
 
 
 def check_cascade(band: Band, verifier: Stage, reference: Reference) -> float:
@@ -80,15 +92,23 @@ class Judgement:
 class Cascade:
     """Judges crops one after another, with all the time that it needs."""
 
-    def __init__(self, recipe: Recipe, *, use_verifier: bool = True, verify_all: bool = False) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        *,
+        use_verifier: bool = True,
+        verify_all: bool = False,
+        engine: EngineName = "auto",
+    ) -> None:
         self._recipe = recipe
+        self._engine: EngineName = engine
         self._verify_all = verify_all and use_verifier and recipe.stage2 is not None
         self.band = recipe.settings.band if use_verifier else None
-        self.scorer = open_scorer(recipe)
+        self.scorer = open_scorer(recipe, engine=engine)
 
     @cached_property
     def verifier(self) -> Stage:
-        return open_verifier(self._recipe)
+        return open_verifier(self._recipe, engine=self._engine)
 
     def judge(self, crop: Picture) -> Judgement:
         [first] = self.scorer.heat_maps(crop[None])

@@ -91,7 +91,7 @@ class Detector(HeatNetwork):
         """N x 2 x H x W: the student against the static teacher, then against the trainable one."""
         features = smoothed(self.features.of(pictures))
         like_static, like_trainable = self.student(features)
-        gaps = features - like_static, self.trainable(pictures) - like_trainable
+        gaps = features - like_static, self.trainable(pictures).float() - like_trainable
         # A speck of dust lights one cell, and a defect several: smoothing favours the defect.
         return smoothed(torch.stack([(gap * gap).mean(dim=1) for gap in gaps], dim=1)) + self.levelling
 

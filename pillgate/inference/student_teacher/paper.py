@@ -92,7 +92,7 @@ class Detector(HeatNetwork):
     def _both_maps(self, pictures: Tensor) -> Tensor:
         pictures = F.interpolate(pictures, SIDE_PX, mode="bilinear")
         like_static, like_trainable = self.student(pictures).unflatten(1, (2, -1)).unbind(dim=1)
-        gaps = self.static(pictures) - like_static, self.trainable(pictures) - like_trainable
+        gaps = self.static(pictures) - like_static, self.trainable(pictures).float() - like_trainable
         return torch.stack([(gap * gap).mean(dim=1) for gap in gaps], dim=1)
 
     def maps_of(self, pictures: Tensor) -> Tensor:

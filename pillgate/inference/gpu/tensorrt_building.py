@@ -1,0 +1,130 @@
+"""Builds a plan with TensorRT 10, TensorRT 11 or TensorRT-RTX, and keeps it in the cache."""
+
+import json
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from pillgate.core.progress import Track, phase
+from pillgate.inference.cache import Entry, digest
+from pillgate.inference.choice import EngineFault
+from pillgate.inference.gpu.cuda import Card
+from pillgate.inference.levels import Levels
+
+OLDEST_MAJOR = 10
+EFFORT = 3  # TensorRT's own default, of 0 to 5
+_METHOD = "1"  # raise it when the same order would give another graph
+
+
+@dataclass(frozen=True)
+class Order:
+    onnx: bytes
+    onnx_data: bytes
+    precision: str
+    batches: tuple[int, ...]  # each size gets a profile of exactly that shape
+
+
+@dataclass(frozen=True)
+class Plan:
+    content: bytes
+    levels: Levels
+
+
+def load_tensorrt() -> Any:
+    if find_spec("tensorrt_rtx") and not find_spec("tensorrt"):
+        return import_module("tensorrt_rtx")
+    trt = import_module("tensorrt")
+    if int(trt.__version__.partition(".")[0]) < OLDEST_MAJOR:
+        raise EngineFault(f"TensorRT {trt.__version__} is too old. Install {OLDEST_MAJOR} or later.")
+    return trt
+
+
+def describe(trt: Any) -> str:
+    return f"{'TensorRT-RTX' if trt.__name__ == 'tensorrt_rtx' else 'TensorRT'} {trt.__version__}"
+
+
+@cache
+def logger_of(trt: Any) -> Any:
+    """TensorRT keeps the first logger that it is given for as long as the process lives."""
+
+    class Logger(trt.ILogger):  # type: ignore[misc]
+        def __init__(self) -> None:
+            trt.ILogger.__init__(self)
+            self.last_error = ""
+
+        def log(self, severity: Any, message: str) -> None:
+            if severity in (trt.ILogger.Severity.ERROR, trt.ILogger.Severity.INTERNAL_ERROR):
+                self.last_error = message
+
+    return Logger()
+
+
+def require(trt: Any, result: Any, doing: str) -> Any:
+    """TensorRT fails by answering None or False, and tells only its logger why."""
+    if result is None or result is False:
+        logger = logger_of(trt)
+        cause, logger.last_error = logger.last_error or "it gives no reason", ""
+        raise EngineFault(
+            f"TensorRT could not {doing} ({cause}). Check that it supports this card and driver."
+        )
+    return result
+
+
+def plan_for(trt: Any, card: Card, order: Order, track: Track, *, anew: bool) -> tuple[Plan, bool]:
+    """With whether it came from the cache."""
+    model = digest(order.onnx, order.onnx_data)
+    entry = Entry("plan", model, order.precision, str(order.batches), str(card), describe(trt), _METHOD)
+    if not anew and (kept := entry.read()):
+        levels, _, content = kept.partition(b"\n")
+        return Plan(content, Levels(*map(tuple, json.loads(levels)))), True
+    with phase(track, f"Building tensorrt-{order.precision}"):
+        plan = build(trt, order, Entry("timings", str(card), describe(trt)))
+    entry.write(json.dumps(plan.levels).encode() + b"\n" + plan.content)
+    return plan, False
+
+
+def build(trt: Any, order: Order, timings: Entry) -> Plan:
+    """`timings` holds how fast each kernel was on this card, which shortens the build of any later recipe."""
+    builder = trt.Builder(logger_of(trt))
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, logger_of(trt))  # it owns the weights, so it must outlive the build
+    levels = _parse(parser, order)
+
+    config = builder.create_builder_config()
+    config.builder_optimization_level = EFFORT
+    config.clear_flag(trt.BuilderFlag.TF32)
+    _, *picture = network.get_input(0).shape
+    for size in order.batches:
+        profile = builder.create_optimization_profile()
+        profile.set_shape("pictures", *[(size, *picture)] * 3)
+        require(trt, config.add_optimization_profile(profile) >= 0, f"take batches of {size}")
+    timing_cache = config.create_timing_cache(timings.read() or b"")
+    if timing_cache is None or not config.set_timing_cache(timing_cache, False):
+        timing_cache = require(trt, config.create_timing_cache(b""), "make a timing cache")
+        require(trt, config.set_timing_cache(timing_cache, False), "take a timing cache")
+
+    content = bytes(require(trt, builder.build_serialized_network(network, config), "build the network"))
+    timings.write(bytes(timing_cache.serialize()))
+    return Plan(content, levels)
+
+
+def _parse(parser: Any, order: Order) -> Levels:
+    import onnx  # a start from the cache does without it
+
+    from pillgate.inference.gpu.graph import begin_at_pictures, halve, read_graph
+
+    model = read_graph(order.onnx, order.onnx_data)
+    levels = begin_at_pictures(model.graph)
+    if order.precision == "fp16":
+        halve(model.graph)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "graph.onnx")
+        onnx.save_model(model, path, save_as_external_data=bool(order.onnx_data), location="weights")
+        if not parser.parse_from_file(str(path)):
+            cause = parser.get_error(0).desc() if parser.num_errors else "it gives no reason"
+            raise EngineFault(f"TensorRT could not read the network ({cause}). Install a newer TensorRT.")
+    return levels
