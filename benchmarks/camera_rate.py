@@ -18,11 +18,12 @@ import numpy as np
 
 from pillgate.acquisition.camera import frames_of
 from pillgate.acquisition.settings import Kind
-from pillgate.calibration.flat import measure_flat
+from pillgate.calibration.stored import read_calibration
 from pillgate.core.scanning import Scan
 from pillgate.daemon.config_file import load_config
 from pillgate.daemon.devices import following_belt, open_camera, open_lookout
 from pillgate.rig.bench import running_rig
+from pillgate.rig.commands import run_quietly
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import spread
 from pillgate.rig.plc import Wiring
@@ -49,11 +50,12 @@ def main(seconds: float) -> None:
     ):
         rig.write_config(path := Path(folder) / "station.yaml")
         os.environ[SOURCE_VARIABLE] = str(rig.camera)
+        run_quietly("calibrate", "belt", "--config", path, "--yes")
         config = load_config(path)
+        calibration = read_calibration(config.calibration)
         settings = config.camera.model_copy(update={"kind": Kind.GENTL, "producer": build(folder)})
         config = config.model_copy(update={"camera": settings})
         with closing(open_camera(config)) as camera, following_belt(config, asks_plc=True) as odometer:
-            calibration = measure_flat(camera, settings.controls, config.belt.min_contrast, config.dust_px)
             lookout = open_lookout(config, calibration, odometer)
             for frame in frames_of(camera, WARM_UP_S):
                 lookout.see(frame)

@@ -15,8 +15,8 @@ from pillgate.core.clock import LONG_AGO, HostTime, Moment
 from pillgate.core.errors import BadInput
 from pillgate.core.odometer import Odometer
 from pillgate.core.scanning import Direction, Scan
-from pillgate.imaging.flatfield import FlatField, Shading
-from pillgate.imaging.pixels import Floats, Raw
+from pillgate.imaging.flatfield import FlatField
+from pillgate.imaging.pixels import Raw
 
 Scanner = Strip | ThinWindows | Area | Snapshot
 
@@ -27,7 +27,6 @@ class Scene:
 
     camera: Identity
     flat: FlatField
-    shading_tiles: Floats
     min_contrast: float
     dust_px: float
 
@@ -43,10 +42,11 @@ def open_scanner(settings: CameraSettings, scene: Scene) -> Scanner:
         )
     if settings.is_line_sensor:
         return Strip(scene.flat, scene.min_contrast, scene.dust_px)
-    flat, tiles = scene.flat, scene.shading_tiles
-    if _is_turned(settings):
-        flat, tiles = flat.upside_down(), tiles[::-1]
-    parts = flat, Shading(tiles, scene.camera.shape), scene.min_contrast, scene.dust_px
+    parts = (
+        scene.flat.upside_down() if _is_turned(settings) else scene.flat,
+        scene.min_contrast,
+        scene.dust_px,
+    )
     if settings.thin_window:
         return ThinWindows(*parts)
     return Area(Snapshot(*parts)) if settings.scan is Scan.AREA else Snapshot(*parts)

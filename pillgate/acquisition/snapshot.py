@@ -3,16 +3,16 @@
 import numpy as np
 
 from pillgate.acquisition.blobs import Advance, Blob, Box, Pieces
-from pillgate.imaging.flatfield import EmptyBelt, FlatField, Shading
+from pillgate.imaging.flatfield import EmptyBelt, FlatField
 from pillgate.imaging.pixels import Picture, Raw
 
 MOST_OBJECTS = 256  # more is a belt covered in fragments
 
 
 class Snapshot:
-    def __init__(self, flat: FlatField, shading: Shading, min_contrast: float, dust_px: float) -> None:
-        self._flat, self._shading, self._dust_px = flat, shading, dust_px
-        self._belt = EmptyBelt(flat, min_contrast, shading)
+    def __init__(self, flat: FlatField, min_contrast: float, dust_px: float) -> None:
+        self._flat, self._dust_px = flat, dust_px
+        self._belt = EmptyBelt(flat, min_contrast)
 
     def look(self, frame: Raw) -> dict[int, Box] | None:
         """Each object's label and box. None if the view is too cluttered to follow."""
@@ -31,4 +31,4 @@ class Snapshot:
 
     def _develop(self, box: Box) -> Picture:
         raw = self._frame[box.top : box.bottom, box.left : box.right]
-        return self._flat.develop(self._shading.even(raw, box.top, box.left), box.left)
+        return self._flat.develop(raw, box.left, box.top)

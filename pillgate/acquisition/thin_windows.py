@@ -15,8 +15,8 @@ from pillgate.acquisition.blobs import LONGEST_OBJECT_PX, Advance, Blob, Box, Tr
 from pillgate.acquisition.seams import Seam, Tracer, find_seam
 from pillgate.acquisition.strip import Strip
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.flatfield import CELL_PX, FlatField, Shading
-from pillgate.imaging.pixels import Floats, Picture, Raw
+from pillgate.imaging.flatfield import CELL_PX, FlatField
+from pillgate.imaging.pixels import Floats, Picture, Raw, demosaic
 
 LOWEST_WINDOW, TALLEST_WINDOW = 64, 512
 USUAL_STEP = 0.5  # of a window: what a station may plan for
@@ -32,9 +32,9 @@ class _Window:
 
 
 class ThinWindows:
-    def __init__(self, flat: FlatField, shading: Shading, min_contrast: float, dust_px: float) -> None:
-        self._strip, self._tracer = Strip(flat, min_contrast, dust_px, self._develop), Tracer(flat)
-        self._flat, self._shading = flat, shading
+    def __init__(self, flat: FlatField, min_contrast: float, dust_px: float) -> None:
+        self._flat, even = flat, flat.evened()
+        self._strip, self._tracer = Strip(even, min_contrast, dust_px, self._develop), Tracer(even)
         self._before: Floats | None = None
         self._number = self._rows = 0
         self._top = 0.0  # of the last window
@@ -42,7 +42,7 @@ class ThinWindows:
         self._seams: deque[tuple[int, Seam]] = deque()  # each with its row
 
     def push(self, frame: Raw, travel: Travel | None) -> Advance | None:
-        window, height = self._shading.even(frame), len(frame)
+        window, height = self._flat.correct(frame), len(frame)
         before, self._before = self._before, self._tracer.trace(window)
         if before is None or travel is None or travel.most > LONGEST_STEP * height:
             self._begin_stretch()
@@ -94,7 +94,7 @@ class ThinWindows:
         first, last = (
             2 * (math.floor(row) // 2) for row in (max(0, top - EDGE_ROWS), top + rows + EDGE_ROWS)
         )
-        picture = self._flat.develop(window.pixels[first:last, box.left : box.right], box.left)
+        picture = demosaic(window.pixels[first:last, box.left : box.right], self._flat.pixel_format)
         move = np.array([[1, 0, 0], [0, 1, round(first - top, 3)]], float)
         size = picture.shape[1], rows
         return cv2.warpAffine(picture, move, size, flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)

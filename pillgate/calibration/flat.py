@@ -1,112 +1,132 @@
-"""A basic flat field, measured on the moving, empty belt."""
+"""The flat step: the dark frame, the card's frame, and their proof on fresh frames."""
 
-from datetime import UTC, datetime
-from pathlib import Path
-from typing import Literal, Self
-
+import cv2
 import numpy as np
-from pydantic import PositiveFloat, model_validator
 
-from pillgate.acquisition.blobs import Pieces
-from pillgate.acquisition.camera import Camera, Controls, Identity, frames_of
-from pillgate.core.documents import Document, read_document
-from pillgate.core.errors import BadInput, CheckFailed
-from pillgate.imaging.flatfield import EmptyBelt, FlatField, Shading, shading_tiles
-from pillgate.imaging.pixels import Floats, Raw
+from pillgate.calibration.belt import learn_belt, wait_for_card_to_go
+from pillgate.calibration.blemishes import cleaned, dead_pixels, dust_spots
+from pillgate.calibration.card import CardReading, is_dark, object_on, place_of, tiles_of, unfit_card
+from pillgate.calibration.findings import Check, Findings, Plot, Refused, at_most
+from pillgate.calibration.guide import Setup
+from pillgate.calibration.session import Session
+from pillgate.calibration.stored import MOST_GAIN
+from pillgate.imaging.flatfield import FlatField
+from pillgate.imaging.pixels import Floats, Raw, to_bytes
 
-ROWS = 4096
-FRAMES = 16
-PATIENCE_S = 75  # for each frame: over an indexed machine's longest cycle
-MOST_CLIPPED = 0.001
-LEAST_EVENNESS = 0.4
-CONTRASTS = 12.0, 25.0  # as low as the belt allows, since what is fainter is painted over
-CURE = "Run `pillgate calibrate flat` on the moving, empty belt."
+WHITE = 204  # the card, once corrected. Being fixed, it lets a recipe outlive its lamp
+RUN_LIGHT = "Run `pillgate calibrate light`."
 
 
-class Calibration(Document):
-    format: Literal[1] = 1
-    taken: datetime
-    camera: Identity
-    controls: Controls
-    belt_levels: tuple[list[float], list[float]]  # an even row and an odd one
-    shading: list[list[PositiveFloat]]  # tiles over a frame
-    min_contrast: PositiveFloat  # at which this belt is still empty
+def measure_flat(session: Session, findings: Findings) -> None:
+    limits, pixel_format = session.limits, session.identity.pixel_format
+    dark = _dark_frame(session)
+    advice = "The capped picture is not black. Check the cap, and lower the camera's BlackLevel or gain."
+    findings.checks.append(at_most("Dark level", float(dark.mean()), limits.dark_level, advice, "{:.1f}"))
 
-    @model_validator(mode="after")
-    def _is_whole(self) -> Self:
-        if self.shading_tiles().ndim != 2 or not self.evenness:  # a ragged table raises this too
-            raise ValueError
-        return self
+    first = session.mean(take_card(session, Setup.UNCAPPED_CARD))
+    frames = take_card(session, Setup.MOVED_CARD)
+    card, dirt = cleaned(first, session.mean(frames))
+    reading = CardReading.of(frames[:4], pixel_format)
+    findings.checks += [
+        *reading.exposure_checks(
+            limits, f"The card is too dim. {RUN_LIGHT}", f"It is too bright. {RUN_LIGHT}"
+        ),
+        CardReading.of(frames[:4], pixel_format, float(dark.mean())).evenness_check(limits),
+    ]
 
-    def flat_field(self) -> FlatField:
-        pixel_format = self.camera.pixel_format
-        return FlatField(np.reshape(self.belt_levels, pixel_format.shape(2, self.camera.width)), pixel_format)
-
-    def shading_tiles(self) -> Floats:
-        return np.array(self.shading)
-
-    @property
-    def evenness(self) -> float:
-        """The dimmest place's light over the brightest's, at worst."""
-        tiles = self.shading_tiles()
-        return self.flat_field().evenness * float((tiles.min(axis=0) / tiles.max(axis=0)).min())
-
-    def check_camera(self, camera: Identity) -> None:
-        if camera != self.camera:
-            raise BadInput(f"The camera is {camera}, but the calibration is for {self.camera}. {CURE}")
-
-
-def load_calibration(path: Path, controls: Controls) -> Calibration:
-    calibration = read_document(Calibration, path, CURE)
-    if calibration.controls != controls:
-        raise BadInput(
-            f"{path} was taken at {calibration.controls}, but the camera is set to {controls}. {CURE}"
-        )
-    return calibration
+    dead = dead_pixels(dark, card)
+    findings.checks.append(_dead_check(session, dead))
+    if not findings.checks[-1].passed:
+        return
+    places = [(row, column) for row, column in np.argwhere(dead).tolist()]
+    light = card - to_bytes(dark)
+    for row, column, donor in FlatField(card, pixel_format, np.ones_like(card), dead=places).dead.tolist():
+        light[row, column] = light[row, donor]
+    flat = FlatField(
+        card, pixel_format, (WHITE / light.clip(min=1)).clip(max=MOST_GAIN), to_bytes(dark), places
+    )
+    findings.checks += [_dust_check(session, light), _dirt_fact(dirt)]
+    prove_on_card(session, findings, flat, session.grab(0.5))
+    if findings.passed:
+        session.ask(Setup.BELT)
+        wait_for_card_to_go(session, reading)
+        learn_belt(session, findings, flat)
 
 
-def measure_flat(
-    camera: Camera, controls: Controls, min_contrast: float | None, dust_px: float
-) -> Calibration:
-    frames, identity = _grab(camera), camera.identity
-    if np.mean([(frame == 255).mean() for frame in frames]) > MOST_CLIPPED:
-        raise CheckFailed("The belt is too bright to measure. Lower camera.exposure_us or camera.gain_db.")
-    mean = sum((frame / np.float32(len(frames)) for frame in frames), np.zeros(identity.shape, np.float32))
-    even, odd = mean.reshape(identity.height // 2, 2, -1).mean(axis=0, dtype=float).round(2).tolist()
-    calibration = Calibration(
-        taken=datetime.now(UTC),
-        camera=identity,
-        controls=controls,
-        belt_levels=(even, odd),
-        shading=shading_tiles(mean).astype(float).round(3).clip(min=0.001).tolist(),
-        min_contrast=CONTRASTS[1],
+def take_card(session: Session, setup: Setup) -> list[Raw]:
+    mm_per_px = session.settings.mm_per_px
+    session.ask(setup)
+    session.wait_for(lambda raw: unfit_card(raw, mm_per_px, session.limits))
+    session.guide.tell("Measuring the card")
+    frames = session.grab()
+    # A line sensor shows what goes by in only a few of its blocks.
+    for raw in frames if session.settings.is_line_sensor else frames[-1:]:
+        if trouble := object_on(raw, mm_per_px):
+            raise Refused(trouble)
+    return frames
+
+
+def _dark_frame(session: Session) -> Floats:
+    session.ask(Setup.CAP)
+    session.wait_for(lambda raw: None if is_dark(raw) else "The lens is not capped. Put its cap on.")
+    session.guide.tell("Measuring the dark")
+    frames = session.grab()
+    dark = session.mean(frames)
+    if np.median(frames[0][::2]) == 0:  # noise that is cut off at 0 has a mean, which a lit pixel lacks
+        dark = (dark - np.median(dark[::2])).clip(min=0)
+    return dark
+
+
+def _dead_check(session: Session, dead: Floats) -> Check:
+    pixels = dead.any(axis=0) if session.settings.is_line_sensor else dead
+    advice = "Too many pixels are dead, or the card is speckled. Try a new card, then another camera."
+    return at_most(
+        "Dead pixels", pixels.sum(), int(session.limits.dead_pixels * pixels.size), advice, "{:.0f}"
     )
 
-    flat, shading = calibration.flat_field(), Shading(calibration.shading_tiles(), identity.shape)
-    row_pairs = (shading.even(frame).reshape(-1, *flat.levels.shape)[::8] for frame in frames)
-    spread = np.quantile([np.abs(rows - flat.levels) * flat.gains for rows in row_pairs], 0.9999)
-    calibration = calibration.model_copy(
-        update={"min_contrast": float(np.clip(round(2 * spread), *CONTRASTS))}
+
+def _dust_check(session: Session, light: Floats) -> Check:
+    spots, limit = dust_spots(light, session.settings.mm_per_px), session.limits.dust
+    if not spots:
+        return Check("Dust on the lens", 0, "none", f"at most {limit:.0%}")
+    worst = spots[0]
+    passed = worst.depth <= limit
+    advice = (
+        f"A spot {worst.from_left_mm:.0f} mm from the left stayed when the card moved, so it is dust. "
+        + ("It is corrected." if passed else "Clean the lens and its window.")
     )
-    belt = EmptyBelt(flat, min_contrast or calibration.min_contrast, shading)
-    if any(Pieces(belt.occupied(frame), dust_px).is_object.any() for frame in frames):
-        raise CheckFailed("The belt is not empty. Clear it and clean it, then calibrate again.")
-    if calibration.evenness < LEAST_EVENNESS:
-        raise CheckFailed(
-            f"The dimmest part of the belt gets {calibration.evenness:.0%} of the brightest part's light, "
-            f"and {LEAST_EVENNESS:.0%} is needed. Move the lamps, and keep all but the belt out of view."
-        )
-    return calibration
+    shown = f"{len(spots)}, to {worst.depth:.0%} deep"
+    return Check("Dust on the lens", worst.depth, shown, f"at most {limit:.0%}", passed, advice)
 
 
-def _grab(camera: Camera) -> list[Raw]:
-    frames: list[Raw] = []
-    wanted = max(FRAMES, -(-ROWS // camera.identity.height))
-    while frame := next(frames_of(camera, PATIENCE_S), None):
-        if len(frame.pixels) == camera.identity.height:
-            frames.append(frame.pixels.copy())
-        if len(frames) == wanted:
-            return frames
-    raise CheckFailed(
-        f"The camera gave {len(frames)} frames, and {wanted} are needed. Run the belt for longer."
+def _dirt_fact(dirt: Floats) -> Check:
+    spots = int(cv2.connectedComponents(dirt)[0]) - 1
+    advice = "Some spots moved with the card, so they are dirt on it. They were left out." if spots else ""
+    return Check("Dirt on the card", spots, f"{spots} seen" if spots else "none", advice=advice)
+
+
+def prove_on_card(
+    session: Session, findings: Findings, flat: FlatField, frames: list[Raw], cure: str = ""
+) -> None:
+    """Corrected, fresh frames of the card must be evenly white."""
+    mean = session.mean([flat.correct(frame) for frame in frames])
+    # A speck of dirt darkens one tile, and bad light many.
+    errors = cv2.medianBlur(tiles_of(mean, flat.pixel_format), 3) / WHITE - 1
+    _, band, _ = worst = np.unravel_index(np.abs(errors).argmax(), errors.shape)
+    advice = (
+        f"Corrected, the {place_of(float(band) / errors.shape[1])} is {abs(errors[worst]):.0%} too "
+        f"{'bright' if errors[worst] > 0 else 'dark'}. "
+        + (cure or "Use a clean, flat card, and keep out of the light.")
     )
+    limit = session.limits.flatness
+    findings.checks.append(at_most("Corrected card", abs(errors[worst]), limit, advice))
+    across_mm = np.linspace(0, flat.width * session.settings.mm_per_px, errors.shape[1])
+    raw = tiles_of(session.mean(frames), flat.pixel_format).mean(axis=(0, 2))
+    curves = {
+        "raw": (across_mm, 100 * (raw / raw.max() - 1)),
+        "corrected": (across_mm, 100 * errors.mean(axis=(0, 2))),
+    }
+    plot = Plot(
+        "Fresh frames of the card", "mm from the left", "% from white", curves, (-100 * limit, 100 * limit)
+    )
+    findings.plots.append(plot)

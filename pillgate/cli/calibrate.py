@@ -1,35 +1,217 @@
-"""calibrate."""
+"""calibrate, each of its steps, check, history, rollback and target."""
 
-from contextlib import closing
+from collections.abc import Callable, Collection
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
-from pillgate.cli.output import AsJson, ConfigFile, out, print_json
+from pillgate.calibration.guide import Step
+from pillgate.cli.output import DEFAULT_CONFIG, AsJson, DaemonConfig, out, print_json, table
+from pillgate.core.errors import BadInput
+from pillgate.core.scanning import Direction, Scan
+from pillgate.rig.optics import Trouble
+
+PRACTICE = Path("pillgate-practice")
+ALL_STEPS = [step for step in Step if step is not Step.BELT]
+ABOUT = {
+    Step.LIGHT: "Set exposure, gain and balance on a white card. The flat step follows.",
+    Step.FOCUS: "Focus on the printed target, with a live meter.",
+    Step.FLAT: "Even the light out with a cap and a white card, and learn the empty belt.",
+    Step.BELT: "With no card: even the light out by the moving, empty belt.",
+    Step.GEOMETRY: "Measure the pixels and the belt's direction, with the printed target.",
+    Step.LANES: "Find the lanes' edges, from test tablets.",
+    Step.GATE: "Measure the distance to the gate, from test tablets and its sensors.",
+}
 
 app = typer.Typer(
-    help="Measure the camera and its lighting.",
-    epilog="Example: pillgate calibrate flat --config station.yaml",
-    no_args_is_help=True,
+    epilog="Example: pillgate calibrate --config station.yaml, or to practise, pillgate calibrate --rig"
 )
 
+OnRig = Annotated[bool, typer.Option("--rig", help="Practise on the simulated line.")]
+Work = Annotated[Path, typer.Option(metavar="DIR", help="With --rig: keeps the calibrations.")]
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the history and the audit trail.")]
 
-@app.command(epilog="Example: pillgate calibrate flat --config station.yaml")
-def flat(config_file: ConfigFile, as_json: AsJson = False) -> None:
-    """Learn the light and the belt's colour. The belt must be moving and empty."""
-    from pillgate.calibration.flat import measure_flat
+
+def _config(config_file: Path | None, rig: bool, work: Path) -> Path:
+    if rig and config_file:
+        raise BadInput("--rig has a configuration of its own. Leave one of --rig and --config out.")
+    if rig:
+        from pillgate.rig.practice import config_in
+
+        return config_in(work)
+    if not config_file and not DEFAULT_CONFIG.exists():
+        raise BadInput("Name the station's file with --config, or practise with --rig.")
+    return config_file or DEFAULT_CONFIG
+
+
+def _command(name: str, steps: Collection[Step], *, only_checks: bool = False) -> Callable[..., None]:
+    """The guided run, each step alone and `check` all take the same options."""
+
+    def command(
+        context: typer.Context,
+        config_file: DaemonConfig = None,
+        skip: Annotated[
+            list[Step] | None,
+            typer.Option(metavar="STEP", help="Leave it out; repeatable.", hidden=len(steps) == 1),
+        ] = None,
+        reason: Reason = None,
+        yes: Annotated[
+            bool, typer.Option("--yes", help="No prompts: wait until each thing is seen.")
+        ] = False,
+        patience: Annotated[
+            float, typer.Option(min=0, max=3600, help="With --yes: seconds to wait for it.")
+        ] = 30,
+        dry_run: Annotated[
+            bool, typer.Option("--dry-run", help="Measure, and save nothing.", hidden=only_checks)
+        ] = False,
+        rig: OnRig = False,
+        trouble: Annotated[
+            list[Trouble] | None, typer.Option(help="With --rig: a fault; repeatable.")
+        ] = None,
+        scan: Annotated[Scan, typer.Option(help="With --rig: how its camera looks.")] = Scan.LINE,
+        belt_runs: Annotated[Direction, typer.Option(help="With --rig: which way.")] = Direction.UP,
+        work: Work = PRACTICE,
+        as_json: AsJson = False,
+    ) -> None:
+        given = {
+            key
+            for key in context.params
+            if getattr(context.get_parameter_source(key), "name", "") != "DEFAULT"
+        }
+        if context.invoked_subcommand:
+            if given:
+                raise BadInput(f"Put the options after `{context.invoked_subcommand}`.")
+            return
+        if not rig and (stray := sorted(given & {"trouble", "scan", "belt_runs", "work"})):
+            raise BadInput(f"--{stray[0].replace('_', '-')} is for practice. Add --rig, or leave it out.")
+        if not (wanted := [step for step in steps if step not in (skip or ())]):
+            raise BadInput("--skip leaves nothing to do. Leave it out.")
+
+        from pillgate.cli.calibrating import Request, run
+        from pillgate.rig.practice import practice_rig
+        from pillgate.rig.views import View
+
+        path = _config(config_file, rig, work)
+        request = Request(
+            path, wanted, reason or name, not yes and not as_json, patience, as_json, only_checks, not dry_run
+        )
+        view = View(scan, belt_runs=belt_runs)
+        with practice_rig(path, view, frozenset(trouble or ())) if rig else nullcontext() as hands:
+            run(request, hands)
+
+    return command
+
+
+app.callback(invoke_without_command=True, help="Set up the light, the focus and the geometry, step by step.")(
+    _command("calibrate", ALL_STEPS)
+)
+for _step, _about in ABOUT.items():
+    app.command(
+        _step.value, help=_about, epilog=f"Example: pillgate calibrate {_step} --config station.yaml"
+    )(_command(f"calibrate {_step}", [_step]))
+app.command(
+    "check",
+    help="See whether the calibration still holds. It changes nothing.",
+    epilog="Example: pillgate calibrate check --config station.yaml --skip geometry",
+)(_command("calibrate check", [Step.FLAT, Step.GEOMETRY], only_checks=True))
+
+
+def _station(config_file: Path | None, rig: bool, work: Path) -> Path:
+    path = _config(config_file, rig, work)
+    if rig and not path.exists():
+        raise BadInput(f"{work} holds no calibration yet. Run `pillgate calibrate --rig`.")
+    return path
+
+
+@app.command(epilog="Example: pillgate calibrate history --config station.yaml")
+def history(
+    config_file: DaemonConfig = None, rig: OnRig = False, work: Work = PRACTICE, as_json: AsJson = False
+) -> None:
+    """List the station's calibrations."""
+    from pillgate.calibration.history import History
+    from pillgate.daemon.config_file import load_config
+
+    kept = History(load_config(_station(config_file, rig, work)).calibration)
+    versions = kept.listing()
+    if as_json:
+        return print_json({"versions": versions, "folder": str(kept.folder)})
+    if not versions:
+        return out.print("There is no calibration yet. Run `pillgate calibrate`.")
+    rows = (
+        (
+            f"{one['version']}{' active' * one['active']}",
+            *(
+                (one["id"], one["taken"][:16].replace("T", " "), one["who"], one["why"])
+                if one["id"]
+                else ["damaged"]
+            ),
+        )
+        for one in versions
+    )
+    out.print(table(("Version", "Id", "Taken, UTC", "By", "Why"), rows))
+    return out.print(f"The reports are in {kept.folder}")
+
+
+@app.command(
+    epilog='Example: pillgate calibrate rollback 3 --config station.yaml --reason "old lamp is back"'
+)
+def rollback(
+    version: Annotated[int | None, typer.Argument(help="Otherwise the one before the active one.")] = None,
+    config_file: DaemonConfig = None,
+    reason: Reason = None,
+    rig: OnRig = False,
+    work: Work = PRACTICE,
+    as_json: AsJson = False,
+) -> None:
+    """Make an earlier calibration the active one, with its camera settings."""
+    from pillgate.calibration.history import History
+    from pillgate.cli.calibrating import tell_of_daemon
+    from pillgate.daemon.borrowing import borrowed
+    from pillgate.daemon.calibrated import fitted
+    from pillgate.daemon.config_file import load_config
+
+    config = load_config(_station(config_file, rig, work))
+    kept = History(config.calibration)
+    with kept.locked():
+        active = kept.active()
+        chosen = kept.before(active) if version is None else kept.read(version)
+        if active and chosen.camera != active.camera and version is None:
+            raise BadInput(
+                f"Version {chosen.version} is for the camera {chosen.camera}. Name it, if that is back."
+            )
+        fitted(config, chosen)
+        with borrowed(config, reason or f"calibrate rollback {chosen.version}") as loan:
+            loan.confirm()
+            kept.activate(chosen, active)
+    if as_json:
+        print_json({"calibration": chosen.id, "version": chosen.version, "daemon": loan.outcome})
+    else:
+        out.print(
+            f"Version {chosen.version} ({chosen.id}) is active. Prove it with `pillgate calibrate check`."
+        )
+    tell_of_daemon(loan.outcome, as_json)
+
+
+@app.command(epilog="Example: pillgate calibrate target --out target.html")
+def target(
+    page: Annotated[Path, typer.Option("--out", metavar="FILE", help="The page to write.")] = Path(
+        "target.html"
+    ),
+    config_file: Annotated[
+        Path | None, typer.Option("--config", metavar="FILE", help="Use its limits.target_pitch_mm.")
+    ] = None,
+) -> None:
+    """Write the target, to print from a browser."""
+    from pillgate.calibration.limits import Limits
+    from pillgate.calibration.report import target_page
+    from pillgate.calibration.target import RULER_MM
     from pillgate.core.files import write_whole
     from pillgate.daemon.config_file import load_config
-    from pillgate.daemon.devices import open_camera
 
-    config = load_config(config_file)
-    with closing(open_camera(config)) as camera:
-        calibration = measure_flat(camera, config.camera.controls, config.belt.min_contrast, config.dust_px)
-    write_whole(config.calibration, calibration.to_bytes())
-    evenness = calibration.evenness
-    if as_json:
-        return print_json(
-            {"calibration": calibration.id, "path": str(config.calibration), "evenness": evenness}
-        )
-    return out.print(
-        f"Saved {config.calibration}. The dimmest place gets {evenness:.0%} of the brightest's light."
-    )
+    if page.suffix != ".html":
+        raise BadInput(f"The target is a web page. End {page} with .html.")
+    path = config_file or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
+    write_whole(page, target_page((load_config(path).limits if path else Limits()).target_pitch_mm))
+    out.print(f"Open {page} in a browser, and print it on A4 at 100%. Its line must measure {RULER_MM} mm.")

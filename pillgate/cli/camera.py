@@ -13,6 +13,7 @@ from pillgate.core.errors import BadInput, CheckFailed
 
 if TYPE_CHECKING:
     from pillgate.acquisition.camera import Camera
+    from pillgate.daemon.config import Config
 
 app = typer.Typer(help="Find and try cameras.", epilog="Example: pillgate camera list", no_args_is_help=True)
 
@@ -112,10 +113,9 @@ def record(
     """Save raw frames with their belt positions, for `camera.kind: files` to play."""
     from pillgate.acquisition.camera import frames_of
     from pillgate.acquisition.recording import record
-    from pillgate.daemon.config_file import load_config
     from pillgate.daemon.devices import following_belt, open_camera
 
-    config, numbers = load_config(config_file), []
+    config, numbers = _as_calibrated(config_file), []
     with (
         closing(open_camera(config)) as camera,
         following_belt(config, asks_plc=not no_plc) as odometer,
@@ -136,14 +136,23 @@ def record(
 
 def _open(config_file: Path | None, serial: str | None, producer: Path | None) -> "Camera":
     from pillgate.acquisition.gentl.stream import GenTLCamera
-    from pillgate.daemon.config_file import load_config
     from pillgate.daemon.devices import open_camera
 
     if config_file is None:
         return GenTLCamera(producer, serial)
     if serial or producer:
         raise BadInput("--config already names the camera. Leave out --serial and --producer.")
-    return open_camera(load_config(config_file))
+    return open_camera(_as_calibrated(config_file))
+
+
+def _as_calibrated(config_file: Path) -> "Config":
+    from pillgate.calibration.history import History
+    from pillgate.daemon.calibrated import with_settings
+    from pillgate.daemon.config_file import load_config
+
+    config = load_config(config_file)
+    calibration = History(config.calibration).active()
+    return with_settings(config, calibration) if calibration else config
 
 
 def _rows(report: dict[str, Any]) -> list[tuple[str, object]]:

@@ -111,6 +111,15 @@ def status(config_file: DaemonConfig = None, as_json: AsJson = False) -> None:
         ("Parts", "{unseen_parts} went by unseen; {empty_pockets} pockets were empty".format(**tablets))
         if report["scan"] == Scan.TRIGGERED
         else ("Belt", f"{report['belt_speed_mm_s']} mm/s; {tablets['unseen_mm']} mm went by unseen"),
+        (
+            "Drift",
+            ", ".join(
+                f"{kind} {one['drift']:+.0%}"
+                for kind, one in report["drift"].items()
+                if one["drift"] is not None
+            )
+            or "not known yet",
+        ),
         ("Seen", tablets["seen"]),
         ("Passed", tablets["passed"]),
         ("Rejected", sum(tablets["rejected"].values())),
@@ -134,6 +143,8 @@ def status(config_file: DaemonConfig = None, as_json: AsJson = False) -> None:
     else:
         out.print(facts(rows))
         print_alarms(report["alarms"])
+        for one in report["warnings"]:
+            out.print(f"Warning, {one['warning']}: {one['advice']}", style="yellow")
     raise typer.Exit(0 if report["state"] == "running" else CheckFailed.exit_status)
 
 

@@ -13,6 +13,14 @@ class Alarm(StrEnum):
     BELT_MOTION = "belt_motion"
     BELT_SCALE = "belt_scale"
     BELT_OFF_SPEED = "belt_off_speed"
+    CALIBRATION_REFUSED = "calibration_refused"
+    RECIPE_MISFIT = "recipe_misfit"
+
+    # Each of these is a warning first.
+    LIGHT_DRIFT = "light_drift"
+    COLOUR_DRIFT = "colour_drift"
+    FOCUS_DRIFT = "focus_drift"
+    SCORE_DRIFT = "score_drift"
 
     # Latched: these stand until a person has looked, and acknowledged them.
     DEFECT_RUN = "defect_run"
@@ -38,6 +46,12 @@ _ADVICE = {
     Alarm.BELT_MOTION: "The belt ran backwards or too fast. Check belt.max_speed_mm_s and plc.mm_per_count.",
     Alarm.BELT_SCALE: "Camera and encoder disagree. Check the wheel, plc.mm_per_count and camera.mm_per_px.",
     Alarm.BELT_OFF_SPEED: "The belt is not at its fixed speed. Start it, or check its drive.",
+    Alarm.CALIBRATION_REFUSED: "The new calibration cannot be used. `pillgate reload` says why.",
+    Alarm.RECIPE_MISFIT: "The recipe does not fit the new calibration. Roll back, or capture and teach anew.",
+    Alarm.LIGHT_DRIFT: "The brightness has changed. Check lamps and belt, or run `pillgate calibrate`.",
+    Alarm.COLOUR_DRIFT: "The colour has changed. Check lamps and belt, or run `pillgate calibrate`.",
+    Alarm.FOCUS_DRIFT: "Tablets look blurred. Clean the lens, and run `pillgate calibrate focus`.",
+    Alarm.SCORE_DRIFT: "Good tablets score unlike those taught. Check the product, then `calibrate check`.",
     Alarm.DEFECT_RUN: "Too many defects came in a row. Look at the rejects, the product fed and the lens.",
     Alarm.REJECT_NOT_CONFIRMED: "A reject did not reach its chute. Hold the good bin, and check the gate.",
     Alarm.PASS_MET_NOTHING: "A gate opened for no tablet. Hold the good bin, and check gate.distance_mm.",

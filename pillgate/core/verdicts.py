@@ -18,6 +18,7 @@ class Reason(StrEnum):
     TOUCHING = "touching"
     CUT_OFF = "cut_off"
     BAD_SEAM = "bad_seam"
+    BAD_LIGHT = "bad_light"
     ACROSS_LANES = "across_lanes"
     NEIGHBOUR = "neighbour"
     UNSEEN_BELT = "unseen_belt"
@@ -34,6 +35,7 @@ class Reason(StrEnum):
     NO_BATCH = "no_batch"
     CHANGEOVER = "changeover"
     CAPTURE = "capture"
+    CALIBRATION = "calibration"
     CHALLENGE = "challenge"
 
     @property

@@ -8,20 +8,26 @@ from dataclasses import dataclass
 from pillgate.acquisition.blobs import Advance, Blob
 from pillgate.acquisition.camera import Frame
 from pillgate.acquisition.isolating import isolate
+from pillgate.acquisition.lanes import Lanes
+from pillgate.acquisition.lookout import Lookout
 from pillgate.acquisition.preview import Preview
-from pillgate.calibration.flat import Calibration
+from pillgate.calibration.drift import edge_width
+from pillgate.calibration.light_guard import LightGuard
+from pillgate.calibration.stored import Calibration
 from pillgate.core.clock import LONG_AGO, HostTime, Moment, now
 from pillgate.core.odometer import Odometer
 from pillgate.core.processes import settle_memory
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.children import Parent, serve
 from pillgate.daemon.config import Config
-from pillgate.daemon.devices import open_camera, open_lookout
+from pillgate.daemon.devices import open_camera, scene_of
 from pillgate.daemon.events import BeltSeen, CameraAnswers, CameraOpened, LightRead, PartSeen, Sighting
 from pillgate.daemon.shelf import Shelf
 from pillgate.imaging.product import Product
 
 PREVIEW_S = 0.5
+DRIFT_S = 0.25
+EDGES_MEASURED = 3  # of the tablets in that time
 
 
 @dataclass(frozen=True)
@@ -29,22 +35,24 @@ class AcquirerJob:
     config: Config
     calibration: Calibration
     product: Product
+    lanes: Lanes
     stale_s: float  # a frame this old is past helping
+    light_fault: float
 
 
 class Acquirer:
     def __init__(self, job: AcquirerJob, shelf: int, parent: Parent) -> None:
         self._job, self._parent = job, parent
         self._shelf = Shelf(shelf)
-        light = job.calibration.flat_field(), job.calibration.shading_tiles()
-        self._preview, self._shown = (
-            Preview(job.config.camera, *light, job.calibration.camera.height),
-            LONG_AGO,
-        )
+        self._scene = scene_of(job.config, job.calibration)
+        self._preview = Preview(job.config.camera, job.calibration.camera)
+        self._light = LightGuard(job.config.camera, self._scene, job.light_fault)
+        self._edge_widths: list[float] = []
+        self._shown = self._light_told = LONG_AGO
 
     def run(self) -> None:
         job, odometer = self._job, Odometer()
-        lookout = open_lookout(job.config, job.calibration, odometer)
+        lookout = Lookout(job.config.camera, self._scene, job.config.belt.max_speed_mm_s, odometer)
         settle_memory()
         camera = open_camera(job.config)
         opened = now()
@@ -55,6 +63,8 @@ class Acquirer:
             for counter in self._parent.waiting():
                 odometer.add(counter.read.middle, counter.position_mm)
             seen = frame and lookout.see(frame, stale_before=HostTime(now() - job.stale_s))
+            if frame:
+                self._light.see(frame.pixels, seen[0] if seen else None)
             self._parent.send(
                 self._event(frame, *seen, lookout.gauge.error) if frame and seen else CameraAnswers()
             )
@@ -67,7 +77,9 @@ class Acquirer:
         if now() - self._shown > PREVIEW_S:
             self._shown = now()
             self._shelf.put_preview(self._preview.picture(frame.pixels))
-            self._parent.send(LightRead(self._preview.light(frame.pixels)))
+        if now() - self._light_told > DRIFT_S:
+            self._parent.send(LightRead(self._light.mean(), self._edge_widths))
+            self._light_told, self._edge_widths = now(), []
 
     def _event(
         self, frame: Frame, advance: Advance, exposed: Moment, scale_error: float | None
@@ -81,19 +93,25 @@ class Acquirer:
             exposed,
             advance.settled_rows,
             sightings,
-            advance.unfinished,
+            list(map(self._job.lanes.placed, advance.unfinished)),
             scale_error,
         )
 
     def _sighting(self, blob: Blob) -> Sighting:
-        config = self._job.config
+        config, box = self._job.config, self._job.lanes.placed(blob.box)
+        if not self._light.was_well_lit(blob.box):
+            return Sighting(box, Reason.BAD_LIGHT)
         crop = isolate(
             blob, self._job.product, config.belt.shadow_mm / config.camera.mm_per_px, config.dust_px
         )
+        if not isinstance(crop, Reason) and not self._job.lanes.holds(blob.box):
+            crop = Reason.ACROSS_LANES
         if isinstance(crop, Reason):
-            return Sighting(blob.box, crop, 0 if blob.patch is None else self._shelf.put(blob.patch, None))
+            return Sighting(box, crop, 0 if blob.patch is None else self._shelf.put(blob.patch, None))
         assert blob.patch is not None
-        return Sighting(blob.box, self._shelf.put(blob.patch, crop.pixels))
+        if len(self._edge_widths) < EDGES_MEASURED:
+            self._edge_widths.append(edge_width(crop.pixels))
+        return Sighting(box, self._shelf.put(blob.patch, crop.pixels))
 
 
 if __name__ == "__main__":

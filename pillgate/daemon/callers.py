@@ -45,13 +45,17 @@ def check_reason(reason: str) -> None:
 
 def caller_of(connection: socket.socket) -> Caller:
     pid, user, group = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    groups, name = {group}, user_name(user)
+    groups = {group}
     with suppress(OSError):  # over 256 groups
         groups |= set(memoryview(connection.getsockopt(socket.SOL_SOCKET, SO_PEERGROUPS, 1024)).cast("I"))
+    return Caller(name_of(user, pid), frozenset(groups), user in (0, os.geteuid()))
+
+
+def name_of(user: int, pid: int) -> str:
     with suppress(OSError, ValueError):  # sudo changes the user, but not who logged in
         if (login := int(Path(f"/proc/{pid}/loginuid").read_text())) not in (user, NO_LOGIN):
-            name = f"{user_name(login)} as {name}"
-    return Caller(name, frozenset(groups), user in (0, os.geteuid()))
+            return f"{user_name(login)} as {user_name(user)}"
+    return user_name(user)
 
 
 def user_name(user: int) -> str:

@@ -7,9 +7,9 @@ from contextlib import closing, contextmanager
 
 from pillgate.acquisition.camera import frames_of
 from pillgate.acquisition.settings import Kind
-from pillgate.calibration.flat import load_calibration
 from pillgate.core.clock import now
 from pillgate.core.control import ask
+from pillgate.daemon.calibrated import load_calibrated
 from pillgate.daemon.config import Config
 from pillgate.daemon.control import is_served
 from pillgate.daemon.devices import following_belt, open_camera, open_lookout
@@ -25,7 +25,7 @@ def capturing(config: Config, seconds: float) -> Iterator[tuple[Origin, Iterator
         first = ask(config.control_socket, "capture")
         yield Origin(**first["origin"]), _from_daemon(config, first["last"], seconds)
         return
-    calibration = load_calibration(config.calibration, config.camera.controls)
+    config, calibration = load_calibrated(config)
     with (
         closing(open_camera(config)) as camera,
         following_belt(config, asks_plc=config.camera.overlaps) as odometer,

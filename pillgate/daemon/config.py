@@ -6,7 +6,9 @@ from typing import Literal, Self
 
 from pydantic import Field, IPvAnyAddress, model_validator
 
+from pillgate.acquisition.camera import LARGEST_SIDE_PX
 from pillgate.acquisition.settings import CameraSettings
+from pillgate.calibration.limits import Limits
 from pillgate.core.control import DEFAULT_SOCKET
 from pillgate.core.scanning import Scan
 from pillgate.core.settings import Location, Section
@@ -20,7 +22,16 @@ class BeltConfig(Section):
         default=1,
         ge=1,
         le=MOST_LANES,
-        description="Equal lanes, or pockets, across the view; lane 0 is at column 0.",
+        description="Equal lanes, or pockets, across the view; lane 0 is on the left.",
+    )
+    lanes_from_px: int = Field(
+        default=0, ge=-LARGEST_SIDE_PX, le=LARGEST_SIDE_PX, description="The column where lane 0 begins."
+    )
+    lanes_to_px: int | None = Field(
+        default=None,
+        ge=8,
+        le=2 * LARGEST_SIDE_PX,
+        description="Where the last ends; otherwise with the view.",
     )
     max_speed_mm_s: float = Field(
         default=0, ge=10, le=10_000, description="The belt's top speed, ripple included."
@@ -152,7 +163,7 @@ class Config(Section):
     recipes: Location | None = Field(
         default=None, description="Where `recipe use` looks; otherwise beside `recipe`."
     )
-    calibration: Location = Field(description="The file that `calibrate flat` writes.")
+    calibration: Location = Field(description="The active calibration, which `calibrate` writes.")
     control_socket: Location = Field(default=DEFAULT_SOCKET, description="Where `status` finds the daemon.")
     technicians: str = Field(
         default="pillgate-technicians", description="The group that may change recipes and settings."
@@ -167,6 +178,7 @@ class Config(Section):
     inference: InferenceConfig = InferenceConfig()
     records: RecordsConfig = Field(default={}, validate_default=True)
     page: PageConfig = PageConfig()
+    limits: Limits = Limits()
 
     @model_validator(mode="after")
     def _fits_its_machine(self) -> Self:

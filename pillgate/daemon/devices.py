@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 
 from pillgate.acquisition.camera import Camera
 from pillgate.acquisition.gentl.stream import GenTLCamera
@@ -12,10 +12,10 @@ from pillgate.acquisition.lookout import Lookout, Scene
 from pillgate.acquisition.playback import Playback
 from pillgate.acquisition.settings import Kind
 from pillgate.acquisition.shared_camera import SharedCamera
-from pillgate.calibration.flat import Calibration
+from pillgate.calibration.stored import Calibration
 from pillgate.core.odometer import Odometer
 from pillgate.daemon.config import Config
-from pillgate.plc.commissioning import Conversation
+from pillgate.plc.commissioning import Conversation, CounterLog
 from pillgate.plc.link import Link, LinkKind
 from pillgate.plc.modbus_link import ModbusLink
 from pillgate.plc.ports import Port, SerialPort, TcpPort
@@ -34,27 +34,34 @@ def open_camera(config: Config) -> Camera:
 
 
 def open_lookout(config: Config, calibration: Calibration, odometer: Odometer) -> Lookout:
-    light = calibration.flat_field(), calibration.shading_tiles()
-    scene = Scene(
-        calibration.camera, *light, config.belt.min_contrast or calibration.min_contrast, config.dust_px
-    )
-    return Lookout(config.camera, scene, config.belt.max_speed_mm_s, odometer)
+    return Lookout(config.camera, scene_of(config, calibration), config.belt.max_speed_mm_s, odometer)
+
+
+def scene_of(config: Config, calibration: Calibration) -> Scene:
+    min_contrast = config.belt.min_contrast or calibration.field.min_contrast
+    return Scene(calibration.camera, calibration.flat_field(), min_contrast, config.dust_px)
 
 
 @contextmanager
 def following_belt(config: Config, *, asks_plc: bool) -> Iterator[Odometer]:
-    """Reads the counter while no daemon runs. There is no heartbeat, so every gate stays shut."""
-    odometer, stop = Odometer(), threading.Event()
-    if not asks_plc or config.is_indexed or config.camera.kind is Kind.FILES:
-        yield odometer
+    with following_counter(config) if asks_plc else nullcontext(CounterLog()) as log:
+        yield log.odometer
+
+
+@contextmanager
+def following_counter(config: Config) -> Iterator[CounterLog]:
+    """Reads the counter in the daemon's place. There is no heartbeat, so every gate stays shut."""
+    log, stop = CounterLog(), threading.Event()
+    if config.is_indexed or config.camera.kind is Kind.FILES:
+        yield log
         return
     link = open_link(config)
     with closing(link.port), ThreadPoolExecutor(max_workers=1) as reader:
-        talk = Conversation(link, config.plc.mm_per_count, odometer)
+        talk = Conversation(link, config.plc.mm_per_count, log)
         talk.first_answer()
         reading = reader.submit(lambda: any(stop.is_set() for _ in talk.answers(math.inf)))
         try:
-            yield odometer
+            yield log
         finally:
             stop.set()
         reading.result()

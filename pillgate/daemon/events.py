@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pillgate.acquisition.blobs import Box
+from pillgate.calibration.drift import Light
 from pillgate.core.clock import HostTime, Moment
 from pillgate.core.errors import PillgateError
 from pillgate.core.verdicts import Reason
@@ -56,7 +57,8 @@ class CameraAnswers:
 
 @dataclass(frozen=True)
 class LightRead:
-    share: float  # of the calibration's
+    light: Light  # the mean since the last
+    edge_widths: list[float]  # of some tablets since then
 
 
 @dataclass(frozen=True)

@@ -30,12 +30,25 @@ class Health:
     def __init__(self, ledger: Ledger, started: HostTime) -> None:
         self._ledger = ledger
         self._announced: frozenset[Alarm] = frozenset()
+        self.warnings: frozenset[Alarm] = frozenset()
         self.start_over(started)
 
     def start_over(self, time: HostTime) -> None:
         self.alarms = frozenset([Alarm.CAMERA_LOST, Alarm.INFERENCE_DOWN, Alarm.PLC_LOST])
         self._quiet_until = time + START_UP_S
         self.has_been_ready = False
+
+    def rest(self) -> None:
+        """The devices are lent, so their silence is no fault."""
+        self.alarms = self.alarms.intersection(LATCHES)
+        self.warn(set())
+
+    def warn(self, warnings: set[Alarm]) -> None:
+        for warning in sorted(warnings - self.warnings):
+            self._ledger.note("warning", "warning_raised", warning=warning.value, advice=warning.advice)
+        for warning in sorted(self.warnings - warnings):
+            self._ledger.note("info", "warning_cleared", warning=warning.value)
+        self.warnings = frozenset(warnings)
 
     def assess(self, vitals: Vitals, time: HostTime) -> None:
         causes = {

@@ -19,7 +19,15 @@ from pillgate.records.entries import Entry, Event, Judged, Row, Setup
 RECENT_S = 10.0
 MOST_RECENT = 2000
 # Their pictures say nothing, and they come in floods.
-UNPICTURED = Reason.LATE, Reason.NOT_READY, Reason.STOPPED, Reason.NO_BATCH, Reason.CHANGEOVER, Reason.CAPTURE
+UNPICTURED = (
+    Reason.LATE,
+    Reason.NOT_READY,
+    Reason.STOPPED,
+    Reason.NO_BATCH,
+    Reason.CHANGEOVER,
+    Reason.CAPTURE,
+    Reason.CALIBRATION,
+)
 
 
 class Stage(Enum):
@@ -70,6 +78,7 @@ class Ledger:
         self.pass_sample = 0  # the pictures of one pass in so many are kept
         self.held: Reason | None = None  # why nothing passes, though no alarm need stand
         self.challenge: int | None = None
+        self.note_good_score: Callable[[float], None] = lambda _: None
 
     def open(self, sighting: Sighting, lanes: range, exposed: HostTime) -> Tablet:
         self._seen += 1
@@ -116,6 +125,8 @@ class Ledger:
             latency_ms=_rounded(1000 * latency_s, 1),
             challenge=self.challenge,
         )
+        if tablet.stage1_score and tablet.score and tablet.score <= 1 and not self.challenge:
+            self.note_good_score(tablet.stage1_score)
         self._post(Judged(row, self.setup, tablet.ticket * keeps_pictures))
         self.batch_counts[count_key(verdict, reason.value, self.challenge)] += 1
         self._recent.append(

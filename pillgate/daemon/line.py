@@ -7,6 +7,7 @@ from time import sleep
 from typing import Any
 
 from pillgate.acquisition.camera import CameraUnavailable
+from pillgate.calibration.drift import DriftWatch, light_limits
 from pillgate.core.alarms import Alarm
 from pillgate.core.clock import LONG_AGO, now
 from pillgate.core.position import BeltTrack
@@ -15,7 +16,7 @@ from pillgate.daemon.acquirer import AcquirerJob
 from pillgate.daemon.belt import BeltDispatcher
 from pillgate.daemon.children import Child
 from pillgate.daemon.courier import Courier
-from pillgate.daemon.devices import open_link
+from pillgate.daemon.devices import open_link, scene_of
 from pillgate.daemon.dispatcher import AnyDispatcher
 from pillgate.daemon.health import Health, Vitals
 from pillgate.daemon.indexer import Indexer
@@ -23,11 +24,13 @@ from pillgate.daemon.ledger import Ledger
 from pillgate.daemon.station import Station
 from pillgate.daemon.timing import CycleTiming, GateTiming
 from pillgate.daemon.workers import Acquisition, Inference
+from pillgate.inference.recipe import Kind
 from pillgate.plc.controller import HEARTBEAT_TIMEOUT_S
 from pillgate.plc.session import Session, Tally
 from pillgate.records.entries import Setup
 
 LONGEST_WAIT_S = 0.004
+LIGHT_STALE_S = 5.0
 SETTLING_S = 2 * HEARTBEAT_TIMEOUT_S  # until the PLC has dropped its passes, and said so
 
 
@@ -54,7 +57,17 @@ class Line:
 
         self._stack = stack = ExitStack()
         stack.callback(self._link.port.close)
-        job = AcquirerJob(config, station.calibration, station.recipe.product, stale_s)
+        scene = scene_of(config, station.calibration)
+        light = light_limits(config.limits, scene.flat, scene.min_contrast)
+        reference = station.recipe.reference
+        good = reference.of(Kind.GOOD)
+        self._drift = DriftWatch(config.limits, light, reference.crops[good], reference.stage1_scores[good])
+        self._light_read = LONG_AGO
+        self._misfit = {Alarm.RECIPE_MISFIT} if station.misfit else set()
+        self.is_closed, ledger.note_good_score = False, self._drift.note_score
+        job = AcquirerJob(
+            config, station.calibration, station.recipe.product, station.lanes, stale_s, light[1]
+        )
         acquirer = Child("pillgate.daemon.acquirer", job, shelf)
         self._acquisition = Acquisition(stack.enter_context(closing(acquirer)), self._dispatcher)
         self._dispatcher.band = station.band
@@ -82,6 +95,13 @@ class Line:
             if self.station.config.camera.overlaps:
                 self._acquisition.child.send(reading)
         self._acquisition.step(now())
+        while self._acquisition.readings:
+            read = self._acquisition.readings.pop(0)
+            self._drift.note(read.light, read.edge_widths)
+            self._health.warn(self._drift.warnings)
+            self._light_read = now()
+        if now() - self._light_read > LIGHT_STALE_S and self.station.config.is_indexed:
+            self._drift.forget_light()
         for stage in self._stages:
             stage.step(now())
         self._name_setup()
@@ -112,6 +132,9 @@ class Line:
 
     def close(self) -> None:
         """Settles every tablet. The heartbeat ends here, and the PLC goes back to ejecting."""
+        if self.is_closed:
+            return
+        self.is_closed = True
         with self._stack:
             self._dispatcher.reject_all(Reason.NOT_READY if self._ledger.held else Reason.STOPPED)
             while self.courier.is_waiting:
@@ -129,12 +152,13 @@ class Line:
             self._stages[0].answered if self._engine else LONG_AGO,
             self.courier.heard,
             self.courier.belt_misbehaved,
-            self._dispatcher.alarms(now()) | alarms,
+            self._dispatcher.alarms(now()) | self._drift.faults | self._misfit | alarms,
             self.courier.state,
         )
 
     def status(self) -> dict[str, Any]:
-        light = self._acquisition.light
+        drift = self._drift.status()
+        has_sight = self._acquisition.camera_answered > LONG_AGO and not self.is_closed
         return {
             "recipe": self._ledger.setup.recipe,
             "recipe_name": self.station.recipe_path.name,
@@ -143,7 +167,8 @@ class Line:
             "engine": self._engine,
             "ms_per_crop": [round(1000 * stage.seconds_per_crop, 2) for stage in self._stages],
             "belt_speed_mm_s": round(self._dispatcher.speed_mm_s),
-            "light_drift": None if light is None else round(light - 1, 3),
+            "light_drift": drift["light"]["drift"] if has_sight else None,
+            "drift": drift,
             "plc": {"errors": self._link.errors, "last_error": self._link.last_error},
             "pids": {
                 "acquisition": self._acquisition.child.pid,

@@ -13,6 +13,7 @@ from pillgate.daemon.commands.batches import Batches
 from pillgate.daemon.commands.challenges import Challenges
 from pillgate.daemon.commands.changeovers import Changeovers
 from pillgate.daemon.commands.desk import Desk
+from pillgate.daemon.commands.loans import Loans
 from pillgate.daemon.commands.watching import Watching
 from pillgate.daemon.control import Command, serving
 from pillgate.daemon.herald import Notifier
@@ -56,11 +57,13 @@ def run(config_file: Path) -> None:
 
 def _commands(desk: Desk, changeovers: Changeovers) -> dict[str, Command]:
     watching, batches, challenges = Watching(desk), Batches(desk), Challenges(desk)
+    loans = Loans(desk, changeovers)
     commands: list[Command] = [
         *(watching.status, watching.acknowledge, watching.capture),
         *(batches.start_batch, batches.end_batch, batches.forget_batch),
         *(changeovers.list_recipes, changeovers.use_recipe, changeovers.reload),
         *(challenges.start_challenge, challenges.end_challenge),
+        *(loans.borrow_camera, loans.keep_camera, loans.return_camera),
     ]
     return {command.__name__: command for command in commands}
 

@@ -29,6 +29,7 @@ from pillgate.records.database import explaining, open_for_writing, recall
 from pillgate.records.entries import Change
 
 STATUS_S = 0.2
+LENT_STEP_S = 0.02
 T = TypeVar("T")
 
 
@@ -58,7 +59,7 @@ class Service:
         self.line = self._line_for(station)
         stack.callback(lambda: self.line.close())
 
-        self.is_changing = False
+        self.is_changing = self.is_lent = self.calibration_refused = False
         self.captures_until = self._published = LONG_AGO
         self.trial: tuple[Station, Future[None]] | None = None  # the station to go back to, and the outcome
         self._errands: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
@@ -66,9 +67,12 @@ class Service:
         self.publish_status()
 
     def step(self) -> None:
-        self.line.wait([self.clerk.child.fileno()])
-        self.update_hold()
-        self._step_line()
+        if self.line.is_closed:
+            time.sleep(LENT_STEP_S)
+        else:
+            self.line.wait([self.clerk.child.fileno()])
+            self.update_hold()
+            self._step_line()
         self.clerk.step()
         self._run_errands()
         if now() - self._published > STATUS_S:
@@ -100,8 +104,23 @@ class Service:
             outcome.set_exception(error)
         return outcome
 
+    def lend(self) -> None:
+        """Frees the camera and the link. With no heartbeat, the PLC is not ready."""
+        self.is_lent = True
+        self.update_hold()
+        self.line.close()
+        self.health.rest()
+
+    def end_loan(self) -> None:
+        if self.line.is_closed:
+            self.line = self._line_for(self.line.station)
+        self.is_lent = False
+        self.update_hold()
+        self.publish_status()
+
     def update_hold(self) -> None:
         causes = {
+            Reason.CALIBRATION: self.is_lent,
             Reason.CHALLENGE: self.ledger.challenge,
             Reason.CAPTURE: now() < self.captures_until,
             Reason.CHANGEOVER: self.is_changing,
@@ -114,7 +133,8 @@ class Service:
 
     def _step_line(self) -> None:
         try:
-            self.line.step(self.clerk.alarms | self.batch_alarms)
+            refused = {Alarm.CALIBRATION_REFUSED} if self.calibration_refused else set()
+            self.line.step(self.clerk.alarms | self.batch_alarms | refused)
             if self.trial and self.line.has_started():
                 (_, outcome), self.trial = self.trial, None
                 outcome.set_result(None)
@@ -151,6 +171,10 @@ class Service:
             "alarms": [
                 {"alarm": alarm.value, "latched": alarm in LATCHES, "advice": alarm.advice}
                 for alarm in alarms
+            ],
+            "warnings": [
+                {"warning": warning.value, "advice": warning.advice}
+                for warning in sorted(self.health.warnings - self.health.alarms)
             ],
             "uptime_s": round(now() - self._started, 1),
             "batch": self.batch,

@@ -3,17 +3,20 @@
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from pillgate.acquisition.camera import CameraUnavailable
+from pillgate.acquisition.lanes import Lanes
 from pillgate.acquisition.settings import Kind
-from pillgate.calibration.flat import Calibration, load_calibration
+from pillgate.calibration.stored import Calibration
 from pillgate.core.errors import BadInput, PillgateError
 from pillgate.core.odometer import Odometer
 from pillgate.core.scanning import Scan
 from pillgate.daemon.budget import Budget, reckon
+from pillgate.daemon.calibrated import load_calibrated
 from pillgate.daemon.config import Config
 from pillgate.daemon.config_file import load_config
 from pillgate.daemon.control import check_socket
@@ -34,8 +37,22 @@ class Station:
     calibration: Calibration
 
     @property
+    def lanes(self) -> Lanes:
+        belt = self.config.belt
+        return Lanes(belt.lanes, belt.lanes_from_px, belt.lanes_to_px or self.calibration.camera.width)
+
+    @property
     def px_per_lane(self) -> float:
-        return self.calibration.camera.width / self.config.belt.lanes
+        return self.lanes.px_per_lane
+
+    @cached_property
+    def misfit(self) -> str | None:
+        """Why the recipe may not judge. Only a calibration leaves the daemon so, able to capture anew."""
+        try:
+            check_recipe_fits(self)
+        except BadInput as error:
+            return str(error)
+        return None
 
     @property
     def band(self) -> Band | None:
@@ -69,10 +86,11 @@ class Station:
         taught_under = self.recipe.settings.calibrations
         if not taught_under or self.calibration.id in taught_under:
             return None
-        return "The recipe was taught under another calibration. If the light has changed, teach it again."
+        cure = "Run a challenge" if self.calibration.field.evened_by == "card" else "Teach it again"
+        return f"The recipe was taught under another calibration. {cure} if the light has changed."
 
 
-def load_station(config_file: Path) -> Station:
+def load_station(config_file: Path, *, any_recipe: bool = False) -> Station:
     config = load_config(config_file)
     if config.recipe is None:
         raise BadInput(f"{config_file}: recipe is missing. Add it, naming a folder made by `pillgate teach`.")
@@ -82,10 +100,15 @@ def load_station(config_file: Path) -> Station:
             "Name a live camera, or judge the files with `pillgate capture` and `pillgate inspect`."
         )
     path = _chosen_recipe(config) or config.recipe
-    station = Station(
-        config, path, load_recipe(path), load_calibration(config.calibration, config.camera.controls)
-    )
-    check_recipe_fits(station)
+    recipe = load_recipe(path)
+    config, calibration = load_calibrated(config)
+    station = Station(config, path, recipe, calibration)
+    if station.px_per_lane < 1:
+        raise BadInput(
+            f"{config_file}: the lanes have no width. Correct belt.lanes_from_px or belt.lanes_to_px."
+        )
+    if not any_recipe:
+        check_recipe_fits(station)
     open_lookout(config, station.calibration, Odometer())
     return station
 
@@ -128,7 +151,7 @@ def check_recipe_fits(station: Station) -> None:
     if abs(settings.mm_per_px / config.camera.mm_per_px - 1) > SCALE_TOLERANCE:
         raise BadInput(
             f"{station.recipe_path} was taught at {settings.mm_per_px} mm a pixel, "
-            f"but camera.mm_per_px is {config.camera.mm_per_px}. {cure}"
+            f"but the camera has {config.camera.mm_per_px}. {cure}"
         )
     if settings.geometry.colour != station.calibration.camera.pixel_format.is_colour:
         kind = "colour" if settings.geometry.colour else "grey"

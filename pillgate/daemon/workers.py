@@ -24,7 +24,7 @@ class Acquisition:
         self.camera_answered = self._heard = LONG_AGO
         self._trouble = ""
         self.error: PillgateError | None = None
-        self.light: float | None = None
+        self.readings: list[LightRead] = []  # until the line takes them
 
     def step(self, time: HostTime) -> None:
         for event in self.child.receive(time):
@@ -40,7 +40,7 @@ class Acquisition:
             elif isinstance(event, CameraOpened):
                 self._dispatcher.gain_sight(event.time)
             elif isinstance(event, LightRead):
-                self.light = event.share
+                self.readings.append(event)
 
         if self._dispatcher.needs_flush:
             self._lose_camera("Frames and triggers may be out of step, so the camera is being opened anew.")
@@ -57,7 +57,7 @@ class Acquisition:
 
     def _lose_camera(self, trouble: str) -> None:
         self._dispatcher.lose_sight()
-        self.camera_answered, self.light = LONG_AGO, None
+        self.camera_answered = LONG_AGO
         if trouble != self._trouble:
             self._trouble = trouble
             log.error("camera_failed", cause=trouble)

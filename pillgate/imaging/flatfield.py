@@ -1,4 +1,6 @@
-"""A camera's view of the empty belt: it evens out the light, and tells objects from belt."""
+"""How a camera and its light differ from place to place: it evens that out, and tells objects from belt."""
+
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -12,71 +14,124 @@ TILE_PX = 64, 8  # across and along: a thin window's light falls off within a fe
 
 
 class FlatField:
-    """How the light differs from column to column."""
+    """A pixel becomes round(max(raw - dark, 0) * gain), at most 255. A dead one then copies a neighbour.
 
-    def __init__(self, levels: Floats, pixel_format: PixelFormat) -> None:
-        """`levels` is two rows of the format: the empty belt's mean in even rows and in odd rows."""
+    Each table is a whole frame of the format, or for a line sensor two rows that repeat.
+    """
+
+    def __init__(
+        self,
+        levels: Floats,
+        pixel_format: PixelFormat,
+        gains: Floats | None = None,
+        dark: Raw | None = None,
+        dead: Sequence[tuple[int, int]] = (),
+    ) -> None:
+        """`levels` is the empty belt, raw. With no `gains`, the belt is taken to be evenly coloured."""
         self.pixel_format = pixel_format
         self.width: int = levels.shape[1]
-        self.levels = levels.astype(np.float32)
-        self.gains = np.empty_like(self.levels)
-        typical = np.empty_like(self.levels)
-        for row, column in SITES:
-            site = self.levels[row : row + 1, column::2]
-            light = cv2.GaussianBlur(site, (0, 0), SMOOTHING_PX / 2)
-            typical[row, column::2] = median = np.median(site, axis=(0, 1))
-            self.gains[row, column::2] = (median + NOISE_FLOOR) / (light + NOISE_FLOOR)
-        self.belt_colour = demosaic(to_bytes(np.concatenate([typical[:, :8]] * 4)), pixel_format)[4, 4]
+        self.levels = np.ascontiguousarray(levels, np.float32)
+        self.gains = np.ascontiguousarray(_gains_of(self.levels) if gains is None else gains, np.float32)
+        self.dark = np.zeros(levels.shape, np.uint8) if dark is None else np.ascontiguousarray(dark)
+        self._has_dark = bool(self.dark.any())
+        self.dead = _with_donors(dead, self.width)  # row, column, and the column that it copies
+        typical = np.median(self._even_belt().reshape(2, self.width // 2, 2, *levels.shape[2:]), axis=1)
+        cell = to_bytes(np.concatenate([np.concatenate([typical] * 4, axis=1)] * 4))
+        self.belt_colour = demosaic(cell, pixel_format)[4, 4]
+
+    def _even_belt(self) -> Floats:
+        return row_pair((self.levels - self.dark).clip(min=0) * self.gains)
 
     @property
     def evenness(self) -> float:
-        """The dimmest column's light over the brightest's."""
-        return float(self.gains.min() / self.gains.max())
+        """The dimmest place's light over the brightest's."""
+        least, most = np.quantile(self.gains[::2, ::2], (0.001, 0.999), axis=(0, 1))
+        return float(np.min(least / most))
 
     def upside_down(self) -> "FlatField":
-        return FlatField(self.levels[::-1], self.pixel_format.upside_down)
+        dead = [(len(self.levels) - 1 - row, column) for row, column, _ in self.dead.tolist()]
+        return FlatField(
+            self.levels[::-1], self.pixel_format.upside_down, self.gains[::-1], self.dark[::-1], dead
+        )
 
-    def develop(self, raw: Raw, left: int) -> Picture:
-        """`raw` starts at an even row and at the even column `left`, and has an even number of rows."""
-        gains = self.gains[np.arange(len(raw)) % 2, left : left + raw.shape[1]]
-        return demosaic(cv2.multiply(raw, gains, dtype=cv2.CV_8U), self.pixel_format)
+    def evened(self) -> "FlatField":
+        """For rows that have been corrected already, wherever in a frame they were."""
+        levels = self._even_belt()
+        levels[self.dead[:, 0] % 2, self.dead[:, 1]] = levels[self.dead[:, 0] % 2, self.dead[:, 2]]
+        return FlatField(levels, self.pixel_format, np.ones_like(levels))
+
+    def correct(self, raw: Raw, left: int = 0, top: int = 0) -> Raw:
+        """`raw` starts at the even column `left` and the even row `top` of its frame."""
+        period = len(self.gains)
+        rows = np.arange(len(raw)) % 2 if period == 2 else slice(top, top + len(raw))
+        place = rows, slice(left, left + raw.shape[1])
+        signal = cv2.subtract(raw, self.dark[place]) if self._has_dark else raw
+        even = cv2.multiply(signal, self.gains[place], dtype=cv2.CV_8U)
+        if len(self.dead):
+            dead = self.dead - (0 if period == 2 else top, left, left)
+            is_inside = ((dead >= 0) & (dead < (len(raw), raw.shape[1], raw.shape[1]))).all(axis=1)
+            for row, column, donor in dead[is_inside].tolist():
+                even[row::period, column] = even[row::period, donor]
+        return even
+
+    def develop(self, raw: Raw, left: int, top: int = 0) -> Picture:
+        return demosaic(self.correct(raw, left, top), self.pixel_format)
 
 
-class Shading:
-    """How an area sensor's light differs from row to row, in shares of each column's mean."""
-
-    def __init__(self, tiles: Floats, shape: tuple[int, ...]) -> None:
-        gains = cv2.resize(1 / tiles.astype(np.float32), shape[1::-1], interpolation=cv2.INTER_LINEAR)
-        self.gains: Floats = cv2.merge([gains] * 3) if len(shape) == 3 else gains
-
-    def even(self, raw: Raw, top: int = 0, left: int = 0) -> Raw:
-        gains = self.gains[top : top + len(raw), left : left + raw.shape[1]]
-        return cv2.multiply(raw, gains, dtype=cv2.CV_8U)
+def row_pair(frame: Floats) -> Floats:
+    """The mean of the even rows, and that of the odd ones."""
+    pair: Floats = frame.reshape(-1, 2, *frame.shape[1:]).mean(axis=0, dtype=np.float32)
+    return pair
 
 
-def shading_tiles(mean_frame: Floats) -> Floats:
-    rows, columns = mean_frame.shape[:2]
+def _gains_of(belt: Floats) -> Floats:
+    columns = row_pair(belt)
+    gains = np.empty_like(columns)
+    for row, column in SITES:
+        site = columns[row : row + 1, column::2]
+        light = cv2.GaussianBlur(site, (0, 0), SMOOTHING_PX / 2)
+        gains[row, column::2] = (np.median(site, axis=(0, 1)) + NOISE_FLOOR) / (light + NOISE_FLOOR)
+    if len(belt) == 2:
+        return gains
+    rows, width = belt.shape[:2]
     # Pairs of rows first, so that no tile has more of one colour than its neighbour.
-    grey = mean_frame.reshape(rows // 2, 2, columns, -1).mean(axis=(1, 3)) + NOISE_FLOOR
-    size = max(1, columns // TILE_PX[0]), max(1, rows // TILE_PX[1])
+    grey = belt.reshape(rows // 2, 2, width, -1).mean(axis=(1, 3)) + NOISE_FLOOR
+    size = max(1, width // TILE_PX[0]), max(1, rows // TILE_PX[1])
     tiles: Floats = cv2.resize(grey, size, interpolation=cv2.INTER_AREA)
-    tiles /= tiles.mean(axis=0)
-    return tiles
+    along: Floats = cv2.resize(tiles.mean(axis=0) / tiles, (width, rows), interpolation=cv2.INTER_LINEAR)
+    both: Floats = gains.reshape(2, width, -1) * along.reshape(rows // 2, 2, width, 1)
+    return both.reshape(belt.shape)
+
+
+def _with_donors(dead: Sequence[tuple[int, int]], width: int) -> Floats:
+    """A donor is the nearest live pixel of the same colour in the same row."""
+    known = set(dead)
+
+    def donor(row: int, column: int) -> int:
+        others = (column + side * reach for reach in range(2, width, 2) for side in (-1, 1))
+        return next((other for other in others if 0 <= other < width and (row, other) not in known), column)
+
+    return np.array([(row, column, donor(row, column)) for row, column in dead], int).reshape(-1, 3)
 
 
 class EmptyBelt:
     """The range of raw levels in which a pixel is belt."""
 
-    def __init__(self, flat: FlatField, min_contrast: float, shading: Shading | None = None) -> None:
-        gains = shading.gains[::CELL_PX, None] if shading else 1
-        reach = min_contrast / flat.gains
-        self._low = to_bytes(np.floor((flat.levels - reach) / gains) + 1)
-        self._span = to_bytes(np.ceil((flat.levels + reach) / gains) - 1) - self._low
+    def __init__(self, flat: FlatField, min_contrast: float) -> None:
+        levels, gains = (
+            table if len(table) == 2 else table.reshape(-1, CELL_PX, *table.shape[1:])[:, :2]
+            for table in (flat.levels, flat.gains)
+        )
+        reach = min_contrast / gains
+        self._low = to_bytes(np.floor(levels - reach) + 1)
+        self._span = to_bytes(np.ceil(levels + reach) - 1) - self._low
+        for row, column, _ in flat.dead[flat.dead[:, 0] % CELL_PX < 2].tolist():  # some of them blink
+            self._span[(row, column) if len(flat.levels) == 2 else (*divmod(row, CELL_PX), column)] = 255
         self._cells = flat.width // CELL_PX
         self._channels = flat.levels[0, 0].size
 
     def occupied(self, raw: Raw) -> Mask:
-        """Which cells are not empty belt. `raw` is whole cells, and with shading a whole frame."""
+        """Which cells are not empty belt. `raw` is whole cells, and for an area sensor a whole frame."""
         shape = len(raw) // CELL_PX, self._cells
         row_pairs = raw.reshape(shape[0], CELL_PX, *raw.shape[1:])[:, :2]
         # Bytes wrap, so one comparison finds both the too dark and the too bright.

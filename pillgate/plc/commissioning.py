@@ -1,12 +1,13 @@
 """Talks to the PLC without the daemon: to prove a link, and to try a gate."""
 
 import select
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from pillgate.core.clock import HostTime, now
+from pillgate.core.clock import HostTime, Moment, now
 from pillgate.core.errors import CheckFailed
 from pillgate.core.odometer import Odometer
 from pillgate.core.position import Span
@@ -16,6 +17,7 @@ from pillgate.plc.session import Answer, Order, Session
 
 PATIENCE_S = 2.0
 STANDING_S = 0.3
+READINGS_KEPT = 100_000
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,36 @@ class LinkReport:
     verdicts_per_s: float
 
 
+@dataclass(frozen=True)
+class CounterReading:
+    read: Moment
+    position_mm: float
+    sensed: int  # objects at the gates' sensors, since the first reading
+
+
+class CounterLog:
+    """One thread may add readings while another asks."""
+
+    def __init__(self) -> None:
+        self.odometer = Odometer()
+        self.readings: deque[CounterReading] = deque(maxlen=READINGS_KEPT)
+
+    def add(self, reading: CounterReading) -> None:
+        self.odometer.add(reading.read.middle, reading.position_mm)
+        self.readings.append(reading)
+
+    @property
+    def sensed(self) -> int:
+        return self.readings[-1].sensed if self.readings else 0
+
+    @property
+    def position_mm(self) -> float:
+        return self.readings[-1].position_mm if self.readings else 0
+
+
 class Conversation:
-    def __init__(self, link: Link, mm_per_count: float, odometer: Odometer | None = None) -> None:
-        self._link, self._session, self._odometer = link, Session(mm_per_count), odometer
+    def __init__(self, link: Link, mm_per_count: float, log: CounterLog | None = None) -> None:
+        self._link, self._session, self._log = link, Session(mm_per_count), log
         self.sent: dict[int, HostTime] = {}
         self.requests = 0
 
@@ -43,8 +72,10 @@ class Conversation:
             for reply, read in self._link.receive():
                 if answer := self._session.accept(reply, now()):
                     heard = now()
-                    if self._odometer:
-                        self._odometer.add(read.middle, answer.position_mm)
+                    if self._log:
+                        self._log.add(
+                            CounterReading(read, answer.position_mm, self._session.tally.totals.sensed)
+                        )
                     yield answer
             if now() - heard > PATIENCE_S:
                 raise CheckFailed(

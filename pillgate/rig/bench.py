@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -21,7 +22,8 @@ from pillgate.rig.cutouts import Cutout
 from pillgate.rig.devices import Reporter, run_camera, run_plc
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import Placement
-from pillgate.rig.observations import Observation
+from pillgate.rig.observations import Observation, Staged
+from pillgate.rig.optics import Staging
 from pillgate.rig.plc import Wiring
 from pillgate.rig.sensor import NOMINAL
 from pillgate.rig.views import LINE_SCAN, View
@@ -73,6 +75,12 @@ class Rig:
         for orders in self._orders:
             orders.send(script)
 
+    def stage(self, staging: Staging) -> None:
+        """Returns once the camera shows it. What was observed until then is dropped."""
+        self._orders[0].send(staging)
+        while Staged() not in self.observe(wait_s=0.05):
+            pass
+
     def feed_from(self, lead_mm: float) -> float:
         """Where a feed can begin that leaves this much belt empty before it."""
         start_mm = self.motion.travel_at(now()) + self.view.length_mm + lead_mm
@@ -97,7 +105,10 @@ class Rig:
         return observations
 
     def write_config(self, path: Path, *, verifier: bool = True) -> None:
-        station = {
+        path.write_text(yaml.safe_dump(self.station(verifier=verifier), sort_keys=False), encoding="utf-8")
+
+    def station(self, *, verifier: bool = True) -> dict[str, Any]:
+        return {
             "recipe": "recipe",
             "calibration": calibration_file(self.view),
             "control_socket": str(self.control_socket),
@@ -107,7 +118,6 @@ class Rig:
             "records": {"picture_quota_mb": 200},
             "page": {"port": 0},
         }
-        path.write_text(yaml.safe_dump(station, sort_keys=False), encoding="utf-8")
 
     def _camera_settings(self) -> dict[str, object]:
         view = self.view

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -25,12 +26,15 @@ def _failure(process: subprocess.Popen[bytes]) -> type[PillgateError]:
 
 
 def _start(
-    *arguments: object, errors: IO[bytes] | None = None, within: Sequence[str] = ()
+    *arguments: object,
+    output: IO[bytes] | None = None,
+    errors: IO[bytes] | None = None,
+    within: Sequence[str] = (),
 ) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
         [*within, sys.executable, "-P", "-m", "pillgate", *map(str, arguments)],
         stdin=subprocess.DEVNULL,
-        stdout=sys.stderr,  # our own standard output is kept for the report
+        stdout=output or sys.stderr,  # our own standard output is kept for the report
         stderr=errors,
         preexec_fn=partial(die_with_parent, signal.SIGTERM),
     )
@@ -53,6 +57,15 @@ def command(*arguments: object) -> Iterator[subprocess.Popen[bytes]]:
 def run_command(*arguments: object) -> None:
     with command(*arguments):
         pass
+
+
+def run_quietly(*arguments: object) -> None:
+    """For a command whose words are meant for somebody at a real line. Only its failure is passed on."""
+    with tempfile.TemporaryFile() as words:
+        process = _start(*arguments, output=words, errors=words)
+        if process.wait():
+            words.seek(0)
+            raise _failure(process)(f"`{arguments[0]}` failed:\n{words.read().decode(errors='replace')}")
 
 
 class Daemon:

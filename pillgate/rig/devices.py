@@ -22,9 +22,11 @@ from pillgate.rig.faults import Fault, Script
 from pillgate.rig.feeder import Placement
 from pillgate.rig.layout import MM_PER_PX, TICKS_PER_S, WIDTH_PX, Motion
 from pillgate.rig.machines import BeltPlc, IndexedPlc
-from pillgate.rig.observations import Delivered, Observation
+from pillgate.rig.observations import Delivered, Observation, Staged
+from pillgate.rig.optics import Staging
 from pillgate.rig.plc import Wiring
 from pillgate.rig.sensor import Sensor
+from pillgate.rig.studio import Studio
 from pillgate.rig.views import View
 
 REPORT_S = 0.1
@@ -66,6 +68,7 @@ def run_camera(
     cv2.setNumThreads(1)
     sensor, script, rng = Sensor(cutouts, belt, seed, view=view), Script(), np.random.default_rng(seed)
     sensor.rehearse(planned)
+    studio = Studio(sensor, view)
     source = SharedCameraSource(
         path, sensor.identity, min(MOST_SLOTS, SLOTS_MB * 10**6 // (view.rows * WIDTH_PX))
     )
@@ -74,14 +77,17 @@ def run_camera(
     number = 0
     while True:
         if orders.poll():
-            script = orders.recv()
-            sensor.load(script.placements)
-            motion = script.disturb(motion)
+            if isinstance(order := orders.recv(), Staging):
+                studio.stage(order, now())
+                observations.append(Staged())
+            else:
+                script, motion = order, order.disturb(motion)
+                sensor.load(script.placements)
         if source.wanted and source.wanted != sensor.controls:
-            sensor.expose(source.wanted)
+            studio.expose(source.wanted)
         number = max(number + 1, view.number_at(motion, now() - CAMERA_BUFFER_S))
         top, exposed = view.shot(motion, number, rng.uniform(-1, 1))
-        block = sensor.block(top, view.rows)
+        block = studio.frame(top, exposed, script.lamp(exposed))
         while exposed - now() > PULSE_S:  # with nothing to trigger it, the camera still answers
             if not script.strikes(Fault.CAMERA_UNPLUG, now()):
                 source.pulse(sensor.controls)

@@ -1,5 +1,6 @@
 """What can go wrong on the rig. All of it is done to the daemon from outside."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -12,6 +13,7 @@ if TYPE_CHECKING:  # the command line lists the faults, and need not load OpenCV
     from pillgate.rig.feeder import Placement
 
 FAULT_S = 1.5
+FADE = 0.3  # of the lamp's light, by the fault's end
 OVERLOAD_SHARE = 0.5  # of what the feed needs
 
 
@@ -23,6 +25,7 @@ class Fault(StrEnum):
     PLC_RESTART = "plc-restart"
     BELT_STOP = "belt-stop"
     TOUCHING = "touching"
+    LAMP_FADE = "lamp-fade"
     OVERLOAD = "overload"
     INFERENCE_HANG = "inference-hang"
     DAEMON_KILL = "daemon-kill"
@@ -37,16 +40,26 @@ class Script:
     faults: frozenset[Fault] = frozenset()
     faults_begin: HostTime = LONG_AGO
     faults_last_s: float = FAULT_S
+    crawl_from: float = math.inf  # the belt slows for good, to measure the gate's distance
 
     @property
     def faults_end(self) -> HostTime:
         return HostTime(self.faults_begin + self.faults_last_s)
 
     def disturb(self, motion: Motion) -> Motion:
+        motion = replace(motion, crawl=min(motion.crawl, self.crawl_from))
         return (
             replace(motion, stop=(self.faults_begin, self.faults_end))
             if Fault.BELT_STOP in self.faults
             else motion
+        )
+
+    def lamp(self, time: float) -> float:
+        """The share of its light that the lamp gives."""
+        return (
+            1 - FADE * (time - self.faults_begin) / self.faults_last_s
+            if self.strikes(Fault.LAMP_FADE, time)
+            else 1
         )
 
     def strikes(self, fault: Fault, time: float) -> bool:

@@ -5,7 +5,7 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from pillgate.acquisition.strip import Strip
-from pillgate.calibration.flat import load_calibration
+from pillgate.calibration.stored import read_calibration
 from pillgate.imaging.files import write_picture
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.inference.cascade import Cascade
@@ -14,7 +14,7 @@ from pillgate.inference.inspection import inspect_picture
 from pillgate.inference.recipe import load_recipe
 from pillgate.rig.cutouts import Cutout, Truth
 from pillgate.rig.referee import Fate
-from pillgate.rig.sensor import NOMINAL, Sensor
+from pillgate.rig.sensor import Sensor
 from pillgate.rig.workshop import Workshop
 
 CARDS = 12
@@ -49,7 +49,8 @@ def draw_rejects(
 def _seen_again(fate: Fate, cutouts: Sequence[Cutout], belt: Floats, workshop: Workshop) -> Iterator[Picture]:
     sensor = Sensor(cutouts, belt, seed=0)
     sensor.load([fate.placement.shifted(3 - fate.placement.span.start)])
-    calibration = load_calibration(workshop.calibration, NOMINAL)
-    strip = Strip(calibration.flat_field(), calibration.min_contrast, dust_px=10)
+    calibration = read_calibration(workshop.calibration)
+    sensor.expose(calibration.controls)
+    strip = Strip(calibration.flat_field(), calibration.field.min_contrast, dust_px=10)
     advance = strip.push(sensor.block(0, ROWS), 0)
     return (blob.patch for blob in (advance.blobs if advance else []) if blob.patch is not None)

@@ -20,6 +20,7 @@ RIPPLE = 0.02
 RIPPLE_HZ = 1.3
 RAMP_S = 0.3
 ROLLBACK_MM = 1.5
+CRAWL = 0.1  # of its speed
 
 GATE_MM = 150.0
 SCAN_S = 0.005
@@ -37,14 +38,13 @@ class Motion:
 
     started: HostTime
     stop: tuple[float, float] = (math.inf, math.inf)  # when it begins to slow, and is back at speed
+    crawl: float = math.inf  # when it begins to slow for good
 
     def travel_at(self, time: float) -> float:
         """The furthest that the belt has been."""
         slows, runs = self.stop
-        elapsed, turn = (
-            time - self.started - _ramp(time - slows) + _ramp(time - runs + RAMP_S),
-            2 * math.pi * RIPPLE_HZ,
-        )
+        lost_s = _ramp(time - slows) - _ramp(time - runs + RAMP_S) + (1 - CRAWL) * _ramp(time - self.crawl)
+        elapsed, turn = time - self.started - lost_s, 2 * math.pi * RIPPLE_HZ
         return SPEED_MM_S * (elapsed + RIPPLE * math.sin(turn * elapsed) / turn)
 
     def encoder_at(self, time: float) -> float:
@@ -58,6 +58,7 @@ class Motion:
         early, late = steady - 0.01, steady + 0.01
         if late > self.stop[0]:
             late += self.stop[1] - self.stop[0]
+        late += max(0, late - self.crawl) / CRAWL
         while late - early > 1e-6:
             middle = (early + late) / 2
             early, late = (middle, late) if self.travel_at(middle) < travel_mm else (early, middle)

@@ -32,4 +32,9 @@ class GateOpened:
     belt: Span
 
 
-Observation = Delivered | VerdictHeard | GateOpened
+@dataclass(frozen=True)
+class Staged:
+    """Every later frame shows the last staging."""
+
+
+Observation = Delivered | VerdictHeard | GateOpened | Staged

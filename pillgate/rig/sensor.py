@@ -13,16 +13,20 @@ from pillgate.imaging.pixels import Floats, PixelFormat, Raw, mosaic, plain, to_
 from pillgate.rig.cutouts import Cutout
 from pillgate.rig.feeder import Placement
 from pillgate.rig.layout import MM_PER_PX, WIDTH_PX
+from pillgate.rig.optics import Optics
 from pillgate.rig.sprites import Sprites
 from pillgate.rig.views import LINE_SCAN, View
 
 SERIAL = "RIG-0001"
 NOMINAL = Controls(exposure_us=40, gain_db=0)
 NOISE = 1.5
+NOISE_STEPS = 24  # it is kept in bytes
+PERFECT = Optics()
 BELT_ROWS = 2048
 EMPTY_FRAMES = 4  # of an area sensor, each with its own noise
 LOOK_AHEAD_MM = 60
 ROLLBACK_ROWS = 64
+SPARE_ROWS = 256  # of noise, so that no two frames of a card are alike
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,14 @@ class _Sprite:
     differences: list[
         Floats
     ]  # from the empty belt, in raw levels: beginning on an even row, and on an odd one
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Something grey and flat that covers the belt's whole width."""
+
+    levels: Raw
+    top: int = 0
 
 
 class Sensor:
@@ -53,28 +65,66 @@ class Sensor:
         self._rng = np.random.default_rng(seed)
         self._coming: deque[Placement] = deque()
         self._sprites: list[_Sprite] = []
+        shape = pixel_format.shape(BELT_ROWS if view.is_line_sensor else view.rows, WIDTH_PX)
+        self._noise = [
+            (NOISE_STEPS * self._rng.standard_normal(shape, np.float32))
+            .round()
+            .clip(-127, 127)
+            .astype(np.int8)
+            for _ in range(1 if view.is_line_sensor else EMPTY_FRAMES)
+        ]
         self.expose(NOMINAL)
 
-    def expose(self, controls: Controls) -> None:
-        self.controls = controls
-        gain = controls.exposure_us / NOMINAL.exposure_us * 10 ** (controls.gain_db / 20)
+    def expose(self, controls: Controls, optics: Optics = PERFECT) -> None:
+        self.controls, self._defocus_px = controls, abs(optics.defocus_px)
+        gains = np.multiply(controls.balance, 10 ** (controls.gain_db / 20), dtype=np.float32)
         across = np.linspace(-1, 1, WIDTH_PX, dtype=np.float32)
-        self._light = np.outer(gain * (1 - 0.2 * across**2 + 0.04 * across), controls.balance).astype(
-            np.float32
+        lamp = np.outer(optics.lamp_is_on * optics.level * (1 + optics.tilt * across), optics.colour)
+        lens = (
+            (1 - optics.vignetting * across**2 + 0.04 * across) * controls.exposure_us / NOMINAL.exposure_us
         )
+        self._light = ((lamp + optics.stray) * lens[:, None] * gains).astype(np.float32)
         row_pair = np.stack([self._light] * 2)
         self._site_light = [mosaic(row_pair, pixel_format) for pixel_format in self._formats]
         along = np.linspace(-1, 1, self._view.rows, dtype=np.float32)
         shading = (1 - 0.15 * along**2 + 0.03 * along)[:, None]
         self._shading = shading[..., None] if self._format is PixelFormat.RGB8 else shading
         belt = mosaic(plain(to_bytes(self._belt), 2, WIDTH_PX) * self._light, self._format)
-        if self._view.is_line_sensor:
-            lit = [np.concatenate([belt] * (BELT_ROWS // 2))]
-        else:
-            lit = [np.concatenate([belt] * (self._view.rows // 2)) * self._shading] * EMPTY_FRAMES
-        self._empty = [
-            to_bytes(one + NOISE * self._rng.standard_normal(one.shape, np.float32)) for one in lit
-        ]
+        # Gain and balance make the noise grow too.
+        self._noise_scale = mosaic(np.tile(gains * NOISE / NOISE_STEPS, (2, WIDTH_PX, 1)), self._format)
+        self._lit_belt = belt
+        self._frames: list[Raw] = []
+        self._for_sheets: tuple[Floats, Floats] | None = None
+
+    @property
+    def _empty(self) -> list[Raw]:
+        if not self._frames:
+            lit = self._whole(self._lit_belt, len(self._noise[0]))
+            self._frames = [cv2.add(lit, self._scaled(noise), dtype=cv2.CV_8U) for noise in self._noise]
+        return self._frames
+
+    def _whole(self, row_pair: Floats, rows: int) -> Floats:
+        lit = np.concatenate([row_pair] * (rows // 2))
+        return lit if self._view.is_line_sensor else lit * self._shading
+
+    def _scaled(self, noise: Raw) -> Floats:
+        scaled: Floats = noise.reshape(-1, *self._noise_scale.shape) * self._noise_scale
+        return scaled.reshape(noise.shape)
+
+    def _cover(self, block: Raw, sheet: Sheet, top: int) -> None:
+        first, last = max(0, sheet.top - top), min(len(block), sheet.top + len(sheet.levels) - top)
+        if first >= last:
+            return
+        if self._for_sheets is None:
+            noise = np.concatenate([self._noise[0], self._noise[-1][:SPARE_ROWS]])
+            self._for_sheets = self._whole(self._site_light[0], len(block)), self._scaled(noise)
+        light, noise = self._for_sheets
+        levels = sheet.levels[top + first - sheet.top : top + last - sheet.top]
+        lit = cv2.multiply(
+            cv2.merge([levels] * 3) if block.ndim == 3 else levels, light[first:last], dtype=cv2.CV_32F
+        )
+        offset = 2 * self._rng.integers((len(noise) - len(block)) // 2 + 1)
+        block[first:last] = cv2.add(lit, noise[offset + first : offset + last], dtype=cv2.CV_8U)
 
     def rehearse(self, placements: Iterable[Placement]) -> None:
         """Draws these now, so that the run need not."""
@@ -84,7 +134,7 @@ class Sensor:
     def load(self, placements: Iterable[Placement]) -> None:
         self._coming.extend(placements)
 
-    def block(self, top: int, rows: int) -> Raw:
+    def block(self, top: int, rows: int, sheet: Sheet | None = None) -> Raw:
         """Frames must be asked for in order; a line sensor's at even rows."""
         self._move_to(top, top + rows)
         empty = self._empty[self._rng.integers(len(self._empty))]
@@ -99,6 +149,8 @@ class Sensor:
                     part = part * self._shading[first:last]
                 under = block[first:last, sprite.left : sprite.left + part.shape[1]]
                 under[:] = cv2.add(under, part, dtype=cv2.CV_8U)
+        if sheet:
+            self._cover(block, sheet, top)
         return block[::-1] if self._is_turned else block
 
     def _move_to(self, top: int, bottom: int) -> None:
@@ -120,5 +172,12 @@ class Sensor:
         for difference, light in zip(pose.differences, self._site_light, strict=True):
             seen = difference[:, left - start : right - start]
             lit = seen.reshape(rows // 2, 2, *seen.shape[1:]) * light[:, left:right]
-            differences.append(lit.reshape(seen.shape))
+            differences.append(self._blurred(lit.reshape(seen.shape)))
         return _Sprite(y + pose.top, left, differences)
+
+    def _blurred(self, difference: Floats) -> Floats:
+        if not self._defocus_px:
+            return difference
+        taps = np.arange(-8, 9)
+        kernel = np.exp(-((taps / self._defocus_px) ** 2) / 2) * (taps % 2 == 0)  # each colour by itself
+        return cv2.sepFilter2D(difference, -1, kernel / kernel.sum(), kernel / kernel.sum())

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+from pillgate.calibration.history import History
 from pillgate.core.errors import BadInput
 from pillgate.core.progress import Track
 from pillgate.imaging.origin import ORIGIN_FILE
 from pillgate.rig.bench import Rig, calibration_file, running_rig
-from pillgate.rig.commands import command, run_command
+from pillgate.rig.commands import command, run_command, run_quietly
 from pillgate.rig.cutouts import Cutout, Stock
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import lay_out
@@ -48,17 +49,19 @@ class Workshop:
             digest.update(path.read_bytes())
         lesson = f"pictures {digest.hexdigest()}, steps {steps}, stage 1{' and 2' * verifier}".encode()
         is_taught = self.mark.read_bytes().startswith(lesson) and self.recipe.is_dir()
+        calibration = self.config.with_name(calibration_file(view))
         if not is_taught:
             self.mark.write_bytes(b"")
             shutil.rmtree(self.captured, ignore_errors=True)
-            for calibration in self.config.parent.glob("calibration*.json"):
-                calibration.unlink()
-        elif self.config.with_name(calibration_file(view)).is_file():
+            for stale in self.config.parent.glob("calibration*.json"):
+                stale.unlink()
+        elif History(calibration).active():
             return
         cutouts = [] if is_taught else stock.for_teaching(track)
         with running_rig(cutouts, stock.belt, Wiring(), seed, view.paced(CAPTURE_PER_S)) as rig:
             rig.write_config(self.config)
-            run_command("calibrate", "flat", "--config", self.config)
+            calibration.unlink(missing_ok=True)
+            run_quietly("calibrate", "belt", "--config", self.config, "--yes")
             if is_taught:
                 return
             self._capture(rig, cutouts, seed)

@@ -17,6 +17,7 @@ HOLDS = {
     "no_batch": "No batch is open",
     "changeover": "Changing over",
     "capture": "Capturing pictures",
+    "calibration": "Being calibrated",
     "challenge": "Challenge running",
 }
 

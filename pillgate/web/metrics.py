@@ -34,7 +34,16 @@ class StatusMetrics(Collector):
         alarms = GaugeMetricFamily("pillgate_alarm", "The alarm stands.", labels=["alarm"])
         for alarm in Alarm:
             alarms.add_metric([alarm], alarm in standing)
-        yield from (counts, alarms)
+        drifts = GaugeMetricFamily(
+            "pillgate_drift_ratio", "From the calibration or the recipe.", labels=["kind"]
+        )
+        warnings = GaugeMetricFamily("pillgate_warning", "Drift nears its fault limit.", labels=["warning"])
+        warned = {one["warning"] for one in status["warnings"]}
+        for kind, watched in status["drift"].items():
+            warnings.add_metric([f"{kind}_drift"], f"{kind}_drift" in warned)
+            if watched["drift"] is not None:
+                drifts.add_metric([kind], watched["drift"])
+        yield from (counts, alarms, drifts, warnings)
         for name, meaning, value in (
             ("unseen_belt_meters", "Belt that went by unseen.", tablets["unseen_mm"] / 1000),
             ("link_errors", "Errors on the link to the PLC.", status["plc"]["errors"]),
@@ -47,7 +56,6 @@ class StatusMetrics(Collector):
             ("latency_p99_seconds", "The same, for the slowest in a hundred.", latency["p99"], 1e-3),
             ("latency_budget_seconds", "From exposure to the deadline, lately.", latency["budget"], 1e-3),
             ("belt_speed_meters_per_second", "By the PLC's counter.", status["belt_speed_mm_s"], 1e-3),
-            ("light_drift_ratio", "The belt's brightness against the calibration.", status["light_drift"], 1),
             ("records_waiting", "Entries that are not yet on disk.", status["records_waiting"], 1),
         ):
             if value is not None:

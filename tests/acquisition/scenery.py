@@ -73,7 +73,7 @@ class Film:
         )
         flat = FlatField(mosaic(plain(BELT, 2, WIDTH), self.pixel_format), self.pixel_format)
         camera = Identity("film", WIDTH, self.rows, self.pixel_format)
-        scene = Scene(camera, flat, np.ones((1, 1)), min_contrast=25, dust_px=6)
+        scene = Scene(camera, flat, min_contrast=25, dust_px=6)
         return Lookout(settings, scene, max_speed_px_s * MM_PER_PX, odometer)
 
     def run(self, step, max_step=None, counted=1.0, jitter=0.0, lost=(), spoil=None, linger=0, **settings):

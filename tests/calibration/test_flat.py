@@ -1,109 +1,172 @@
-import json
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 import pytest
 
-from pillgate.acquisition.camera import Controls, Frame
 from pillgate.acquisition.strip import Strip
-from pillgate.calibration.flat import load_calibration, measure_flat
-from pillgate.core.clock import Moment
-from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.calibration.flat import WHITE
+from pillgate.calibration.guide import Setup, Step
 from pillgate.imaging.finding import find_outlines
-from pillgate.imaging.flatfield import Shading
+from pillgate.imaging.pixels import PixelFormat
 from pillgate.rig.cutouts import Truth, cut_out
 from pillgate.rig.drawn import PRODUCTS
 from pillgate.rig.feeder import spread
-from pillgate.rig.sensor import NOMINAL, Sensor
+from pillgate.rig.optics import Prop
+from pillgate.rig.sensor import Sensor
 from pillgate.rig.views import LINE_SCAN, View
-from tests.kit import ROUND, cutout_of, tablet
+from tests.calibration.workbench import Workbench, checks, failures
+from tests.kit import tablet
+
+THIN = View(thin_window=True)
+VIEWS = pytest.mark.parametrize("view", [LINE_SCAN, THIN], ids=["line", "area"])
 
 
-class SensorCamera:
-    def __init__(self, tablets=0, controls=NOMINAL, view=LINE_SCAN):
-        self.sensor, self.numbers = Sensor([cutout_of(ROUND)], np.array(ROUND.belt), 0, view=view), count()
-        self.identity = self.sensor.identity
-        self.sensor.expose(controls)
-        self.sensor.load(spread([cutout_of(ROUND)], [0] * tablets, 200, np.random.default_rng(0)))
-
-    def read(self, timeout_s):
-        number, rows = next(self.numbers), self.identity.height
-        return Frame(self.sensor.block(rows * number, rows), number, None, Moment(0, 0))
+def bench_of(view=LINE_SCAN, **optics):
+    bench = Workbench(view, **optics)
+    bench.station["camera"]["exposure_us"] = 36
+    return bench
 
 
-def measured(camera):
-    return measure_flat(camera, NOMINAL, min_contrast=None, dust_px=10)
-
-
-@pytest.fixture(scope="module")
-def calibration():
-    return measured(SensorCamera())
-
-
-def test_the_flat_field_evens_out_fresh_frames(calibration):
-    raw = SensorCamera().sensor.block(0, 512)
+def fresh(bench, calibration, setup, frames=8):
     flat = calibration.flat_field()
-    columns = flat.develop(raw, 0).mean(axis=0)
+    bench.ask(setup)
+    return np.mean([flat.develop(bench.read(1).pixels, 0) for _ in range(frames)], axis=0)
+
+
+@VIEWS
+def test_40_percent_of_vignetting_and_a_colour_cast_are_corrected_within_2_percent(view):
+    bench = bench_of(view, vignetting=0.36, colour=(1, 0.9, 0.7), black=9)
+    assert list(failures(bench.calibrate(Step.FLAT))) == ["Evenness"]
+    bench.station["limits"]["evenness"] = 0.55
+    run = bench.calibrate(Step.FLAT)
+    assert checks(run)["Evenness"].value == pytest.approx(0.6, abs=0.02)
+    card = fresh(bench, run.calibration, Setup.CARD)[4:-4, 4:-4]
+    for axis in (0, 1):
+        assert np.abs(card.mean(axis=axis) / WHITE - 1).max() < 0.02
+    belt = fresh(bench, run.calibration, Setup.BELT).mean(axis=0)
+    assert (
+        np.abs(belt[8:208].mean(axis=0) - belt[1100:1300].mean(axis=0)).max() < 1.5
+    )  # the dark is taken off
+
+
+@VIEWS
+def test_dust_is_told_from_dirt_and_dead_pixels_are_mended(view):
+    bench = bench_of(view, dust=((0.3, 0.06),), dead=((20, 1000, 0), (41, 1801, 255)))
+    bench.staging = replace(bench.staging, card_is_dirty=True)
+    run = bench.calibrate(Step.FLAT)
+    found = checks(run)
+    assert found["Dust on the lens"].value == pytest.approx(0.06, abs=0.015)
+    assert "44 mm from the left" in found["Dust on the lens"].advice
+    assert found["Dust on the lens"].shown.startswith("1,")
+    assert (found["Dirt on the card"].value > 0, found["Dead pixels"].value) == (True, 2)
+    bench.staging = replace(bench.staging, card_is_dirty=False)
+    assert np.abs(fresh(bench, run.calibration, Setup.CARD)[4:-4, 4:-4] / WHITE - 1).max() < 0.04
+
+
+def test_thick_dust_must_be_cleaned_off():
+    assert (
+        "Clean the lens" in failures(bench_of(dust=((0.6, 0.25),)).calibrate(Step.FLAT))["Dust on the lens"]
+    )
+
+
+@VIEWS
+@pytest.mark.parametrize(
+    ("setup", "blunder", "cause"),
+    [
+        (Setup.UNCAPPED_CARD, {"prop": Prop.CAP}, "the lens is capped"),
+        (Setup.MOVED_CARD, {"tablet_on_card": True}, "A tablet or other object lies on the card, 54 mm"),
+        (Setup.CAP, {"prop": Prop.CARD}, "lens is not capped"),
+        (Setup.CARD, {}, "The card is clipped"),
+    ],
+    ids=["cap", "tablet", "no cap", "clipped"],
+)
+def test_the_wrong_thing_under_the_camera_is_refused_by_name(view, setup, blunder, cause):
+    bench = bench_of(view, level=1 if blunder else 1.4)
+    bench.blunders = {setup: blunder}
+    run = bench.calibrate(Step.FLAT)
+    assert cause in failures(run)["Refused"]
+    assert run.calibration is None
+
+
+def test_light_that_changes_before_the_proof_fails_it():
+    bench = bench_of()
+    read, slid_at = bench.read, []
+
+    def sagging(timeout_s):
+        slid_at.extend([bench.number] * (bench.setup is Setup.MOVED_CARD))
+        if slid_at and bench.number == slid_at[0] + 35:
+            bench.change(level=0.95)
+        return read(timeout_s)
+
+    bench.read = sagging
+    assert "5% too dark" in failures(bench.calibrate(Step.FLAT))["Corrected card"]
+
+
+@pytest.mark.parametrize("pixel_format", [PixelFormat.MONO8, PixelFormat.RGB8, PixelFormat.BAYER_GB8])
+def test_every_kind_of_sensor_is_evened(pixel_format):
+    bench = bench_of(pixel_format=pixel_format)
+    card = fresh(bench, bench.calibrate(Step.FLAT).calibration, Setup.CARD, frames=2)
+    assert card[:, 4:-4].mean(axis=0) == pytest.approx(WHITE, rel=0.01)
+
+
+def test_after_a_dimmer_tilted_warmer_lamp_is_calibrated_tablets_look_as_they_did():
+    def patches(calibration):
+        bench.open(bench.config.camera.model_copy(update=settings_of(calibration)))
+        bench.feed(7, 40)
+        strip = Strip(calibration.flat_field(), calibration.field.min_contrast, 10)
+        blobs = [blob for number in range(12) for blob in strip.push(bench.read(1).pixels, number).blobs]
+        lit = [
+            blob.patch[blob.patch.max(axis=2) > 120] for blob in sorted(blobs, key=lambda blob: blob.box.left)
+        ]
+        return np.array([pixels.mean(axis=0) for pixels in lit])
+
+    def settings_of(calibration):
+        return {key.removeprefix("camera."): one.value for key, one in calibration.settings.items()}
+
+    bench = Workbench()
+    first = bench.calibrate(Step.LIGHT).calibration
+    before = patches(first)
+    assert bench.check(first).passed
+    bench.change(level=0.75, tilt=-0.12, colour=(1.1, 1, 0.85))
+    assert {"Corrected card", "Belt's brightness", "Belt's colour"} <= failures(bench.check(first)).keys()
+    second = bench.calibrate(Step.LIGHT, active=first).calibration
+    assert len(before) == 7
+    assert patches(second) == pytest.approx(before, rel=0.01)
+
+
+@VIEWS
+def test_with_no_card_the_belt_evens_the_light(view):
+    bench = Workbench(view)
+    calibration = bench.calibrate(Step.BELT).calibration
+    belt, flat = fresh(bench, calibration, Setup.BELT), calibration.flat_field()
     assert flat.evenness < 0.8
-    assert np.abs(columns / flat.belt_colour - 1).max() < 0.02
+    for axis in (0, 1):
+        assert np.abs(belt[4:-4, 4:-4].mean(axis=axis) / flat.belt_colour - 1).max() < 0.03
 
 
-def test_light_that_falls_off_along_a_frame_is_evened_out_too():
-    camera = SensorCamera(view=View(thin_window=True))
-    calibration, raw = measured(camera), camera.read(1).pixels
-    even = Shading(calibration.shading_tiles(), raw.shape).even(raw)
-    before, after = (one.reshape(-1, 2 * raw.shape[1]).mean(axis=1) for one in (raw, even))
-    assert np.ptp(after) / after.mean() < 0.02 < 0.15 < np.ptp(before) / before.mean()
-
-
-@pytest.mark.parametrize("table", ["shading", "belt_levels"])
-def test_a_table_that_has_lost_a_value_is_damage(calibration, tmp_path, table):
-    stored = json.loads(calibration.to_bytes())
-    stored[table][0].pop()
-    (tmp_path / "calibration.json").write_text(json.dumps(stored))
-    with pytest.raises(BadInput, match="damaged"):
-        load_calibration(tmp_path / "calibration.json", NOMINAL)
+def test_the_belt_alone_cannot_replace_a_card():
+    bench = bench_of()
+    run = bench.calibrate(Step.BELT, active=bench.calibrate(Step.FLAT).calibration)
+    assert "calibrate flat" in failures(run)["Refused"]
 
 
 def test_a_quiet_belt_lets_a_capsules_pale_half_be_seen():
-    design, camera = PRODUCTS["pale-half"], SensorCamera()
+    design = PRODUCTS["pale-half"]
     cutout = cut_out("pale", Truth.GOOD, tablet(design), find_outlines(tablet(design), faint=True)[0], 1.0)
-    camera.sensor = Sensor([cutout], np.array(design.belt), 0)
-    calibration = measured(camera)
-    placements = spread([cutout], [0] * 7, 25, np.random.default_rng(0))
-    camera.sensor.load(one.shifted(2) for one in placements)
-    blobs = (
-        Strip(calibration.flat_field(), calibration.min_contrast, 10)
-        .push(camera.sensor.block(0, 512), 0)
-        .blobs
-    )
+    calibration = Workbench(design=design).calibrate(Step.BELT).calibration
+    sensor = Sensor([cutout], np.array(design.belt), 0)
+    sensor.load(one.shifted(2) for one in spread([cutout], [0] * 7, 25, np.random.default_rng(0)))
+    strip = Strip(calibration.flat_field(), calibration.field.min_contrast, 10)
+    blobs = strip.push(sensor.block(0, 512), 0).blobs
     lengths = [find_outlines(blob.patch, faint=True)[0].length for blob in blobs]
     assert lengths == pytest.approx([design.length_px] * 7, rel=0.06)
 
 
 def test_a_belt_with_a_tablet_on_it_is_refused():
-    with pytest.raises(CheckFailed, match="not empty"):
-        measured(SensorCamera(tablets=1))
+    bench = Workbench()
+    bench.feed(1, 100)
+    assert "not empty" in failures(bench.calibrate(Step.BELT))["Refused"]
 
 
 def test_a_clipped_belt_is_refused():
-    with pytest.raises(CheckFailed, match="too bright"):
-        measured(SensorCamera(controls=Controls(80, 0)))
-
-
-def test_a_calibration_holds_only_for_its_own_camera_and_controls(calibration, tmp_path):
-    path = tmp_path / "calibration.json"
-    path.write_bytes(calibration.to_bytes())
-    assert load_calibration(path, NOMINAL).id == calibration.id
-    with pytest.raises(BadInput, match="taken at 40 us"):
-        load_calibration(path, Controls(50, 0))
-    with pytest.raises(BadInput, match="OTHER"):
-        calibration.check_camera(replace(calibration.camera, serial="OTHER"))
-
-
-def test_a_later_format_is_named_as_such(calibration, tmp_path):
-    path = tmp_path / "calibration.json"
-    path.write_bytes(calibration.to_bytes().replace(b'"format": 1', b'"format": 2'))
-    with pytest.raises(BadInput, match="Upgrade pillgate"):
-        load_calibration(path, NOMINAL)
+    assert "too bright" in failures(Workbench(level=8).calibrate(Step.BELT))["Refused"]

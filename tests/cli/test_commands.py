@@ -134,7 +134,7 @@ def test_the_daemon_refuses_a_station_that_does_not_fit(command, work, recipe_fo
     assert "No such file" in refusal_of(command, "--config", tmp_path / "gone.yaml")
     assert "colour is not a known key" in refusal(station + "colour: red\n")
     assert "recipe is missing" in refusal(STATION)
-    assert "calibrate flat" in refusal(station)
+    assert "pillgate calibrate" in refusal(station)
     shutil.copy(work / "calibration.json", tmp_path)
     assert "unknown scale" in refusal(STATION + f"recipe: {recipe_folder}\n")
     assert "taught at 0.06 mm" in refusal(station.replace("0.06", "0.07"))

@@ -44,7 +44,7 @@ def gentl_station(station, view, producer, line_producer, monkeypatch):
 @pytest.mark.parametrize("view", [LINE_SCAN, View(Scan.AREA, belt_runs=Direction.DOWN)], ids=["line", "area"])
 def test_tablets_go_from_a_gentl_camera_to_the_gate_and_again_after_it_is_pulled(gentl_station):
     station = gentl_station
-    report_of("calibrate", "flat", "--config", station.config)
+    report_of("calibrate", "belt", "--config", station.config)
     with station.start() as daemon:
         daemon.wait_until_running()
         before = station.judged(station.feed(44, seconds=3), 44)
@@ -65,7 +65,7 @@ def test_a_setting_that_the_camera_refuses_stops_the_start(gentl_station):
 
 @pytest.mark.parametrize("view", [View(thin_window=True)], ids=["thin"])
 def test_check_refuses_a_belt_too_fast_for_the_window(station):
-    report_of("calibrate", "flat", "--config", station.config)
+    report_of("calibrate", "belt", "--config", station.config)
     change_camera(station, frame_rate_hz=100)
     result = pillgate("check", "--config", station.config)
     assert result.returncode == 1
@@ -74,7 +74,7 @@ def test_check_refuses_a_belt_too_fast_for_the_window(station):
 
 @pytest.mark.parametrize("view", [View(thin_window=True, belt_runs=Direction.DOWN)], ids=["thin"])
 def test_tablets_are_captured_from_a_recording_by_its_own_positions(station, tmp_path):
-    report_of("calibrate", "flat", "--config", station.config)
+    report_of("calibrate", "belt", "--config", station.config)
     options = "--config", station.config, "--out", tmp_path / "film", "--seconds", "60"
     with subprocess.Popen([sys.executable, "-m", "pillgate", "camera", "record", *options]) as recording:
         wait_for((tmp_path / "film").exists)

@@ -39,7 +39,7 @@ def test_a_running_daemon_keeps_its_devices_to_itself(station):
     with station.start() as daemon:
         daemon.wait_until_running()
         assert "already runs" in refusal_of("run", "--config", station.config)
-        assert "in use" in refusal_of("calibrate", "flat", "--config", station.config)
+        assert "in use" in refusal_of("camera", "grab", "--config", station.config)
         assert "already runs" in refusal_of("plc", "fire", "--config", station.config, "--lane", 0)
         daemon.wait_until_running()
         status = json.loads(pillgate("status", "--config", station.config, "--json").stdout)

@@ -137,7 +137,7 @@ def test_a_reload_takes_good_settings_and_keeps_the_old_over_bad_ones(station, t
         daemon.process.send_signal(signal.SIGHUP)
         wait_for(lambda: "reload_refused" in station.log.read_text())
         for change, message in (
-            ({"camera": {"gain_db": 3}}, "calibrate flat"),
+            ({"camera": {"gain_db": 3}}, "pillgate calibrate"),
             ({"page": {"port": 1}}, "Restart it"),
             ({"plc": {"port": "calibration.json"}}, "not a working serial port"),
         ):

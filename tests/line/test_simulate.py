@@ -37,7 +37,7 @@ def test_the_line_sorts_tablets_and_the_daemons_count_is_the_rigs(work):
         ("serial", [Fault.FRAME_LOSS, Fault.TOUCHING]),
         ("serial", [Fault.LINE_NOISE, Fault.BELT_STOP, Fault.OVERLOAD]),
         *(("serial", [fault]) for fault in (Fault.INFERENCE_HANG, Fault.DAEMON_KILL, Fault.DISK_FULL)),
-        ("modbus-rtu", [Fault.PLC_UNPLUG]),
+        ("modbus-rtu", [Fault.PLC_UNPLUG, Fault.LAMP_FADE]),
         ("modbus-tcp", [Fault.PLC_UNPLUG, Fault.PLC_RESTART]),
     ],
     ids=lambda value: value if isinstance(value, str) else "+".join(value),
@@ -49,6 +49,7 @@ def test_faults_pass_nothing_unproven_and_passing_resumes(work, link, faults):
     assert report["false_rejects"] > 0 or Fault.BELT_STOP in faults
     assert None not in report["recovered_s"].values()
     assert Fault.DISK_FULL not in faults or "disk is full" in (work / "daemon.log").read_text()
+    assert (Fault.LAMP_FADE in faults) == ('"alarm": "light_drift"' in (work / "daemon.log").read_text())
     assert all(json.loads(line)["event"] for line in (work / "daemon.log").read_text().splitlines())
 
 

@@ -57,16 +57,26 @@ class Changeovers:
         self._desk.check_technician(caller, reason)
         with self._desk.changing():
             try:
-                station = load_station(self._config_file)
-                for key in _differences(self._service.facts, station.facts())[1]:
-                    self._desk.check_between_batches()
-                    if key.startswith(NEED_A_RESTART):
-                        raise BadInput(f"{key} cannot be changed while the daemon runs. Restart it.")
-                return self._change_station(station, caller, "settings_changed", reason)
+                self._desk.check_not_lent()
+                return self.load_again(caller, "settings_changed", reason)
             except (PillgateError, OSError) as error:
                 log.error("reload_refused", cause=str(error))
                 kind = type(error) if isinstance(error, CheckFailed) else BadInput
                 raise kind(f"{error} The daemon keeps its old configuration.") from None
+
+    def load_again(
+        self, caller: Caller, action: str, reason: str, *, any_recipe: bool = False
+    ) -> dict[str, Any]:
+        service = self._service
+        station = load_station(self._config_file, any_recipe=any_recipe)
+        for key in _differences(service.facts, station.facts())[1]:
+            if not service.is_lent:  # a loan began between batches, and lets none start
+                self._desk.check_between_batches()
+            if key.startswith(NEED_A_RESTART):
+                raise BadInput(f"{key} cannot be changed while the daemon runs. Restart it.")
+        changes = self._change_station(station, caller, action, reason)
+        service.calibration_refused = False
+        return changes
 
     def _change_station(self, station: Station, caller: Caller, action: str, reason: str) -> dict[str, Any]:
         service = self._service

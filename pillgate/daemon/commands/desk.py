@@ -17,7 +17,7 @@ NOT_YET_RECORDED = "It was done, but the records cannot be written yet. See `pil
 class Desk:
     def __init__(self, service: Service) -> None:
         self.service, self.records = service, service.line.station.config.records.path
-        self._one_at_a_time = threading.Lock()
+        self.one_at_a_time = threading.Lock()
 
     def check_technician(self, caller: Caller, reason: str) -> None:
         caller.check_technician(self.service.line.station.config.technicians, reason)
@@ -27,14 +27,19 @@ class Desk:
             raise BadInput(f"Batch {self.service.batch} is open. End it first, with `pillgate batch end`.")
         self.check_no_challenge()
 
+    def check_not_lent(self) -> None:
+        if self.service.is_lent:
+            raise BadInput("The camera is being calibrated. Wait for that to end.")
+
     def check_no_challenge(self) -> None:
+        self.check_not_lent()
         if self.service.ledger.challenge:
             raise BadInput("A challenge is running. End it first, with `pillgate challenge end`.")
 
     @contextmanager
     def changing(self) -> Iterator[None]:
         """Nothing is changed that cannot be recorded, and no caller is answered before it has been."""
-        with self._one_at_a_time:
+        with self.one_at_a_time:
             self.wait_for_records()
             yield
             self.wait_for_records(NOT_YET_RECORDED)

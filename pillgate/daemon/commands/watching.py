@@ -34,6 +34,7 @@ class Watching:
                 service.line.courier.acknowledge_until = HostTime(now() + ACKNOWLEDGE_S)
 
         with self._desk.changing():
+            self._desk.check_not_lent()
             service.call(acknowledge)
             time.sleep(2 * ACKNOWLEDGE_S)
         return service.status
@@ -48,6 +49,7 @@ class Watching:
         if after is None:
             self._desk.check_between_batches()
             with self._desk.changing(), self._desk.holding():
+                self._desk.check_not_lent()
                 service.call(lambda: service.audit(caller.name, "capture_started"))
                 service.captures_until, after = HostTime(now() + CAPTURE_LEASE_S), self._shelf.last_ticket
         service.captures_until, last = HostTime(now() + CAPTURE_LEASE_S), self._shelf.last_ticket

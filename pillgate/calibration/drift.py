@@ -1,0 +1,134 @@
+"""Measures how far the running line is from its calibration and recipe. It changes neither."""
+
+from collections import deque
+from dataclasses import dataclass
+from statistics import median
+
+import cv2
+import numpy as np
+
+from pillgate.calibration.limits import Limits
+from pillgate.core.alarms import Alarm
+from pillgate.imaging.flatfield import FlatField
+from pillgate.imaging.pixels import Floats, Picture, Raw, thumbnail
+
+ZONES, ZONE_COLUMNS, ROW_PAIRS = 3, 48, 8
+LEAST_BELT = 1 / 16  # of a zone's samples
+DARKEST_BELT = 16.0  # on a darker one, a level's change counts as it would on this
+FINDER_SHARE = 0.6  # of the faintest object's contrast; noise takes the rest
+EDGE_BLUR_PX = 2.0
+CROPS, SCORES = 25, 100  # in a median
+LEAST_HEADROOM = 0.1
+RELEASE = 0.9  # of its limit, to which a drift must come back
+
+
+@dataclass(frozen=True)
+class Light:
+    """Shares by which the belt differs from the calibration's."""
+
+    brightness: float  # in the third of the view that differs most
+    colour: float
+
+    def is_within(self, limit: float) -> bool:
+        return abs(self.brightness) <= limit and abs(self.colour) <= limit
+
+
+def light_limits(limits: Limits, flat: FlatField, min_contrast: float) -> tuple[float, float]:
+    """To warn and to stop. A pale belt tightens both, since a small change would make it an object."""
+    bearable = FINDER_SHARE * min_contrast / max(1, int(flat.belt_colour.max()))
+    share = min(1, bearable / limits.light_fault)
+    return share * limits.light_warning, share * limits.light_fault
+
+
+class LightMeter:
+    """Reads about a thousand places of a frame, which is cheap enough for every frame."""
+
+    def __init__(self, flat: FlatField, height: int, min_contrast: float) -> None:
+        tops = 2 * ((np.arange(ROW_PAIRS) + 0.5) * height / ROW_PAIRS / 2).astype(int)
+        row_size = flat.levels[0].size
+        places = (tops[:, None] + (0, 1)).reshape(-1, 1) * row_size + np.arange(row_size)
+        sites = thumbnail(places.reshape(-1, *flat.levels.shape[1:]), flat.pixel_format, 2)
+        columns = np.linspace(0, sites.shape[1] - 1, ZONES * ZONE_COLUMNS).astype(int)
+        self._places = np.ascontiguousarray(sites[:, columns].T).reshape(3, ZONES, -1)  # colour, zone, place
+        self._levels, self._gains, dark = map(self._sample, (flat.levels, flat.gains, flat.dark))
+        self._signal = ((self._levels - dark) * self._gains).mean(axis=2).clip(min=DARKEST_BELT)
+        self._min_contrast = min_contrast
+
+    def _sample(self, table: Floats) -> Floats:
+        return np.take(table, self._places, mode="wrap")  # a line sensor's rows repeat
+
+    def read(self, frame: Raw) -> Light:
+        change = (self._sample(frame) - self._levels) * self._gains
+        is_belt = np.abs(change).max(axis=0) < self._min_contrast
+        counts = is_belt.sum(axis=1)
+        mean = (change * is_belt).sum(axis=2) / np.maximum(counts, 1)
+        if (is_lost := counts < LEAST_BELT * is_belt.shape[1]).any():  # the belt itself has left its range
+            mean = np.where(is_lost, np.median(change, axis=2), mean)
+        zones = (mean.sum(axis=0) / self._signal.sum(axis=0)).tolist()
+        red, green, blue = (mean.sum(axis=1) / self._signal.sum(axis=1)).tolist()
+        return Light(max(zones, key=abs), max(red - green, blue - green, key=abs))
+
+
+def edge_width(crop: Picture) -> float:
+    """The blur of a crop's edges, in pixels: the wider they are, the less a known blur flattens them."""
+    green = np.ascontiguousarray(crop[..., 1], np.float32)
+    sharp, soft = (
+        sum(cv2.norm(cv2.Sobel(one, -1, *order), cv2.NORM_L2SQR) for order in ((1, 0), (0, 1))) + 1
+        for one in (green, cv2.GaussianBlur(green, (0, 0), EDGE_BLUR_PX))
+    )
+    return float(EDGE_BLUR_PX / np.sqrt(max((sharp / soft) ** 2 - 1, 0.01)))
+
+
+class DriftWatch:
+    """Sharpness and scores are compared with those of the good tablets that the recipe held out."""
+
+    def __init__(self, limits: Limits, light: tuple[float, float], crops: Floats, scores: Floats) -> None:
+        self._limits = {
+            Alarm.LIGHT_DRIFT: light,
+            Alarm.COLOUR_DRIFT: light,
+            Alarm.FOCUS_DRIFT: (limits.focus_warning, limits.focus_fault),
+            Alarm.SCORE_DRIFT: (limits.score_warning, limits.score_fault),
+        }
+        self._usual_width = median(map(edge_width, crops[: 2 * CROPS]))
+        self._usual_score = float(np.median(scores))
+        self._widths: deque[float] = deque(maxlen=CROPS)
+        self._scores: deque[float] = deque(maxlen=SCORES)
+        self._drifts: dict[Alarm, float] = {}
+        self.warnings: set[Alarm] = set()
+        self.faults: set[Alarm] = set()
+
+    def note_score(self, stage1_score: float) -> None:
+        """Of a tablet that was judged good, whether or not the line let it pass."""
+        self._scores.append(stage1_score)
+
+    def note(self, light: Light, edge_widths: list[float]) -> None:
+        self._widths += edge_widths
+        drifts = self._drifts = {Alarm.LIGHT_DRIFT: light.brightness, Alarm.COLOUR_DRIFT: light.colour}
+        if len(self._widths) == CROPS:
+            drifts[Alarm.FOCUS_DRIFT] = max(0, median(self._widths) / self._usual_width - 1)
+        if len(self._scores) == SCORES:
+            rise, usual = median(self._scores) - self._usual_score, self._usual_score
+            drifts[Alarm.SCORE_DRIFT] = rise / (max(1 - usual, LEAST_HEADROOM) if rise > 0 else usual)
+        self.warnings, self.faults = (
+            {
+                alarm
+                for alarm, drift in drifts.items()
+                if not abs(drift) <= self._limits[alarm][level] * (RELEASE if alarm in standing else 1)
+            }
+            for level, standing in enumerate((self.warnings, self.faults))
+        )
+
+    def forget_light(self) -> None:
+        """A machine that waits for Ready sends no frame that could clear the alarm."""
+        for alarm in (Alarm.LIGHT_DRIFT, Alarm.COLOUR_DRIFT):
+            self.faults.discard(alarm)
+
+    def status(self) -> dict[str, dict[str, float | None]]:
+        return {
+            alarm.removesuffix("_drift"): {
+                "drift": round(self._drifts[alarm], 3) if alarm in self._drifts else None,
+                "warning": round(warning, 3),
+                "fault": round(fault, 3),
+            }
+            for alarm, (warning, fault) in self._limits.items()
+        }

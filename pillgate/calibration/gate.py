@@ -1,0 +1,134 @@
+"""The gate step: how far the belt carries a tablet from the camera to the gate's sensor."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from pillgate.calibration.feeding import feed
+from pillgate.calibration.findings import Check, Findings, Plot, Refused, at_most
+from pillgate.calibration.guide import Setup
+from pillgate.calibration.session import Session
+from pillgate.core.clock import Moment
+from pillgate.imaging.flatfield import CELL_PX
+from pillgate.imaging.pixels import Floats
+from pillgate.plc.commissioning import CounterLog, CounterReading
+
+TABLETS = 20
+MATCHED = 0.7  # others were between camera and gate at the start, or went by unseen
+NEAREST_MM, FURTHEST_MM = 10, 2000
+SCATTER_MM = 1.5  # a beam meets a round tablet off its foremost point
+NO_SENSOR = (
+    "The PLC sensed {} of the {} tablets. Check the gate's sensors and their inputs; "
+    "with none, measure gate.distance_mm with a tape, and leave this step out."
+)
+
+
+@dataclass(frozen=True)
+class Distance:
+    each_mm: Floats  # by each tablet
+    timing_doubt_mm: float
+
+    @property
+    def mm(self) -> float:
+        return float(self.each_mm.mean())
+
+    @property
+    def doubt_mm(self) -> float:
+        """The whole of what the delays leave open, and two standard errors."""
+        return self.timing_doubt_mm + 2 * float(self.each_mm.std(ddof=1) / np.sqrt(len(self.each_mm)))
+
+
+def measure_gate(session: Session, findings: Findings) -> None:
+    if session.site.cycle_ms:
+        findings.checks.append(Check("Gate distance", None, "none: it is indexed"))
+        return
+    with session.site.follow_counter() as counter:
+        fronts = _watch(session, counter)
+    distance = distance_of(fronts, list(counter.readings))
+    view_mm = session.settings.view_mm(session.identity.height)
+    found_mm, before = round(distance.mm - view_mm, 1), session.value("gate.distance_mm")
+    if not NEAREST_MM <= found_mm <= FURTHEST_MM:
+        raise Refused(
+            f"The gate is {found_mm:g} mm past the view. Put it {NEAREST_MM} to {FURTHEST_MM} mm past."
+        )
+    session.set("gate.distance_mm", found_mm)
+    advice = "The distance is unsure. Run the belt more slowly, and check that tablets do not slide."
+    findings.checks += [
+        Check("Gate distance", found_mm, f"{found_mm:.1f} mm; was {before}"),
+        at_most("Its doubt", distance.doubt_mm, session.limits.gate_doubt_mm, advice, "{:.1f} mm"),
+    ]
+    curves = {"tablet": (np.arange(len(distance.each_mm)) + 1, distance.each_mm - view_mm)}
+    findings.plots.append(Plot("Distance to the gate", "tablet", "mm", curves, (found_mm,), as_dots=True))
+
+
+def _fronts(session: Session, counter: CounterLog) -> Iterator[list[Moment]]:
+    """After each look, when every tablet's front so far crossed the camera's line."""
+    fronts: list[Moment] = []
+    stretch, rows, times = None, list[int](), list[float]()
+    for advance, exposed in feed(session, Setup.GATE, counter.odometer):
+        if advance.stretch != stretch:
+            stretch, rows, times = advance.stretch, [], []
+        if not rows or advance.rows > rows[-1]:
+            rows.append(advance.rows)
+            times.append(exposed.middle)
+        # A box has a cell to spare.
+        for row in (blob.box.top + CELL_PX for blob in advance.blobs if blob.patch is not None):
+            if rows[0] <= row <= rows[-1]:
+                earlier = float(np.interp(row, rows, times)) - exposed.middle
+                fronts.append(exposed.moved(earlier, earlier))
+        yield fronts
+
+
+def _watch(session: Session, counter: CounterLog) -> list[Moment]:
+    fronts, last_mm = list[Moment](), 0.0
+    for fronts in _fronts(session, counter):
+        session.guide.tell(f"{len(fronts)} tablets seen; {counter.sensed} of {TABLETS} at the gate")
+        if min(counter.sensed, len(fronts)) >= TABLETS:
+            return fronts
+        if len(fronts) < TABLETS:
+            last_mm = counter.position_mm
+        elif counter.position_mm - last_mm > FURTHEST_MM:
+            break
+    if len(fronts) < TABLETS:
+        raise Refused(f"{len(fronts)} tablets went by, and {TABLETS} are needed. Feed more.")
+    raise Refused(NO_SENSOR.format(counter.sensed, len(fronts)))
+
+
+def distance_of(fronts: list[Moment], readings: list[CounterReading]) -> Distance:
+    """The PLC counts over all lanes, so its objects are matched by the distance that most tablets share."""
+    times, positions = np.array([(one.read.middle, one.position_mm) for one in readings]).T
+    seen_mm = np.interp([front.middle for front in fronts], times, positions)
+    arrivals = [
+        (before.position_mm, after.position_mm)
+        for before, after in pairwise(readings)
+        for _ in range(after.sensed - before.sensed)
+    ]
+    sensed_mm, step_mm = np.mean(arrivals, axis=1), float(np.median(np.diff(arrivals)))
+    apart = sensed_mm[:, None] - seen_mm
+    reach = step_mm / 2 + SCATTER_MM
+    guesses = apart[apart > NEAREST_MM]
+    votes = np.array([_matches(apart, guess, reach) for guess in guesses])
+    if not len(votes) or votes.max() < MATCHED * min(apart.shape):
+        raise Refused(
+            "What the gate sensed does not match what the camera saw. Check that tablets do not slide."
+        )
+    best = float(np.median(guesses[votes == votes.max()]))
+    if votes[np.abs(guesses - best) > 3 * reach].max(initial=0) >= 0.9 * votes.max():
+        raise Refused("The tablets could be taken for one another. Feed them at wider and uneven gaps.")
+    for _ in range(3):
+        each = apart[np.arange(len(apart)), np.abs(apart - best).argmin(axis=1)]
+        each = each[np.abs(each - best) <= reach]
+        best = float(each.mean())
+
+    speeds = np.interp([front.middle + 0.1 for front in fronts], times, positions) - seen_mm
+    unsure_s = (
+        np.median([one.length for one in fronts]) + np.median([one.read.length for one in readings])
+    ) / 2
+    return Distance(each, float(10 * np.median(speeds) * unsure_s))
+
+
+def _matches(apart: Floats, guess: float, reach: float) -> int:
+    is_near = np.abs(apart - guess) <= reach
+    return int(min(is_near.any(axis=0).sum(), is_near.any(axis=1).sum()))

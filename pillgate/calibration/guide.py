@@ -1,0 +1,85 @@
+"""What calibrating needs of the person at the line, and what it shows them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:  # the command line lists the steps, and need not load OpenCV for that
+    from pillgate.calibration.findings import Findings
+
+
+class Step(StrEnum):
+    """In the order of a run."""
+
+    LIGHT = "light"
+    FOCUS = "focus"
+    FLAT = "flat"
+    BELT = "belt"
+    GEOMETRY = "geometry"
+    LANES = "lanes"
+    GATE = "gate"
+
+
+class Setup(StrEnum):
+    CARD = "Stop the belt. Lay the white card under the camera, filling its view, with the lamps on."
+    LAMPS_OFF = "Switch the station's lamps off. Leave the room's lights and the card as they are."
+    CAP = "Put the cap on the lens."
+    LAMPS_ON = "Take any cap off the lens, and switch the lamps on again."
+    BARS = "Stop the belt. Lay the target under the camera, its black bars in view and along the belt."
+    UNCAPPED_CARD = "Take the cap off. Stop the belt, and lay the white card under the camera."
+    MOVED_CARD = "Slide the card a few centimetres along the belt, still filling the view."
+    BELT = "Take everything off the belt, and start it."
+    TARGET = (
+        "Run the belt at its working speed. Once this step is watching, send the target through, face up."
+    )
+    LANES = "Run the belt. Once this step is watching, feed at least four tablets down every lane."
+    GATE = (
+        "Run the belt as slowly as it goes. Once this step is watching, feed about 30 tablets, "
+        "at uneven gaps. All are ejected."
+    )
+
+
+class Skipped(Exception):
+    """The person chose to leave this step out."""
+
+
+@dataclass(frozen=True)
+class Meter:
+    name: str
+    fill: float  # of its bar, from 0 to 1
+    shown: str
+    is_good: bool
+    peak: float | None = None
+
+
+@dataclass(frozen=True)
+class LiveView:
+    meters: list[Meter]
+    advice: str
+    profile: list[float] | None = None  # across the belt, as shares of the brightest place
+
+
+class Guide(Protocol):
+    settle_s: float  # how long a setup must look right before it is measured
+    patience_s: float  # how long it may take to look right
+
+    def begin(self, step: str, number: int, steps: int) -> None: ...
+
+    def ask(self, setup: Setup) -> None:
+        """Returns when the person says that it is done, or at once if there are no prompts."""
+        ...
+
+    def watch(self, views: Iterator[LiveView]) -> None:
+        """Shows them until the person is content."""
+        ...
+
+    def watching(self) -> None:
+        """The target or the tablets may come now."""
+        ...
+
+    def tell(self, progress: str) -> None: ...
+
+    def tries_again(self, findings: "Findings") -> bool:
+        """Shows how a step ended. For a failed one, it may also raise Skipped."""
+        ...

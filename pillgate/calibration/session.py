@@ -1,0 +1,160 @@
+"""One sitting at the camera: its settings so far, and patient ways to get frames of the right thing."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import islice
+
+import cv2
+import numpy as np
+
+from pillgate.acquisition.camera import Camera, EndOfRecording, Frame, Identity
+from pillgate.acquisition.settings import CameraSettings, Kind
+from pillgate.calibration.findings import Refused
+from pillgate.calibration.guide import Guide, Setup
+from pillgate.calibration.limits import Limits
+from pillgate.calibration.stored import Field, Key, Measured, Value
+from pillgate.core.scanning import Scan
+from pillgate.imaging.flatfield import row_pair
+from pillgate.imaging.pixels import Floats, Raw
+from pillgate.plc.commissioning import CounterLog
+
+FRAMES = 16
+LINE_ROWS = 4096
+READ_S = 0.1
+SILENCE_S = 75  # over an indexed machine's longest cycle
+MOST_QUEUED = 1024
+
+
+@dataclass(frozen=True)
+class Site:
+    """What calibrating needs to know of a station, before any calibration."""
+
+    camera: CameraSettings
+    configured: Mapping[str, Value | None]
+    limits: Limits
+    lanes: int
+    max_speed_mm_s: float  # 0 on an indexed machine that states none
+    cycle_ms: float  # 0 on a belt
+    min_contrast: float | None
+    dust_mm: float
+    open_camera: Callable[[CameraSettings], Camera]
+    follow_counter: Callable[[], AbstractContextManager[CounterLog]]
+
+
+class Session:
+    """Time is told by the frames, so that a test needs no clock."""
+
+    def __init__(self, site: Site, guide: Guide, measured: Mapping[Key, Measured]) -> None:
+        self.site, self.guide, self.limits = site, guide, site.limits
+        self.measured = dict(measured)
+        self.field: Field | None = None
+        self._camera: Camera | None = None
+        self._opened_with: CameraSettings | None = None
+        self._at_start = self.settings
+        self.belt_stands = False
+
+    def value(self, key: Key) -> Value | None:
+        return self.measured[key].value if key in self.measured else self.site.configured[key]
+
+    def set(self, key: Key, value: Value) -> None:
+        if value != self.value(key):
+            self.measured[key] = Measured(value=value, configured=self.site.configured[key])
+
+    @property
+    def settings(self) -> CameraSettings:
+        changes = {key.removeprefix("camera."): one.value for key, one in self.measured.items()}
+        known = self.site.camera.model_dump(exclude_unset=True, exclude_none=True)
+        return CameraSettings.model_validate(known | {key: changes[key] for key in changes if "." not in key})
+
+    @property
+    def identity(self) -> Identity:
+        return self._open().identity
+
+    @property
+    def dust_px(self) -> float:
+        return self.site.dust_mm / self.settings.mm_per_px
+
+    def _open(self) -> Camera:
+        settings = self._free_running() if self.belt_stands else self.settings
+        if self._camera is None or settings != self._opened_with:
+            self._close()
+            self._camera, self._opened_with = self.site.open_camera(settings), settings
+        return self._camera
+
+    def _free_running(self) -> CameraSettings:
+        """A standing belt triggers nothing. The rate stays the line's, to spare a strobed lamp."""
+        settings, site = self.settings, self.site
+        if settings.kind is not Kind.GENTL or not settings.trigger_source:
+            return settings
+        rate: dict[str, object] = {}
+        if settings.is_line_sensor:
+            rate = {"line_rate_hz": site.max_speed_mm_s / settings.mm_per_px}
+        elif settings.scan is Scan.TRIGGERED:
+            rate = {"frame_rate_hz": max(1, 1000 / site.cycle_ms)}
+        return settings.model_copy(update={"trigger_source": None, "encoder_a": None, **rate})
+
+    def _close(self) -> None:
+        camera, self._camera = self._camera, None
+        if camera:
+            camera.close()
+
+    def close(self, *, restore: bool) -> None:
+        """A camera keeps the settings that it was last given."""
+        wanted = self._at_start if restore else self.settings
+        self._close()
+        if self._opened_with not in (None, wanted):
+            self.site.open_camera(wanted).close()
+
+    def ask(self, setup: Setup) -> None:
+        self.belt_stands = setup not in (Setup.BELT, Setup.TARGET, Setup.LANES, Setup.GATE)
+        self._open()
+        self.guide.ask(setup)
+
+    def frames(self) -> Iterator[Frame]:
+        """From now on: those that were waiting are dropped."""
+        camera, silent_s = self._open(), 0.0
+        try:
+            for _ in range(MOST_QUEUED * (self.site.camera.kind is not Kind.FILES)):
+                if not (frame := camera.read(0)) or not frame.queued:
+                    break
+            while silent_s < SILENCE_S:
+                frame = camera.read(READ_S)
+                silent_s = 0 if frame else silent_s + READ_S
+                if frame and len(frame.pixels) == camera.identity.height:
+                    yield frame
+        except EndOfRecording:
+            raise Refused("The recording is too short. Record the belt for longer.") from None
+        raise Refused("The camera answers but sends no frame. Check its trigger, or start the belt.")
+
+    def timed_frames(self) -> Iterator[tuple[float, Raw]]:
+        """Each with the seconds since the first."""
+        began = None
+        for frame in self.frames():
+            began = frame.arrival.latest if began is None else began
+            yield frame.arrival.latest - began, frame.pixels
+
+    def wait_for(self, trouble: Callable[[Raw], str | None]) -> None:
+        """Until the frames have shown no trouble for a while."""
+        troubled_s = 0.0
+        for seconds, pixels in self.timed_frames():
+            if cause := trouble(pixels):
+                if seconds >= self.guide.patience_s:
+                    raise Refused(cause)
+                self.guide.tell(cause)
+                troubled_s = seconds
+            elif seconds - troubled_s >= self.guide.settle_s:
+                return
+
+    def grab(self, share: float = 1) -> list[Raw]:
+        """Enough frames to average the noise away, or a share of that."""
+        wanted = max(FRAMES, LINE_ROWS / self.identity.height) * share
+        return [frame.pixels.copy() for frame in islice(self.frames(), max(1, round(wanted)))]
+
+    def mean(self, frames: list[Raw]) -> Floats:
+        """In the shape of a flat field's tables."""
+        total = np.zeros(frames[0].shape, np.float32)
+        for frame in frames:
+            cv2.accumulate(frame, total)
+        total /= len(frames)
+        return row_pair(total) if self.site.camera.is_line_sensor else total

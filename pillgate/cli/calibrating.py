@@ -1,0 +1,133 @@
+"""One run of `calibrate`, from the configuration to the saved version and its report."""
+
+import os
+import signal
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pillgate.calibration import run as runs
+from pillgate.calibration.guide import Step
+from pillgate.calibration.history import History
+from pillgate.calibration.report import report_page, summary
+from pillgate.calibration.stored import Calibration
+from pillgate.cli.guiding import TerminalGuide, result_table
+from pillgate.cli.output import out, print_json
+from pillgate.core.errors import CheckFailed
+from pillgate.core.files import write_whole
+from pillgate.daemon.borrowing import Loan, borrowed, site_of
+from pillgate.daemon.calibrated import load_calibrated
+from pillgate.daemon.callers import check_reason, name_of
+from pillgate.daemon.config import Config
+from pillgate.daemon.config_file import load_config
+
+if TYPE_CHECKING:
+    from pillgate.rig.practice import Hands
+
+STOPS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+
+
+@dataclass(frozen=True)
+class Request:
+    config_file: Path
+    steps: Collection[Step]
+    reason: str
+    prompts: bool
+    patience_s: float
+    as_json: bool
+    only_checks: bool = False
+    saves: bool = True
+
+
+def run(request: Request, hands: "Hands | None") -> None:
+    config = load_config(request.config_file)
+    check_reason(request.reason)
+    history, result = History(config.calibration), runs.Run(name_of(os.getuid(), os.getpid()), request.reason)
+    if request.only_checks:
+        load_calibrated(config)
+    guide = TerminalGuide(request.prompts and sys.stdin.isatty(), request.patience_s, hands)
+    with ExitStack() as stack:
+        stack.enter_context(history.locked())
+        stack.enter_context(_stoppable())
+        loan = stack.enter_context(borrowed(config, request.reason))
+        report = history.report_path(result.taken)
+        try:
+            _measure(request, result, config, guide, history, loan)
+        finally:
+            _ignore_stops()
+            if result.findings:
+                write_whole(report, report_page(result, request.config_file.stem))
+    if request.as_json:
+        print_json(summary(result) | {"report": str(report), "daemon": loan.outcome})
+    else:
+        out.print("", result_table(result.findings), "", sep="\n", soft_wrap=False)
+        out.print(f"The report is {report}")
+        if new := result.calibration:
+            out.print(f"Saved as version {new.version} ({new.id}).", style="green")
+        elif result.passed:
+            out.print(
+                "The calibration holds." if request.only_checks else "Nothing was saved.", style="green"
+            )
+    if not result.passed:
+        raise CheckFailed(
+            "The calibration no longer holds." if request.only_checks else "Nothing was changed."
+        )
+    tell_of_daemon(loan.outcome, request.as_json)
+
+
+def _measure(
+    request: Request, result: runs.Run, config: Config, guide: TerminalGuide, history: History, loan: Loan
+) -> None:
+    site, active = site_of(config), history.active()
+    if request.only_checks:
+        assert active
+        return runs.check(result, site, guide, request.steps, active)
+
+    def save(new: Calibration) -> None:
+        _ignore_stops()
+        loan.confirm()
+        history.activate(new, active)
+
+    return runs.calibrate(
+        result,
+        site,
+        guide,
+        request.steps,
+        active,
+        history.next_version(active),
+        save if request.saves else None,
+    )
+
+
+def tell_of_daemon(outcome: dict[str, Any] | None, as_json: bool) -> None:
+    if outcome and outcome["trouble"]:
+        raise CheckFailed(f"The daemon has its camera back, but passes nothing. {outcome['trouble']}")
+    if outcome and not as_json:
+        out.print(f"The daemon has its camera back, and uses {outcome['calibration']}.")
+
+
+@contextmanager
+def _stoppable() -> Iterator[None]:
+    """A dying terminal ends the run in order. Ctrl-Z would keep the camera, so it does nothing."""
+
+    def stop(*_: object) -> None:
+        _ignore_stops()
+        raise KeyboardInterrupt
+
+    handlers = {number: signal.signal(number, stop) for number in STOPS}
+    handlers[signal.SIGTSTP] = signal.signal(signal.SIGTSTP, signal.SIG_IGN)
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise CheckFailed("Stopped. Nothing was changed.") from None
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _ignore_stops() -> None:
+    for number in STOPS:
+        signal.signal(number, signal.SIG_IGN)

@@ -1,0 +1,195 @@
+"""Calibrating at a terminal of 80 x 24: prompts, live meters and tables."""
+
+import os
+import re
+import select
+import sys
+import termios
+import tty
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from pillgate.calibration.findings import Check, Findings
+from pillgate.calibration.guide import LiveView, Meter, Setup, Skipped
+from pillgate.cli.output import aside
+from pillgate.core.clock import LONG_AGO, now
+from pillgate.core.errors import CheckFailed
+
+if TYPE_CHECKING:
+    from pillgate.rig.practice import Hands
+
+IDLE_S = 15 * 60  # a dropped connection can leave a prompt waiting for hours
+REDRAW_S = 0.1
+BAR = 24
+BLOCKS = " ▁▂▃▄▅▆▇█"
+PROFILE_LINES, PROFILE_FLOOR = 5, 0.5
+ENTER = "\n"
+
+
+class TerminalGuide:
+    def __init__(self, prompts: bool, patience_s: float, hands: "Hands | None") -> None:
+        self._prompts, self._hands = prompts, hands
+        self.settle_s = 0.1 if hands else 0.5 if prompts else 3.0
+        self.patience_s = 2.0 if prompts or hands else patience_s
+        self._progress, self._told = "", LONG_AGO
+
+    def begin(self, step: str, number: int, steps: int) -> None:
+        self._say(Text(f"\nStep {number} of {steps}: {step}", "bold"))
+
+    def ask(self, setup: Setup) -> None:
+        self._say(Text(setup))
+        if self._prompts:
+            self._choose("Enter: done    s: skip this step    q: quit", ENTER)
+        if self._hands:
+            self._hands.lay_out(setup)
+
+    def watching(self) -> None:
+        self._say(Text("Watching: go ahead.", "bold"))
+        if self._hands:
+            self._hands.feed()
+
+    def tell(self, progress: str) -> None:
+        """One line that changes, or in a log one line for each kind of news."""
+        is_news = re.sub(r"[\d.]+", "", progress) != re.sub(r"[\d.]+", "", self._progress)
+        if not aside.is_terminal and is_news:
+            aside.print(f"{progress.rstrip('.')}...")
+        elif aside.is_terminal and (is_news or now() - self._told > REDRAW_S):
+            self._told = now()
+            aside.file.write(f"\r{progress[: aside.width - 1]}\033[K")
+            aside.file.flush()
+        self._progress = progress
+
+    def watch(self, views: Iterator[LiveView]) -> None:
+        if not self._prompts:
+            return
+        keys = Text(self._hands.keys if self._hands else "")
+        pressed = now()
+        self._clear()
+        with single_keys(), Live(console=aside, auto_refresh=False, transient=True) as live:
+            for view in views:
+                hint = Text("Enter: this is good    s: skip this step    q: quit", "cyan")
+                live.update(Group(*_drawn(view), keys, hint), refresh=True)
+                if (key := _key(REDRAW_S, pressed)) == ENTER:
+                    return
+                pressed = now() if key else pressed
+                if key and self._hands:
+                    self._hands.press(key)
+
+    def tries_again(self, findings: Findings) -> bool:
+        self._clear()
+        if not self._prompts:
+            return False
+        self._say(checks_table(findings.checks))
+        choices = "Enter: try again    c: carry on, saving nothing    s: skip this step    q: quit"
+        return not findings.passed and self._choose(choices, ENTER + "c") == ENTER
+
+    def _choose(self, choices: str, keys: str) -> str:
+        asked = now()
+        with single_keys(), Live(Text(choices, "cyan"), console=aside, auto_refresh=False, transient=True):
+            while not (key := _key(IDLE_S, asked)) or key not in keys:
+                pass
+        return key
+
+    def _say(self, what: RenderableType) -> None:
+        self._clear()
+        aside.print(what, soft_wrap=False)
+
+    def _clear(self) -> None:
+        if self._progress and aside.is_terminal:
+            aside.file.write("\r\033[K")
+        self._progress = ""
+
+
+@contextmanager
+def single_keys() -> Iterator[None]:
+    """Keys pressed beforehand are dropped: an impatient Enter must not answer the next prompt."""
+    before = termios.tcgetattr(sys.stdin)
+    try:
+        tty.setcbreak(sys.stdin, termios.TCSAFLUSH)
+        yield
+    finally:
+        with suppress(termios.error):  # the terminal has gone
+            termios.tcsetattr(sys.stdin, termios.TCSANOW, before)
+
+
+def _key(wait_s: float, last_pressed: float) -> str:
+    if not select.select([sys.stdin], [], [], wait_s)[0]:
+        if now() - last_pressed >= IDLE_S:
+            raise CheckFailed(f"No key was pressed for {IDLE_S // 60} minutes. Nothing was changed.")
+        return ""
+    key = os.read(sys.stdin.fileno(), 1).decode(errors="replace").lower().replace("\r", ENTER)
+    if key in ("", "q", "\x04"):
+        raise KeyboardInterrupt
+    if key == "s":
+        raise Skipped
+    return key
+
+
+def _drawn(view: LiveView) -> Iterator[RenderableType]:
+    yield ""
+    if view.profile:
+        blocks = BLOCKS if _has_blocks() else "    #####"
+        for line in reversed(range(PROFILE_LINES)):
+            span = (1 - PROFILE_FLOOR) / PROFILE_LINES
+            fills = ((share - PROFILE_FLOOR) / span - line for share in view.profile)
+            chart = "".join(blocks[round(8 * min(max(fill, 0), 1))] for fill in fills)
+            yield Text(f"{PROFILE_FLOOR + (line + 1) * span:11.0%}  {chart}")
+        yield Text(f"{'':13}left{'right':>{len(view.profile) - 4}}", "dim")
+    for meter in view.meters:
+        yield Text.assemble(
+            f"{meter.name:13}", (_bar(meter), "green" if meter.is_good else "red"), f"  {meter.shown}"
+        )
+    yield Text(f"\n{view.advice}")
+
+
+def _bar(meter: Meter) -> str:
+    full, empty = "█·" if _has_blocks() else "#."
+    cells = [full if cell < round(BAR * meter.fill) else empty for cell in range(BAR)]
+    if meter.peak:
+        cells[min(BAR - 1, round(BAR * meter.peak))] = "|"
+    return "".join(cells)
+
+
+def _has_blocks() -> bool:
+    return aside.encoding.startswith("utf")
+
+
+def checks_table(checks: Iterable[Check]) -> Group:
+    rows: list[RenderableType] = []
+    for check in checks:
+        verdict = ("FAIL", "bold red") if not check.passed else ("pass" if check.limit else "", "green")
+        rows.append(
+            Text.assemble(
+                "  ",
+                (f"{verdict[0]:6}", verdict[1]),
+                f"{check.name:19}{check.shown:23} {check.limit}".rstrip(),
+            )
+        )
+        if check.advice:
+            rows.append(
+                Padding(Text(check.advice, "" if check.passed else "red"), (0, 0, 0, 8), expand=False)
+            )
+    return Group(*rows)
+
+
+def result_table(steps: Iterable[Findings]) -> Table:
+    """A line for each step, and under it each failure with its advice."""
+    table = Table.grid(padding=(0, 2))
+    for findings in steps:
+        failures = [check for check in findings.checks if not check.passed]
+        verdict = (
+            Text("FAIL", "bold red") if failures else Text("-") if findings.skipped else Text("pass", "green")
+        )
+        lines = [f"{one.name} {one.shown}: {one.advice}" if one.shown else one.advice for one in failures]
+        limited = sum(bool(check.limit) for check in findings.checks)
+        facts = "; ".join(f"{one.name.lower()} {one.shown}" for one in findings.checks if not one.limit)
+        summary = "skipped" if findings.skipped else facts or f"{limited} checks"
+        table.add_row(Text(findings.step, "bold"), verdict, Text("\n".join(lines) or summary))
+    return table

@@ -1,0 +1,94 @@
+"""Lends the camera and the PLC's link to `calibrate`, and takes them back whatever becomes of it."""
+
+import secrets
+import threading
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from pillgate.calibration.history import History
+from pillgate.core.clock import HostTime, now
+from pillgate.core.errors import BadInput, CheckFailed, PillgateError
+from pillgate.daemon.callers import Caller
+from pillgate.daemon.commands.changeovers import Changeovers
+from pillgate.daemon.commands.desk import Desk
+from pillgate.daemon.logs import log
+from pillgate.records.writer import DAEMON
+
+LEASE_S = 4.0
+
+
+@dataclass
+class _Loan:
+    caller: Caller
+    reason: str
+    token: str = field(default_factory=secrets.token_hex)
+    renewed: HostTime = field(default_factory=now)
+    ended: threading.Event = field(default_factory=threading.Event)
+    outcome: Future[dict[str, Any]] = field(default_factory=Future)
+
+
+class Loans:
+    def __init__(self, desk: Desk, changeovers: Changeovers) -> None:
+        self._desk, self._service, self._changeovers = desk, desk.service, changeovers
+        self._loan: _Loan | None = None
+
+    def borrow_camera(self, caller: Caller, reason: str) -> dict[str, Any]:
+        service = self._service
+        self._desk.check_technician(caller, reason)
+        with self._desk.changing():
+            self._desk.check_between_batches()
+            if now() < service.captures_until:
+                raise BadInput("Tablets are being captured. Wait for that to end.")
+            with self._desk.holding():
+                service.call(service.lend)
+                service.call(lambda: service.audit(caller.name, "camera_lent", why=reason))
+                self._loan = loan = _Loan(caller, reason)
+                threading.Thread(target=self._await_end, args=(loan,), name="loan", daemon=True).start()
+        loan.renewed = now()
+        return {"token": loan.token}
+
+    def keep_camera(self, caller: Caller, token: str) -> dict[str, Any]:
+        self._current(token).renewed = now()
+        return {}
+
+    def return_camera(self, caller: Caller, token: str) -> dict[str, Any]:
+        loan = self._current(token)
+        loan.ended.set()
+        return loan.outcome.result()
+
+    def _current(self, token: str) -> _Loan:
+        if self._loan is None or self._loan.token != token or self._loan.ended.is_set():
+            raise CheckFailed("The daemon has taken its camera back. Calibrate again.")
+        return self._loan
+
+    def _await_end(self, loan: _Loan) -> None:
+        while not (was_returned := loan.ended.wait(0.1)) and now() - loan.renewed < LEASE_S:
+            pass
+        loan.ended.set()
+        service = self._service
+        who, why = (loan.caller.name, loan.reason) if was_returned else (DAEMON, "`calibrate` fell silent.")
+        refusal = None
+        with self._desk.one_at_a_time:  # and even if the records are down
+            service.call(lambda: service.audit(who, "camera_taken_back", why=why))
+            try:
+                refusal = self._adopt_calibration(loan)
+            finally:
+                service.call(service.end_loan)
+                station = service.line.station
+                loan.outcome.set_result(
+                    {"calibration": station.calibration.id, "trouble": refusal or station.misfit}
+                )
+
+    def _adopt_calibration(self, loan: _Loan) -> str | None:
+        """The old one describes light that is gone, so nothing passes under it if the new one is refused."""
+        service = self._service
+        active = History(service.line.station.config.calibration).active()
+        refusal = None
+        try:
+            if active and active.id != service.line.station.calibration.id:
+                self._changeovers.load_again(loan.caller, "calibration_changed", loan.reason, any_recipe=True)
+        except (PillgateError, OSError) as error:
+            log.error("calibration_refused", cause=(refusal := str(error)))
+        service.calibration_refused = active is not None and active.id != service.line.station.calibration.id
+        return refusal

@@ -1,0 +1,121 @@
+"""A rig to practise calibrating on. It lays out whatever the technician is asked for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from pillgate.calibration.guide import Setup
+from pillgate.core.clock import now
+from pillgate.core.errors import BadInput
+from pillgate.imaging.finding import find_outlines
+from pillgate.rig.bench import Rig, running_rig
+from pillgate.rig.cutouts import Cutout, Truth, cut_out
+from pillgate.rig.drawn import Design, draw_tablet
+from pillgate.rig.faults import Script
+from pillgate.rig.feeder import lay_out
+from pillgate.rig.layout import LANES, MM_PER_PX, TABLET_MM
+from pillgate.rig.optics import Prop, Staging, Trouble, troubled
+from pillgate.rig.plc import Wiring
+from pillgate.rig.views import View
+
+MARK = "# A station on pillgate's simulated rig, written anew by each `calibrate --rig`.\n"
+# As a tape measure would give them, so that there is something to find.
+ROUGH: dict[str, dict[str, float]] = {"camera": {"mm_per_px": 0.062}, "gate": {"distance_mm": 140}}
+WARM_UP_WATCH_S = 2
+TILT_STEP, FOCUS_STEP_PX = 0.02, 0.25
+KEYS = {
+    Setup.CARD: "Here, the keys a and d move the lamp left and right.",
+    Setup.BARS: "Here, the keys a and d turn the focus ring.",
+}
+PROPS = {
+    Setup.CAP: Prop.CAP,
+    Setup.BARS: Prop.BARS,
+    **dict.fromkeys(
+        (Setup.CARD, Setup.UNCAPPED_CARD, Setup.MOVED_CARD, Setup.LAMPS_OFF, Setup.LAMPS_ON), Prop.CARD
+    ),
+}
+
+
+def staged(staging: Staging, setup: Setup) -> Staging:
+    """As it is once the technician has done what was asked."""
+    lamp_is_on = setup is not Setup.LAMPS_OFF
+    return replace(
+        staging,
+        optics=replace(staging.optics, lamp_is_on=lamp_is_on),
+        prop=PROPS.get(setup),
+        card_slid_mm=20.0 * (setup is Setup.MOVED_CARD),
+        target_at_mm=None,
+    )
+
+
+class Hands:
+    def __init__(self, rig: Rig, cutouts: list[Cutout], troubles: frozenset[Trouble]) -> None:
+        self._rig, self._cutouts, self._troubles = rig, cutouts, troubles
+        self._staging, self._setup = troubled(troubles), Setup.BELT
+        self._rng = np.random.default_rng(0)
+
+    @property
+    def keys(self) -> str:
+        return KEYS.get(self._setup, "")
+
+    def lay_out(self, setup: Setup) -> None:
+        self._setup, self._staging = setup, staged(self._staging, setup)
+        if Trouble.CAPPED_LENS in self._troubles:
+            self._staging = replace(self._staging, prop=Prop.CAP)
+        if setup is Setup.GATE:
+            self._rig.play(Script(crawl_from=now()))
+        self._rig.stage(self._staging)
+
+    def feed(self) -> None:
+        rig = self._rig
+        if self._setup is Setup.TARGET:
+            self._rig.stage(replace(self._staging, target_at_mm=self._target_place()))
+            return
+        length_mm = 5 * rig.view.pitch_mm if rig.view.is_indexed else 240
+        placements = lay_out(self._cutouts, [0] * 4 * LANES, length_mm, rig.view, self._rng)
+        start_mm = rig.feed_from(15 if self._setup is Setup.GATE else 100)
+        rig.play(Script([one.shifted(start_mm) for one in placements]))
+
+    def _target_place(self) -> float:
+        """An indexed machine shows only what lies on its pockets."""
+        return self._rig.feed_from(600) - 100 * self._rig.view.is_indexed
+
+    def press(self, key: str) -> None:
+        optics, way = self._staging.optics, {"a": -1, "d": 1}.get(key, 0)
+        if self._setup is Setup.CARD:
+            optics = replace(optics, tilt=float(np.clip(optics.tilt + way * TILT_STEP, -0.6, 0.6)))
+        elif self._setup is Setup.BARS:
+            optics = replace(
+                optics, defocus_px=float(np.clip(optics.defocus_px + way * FOCUS_STEP_PX, -6, 6))
+            )
+        self._staging = replace(self._staging, optics=optics)
+        self._rig.stage(self._staging)
+
+
+def config_in(folder: Path) -> Path:
+    config = folder / "station.yaml"
+    is_ours = config.is_file() and config.read_bytes().startswith(MARK.encode())
+    if folder.exists() and not is_ours and (not folder.is_dir() or any(folder.iterdir())):
+        raise BadInput(f"{folder} holds files that are not from practice. Name a new folder for --work.")
+    return config
+
+
+@contextmanager
+def practice_rig(config: Path, view: View, troubles: frozenset[Trouble]) -> Iterator[Hands]:
+    design = Design()
+    picture = draw_tablet(design, None, np.random.default_rng(0))[0]
+    outline = find_outlines(picture)[0]
+    cutouts = [cut_out("practice", Truth.GOOD, picture, outline, TABLET_MM / MM_PER_PX / outline.length)]
+    config.parent.mkdir(parents=True, exist_ok=True)
+    with running_rig(cutouts, np.array(design.belt), Wiring(gate_sensors=True), 0, view) as rig:
+        station = rig.station()
+        station["limits"] = {"warm_up_watch_s": WARM_UP_WATCH_S}
+        for section in ROUGH.keys() & station.keys():
+            station[section] |= ROUGH[section]
+        station["calibration"] = "calibration.json"
+        config.write_text(MARK + yaml.safe_dump(station, sort_keys=False), encoding="utf-8")
+        yield Hands(rig, cutouts, troubles)

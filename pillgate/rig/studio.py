@@ -1,0 +1,125 @@
+"""The rig's camera while it is calibrated: cards and the target before it, and its faults on every frame."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import cv2
+import numpy as np
+
+from pillgate.acquisition.camera import Controls
+from pillgate.calibration import target
+from pillgate.calibration.limits import Limits
+from pillgate.core.scanning import Direction
+from pillgate.imaging.pixels import Floats, Raw
+from pillgate.rig.layout import MM_PER_PX, WIDTH_PX
+from pillgate.rig.optics import MAINS_FLICKER, WARMING_S, Prop, Staging
+from pillgate.rig.sensor import Sensor, Sheet
+from pillgate.rig.views import View
+
+PAPER, INK = 216, 22  # on the photographs' scale
+LENS_BLUR_PX = 0.5
+ASKEW = np.radians(1.5)  # nobody lays a sheet quite straight
+DUST_PX = 14
+ROW_S = MM_PER_PX / 1000
+
+
+class Studio:
+    def __init__(self, sensor: Sensor, view: View) -> None:
+        self.sensor, self._view = sensor, view
+        self._staging, self._lit_at = Staging(), 0.0
+        self._sheet: Sheet | None = None
+        self._dust: Floats | None = None
+        self._dither: Raw | None = None
+
+    def stage(self, staging: Staging, time: float) -> None:
+        before, self._staging = self._staging.optics, staging
+        if staging.optics.warming != before.warming:
+            self._lit_at = time
+        if staging.optics != before:
+            self.sensor.expose(self.sensor.controls, staging.optics)
+            self._dust = self._dust_map() if staging.optics.dust else None
+        if staging.prop:
+            self._sheet = Sheet(self._standing(staging))
+        elif staging.target_at_mm is not None:
+            sheet = self._blurred(_printed(staging.optics.target_mm_per_px))
+            is_mirrored = self._view.belt_runs is Direction.DOWN  # in the order in which it comes
+            self._sheet = Sheet(
+                sheet[::-1].copy() if is_mirrored else sheet, round(staging.target_at_mm / MM_PER_PX)
+            )
+        else:
+            self._sheet = None
+
+    def expose(self, controls: Controls) -> None:
+        self.sensor.expose(controls, self._staging.optics)
+
+    def frame(self, top: int, time: float, lamp: float = 1.0) -> Raw:
+        """`lamp` is the share of its light that the lamp gives just now."""
+        optics, rows = self._staging.optics, self._view.rows
+        sheet = self._sheet and (replace(self._sheet, top=top) if self._staging.prop else self._sheet)
+        block = self.sensor.block(top, rows, sheet)
+        lamp *= 1 + optics.warming * np.exp(min(0, self._lit_at - time) / WARMING_S)
+        if optics.flicker:
+            times = time + np.arange(rows) * ROW_S * self._view.is_line_sensor
+            shares = lamp * (1 + optics.flicker * np.sin(MAINS_FLICKER * times))
+            block = cv2.convertScaleAbs((block.T * shares.astype(np.float32)).T)
+        elif lamp != 1:
+            block = self._dimmed(block, lamp)
+        if self._dust is not None:
+            block = cv2.multiply(block, self._dust, dtype=cv2.CV_8U)
+        if optics.black:
+            block = cv2.convertScaleAbs(block, beta=optics.black)
+        for row, column, level in optics.dead:
+            block[slice(None) if self._view.is_line_sensor else row, column] = level
+        return block
+
+    def _dimmed(self, block: Raw, lamp: float) -> Raw:
+        """Whole levels would round a slight change away, as they cannot before a real sensor's noise."""
+        if self._dither is None:
+            self._dither = np.random.default_rng(0).integers(256, size=block.shape, dtype=np.uint8)
+        return cv2.addWeighted(block, lamp, self._dither, 1 / 256, -255 / 512)
+
+    def _standing(self, staging: Staging) -> Raw:
+        """A line sensor sees one row of what stands still, again and again."""
+        rows, is_line = self._view.rows, self._view.is_line_sensor
+        if staging.prop is Prop.BARS:
+            sheet = _printed(staging.optics.target_mm_per_px)
+            middle = round(sum(target.BARS_MM) / 2 / staging.optics.target_mm_per_px[1])
+            top = int(np.clip(middle - rows // 2, 0, len(sheet) - rows))
+            seen = self._blurred(sheet[top : top + rows])
+        else:
+            seen = np.full((rows, WIDTH_PX), 0 if staging.prop is Prop.CAP else PAPER, np.uint8)
+        if staging.prop is Prop.CARD:
+            row = rows // 2 + round(staging.card_slid_mm / MM_PER_PX) % (rows // 3)
+            if staging.card_is_dirty:
+                cv2.circle(seen, (1500, row), 9, (120,), -1, cv2.LINE_AA)
+            if staging.tablet_on_card:
+                cv2.ellipse(seen, ((900, rows // 2), (300, 130), 20), (150,), -1, cv2.LINE_AA)
+        return seen[rows // 2 : rows // 2 + 1].repeat(rows, axis=0) if is_line else seen
+
+    def _blurred(self, sheet: Raw) -> Raw:
+        return cv2.GaussianBlur(sheet, (0, 0), float(np.hypot(LENS_BLUR_PX, self._staging.optics.defocus_px)))
+
+    def _dust_map(self) -> Floats:
+        rows, columns = np.ogrid[: self._view.rows, :WIDTH_PX]
+        along = (rows - self._view.rows / 2) * (not self._view.is_line_sensor)
+        clear = np.ones((self._view.rows, WIDTH_PX), np.float32)
+        for share, depth in self._staging.optics.dust:
+            clear *= 1 - depth * np.exp(-((columns - share * WIDTH_PX) ** 2 + along**2) / (2 * DUST_PX**2))
+        return cv2.merge([clear] * 3) if len(self.sensor.identity.shape) == 3 else clear
+
+
+@lru_cache(maxsize=1)
+def _printed(mm_per_px: tuple[float, float]) -> Raw:
+    """The part of the target's sheet that lies across the view."""
+    sheet = np.full((round(target.SHEET_MM[1] / mm_per_px[1]), WIDTH_PX), PAPER, np.uint8)
+    turn = np.array([[np.cos(ASKEW), np.sin(ASKEW)], [-np.sin(ASKEW), np.cos(ASKEW)]])
+    shapes = np.array(
+        [(one.x, one.y, one.width, one.height) for one in target.rectangles(Limits().target_pitch_mm)]
+    )
+    corners_mm = shapes[:, None, :2] + shapes[:, None, 2:] * [(0, 0), (1, 0), (1, 1), (0, 1)]
+    corners = (corners_mm - np.divide(target.SHEET_MM, 2)) @ turn / mm_per_px + np.divide(
+        sheet.shape[::-1], 2
+    )
+    for shape in np.rint(16 * corners).astype(np.int32):
+        cv2.fillConvexPoly(sheet, shape, (INK,), cv2.LINE_AA, shift=4)
+    return sheet

@@ -1,0 +1,114 @@
+import cv2
+import numpy as np
+import pytest
+
+from pillgate.acquisition.lookout import Lookout
+from pillgate.calibration.drift import DriftWatch, Light, LightMeter, edge_width, light_limits
+from pillgate.calibration.guide import Step
+from pillgate.calibration.light_guard import LightGuard
+from pillgate.calibration.limits import Limits
+from pillgate.core.alarms import Alarm
+from pillgate.core.odometer import Odometer
+from pillgate.daemon.devices import scene_of
+from pillgate.rig.drawn import PRODUCTS
+from pillgate.rig.views import LINE_SCAN, View
+from tests.calibration.workbench import Workbench
+from tests.kit import OVAL, ROUND, product_of, tablet
+
+PALE = PRODUCTS["pale-half"]
+STEADY = Light(0, 0)
+
+
+def calibrated(view=LINE_SCAN, design=ROUND):
+    bench = Workbench(view, design)
+    return bench, scene_of(bench.config, bench.calibrate(Step.BELT).calibration)
+
+
+@pytest.mark.parametrize(
+    ("view", "design"),
+    [(LINE_SCAN, ROUND), (LINE_SCAN, PALE), (View(thin_window=True), ROUND)],
+    ids=["dark", "pale", "area"],
+)
+def test_the_meter_reads_the_light_between_the_tablets(view, design):
+    def read(**optics):
+        bench.change(**{"level": 1, "tilt": 0, "colour": (1, 1, 1)} | optics)
+        bench.feed(28, 180)
+        return np.array([tuple(vars(meter.read(bench.read(1).pixels)).values()) for _ in range(32)]).T
+
+    bench, scene = calibrated(view, design)
+    meter = LightMeter(scene.flat, view.rows, scene.min_contrast)
+    warning, _ = light_limits(Limits(), scene.flat, scene.min_contrast)
+    assert np.abs(read()).max() < warning / 2
+    assert np.median(read(level=0.97)[0]) == pytest.approx(-0.03, abs=0.01)
+    assert np.median(read(level=0.5)[0]) == pytest.approx(-0.5, abs=0.05)
+    assert np.median(np.abs(read(tilt=0.045)[0])) == pytest.approx(0.03, abs=0.01)
+    assert np.median(read(colour=(1, 1, 0.97))[1]) == pytest.approx(-0.03, abs=0.01)
+
+
+def test_a_pale_belt_stops_the_line_before_it_turns_into_an_object():
+    bench, scene = calibrated(design=PALE)
+    _, fault = light_limits(Limits(), scene.flat, scene.min_contrast)
+    assert fault < 0.05
+    bench.change(level=1 - fault)
+    lookout = Lookout(bench.config.camera, scene, 1030, Odometer())
+    assert not [blob for _ in range(20) for blob in lookout.see(bench.read(1))[0].blobs]
+
+
+def test_one_dim_block_spoils_just_the_tablets_that_it_shows():
+    bench, scene = calibrated()
+    lookout, guard = (
+        Lookout(bench.config.camera, scene, 1030, Odometer()),
+        LightGuard(bench.config.camera, scene, 0.1),
+    )
+    bench.feed(28, 200)
+    verdicts = []
+    for number in range(36):
+        frame = bench.read(1)
+        if number == 15:
+            frame.pixels[:] = cv2.convertScaleAbs(frame.pixels, alpha=0.88)
+        advance, _ = lookout.see(frame)
+        guard.see(frame.pixels, advance)
+        verdicts += [(blob.box, guard.was_well_lit(blob.box)) for blob in advance.blobs]
+    shown = [is_lit for box, is_lit in verdicts if box.top < 16 * 128 and box.bottom > 15 * 128]
+    clear = [is_lit for box, is_lit in verdicts if box.top >= 16 * 128 or box.bottom < 14 * 128]
+    assert (set(shown), set(clear)) == ({False}, {True})
+    assert abs(guard.mean().brightness) < 0.02
+
+
+@pytest.fixture(scope="module")
+def crops():
+    return np.array([product_of(OVAL).crops(tablet(seed=seed))[0].pixels for seed in range(3)])
+
+
+@pytest.fixture
+def watch(crops):
+    return DriftWatch(Limits(), (0.05, 0.1), crops, np.array([0.5, 0.6, 0.7]))
+
+
+def test_light_warns_then_faults_and_clears_without_flapping(watch):
+    states = []
+    for brightness in (-0.04, -0.06, -0.11, -0.095, -0.08, 0):
+        watch.note(Light(brightness, 0), [])
+        states.append((Alarm.LIGHT_DRIFT in watch.warnings) + (Alarm.LIGHT_DRIFT in watch.faults))
+    assert states == [0, 1, 2, 2, 1, 0]
+    watch.note(Light(0, 0.2), [])
+    assert watch.faults == {Alarm.COLOUR_DRIFT}
+    watch.forget_light()
+    assert watch.faults == set()
+
+
+def test_blur_is_a_fault_but_noise_and_dimness_are_not(watch, crops):
+    noisy = np.clip(0.9 * crops[0] + np.random.default_rng(0).normal(0, 2, crops[0].shape), 0, 255)
+    watch.note(STEADY, [edge_width(noisy)] * 25)
+    assert not watch.warnings
+    watch.note(STEADY, [edge_width(cv2.GaussianBlur(crops[0], (0, 0), 2))] * 25)
+    assert watch.faults == {Alarm.FOCUS_DRIFT}
+
+
+@pytest.mark.parametrize(("score", "state"), [(0.7, 0), (0.8, 1), (0.9, 2), (0.45, 0), (0.2, 2)])
+def test_scores_that_creep_up_or_collapse_are_drift(watch, score, state):
+    for _ in range(100):
+        assert not watch.warnings
+        watch.note_score(score)
+        watch.note(STEADY, [])
+    assert len(watch.warnings) + len(watch.faults) == state

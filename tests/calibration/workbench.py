@@ -1,0 +1,140 @@
+"""The rig's camera and a technician, in one process and on a virtual clock."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from pillgate.acquisition.camera import Frame
+from pillgate.calibration.guide import Setup, Step
+from pillgate.calibration.report import summary
+from pillgate.calibration.run import Run, calibrate, check
+from pillgate.core.clock import Moment
+from pillgate.daemon.borrowing import site_of
+from pillgate.daemon.config import Config
+from pillgate.imaging.pixels import PixelFormat
+from pillgate.rig.feeder import spread
+from pillgate.rig.layout import MM_PER_PX, Motion
+from pillgate.rig.optics import Optics, Staging
+from pillgate.rig.practice import staged
+from pillgate.rig.sensor import Sensor
+from pillgate.rig.studio import Studio
+from pillgate.rig.views import LINE_SCAN
+from tests.kit import ROUND, cutout_of
+
+LINE_RATE_HZ = 1000 / MM_PER_PX
+
+
+class Workbench:
+    """It is both the camera and the guide."""
+
+    settle_s, patience_s = 0, 0.02
+
+    def __init__(self, view=LINE_SCAN, design=ROUND, pixel_format=PixelFormat.BAYER_RG8, **optics):
+        self.view, self.cutouts = view, [cutout_of(design)]
+        self.studio = Studio(Sensor(self.cutouts, np.array(design.belt), 0, pixel_format, view), view)
+        self.identity, self.losses = self.studio.sensor.identity, Counter()
+        self.staging, self.blunders = Staging(Optics(**optics)), {}
+        self.number, self.setup, self.lanes_share = 0, Setup.BELT, 1
+        self.opened_with, self.views = [], []
+        self.station = {
+            "calibration": "calibration.json",
+            "camera": {
+                "kind": "shared-memory",
+                "path": "camera",
+                "mm_per_px": MM_PER_PX,
+                "scan": view.scan,
+                "thin_window": view.thin_window,
+                **({"frame_rate_hz": view.frame_rate_hz} if view.frame_rate_hz else {}),
+            },
+            "belt": {"lanes": 7, "max_speed_mm_s": 1030},
+            "gate": {"distance_mm": 150},
+            "plc": {"port": "plc", "mm_per_count": 0.05},
+            "limits": {"warm_up_watch_s": 1},
+        }
+
+    @property
+    def config(self):
+        return Config.model_validate(self.station)
+
+    @property
+    def site(self):
+        return replace(site_of(self.config), open_camera=self.open)
+
+    def calibrate(self, *steps, active=None, saves=True):
+        run, version = Run("tester", "a test"), active.version + 1 if active else 1
+        calibrate(run, self.site, self, steps, active, version, (lambda _: None) if saves else None)
+        json.dumps(summary(run), allow_nan=False)
+        return run
+
+    def check(self, active, *steps):
+        check(run := Run("tester", "a test"), self.site, self, steps or [Step.FLAT], active)
+        return run
+
+    def change(self, **optics):
+        self.staging = replace(self.staging, optics=replace(self.staging.optics, **optics))
+        self.stage()
+
+    def stage(self, **changes):
+        staging = replace(staged(self.staging, self.setup), **self.blunders.get(self.setup, {}) | changes)
+        self.studio.stage(staging, self.number * self.view.length_mm / 1000)
+
+    def open(self, settings):
+        self.opened_with.append(settings)
+        self.studio.expose(settings.controls)
+        return self
+
+    def read(self, timeout_s):
+        self.number += 1
+        top, time = self.view.shot(Motion(0), self.number, 0)
+        return Frame(self.studio.frame(top, time), self.number, None, Moment(time, time))
+
+    @property
+    def ahead_mm(self):
+        return self.view.shot(Motion(0), self.number + 3, 0)[0] * MM_PER_PX + self.view.length_mm
+
+    def feed(self, count, length_mm, seed=0):
+        placements = spread(self.cutouts, [0] * count, length_mm, np.random.default_rng(seed))
+        self.studio.sensor.load(
+            replace(one, centre_mm=(one.centre_mm[0] * self.lanes_share, one.centre_mm[1])).shifted(
+                self.ahead_mm
+            )
+            for one in placements
+        )
+
+    def ask(self, setup):
+        self.setup = setup
+        self.stage()
+
+    def watching(self):
+        if self.setup is Setup.TARGET:
+            rate_hz = self.opened_with[-1].line_rate_hz or LINE_RATE_HZ
+            across, along = self.staging.optics.target_mm_per_px
+            optics = replace(self.staging.optics, target_mm_per_px=(across, along * LINE_RATE_HZ / rate_hz))
+            self.stage(target_at_mm=self.ahead_mm, optics=optics)
+        else:
+            self.feed(35, 300)
+
+    def watch(self, views):
+        self.views.append(next(views))
+
+    def tries_again(self, findings):
+        return False
+
+    def begin(self, step, number, steps):
+        pass
+
+    def tell(self, progress):
+        pass
+
+    def close(self):
+        pass
+
+
+def checks(run):
+    return {check.name: check for findings in run.findings for check in findings.checks}
+
+
+def failures(run):
+    return {name: check.advice for name, check in checks(run).items() if not check.passed}
