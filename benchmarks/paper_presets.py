@@ -45,7 +45,7 @@ def report(title, network, bench):
     print(f"Taught in {time.process_time():.0f} CPU s", flush=True)
     crops = bench.material.held_out[:2]
     frozen, size = freeze(network, torch.from_numpy(crops))
-    engine = OpenVinoEngine(frozen.onnx, crops.shape[1:], cpu_precisions()[0], threads=1)
+    engine = OpenVinoEngine(frozen, crops.shape[1:], cpu_precisions(frozen)[0], threads=1)
     first, began = engine.heat_maps(crops), time.process_time()
     repeats = np.array_equal(first, engine.heat_maps(crops))
     print(

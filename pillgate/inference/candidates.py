@@ -111,10 +111,11 @@ def _openvino(wanted: Wanted) -> list[Candidate]:
     network, library = wanted.network, f"OpenVINO {version('openvino')}"
 
     def opened(precision: str) -> Engine:
-        return OpenVinoEngine(network.onnx, wanted.crop_shape, precision, wanted.threads, network.onnx_data)
+        return OpenVinoEngine(network, wanted.crop_shape, precision, wanted.threads)
 
     return [
-        Candidate(f"openvino-{each}", _cpu(), library, partial(opened, each)) for each in cpu_precisions()
+        Candidate(f"openvino-{each}", _cpu(), library, partial(opened, each))
+        for each in cpu_precisions(network)
     ]
 
 

@@ -7,12 +7,15 @@ from typing import Protocol
 
 import numpy as np
 
-from pillgate.imaging.pixels import Floats
+from pillgate.imaging.pixels import Floats, Picture
+from pillgate.inference.recipe import Network
 
 # Importing OpenVINO's converter sends telemetry, so make that import fail; OpenVINO runs without it.
 sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
 
 import openvino  # noqa: E402
+
+__all__ = ["ONNX_DATA", "Engine", "OpenVinoEngine", "cpu_precisions", "openvino", "read_graph"]
 
 ONNX_DATA = "weights.data"  # what a graph too large for one file calls the other
 
@@ -25,24 +28,26 @@ class Engine(Protocol):
         ...
 
 
-def cpu_precisions() -> list[str]:
+def cpu_precisions(network: Network) -> list[str]:
     """Fastest first."""
-    capabilities = openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    return ["bf16", "f32"] if "BF16" in capabilities else ["f32"]
+    return ["int8"] * bool(network.int8_graph) + ["bf16"] * _has_bf16() + ["f32"]
+
+
+def _has_bf16() -> bool:
+    return "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 class OpenVinoEngine:
     def __init__(
-        self,
-        onnx: bytes,
-        crop_shape: tuple[int, int, int],
-        precision: str,
-        threads: int,
-        onnx_data: bytes = b"",
+        self, network: Network, crop_shape: tuple[int, int, int], precision: str, threads: int
     ) -> None:
         self.name = f"openvino-{precision}"
         core = openvino.Core()
-        model = _read_apart(core, onnx, onnx_data) if onnx_data else core.read_model(onnx)
+        if precision == "int8":
+            model = core.read_model(network.int8_graph, network.int8_data)
+            precision = "bf16" if _has_bf16() else "f32"  # for what lies between its convolutions
+        else:
+            model = read_graph(core, network)
         # One fixed shape means one set of kernels: the size of a batch cannot change a score.
         model.reshape([1, *crop_shape])
         options = {
@@ -52,15 +57,23 @@ class OpenVinoEngine:
             "ENABLE_CPU_PINNING": False,
         }
         self._request = core.compile_model(model, "CPU", options).create_infer_request()
+        self._crop = self._request.get_input_tensor().data[0]
 
     def heat_maps(self, crops: Floats) -> Floats:
-        return np.concatenate([self._request.infer([crop[None]])[0] for crop in crops])
+        return np.concatenate([self._heat_map(crop) for crop in crops])
+
+    def _heat_map(self, crop: Picture) -> Floats:
+        np.copyto(self._crop, crop)
+        heat_map: Floats = self._request.infer()["maps"]
+        return heat_map
 
 
-def _read_apart(core: openvino.Core, onnx: bytes, data: bytes) -> openvino.Model:
-    """OpenVINO reads a graph's outside weights only from disk."""
+def read_graph(core: openvino.Core, network: Network) -> openvino.Model:
+    if not network.onnx_data:
+        return core.read_model(network.onnx)
+    # OpenVINO reads a graph's outside weights only from disk.
     core.set_property({"ENABLE_MMAP": False})
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "graph.onnx").write_bytes(onnx)
-        Path(folder, ONNX_DATA).write_bytes(data)
+        Path(folder, "graph.onnx").write_bytes(network.onnx)
+        Path(folder, ONNX_DATA).write_bytes(network.onnx_data)
         return core.read_model(Path(folder, "graph.onnx"))

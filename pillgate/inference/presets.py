@@ -86,6 +86,10 @@ def teach_paper(material: Material, options: Options, rng: np.random.Generator, 
 class Preset:
     teach: Callable[[Material, Options, np.random.Generator, Trainer], Networks]
     parity_stride: int  # an engine is compared on every nth reference crop
+    has_int8: bool
 
 
-PRESETS = {"compact": Preset(teach_compact, 1), "paper": Preset(teach_paper, 8)}
+PRESETS = {
+    "compact": Preset(teach_compact, 1, has_int8=True),
+    "paper": Preset(teach_paper, 8, has_int8=False),
+}

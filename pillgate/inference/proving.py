@@ -17,6 +17,7 @@ from pillgate.inference.scorer import Stage, open_scorer, scores_of
 from pillgate.inference.threshold import likely_rates
 
 PLAIN_DEFECTS = 40
+CALIBRATION_CROPS = 32
 FAINT_DEFECTS = 56  # of each family
 PLAIN_STRENGTHS, FAINT_STRENGTHS = (0.8, 1.0), (0.12, 0.4)
 
@@ -46,6 +47,12 @@ def make_reference(
     crops = np.stack([crop for group in groups.values() for crop in group])
     kinds = np.array([kind for kind, group in groups.items() for _ in group])
     return Reference(crops, kinds, [name for name, _ in known], stride, stage1_scores=np.empty(0))
+
+
+def calibration_crops(taught_on: Floats, rng: np.random.Generator) -> Floats:
+    """They set int8's ranges, which must hold defects too. None is a reference crop."""
+    good = taught_on[rng.integers(len(taught_on), size=CALIBRATION_CROPS // 2)]
+    return np.concatenate([good, _blemished(taught_on, len(good), PLAIN, PLAIN_STRENGTHS, rng)])
 
 
 def prove(recipe: Recipe, rng: np.random.Generator) -> tuple[Recipe, Proof]:

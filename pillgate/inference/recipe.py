@@ -24,7 +24,13 @@ from pillgate.inference.band import Band
 MANIFEST = "manifest.json"
 DEFECTS = "defects.zip"
 _STAGES = "stage1", "stage2"
-_PARTS = ".onnx", ".safetensors", ".onnx.data"
+_PARTS = {  # of a network, by their files' endings
+    ".onnx": "onnx",
+    ".safetensors": "weights",
+    ".onnx.data": "onnx_data",
+    ".int8.xml": "int8_graph",
+    ".int8.bin": "int8_data",
+}
 FILES = ("settings.json", "arrays.npz", DEFECTS, *(stage + part for stage in _STAGES for part in _PARTS))
 _CURE = "Restore the recipe from a copy, or make one with `pillgate teach`."
 
@@ -80,6 +86,8 @@ class Network:
     weights: bytes
     maps: Floats  # of the reference crops, from the taught network in FP32
     onnx_data: bytes = b""  # the graph's weights, if they are too many for one file
+    int8_graph: bytes = b""  # in OpenVINO's own format
+    int8_data: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -103,7 +111,7 @@ def load_recipe(folder: Path) -> Recipe:
     files = {name: _read_checked(folder / name, manifest) for name in FILES if name in manifest.sha256}
     try:
         return _unpacked(files, manifest.id)
-    except (KeyError, ValueError):
+    except (KeyError, TypeError, ValueError):
         raise BadInput(f"{folder} is not a whole recipe of this version. {_CURE}") from None
 
 
@@ -119,8 +127,8 @@ def _unpacked(files: dict[str, bytes], recipe_id: str) -> Recipe:
     )
 
     def network(stage: str) -> Network:
-        onnx, weights, data = (stage + part for part in _PARTS)
-        return Network(files[onnx], files[weights], arrays[f"{stage}_maps"], files.get(data, b""))
+        parts = {name: files[stage + end] for end, name in _PARTS.items() if stage + end in files}
+        return Network(maps=arrays[f"{stage}_maps"], **parts)
 
     defects = {}
     if DEFECTS in files:
@@ -135,10 +143,7 @@ def _packed(recipe: Recipe) -> dict[str, bytes]:
     arrays = {"template": recipe.template, **vars(recipe.reference)}
     for stage, network in zip(_STAGES, (recipe.stage1, recipe.stage2), strict=True):
         if network:
-            contents = network.onnx, network.weights, network.onnx_data
-            files |= {
-                stage + part: content for part, content in zip(_PARTS, contents, strict=True) if content
-            }
+            files |= {stage + end: part for end, name in _PARTS.items() if (part := getattr(network, name))}
             arrays[f"{stage}_maps"] = network.maps
     np.savez_compressed(packed := io.BytesIO(), **arrays)
     files["arrays.npz"] = packed.getvalue()

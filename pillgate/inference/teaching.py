@@ -11,6 +11,7 @@ import torch
 from pillgate.core.errors import BadInput
 from pillgate.core.progress import Track, phase
 from pillgate.imaging.pixels import Floats
+from pillgate.inference.conditioning import condition
 from pillgate.inference.export import freeze
 from pillgate.inference.known_defects import crop_defects, gather_defects
 from pillgate.inference.layers import smoothed
@@ -18,7 +19,8 @@ from pillgate.inference.lesson import Lesson, gather
 from pillgate.inference.options import Options
 from pillgate.inference.presets import PRESETS, Material
 from pillgate.inference.pretrained import FineFeatures
-from pillgate.inference.proving import Proof, make_reference, prove
+from pillgate.inference.proving import Proof, calibration_crops, make_reference, prove
+from pillgate.inference.quantising import with_int8
 from pillgate.inference.recipe import Recipe, Settings, check_destination, save_recipe
 from pillgate.inference.screening import look_defective, oddness
 from pillgate.inference.trainer import Trainer, checkpoints_beside
@@ -26,6 +28,7 @@ from pillgate.inference.trainer import Trainer, checkpoints_beside
 HELD_OUT_SHARE = 0.25
 FEWEST_HELD_OUT = 10
 MOST_HELD_OUT = 200  # every engine scores them all before it may run
+INT8_PARTS = "", "backbone"  # of each stage; the verifier's own layers lose too much
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,13 @@ def learn(
     with phase(trainer.track, "Exporting"):
         crops = torch.from_numpy(reference.crops[:: reference.stride].copy())
         frozen = [freeze(network, crops) for network in networks if network is not None]
+    if preset.has_int8:
+        with phase(trainer.track, "Quantising"):
+            ranges = calibration_crops(material.taught_on, rng)
+            frozen = [
+                (with_int8(network, ranges, part), size)
+                for (network, size), part in zip(frozen, INT8_PARTS, strict=False)
+            ]
     settings = settings.model_copy(update={"sizes": [size for _, size in frozen]})
     stage1, stage2 = frozen[0][0], frozen[1][0] if options.verifier else None
     return Recipe(settings, lesson.product.template, reference, stage1, stage2, defects), material
@@ -88,6 +98,7 @@ def prepare(lesson: Lesson, weights: Path | None, rng: np.random.Generator, trai
     crops = torch.from_numpy(lesson.stacked(list(lesson.crops)))
     with phase(trainer.track, "Looking for defective ones"):
         features = FineFeatures(weights, crops, trainer)
+        condition(features, torch.from_numpy(calibration_crops(crops.numpy(), rng)))
         oddities = oddness(trainer.run(lambda some: smoothed(features(some)), crops))
     for path in compress(sources, look_defective(oddities)):
         lesson.put_aside(path, "looks defective")

@@ -151,7 +151,7 @@ def test_both_stages_teach_from_local_weights_and_run_on_an_engine(natural, weig
     crops = recipe.reference.crops[:: recipe.reference.stride]
     assert recipe.stage2.onnx_data and not recipe.stage1.onnx_data
     for network in (recipe.stage1, recipe.stage2):
-        engine = OpenVinoEngine(network.onnx, crops.shape[1:], "f32", 1, network.onnx_data)
+        engine = OpenVinoEngine(network, crops.shape[1:], "f32", 1)
         maps = engine.heat_maps(crops)
         assert maps.shape == (len(crops), crops.shape[1] // 8, crops.shape[2] // 8)
         assert np.abs(maps - network.maps).max() < 0.02 * network.maps.max()

@@ -103,7 +103,7 @@ def test_the_threshold_is_set_on_the_engines_own_scores(recipe):
 @pytest.mark.parametrize("stage", ["stage1", "stage2"])
 def test_the_export_matches_the_taught_network(recipe, stage):
     network = getattr(recipe, stage)
-    engine = OpenVinoEngine(network.onnx, recipe.settings.geometry.crop_shape, "f32", threads=1)
+    engine = OpenVinoEngine(network, recipe.settings.geometry.crop_shape, "f32", threads=1)
     assert Stage(engine, network, recipe).parity_error < 2e-3
 
 

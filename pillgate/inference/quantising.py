@@ -1,0 +1,71 @@
+"""Adds an int8 form of a network for the CPU. It runs only where it passes the parity check."""
+
+import io
+import logging
+import os
+import tempfile
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from pillgate.imaging.pixels import Floats
+from pillgate.inference.engines import openvino, read_graph
+from pillgate.inference.recipe import Network
+
+os.environ["NNCF_CI"] = "1"  # its only switch for telemetry
+
+import nncf
+from nncf.quantization import advanced_parameters as advanced
+from nncf.quantization import range_estimator
+
+
+def with_int8(network: Network, crops: Floats, part: str = "") -> Network:
+    """Quantises the convolutions whose weights have `part` in their name, and nothing else.
+
+    The differences that make a map are too fine for 8 bits.
+    """
+    model = read_graph(openvino.Core(), network)
+    model.reshape([1, *crops.shape[1:]])
+    _pool_by_convolution(model)
+    untouched = [node.friendly_name for node in model.get_ops() if not _is_chosen(node, part)]
+    nncf.disable_logging()
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF has it look for CUDA
+    with redirect_stdout(io.StringIO()):  # its progress bars
+        quantised = nncf.quantize(
+            model,
+            nncf.Dataset(list(crops[:, None])),
+            preset=nncf.QuantizationPreset.MIXED,
+            subset_size=len(crops),
+            ignored_scope=nncf.IgnoredScope(names=untouched, validate=False),
+            advanced_parameters=advanced.AdvancedQuantizationParameters(
+                overflow_fix=advanced.OverflowFix.DISABLE,  # it would round the weights a second time
+                disable_bias_correction=True,
+                activations_range_estimator_params=range_estimator.RangeEstimatorParametersSet.MINMAX,
+            ),
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        graph = Path(folder, "int8.xml")
+        openvino.save_model(quantised, graph, compress_to_fp16=False)
+        return replace(
+            network, int8_graph=graph.read_bytes(), int8_data=graph.with_suffix(".bin").read_bytes()
+        )
+
+
+def _is_chosen(node: openvino.Node, part: str) -> bool:
+    if node.get_type_name() == "Convolution":
+        return part in node.input_value(1).get_node().friendly_name
+    return node.get_type_name() in ("Parameter", "Relu")
+
+
+def _pool_by_convolution(model: openvino.Model) -> None:
+    """In an int8 graph, OpenVINO moves a subtraction past a padded mean, which spoils the map's border."""
+    for node in model.get_ops():
+        if node.get_type_name() == "AvgPool" and any((pool := node.get_attributes())["pads_begin"]):
+            shape = node.get_input_shape(0)[1], 1, 1, *pool["kernel"]
+            weights = np.full(shape, 1 / np.prod(pool["kernel"]), np.float32)
+            mean = openvino.opset13.group_convolution(
+                node.input_value(0), weights, pool["strides"], pool["pads_begin"], pool["pads_end"], [1, 1]
+            )
+            openvino.utils.replace_node(node, mean)
