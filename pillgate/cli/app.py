@@ -8,6 +8,7 @@ import typer
 from pillgate.cli import (
     alarms,
     batch,
+    build,
     calibrate,
     camera,
     challenge,
@@ -32,6 +33,7 @@ app = typer.Typer(
 )
 app.add_typer(rig.app)
 app.add_typer(recipes.app)
+app.add_typer(build.app)
 app.add_typer(line.app)
 app.add_typer(camera.app, name="camera")
 app.add_typer(calibrate.app, name="calibrate")

@@ -44,7 +44,7 @@ def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
     for trouble in check_devices(station):
         raise trouble
     check_plc_answers(station.config)
-    scorer = open_scorer(station.recipe, station.config.inference.threads)
+    scorer = open_scorer(station.recipe, station.config.inference.threads, station.config.inference.engine)
     budget = measure_budget(station, scorer.heat_maps)
     report = {
         "recipe": station.recipe.id,
@@ -52,6 +52,7 @@ def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
         "camera": str(station.calibration.camera),
         "plc": station.config.plc.link,
         "engine": scorer.engine.name,
+        "passed_over": scorer.choice.passed_over,
         "parity_error": scorer.parity_error,
         "verifier_ms": (verifier_ms := time_verifier(station)),
         "budget": asdict(budget),
@@ -66,6 +67,7 @@ def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
         ("Camera", f"{report['camera']}, as in calibration {report['calibration']}"),
         ("PLC", f"answers on {report['plc']}"),
         ("Engine", f"{report['engine']}, within {scorer.parity_error:.1%} of the reference"),
+        *(("", f"not {name}: {why}") for name, why in scorer.choice.passed_over.items()),
         ("Rate", ", ".join(f"{part} {rate:.0f}/s" for part, rate in budget.capacity_per_s.items())),
     ]
     if verifier_ms:

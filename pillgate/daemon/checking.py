@@ -26,7 +26,8 @@ def time_verifier(station: Station) -> float | None:
     """Proves stage 2, if the station uses it, and gives its milliseconds a tablet."""
     if not station.band:
         return None
-    verifier = open_verifier(station.recipe, station.config.inference.threads)
+    settings = station.config.inference
+    verifier = open_verifier(station.recipe, settings.threads, settings.engine)
     return round(1000 * _typical_s(verifier.score, list(station.recipe.reference.crops[:10])), 1)
 
 

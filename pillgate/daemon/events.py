@@ -62,11 +62,6 @@ class LightRead:
 
 
 @dataclass(frozen=True)
-class EngineReady:
-    engine: str
-
-
-@dataclass(frozen=True)
 class Scored:
     """The answer to a batch, in its order. None is a crop that was gone from the shelf."""
 

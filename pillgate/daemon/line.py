@@ -80,7 +80,7 @@ class Line:
 
     def _inference(self, verifying: bool, shelf: int) -> Inference:
         settings = self.station.config.inference
-        job = self.station.recipe, settings.threads, verifying
+        job = self.station.recipe, settings.threads, verifying, settings.engine
         child = self._stack.enter_context(closing(Child("pillgate.daemon.inferrer", job, shelf)))
         return Inference(child, self._dispatcher, 1 if verifying else settings.max_batch, verifying=verifying)
 

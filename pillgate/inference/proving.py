@@ -56,12 +56,13 @@ def calibration_crops(taught_on: Floats, rng: np.random.Generator) -> Floats:
 
 
 def prove(recipe: Recipe, rng: np.random.Generator) -> tuple[Recipe, Proof]:
-    scorer = open_scorer(recipe)
+    # A recipe must be sound on the engine that every PC has, whatever card taught it.
+    scorer = open_scorer(recipe, engine="openvino")
     reference = replace(
         recipe.reference, stage1_scores=scorer.reference_scores(range(len(recipe.reference.crops)))
     )
     recipe = replace(recipe, reference=reference)
-    stages: list[Stage] = [scorer, open_verifier(recipe)] if recipe.stage2 else [scorer]
+    stages: list[Stage] = [scorer, open_verifier(recipe, engine="openvino")] if recipe.stage2 else [scorer]
     good = first = reference.stage1_scores[reference.of(Kind.GOOD)]
     band, comparison, caught = None, None, scorer.plain_defects_caught
     if recipe.stage2:
