@@ -7,12 +7,14 @@ import cv2
 import numpy as np
 
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.flatfield import CELL_PX, FlatField
+from pillgate.imaging.cutting import Cut, RawCut
+from pillgate.imaging.flatfield import CELL_PX, FlatField, RawPatch
 from pillgate.imaging.pixels import Floats, Mask, Picture, plain
 
 PATCH_MARGIN_PX = 16
 LONGEST_OBJECT_PX = 2048
 MOST_PIECES_COMPARED = 256  # no scanner follows a belt with more
+_PAD_PX = PATCH_MARGIN_PX - CELL_PX
 _GROW = np.ones((3, 3), np.uint8)
 
 
@@ -33,6 +35,9 @@ class Box:
         return Box(self.top + rows, self.bottom + rows, self.left, self.right)
 
 
+Look = Callable[[Box], RawPatch | Picture]  # gives what is in a box
+
+
 @dataclass(frozen=True)
 class Blob:
     """Whatever differs from the empty belt, in one piece."""
@@ -41,12 +46,22 @@ class Blob:
     patch: Picture | None = None  # the blob alone on plain belt
     cells: Floats = field(default_factory=lambda: np.empty((0, 2)))  # the (x, y) in it of each that differs
     fault: Reason = Reason.CUT_OFF  # why it has no patch
+    raw: RawPatch | None = None  # what the patch was developed from, until the next frame comes
+    is_turned: bool = False  # the patch is upside down to that
 
     def upside_down(self) -> "Blob":
         if self.patch is None:
             return self
         cells = self.cells * (1, -1) + (0, len(self.patch) - CELL_PX)
-        return replace(self, patch=cv2.flip(self.patch, 0), cells=cells)
+        return replace(self, patch=cv2.flip(self.patch, 0), cells=cells, is_turned=not self.is_turned)
+
+    def raw_cut(self, cut: Cut) -> RawCut | None:
+        """The same cut, made from the raw pixels."""
+        if self.raw is None or self.patch is None:
+            return None
+        down = (0, -1, len(self.patch) - 1 - _PAD_PX) if self.is_turned else (0, 1, _PAD_PX)
+        from_raw = cut.from_picture @ [(1, 0, _PAD_PX), down, (0, 0, 1)]
+        return RawCut(**vars(self.raw), cut=replace(cut, from_picture=from_raw))
 
 
 @dataclass(frozen=True)
@@ -101,8 +116,7 @@ class Pieces:
         left, top, width, height = (int(value) * CELL_PX for value in self._stats[label, :4])
         return Box(top, top + height, left, left + width).shifted(self._top)
 
-    def blob(self, label: int, flat: FlatField, develop: Callable[[Box], Picture]) -> Blob:
-        """`develop` gives the picture of a box."""
+    def blob(self, label: int, flat: FlatField, look: Look) -> Blob:
         box = self.box(label)
         last_row = self._top + len(self.labels) * CELL_PX
         is_inside = box.top > 0 and box.bottom < last_row and box.left > 0 and box.right < flat.width
@@ -118,10 +132,10 @@ class Pieces:
         contours, _ = cv2.findContours(cv2.dilate(keep, _GROW), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
         cv2.drawContours(keep, contours, -1, (1,), cv2.FILLED)
         around = Box(box.top - CELL_PX, box.bottom + CELL_PX, box.left - CELL_PX, box.right + CELL_PX)
-        seen = develop(around)
+        seen = look(around)
+        raw, seen = (seen, seen.developed()) if isinstance(seen, RawPatch) else (None, seen)
 
-        pad = PATCH_MARGIN_PX - CELL_PX
-        patch = plain(flat.belt_colour, seen.shape[0] + 2 * pad, seen.shape[1] + 2 * pad)
+        patch = plain(flat.belt_colour, seen.shape[0] + 2 * _PAD_PX, seen.shape[1] + 2 * _PAD_PX)
         keep = cv2.resize(keep, None, fx=CELL_PX, fy=CELL_PX, interpolation=cv2.INTER_NEAREST)
-        cv2.copyTo(seen, keep, patch[pad:-pad, pad:-pad])
-        return Blob(box, patch, cells)
+        cv2.copyTo(seen, keep, patch[_PAD_PX:-_PAD_PX, _PAD_PX:-_PAD_PX])
+        return Blob(box, patch, cells, raw=raw)

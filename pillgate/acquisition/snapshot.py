@@ -3,8 +3,8 @@
 import numpy as np
 
 from pillgate.acquisition.blobs import Advance, Blob, Box, Pieces
-from pillgate.imaging.flatfield import EmptyBelt, FlatField
-from pillgate.imaging.pixels import Picture, Raw
+from pillgate.imaging.flatfield import EmptyBelt, FlatField, RawPatch
+from pillgate.imaging.pixels import Raw
 
 MOST_OBJECTS = 256  # more is a belt covered in fragments
 
@@ -22,13 +22,13 @@ class Snapshot:
 
     def blob(self, label: int) -> Blob:
         """An object of the last look."""
-        return self._pieces.blob(label, self._flat, self._develop)
+        return self._pieces.blob(label, self._flat, self._look)
 
     def push(self, frame: Raw) -> Advance | None:
         """For a triggered camera, whose every frame stands alone."""
         boxes = self.look(frame)
         return None if boxes is None else Advance(0, len(frame), len(frame), list(map(self.blob, boxes)), [])
 
-    def _develop(self, box: Box) -> Picture:
+    def _look(self, box: Box) -> RawPatch:
         raw = self._frame[box.top : box.bottom, box.left : box.right]
-        return self._flat.develop(raw, box.left, box.top)
+        return self._flat.patch(raw, box.left, box.top)

@@ -1,12 +1,10 @@
 """Joins a line camera's blocks into an endless strip, and gives each object on it exactly once."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from pillgate.acquisition.blobs import LONGEST_OBJECT_PX, Advance, Blob, Box, Pieces
+from pillgate.acquisition.blobs import LONGEST_OBJECT_PX, Advance, Blob, Box, Look, Pieces
 from pillgate.imaging.flatfield import CELL_PX, EmptyBelt, FlatField
-from pillgate.imaging.pixels import Mask, Picture, Raw
+from pillgate.imaging.pixels import Mask, Raw
 
 TALLEST_BLOCK = 2048
 RING_ROWS = 2 * LONGEST_OBJECT_PX + TALLEST_BLOCK
@@ -21,11 +19,11 @@ class Strip:
         flat: FlatField,
         min_contrast: float,
         dust_px: float,
-        develop: Callable[[Box], Picture] | None = None,
+        look: Look | None = None,
     ) -> None:
-        """`develop` gives the picture of a box, where there is a better one than the strip's own."""
+        """`look` gives the picture of a box, where there is a better one than the strip's own."""
         self._flat, self._dust_px = flat, dust_px
-        self._develop = develop or (lambda box: flat.develop(self._read(box), box.left))
+        self._look = look or (lambda box: flat.patch(self._read(box), box.left))
         self._belt = EmptyBelt(flat, min_contrast)
         self._ring = np.zeros(flat.pixel_format.shape(RING_ROWS, flat.width), np.uint8)
         self._stretch = 0
@@ -62,7 +60,7 @@ class Strip:
             self._rows,
             self._pending_top + (cells - 1) * CELL_PX,
             [
-                pieces.blob(label, self._flat, self._develop) if ended[label] else Blob(pieces.box(label))
+                pieces.blob(label, self._flat, self._look) if ended[label] else Blob(pieces.box(label))
                 for label in objects.tolist()
             ],
             [pieces.box(label) for label in unfinished.tolist()],

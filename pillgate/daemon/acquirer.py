@@ -111,7 +111,8 @@ class Acquirer:
         assert blob.patch is not None
         if len(self._edge_widths) < EDGES_MEASURED:
             self._edge_widths.append(edge_width(crop.pixels))
-        return Sighting(box, self._shelf.put(blob.patch, crop.pixels))
+        raw = blob.raw_cut(crop.cut) if self._shelf.wants_raw else None
+        return Sighting(box, self._shelf.put(blob.patch, raw or crop.pixels))
 
 
 if __name__ == "__main__":

@@ -35,8 +35,12 @@ def infer(job: tuple[Any, ...], shelf_descriptor: int, parent: Parent) -> None:
     band = recipe.settings.band
     maps_above = math.inf if verifying else min(1, band.low if band else 1)
 
+    fetch = shelf.tablet if stage.takes_raw else shelf.crop
+    if not verifying:
+        shelf.wants_raw = stage.takes_raw
+
     def score(tickets: list[int]) -> list[float | None]:
-        tablets = {ticket: tablet for ticket in tickets if (tablet := shelf.crop(ticket)) is not None}
+        tablets = {ticket: tablet for ticket in tickets if (tablet := fetch(ticket)) is not None}
         scores = {}
         for ticket, (score, heat_map) in zip(
             tablets, stage.assess([*tablets.values()], maps_above), strict=True

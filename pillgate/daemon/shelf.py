@@ -5,22 +5,25 @@ The memory has no name, so not even SIGKILL can leave it behind.
 
 import mmap
 import os
+import pickle
+from typing import Any
 
 import cv2
 import numpy as np
 
 from pillgate.acquisition.preview import TALLEST_PX, WIDEST_PX
+from pillgate.imaging.cutting import RawCut, Tablet
 from pillgate.imaging.pixels import Floats, Picture
 
 SLOTS = 256
 RING_BYTES = 80 << 20
 HEAT_SIDE = 64
-_PATCH, _CROP = range(2)
+_PATCH, _TABLET = range(2)
 _SLOT = np.dtype(
     [
         ("ticket", "<u8"),
         ("at", "<u8"),
-        ("shapes", "<u4", (2, 2)),
+        ("sizes", "<u4", 2),
         ("heat_ticket", "<u8"),
         ("heat_shape", "<u4", 2),
         ("heat", "<f4", (HEAT_SIDE, HEAT_SIDE)),
@@ -30,6 +33,7 @@ _SHELF = np.dtype(
     [
         ("last_ticket", "<u8"),
         ("used", "<u8"),
+        ("wants_raw", "?"),
         ("slots", _SLOT, SLOTS),
         ("preview_shape", "<u4", 2),
         ("preview", "u1", (TALLEST_PX, WIDEST_PX, 3)),
@@ -44,45 +48,58 @@ class Shelf:
     def __init__(self, descriptor: int) -> None:
         os.ftruncate(descriptor, _SHELF.itemsize)
         self._memory = np.frombuffer(mmap.mmap(descriptor, 0), _SHELF)[0]
-        self._slots, self._ring = self._memory["slots"], self._memory["ring"]
+        self._slots, self._ring = self._memory["slots"], memoryview(self._memory["ring"])
 
     @property
     def last_ticket(self) -> int:
         return int(self._memory["last_ticket"])
 
-    def put(self, patch: Picture, crop: Picture | None) -> int:
-        pictures = patch, patch[:0] if crop is None else crop
-        size, at, ticket = sum(one.size for one in pictures), int(self._memory["used"]), self.last_ticket + 1
-        if at % RING_BYTES + size > RING_BYTES:
+    @property
+    def wants_raw(self) -> bool:
+        """Stage 1 makes its own crops."""
+        return bool(self._memory["wants_raw"])
+
+    @wants_raw.setter
+    def wants_raw(self, wanted: bool) -> None:
+        self._memory["wants_raw"] = wanted
+
+    def put(self, patch: Picture, tablet: Tablet | None) -> int:
+        parts = [pickle.dumps(part, pickle.HIGHEST_PROTOCOL) for part in (patch, tablet)]
+        sizes, at, ticket = list(map(len, parts)), int(self._memory["used"]), self.last_ticket + 1
+        if at % RING_BYTES + sum(sizes) > RING_BYTES:
             at += -at % RING_BYTES
         slot = self._slots[ticket % SLOTS]
-        slot["ticket"], self._memory["used"] = 0, at + size
-        slot["at"], slot["shapes"] = at, [one.shape[:2] for one in pictures]
-        for which, picture in enumerate(pictures):
-            np.copyto(self._place(at, slot["shapes"], which), picture)
+        slot["ticket"], self._memory["used"] = 0, at + sum(sizes)
+        slot["at"], slot["sizes"] = at, sizes
+        for which, part in enumerate(parts):
+            self._place(at, sizes, which)[:] = part
         slot["ticket"] = self._memory["last_ticket"] = ticket
         return ticket
 
     def patch(self, ticket: int) -> Picture | None:
-        return self._fetch(ticket, _PATCH)
+        patch: Picture | None = self._fetch(ticket, _PATCH)
+        return patch
+
+    def tablet(self, ticket: int) -> Tablet | None:
+        tablet: Tablet | None = self._fetch(ticket, _TABLET)
+        return tablet
 
     def crop(self, ticket: int) -> Picture | None:
-        return self._fetch(ticket, _CROP)
+        tablet = self.tablet(ticket)
+        return tablet.crop() if isinstance(tablet, RawCut) else tablet
 
-    def _fetch(self, ticket: int, which: int) -> Picture | None:
+    def _fetch(self, ticket: int, which: int) -> Any:
         slot = self._slots[ticket % SLOTS]
         was_whole = slot["ticket"] == ticket
-        at, shapes = int(slot["at"]), slot["shapes"].copy()
-        if not was_whole or slot["ticket"] != ticket or not shapes[which].all():
+        at, sizes = int(slot["at"]), slot["sizes"].tolist()
+        if not ticket or not was_whole or slot["ticket"] != ticket:
             return None
-        picture = self._place(at, shapes, which).copy()
-        return picture if int(self._memory["used"]) - at <= RING_BYTES else None
+        part = bytes(self._place(at, sizes, which))
+        return pickle.loads(part) if int(self._memory["used"]) - at <= RING_BYTES else None
 
-    def _place(self, at: int, shapes: Floats, which: int) -> Picture:
-        sizes = [3 * rows * columns for rows, columns in shapes.tolist()]
+    def _place(self, at: int, sizes: list[int], which: int) -> memoryview:
         start = at % RING_BYTES + sum(sizes[:which])
-        place: Picture = self._ring[start : start + sizes[which]].reshape(*shapes[which], 3)
-        return place
+        return self._ring[start : start + sizes[which]]
 
     def put_heat(self, ticket: int, heat_map: Floats) -> None:
         rows, columns = (min(side, HEAT_SIDE) for side in heat_map.shape)

@@ -6,6 +6,7 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
+from pillgate.imaging.flatfield import RawPatch
 from pillgate.imaging.pixels import Floats, Mask, Picture, plain
 
 RIM_PX = 3  # belt kept around the outline, so that the true edge is always in the crop
@@ -49,3 +50,16 @@ class Cut:
         )
         weight = self.weight * np.float32(1 / 255)
         return cv2.blendLinear(pixels, _backdrop(self.backdrop, rows, columns), weight, 1 - weight)
+
+
+@dataclass(frozen=True)
+class RawCut(RawPatch):
+    """All that a GPU needs to make a crop."""
+
+    cut: Cut
+
+    def crop(self) -> Picture:
+        return self.cut.of(self.developed())
+
+
+Tablet = Picture | RawCut  # a finished crop, or what to make one from

@@ -1,6 +1,7 @@
 """How a camera and its light differ from place to place: it evens that out, and tells objects from belt."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -13,8 +14,34 @@ NOISE_FLOOR = 1.0
 TILE_PX = 64, 8  # across and along: a thin window's light falls off within a few rows
 
 
+@dataclass(frozen=True)
+class RawPatch:
+    """Raw pixels, with their part of the flat field. A table of two rows repeats."""
+
+    raw: Raw
+    pixel_format: PixelFormat
+    dark: Raw | None
+    gains: Floats | None
+    dead: Floats  # row, column, and the column that it copies
+
+    def corrected(self) -> Raw:
+        """A pixel becomes round(max(raw - dark, 0) * gain), at most 255. A dead one then copies its donor."""
+        even = self.raw if self.dark is None else cv2.subtract(self.raw, self._repeated(self.dark))
+        if self.gains is not None:
+            even = cv2.multiply(even, self._repeated(self.gains), dtype=cv2.CV_8U)
+            for row, column, donor in self.dead.tolist():
+                even[row :: len(self.gains), column] = even[row :: len(self.gains), donor]
+        return even
+
+    def developed(self) -> Picture:
+        return demosaic(self.corrected(), self.pixel_format)
+
+    def _repeated(self, table: Floats) -> Floats:
+        return table if len(table) == len(self.raw) else table[np.arange(len(self.raw)) % 2]
+
+
 class FlatField:
-    """A pixel becomes round(max(raw - dark, 0) * gain), at most 255. A dead one then copies a neighbour.
+    """The light and the dark level at each place.
 
     Each table is a whole frame of the format, or for a line sensor two rows that repeat.
     """
@@ -60,22 +87,20 @@ class FlatField:
         levels[self.dead[:, 0] % 2, self.dead[:, 1]] = levels[self.dead[:, 0] % 2, self.dead[:, 2]]
         return FlatField(levels, self.pixel_format, np.ones_like(levels))
 
-    def correct(self, raw: Raw, left: int = 0, top: int = 0) -> Raw:
+    def patch(self, raw: Raw, left: int = 0, top: int = 0) -> RawPatch:
         """`raw` starts at the even column `left` and the even row `top` of its frame."""
-        period = len(self.gains)
-        rows = np.arange(len(raw)) % 2 if period == 2 else slice(top, top + len(raw))
-        place = rows, slice(left, left + raw.shape[1])
-        signal = cv2.subtract(raw, self.dark[place]) if self._has_dark else raw
-        even = cv2.multiply(signal, self.gains[place], dtype=cv2.CV_8U)
-        if len(self.dead):
-            dead = self.dead - (0 if period == 2 else top, left, left)
-            is_inside = ((dead >= 0) & (dead < (len(raw), raw.shape[1], raw.shape[1]))).all(axis=1)
-            for row, column, donor in dead[is_inside].tolist():
-                even[row::period, column] = even[row::period, donor]
-        return even
+        top = 0 if len(self.gains) == 2 else top
+        place = slice(top, top + len(raw)), slice(left, left + raw.shape[1])
+        dead = self.dead - (top, left, left)
+        is_inside = ((dead >= 0) & (dead < (len(raw), raw.shape[1], raw.shape[1]))).all(axis=1)
+        dark = self.dark[place] if self._has_dark else None
+        return RawPatch(raw, self.pixel_format, dark, self.gains[place], dead[is_inside])
+
+    def correct(self, raw: Raw, left: int = 0, top: int = 0) -> Raw:
+        return self.patch(raw, left, top).corrected()
 
     def develop(self, raw: Raw, left: int, top: int = 0) -> Picture:
-        return demosaic(self.correct(raw, left, top), self.pixel_format)
+        return self.patch(raw, left, top).developed()
 
 
 def row_pair(frame: Floats) -> Floats:

@@ -81,8 +81,8 @@ def _rescale(peaks: Tensor, makers: list[nn.BatchNorm2d], readers: list[nn.Conv2
     scales: Tensor = peaks**ACTIVATION_SHARE / listening ** (1 - ACTIVATION_SHARE)
     scales /= scales.median()
     for maker in makers:
-        maker.weight /= scales
-        maker.bias /= scales
+        maker.weight.div_(scales)
+        maker.bias.div_(scales)
     for reader in readers:
         reader.weight *= scales[:, None, None]
     return scales

@@ -6,11 +6,11 @@ from typing import Protocol, cast, runtime_checkable
 
 import numpy as np
 
+from pillgate.imaging.cutting import Tablet
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.inference.choice import Choice, EngineFault
 from pillgate.inference.engines import Engine
 from pillgate.inference.evidence import Evidence, scores_of
-from pillgate.inference.gpu.staging import Tablet
 from pillgate.inference.recipe import Kind, Network, Recipe
 from pillgate.inference.threshold import fit_threshold
 

@@ -1,3 +1,4 @@
+import os
 from dataclasses import replace
 from functools import cache
 
@@ -11,6 +12,8 @@ from pillgate.acquisition.blobs import LONGEST_OBJECT_PX
 from pillgate.acquisition.isolating import isolate
 from pillgate.acquisition.strip import Strip
 from pillgate.core.verdicts import Reason
+from pillgate.daemon.shelf import Shelf
+from pillgate.imaging.cutting import RawCut
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.imaging.product import Crop
 from pillgate.rig.feeder import spread
@@ -125,3 +128,16 @@ def test_a_belt_covered_in_fragments_is_unseen_and_the_strip_recovers():
     assert strip.push(littered, 1) is None
     after = strip.push(raw[:128], 2)
     assert (after.stretch, after.rows, after.blobs) == (before.stretch + 1, 128, [])
+
+
+@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize("pixel_format", [PixelFormat.BAYER_GB8, PixelFormat.RGB8])
+def test_a_crop_made_from_raw_pixels_off_the_shelf_is_the_same_crop(pixel_format, turned):
+    raw, flat, _ = belt(OVAL, pixel_format)
+    shelf = Shelf(os.memfd_create("test"))
+    for blob in blobs_of(raw, flat)[:4]:
+        blob = blob.upside_down() if turned else blob
+        crop = isolated(blob)
+        ticket = shelf.put(blob.patch, blob.raw_cut(crop.cut))
+        assert isinstance(shelf.tablet(ticket), RawCut)
+        assert cv2.absdiff(shelf.crop(ticket), crop.pixels).max() <= 1

@@ -15,13 +15,14 @@ from typing import Protocol
 
 import numpy as np
 
+from pillgate.imaging.cutting import Tablet
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.gpu.batching import steady_batches
 from pillgate.inference.gpu.compiling import cubin_for
 from pillgate.inference.gpu.cuda import Address, Cuda, Stream
 from pillgate.inference.gpu.drivers import open_cuda
-from pillgate.inference.gpu.staging import Staging, Tablet
+from pillgate.inference.gpu.staging import Staging
 from pillgate.inference.levels import Levels
 
 THREADS = 256

@@ -3,29 +3,15 @@
 import math
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 import cv2
 import numpy as np
 
-from pillgate.imaging.cutting import Cut
-from pillgate.imaging.pixels import Floats, Picture, PixelFormat, Raw
+from pillgate.imaging.cutting import RawCut, Tablet
+from pillgate.imaging.pixels import Floats, Picture, PixelFormat
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.levels import Levels
-
-
-@dataclass(frozen=True)
-class RawCut:
-    raw: Raw
-    pixel_format: PixelFormat
-    dark: Raw | None
-    gains: Floats | None
-    dead: Floats
-    cut: Cut
-
-
-Tablet = Picture | RawCut  # a finished crop, or what to make one from
 
 # These four are as in kernels.cu.
 _JOB = struct.Struct("<15f12i")
