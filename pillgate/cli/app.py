@@ -1,6 +1,7 @@
 """The `pillgate` command. Each command imports its own heavy libraries, so that the rest start fast."""
 
 import errno
+import io
 import sys
 
 import typer
@@ -47,6 +48,8 @@ app.add_typer(service.app, name="service")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file name need not be UTF-8
     try:
         app(prog_name="pillgate")
     except PillgateError as error:

@@ -6,8 +6,8 @@ from typing import Any
 from pillgate.core.errors import BadInput
 from pillgate.core.progress import Track
 from pillgate.core.verdicts import Reason, judge_score
-from pillgate.daemon.station import SCALE_TOLERANCE
 from pillgate.imaging.files import read_picture
+from pillgate.imaging.origin import SCALE_TOLERANCE
 from pillgate.inference.cascade import Cascade
 from pillgate.inference.inspection import inspect_picture
 from pillgate.inference.recipe import Recipe

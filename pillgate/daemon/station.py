@@ -21,12 +21,11 @@ from pillgate.daemon.config import Config
 from pillgate.daemon.config_file import load_config
 from pillgate.daemon.control import check_socket
 from pillgate.daemon.devices import open_camera, open_link, open_lookout
+from pillgate.imaging.origin import SCALE_TOLERANCE
 from pillgate.inference.band import Band
 from pillgate.inference.recipe import Recipe, load_recipe
 from pillgate.plc.ports import PortUnavailable
 from pillgate.records.database import DATABASE, reading, recall
-
-SCALE_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True)

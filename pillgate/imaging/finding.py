@@ -1,7 +1,7 @@
 """Finds the outline of each object that lies on a plain belt, light or dark."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -57,7 +57,25 @@ def find_outlines(picture: Picture, *, faint: bool = False) -> list[Outline]:
         for contour, area in zip(contours, areas, strict=True)
         if area >= smallest
     ]
+    if step > 1:
+        outlines = [fine for rough in outlines for fine in _sharpened(rough, picture, step, faint)]
     return sorted(outlines, key=lambda outline: -outline.area)
+
+
+def _sharpened(rough: Outline, picture: Picture, step: int, faint: bool) -> list[Outline]:
+    """A small object in a large picture is looked at again, alone and with finer steps."""
+    margin = 4 * step + rough.length / 10
+    corner = np.maximum(rough.points.min(axis=0) - margin, 0).astype(int)
+    (left, top), (right, bottom) = corner, (rough.points.max(axis=0) + margin).astype(int)
+    window = picture[top:bottom, left:right]
+    if rough.cut_off or max(window.shape[:2]) > (step - 1) * WORKING_SIDE_PX:
+        return [rough]
+    pieces = []
+    for fine in find_outlines(window, faint=faint):
+        x, y = (fine.centre + corner).tolist()
+        if cv2.pointPolygonTest(rough.points, (x, y), False) >= 0:
+            pieces.append(replace(fine, points=fine.points + corner.astype(np.float32), centre=(x, y)))
+    return pieces or [rough]
 
 
 def has_faint_part(pictures: Iterable[Picture]) -> bool:

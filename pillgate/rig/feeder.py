@@ -16,7 +16,7 @@ from pillgate.rig.views import View
 CANARY_SHARE = 0.01
 LANE_CLEARANCE_MM = 0.9
 MOST_SWAY_MM = 1.5
-FALL_MM = 4.0
+FALL_MM = 3.0  # more, and the referee would not know a narrow tablet by its pocket
 ANGLES = 61  # few enough to draw beforehand; being prime, no two are a quarter or half turn apart
 
 

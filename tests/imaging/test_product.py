@@ -98,3 +98,10 @@ def test_pictures_at_mixed_scales_teach_no_geometry():
         learn_geometry(
             [replace(outline, length=length) for length in range(200, 400, 10)], [200], OVAL.belt, colour=True
         )
+
+
+def test_a_tablet_amid_a_large_photograph_gets_the_same_crop():
+    [alone] = product_of().crops(tablet())
+    [amid] = product_of().crops(np.pad(tablet(), ((300, 300), (3000, 3000), (0, 0)), "edge"))
+    assert abs(amid.outline.length - alone.outline.length) < 1
+    assert np.abs(amid.pixels.astype(int) - alone.pixels).mean() < 1
