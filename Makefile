@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint gpu-check
 
 install: $(INSTALLED)
 
@@ -17,6 +17,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# It installs nothing, so that it also runs on a GPU machine with torch and no network.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m pillgate.inference.gpu $(OPTIONS)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

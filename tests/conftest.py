@@ -7,7 +7,9 @@ from hypothesis import settings
 from pillgate.core.progress import silently
 from pillgate.rig.drawn import draw_dataset
 
-pytest.register_assert_rewrite("tests.kit", "tests.virtual_line", "tests.plc.comparing")
+pytest.register_assert_rewrite(
+    "tests.kit", "tests.virtual_line", "tests.plc.comparing", "tests.inference.gpu.networks"
+)
 
 from tests.gentl.producer import build  # noqa: E402
 from tests.kit import OVAL, STEPS, report_of  # noqa: E402

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pillgate.core.clock import now
 from pillgate.core.errors import CheckFailed
@@ -13,6 +13,7 @@ from pillgate.daemon.events import Scored
 from pillgate.daemon.shelf import Shelf
 from pillgate.inference.cascade import open_verifier
 from pillgate.inference.choice import EngineName, Preparing
+from pillgate.inference.recipe import Recipe
 from pillgate.inference.scorer import open_scorer
 
 VERIFIER_NICENESS = 3  # where cores are short, stage 1 goes first
@@ -20,9 +21,8 @@ VERIFIER_NICENESS = 3  # where cores are short, stage 1 goes first
 T = TypeVar("T")
 
 
-def infer(job: tuple[Any, ...], shelf_descriptor: int, parent: Parent) -> None:
-    recipe, threads, verifying, *named = job
-    engine: EngineName = named[0] if named else "auto"
+def infer(job: tuple[Recipe, int, bool, EngineName], shelf_descriptor: int, parent: Parent) -> None:
+    recipe, threads, verifying, engine = job
     os.nice(VERIFIER_NICENESS * verifying)
 
     def announced(steps: Sequence[T], work: str, /) -> Iterable[T]:

@@ -1,5 +1,6 @@
 """The taught network itself as an engine: the reference on a CPU, and the way to a card without TensorRT."""
 
+import gc
 from collections.abc import Callable
 
 import numpy as np
@@ -83,6 +84,7 @@ class GraphRunner:
             for _ in range(WARM_UPS):
                 run()
         aside.synchronize()
+        gc.collect()  # an engine that was freed during the capture would spoil it
         with torch.cuda.graph(graph, stream=aside):
             run()
         return graph

@@ -20,6 +20,11 @@ from pillgate.inference.student_teacher import distilling
 from pillgate.inference.student_teacher import paper as stage1
 from pillgate.inference.trainer import Trainer, packed
 from pillgate.inference.verifier import paper as stage2
+from tests.inference.gpu.networks import (
+    assert_tensorrt_rtx_builds,
+    assert_the_fp16_graph_is_sound,
+    assert_torch_runs_it,
+)
 from tests.kit import tablet, turned
 
 TINY = 8, 8, 8, 8
@@ -122,15 +127,14 @@ def test_distilling_brings_the_teacher_towards_its_source(natural, weights, tmp_
         distilling.distil(natural, out, options, silently)
 
 
-def test_both_stages_teach_from_local_weights_and_run_on_an_engine(natural, weights, tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def recipe(natural, weights, tmp_path_factory):
+    """Both stages, taught from local weights."""
+    folder = tmp_path_factory.mktemp("paper")
     for number in range(32):
         write_picture(
-            tmp_path / "good" / f"{number}.png", turned(tablet(seed=number % 2), 11 * number)[::6, ::6]
+            folder / "good" / f"{number}.png", turned(tablet(seed=number % 2), 11 * number)[::6, ::6]
         )
-    monkeypatch.setattr(stage2, "SAMPLING_TIMES", (400, 200))
-    monkeypatch.setattr(
-        export, "LARGEST_ONNX_BYTES", 10_000_000
-    )  # the verifier is larger, as a real one may be
     options = Options(
         0,
         0.02,
@@ -142,13 +146,24 @@ def test_both_stages_teach_from_local_weights_and_run_on_an_engine(natural, weig
         denoiser=weights / "unet",
         window_px=64,
     )
-    lesson, trainer = gather(tmp_path / "good", silently), Trainer(0, silently)
-    save_recipe(
-        teaching.learn(lesson, {}, options, np.random.default_rng(0), trainer)[0], tmp_path / "recipe"
-    )
+    lesson, trainer = gather(folder / "good", silently), Trainer(0, silently)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stage2, "SAMPLING_TIMES", (400, 200))
+        patch.setattr(
+            export, "LARGEST_ONNX_BYTES", 10_000_000
+        )  # the verifier is larger, as a real one may be
+        save_recipe(
+            teaching.learn(lesson, {}, options, np.random.default_rng(0), trainer)[0], folder / "recipe"
+        )
+        yield load_recipe(folder / "recipe")
 
-    recipe = load_recipe(tmp_path / "recipe")
-    crops = recipe.reference.crops[:: recipe.reference.stride]
+
+@pytest.fixture
+def crops(recipe):
+    return recipe.reference.crops[:: recipe.reference.stride]
+
+
+def test_both_stages_run_on_the_cpu_engine(recipe, crops):
     assert recipe.stage2.onnx_data and not recipe.stage1.onnx_data
     for network in (recipe.stage1, recipe.stage2):
         engine = OpenVinoEngine(network, crops.shape[1:], "f32", 1)
@@ -156,6 +171,17 @@ def test_both_stages_teach_from_local_weights_and_run_on_an_engine(natural, weig
         assert maps.shape == (len(crops), crops.shape[1] // 8, crops.shape[2] // 8)
         assert np.abs(maps - network.maps).max() < 0.02 * network.maps.max()
         assert np.array_equal(engine.heat_maps(crops[1:2])[0], maps[1])
+
+
+@pytest.mark.parametrize(("stage", "batches"), [("stage1", (1, 4)), ("stage2", (1,))])
+def test_tensorrt_rtx_builds_it(recipe, stage, batches):
+    assert_tensorrt_rtx_builds(getattr(recipe, stage), batches)
+
+
+@pytest.mark.parametrize("stage", ["stage1", "stage2"])
+@pytest.mark.parametrize("check", [assert_the_fp16_graph_is_sound, assert_torch_runs_it])
+def test_it_keeps_its_maps(recipe, crops, stage, check):
+    check(getattr(recipe, stage), crops)
 
 
 def test_the_picture_reaches_the_denoiser_only_through_ar():

@@ -54,20 +54,20 @@ def logger_of(trt: Any) -> Any:
     class Logger(trt.ILogger):  # type: ignore[misc]
         def __init__(self) -> None:
             trt.ILogger.__init__(self)
-            self.last_error = ""
+            self.first_error = ""  # the later ones follow from it
 
         def log(self, severity: Any, message: str) -> None:
             if severity in (trt.ILogger.Severity.ERROR, trt.ILogger.Severity.INTERNAL_ERROR):
-                self.last_error = message
+                self.first_error = self.first_error or message
 
     return Logger()
 
 
 def require(trt: Any, result: Any, doing: str) -> Any:
     """TensorRT fails by answering None or False, and tells only its logger why."""
+    logger = logger_of(trt)
+    cause, logger.first_error = logger.first_error or "it gives no reason", ""
     if result is None or result is False:
-        logger = logger_of(trt)
-        cause, logger.last_error = logger.last_error or "it gives no reason", ""
         raise EngineFault(
             f"TensorRT could not {doing} ({cause}). Check that it supports this card and driver."
         )

@@ -1,7 +1,9 @@
 """CUDA through pycuda."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,16 +12,23 @@ from pillgate.imaging.pixels import Floats
 from pillgate.inference.gpu.cuda import Address, Card, Grid, Stream, cuda_fault
 
 
+@cache
+def _primary_context(driver: Any) -> Any:
+    """Kept until the process ends, since torch and TensorRT live in it too."""
+    return driver.Device(0).retain_primary_context()
+
+
 class PyCuda:
     bindings = "pycuda"
 
     def __init__(self) -> None:
-        import pycuda.driver
+        with warnings.catch_warnings(action="ignore"):  # it warns of a missing driver as well as raising
+            import pycuda.driver
 
         self._driver = driver = pycuda.driver
         try:
             driver.init()
-            self._device = device = driver.Device(0)
+            device = driver.Device(0)
             self.card = Card(device.name(), device.compute_capability(), driver.get_driver_version())
         except driver.Error as error:
             raise cuda_fault(error) from None
@@ -31,7 +40,7 @@ class PyCuda:
     def current(self) -> Iterator[None]:
         """pycuda aborts a process that ends with a context pushed, so none stays pushed between calls."""
         try:
-            self._context = self._context or self._device.retain_primary_context()
+            self._context = _primary_context(self._driver)
             self._context.push()
             try:
                 yield

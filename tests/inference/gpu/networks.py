@@ -1,0 +1,73 @@
+"""What every exported network must bear, of either stage and preset."""
+
+import numpy as np
+import onnx
+import torch
+from onnx import TensorProto
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from pillgate.inference.cache import Entry
+from pillgate.inference.engines import openvino
+from pillgate.inference.gpu.graph import begin_at_pictures, halve, read_graph
+from pillgate.inference.gpu.tensorrt_building import Order, build
+from pillgate.inference.rebuilding import rebuild
+from pillgate.inference.torch_engine import TorchCpuEngine, at_precision
+
+
+def gap(maps, network):
+    return np.abs(maps - network.maps[: len(maps)]).max() / network.maps.max()
+
+
+def assert_tensorrt_rtx_builds(network, batches, precision="fp16"):
+    """The real library. It builds with no card, but cannot run what it has built."""
+    import tensorrt_rtx
+
+    timings = Entry("timings", "test")
+    plan = build(tensorrt_rtx, Order(network.onnx, network.onnx_data, precision, batches), timings)
+    assert len(plan.content) > len(network.weights) / 4
+
+
+def assert_the_fp16_graph_is_sound(network, crops):
+    model = read_graph(network.onnx, network.onnx_data)
+    mean, deviation = np.array(begin_at_pictures(model.graph), np.float32)
+    halve(model.graph)
+    graph = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True).graph
+    types = {each.name: each.type.tensor_type.elem_type for each in (*graph.value_info, *graph.output)}
+
+    def types_of(*kinds):
+        return {types[node.output[0]] for node in graph.node if node.op_type in kinds}
+
+    assert types_of("Conv", "Gemm", "MatMul") == {TensorProto.FLOAT16}
+    assert TensorProto.FLOAT16 not in types_of("Sub", "ReduceMean", "ReduceSum", "ReduceMax", "Softmax")
+    assert types["maps"] == TensorProto.FLOAT
+
+    # With its weights rounded, but not its sums; and in a batch, which the CPU's engine never is.
+    core = openvino.Core()
+    compiled = core.compile_model(
+        core.read_model(model.SerializeToString()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
+    )
+    assert gap(compiled(((crops[:2] - mean) / deviation).transpose(0, 3, 1, 2).copy())[0], network) < 0.02
+
+
+class NoHostTraffic(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        on_host = [
+            each for each in arguments if isinstance(each, torch.Tensor) and each.is_cpu and each.dim()
+        ]
+        assert not on_host, f"{function} takes a tensor from the host"
+        return function(*arguments, **(options or {}))
+
+
+def assert_torch_runs_it(network, crops):
+    assert gap(TorchCpuEngine(network.weights, crops.shape[1:], 0).heat_maps(crops[:2]), network) < 1e-4
+
+    rebuilt = rebuild(network.weights, *crops.shape[1:3])
+    mean, deviation = torch.tensor(rebuilt.levels)
+    pictures = ((torch.tensor(crops[:1]) - mean) / deviation).permute(0, 3, 1, 2)
+    assert 0 < gap(at_precision(rebuilt, "fp16", "cpu")(pictures).numpy(), network) < 0.05
+
+    # A CUDA graph can neither read a value back, which the meta device refuses, nor copy one in.
+    rebuilt, pictures = rebuilt.float().to("meta"), pictures.to("meta")
+    rebuilt.maps_of(pictures)
+    with NoHostTraffic():
+        assert rebuilt.maps_of(pictures).shape == network.maps[:1].shape

@@ -1,0 +1,122 @@
+"""From a recipe to scores in the daemon's process, on stand-ins for the card, pycuda and TensorRT."""
+
+import math
+import os
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from pillgate.core.clock import LONG_AGO
+from pillgate.core.errors import CheckFailed
+from pillgate.daemon.children import Child
+from pillgate.daemon.shelf import Shelf
+from pillgate.daemon.workers import Inference
+from pillgate.inference import candidates
+from pillgate.inference.cache import cache_folder
+from pillgate.inference.cascade import open_verifier
+from pillgate.inference.recipe import Kind, load_recipe
+from pillgate.inference.scorer import open_scorer
+from tests.daemon.test_inference import Desk, scores_of, stepped_until
+
+
+@pytest.fixture(scope="module")
+def recipe(recipe_folder):
+    """With few reference crops, since the stand-in is slow."""
+    recipe = load_recipe(recipe_folder)
+    whole = recipe.reference
+    few = whole.of(Kind.GOOD)[:10] + whole.of(Kind.PLAIN)[:2]
+    parts = {name: getattr(whole, name)[few] for name in ("crops", "kinds", "stage1_scores")}
+    stage1, stage2 = (replace(network, maps=network.maps[few]) for network in (recipe.stage1, recipe.stage2))
+    return replace(recipe, reference=replace(whole, **parts), stage1=stage1, stage2=stage2)
+
+
+@pytest.fixture
+def rtx(card, monkeypatch):
+    import tensorrt
+
+    monkeypatch.setattr(candidates, "GPU_BATCHES", (1, 4))
+    for path in cache_folder().glob("*"):
+        if not path.name.startswith("kernels"):
+            path.unlink()
+    return tensorrt
+
+
+@pytest.fixture
+def trt(rtx):
+    del rtx.DynamicShapesKernelSpecializationStrategy
+    return rtx
+
+
+def test_auto_takes_tensorrt_in_fp16_for_both_stages(recipe, card, trt):
+    scorer, verifier = open_scorer(recipe), open_verifier(recipe)
+    for stage in (scorer, verifier):
+        assert (stage.choice.engine, stage.choice.passed_over) == ("tensorrt-fp16", {})
+        assert stage.choice.device == "Stand-in (sm_90, CUDA 13.0)"
+        assert stage.parity_error < 0.01
+    assert (scorer.engine.pipeline.batches, verifier.engine.pipeline.batches) == ((1, 4), (1,))
+
+    good, plain = recipe.reference.crops[[0, -1]]
+    [(low, no_map), (high, heat_map)] = scorer.assess([good, plain], 1)
+    assert (low, high, no_map) == (scorer.score(good), scorer.score(plain), None)
+    assert heat_map.max() == high
+
+
+def test_a_plan_is_built_once_and_again_when_it_is_stale(recipe, card, trt, strike, monkeypatch):
+    def builds(**options):
+        before = card.calls["build"]
+        open_verifier(recipe, engine="tensorrt", **options)
+        return card.calls["build"] - before
+
+    assert [builds(), builds(), card.calls["timings reused"]] == [1, 0, 0]
+    assert [builds(anew=True), card.calls["timings reused"]] == [1, 1]
+    strike("stale plan")
+    assert builds() == 1
+    card.name = "Another"
+    assert builds() == 1
+    monkeypatch.setattr(trt, "__version__", "10.8.0")
+    assert [builds(), card.calls["timings reused"]] == [1, 2]
+    monkeypatch.setattr(trt, "__version__", "8.6.1")
+    with pytest.raises(CheckFailed, match="too old"):
+        builds()
+
+
+def test_rtx_compiles_its_kernels_once_and_a_refused_run_is_an_error(recipe, card, rtx, strike):
+    open_verifier(recipe)
+    verifier = open_verifier(recipe)
+    assert (verifier.choice.cached, card.calls["kernels reused"]) == (True, 1)
+    strike("refusal")
+    with pytest.raises(CheckFailed, match="TensorRT could not run"):
+        verifier.score(recipe.reference.crops[0])
+
+
+def test_fp16_that_overflows_gives_way_to_fp32_and_a_size_that_rounds_otherwise_is_dropped(recipe, card, trt):
+    trt._bend = lambda maps, size, precision: maps * (np.nan if precision == "fp16" else 1 + 1e-6 * size)
+    scorer = open_scorer(recipe)
+    assert (scorer.choice.engine, list(scorer.choice.passed_over)) == ("tensorrt-f32", ["tensorrt-fp16"])
+    crops = recipe.reference.crops[:4]
+    assert scorer.engine.pipeline.batches == (4,)
+    assert np.array_equal(scorer.heat_maps(crops)[2], scorer.heat_maps(crops[2:3])[0])
+
+
+def test_an_error_a_nan_and_a_hang_each_lose_their_tablets_and_the_process(recipe, card, trt, strike):
+    memory, desk = os.memfd_create("shelf"), Desk()
+    shelf, crops = Shelf(memory), recipe.reference.crops[:2]
+    with closing(Child("pillgate.daemon.inferrer", (recipe, 1, True, "tensorrt"), memory)) as child:
+        inference = Inference(child, desk, 2, verifying=True)
+
+        def scored():
+            return scores_of(inference, desk, [shelf.put(crop, crop) for crop in crops])
+
+        sound = scored()
+        assert inference.engine == "tensorrt-fp16" and min(sound) > 0
+        for fault in ("error", "nan", "hang"):
+            struck = child.pid
+            strike(fault)
+            first, second = scored()
+            assert second is None and (math.isnan(first) if fault == "nan" else first is None)
+            assert inference.answered == LONG_AGO  # which raises the alarm
+            stepped_until(inference, lambda: inference.answered > LONG_AGO)
+            assert child.pid != struck
+        assert scored() == sound
