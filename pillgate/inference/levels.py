@@ -8,5 +8,6 @@ class Levels(NamedTuple):
     deviation: tuple[float, ...]
 
 
-IMAGENET = Levels((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
+# ImageNet's three colours averaged, with a whole mean: int8 then holds a crop's bytes without rounding them.
+IMAGENET = Levels((114.0,) * 3, (57.6,) * 3)
 SIGNED = Levels((127.5,) * 3, (127.5,) * 3)

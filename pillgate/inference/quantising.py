@@ -21,42 +21,39 @@ from nncf.quantization import advanced_parameters as advanced
 from nncf.quantization import range_estimator
 
 
-def with_int8(network: Network, crops: Floats, part: str = "") -> Network:
-    """Quantises the convolutions whose weights have `part` in their name, and nothing else.
-
-    The differences that make a map are too fine for 8 bits.
-    """
+def with_int8(network: Network, crops: Floats) -> Network:
+    """Only convolutions are quantised: the differences that make a map are too fine for 8 bits."""
+    crops = crops.copy()
+    crops[0, 0, 0], crops[0, 0, 1] = 0, 255  # so that the input's steps are the bytes' own
     model = read_graph(openvino.Core(), network)
     model.reshape([1, *crops.shape[1:]])
     _pool_by_convolution(model)
-    untouched = [node.friendly_name for node in model.get_ops() if not _is_chosen(node, part)]
+    others = {node.get_type_name() for node in model.get_ops()} - {"Convolution", "Parameter", "Relu"}
+    with tempfile.TemporaryDirectory() as folder:
+        graph = Path(folder, "int8.xml")
+        openvino.save_model(quantised(model, crops, sorted(others)), graph, compress_to_fp16=False)
+        return replace(
+            network, int8_graph=graph.read_bytes(), int8_data=graph.with_suffix(".bin").read_bytes()
+        )
+
+
+def quantised(model: openvino.Model, inputs: Floats, spared: list[str]) -> openvino.Model:
+    """`spared` names the types of operation to leave as they are."""
     nncf.disable_logging()
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF has it look for CUDA
     with redirect_stdout(io.StringIO()):  # its progress bars
-        quantised = nncf.quantize(
+        return nncf.quantize(
             model,
-            nncf.Dataset(list(crops[:, None])),
+            nncf.Dataset(list(inputs[:, None])),
             preset=nncf.QuantizationPreset.MIXED,
-            subset_size=len(crops),
-            ignored_scope=nncf.IgnoredScope(names=untouched, validate=False),
+            subset_size=len(inputs),
+            ignored_scope=nncf.IgnoredScope(types=spared, validate=False),
             advanced_parameters=advanced.AdvancedQuantizationParameters(
                 overflow_fix=advanced.OverflowFix.DISABLE,  # it would round the weights a second time
                 disable_bias_correction=True,
                 activations_range_estimator_params=range_estimator.RangeEstimatorParametersSet.MINMAX,
             ),
         )
-    with tempfile.TemporaryDirectory() as folder:
-        graph = Path(folder, "int8.xml")
-        openvino.save_model(quantised, graph, compress_to_fp16=False)
-        return replace(
-            network, int8_graph=graph.read_bytes(), int8_data=graph.with_suffix(".bin").read_bytes()
-        )
-
-
-def _is_chosen(node: openvino.Node, part: str) -> bool:
-    if node.get_type_name() == "Convolution":
-        return part in node.input_value(1).get_node().friendly_name
-    return node.get_type_name() in ("Parameter", "Relu")
 
 
 def _pool_by_convolution(model: openvino.Model) -> None:

@@ -28,7 +28,6 @@ from pillgate.inference.trainer import Trainer, checkpoints_beside
 HELD_OUT_SHARE = 0.25
 FEWEST_HELD_OUT = 10
 MOST_HELD_OUT = 200  # every engine scores them all before it may run
-INT8_PARTS = "", "backbone"  # of each stage; the verifier's own layers lose too much
 
 
 @dataclass(frozen=True)
@@ -80,15 +79,11 @@ def learn(
     with phase(trainer.track, "Exporting"):
         crops = torch.from_numpy(reference.crops[:: reference.stride].copy())
         frozen = [freeze(network, crops) for network in networks if network is not None]
-    if preset.has_int8:
-        with phase(trainer.track, "Quantising"):
-            ranges = calibration_crops(material.taught_on, rng)
-            frozen = [
-                (with_int8(network, ranges, part), size)
-                for (network, size), part in zip(frozen, INT8_PARTS, strict=False)
-            ]
     settings = settings.model_copy(update={"sizes": [size for _, size in frozen]})
     stage1, stage2 = frozen[0][0], frozen[1][0] if options.verifier else None
+    if preset.has_int8:  # the verifier magnifies small differences, and loses too much
+        with phase(trainer.track, "Quantising"):
+            stage1 = with_int8(stage1, calibration_crops(material.taught_on, rng))
     return Recipe(settings, lesson.product.template, reference, stage1, stage2, defects), material
 
 
