@@ -9,6 +9,7 @@ import typer
 from pillgate.cli import (
     alarms,
     batch,
+    bench,
     build,
     calibrate,
     camera,
@@ -35,6 +36,7 @@ app = typer.Typer(
 app.add_typer(rig.app)
 app.add_typer(recipes.app)
 app.add_typer(build.app)
+app.add_typer(bench.app)
 app.add_typer(line.app)
 app.add_typer(camera.app, name="camera")
 app.add_typer(calibrate.app, name="calibrate")

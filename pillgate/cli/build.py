@@ -17,12 +17,13 @@ from pillgate.inference.choice import EngineName
 app = typer.Typer()
 
 Engine = StrEnum("Engine", {name: name for name in get_args(EngineName)})  # type: ignore[misc]
+EngineOption = Annotated[Engine, typer.Option(help="As the station's inference.engine.")]
 
 
 @app.command(epilog="Example: sudo -u pillgate pillgate build recipes/aspirin")
 def build(
     recipe_folder: RecipeFolder,
-    engine: Annotated[Engine, typer.Option(help="As the station's inference.engine.")] = Engine["auto"],
+    engine: EngineOption = Engine["auto"],
     anew: Annotated[bool, typer.Option("--anew", help="Build and prove again, whatever is cached.")] = False,
     no_verifier: NoVerifier = False,
     as_json: AsJson = False,

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from statistics import median
 
 import cv2
 
-from pillgate.core.clock import now
+from pillgate.daemon.bench.steps import typical_s
 from pillgate.daemon.budget import Budget
 from pillgate.daemon.config import Config
 from pillgate.daemon.devices import open_link
@@ -28,7 +27,7 @@ def time_verifier(station: Station) -> float | None:
         return None
     settings = station.config.inference
     verifier = open_verifier(station.recipe, settings.threads, settings.engine)
-    return round(1000 * _typical_s(verifier.score, list(station.recipe.reference.crops[:10])), 1)
+    return round(1000 * typical_s(verifier.score, list(station.recipe.reference.crops[:10])), 1)
 
 
 def measure_budget(station: Station, score: Callable[[Floats], Floats]) -> Budget:
@@ -37,15 +36,6 @@ def measure_budget(station: Station, score: Callable[[Floats], Floats]) -> Budge
     crops = recipe.reference.crops[:10]
     scale = 1 / recipe.settings.geometry.crop_scale
     pictures = [cv2.resize(crop, None, fx=scale, fy=scale) for crop in crops]
-    cropping_s = _typical_s(recipe.product.crops, pictures)
-    inference_s = _typical_s(score, list(crops[:, None]))
+    cropping_s = typical_s(recipe.product.crops, pictures)
+    inference_s = typical_s(score, list(crops[:, None]))
     return station.budget(cropping_s, inference_s)
-
-
-def _typical_s(work: Callable[[Floats], object], inputs: list[Floats]) -> float:
-    def timed(one: Floats) -> float:
-        began = now()
-        work(one)
-        return now() - began
-
-    return median(map(timed, inputs))

@@ -23,7 +23,7 @@ from pillgate.daemon.indexer import Indexer
 from pillgate.daemon.ledger import Ledger
 from pillgate.daemon.station import Station
 from pillgate.daemon.timing import CycleTiming, GateTiming
-from pillgate.daemon.workers import Acquisition, Inference
+from pillgate.daemon.workers import Acquisition, start_stages
 from pillgate.inference.recipe import Kind
 from pillgate.plc.controller import HEARTBEAT_TIMEOUT_S
 from pillgate.plc.session import Session, Tally
@@ -71,18 +71,10 @@ class Line:
         acquirer = Child("pillgate.daemon.acquirer", job, shelf)
         self._acquisition = Acquisition(stack.enter_context(closing(acquirer)), self._dispatcher)
         self._dispatcher.band = station.band
-        self._stages = [
-            self._inference(verifying, shelf) for verifying in [False, True][: 1 + bool(station.band)]
-        ]
+        self._stages = start_stages(station.recipe, config.inference, self._dispatcher, shelf, stack)
         health.start_over(now())
         ledger.pass_sample = config.records.pass_sample
         self._name_setup()
-
-    def _inference(self, verifying: bool, shelf: int) -> Inference:
-        settings = self.station.config.inference
-        job = self.station.recipe, settings.threads, verifying, settings.engine
-        child = self._stack.enter_context(closing(Child("pillgate.daemon.inferrer", job, shelf)))
-        return Inference(child, self._dispatcher, 1 if verifying else settings.max_batch, verifying=verifying)
 
     @property
     def _engine(self) -> str | None:

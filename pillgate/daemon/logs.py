@@ -71,3 +71,8 @@ def logging_to_stderr(level: str) -> Iterator[LogWriter]:
         yield writer
     finally:
         writer.close()
+
+
+def silence_log() -> None:
+    """For a command that runs the daemon's parts, and reports for itself."""
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("critical"))

@@ -1,14 +1,19 @@
 """The main loop's side of the line's children: it feeds them, hears them, and replaces them."""
 
+from contextlib import ExitStack, closing
+
 from pillgate.core.clock import LONG_AGO, HostTime
 from pillgate.core.errors import CheckFailed, PillgateError
 from pillgate.core.verdicts import Reason, judge_score
 from pillgate.daemon.children import Child
+from pillgate.daemon.config import InferenceConfig
 from pillgate.daemon.dispatcher import AnyDispatcher
+from pillgate.daemon.docket import Docket
 from pillgate.daemon.events import BeltSeen, CameraOpened, Failed, LightRead, PartSeen, Scored
 from pillgate.daemon.ledger import Tablet
 from pillgate.daemon.logs import log
 from pillgate.inference.choice import Choice, Preparing
+from pillgate.inference.recipe import Recipe
 
 START_S = 60.0
 PREPARING_S = 1800.0  # TensorRT can take many minutes over preset `paper`
@@ -64,10 +69,8 @@ class Acquisition:
 
 
 class Inference:
-    def __init__(
-        self, child: Child, dispatcher: AnyDispatcher, max_batch: int, *, verifying: bool = False
-    ) -> None:
-        self.child, self._dispatcher, self._max_batch = child, dispatcher, max_batch
+    def __init__(self, child: Child, docket: Docket, max_batch: int, *, verifying: bool = False) -> None:
+        self.child, self._docket, self._max_batch = child, docket, max_batch
         self._verifying, self._stage = verifying, 1 + verifying
         self.engine: str | None = None
         self.answered = self._prepares_until = LONG_AGO
@@ -85,7 +88,7 @@ class Inference:
         if self.child.pid is None:
             self._replace(time)
         elif self._is_ready and self._asked is None:
-            self._batch = self._dispatcher.next_batch(
+            self._batch = self._docket.next_batch(
                 time, self.seconds_per_crop, self._max_batch, verifying=self._verifying
             )
             if self._batch or time - self.answered > (VERIFIER_PROBE_S if self._verifying else PROBE_S):
@@ -133,11 +136,24 @@ class Inference:
 
     def _finish_batch(self, scores: list[float | None]) -> None:
         for tablet, score in zip(self._batch, scores, strict=True):
-            self._dispatcher.scored(tablet, score)
+            self._docket.scored(tablet, score)
         self._batch, self._asked = [], None
 
     def _expected_s(self) -> float:
         return len(self._batch) * self.seconds_per_crop
+
+
+def start_stages(
+    recipe: Recipe, settings: InferenceConfig, docket: Docket, shelf: int, stack: ExitStack
+) -> list[Inference]:
+    """Stage 1, and stage 2 if the docket has a doubt band."""
+
+    def started(verifying: bool) -> Inference:
+        job = recipe, settings.threads, verifying, settings.engine
+        child = stack.enter_context(closing(Child("pillgate.daemon.inferrer", job, shelf)))
+        return Inference(child, docket, 1 if verifying else settings.max_batch, verifying=verifying)
+
+    return list(map(started, [False, True][: 1 + bool(docket.band)]))
 
 
 def _is_bad(score: float | None) -> bool:

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -136,6 +137,16 @@ def test_under_overload_the_detector_is_spent_on_tablets_that_can_still_make_it(
     assert line.report["passed"] >= 0.8 * 2.7 / seconds_per_crop
     assert line.report["late"] == line.totals["rejected"]["late"] > 100
     assert line.report["unproven_passes"] == 0
+
+
+def test_under_overload_an_unsteady_detector_wastes_little_on_tablets_that_then_miss():
+    def waver(line):
+        if line.batch and line.batch_done == line.time + len(line.batch) * 0.02:
+            line.batch_done += rng.uniform(-0.015, 0.015)
+
+    rng = np.random.default_rng(0)
+    line = VirtualLine(traffic(3, gaps_mm=(26, 60), bad_share=0), seconds_per_crop=0.02, meddle=waver).run()
+    assert line.report["passed"] >= 0.92 * 2.7 / 0.02
 
 
 def test_a_pass_whose_acknowledgement_is_lost_is_counted_as_unconfirmed():

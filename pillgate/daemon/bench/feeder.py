@@ -1,0 +1,43 @@
+"""Stands where the acquisition process would, and does its work on a loop, at the rate that it is told."""
+
+import time
+from itertools import count
+
+from pillgate.acquisition.blobs import Blob
+from pillgate.core.clock import HostTime, now
+from pillgate.core.processes import settle_memory
+from pillgate.core.verdicts import Reason
+from pillgate.daemon.bench.loop import Loop
+from pillgate.daemon.children import Parent, serve
+from pillgate.daemon.events import Sighting
+from pillgate.daemon.shelf import Shelf
+from pillgate.imaging.product import Crop
+
+
+def feed(loop: Loop, shelf_descriptor: int, parent: Parent) -> None:
+    """Sends each block's time of exposure and its sightings. A rate of 0 stops it."""
+    shelf, strip = Shelf(shelf_descriptor), loop.strip()
+
+    def sighting(blob: Blob) -> Sighting:
+        crop = loop.isolate(blob)
+        if not isinstance(crop, Crop) or blob.patch is None:
+            return Sighting(blob.box, Reason.CUT_OFF)
+        raw = blob.raw_cut(crop.cut) if shelf.wants_raw else None
+        return Sighting(blob.box, shelf.put(blob.patch, raw or crop.pixels))
+
+    settle_memory()
+    rate_per_s, exposed = 0.0, now()
+    parent.send((exposed, []))
+    for number in count():
+        for told in parent.waiting():
+            rate_per_s, exposed = told, now()
+        while not rate_per_s:
+            rate_per_s, exposed = parent.receive(), now()
+        exposed = HostTime(exposed + loop.tablets_a_block / rate_per_s)
+        time.sleep(max(0, exposed - now()))
+        advance = strip.push(loop.blocks[number % len(loop.blocks)], number)
+        parent.send((exposed, list(map(sighting, advance.blobs if advance else ()))))
+
+
+if __name__ == "__main__":
+    serve(feed)

@@ -1,0 +1,80 @@
+"""Has tablets scored by their deadlines. It has no clock and no I/O: time is an argument."""
+
+from abc import ABC, abstractmethod
+
+from pillgate.core.clock import LONG_AGO, HostTime
+from pillgate.core.verdicts import Reason, judge_score
+from pillgate.daemon.ledger import Ledger, Stage, Tablet
+from pillgate.inference.band import Band, Triage, cascade_score, triage
+from pillgate.plc.messages import Code
+
+OVERLOAD_S = 0.2  # stage 1 counts as overloaded for this long after it has missed a deadline
+
+
+class Docket(ABC):
+    band: Band | None = None  # of scores that need stage 2
+
+    def __init__(self, ledger: Ledger, exchange_s: float) -> None:
+        self._ledger, self._exchange_s = ledger, exchange_s
+        self._undecided: list[Tablet] = []
+        self._missed = LONG_AGO  # the last deadline that found a tablet unscored
+
+    def next_batch(
+        self, time: HostTime, seconds_per_crop: float, most: int, *, verifying: bool = False
+    ) -> list[Tablet]:
+        """The most urgent tablets that can still make it, as many as leave each of them time.
+
+        Under overload the most urgent would all only just make it, and any delay would waste the work.
+        So the newest go first then, and only those with time to spare join them.
+        """
+        waiting, working = (Stage.DOUBTFUL, Stage.VERIFYING) if verifying else (Stage.QUEUED, Stage.SCORING)
+        is_overloaded = not verifying and time - self._missed < OVERLOAD_S
+        batch: list[Tablet] = []
+        queued = [tablet for tablet in self._undecided if tablet.stage is waiting]
+        for tablet in sorted(queued, key=lambda tablet: tablet.deadline, reverse=is_overloaded):
+            caution = 2 if is_overloaded and batch else 1
+            done = time + caution * (len(batch) + 1) * seconds_per_crop + self._exchange_s / 2
+            if len(batch) < most and all(done <= member.deadline for member in (tablet, *batch)):
+                tablet.stage = working
+                batch.append(tablet)
+        return batch
+
+    def scored(self, tablet: Tablet, score: float | None) -> None:
+        """By whichever stage had it. None is a score that was lost."""
+        if tablet.stage not in (Stage.SCORING, Stage.VERIFYING):
+            return
+        if score is None or judge_score(score) is Reason.BAD_SCORE:
+            self._reject(tablet, Reason.INFERENCE_LOST if score is None else Reason.BAD_SCORE)
+        elif tablet.stage1_score is not None:
+            tablet.verifier_score = score
+            self._judge(tablet, cascade_score(self.band, tablet.stage1_score, score))
+        elif triage(self.band, score) is Triage.DOUBTFUL:
+            tablet.stage1_score, tablet.stage, tablet.obstacle = score, Stage.DOUBTFUL, Reason.UNVERIFIED
+            self._ledger.doubtful += 1
+        else:
+            tablet.stage1_score = score
+            self._judge(tablet, score)
+
+    def _judge(self, tablet: Tablet, score: float) -> None:
+        tablet.score, tablet.obstacle, reason = score, Reason.LATE, judge_score(score)
+        if reason is Reason.GOOD:
+            tablet.stage = Stage.SCORED
+        else:
+            self._reject(tablet, reason)
+
+    def reject_all(self, reason: Reason) -> None:
+        for tablet in list(self._undecided):
+            self._reject(tablet, reason)
+
+    def _reject(self, tablet: Tablet, reason: Reason, *, out_of_time: bool = False) -> None:
+        self._undecided.remove(tablet)
+        if out_of_time and tablet.stage in (Stage.QUEUED, Stage.SCORING):
+            self._missed = max(self._missed, tablet.deadline)
+        self._announce(
+            tablet, Code.DEFECT if reason.is_defect else Code.LATE if out_of_time else Code.UNPROVEN
+        )
+        self._ledger.rejected(tablet, reason)
+
+    @abstractmethod
+    def _announce(self, tablet: Tablet, code: Code) -> None:
+        """Has the PLC told of a reject."""

@@ -1,0 +1,21 @@
+from pillgate.daemon.bench.trial import STEP_DOWN
+from tests.kit import pillgate, report_of
+
+
+def test_bench_times_each_step_and_steps_down_to_a_rate_that_held(recipe_folder):
+    report = report_of("bench", recipe_folder, "--tablets", 40, "--deadline-ms", 2000)
+    assert list(report["steps_ms"])[:4] == ["scan and develop", "outline and align", "cut", "stage 1"]
+    assert list(report["crops_per_s"]) == ["1", "4", "16"]
+    *failed, held = report["trials"]
+    assert all(trial["late"] and not trial["held"] for trial in failed)
+    assert (held["late"], held["tablets"] >= 40, held["rate_per_s"]) == (0, True, report["max_rate_per_s"])
+    assert held["rate_per_s"] <= max(report["crops_per_s"].values()) * STEP_DOWN ** len(failed) + 1
+
+
+def test_a_deadline_that_no_rate_can_meet_fails(recipe_folder):
+    result = pillgate("bench", recipe_folder, "--deadline-ms", 0.01, "--no-verifier")
+    assert (result.returncode, "holds no rate" in result.stderr, "Stage 1" in result.stdout) == (
+        1,
+        True,
+        True,
+    )
