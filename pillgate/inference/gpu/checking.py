@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from pillgate.core.errors import CheckFailed
+from pillgate.imaging.cutting import RawCut, Tablet
 from pillgate.imaging.pixels import Floats, PixelFormat
 from pillgate.inference.cache import Entry
 from pillgate.inference.choice import EngineFault
@@ -20,10 +21,9 @@ from pillgate.inference.gpu.compiling import cubin_for
 from pillgate.inference.gpu.cuda import Cuda
 from pillgate.inference.gpu.drivers import open_cuda
 from pillgate.inference.gpu.pipeline import GpuEngine, MakeRunner, Pipeline
-from pillgate.inference.gpu.staging import Tablet
 from pillgate.inference.gpu.tensorrt_building import Order, Plan, build, describe, load_tensorrt
 from pillgate.inference.gpu.tensorrt_running import TensorRtRunner
-from pillgate.inference.gpu.trying import Mirror, cut_on_the_cpu, mirrored_crops, random_tablet
+from pillgate.inference.gpu.trying import Mirror, mirrored_crops, random_tablet
 from pillgate.inference.gpu.with_bindings import CudaBindings
 from pillgate.inference.gpu.with_pycuda import PyCuda
 from pillgate.inference.levels import IMAGENET
@@ -126,7 +126,7 @@ def _run_kernels(bindings: Callable[[], Cuda]) -> Figures:
         for whole in (False, True)
     ]
     crops = mirrored_crops(pipeline, tablets)
-    gaps = np.abs(crops - list(map(cut_on_the_cpu, tablets))).round()
+    gaps = np.abs(crops - list(map(RawCut.crop, tablets))).round()
     _demand(gaps.max() <= 1, f"Its crops differ from the CPU's by up to {gaps.max():g} levels.")
     _demand(
         np.array_equal(mirrored_crops(pipeline, tablets[::-1])[::-1], crops),
@@ -149,7 +149,7 @@ class _Subject:
         self._raw = [
             random_tablet(PixelFormat.BAYER_RG8, CROP_SHAPE, 1.08, rng) for _ in range(max(self._batches))
         ]
-        self._crops = np.array(list(map(cut_on_the_cpu, self._raw)))
+        self._crops = np.array(list(map(RawCut.crop, self._raw)))
         self._plans: dict[str, Plan] = {}
 
     def _network(self) -> Any:

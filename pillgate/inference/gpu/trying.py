@@ -6,11 +6,10 @@ import cv2
 import numpy as np
 
 from pillgate.imaging.aligning import placement
-from pillgate.imaging.cutting import Cut
+from pillgate.imaging.cutting import Cut, RawCut, Tablet
 from pillgate.imaging.pixels import Floats, PixelFormat, mosaic
 from pillgate.inference.gpu.cuda import Cuda, Stream
 from pillgate.inference.gpu.pipeline import Pipeline
-from pillgate.inference.gpu.staging import RawCut, Tablet
 from pillgate.inference.levels import IMAGENET, Levels
 
 
@@ -76,14 +75,3 @@ def random_tablet(
         dead,
         Cut.round((rim + centre).astype(np.float32), matrix, crop_shape, (210, 200, 190)),
     )
-
-
-def cut_on_the_cpu(tablet: RawCut) -> Floats:
-    from pillgate.imaging.pixels import demosaic
-
-    assert tablet.dark is not None and tablet.gains is not None
-    rows = np.arange(len(tablet.raw)) % len(tablet.gains)
-    even = cv2.multiply(cv2.subtract(tablet.raw, tablet.dark[rows]), tablet.gains[rows], dtype=cv2.CV_8U)
-    for row, column, donor in tablet.dead.tolist():
-        even[row :: len(tablet.gains), column] = even[row :: len(tablet.gains), donor]
-    return tablet.cut.of(demosaic(even, tablet.pixel_format))

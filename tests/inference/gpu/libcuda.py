@@ -11,11 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
+from pillgate.imaging.cutting import RawCut
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.gpu.compiling import cubin_for
 from pillgate.inference.gpu.pipeline import Pipeline
-from pillgate.inference.gpu.trying import Mirror, cut_on_the_cpu, mirrored_crops, random_tablet
+from pillgate.inference.gpu.trying import Mirror, mirrored_crops, random_tablet
 from pillgate.inference.gpu.with_bindings import CudaBindings
 from pillgate.inference.gpu.with_pycuda import PyCuda
 from tests.compilers import run_compiler
@@ -154,7 +155,7 @@ def main(folder, bindings):
     tablets = [random_tablet(PixelFormat.BAYER_RG8, shape, 1, rng) for _ in range(9)]
     print(
         "gap",
-        round(np.abs(mirrored_crops(pipeline, tablets) - list(map(cut_on_the_cpu, tablets))).max()) <= 1,
+        round(np.abs(mirrored_crops(pipeline, tablets) - list(map(RawCut.crop, tablets))).max()) <= 1,
     )
     pipeline.close()
     print("left", len(card.buffers), card.pushed, card.misuses)

@@ -12,7 +12,7 @@ from pillgate.inference.choice import EngineFault
 from pillgate.inference.gpu import compiling, staging
 from pillgate.inference.gpu.drivers import open_cuda
 from pillgate.inference.gpu.pipeline import Pipeline
-from pillgate.inference.gpu.trying import Mirror, cut_on_the_cpu, mirrored_crops, random_tablet
+from pillgate.inference.gpu.trying import Mirror, mirrored_crops, random_tablet
 from pillgate.inference.levels import IMAGENET
 from tests.compilers import run_compiler
 
@@ -27,7 +27,7 @@ def pipeline(card):
 
 
 def assert_as_on_the_cpu(pipeline, tablets):
-    gaps = np.abs(mirrored_crops(pipeline, tablets) - [cut_on_the_cpu(tablet) for tablet in tablets])
+    gaps = np.abs(mirrored_crops(pipeline, tablets) - [tablet.crop() for tablet in tablets])
     assert gaps.max() < 1.001
     assert (gaps > 0.001).mean() < 0.002
 
