@@ -57,7 +57,7 @@ class CardReading:
 
     @property
     def profile(self) -> Floats:
-        across: Floats = self.tiles.mean(axis=(0, 2))
+        across: Floats = cv2.medianBlur(self.tiles, 3).mean(axis=(0, 2))  # without specks of dirt
         return np.asarray(across / across.max())
 
     def exposure_checks(self, limits: Limits, if_dim: str, if_bright: str) -> list[Check]:

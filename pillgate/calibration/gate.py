@@ -15,10 +15,10 @@ from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import Floats
 from pillgate.plc.commissioning import CounterLog, CounterReading
 
-TABLETS = 20
-MATCHED = 0.7  # others were between camera and gate at the start, or went by unseen
+TABLETS, MOST_TABLETS = 20, 60
+MATCHED = 0.85  # a beam may miss a tablet, or take two for one
 NEAREST_MM, FURTHEST_MM = 10, 2000
-SCATTER_MM = 1.5  # a beam meets a round tablet off its foremost point
+SCATTER_MM = 1.0  # a beam meets a round tablet off its foremost point
 NO_SENSOR = (
     "The PLC sensed {} of the {} tablets. Check the gate's sensors and their inputs; "
     "with none, measure gate.distance_mm with a tape, and leave this step out."
@@ -45,8 +45,7 @@ def measure_gate(session: Session, findings: Findings) -> None:
         findings.checks.append(Check("Gate distance", None, "none: it is indexed"))
         return
     with session.site.follow_counter() as counter:
-        fronts = _watch(session, counter)
-    distance = distance_of(fronts, list(counter.readings))
+        distance = _watch(session, counter)
     view_mm = session.settings.view_mm(session.identity.height)
     found_mm, before = round(distance.mm - view_mm, 1), session.value("gate.distance_mm")
     if not NEAREST_MM <= found_mm <= FURTHEST_MM:
@@ -81,54 +80,65 @@ def _fronts(session: Session, counter: CounterLog) -> Iterator[list[Moment]]:
         yield fronts
 
 
-def _watch(session: Session, counter: CounterLog) -> list[Moment]:
-    fronts, last_mm = list[Moment](), 0.0
+def _watch(session: Session, counter: CounterLog) -> Distance:
+    fronts, last_mm, tried_at, refusal = list[Moment](), 0.0, 0, None
     for fronts in _fronts(session, counter):
-        session.guide.tell(f"{len(fronts)} tablets seen; {counter.sensed} of {TABLETS} at the gate")
-        if min(counter.sensed, len(fronts)) >= TABLETS:
-            return fronts
+        session.guide.tell(f"{len(fronts)} tablets seen, of {TABLETS} needed; {counter.sensed} at the gate")
         if len(fronts) < TABLETS:
             last_mm = counter.position_mm
         elif counter.position_mm - last_mm > FURTHEST_MM:
             break
+        elif counter.sensed >= max(TABLETS, tried_at + 1):
+            tried_at = counter.sensed
+            try:
+                return distance_of(fronts[:MOST_TABLETS], list(counter.readings))
+            except Refused as error:  # the last of them may still be on their way
+                refusal = error
     if len(fronts) < TABLETS:
         raise Refused(f"{len(fronts)} tablets went by, and {TABLETS} are needed. Feed more.")
-    raise Refused(NO_SENSOR.format(counter.sensed, len(fronts)))
+    raise refusal or Refused(NO_SENSOR.format(counter.sensed, len(fronts)))
 
 
 def distance_of(fronts: list[Moment], readings: list[CounterReading]) -> Distance:
-    """The PLC counts over all lanes, so its objects are matched by the distance that most tablets share."""
+    """The PLC counts over all lanes. The one distance that gives nearly every tablet an arrival is right."""
     times, positions = np.array([(one.read.middle, one.position_mm) for one in readings]).T
-    seen_mm = np.interp([front.middle for front in fronts], times, positions)
+    front_times = np.array([front.middle for front in fronts])
+    seen_mm = np.interp(front_times, times, positions)
     arrivals = [
         (before.position_mm, after.position_mm)
         for before, after in pairwise(readings)
         for _ in range(after.sensed - before.sensed)
     ]
-    sensed_mm, step_mm = np.mean(arrivals, axis=1), float(np.median(np.diff(arrivals)))
-    apart = sensed_mm[:, None] - seen_mm
-    reach = step_mm / 2 + SCATTER_MM
-    guesses = apart[apart > NEAREST_MM]
-    votes = np.array([_matches(apart, guess, reach) for guess in guesses])
-    if not len(votes) or votes.max() < MATCHED * min(apart.shape):
+    sensed_mm, reach = (
+        np.sort(np.mean(arrivals, axis=1)),
+        float(np.median(np.diff(arrivals))) / 2 + SCATTER_MM,
+    )
+
+    guesses = np.arange(NEAREST_MM, FURTHEST_MM + 100, reach / 3)
+    due_mm = guesses[:, None] + seen_mm
+    matches = (np.abs(_misses(due_mm, sensed_mm)) <= reach).sum(axis=1)
+    fits = guesses[(matches >= TABLETS) & (matches >= MATCHED * (due_mm <= positions[-1]).sum(axis=1))]
+    if not len(fits):
         raise Refused(
             "What the gate sensed does not match what the camera saw. Check that tablets do not slide."
         )
-    best = float(np.median(guesses[votes == votes.max()]))
-    if votes[np.abs(guesses - best) > 3 * reach].max(initial=0) >= 0.9 * votes.max():
-        raise Refused("The tablets could be taken for one another. Feed them at wider and uneven gaps.")
+    if np.ptp(fits) > 4 * reach:
+        raise Refused(
+            "The tablets could be taken for one another. Run slower, and feed at wider, uneven gaps."
+        )
+    best = float(fits.mean())
     for _ in range(3):
-        each = apart[np.arange(len(apart)), np.abs(apart - best).argmin(axis=1)]
-        each = each[np.abs(each - best) <= reach]
+        misses = _misses(best + seen_mm, sensed_mm)
+        each = best + misses[np.abs(misses) <= reach]
         best = float(each.mean())
 
-    speeds = np.interp([front.middle + 0.1 for front in fronts], times, positions) - seen_mm
-    unsure_s = (
-        np.median([one.length for one in fronts]) + np.median([one.read.length for one in readings])
-    ) / 2
-    return Distance(each, float(10 * np.median(speeds) * unsure_s))
+    speed_mm_s = 10 * np.median(np.interp(front_times + 0.1, times, positions) - seen_mm)
+    unsure_s = np.median([one.length for one in fronts]) + np.median([one.read.length for one in readings])
+    return Distance(each, float(speed_mm_s * unsure_s / 2))
 
 
-def _matches(apart: Floats, guess: float, reach: float) -> int:
-    is_near = np.abs(apart - guess) <= reach
-    return int(min(is_near.any(axis=0).sum(), is_near.any(axis=1).sum()))
+def _misses(due_mm: Floats, sensed_mm: Floats) -> Floats:
+    """From where each tablet is due, to the nearest arrival."""
+    nearest = np.searchsorted((sensed_mm[1:] + sensed_mm[:-1]) / 2, due_mm)
+    misses: Floats = sensed_mm[nearest] - due_mm
+    return misses

@@ -12,7 +12,7 @@ from pillgate.calibration.guide import Setup
 from pillgate.calibration.session import Session
 from pillgate.plc.commissioning import CounterLog
 
-PER_LANE = 3
+PER_LANE, MOST_PER_LANE = 3, 30
 UNEQUAL = 0.2  # of a lane
 SURE = 3  # standard errors
 
@@ -62,20 +62,19 @@ def _watch(session: Session, count: int) -> list[list[Box]]:
     boxes: list[Box] = []
     with session.site.follow_counter() if session.settings.overlaps else nullcontext(CounterLog()) as counter:
         for advance, _ in feed(session, Setup.LANES, counter.odometer):
-            if whole := [blob.box for blob in advance.blobs if blob.patch is not None]:
-                boxes += whole
-                groups = in_lanes(boxes)
-                filled = sum(len(group) >= PER_LANE for group in groups)
-                session.guide.tell(f"{len(boxes)} tablets seen; {filled} of {count} lanes have enough")
-                if len(groups) > count:
-                    raise Refused(
-                        f"Tablets came in {len(groups)} lanes. Correct belt.lanes, which is {count}."
-                    )
-                if filled == count:
-                    return groups
+            boxes += [blob.box for blob in advance.blobs if blob.patch is not None]
+            groups = in_lanes(boxes)
+            filled = sum(len(group) >= PER_LANE for group in groups)
+            session.guide.tell(f"{len(boxes)} tablets seen; {filled} of {count} lanes have enough")
+            if filled == count == len(groups):
+                return groups
+            if filled > count:
+                raise Refused(f"Tablets came in {len(groups)} lanes. Correct belt.lanes, which is {count}.")
+            if len(boxes) > MOST_PER_LANE * count:
+                break
     raise Refused(
         f"Tablets came in {len(in_lanes(boxes))} lanes, and {PER_LANE} are needed in each of {count}. "
-        "Feed every lane, and check belt.lanes."
+        "Feed every lane, keep tablets within their lanes, and check belt.lanes."
     )
 
 

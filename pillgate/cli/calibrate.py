@@ -15,14 +15,15 @@ from pillgate.rig.optics import Trouble
 
 PRACTICE = Path("pillgate-practice")
 ALL_STEPS = [step for step in Step if step is not Step.BELT]
+TROUBLES = ", ".join(Trouble)
 ABOUT = {
     Step.LIGHT: "Set exposure, gain and balance on a white card. The flat step follows.",
     Step.FOCUS: "Focus on the printed target, with a live meter.",
-    Step.FLAT: "Even the light out with a cap and a white card, and learn the empty belt.",
+    Step.FLAT: "Even the light out by a white card, and learn the belt.",
     Step.BELT: "With no card: even the light out by the moving, empty belt.",
-    Step.GEOMETRY: "Measure the pixels and the belt's direction, with the printed target.",
+    Step.GEOMETRY: "Measure scale and direction, with the printed target.",
     Step.LANES: "Find the lanes' edges, from test tablets.",
-    Step.GATE: "Measure the distance to the gate, from test tablets and its sensors.",
+    Step.GATE: "Measure the distance to the gate, with test tablets.",
 }
 
 app = typer.Typer(
@@ -61,14 +62,14 @@ def _command(name: str, steps: Collection[Step], *, only_checks: bool = False) -
             bool, typer.Option("--yes", help="No prompts: wait until each thing is seen.")
         ] = False,
         patience: Annotated[
-            float, typer.Option(min=0, max=3600, help="With --yes: seconds to wait for it.")
+            float, typer.Option(min=0, max=3600, metavar="SECONDS", help="With --yes: how long to wait.")
         ] = 30,
         dry_run: Annotated[
             bool, typer.Option("--dry-run", help="Measure, and save nothing.", hidden=only_checks)
         ] = False,
         rig: OnRig = False,
         trouble: Annotated[
-            list[Trouble] | None, typer.Option(help="With --rig: a fault; repeatable.")
+            list[Trouble] | None, typer.Option(metavar="NAME", help=f"With --rig; repeatable: {TROUBLES}.")
         ] = None,
         scan: Annotated[Scan, typer.Option(help="With --rig: how its camera looks.")] = Scan.LINE,
         belt_runs: Annotated[Direction, typer.Option(help="With --rig: which way.")] = Direction.UP,
@@ -165,7 +166,7 @@ def rollback(
     work: Work = PRACTICE,
     as_json: AsJson = False,
 ) -> None:
-    """Make an earlier calibration the active one, with its camera settings."""
+    """Go back to an earlier calibration and its camera settings."""
     from pillgate.calibration.history import History
     from pillgate.cli.calibrating import tell_of_daemon
     from pillgate.daemon.borrowing import borrowed

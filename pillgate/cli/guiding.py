@@ -65,6 +65,8 @@ class TerminalGuide:
             aside.file.write(f"\r{progress[: aside.width - 1]}\033[K")
             aside.file.flush()
         self._progress = progress
+        if self._hands:
+            self._hands.keep_feeding()
 
     def watch(self, views: Iterator[LiveView]) -> None:
         if not self._prompts:

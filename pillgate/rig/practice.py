@@ -1,5 +1,6 @@
 """A rig to practise calibrating on. It lays out whatever the technician is asked for."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -57,12 +58,14 @@ class Hands:
         self._rig, self._cutouts, self._troubles = rig, cutouts, troubles
         self._staging, self._setup = troubled(troubles), Setup.BELT
         self._rng = np.random.default_rng(0)
+        self._feeds_again_mm = math.inf
 
     @property
     def keys(self) -> str:
         return KEYS.get(self._setup, "")
 
     def lay_out(self, setup: Setup) -> None:
+        self._feeds_again_mm = math.inf
         self._setup, self._staging = setup, staged(self._staging, setup)
         if Trouble.CAPPED_LENS in self._troubles:
             self._staging = replace(self._staging, prop=Prop.CAP)
@@ -79,6 +82,12 @@ class Hands:
         placements = lay_out(self._cutouts, [0] * 4 * LANES, length_mm, rig.view, self._rng)
         start_mm = rig.feed_from(15 if self._setup is Setup.GATE else 100)
         rig.play(Script([one.shifted(start_mm) for one in placements]))
+        self._feeds_again_mm = start_mm + length_mm + rig.view.gate_mm
+
+    def keep_feeding(self) -> None:
+        """On a busy PC, some tablets go by unseen."""
+        if self._rig.motion.travel_at(now()) > self._feeds_again_mm:
+            self.feed()
 
     def _target_place(self) -> float:
         """An indexed machine shows only what lies on its pockets."""

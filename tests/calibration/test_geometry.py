@@ -163,15 +163,15 @@ def gate_log(seen_mm, sensed_mm, speed_mm_s=100):
 
 def test_the_gates_distance_survives_tablets_that_only_one_end_saw():
     fronts = np.sort(np.random.default_rng(0).uniform(0, 600, 30))
-    distance = distance_of(*gate_log(fronts[3:], fronts[:24] + 237.4))
+    distance = distance_of(*gate_log(fronts[5:], np.delete(fronts, [9, 20]) + 237.4))
     assert abs(distance.mm - 237.4) < distance.doubt_mm < 1
-    assert distance_of(*gate_log(fronts, fronts + 237.4, speed_mm_s=1000)).doubt_mm > 1
+    assert distance_of(*gate_log(fronts, fronts + 237.4, speed_mm_s=400)).doubt_mm > 1
 
 
 @pytest.mark.parametrize(
     ("sensed_mm", "cause"),
     [
-        (np.arange(20) * 30.0 + 205, "taken for one another"),
+        (np.arange(30) * 30.0 + 205, "taken for one another"),
         (np.sqrt(np.arange(20)) * 111 + 200, "not match"),
     ],
 )
