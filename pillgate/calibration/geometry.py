@@ -167,8 +167,8 @@ def judge_geometry(session: Session, findings: Findings, seen: Sighting) -> None
     leans = "The grid is bent. Keep the target flat and the belt's speed steady; set the camera square."
     way = seen.direction or settings.belt_runs
     findings.checks += [
-        Check("Pixel, across", across, f"{across:.5f} mm"),
-        Check("Pixel, along", along, f"{along:.5f} mm"),
+        Check("Pixel across", across, f"{across:.5f} mm"),
+        Check("Pixel along", along, f"{along:.5f} mm"),
         at_most("Aspect", abs(along / across - 1), limit, _aspect_advice(session, across, along), "{:.2%}"),
         at_most(
             "Skew", lattice.skew, limit, "Turn the camera until its rows are square to the belt.", "{:.2%}"

@@ -6,7 +6,7 @@ Beside each square is a small one, placed so that the grid differs from its mirr
 import math
 from dataclasses import dataclass
 
-SHEET_MM = 297.0, 210.0  # across the belt and along it: A4, which also fits within US Letter's height
+SHEET_MM = 297.0, 210.0  # across the belt and along it: A4
 MARGIN_MM = 12.0
 BARS_MM = 22.0, 62.0  # along the sheet
 GRID_MM = 70.0, 186.0

@@ -89,6 +89,8 @@ def _command(name: str, steps: Collection[Step], *, only_checks: bool = False) -
             raise BadInput(f"--{stray[0].replace('_', '-')} is for practice. Add --rig, or leave it out.")
         if not (wanted := [step for step in steps if step not in (skip or ())]):
             raise BadInput("--skip leaves nothing to do. Leave it out.")
+        if Step.LIGHT in wanted and Step.FLAT in (skip or ()) and not dry_run:
+            raise BadInput("Other light needs another flat field. Skip light too, or do not skip flat.")
 
         from pillgate.cli.calibrating import Request, run
         from pillgate.rig.practice import practice_rig

@@ -44,6 +44,7 @@ class Staging:
     card_slid_mm: float = 0.0
     card_is_dirty: bool = False
     tablet_on_card: bool = False
+    cap_is_stuck: bool = False
     target_at_mm: float | None = None  # where on the belt the target's sheet begins
 
 
@@ -60,7 +61,7 @@ class Trouble(StrEnum):
     DEFOCUS = "defocus"
     DUST = "dust"
     DEAD_PIXELS = "dead-pixels"
-    GLARE = "glare"
+    CLIPPED_CARD = "clipped-card"
     CAPPED_LENS = "capped-lens"
     DIRTY_CARD = "dirty-card"
     TABLET_ON_CARD = "tablet-on-card"
@@ -70,14 +71,14 @@ _CHANGES: dict[Trouble, dict[str, Any]] = {
     Trouble.DIM_LAMP: {"level": 0.75},
     Trouble.TILTED_LAMP: {"tilt": 0.14},
     Trouble.WARM_LAMP: {"colour": (1.1, 1, 0.85)},
-    Trouble.COLD_LAMP: {"warming": 0.002},
+    Trouble.COLD_LAMP: {"warming": 0.0007},
     Trouble.VIGNETTING: {"vignetting": 0.36},
     Trouble.FLICKER: {"flicker": 0.04},
     Trouble.STRAY_LIGHT: {"stray": 0.06},
     Trouble.DEFOCUS: {"defocus_px": 2.0},
     Trouble.DUST: {"dust": ((0.3, 0.2),)},
     Trouble.DEAD_PIXELS: {"dead": ((20, 700, 0), (41, 1801, 255))},
-    Trouble.GLARE: {"level": 1.4},
+    Trouble.CLIPPED_CARD: {"level": 1.4},
 }
 
 
@@ -89,4 +90,5 @@ def troubled(troubles: frozenset[Trouble]) -> Staging:
         optics,
         card_is_dirty=Trouble.DIRTY_CARD in troubles,
         tablet_on_card=Trouble.TABLET_ON_CARD in troubles,
+        cap_is_stuck=Trouble.CAPPED_LENS in troubles,
     )

@@ -47,16 +47,16 @@ def staged(staging: Staging, setup: Setup) -> Staging:
     return replace(
         staging,
         optics=replace(staging.optics, lamp_is_on=lamp_is_on),
-        prop=PROPS.get(setup),
+        prop=Prop.CAP if staging.cap_is_stuck else PROPS.get(setup),
         card_slid_mm=20.0 * (setup is Setup.MOVED_CARD),
         target_at_mm=None,
     )
 
 
 class Hands:
-    def __init__(self, rig: Rig, cutouts: list[Cutout], troubles: frozenset[Trouble]) -> None:
-        self._rig, self._cutouts, self._troubles = rig, cutouts, troubles
-        self._staging, self._setup = troubled(troubles), Setup.BELT
+    def __init__(self, rig: Rig, cutouts: list[Cutout], staging: Staging) -> None:
+        self._rig, self._cutouts = rig, cutouts
+        self._staging, self._setup = staging, Setup.BELT
         self._rng = np.random.default_rng(0)
         self._feeds_again_mm = math.inf
 
@@ -67,8 +67,6 @@ class Hands:
     def lay_out(self, setup: Setup) -> None:
         self._feeds_again_mm = math.inf
         self._setup, self._staging = setup, staged(self._staging, setup)
-        if Trouble.CAPPED_LENS in self._troubles:
-            self._staging = replace(self._staging, prop=Prop.CAP)
         if setup is Setup.GATE:
             self._rig.play(Script(crawl_from=now()))
         self._rig.stage(self._staging)
@@ -127,4 +125,4 @@ def practice_rig(config: Path, view: View, troubles: frozenset[Trouble]) -> Iter
             station[section] |= ROUGH[section]
         station["calibration"] = "calibration.json"
         config.write_text(MARK + yaml.safe_dump(station, sort_keys=False), encoding="utf-8")
-        yield Hands(rig, cutouts, troubles)
+        yield Hands(rig, cutouts, troubled(troubles))

@@ -75,7 +75,7 @@ def test_scale_and_direction_are_found(view):
     bench = Workbench(view, target_mm_per_px=(0.0655, 0.0655))
     found = checks(run := bench.calibrate(Step.GEOMETRY, saves=False))
     assert run.passed
-    assert (found["Pixel, across"].value, found["Pixel, along"].value) == pytest.approx(
+    assert (found["Pixel across"].value, found["Pixel along"].value) == pytest.approx(
         (0.0655,) * 2, rel=0.005
     )
     assert (found["Belt runs"].value, found["Belt runs"].advice) == (view.belt_runs, "")

@@ -26,7 +26,7 @@ class Station:
     def change(self, **sections):
         settings = yaml.safe_load(self.config.read_text())
         for name, changes in sections.items():
-            settings[name] = settings[name] | changes if isinstance(changes, dict) else changes
+            settings[name] = settings.get(name, {}) | changes if isinstance(changes, dict) else changes
         self.config.write_text(yaml.safe_dump(settings))
 
     def ask(self, *command):
