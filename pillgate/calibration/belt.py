@@ -28,7 +28,7 @@ def measure_belt(session: Session, findings: Findings) -> None:
             "Run `pillgate calibrate flat`."
         )
     session.ask(Setup.BELT)
-    learn_belt(session, findings, None)
+    session.field = learn_belt(session, findings, None)
 
 
 def wait_for_card_to_go(session: Session, card: CardReading) -> None:
@@ -40,7 +40,7 @@ def wait_for_card_to_go(session: Session, card: CardReading) -> None:
         session.wait_for(is_still_there)
 
 
-def learn_belt(session: Session, findings: Findings, by_card: FlatField | None) -> None:
+def learn_belt(session: Session, findings: Findings, by_card: FlatField | None) -> Field:
     session.guide.tell("Measuring the belt")
     frames, limits, pixel_format = session.grab(), session.limits, session.identity.pixel_format
     if CardReading.of(frames[:2], pixel_format).clipped > limits.clipped + limits.dead_pixels:
@@ -62,7 +62,6 @@ def learn_belt(session: Session, findings: Findings, by_card: FlatField | None) 
             f"The dimmest part of the view gets {evenness:.0%} of the brightest part's light, "
             f"and {LEAST_EVENNESS:.0%} is needed. Move the lamps, and keep all but the belt out of view."
         )
-    session.field = Field.of(flat, "card" if by_card else "belt", min_contrast)
 
     warning, fault = light_limits(limits, flat, session.site.min_contrast or min_contrast)
     is_tight = fault < limits.light_fault
@@ -81,6 +80,7 @@ def learn_belt(session: Session, findings: Findings, by_card: FlatField | None) 
     findings.plots.append(
         Plot("The empty belt", "mm from the left", "raw level", {"belt": (across_mm, profile)})
     )
+    return Field.of(flat, "card" if by_card else "belt", min_contrast)
 
 
 def _least_contrast(flat: FlatField, frames: list[Raw]) -> float:

@@ -11,9 +11,10 @@ from pillgate.calibration.guide import Setup
 from pillgate.calibration.session import Session
 from pillgate.calibration.stored import MOST_GAIN
 from pillgate.imaging.flatfield import FlatField
-from pillgate.imaging.pixels import Floats, Raw, to_bytes
+from pillgate.imaging.pixels import Floats, Raw, thumbnail, to_bytes
 
 WHITE = 204  # the card, once corrected. Being fixed, it lets a recipe outlive its lamp
+NOISIER = 0.1
 RUN_LIGHT = "Run `pillgate calibrate light`."
 
 
@@ -46,11 +47,14 @@ def measure_flat(session: Session, findings: Findings) -> None:
         card, pixel_format, (WHITE / light.clip(min=1)).clip(max=MOST_GAIN), to_bytes(dark), places
     )
     findings.checks += [_dust_check(session, light), _dirt_fact(dirt)]
-    prove_on_card(session, findings, flat, session.grab(0.5))
+    fresh = session.grab(0.5)
+    prove_on_card(session, findings, flat, fresh)
+    noise = _noise(flat, *fresh[:2])
+    findings.checks.append(_noise_fact(noise, session.last_noise))
     if findings.passed:
         session.ask(Setup.BELT)
         wait_for_card_to_go(session, reading)
-        learn_belt(session, findings, flat)
+        session.field = learn_belt(session, findings, flat).model_copy(update={"noise": noise})
 
 
 def take_card(session: Session, setup: Setup) -> list[Raw]:
@@ -97,6 +101,21 @@ def _dust_check(session: Session, light: Floats) -> Check:
     )
     shown = f"{len(spots)}, to {worst.depth:.0%} deep"
     return Check("Dust on the lens", worst.depth, shown, f"at most {limit:.0%}", passed, advice)
+
+
+def _noise(flat: FlatField, first: Raw, second: Raw) -> float:
+    change = cv2.subtract(flat.correct(first), flat.correct(second), dtype=cv2.CV_32F)
+    return round(float(thumbnail(change, flat.pixel_format, 2).std(axis=(0, 1)).max() / np.sqrt(2)), 2)
+
+
+def _noise_fact(noise: float, before: float | None) -> Check:
+    """No correction can take noise away, and a recipe knows only what it was taught with."""
+    rise = noise / before - 1 if before else 0
+    advice = (
+        f"That is {rise:.0%} more than before. If more good tablets are rejected, "
+        "use brighter, whiter lamps, or teach again."
+    )
+    return Check("Noise", noise, f"{noise:.1f} levels", advice=advice * (rise > NOISIER))
 
 
 def _dirt_fact(dirt: Floats) -> Check:

@@ -78,13 +78,24 @@ def _marks(raw: Raw, pitch_px: float) -> tuple[Floats, Floats]:
     grey = cv2.cvtColor(grey, cv2.COLOR_RGB2GRAY) if grey.ndim == 3 else grey
     paper = cv2.morphologyEx(grey, cv2.MORPH_CLOSE, np.ones((1, int(pitch_px / 2) | 1), np.uint8))
     ink = (grey < INK * paper.astype(np.float32)) & (paper > PAPER_LEVEL)
-    _, _, stats, centres = cv2.connectedComponentsWithStats(ink.astype(np.uint8))
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(ink.astype(np.uint8))
     left, top, width, height, area = stats[1:].T
     is_whole = (left > 0) & (top > 0) & (left + width < grey.shape[1]) & (top + height < len(grey))
     is_compact = is_whole & (np.maximum(width, height) < 4 * np.minimum(width, height))
     likely = area[is_compact & (np.abs(np.log(area / (SQUARE * pitch_px / 2) ** 2)) < np.log(4))]
     if not len(likely):
         return np.empty((0, 2)), np.empty((0, 2))
-    size, places = area / np.quantile(likely, 0.75), 2 * centres[1:] + 0.5
+    size, places = area / np.quantile(likely, 0.75), 2 * _centres(labels, grey, paper) + 0.5
     is_small = np.abs(np.log(size / (SMALL_SQUARE / SQUARE) ** 2)) < np.log(2.5)
     return places[is_compact & (np.abs(size - 1) < 0.25)], places[is_compact & is_small]
+
+
+def _centres(labels: Floats, grey: Raw, paper: Raw) -> Floats:
+    """Weighted by darkness: a straight row of squares would all be rounded the same way."""
+    grown = cv2.dilate(labels.astype(np.float32), np.ones((3, 3), np.uint8))
+    rows, columns = places = np.nonzero(grown)
+    marks = np.where(labels[places] > 0, labels[places], grown[places]).astype(int)
+    darkness = (1 - grey[places] / np.maximum(paper[places], 1)).clip(min=0)
+    total, *moments = (np.bincount(marks, darkness * factor)[1:] for factor in (1, columns, rows))
+    centres: Floats = np.transpose(moments / total)
+    return centres

@@ -9,11 +9,12 @@ import numpy as np
 from pillgate.calibration.card import CardReading, cells_of, colour_cast, darkness, is_dark, object_on
 from pillgate.calibration.findings import Check, Findings, Plot, at_most
 from pillgate.calibration.guide import LiveView, Meter, Setup
+from pillgate.calibration.limits import Limits
 from pillgate.calibration.session import Session
 from pillgate.imaging.pixels import Floats, Raw
 
 TUNINGS = 12
-NEAR_ENOUGH = 0.015
+NEAR_ENOUGH = 0.01
 BLINDED = 0.05  # with this much clipped, the level says nothing
 DUTY = 0.9  # of a row's or frame's time; a camera needs the rest
 GLANCE = 1 / 8
@@ -73,13 +74,21 @@ def _tune(session: Session) -> None:
                 # No factor under 1, or a clipped pixel would look grey.
                 balance = (balance / balance.min()).clip(max=16)
             balanced = card.tiles * balance / before.controls.balance
-            factor = (limits.level_low + limits.level_high) / 2 * 255 / float(balanced.max())
+            factor = _aim(limits, balance) * 255 / float(balanced.max())
         for key, ratio in zip(("red", "green", "blue"), balance.round(3).tolist(), strict=True):
             session.set(f"camera.balance_{key}", ratio)  # type: ignore[arg-type]
         if abs(factor - 1) > NEAR_ENOUGH or before.exposure_us > longest_exposure_us(session):
             _expose(session, factor * before.exposure_us * 10 ** (before.gain_db / 20))
         if session.settings == before:
             return
+
+
+def _aim(limits: Limits, balance: Floats) -> float:
+    """A lamp's weak colours are noisy once balanced, so they get what room the limits leave."""
+    middle = (limits.level_low + limits.level_high) / 2
+    return max(
+        middle, min(middle * float(balance.mean() / balance.min()), limits.level_high / (1 + NEAR_ENOUGH))
+    )
 
 
 def _expose(session: Session, wanted_us: float) -> None:

@@ -105,7 +105,9 @@ def _inherit(session: Session, active: Calibration | None) -> None:
     """What was measured for another camera or window is of no use, nor a flat field at other controls."""
     if active is None or active.camera != session.identity:
         session.measured.clear()
-    elif active.fits(session.settings):
+        return
+    session.last_noise = active.field.noise
+    if active.fits(session.settings):
         session.field = active.field
 
 

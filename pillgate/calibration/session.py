@@ -49,6 +49,7 @@ class Session:
         self.site, self.guide, self.limits = site, guide, site.limits
         self.measured = dict(measured)
         self.field: Field | None = None
+        self.last_noise: float | None = None
         self._camera: Camera | None = None
         self._opened_with: CameraSettings | None = None
         self._at_start = self.settings

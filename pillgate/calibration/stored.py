@@ -54,6 +54,7 @@ class Field(_Part):
 
     evened_by: Literal["card", "belt"]
     min_contrast: PositiveFloat  # at which this belt is still empty
+    noise: float | None = None  # on the corrected card, in its noisiest colour
     rows: PositiveInt  # 2 for a line sensor
     dead: list[tuple[NonNegativeInt, NonNegativeInt]]
     dark: str

@@ -129,7 +129,8 @@ def test_after_a_dimmer_tilted_warmer_lamp_is_calibrated_tablets_look_as_they_di
     assert bench.check(first).passed
     bench.change(level=0.75, tilt=-0.12, colour=(1.1, 1, 0.85))
     assert {"Corrected card", "Belt's brightness", "Belt's colour"} <= failures(bench.check(first)).keys()
-    second = bench.calibrate(Step.LIGHT, active=first).calibration
+    second = (run := bench.calibrate(Step.LIGHT, active=first)).calibration
+    assert "more than before" in checks(run)["Noise"].advice
     assert len(before) == 7
     assert patches(second) == pytest.approx(before, rel=0.01)
 
