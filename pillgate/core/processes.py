@@ -5,6 +5,8 @@ import gc
 import signal
 
 _PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+KEPT_BYTES = 32 << 20
 
 
 def die_with_parent(how: signal.Signals = signal.SIGKILL) -> None:
@@ -14,6 +16,13 @@ def die_with_parent(how: signal.Signals = signal.SIGKILL) -> None:
 
 
 def settle_memory() -> None:
-    """Takes all that start-up made out of the collector's sight, so that its pauses stay short."""
+    """Call it once ready. It keeps the collector's pauses short, and the kernel out of the timed path.
+
+    Left alone, glibc gives back each tablet's arrays and faults them in again: a fifth of acquisition's time.
+    """
     gc.collect()
     gc.freeze()
+    libc = ctypes.CDLL(None)
+    libc.malloc_trim(0)
+    for limit in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+        libc.mallopt(limit, KEPT_BYTES)

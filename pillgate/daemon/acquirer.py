@@ -3,7 +3,8 @@
 It opens the camera once, as harvesters leaks otherwise. When the camera is lost it ends, and is replaced.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from pillgate.acquisition.blobs import Advance, Blob
 from pillgate.acquisition.camera import Frame
@@ -65,9 +66,10 @@ class Acquirer:
             seen = frame and lookout.see(frame, stale_before=HostTime(now() - job.stale_s))
             if frame:
                 self._light.see(frame.pixels, seen[0] if seen else None)
-            self._parent.send(
-                self._event(frame, *seen, lookout.gauge.error) if frame and seen else CameraAnswers()
-            )
+            for event in (
+                self._events(frame, *seen, lookout.gauge.error) if frame and seen else [CameraAnswers()]
+            ):
+                self._parent.send(event)
             if frame:
                 self._show(frame, seen[0] if seen else None)
 
@@ -81,21 +83,22 @@ class Acquirer:
             self._parent.send(LightRead(self._light.mean(), self._edge_widths))
             self._light_told, self._edge_widths = now(), []
 
-    def _event(
+    def _events(
         self, frame: Frame, advance: Advance, exposed: Moment, scale_error: float | None
-    ) -> BeltSeen | PartSeen:
-        sightings = list(map(self._sighting, advance.blobs))
+    ) -> Iterator[BeltSeen | PartSeen]:
         if self._job.config.is_indexed:
-            return PartSeen(frame.number, exposed, sightings)
-        return BeltSeen(
-            advance.stretch,
-            advance.rows,
-            exposed,
-            advance.settled_rows,
-            sightings,
-            list(map(self._job.lanes.placed, advance.unfinished)),
-            scale_error,
+            yield PartSeen(frame.number, exposed, list(map(self._sighting, advance.blobs)))
+            return
+        placed = self._job.lanes.placed
+        unfinished = list(map(placed, advance.unfinished))
+        belt = BeltSeen(
+            advance.stretch, advance.rows, exposed, advance.settled_rows, [], unfinished, scale_error
         )
+        # Earlier tablets wait for news of the empty belt behind them, so it goes ahead of the new crops.
+        waiting = [placed(blob.box) for blob in advance.blobs]
+        yield replace(belt, unfinished=unfinished + waiting)
+        for done, blob in enumerate(advance.blobs, 1):
+            yield replace(belt, sightings=[self._sighting(blob)], unfinished=unfinished + waiting[done:])
 
     def _sighting(self, blob: Blob) -> Sighting:
         config, box = self._job.config, self._job.lanes.placed(blob.box)

@@ -16,14 +16,16 @@ from pillgate.inference.choice import EngineName, Preparing
 from pillgate.inference.recipe import Recipe
 from pillgate.inference.scorer import open_scorer
 
-VERIFIER_NICENESS = 3  # where cores are short, stage 1 goes first
+# Of each stage. A pass waits longest for the belt behind its tablet, so where cores are short, the camera
+# and the link go first.
+NICENESS = 6, 8
 
 T = TypeVar("T")
 
 
 def infer(job: tuple[Recipe, int, bool, EngineName], shelf_descriptor: int, parent: Parent) -> None:
     recipe, threads, verifying, engine = job
-    os.nice(VERIFIER_NICENESS * verifying)
+    os.nice(NICENESS[verifying])
 
     def announced(steps: Sequence[T], work: str, /) -> Iterable[T]:
         parent.send(Preparing(work))

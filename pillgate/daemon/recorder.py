@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from pillgate.core.errors import BadInput
+from pillgate.core.processes import settle_memory
 from pillgate.daemon.children import Parent, serve
 from pillgate.daemon.config import RecordsConfig
 from pillgate.daemon.events import Failed, Written
@@ -26,7 +27,7 @@ from pillgate.records.writer import write
 
 MOST_WAITING_PICTURES = 64  # beyond this, a tablet keeps its row but not its pictures
 REJECTS_SHOWN = 8
-NICENESS = 10
+NICENESS = 15
 
 
 class Photographer:
@@ -78,6 +79,7 @@ class Photographer:
 def keep_records(job: tuple[RecordsConfig, str], shelf: int, parent: Parent) -> None:
     config, run = job
     photographer, database = Photographer(config, Shelf(shelf)), None
+    settle_memory()
     while True:
         first, entries = parent.receive()
         try:

@@ -7,6 +7,7 @@ from typing import Any
 
 import cv2
 
+from pillgate.core.processes import settle_memory
 from pillgate.core.progress import Track, phase
 from pillgate.daemon.bench.loop import make_loop
 from pillgate.daemon.bench.steps import BATCHES, time_pictures, time_stage
@@ -27,6 +28,7 @@ def measure(
     stages = [opened(recipe, settings.threads, settings.engine, track) for opened in openers]
     with phase(track, "Timing each step"):
         loop = make_loop(recipe)
+        settle_memory()
         seconds, crops = time_pictures(loop)
         acquiring_s = sum(seconds.values())
         pixels = [crop.pixels for crop in crops]

@@ -32,9 +32,9 @@ def typical_s(work: Callable[[T], object], inputs: Sequence[T]) -> float:
 
 def time_pictures(loop: Loop) -> tuple[dict[str, float], list[Crop]]:
     """Seconds a tablet for each step before the detector, and the crops that they gave."""
+    strip = loop.strip()
 
     def scan(_: int) -> list[Blob]:
-        strip = loop.strip()
         advances = (strip.push(block, number) for number, block in enumerate(loop.blocks))
         return [blob for advance in advances if advance for blob in advance.blobs]
 
