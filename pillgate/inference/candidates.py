@@ -67,7 +67,7 @@ def _tensorrt(wanted: Wanted) -> list[Candidate]:
 
     card = find_card()  # first, since TensorRT can crash a process that has no driver
     from pillgate.inference.gpu import tensorrt_building as building
-    from pillgate.inference.gpu.pipeline import GpuEngine
+    from pillgate.inference.gpu.engine import GpuEngine
     from pillgate.inference.gpu.tensorrt_running import TensorRtRunner
 
     trt, network = building.load_tensorrt(), wanted.network
@@ -88,7 +88,7 @@ def _torch_cuda(wanted: Wanted) -> list[Candidate]:
 
     card = find_card()  # first, since importing torch takes seconds
     from pillgate.inference import torch_engine
-    from pillgate.inference.gpu.pipeline import GpuEngine
+    from pillgate.inference.gpu.engine import GpuEngine
     from pillgate.inference.rebuilding import rebuild
 
     if not torch_engine.sees_card():

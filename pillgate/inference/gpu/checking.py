@@ -5,6 +5,7 @@ Nothing here needs OpenVINO, pydantic or a download, unless it is named as the r
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from statistics import median
@@ -13,25 +14,26 @@ from typing import Any
 import numpy as np
 
 from pillgate.core.errors import CheckFailed
-from pillgate.imaging.cutting import RawCut, Tablet
+from pillgate.imaging.cutting import Tablet
 from pillgate.imaging.pixels import Floats, PixelFormat
 from pillgate.inference.cache import Entry
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.gpu.compiling import cubin_for
 from pillgate.inference.gpu.cuda import Cuda
 from pillgate.inference.gpu.drivers import open_cuda
-from pillgate.inference.gpu.pipeline import GpuEngine, MakeRunner, Pipeline
+from pillgate.inference.gpu.engine import GpuEngine
+from pillgate.inference.gpu.pipeline import MakeRunner
 from pillgate.inference.gpu.tensorrt_building import Order, Plan, build, describe, load_tensorrt
 from pillgate.inference.gpu.tensorrt_running import TensorRtRunner
-from pillgate.inference.gpu.trying import Mirror, mirrored_crops, random_tablet
+from pillgate.inference.gpu.trying import random_tablet, try_kernels
 from pillgate.inference.gpu.with_bindings import CudaBindings
 from pillgate.inference.gpu.with_pycuda import PyCuda
-from pillgate.inference.levels import IMAGENET
 
 CROP_SHAPE = 128, 352, 3  # a capsule's
-PATCH_PX = 1400
+PATCH_PX = 400
 SCALES = 1.5, 1.08, 0.79, 0.3
-TOLERANCES = {"fp16": 0.05, "f32": 0.002}  # of the highest score
+TOLERANCES = {"fp16": 0.02, "f32": 0.002}  # of the highest score
+RAW_TOLERANCE = 0.02
 TIMING_S = 1.0
 BATCHES = {
     "compact detector": (1, 4, 16),
@@ -104,11 +106,6 @@ def _card(bindings: Callable[[], Cuda] = open_cuda) -> Cuda:
         raise _Skip(f"It needs {error.name}." if isinstance(error, ModuleNotFoundError) else error) from None
 
 
-def _demand(is_so: object, otherwise: str) -> None:
-    if not is_so:
-        raise CheckFailed(otherwise)
-
-
 def _compile() -> Figures:
     return {
         f"sm_{major}{minor}_bytes": len(cubin_for((major, minor)))
@@ -117,28 +114,9 @@ def _compile() -> Figures:
 
 
 def _run_kernels(bindings: Callable[[], Cuda]) -> Figures:
-    cuda, rng = _card(bindings), np.random.default_rng(0)
-    pipeline = Pipeline(cuda, partial(Mirror, CROP_SHAPE, (1, 4, 16)), CROP_SHAPE, PATCH_PX)
-    tablets = [
-        random_tablet(pixel_format, CROP_SHAPE, scale, rng, whole_tables=whole)
-        for pixel_format in PixelFormat
-        for scale in SCALES
-        for whole in (False, True)
-    ]
-    crops = mirrored_crops(pipeline, tablets)
-    gaps = np.abs(crops - list(map(RawCut.crop, tablets))).round()
-    _demand(gaps.max() <= 1, f"Its crops differ from the CPU's by up to {gaps.max():g} levels.")
-    _demand(
-        np.array_equal(mirrored_crops(pipeline, tablets[::-1])[::-1], crops),
-        "Its crops depend on their batch.",
-    )
-    scores, maps = zip(*pipeline.score(tablets, -np.inf), strict=True)
-    _demand(np.array_equal(scores, np.max(maps, axis=(1, 2))), "A score is not its map's maximum.")
-
-    nan_in_green = partial(Mirror, CROP_SHAPE, (1,), levels=IMAGENET._replace(mean=(0, np.nan, 0)))
-    spoilt = Pipeline(_card(bindings), nan_in_green, CROP_SHAPE, PATCH_PX)
-    _demand(np.isnan(spoilt.score(tablets[:1], np.inf)[0][0]), "A NaN in a map was lost from its score.")
-    return {"card": str(cuda.card), "crops": len(tablets), "share_off_by_one": float(gaps.mean())}
+    gaps = try_kernels(cuda := _card(bindings), CROP_SHAPE, SCALES)
+    off = {"most_levels_off": int(gaps.max()), "mean_levels_off": round(float(gaps.mean()), 5)}
+    return {"card": str(cuda.card), "crops": len(gaps), **off}
 
 
 class _Subject:
@@ -146,31 +124,35 @@ class _Subject:
 
     def __init__(self, name: str) -> None:
         self.name, self._batches, rng = name, BATCHES[name], np.random.default_rng(0)
-        self._raw = [
-            random_tablet(PixelFormat.BAYER_RG8, CROP_SHAPE, 1.08, rng) for _ in range(max(self._batches))
-        ]
-        self._crops = np.array(list(map(RawCut.crop, self._raw)))
+        count = max(2, *self._batches)
+        self._raw = [random_tablet(PixelFormat.BAYER_RG8, CROP_SHAPE, 1.08, rng) for _ in range(count)]
+        self._crops = np.array([tablet.crop() for tablet in self._raw])
         self._plans: dict[str, Plan] = {}
 
+    @cached_property
     def _network(self) -> Any:
-        """The same one every time."""
         import torch
 
         from pillgate.inference.rebuilding import blank
 
         torch.manual_seed(0)
-        network = blank({"network": self.name, **_PAPER}, *CROP_SHAPE[:2]).eval().requires_grad_(False)
-        for weights in network.parameters():  # a branch that starts at zero would go untried
-            if not weights.any():
-                weights.normal_(0, 0.02)
+        network = blank({"network": self.name, **_PAPER}, *CROP_SHAPE[:2]).requires_grad_(False)
+        # As torch starts them, some branches are zero and the rest fade, and the maps would ignore the crop.
+        for layer in network.modules():
+            if isinstance(layer, torch.nn.Conv2d):
+                torch.nn.init.kaiming_normal_(
+                    layer.weight, nonlinearity="linear" if "verifier" in self.name else "relu"
+                )
+            elif isinstance(layer, torch.nn.BatchNorm2d):
+                torch.nn.init.ones_(layer.weight)
         getattr(network, "map_weights", torch.empty(0)).fill_(1)
-        return network
+        return network.eval()
 
     @cached_property
     def _expected(self) -> Floats:
         import torch
 
-        maps: Floats = self._network()(torch.tensor(self._crops)).numpy()
+        maps: Floats = self._network(torch.tensor(self._crops)).numpy()
         return maps
 
     @cached_property
@@ -179,7 +161,7 @@ class _Subject:
 
         from pillgate.inference.export import freeze
 
-        frozen, _ = freeze(self._network(), torch.tensor(self._crops[:1]))
+        frozen, _ = freeze(self._network, torch.tensor(self._crops[:1]))
         return frozen.onnx, frozen.onnx_data
 
     def on_torch(self, precision: str) -> Figures:
@@ -188,7 +170,9 @@ class _Subject:
 
         if not torch_engine.sees_card():
             raise _Skip(f"{torch_engine.LIBRARY} cannot use the card.")
-        runner = partial(torch_engine.GraphRunner, self._network(), CROP_SHAPE, precision, self._batches)
+        runner = partial(
+            torch_engine.GraphRunner, deepcopy(self._network), CROP_SHAPE, precision, self._batches
+        )
         return {"library": torch_engine.LIBRARY, **self._measure(cuda, runner, precision)}
 
     def built(self, precision: str) -> Figures:
@@ -215,19 +199,23 @@ class _Subject:
     def _measure(self, cuda: Cuda, runner: MakeRunner, precision: str) -> Figures:
         engine = GpuEngine(self.name, runner, self._crops, PATCH_PX, cuda)
         from_raw = np.array([heat_map for _, heat_map in engine.score(self._raw, -np.inf)])
-        error = float(
-            np.abs([engine.heat_maps(self._crops), from_raw] - self._expected).max() / self._expected.max()
+        error, raw_error = (
+            float(np.abs(maps - self._expected).max() / self._expected.max())
+            for maps in (engine.heat_maps(self._crops), from_raw)
         )
-        _demand(error <= TOLERANCES[precision], f"It differs from torch on the CPU by {error:.2%}.")
-        raw = self._raw
+        if not (error <= TOLERANCES[precision] and raw_error <= RAW_TOLERANCE):
+            raise CheckFailed(
+                f"It differs from torch on the CPU by {error:.2%}, and from raw pixels by {raw_error:.2%}."
+            )
+        raw, crops = self._raw[: max(self._batches)], list(self._crops[: max(self._batches)])
         return {
             "parity_error": round(error, 6),
             "steady_batches": engine.pipeline.batches,
             "ms_for_1_raw": round(1000 * _typical_s(engine, raw[:1]), 3),
             f"ms_for_{len(raw)}_raw": round(1000 * _typical_s(engine, raw), 3),
-            f"ms_for_{len(raw)}_crops": round(1000 * _typical_s(engine, list(self._crops)), 3),
+            f"ms_for_{len(raw)}_crops": round(1000 * _typical_s(engine, crops), 3),
             "raw_per_s": round(8 * len(raw) / _typical_s(engine, 8 * raw)),
-            "crops_per_s": round(8 * len(raw) / _typical_s(engine, 8 * list(self._crops))),
+            "crops_per_s": round(8 * len(raw) / _typical_s(engine, 8 * crops)),
         }
 
 

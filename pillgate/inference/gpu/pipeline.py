@@ -18,10 +18,8 @@ import numpy as np
 from pillgate.imaging.cutting import Tablet
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.choice import EngineFault
-from pillgate.inference.gpu.batching import steady_batches
 from pillgate.inference.gpu.compiling import cubin_for
 from pillgate.inference.gpu.cuda import Address, Cuda, Stream
-from pillgate.inference.gpu.drivers import open_cuda
 from pillgate.inference.gpu.staging import Staging
 from pillgate.inference.levels import Levels
 
@@ -158,24 +156,3 @@ def _release(cuda: Cuda, runners: list[Runner]) -> None:
         for runner in runners:
             runner.close()
         cuda.free_all()
-
-
-class GpuEngine:
-    """Uses only those sizes of batch that give `sample`, a few crops, the very same maps."""
-
-    def __init__(
-        self, name: str, make_runner: MakeRunner, sample: Floats, patch_px: int, cuda: Cuda | None = None
-    ) -> None:
-        self.name = name
-        self.pipeline = Pipeline(cuda or open_cuda(), make_runner, sample.shape[1:], patch_px)
-        self.pipeline.batches = steady_batches(self._maps_in_batches_of, self.pipeline.batches, sample)
-
-    def heat_maps(self, crops: Floats) -> Floats:
-        return np.array([heat_map for _, heat_map in self.score(crops, -math.inf)])
-
-    def score(self, tablets: Sequence[Tablet] | Floats, maps_above: float) -> list[Scored]:
-        return self.pipeline.score(tablets, maps_above)
-
-    def _maps_in_batches_of(self, size: int, crops: Floats) -> Floats:
-        self.pipeline.batches = (size,)
-        return self.heat_maps(crops)

@@ -1,6 +1,8 @@
-"""Ways to try the kernel with no recipe and no network, on a card or in the tests."""
+"""Tries the kernels against the CPU's crops, with no recipe and no network."""
 
 from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
 
 import cv2
 import numpy as np
@@ -8,9 +10,43 @@ import numpy as np
 from pillgate.imaging.aligning import placement
 from pillgate.imaging.cutting import Cut, RawCut, Tablet
 from pillgate.imaging.pixels import Floats, PixelFormat, mosaic
+from pillgate.inference.choice import EngineFault
 from pillgate.inference.gpu.cuda import Cuda, Stream
 from pillgate.inference.gpu.pipeline import Pipeline
 from pillgate.inference.levels import IMAGENET, Levels
+
+# OpenCV 4 samples at 1/32 of a pixel, which shows on sharp noise. OpenCV 5 is within one level.
+MOST_LEVELS_OFF, MOST_MEAN_LEVELS_OFF = 8, 0.5
+
+
+def try_kernels(cuda: Cuda, crop_shape: tuple[int, ...], scales: Sequence[float]) -> Floats:
+    """In every pixel format. Returns how many levels each value of each crop is from the CPU's."""
+    rng = np.random.default_rng(0)
+    tablets = [
+        random_tablet(pixel_format, crop_shape, scale, rng, whole_tables=whole)
+        for pixel_format in PixelFormat
+        for scale in scales
+        for whole in (False, True)
+    ]
+    patch_px = max(max(tablet.raw.shape) for tablet in tablets)
+    with closing(Pipeline(cuda, partial(Mirror, crop_shape, (1, 4, 16)), crop_shape, patch_px)) as pipeline:
+        crops, reversed_crops = (mirrored_crops(pipeline, each) for each in (tablets, tablets[::-1]))
+        scores, maps = zip(*pipeline.score(tablets, -np.inf), strict=True)
+    nan_in_green = partial(Mirror, crop_shape, (1,), levels=IMAGENET._replace(mean=(0, np.nan, 0)))
+    with closing(Pipeline(cuda, nan_in_green, crop_shape, patch_px)) as pipeline:
+        [(spoilt, _)] = pipeline.score(tablets[:1], np.inf)
+
+    gaps: Floats = np.abs(crops - [tablet.crop() for tablet in tablets]).round()
+    is_close = gaps.max() <= MOST_LEVELS_OFF and gaps.mean(axis=(1, 2, 3)).max() <= MOST_MEAN_LEVELS_OFF
+    for is_sound, otherwise in [
+        (is_close, f"crops differ from the CPU's by up to {gaps.max():g} levels"),
+        (np.array_equal(crops, reversed_crops[::-1]), "crops depend on their batch"),
+        (np.array_equal(scores, np.max(maps, axis=(1, 2))), "scores are not their maps' maxima"),
+        (np.isnan(spoilt), "scores lose a NaN"),
+    ]:
+        if not is_sound:
+            raise EngineFault(f"The card's {otherwise}. Update its driver, or have it tested.")
+    return gaps
 
 
 class Mirror:

@@ -11,6 +11,7 @@ from pillgate.imaging.pixels import PixelFormat
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.gpu import compiling, staging
 from pillgate.inference.gpu.drivers import open_cuda
+from pillgate.inference.gpu.engine import GpuEngine
 from pillgate.inference.gpu.pipeline import Pipeline
 from pillgate.inference.gpu.trying import Mirror, mirrored_crops, random_tablet
 from pillgate.inference.levels import IMAGENET
@@ -123,3 +124,11 @@ def test_nvcc_compiles_the_kernels_without_a_warning(tmp_path):
 def test_a_card_that_nvrtc_does_not_know_is_named():
     with pytest.raises(EngineFault, match=r"NVRTC cannot compile for this card \(.*architecture"):
         compiling.cubin_for((3, 0))
+
+
+def test_a_card_whose_crops_are_wrong_gets_no_engine(card, monkeypatch):
+    runner, crops = partial(Mirror, SHAPE, (1,)), np.zeros((1, *SHAPE), np.uint8)
+    assert GpuEngine("sound", runner, crops, 64).heat_maps(crops).shape == (1, 120, 72)
+    monkeypatch.setitem(staging._RED_SITES, PixelFormat.BAYER_GB8, (0, 1))
+    with pytest.raises(EngineFault, match="crops differ from the CPU's"):
+        GpuEngine("red for blue", runner, crops, 64)
