@@ -7,6 +7,7 @@ import safetensors.torch
 
 from pillgate.core.errors import CheckFailed
 from pillgate.inference.layers import HeatNetwork
+from pillgate.inference.levels import Levels
 from pillgate.inference.pretrained import Features
 from pillgate.inference.student_teacher import compact as compact_stage1
 from pillgate.inference.student_teacher import paper as paper_stage1
@@ -18,13 +19,14 @@ _LENGTH_BYTES = 8  # a safetensors file begins with the length of its JSON heade
 
 
 def pack_network(network: HeatNetwork) -> bytes:
-    return packed(network.state_dict(), {_NOTE: json.dumps(network.blueprint())})
+    return packed(network.state_dict(), {_NOTE: json.dumps(network.blueprint() | {"levels": network.levels})})
 
 
 def rebuild(weights: bytes, height: int, width: int) -> HeatNetwork:
     header = weights[_LENGTH_BYTES : _LENGTH_BYTES + int.from_bytes(weights[:_LENGTH_BYTES], "little")]
-    blueprint = json.loads(header).get("__metadata__", {}).get(_NOTE, "{}")
-    network = blank(json.loads(blueprint), height, width)
+    blueprint = json.loads(json.loads(header).get("__metadata__", {}).get(_NOTE, "{}"))
+    network = blank(blueprint, height, width)
+    network.levels = Levels(*map(tuple, blueprint["levels"]))
     network.load_state_dict(safetensors.torch.load(weights))
     return network.eval().requires_grad_(False)
 

@@ -13,8 +13,9 @@ from pillgate.imaging.pixels import Floats, PixelFormat, mosaic
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.gpu.cuda import Cuda, Stream
 from pillgate.inference.gpu.pipeline import Pipeline
-from pillgate.inference.levels import IMAGENET, Levels
+from pillgate.inference.levels import Levels
 
+LEVELS = Levels((120, 110, 100), (60, 58, 56))  # unequal, so that no colour can pass for another
 # OpenCV 4 samples at 1/32 of a pixel, which shows on sharp noise. OpenCV 5 is within one level.
 MOST_LEVELS_OFF, MOST_MEAN_LEVELS_OFF = 8, 0.5
 
@@ -32,7 +33,7 @@ def try_kernels(cuda: Cuda, crop_shape: tuple[int, ...], scales: Sequence[float]
     with closing(Pipeline(cuda, partial(Mirror, crop_shape, (1, 4, 16)), crop_shape, patch_px)) as pipeline:
         crops, reversed_crops = (mirrored_crops(pipeline, each) for each in (tablets, tablets[::-1]))
         scores, maps = zip(*pipeline.score(tablets, -np.inf), strict=True)
-    nan_in_green = partial(Mirror, crop_shape, (1,), levels=IMAGENET._replace(mean=(0, np.nan, 0)))
+    nan_in_green = partial(Mirror, crop_shape, (1,), levels=LEVELS._replace(mean=(0, np.nan, 0)))
     with closing(Pipeline(cuda, nan_in_green, crop_shape, patch_px)) as pipeline:
         [(spoilt, _)] = pipeline.score(tablets[:1], np.inf)
 
@@ -58,7 +59,7 @@ class Mirror:
         batches: tuple[int, ...],
         cuda: Cuda,
         stream: Stream,
-        levels: Levels = IMAGENET,
+        levels: Levels = LEVELS,
     ) -> None:
         self.levels = levels
         height, width, colours = crop_shape
@@ -76,7 +77,7 @@ def mirrored_crops(pipeline: Pipeline, tablets: Sequence[Tablet]) -> Floats:
     """The crops that a pipeline with a `Mirror` makes, in levels."""
     maps = np.array([heat_map for _, heat_map in pipeline.score(tablets, -np.inf)])
     pictures = maps.reshape(len(maps), 3, -1, maps.shape[2]).transpose(0, 2, 3, 1)
-    levels: Floats = pictures * IMAGENET.deviation + IMAGENET.mean
+    levels: Floats = pictures * LEVELS.deviation + LEVELS.mean
     return levels
 
 

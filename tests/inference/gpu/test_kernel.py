@@ -13,8 +13,7 @@ from pillgate.inference.gpu import compiling, staging
 from pillgate.inference.gpu.drivers import open_cuda
 from pillgate.inference.gpu.engine import GpuEngine
 from pillgate.inference.gpu.pipeline import Pipeline
-from pillgate.inference.gpu.trying import Mirror, mirrored_crops, random_tablet
-from pillgate.inference.levels import IMAGENET
+from pillgate.inference.gpu.trying import LEVELS, Mirror, mirrored_crops, random_tablet
 from tests.compilers import run_compiler
 
 SHAPE = 40, 72, 3  # no multiple of a tile
@@ -56,7 +55,7 @@ def test_threads_and_the_size_of_a_tile_change_nothing(card, pipeline):
 
 def test_a_finished_crop_is_only_normalised(pipeline):
     crops = np.random.default_rng(0).integers(0, 256, (3, *SHAPE), np.uint8)
-    mean, deviation = np.array(IMAGENET, np.float32)
+    mean, deviation = np.array(LEVELS, np.float32)
     for crop, (_, picture) in zip(crops, pipeline.score(crops, -np.inf), strict=True):
         assert np.array_equal(picture.reshape(3, *SHAPE[:2]), ((crop - mean) / deviation).transpose(2, 0, 1))
 

@@ -10,8 +10,7 @@ from pillgate.inference.gpu import pipeline as pipelines
 from pillgate.inference.gpu.batching import steady_batches
 from pillgate.inference.gpu.drivers import open_cuda
 from pillgate.inference.gpu.pipeline import Pipeline
-from pillgate.inference.gpu.trying import Mirror
-from pillgate.inference.levels import IMAGENET
+from pillgate.inference.gpu.trying import LEVELS, Mirror
 
 SHAPE = 16, 16, 3
 MAP_BYTES = 4 * 16 * 16 * 3
@@ -24,7 +23,7 @@ def opened(cuda=None):
 def greys(count):
     """With the score of each, which rises with its place."""
     levels = 130 + np.arange(count)
-    scores = (levels - IMAGENET.mean[2]) / IMAGENET.deviation[2]
+    scores = (levels - LEVELS.mean[2]) / LEVELS.deviation[2]
     return np.broadcast_to(levels[:, None, None, None], (count, *SHAPE)).astype(np.uint8), scores
 
 
