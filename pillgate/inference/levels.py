@@ -8,6 +8,6 @@ class Levels(NamedTuple):
     deviation: tuple[float, ...]
 
 
-# ImageNet's three colours averaged, with a whole mean: int8 then holds a crop's bytes without rounding them.
-IMAGENET = Levels((114.0,) * 3, (57.6,) * 3)
+# Near ImageNet's own, but such that int8 and bf16 both hold a crop's bytes without rounding them.
+IMAGENET = Levels((114.0,) * 3, (64.0,) * 3)
 SIGNED = Levels((127.5,) * 3, (127.5,) * 3)

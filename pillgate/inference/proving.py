@@ -66,7 +66,7 @@ def prove(recipe: Recipe, rng: np.random.Generator) -> tuple[Recipe, Proof]:
     good = first = reference.stage1_scores[reference.of(Kind.GOOD)]
     band, comparison, caught = None, None, scorer.plain_defects_caught
     if recipe.stage2:
-        crops = _faintly_defective(reference.crops[reference.of(Kind.GOOD)], rng)
+        crops = faintly_defective(reference.crops[reference.of(Kind.GOOD)], rng)
         faint = Scores(*(scores_of(stage.heat_maps(crops)) for stage in stages))
         held_out, known = (
             Scores(*(stage.reference_scores(reference.of(kind)) for stage in stages))
@@ -91,7 +91,7 @@ def prove(recipe: Recipe, rng: np.random.Generator) -> tuple[Recipe, Proof]:
     return replace(recipe, settings=recipe.settings.model_copy(update={"band": band})), proof
 
 
-def _faintly_defective(good: Floats, rng: np.random.Generator) -> Floats:
+def faintly_defective(good: Floats, rng: np.random.Generator) -> Floats:
     """Half are of the family that the networks practised on, and half of one that they never saw."""
     marred = [mar(crop, 1, rng) for crop in good[rng.integers(len(good), size=FAINT_DEFECTS)]]
     return np.concatenate([marred, _blemished(good, FAINT_DEFECTS, tuple(Blemish), FAINT_STRENGTHS, rng)])

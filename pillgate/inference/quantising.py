@@ -1,4 +1,4 @@
-"""Adds an int8 form of a network for the CPU. It runs only where it passes the parity check."""
+"""Adds an int8 form of a network for the CPU, if that tells defects from good tablets as well as FP32."""
 
 import io
 import logging
@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from pillgate.imaging.pixels import Floats
-from pillgate.inference.engines import openvino, read_graph
-from pillgate.inference.recipe import Network
+from pillgate.inference.engines import Engine, OpenVinoEngine, openvino, read_graph
+from pillgate.inference.evidence import scores_of
+from pillgate.inference.recipe import Kind, Network, Reference
 
 os.environ["NNCF_CI"] = "1"  # its only switch for telemetry
 
@@ -20,8 +21,25 @@ import nncf
 from nncf.quantization import advanced_parameters as advanced
 from nncf.quantization import range_estimator
 
+MOST_AUROC_LOST = 0.005  # on faint synthetic defects, which are far harder than most real ones
 
-def with_int8(network: Network, crops: Floats) -> Network:
+
+def with_int8(network: Network, ranges: Floats, reference: Reference, faint: Floats) -> Network:
+    """`ranges` are the crops to calibrate on, and `faint` has defects that no network has seen."""
+    trial = _int8_form(network, ranges)
+    good = reference.crops[reference.of(Kind.GOOD)]
+    int8, exact = (OpenVinoEngine(trial, good.shape[1:], precision, 0) for precision in ("int8", "f32"))
+    if not _auroc(int8, good, faint) >= _auroc(exact, good, faint) - MOST_AUROC_LOST:
+        return network
+    return replace(trial, int8_maps=int8.heat_maps(reference.crops[:: reference.stride]))
+
+
+def _auroc(engine: Engine, good: Floats, defective: Floats) -> float:
+    low, high = (scores_of(engine.heat_maps(crops)) for crops in (good, defective))
+    return float((low[:, None] < high).mean())
+
+
+def _int8_form(network: Network, crops: Floats) -> Network:
     """Only convolutions are quantised: the differences that make a map are too fine for 8 bits."""
     crops = crops.copy()
     crops[0, 0, 0], crops[0, 0, 1] = 0, 255  # so that the input's steps are the bytes' own

@@ -6,7 +6,7 @@ import shutil
 import signal
 import uuid
 import zipfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import Literal
@@ -88,6 +88,13 @@ class Network:
     onnx_data: bytes = b""  # the graph's weights, if they are too many for one file
     int8_graph: bytes = b""  # in OpenVINO's own format
     int8_data: bytes = b""
+    int8_maps: Floats = field(
+        default_factory=lambda: np.empty(0)
+    )  # as that form gave them, when it was tried
+
+    def as_run_by(self, engine: str) -> "Network":
+        """With the maps that this engine must give."""
+        return replace(self, maps=self.int8_maps) if engine.endswith("int8") else self
 
 
 @dataclass(frozen=True)
@@ -128,7 +135,8 @@ def _unpacked(files: dict[str, bytes], recipe_id: str) -> Recipe:
 
     def network(stage: str) -> Network:
         parts = {name: files[stage + end] for end, name in _PARTS.items() if stage + end in files}
-        return Network(maps=arrays[f"{stage}_maps"], **parts)
+        int8_maps = arrays[f"{stage}_int8_maps"] if "int8_graph" in parts else np.empty(0)
+        return Network(maps=arrays[f"{stage}_maps"], int8_maps=int8_maps, **parts)
 
     defects = {}
     if DEFECTS in files:
@@ -144,7 +152,7 @@ def _packed(recipe: Recipe) -> dict[str, bytes]:
     for stage, network in zip(_STAGES, (recipe.stage1, recipe.stage2), strict=True):
         if network:
             files |= {stage + end: part for end, name in _PARTS.items() if (part := getattr(network, name))}
-            arrays[f"{stage}_maps"] = network.maps
+            arrays |= {f"{stage}_maps": network.maps, f"{stage}_int8_maps": network.int8_maps}
     np.savez_compressed(packed := io.BytesIO(), **arrays)
     files["arrays.npz"] = packed.getvalue()
     if recipe.defects:

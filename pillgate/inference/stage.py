@@ -33,6 +33,7 @@ class Stage:
         self, engine: Engine, network: Network, recipe: Recipe, evidence: Evidence | None = None
     ) -> None:
         self.engine, self.choice = engine, Choice(engine.name)
+        network = network.as_run_by(engine.name)
         self._reference, self._evidence = recipe.reference, evidence or Evidence()
         scores, map_gaps = self._evidence.compare(engine, network, self._reference)
         expected = scores_of(network.maps)

@@ -19,7 +19,7 @@ from pillgate.inference.lesson import Lesson, gather
 from pillgate.inference.options import Options
 from pillgate.inference.presets import PRESETS, Material
 from pillgate.inference.pretrained import FineFeatures
-from pillgate.inference.proving import Proof, calibration_crops, make_reference, prove
+from pillgate.inference.proving import Proof, calibration_crops, faintly_defective, make_reference, prove
 from pillgate.inference.quantising import with_int8
 from pillgate.inference.recipe import Recipe, Settings, check_destination, save_recipe
 from pillgate.inference.screening import look_defective, oddness
@@ -83,7 +83,11 @@ def learn(
     stage1, stage2 = frozen[0][0], frozen[1][0] if options.verifier else None
     if preset.has_int8:  # the verifier magnifies small differences, and loses too much
         with phase(trainer.track, "Quantising"):
-            stage1 = with_int8(stage1, calibration_crops(material.taught_on, rng))
+            ranges, faint = (
+                calibration_crops(material.taught_on, rng),
+                faintly_defective(material.held_out, rng),
+            )
+            stage1 = with_int8(stage1, ranges, reference, faint)
     return Recipe(settings, lesson.product.template, reference, stage1, stage2, defects), material
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.inference import recipe as recipes
-from pillgate.inference.engines import OpenVinoEngine, cpu_precisions
+from pillgate.inference.engines import OpenVinoEngine
 from pillgate.inference.recipe import load_recipe, save_recipe
 from pillgate.inference.scorer import Scorer, Stage, open_scorer
 
@@ -26,7 +26,7 @@ def copy(recipe_folder, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["settings.json", "arrays.npz", "stage1.onnx", "stage1.int8.bin", "stage2.onnx", "stage2.safetensors"],
+    ["settings.json", "arrays.npz", "stage1.onnx", "stage2.onnx", "stage2.safetensors"],
 )
 def test_a_changed_or_missing_file_is_named(copy, name):
     with (copy / name).open("ab") as file:
@@ -123,10 +123,3 @@ cascade.Cascade(recipe.load_recipe(pathlib.Path({str(recipe_folder)!r}))).verifi
 print([name for name in ("openvino", "torch", "openvino_telemetry") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "['openvino']"
-
-
-def test_int8_is_tried_first_and_keeps_close_to_fp32_up_to_the_maps_border(recipe):
-    assert cpu_precisions(recipe.stage1)[0] == "int8"
-    engine = OpenVinoEngine(recipe.stage1, recipe.settings.geometry.crop_shape, "int8", threads=2)
-    maps, exact = engine.heat_maps(recipe.reference.crops[:10]), recipe.stage1.maps[:10]
-    assert 0 < np.abs(maps - exact).max() < 0.2 * exact.max()

@@ -1,0 +1,38 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from pillgate.inference import quantising
+from pillgate.inference.engines import cpu_precisions
+from pillgate.inference.recipe import Kind, load_recipe, save_recipe
+from pillgate.inference.scorer import open_scorer
+
+
+@pytest.fixture(scope="module")
+def recipe(recipe_folder):
+    recipe = load_recipe(recipe_folder)
+    return replace(recipe, stage1=replace(recipe.stage1, int8_graph=b"", int8_data=b""))
+
+
+def tried(recipe):
+    reference = recipe.reference
+    plain = reference.crops[reference.of(Kind.PLAIN)][:6]
+    return quantising.with_int8(recipe.stage1, reference.crops[::5], reference, plain)
+
+
+def test_int8_is_kept_saved_and_run_only_while_it_gives_the_maps_that_it_was_tried_on(recipe, tmp_path):
+    stage1 = tried(recipe)
+    good = recipe.reference.of(Kind.GOOD)
+    assert 0 < np.abs(stage1.int8_maps - stage1.maps)[good].max() < 0.3 * stage1.maps[good].max()
+    save_recipe(replace(recipe, stage1=stage1), tmp_path)
+    assert open_scorer(load_recipe(tmp_path), engine="openvino").engine.name == "openvino-int8"
+    bent = replace(recipe, stage1=replace(stage1, int8_maps=1.2 * stage1.int8_maps))
+    assert "differs" in open_scorer(bent, engine="openvino").choice.passed_over["openvino-int8"]
+
+
+def test_int8_that_cannot_tell_defects_from_good_tablets_is_left_out(recipe, monkeypatch):
+    blind = np.zeros_like(recipe.reference.crops[:1])  # as ranges, they leave no room for a tablet
+    quantised = quantising.quantised
+    monkeypatch.setattr(quantising, "quantised", lambda model, _, spared: quantised(model, blind, spared))
+    assert "int8" not in cpu_precisions(tried(recipe))
