@@ -15,9 +15,8 @@ from pillgate.inference.gpu.tensorrt_building import load_tensorrt
 from tests.inference.gpu.names import found, members
 
 RTX_ALONE = r"IRuntimeC|DynamicShapes|.*create_runtime_config|.*create_execution_context"
-NO_PYCUDA = pytest.mark.skipif(
-    not find_spec("pycuda"), reason="pycuda is not installed; it links to the NVIDIA driver"
-)
+# pycuda compiles for minutes and links to NVIDIA's driver, so it is tried only where it is installed.
+BINDINGS = ["cuda-bindings", *["pycuda"] * bool(find_spec("pycuda"))]
 
 
 def test_the_tensorrt_stand_in_has_only_real_names_and_parameters():
@@ -39,7 +38,7 @@ def test_the_tensorrt_stand_in_has_only_real_names_and_parameters():
     assert checked > 15
 
 
-@pytest.mark.parametrize("bindings", ["cuda-bindings", pytest.param("pycuda", marks=NO_PYCUDA)])
+@pytest.mark.parametrize("bindings", BINDINGS)
 def test_the_real_bindings_drive_the_stand_in_card(bindings, stand_in_folder, tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "tests.inference.gpu.libcuda", tmp_path, bindings],
