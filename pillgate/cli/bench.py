@@ -4,8 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from pillgate.cli.build import Engine, EngineOption
-from pillgate.cli.output import AsJson, NoVerifier, facts, out, print_json, track
+from pillgate.cli.output import AsJson, Engine, EngineOption, NoVerifier, facts, out, print_json, track
 from pillgate.cli.recipes import RecipeFolder
 from pillgate.core.errors import CheckFailed
 

@@ -2,22 +2,27 @@
 
 import time
 from dataclasses import asdict
-from enum import StrEnum
-from typing import Annotated, Any, cast, get_args
+from typing import Annotated, Any
 
 import typer
 
-from pillgate.cli.output import AsJson, NoVerifier, facts, out, print_json, track
+from pillgate.cli.output import (
+    AsJson,
+    Engine,
+    EngineOption,
+    NoVerifier,
+    engine_name,
+    facts,
+    out,
+    print_json,
+    track,
+)
 from pillgate.cli.recipes import RecipeFolder
 from pillgate.core.errors import BadInput
 from pillgate.core.files import can_create
 from pillgate.inference.cache import cache_folder
-from pillgate.inference.choice import EngineName
 
 app = typer.Typer()
-
-Engine = StrEnum("Engine", {name: name for name in get_args(EngineName)})  # type: ignore[misc]
-EngineOption = Annotated[Engine, typer.Option(help="As the station's inference.engine.")]
 
 
 @app.command(epilog="Example: sudo -u pillgate pillgate build recipes/aspirin")
@@ -42,7 +47,7 @@ def build(
     stages = []
     for opened in [open_scorer, open_verifier][: 1 + bool(recipe.stage2 and not no_verifier)]:
         began = time.monotonic()
-        stage = opened(recipe, 0, cast(EngineName, engine.value), track, anew=anew)
+        stage = opened(recipe, 0, engine_name(engine), track, anew=anew)
         proof = {"parity_error": stage.parity_error, "threshold": stage.threshold}
         stages.append(asdict(stage.choice) | proof | {"seconds": round(time.monotonic() - began, 2)})
     if as_json:

@@ -4,8 +4,9 @@ import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast, get_args
 
 import rich.progress
 import typer
@@ -14,6 +15,7 @@ from rich.table import Table
 
 from pillgate.core.control import DEFAULT_SOCKET, ask
 from pillgate.core.errors import BadInput
+from pillgate.inference.choice import EngineName
 
 T = TypeVar("T")
 DEFAULT_CONFIG = Path("/etc/pillgate/station.yaml")
@@ -33,6 +35,12 @@ Records = Annotated[
 Why = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the audit trail.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Fixes every random choice.")]
 NoVerifier = Annotated[bool, typer.Option("--no-verifier", help="Use stage 1 alone.")]
+Engine = StrEnum("Engine", {name: name for name in get_args(EngineName)})  # type: ignore[misc]
+EngineOption = Annotated[Engine, typer.Option(help="As a station's inference.engine.")]
+
+
+def engine_name(engine: Engine) -> EngineName:
+    return cast(EngineName, engine.value)
 
 
 def track(items: Sequence[T], description: str, /) -> Iterable[T]:

@@ -10,7 +10,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.table import Table
 
-from pillgate.cli.output import AsJson, NoVerifier, Seed, facts, out, print_json, track, train_extra
+from pillgate.cli.output import (
+    AsJson,
+    Engine,
+    EngineOption,
+    NoVerifier,
+    Seed,
+    engine_name,
+    facts,
+    out,
+    print_json,
+    track,
+    train_extra,
+)
 from pillgate.core.errors import BadInput
 from pillgate.core.files import can_create, legible, write_whole
 from pillgate.inference.options import COMPACT_STEPS, FALSE_REJECT_RATE, Options
@@ -206,6 +218,7 @@ def inspect(
         bool, typer.Option("--verify-all", help="Run stage 2 on every tablet. No verdict changes.")
     ] = False,
     no_verifier: NoVerifier = False,
+    engine: EngineOption = Engine["auto"],
     as_json: AsJson = False,
 ) -> None:
     """Judge pictures. The status is 0 whatever the verdicts."""
@@ -222,7 +235,7 @@ def inspect(
         if not path.exists():
             raise BadInput(f"{path} does not exist. Name a picture or a folder of them.")
     files = [file for path in paths for file in (list_pictures(path) if path.is_dir() else [path])]
-    cascade = Cascade(recipe, use_verifier=not no_verifier, verify_all=verify_all)
+    cascade = Cascade(recipe, use_verifier=not no_verifier, verify_all=verify_all, engine=engine_name(engine))
     tablets: list[dict[str, Any]] = []
     names: Counter[str] = Counter()
     for file, findings in zip(files, inspect_files(files, recipe, cascade, track), strict=True):
@@ -274,6 +287,7 @@ def evaluate(
         Path | None,
         typer.Option("--report", metavar="FILE.html", help="Write histograms and the worst cases here."),
     ] = None,
+    engine: EngineOption = Engine["auto"],
     as_json: AsJson = False,
 ) -> None:
     """Measure a recipe on labelled pictures: each stage alone, and the cascade."""
@@ -288,7 +302,9 @@ def evaluate(
             f"Cannot write the report to {page}. Name an .html file in a folder that you may write to."
         )
     recipe = load_recipe(recipe_folder)
-    result, evidence = evaluation.evaluate(recipe, labelled_samples(dataset, category), track)
+    result, evidence = evaluation.evaluate(
+        recipe, labelled_samples(dataset, category), track, engine_name(engine)
+    )
     if page:
         write_whole(
             page, report.to_html(result, evidence, recipe.settings.band, category or dataset.resolve().name)

@@ -11,8 +11,11 @@ from pillgate.cli.batch import Name
 from pillgate.cli.output import (
     AsJson,
     DaemonConfig,
+    Engine,
+    EngineOption,
     Records,
     aside,
+    engine_name,
     facts,
     out,
     print_json,
@@ -158,13 +161,16 @@ def replay(
     recipe: Annotated[Path, typer.Argument(help="The recipe's folder.")],
     config_file: DaemonConfig = None,
     records: Records = None,
+    engine: EngineOption = Engine["auto"],
     as_json: AsJson = False,
 ) -> None:
     """Judge a batch's saved pictures under a recipe, and list the verdicts that would change."""
     from pillgate.daemon.replay import replay
     from pillgate.inference.recipe import load_recipe
 
-    result = replay(records_folder(config_file, records), name, load_recipe(recipe), track)
+    result = replay(
+        records_folder(config_file, records), name, load_recipe(recipe), track, engine_name(engine)
+    )
     if as_json:
         return print_json(result)
     rows = [

@@ -16,6 +16,8 @@ class Alarm(StrEnum):
     CALIBRATION_REFUSED = "calibration_refused"
     RECIPE_MISFIT = "recipe_misfit"
 
+    VERIFIER_DOWN = "verifier_down"  # only ever a warning: stage 1's clear passes need no second look
+
     # Each of these is a warning first.
     LIGHT_DRIFT = "light_drift"
     COLOUR_DRIFT = "colour_drift"
@@ -48,6 +50,7 @@ _ADVICE = {
     Alarm.BELT_OFF_SPEED: "The belt is not at its fixed speed. Start it, or check its drive.",
     Alarm.CALIBRATION_REFUSED: "The new calibration cannot be used. `pillgate reload` says why.",
     Alarm.RECIPE_MISFIT: "The recipe does not fit the new calibration. Roll back, or capture and teach anew.",
+    Alarm.VERIFIER_DOWN: "Stage 2 has failed, so doubtful tablets are rejected. The log says why.",
     Alarm.LIGHT_DRIFT: "The brightness has changed. Check lamps and belt, or run `pillgate calibrate`.",
     Alarm.COLOUR_DRIFT: "The colour has changed. Check lamps and belt, or run `pillgate calibrate`.",
     Alarm.FOCUS_DRIFT: "Tablets look blurred. Clean the lens, and run `pillgate calibrate focus`.",

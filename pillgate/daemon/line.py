@@ -90,13 +90,14 @@ class Line:
         while self._acquisition.readings:
             read = self._acquisition.readings.pop(0)
             self._drift.note(read.light, read.edge_widths)
-            self._health.warn(self._drift.warnings)
             self._light_read = now()
         if now() - self._light_read > LIGHT_STALE_S and self.station.config.is_indexed:
             self._drift.forget_light()
         for stage in self._stages:
             stage.step(now())
         self._name_setup()
+        has_lost_verifier = self._engine and any(not stage.is_ready for stage in self._stages[1:])
+        self._health.warn(self._drift.warnings | ({Alarm.VERIFIER_DOWN} if has_lost_verifier else set()))
         self._health.assess(self._vitals(alarms), now())
         if not self._ledger.held:
             self._last_free = now()

@@ -9,6 +9,7 @@ from pillgate.core.verdicts import Reason, judge_score
 from pillgate.imaging.files import read_picture
 from pillgate.imaging.origin import SCALE_TOLERANCE
 from pillgate.inference.cascade import Cascade
+from pillgate.inference.choice import EngineName
 from pillgate.inference.inspection import inspect_picture
 from pillgate.inference.recipe import Recipe
 from pillgate.records.database import reading
@@ -16,7 +17,7 @@ from pillgate.records.pictures import PICTURE, pictures_of
 from pillgate.records.report import stored_batch
 
 
-def replay(records: Path, name: str, recipe: Recipe, track: Track) -> dict[str, Any]:
+def replay(records: Path, name: str, recipe: Recipe, track: Track, engine: EngineName) -> dict[str, Any]:
     """Compares what the picture alone decides. Neighbours, seams and deadlines are not replayed."""
     query = (
         "SELECT score, reason, mm_per_px FROM tablets JOIN setups ON setups.id = setup WHERE tablets.id = ?"
@@ -34,7 +35,7 @@ def replay(records: Path, name: str, recipe: Recipe, track: Track) -> dict[str, 
             raise BadInput(
                 f"Batch {name} was seen at {scale} mm a pixel. Name a recipe taught at that scale."
             )
-    cascade, changes, unreadable = Cascade(recipe), [], 0
+    cascade, changes, unreadable = Cascade(recipe, engine=engine), [], 0
     for number, path, score, reason, _ in track(saved, "Judging again"):
         try:
             picture = read_picture(path)

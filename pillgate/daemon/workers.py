@@ -75,7 +75,7 @@ class Inference:
         self.engine: str | None = None
         self.answered = self._prepares_until = LONG_AGO
         self.seconds_per_crop = 0.0
-        self._is_ready = False
+        self.is_ready = False
         self._batch: list[Tablet] = []
         self._asked: HostTime | None = None
 
@@ -83,11 +83,11 @@ class Inference:
         for event in self.child.receive(time):
             self._hear(event, time)
         hung = self._asked is not None and time - self._asked > INFERENCE_HANG_S + 2 * self._expected_s()
-        if hung or (not self._is_ready and time > max(self.child.started + START_S, self._prepares_until)):
+        if hung or (not self.is_ready and time > max(self.child.started + START_S, self._prepares_until)):
             self.child.kill(time)
         if self.child.pid is None:
             self._replace(time)
-        elif self._is_ready and self._asked is None:
+        elif self.is_ready and self._asked is None:
             self._batch = self._docket.next_batch(
                 time, self.seconds_per_crop, self._max_batch, verifying=self._verifying
             )
@@ -101,7 +101,7 @@ class Inference:
                 self._prepares_until = HostTime(time + PREPARING_S)
                 log.info("engine_preparing", stage=self._stage, work=work)
             case Choice():
-                self.engine, self._is_ready, self._prepares_until = event.engine, True, LONG_AGO
+                self.engine, self.is_ready, self._prepares_until = event.engine, True, LONG_AGO
                 log.info("engine_ready", stage=self._stage, **vars(event))
             case Scored(scores) if any(map(_is_bad, scores)):
                 # Whatever spoilt one score may have bent the others.
@@ -120,18 +120,18 @@ class Inference:
 
     def _give_up(self, cause: str, time: HostTime) -> None:
         log.error("inference_failed", stage=self._stage, cause=cause)
-        self._is_ready = False
+        self.is_ready = False
         self.child.kill(time)  # a card that has failed may hang its clean-up
 
     def _replace(self, time: HostTime) -> None:
         if self.engine is None and self.child.started != LONG_AGO:
             raise CheckFailed("The inference process ended before it was ready. Run `pillgate check`.")
-        if self._is_ready:
+        if self.is_ready:
             log.error(
                 "inference_failed", stage=self._stage, cause="It has ended or hung, and is being replaced."
             )
         self._finish_batch([None] * len(self._batch))
-        self._is_ready, self.answered, self._prepares_until = False, LONG_AGO, LONG_AGO
+        self.is_ready, self.answered, self._prepares_until = False, LONG_AGO, LONG_AGO
         self.child.keep_running(time)
 
     def _finish_batch(self, scores: list[float | None]) -> None:

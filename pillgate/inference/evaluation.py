@@ -14,6 +14,7 @@ from pillgate.imaging.heat import enlarged
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.imaging.product import Crop, Product
 from pillgate.inference.cascade import Cascade, Judgement, Triage, triage
+from pillgate.inference.choice import EngineName
 from pillgate.inference.heatmaps import draw_panels
 from pillgate.inference.inspection import Finding, inspect_files
 from pillgate.inference.metrics import UNSCORED, Count, Figures, Tally
@@ -59,8 +60,10 @@ class Evidence:
     worst_defective: list[Case]
 
 
-def evaluate(recipe: Recipe, samples: Sequence[Sample], track: Track) -> tuple[Evaluation, Evidence]:
-    cascade = Cascade(recipe, verify_all=True)
+def evaluate(
+    recipe: Recipe, samples: Sequence[Sample], track: Track, engine: EngineName = "auto"
+) -> tuple[Evaluation, Evidence]:
+    cascade = Cascade(recipe, verify_all=True, engine=engine)
     tallies = {name: Tally() for name in TITLES if recipe.stage2 or name != "stage2"}
     has_masks = all(sample.mask for sample in samples if sample.defective)
     worst: dict[bool, list[Case]] = {False: [], True: []}

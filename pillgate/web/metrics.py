@@ -37,8 +37,9 @@ class StatusMetrics(Collector):
         drifts = GaugeMetricFamily(
             "pillgate_drift_ratio", "From the calibration or the recipe.", labels=["kind"]
         )
-        warnings = GaugeMetricFamily("pillgate_warning", "Drift nears its fault limit.", labels=["warning"])
+        warnings = GaugeMetricFamily("pillgate_warning", "The warning stands.", labels=["warning"])
         warned = {one["warning"] for one in status["warnings"]}
+        warnings.add_metric([Alarm.VERIFIER_DOWN], Alarm.VERIFIER_DOWN in warned)
         for kind, watched in status["drift"].items():
             warnings.add_metric([f"{kind}_drift"], f"{kind}_drift" in warned)
             if watched["drift"] is not None:

@@ -101,6 +101,7 @@ def test_doubtful_tablets_get_a_second_look_and_are_rejected_while_there_is_none
         rows = database.execute("SELECT reason, verifier_score > 0 FROM tablets GROUP BY 1, 2").fetchall()
     assert {("good", 1), ("unverified", None)} <= set(rows)
     assert ("good", None) not in rows
+    assert '"warning": "verifier_down"' in station.log.read_text()
 
 
 @pytest.mark.parametrize("process", ["main", "acquisition"])
