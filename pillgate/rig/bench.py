@@ -84,11 +84,9 @@ class Rig:
     def feed_from(self, lead_mm: float) -> float:
         """Where a feed can begin that leaves this much belt empty before it."""
         start_mm = self.motion.travel_at(now()) + self.view.length_mm + lead_mm
-        return (
-            math.ceil(start_mm / self.view.pitch_mm + 1) * self.view.pitch_mm
-            if self.view.is_indexed
-            else start_mm
-        )
+        if self.view.is_indexed:
+            return math.ceil(start_mm / self.view.pitch_mm + 1) * self.view.pitch_mm
+        return math.ceil(start_mm / layout.BLOCK_MM) * layout.BLOCK_MM
 
     def observe(self, wait_s: float) -> list[Observation]:
         for process in self._processes:

@@ -20,6 +20,7 @@ from pillgate.rig.views import LINE_SCAN, View
 SERIAL = "RIG-0001"
 NOMINAL = Controls(exposure_us=40, gain_db=0)
 NOISE = 1.5
+NOISE_BLOCKS = 65_536  # before the noise repeats
 NOISE_STEPS = 24  # it is kept in bytes
 PERFECT = Optics()
 BELT_ROWS = 2048
@@ -73,6 +74,7 @@ class Sensor:
             .astype(np.int8)
             for _ in range(1 if view.is_line_sensor else EMPTY_FRAMES)
         ]
+        self._draws, self._first_block = self._rng.random(NOISE_BLOCKS), 0
         self.expose(NOMINAL)
 
     def expose(self, controls: Controls, optics: Optics = PERFECT) -> None:
@@ -133,12 +135,16 @@ class Sensor:
 
     def load(self, placements: Iterable[Placement]) -> None:
         self._coming.extend(placements)
+        if self._coming:
+            self._first_block = int(self._coming[0].span.start / MM_PER_PX) // self._view.rows
 
     def block(self, top: int, rows: int, sheet: Sheet | None = None) -> Raw:
         """Frames must be asked for in order; a line sensor's at even rows."""
         self._move_to(top, top + rows)
         empty = self._empty[self._rng.integers(len(self._empty))]
-        offset = 2 * self._rng.integers((len(empty) - rows) // 2 + 1)
+        # By its place in the feed, so that on a line sensor one seed gives each tablet the same noise again.
+        draw = self._draws[(top // self._view.rows - self._first_block) % len(self._draws)]
+        offset = 2 * int(draw * ((len(empty) - rows) // 2 + 1))
         block: Raw = empty[offset : offset + rows].copy()
         for sprite in self._sprites:
             difference, begins = sprite.differences[(sprite.top - top) % 2], sprite.top - top
