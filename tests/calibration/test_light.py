@@ -59,9 +59,10 @@ def test_a_black_level_is_not_stray_light():
 
 
 def test_a_cold_lamp_is_waited_for_and_then_given_up_on():
-    warming = Workbench(warming=0.0006)
+    warming = Workbench(warming=0.006)
+    warming.station["limits"]["warm_up"] = 0.05
     assert light(warming).passed
-    assert warming.number * 0.00768 > 2.5  # seconds: one look was not enough
+    assert warming.number * 0.00768 > 5  # seconds, until 6% in 5 minutes has fallen to 5%
     assert "warm up" in failures(light(Workbench(warming=0.02)))["Drift in 5 min"]
 
 
