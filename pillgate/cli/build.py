@@ -25,7 +25,7 @@ from pillgate.inference.cache import cache_folder
 app = typer.Typer()
 
 
-@app.command(epilog="Example: sudo -u pillgate pillgate build recipes/aspirin")
+@app.command(epilog="Example: pillgate build recipes/aspirin")
 def build(
     recipe_folder: RecipeFolder,
     engine: EngineOption = Engine["auto"],

@@ -1,17 +1,15 @@
 """The score above which a tablet is rejected, from a few good tablets and a stated false-reject rate.
 
-A score is a maximum over many places, so its tail is fitted with a Gumbel distribution. The fit is a line
-through the higher scores, near where it will be read. It leaves out the very highest, so that one bad
-picture cannot lift it.
+A score is a maximum over many places, so it is fitted with a Gumbel distribution, as a line through the
+ranked scores. The highest few are left out: among good pictures are some with dust or a missed defect,
+and a threshold that made room for them would let real defects through.
 """
 
 import numpy as np
 
 from pillgate.imaging.pixels import Floats
 
-TAIL_SHARE = 0.4
-FEWEST_IN_TAIL = 15
-HIGHEST_SHARE_IGNORED = 0.02
+LOWEST_SHARE_IGNORED, HIGHEST_SHARE_IGNORED = 0.2, 0.06
 # A real defect must score this far past a threshold, for another engine to catch it too.
 KNOWN_DEFECT_MARGIN = 1.05
 
@@ -19,8 +17,8 @@ KNOWN_DEFECT_MARGIN = 1.05
 def fit_threshold(good_scores: Floats, false_reject_rate: float) -> float:
     count = len(good_scores)
     expected = _gumbel_quantile((np.arange(count) + 0.56) / (count + 0.12))  # Gringorten's positions
-    tail = slice(-max(FEWEST_IN_TAIL, round(count * TAIL_SHARE)), -max(1, int(count * HIGHEST_SHARE_IGNORED)))
-    slope, offset = np.polyfit(expected[tail], np.sort(good_scores)[tail], 1)
+    fitted = slice(int(count * LOWEST_SHARE_IGNORED), -max(1, int(count * HIGHEST_SHARE_IGNORED)))
+    slope, offset = np.polyfit(expected[fitted], np.sort(good_scores)[fitted], 1)
     return float(offset + slope * _gumbel_quantile(np.asarray(1 - false_reject_rate)))
 
 

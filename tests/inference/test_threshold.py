@@ -29,10 +29,10 @@ def test_the_stated_range_holds_even_if_the_tail_is_not_the_fitted_kind():
     assert np.mean(held) >= 0.9
 
 
-@pytest.mark.parametrize("count", [10, 44])
-def test_it_does_not_matter_how_bad_the_worst_picture_is(count):
+@pytest.mark.parametrize(("count", "odd"), [(10, 1), (44, 2), (55, 3)])
+def test_it_does_not_matter_how_bad_the_worst_pictures_are(count, odd):
     scores = np.sort(good_scores(count, seed=0))
-    assert fit_threshold(np.append(scores[:-1], 1e6), 0.01) == fit_threshold(scores, 0.01)
+    assert fit_threshold(np.append(scores[:-odd], [1e6] * odd), 0.01) == fit_threshold(scores, 0.01)
 
 
 def test_more_tablets_narrow_the_range():
