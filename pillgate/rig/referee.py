@@ -97,14 +97,6 @@ class Referee:
         fates = self.fates
         latencies = [1000 * fate.latency_s for fate in fates if fate.latency_s is not None]
         percentiles = np.percentile(latencies, (50, 99, 100)).round(1).tolist() if latencies else [None] * 3
-        at_gate = (
-            self._motion.time_at(fate.placement.span.start + self._view.gate_mm)
-            for fate in fates
-            if fate.passed
-        )
-        recovered = next(
-            (time - self._script.faults_end for time in at_gate if time >= self._script.faults_end), None
-        )
         return {
             "fed": len(fates),
             "passed": sum(fate.passed for fate in fates),
@@ -116,19 +108,21 @@ class Referee:
             "unproven_passes": sum(fate.unproven for fate in fates),
             "late": sum(fate.late for fate in fates),
             "latency_ms": dict(zip(("p50", "p99", "max"), percentiles, strict=True)),
-            "recovered_s": {
-                fault: recovered and round(recovered, 2) for fault in sorted(self._script.faults)
-            },
+            "recovered_s": {fault: self._recovered_s() for fault in sorted(self._script.faults)},
             **({"overload": self._under_overload()} if Fault.OVERLOAD in self._script.faults else {}),
         }
 
+    def _recovered_s(self) -> float | None:
+        ended, gate_mm = self._script.faults_end, self._view.gate_mm
+        calm_mm = self._motion.travel_at(ended)
+        at_gate = (fate.placement.span.start + gate_mm for fate in self.fates if fate.passed)
+        return next((round(self._motion.time_at(mm) - ended, 2) for mm in at_gate if mm >= calm_mm), None)
+
     def _under_overload(self) -> dict[str, int]:
         """While it lasted: how many the slowed engine could score, and how many were judged in time."""
-        shown = (self._motion.time_at(self._view.shown_at_mm(fate.placement.span)) for fate in self.fates)
-        fed, judged = (
-            sum(self._script.strikes(Fault.OVERLOAD, time) for time in times)
-            for times in (shown, (fate.judged for fate in self.fates if fate.judged))
-        )
+        begins, ends = map(self._motion.travel_at, (self._script.faults_begin, self._script.faults_end))
+        fed = sum(begins <= self._view.shown_at_mm(fate.placement.span) < ends for fate in self.fates)
+        judged = sum(self._script.strikes(Fault.OVERLOAD, fate.judged) for fate in self.fates if fate.judged)
         return {"could_score": round(OVERLOAD_SHARE * fed), "judged_in_time": judged}
 
 
