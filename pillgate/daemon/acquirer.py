@@ -17,7 +17,7 @@ from pillgate.calibration.light_guard import LightGuard
 from pillgate.calibration.stored import Calibration
 from pillgate.core.clock import LONG_AGO, HostTime, Moment, now
 from pillgate.core.odometer import Odometer
-from pillgate.core.processes import settle_memory
+from pillgate.core.processes import keep_to_one_of_two_cores, settle_memory
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.children import Parent, serve
 from pillgate.daemon.config import Config
@@ -54,8 +54,10 @@ class Acquirer:
     def run(self) -> None:
         job, odometer = self._job, Odometer()
         lookout = Lookout(job.config.camera, self._scene, job.config.belt.max_speed_mm_s, odometer)
+        self._shelf.prepare()
         settle_memory()
         camera = open_camera(job.config)
+        keep_to_one_of_two_cores(0)  # this thread alone, and not the driver's
         opened = now()
         job.calibration.check_camera(camera.identity)
         self._parent.send(CameraOpened(opened))

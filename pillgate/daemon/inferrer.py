@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from pillgate.core.clock import now
 from pillgate.core.errors import CheckFailed
-from pillgate.core.processes import settle_memory
+from pillgate.core.processes import keep_to_one_of_two_cores, settle_memory
 from pillgate.daemon.children import Parent, serve
 from pillgate.daemon.events import Scored
 from pillgate.daemon.shelf import Shelf
@@ -16,16 +16,17 @@ from pillgate.inference.choice import EngineName, Preparing
 from pillgate.inference.recipe import Recipe
 from pillgate.inference.scorer import open_scorer
 
-# Of each stage. A pass waits longest for the belt behind its tablet, so where cores are short, the camera
-# and the link go first.
-NICENESS = 6, 8
+# A pass waits longest for the belt behind its tablet, so where cores are short, the camera and link go first.
+NICENESS = 6
 
 T = TypeVar("T")
 
 
 def infer(job: tuple[Recipe, int, bool, EngineName], shelf_descriptor: int, parent: Parent) -> None:
     recipe, threads, verifying, engine = job
-    os.nice(NICENESS[verifying])
+    os.nice(NICENESS)
+    if threads == 1 and not verifying:
+        keep_to_one_of_two_cores(1)
 
     def announced(steps: Sequence[T], work: str, /) -> Iterable[T]:
         parent.send(Preparing(work))

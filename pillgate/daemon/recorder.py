@@ -27,7 +27,7 @@ from pillgate.records.writer import write
 
 MOST_WAITING_PICTURES = 64  # beyond this, a tablet keeps its row but not its pictures
 REJECTS_SHOWN = 8
-NICENESS = 15
+NICENESS = 10
 
 
 class Photographer:

@@ -63,6 +63,10 @@ class Shelf:
     def wants_raw(self, wanted: bool) -> None:
         self._memory["wants_raw"] = wanted
 
+    def prepare(self) -> None:
+        """For the one process that puts. Fresh pages are slow enough to make the first tablets late."""
+        self._memory["ring"][:: mmap.PAGESIZE] |= 0
+
     def put(self, patch: Picture, tablet: Tablet | None) -> int:
         parts = [pickle.dumps(part, pickle.HIGHEST_PROTOCOL) for part in (patch, tablet)]
         sizes, at, ticket = list(map(len, parts)), int(self._memory["used"]), self.last_ticket + 1

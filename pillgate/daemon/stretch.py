@@ -44,16 +44,17 @@ class Stretch:
     def lanes(self, box: Box) -> range:
         return lanes_of(box, self._px_per_lane)
 
-    def origin(self, along: Span) -> Span | None:
+    def origin(self, along: Span, *, closely: bool = False) -> Span | None:
         """The bounds on the counter at this stretch's first row, as they hold for the belt `along`.
 
         Blocks at both ends are asked. If they disagree, belt was lost unnoticed in between.
+        `closely` takes longer, but can see past a late reading of the counter.
         """
         if not self._blocks:
             return None
         start, end = (min(self._block_at(mm), len(self._blocks) - 1) for mm in (along.start, along.end))
-        first = self._origin_by(self._blocks[max(0, start + 1 - BLOCKS_CONSULTED) : start + 1][::-1])
-        last = self._origin_by(self._blocks[end : end + BLOCKS_CONSULTED])
+        first = self._origin_by(self._blocks[max(0, start + 1 - BLOCKS_CONSULTED) : start + 1][::-1], closely)
+        last = self._origin_by(self._blocks[end : end + BLOCKS_CONSULTED], closely)
         return first.joined(last) if first and last and first.overlaps(last) else None
 
     def tablets_in(self, along: Span, lane: int) -> list[Tablet]:
@@ -69,8 +70,8 @@ class Stretch:
     def _block_at(self, mm: float) -> int:
         return bisect_left(self._blocks, mm, key=lambda block: block[0])
 
-    def _origin_by(self, blocks: list[tuple[float, Moment]]) -> Span | None:
+    def _origin_by(self, blocks: list[tuple[float, Moment]], closely: bool) -> Span | None:
         """By the first of these, unless another's time is known better, as happens without timestamps."""
-        end, exposed = min(blocks, key=lambda block: round(block[1].length, 3))
-        counter = self._track.at(exposed)
-        return counter and counter.shifted(-end)
+        asked = blocks if closely else [min(blocks, key=lambda block: round(block[1].length, 3))]
+        origins = [counter.shifted(-end) for end, exposed in asked if (counter := self._track.at(exposed))]
+        return min(origins, key=lambda origin: origin.length, default=None)

@@ -5,7 +5,7 @@ from itertools import count
 
 from pillgate.acquisition.blobs import Blob
 from pillgate.core.clock import HostTime, now
-from pillgate.core.processes import settle_memory
+from pillgate.core.processes import keep_to_one_of_two_cores, settle_memory
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.bench.loop import Loop
 from pillgate.daemon.children import Parent, serve
@@ -25,7 +25,9 @@ def feed(loop: Loop, shelf_descriptor: int, parent: Parent) -> None:
         raw = blob.raw_cut(crop.cut) if shelf.wants_raw else None
         return Sighting(blob.box, shelf.put(blob.patch, raw or crop.pixels))
 
+    shelf.prepare()
     settle_memory()
+    keep_to_one_of_two_cores(0)
     rate_per_s, exposed = 0.0, now()
     parent.send((exposed, []))
     for number in count():
