@@ -1,6 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# These keep no clock and need no taught recipe, so they run in the time that the others leave idle.
+UNTIMED := tests/core tests/imaging tests/calibration tests/rig \
+	tests/acquisition/test_lookout.py tests/acquisition/test_strip.py \
+	tests/daemon/test_belt.py tests/daemon/test_courier.py tests/daemon/test_indexer.py \
+	tests/inference/test_paper_presets.py tests/inference/gpu/test_kernel.py \
+	tests/plc/test_hostile_wire.py tests/plc/test_structured_text.py
 
 .PHONY: install demo test lint gpu-check
 
@@ -10,7 +16,9 @@ demo: $(INSTALLED)
 	$(BIN)/pillgate demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	log=$$(mktemp); nice -n 19 $(BIN)/pytest $(UNTIMED) >$$log 2>&1 & \
+	$(BIN)/pytest $(addprefix --ignore=,$(UNTIMED)); timed=$$?; \
+	wait $$!; untimed=$$?; cat $$log; rm $$log; [ $$timed = 0 ] && [ $$untimed = 0 ]
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

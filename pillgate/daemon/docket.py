@@ -8,7 +8,7 @@ from pillgate.daemon.ledger import Ledger, Stage, Tablet
 from pillgate.inference.band import Band, Triage, cascade_score, triage
 from pillgate.plc.messages import Code
 
-OVERLOAD_S = 0.2  # stage 1 counts as overloaded for this long after it has missed a deadline
+OVERLOAD_S = 0.5  # stage 1 counts as overloaded for this long after it has missed a deadline
 
 
 class Docket(ABC):
