@@ -34,9 +34,9 @@ def test_the_line_sorts_tablets_and_the_daemons_count_is_the_rigs(work):
 @pytest.mark.parametrize(
     ("link", "faults"),
     [
-        ("serial", [Fault.FRAME_LOSS, Fault.TOUCHING]),
-        ("serial", [Fault.LINE_NOISE, Fault.BELT_STOP, Fault.OVERLOAD]),
-        *(("serial", [fault]) for fault in (Fault.INFERENCE_HANG, Fault.DAEMON_KILL, Fault.DISK_FULL)),
+        ("serial", [Fault.FRAME_LOSS, Fault.TOUCHING, Fault.LINE_NOISE, Fault.BELT_STOP, Fault.OVERLOAD]),
+        ("serial", [Fault.INFERENCE_HANG, Fault.DISK_FULL]),
+        ("serial", [Fault.DAEMON_KILL]),
         ("modbus-rtu", [Fault.PLC_UNPLUG, Fault.LAMP_FADE]),
         ("modbus-tcp", [Fault.PLC_UNPLUG, Fault.PLC_RESTART]),
     ],
@@ -46,7 +46,7 @@ def test_faults_pass_nothing_unproven_and_passing_resumes(work, link, faults):
     seconds = 15 if {Fault.DAEMON_KILL, Fault.INFERENCE_HANG} & set(faults) else 8
     report = simulate(work, "--seconds", seconds, "--link", link, *(f"--fault={fault}" for fault in faults))
     assert report["unproven_passes"] == 0
-    assert report["false_rejects"] > 0 or Fault.BELT_STOP in faults
+    assert report["false_rejects"] > 0
     assert None not in report["recovered_s"].values()
     assert Fault.DISK_FULL not in faults or "disk is full" in (work / "daemon.log").read_text()
     assert (Fault.LAMP_FADE in faults) == ('"alarm": "light_drift"' in (work / "daemon.log").read_text())
