@@ -129,7 +129,7 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
         """A good tablet's window, and every tablet on the belt that the window admits."""
         stretch, timing = self._stretch, self._timing
         span, lane = stretch.span(tablet.box), tablet.lanes[0]
-        if not (placed := self._place(span, closely=False) or self._place(span, closely=True)):
+        if not (placed := self._place(span)):
             return Reason.POSITION_UNSURE
         origin, error_mm = placed
         admitted = timing.admitted(span, error_mm)
@@ -142,14 +142,20 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
         tablet.position_mm = span.middle + origin.middle
         return timing.window(span.shifted(origin.middle), error_mm), stretch.tablets_in(admitted, lane)
 
-    def _place(self, span: Span, *, closely: bool) -> tuple[Span, float] | None:
-        """The stretch's origin as it holds for this tablet, and its position's error, if that is allowed."""
+    def _place(self, span: Span) -> tuple[Span, float] | None:
+        """The stretch's origin as it holds for this tablet, and its position's error, if that is allowed.
+
+        Only too wide an error earns a closer look. Ends that disagree mean lost belt, and that is final.
+        """
         timing, drift_mm = self._timing, self.scale_watch.drift_mm
-        origin = self._stretch.origin(timing.admitted(span, timing.max_error_mm), closely=closely)
-        if origin is None or drift_mm is None:
-            return None
-        error_mm = origin.length / 2 + abs(drift_mm) + timing.speed_error_mm
-        return (origin, error_mm) if error_mm <= timing.max_error_mm else None
+        for closely in (False, True):
+            origin = self._stretch.origin(timing.admitted(span, timing.max_error_mm), closely=closely)
+            if origin is None or drift_mm is None:
+                return None
+            error_mm = origin.length / 2 + abs(drift_mm) + timing.speed_error_mm
+            if error_mm <= timing.max_error_mm:
+                return origin, error_mm
+        return None
 
     def _admit(self, sighting: Sighting, exposed: Moment) -> None:
         tablet = self._ledger.open(sighting, self._stretch.lanes(sighting.box), exposed.latest)
