@@ -99,9 +99,6 @@ class FlatField:
     def correct(self, raw: Raw, left: int = 0, top: int = 0) -> Raw:
         return self.patch(raw, left, top).corrected()
 
-    def develop(self, raw: Raw, left: int, top: int = 0) -> Picture:
-        return self.patch(raw, left, top).developed()
-
 
 def row_pair(frame: Floats) -> Floats:
     """The mean of the even rows, and that of the odd ones."""

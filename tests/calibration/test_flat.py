@@ -30,7 +30,7 @@ def bench_of(view=LINE_SCAN, **optics):
 def fresh(bench, calibration, setup, frames=8):
     flat = calibration.flat_field()
     bench.ask(setup)
-    return np.mean([flat.develop(bench.read(1).pixels, 0) for _ in range(frames)], axis=0)
+    return np.mean([flat.patch(bench.read(1).pixels).developed() for _ in range(frames)], axis=0)
 
 
 @VIEWS
