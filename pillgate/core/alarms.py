@@ -5,6 +5,7 @@ from enum import StrEnum
 
 class Alarm(StrEnum):
     CAMERA_LOST = "camera_lost"
+    CAMERA_FROZEN = "camera_frozen"
     FRAMES_OVERDUE = "frames_overdue"
     INFERENCE_DOWN = "inference_down"
     PLC_LOST = "plc_lost"
@@ -40,6 +41,7 @@ class Alarm(StrEnum):
 
 _ADVICE = {
     Alarm.CAMERA_LOST: "The camera does not answer. Check its cable and power.",
+    Alarm.CAMERA_FROZEN: "The camera repeats old pictures. Switch it off and on, and check its driver.",
     Alarm.FRAMES_OVERDUE: "Tablets move, but no usable frames come. Check trigger, lamp and belt.",
     Alarm.INFERENCE_DOWN: "The detector is starting or has stalled. If this lasts, run `pillgate check`.",
     Alarm.PLC_LOST: "The PLC does not answer. Check its cable, its program and the plc settings.",

@@ -16,6 +16,7 @@ from pillgate.core.errors import PillgateError
 from pillgate.core.processes import die_with_parent
 from pillgate.daemon.events import Failed
 
+START_S = 60.0
 RESTART_S = 0.5
 LONGEST_MESSAGE = 1 << 16
 

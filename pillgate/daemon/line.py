@@ -14,6 +14,7 @@ from pillgate.core.position import BeltTrack
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.acquirer import AcquirerJob
 from pillgate.daemon.belt import BeltDispatcher
+from pillgate.daemon.camera_client import Acquisition
 from pillgate.daemon.children import Child
 from pillgate.daemon.courier import Courier
 from pillgate.daemon.devices import open_link, scene_of
@@ -23,7 +24,7 @@ from pillgate.daemon.indexer import Indexer
 from pillgate.daemon.ledger import Ledger
 from pillgate.daemon.station import Station
 from pillgate.daemon.timing import CycleTiming, GateTiming
-from pillgate.daemon.workers import Acquisition, start_stages
+from pillgate.daemon.workers import start_stages
 from pillgate.inference.recipe import Kind
 from pillgate.plc.controller import HEARTBEAT_TIMEOUT_S
 from pillgate.plc.session import Session, Tally
@@ -148,7 +149,7 @@ class Line:
             self._stages[0].answered if self._engine else LONG_AGO,
             self.courier.heard,
             self.courier.belt_misbehaved,
-            own | self._drift.faults | self._misfit | alarms,
+            own | self._acquisition.alarms | self._drift.faults | self._misfit | alarms,
             self.courier.state,
         )
 
@@ -165,6 +166,7 @@ class Line:
             "belt_speed_mm_s": round(self._dispatcher.speed_mm_s),
             "light_drift": drift["light"]["drift"] if has_sight else None,
             "drift": drift,
+            "lost_frames": dict(self._acquisition.lost_frames),
             "plc": {"errors": self._link.errors, "last_error": self._link.last_error},
             "pids": {
                 "acquisition": self._acquisition.child.pid,

@@ -20,6 +20,7 @@ OVERLOAD_SHARE = 0.5  # of what the feed needs
 class Fault(StrEnum):
     FRAME_LOSS = "frame-loss"
     CAMERA_UNPLUG = "camera-unplug"
+    CAMERA_FROZEN = "camera-frozen"
     PLC_UNPLUG = "plc-unplug"
     LINE_NOISE = "line-noise"
     PLC_RESTART = "plc-restart"
@@ -30,6 +31,7 @@ class Fault(StrEnum):
     INFERENCE_HANG = "inference-hang"
     DAEMON_KILL = "daemon-kill"
     DISK_FULL = "disk-full"
+    RECORDS_DELETED = "records-deleted"
 
 
 @dataclass(frozen=True)

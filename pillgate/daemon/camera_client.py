@@ -1,0 +1,61 @@
+"""The main loop's side of the acquisition process: it hears it, and replaces it."""
+
+from collections import Counter
+
+from pillgate.core.alarms import Alarm
+from pillgate.core.clock import LONG_AGO, HostTime
+from pillgate.core.errors import PillgateError
+from pillgate.daemon.children import START_S, Child
+from pillgate.daemon.dispatcher import AnyDispatcher
+from pillgate.daemon.events import BeltSeen, CameraOpened, Failed, Flush, LightRead, PartSeen
+from pillgate.daemon.logs import log
+
+CAMERA_HANG_S = 5.0
+
+
+class Acquisition:
+    def __init__(self, child: Child, dispatcher: AnyDispatcher) -> None:
+        self.child, self._dispatcher = child, dispatcher
+        self.camera_answered = self._heard = LONG_AGO
+        self._trouble = ""
+        self.error: PillgateError | None = None
+        self.readings: list[LightRead] = []  # until the line takes them
+        self.alarms: set[Alarm] = set()
+        self.lost_frames: Counter[str] = Counter()  # by cause
+
+    def step(self, time: HostTime) -> None:
+        for event in self.child.receive(time):
+            self._heard = time
+            if isinstance(event, Failed):
+                self.error = event.error
+                self._lose_camera(str(event.error))
+                self.child.kill(time)  # a pulled camera may hang its clean-up
+                break
+            self.camera_answered, self._trouble = time, ""
+            if isinstance(event, BeltSeen | PartSeen):
+                self._dispatcher.see(event)
+            elif isinstance(event, CameraOpened):
+                self._dispatcher.gain_sight(event.time)
+            elif isinstance(event, LightRead):
+                self.readings.append(event)
+
+        if self._dispatcher.needs_flush:
+            log.warning("camera_flushed", cause="Frames and triggers may be out of step.")
+            self._dispatcher.lose_sight()
+            self.child.send(Flush())
+        has_spoken = self._heard > self.child.started
+        if time - max(self._heard, self.child.started) > (CAMERA_HANG_S if has_spoken else START_S):
+            self.child.kill(time)
+        if self.child.pid is None:
+            if self.child.started != LONG_AGO:
+                self._lose_camera(
+                    self._trouble or "The acquisition process has ended, and is being replaced."
+                )
+            self.child.keep_running(time)
+
+    def _lose_camera(self, trouble: str) -> None:
+        self._dispatcher.lose_sight()
+        self.camera_answered = LONG_AGO
+        if trouble != self._trouble:
+            self._trouble = trouble
+            log.error("camera_failed", cause=trouble)
