@@ -25,6 +25,7 @@ class Inference:
         self.child, self._docket, self._max_batch = child, docket, max_batch
         self._verifying, self._stage = verifying, 1 + verifying
         self.engine: str | None = None
+        self.choice: Choice | None = None  # the latest, which stays while its process is being replaced
         self.answered = self._prepares_until = LONG_AGO
         self.seconds_per_crop = 0.0
         self.is_ready = False
@@ -54,6 +55,7 @@ class Inference:
                 log.info("engine_preparing", stage=self._stage, work=work)
             case Choice():
                 self.engine, self.is_ready, self._prepares_until = event.engine, True, LONG_AGO
+                self.choice = event
                 log.info("engine_ready", stage=self._stage, **vars(event))
             case Scored(scores) if any(map(_is_bad, scores)):
                 # Whatever spoilt one score may have bent the others.

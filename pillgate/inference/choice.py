@@ -15,6 +15,7 @@ class EngineFault(CheckFailed):
 @dataclass(frozen=True)
 class Choice:
     engine: str  # with its precision
+    threshold: float  # as finally fitted on this engine, in its raw units
     device: str = ""
     library: str = ""  # with its version
     cached: bool = False  # its proof was kept from an earlier start, and has been checked again

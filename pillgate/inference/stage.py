@@ -25,7 +25,7 @@ class Stage:
     def __init__(
         self, engine: Engine, network: Network, recipe: Recipe, evidence: Evidence | None = None
     ) -> None:
-        self.engine, self.choice = engine, Choice(engine.name)
+        self.engine = engine
         network = network.as_run_by(engine.name)
         self._reference, self._evidence = recipe.reference, evidence or Evidence()
         scores, map_gaps = self._evidence.compare(engine, network, self._reference)
@@ -43,6 +43,11 @@ class Stage:
                 f"{engine.name} differs from the recipe's reference by {self.parity_error:.1%} in scores and "
                 f"{map_error:.1%} in maps. Reinstall its library, or teach the recipe again."
             )
+
+    @cached_property
+    def choice(self) -> Choice:
+        """Whoever chose the engine replaces this with all that it knows."""
+        return Choice(self.engine.name, self.threshold)
 
     def heat_maps(self, crops: Floats) -> Floats:
         return self.engine.heat_maps(crops) / self.threshold

@@ -54,7 +54,7 @@ def test_the_process_scores_as_the_scorer_does_and_names_a_lost_crop(recipe_fold
         inference = Inference(child, desk, 4)
         scores = scores_of(inference, desk, [tickets[0], 99, tickets[1]])
     assert scores == [scorer.score(crops[0]), None, scorer.score(crops[1])]
-    assert inference.engine == scorer.engine.name
+    assert (inference.engine, inference.choice.threshold) == (scorer.engine.name, scorer.threshold)
     assert shelf.heat(tickets[1]).max() == pytest.approx(scores[2])
 
 
@@ -80,7 +80,7 @@ class Puppet:
 
 @pytest.mark.parametrize("bad", [math.nan, math.inf, 0.0])
 def test_one_bad_score_loses_its_whole_batch_and_the_process(bad):
-    child, desk = Puppet(Choice("any")), Desk()
+    child, desk = Puppet(Choice("any", 1.0)), Desk()
     inference, desk.waiting = Inference(child, desk, 4), [1, 2]
     inference.step(1)
     child.says.append(Scored([0.5, bad], 0.001))

@@ -71,7 +71,9 @@ def _proven(
             if evidence.map_gaps and evidence.to_bytes() != kept:
                 entry.write(evidence.to_bytes())
     stage.engine = engine
-    stage.choice = Choice(candidate.name, candidate.device, candidate.library, cached, dict(passed_over))
+    stage.choice = Choice(
+        candidate.name, stage.threshold, candidate.device, candidate.library, cached, dict(passed_over)
+    )
     return stage
 
 
