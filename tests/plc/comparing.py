@@ -6,6 +6,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from pillgate.plc.gate import GateController, GateSettings, Inputs
+from pillgate.plc.indexed import IndexedController
 from pillgate.plc.messages import Code, Command, Request, State, Verdict
 from pillgate.plc.registers import MAP_WORDS, REPLY_OFFSET, RegisterMap
 from tests.plc.c_gate import PROGRAMS
@@ -114,7 +115,7 @@ def assert_all_reached(seen):
 class StPlc:
     def __init__(self, name, run, high_word_first=True, **settings):
         self.runtime, self.map = Runtime(STRUCTURED_TEXT), RegisterMap(high_word_first=high_word_first)
-        self.block, self.registers = self.runtime.new(name), self.runtime.new((MAP_WORDS, "WORD"))
+        self.block, self.registers = self.runtime.new(name), [0] * MAP_WORDS
         self._settings = {"RunSeed": run - 65536, "HighWordFirst": high_word_first, **settings}
 
     def write(self, words):
@@ -140,3 +141,31 @@ def st_gate(settings, run, counter):
         return gates, heard[-1] != heard[-2], reply
 
     return scan
+
+
+def compare_indexed(seed, scans):
+    """Runs the indexed block beside the reference. Gives the states seen, and the last reply."""
+    rng, seen, now_ms = random.Random(seed), Counter(), 0
+    pc, reference = Pc(rng), IndexedController(Fraction(30, 1000), 5)
+    plc = StPlc("PG_IndexedController", 5, CycleMs=30)
+    for scan in range(scans):
+        now_ms += rng.choices([rng.randrange(12), 250, 251, HOUR_MS - 99], [988, 5, 5, 2])[0]
+        trigger, ack, bin_full, low_air = (rng.random() < odds for odds in (0.12, 0.3, 0.003, 0.003))
+        reference.scan(
+            Fraction(now_ms, 1000), trigger=trigger, result_ack=ack, bin_full=bin_full, low_air=low_air
+        )
+        request, before = None, reference.reply()
+        if rng.random() < 0.4:
+            lanes = rng.choices(range(17), k=rng.randrange(5))
+            part = (before.counter - (rng.random() < 0.1)) % WRAP
+            request = pc.request(before, [Verdict(lane, rng.choice(list(Code)), part, 0) for lane in lanes])
+            reference.hear(request)
+        reply = plc.scan(now_ms, request, Trigger=trigger, ResultAck=ack, BinFull=bin_full, LowAir=low_air)
+        assert reply == reference.reply(), scan
+        # The block shows a result in the scan that hears it; the reference's `scan`, in the next.
+        block = plc.block
+        assert (block.Passes, block.Ready) == (reference._passes, reference.is_ready)
+        assert (block.Busy, block.ResultValid) == (reference.busy, reference.result_valid)
+        assert block.Overrun == reference.overrun
+        seen.update(reply.state)
+    return seen, reply

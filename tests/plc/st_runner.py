@@ -1,247 +1,142 @@
-"""Runs the subset of Structured Text that pillgate.st uses, by turning it into Python.
+"""Runs the subset of Structured Text that pillgate.st uses, where there is no real compiler.
 
-It checks the program's logic, with wrapping integers and checked indices. It is no vendor's compiler,
-and does not check the types within an expression.
+What matiec refuses or miscompiles is refused before anything runs. What is undefined on a PLC, such as
+a bad index or a signed overflow, raises when it happens. A TIME never becomes a number.
 """
 
-import re
-from copy import deepcopy
-from dataclasses import dataclass, field
+from functools import cache
+from types import SimpleNamespace
 
-INTEGERS = {
-    "INT": (-(2**15), 2**16),
-    "UINT": (0, 2**16),
-    "WORD": (0, 2**16),
-    "DINT": (-(2**31), 2**32),
-    "UDINT": (0, 2**32),
-    "TIME": (0, 2**32),
-}
-PRECEDENCE = [("OR",), ("XOR",), ("AND",), ("=", "<>"), ("<", ">", "<=", ">="), ("+", "-"), ("*", "/", "MOD")]
-OPERATORS = {"OR": "|", "XOR": "^", "AND": "&", "=": "==", "<>": "!=", "/": "//", "MOD": "%"}
-TOKEN = re.compile(r"\w+#\w+|\w+|:=|<>|<=|>=|\.\.|\S")
+from tests.plc.st_rules import ELEMENTARY, RANGES, SIGNED, ArrayType
+from tests.plc.st_translator import Unit, translate
+
+NS_PER_MS = 1_000_000
+LONGEST_TIME_NS = (2**31 - 1) * NS_PER_MS  # a TIME may be as small as 32 bits of milliseconds, with a sign
+MOST_TURNS = 100_000
 
 
-def fitted(kind, value):
-    if kind == "BOOL":
-        assert isinstance(value, bool)
+def wrapped(kind, value):
+    values = RANGES[kind]
+    return (value - values.start) % len(values) + values.start
+
+
+def result(kind, value):
+    """Only unsigned arithmetic may wrap."""
+    if kind == "TIME":
+        if not 0 <= value <= LONGEST_TIME_NS:
+            raise OverflowError(f"not every PLC's TIME holds {value} ns")
         return value
-    if kind not in INTEGERS:
-        return deepcopy(value)
-    least, span = INTEGERS[kind]
-    return (value - least) % span + least
+    if kind in SIGNED and value not in RANGES[kind]:
+        raise OverflowError(f"{value} does not fit {kind}")
+    return wrapped(kind, value)
 
 
-class Array(list):
-    kind = None
-
-    def __setitem__(self, index, value):
-        super().__setitem__(index, fitted(self.kind, value))
-
-
-class Variables:
-    def __setattr__(self, name, value):
-        self.__dict__[name] = fitted(self.kinds[name], value)
-
-
-@dataclass
-class Unit:
-    """A structure, a function or a function block."""
-
-    kinds: dict = field(default_factory=dict)
-    initial: dict = field(default_factory=dict)
-    sections: dict = field(default_factory=dict)
-    body: object = None
-
-    def named_in(self, *sections):
-        return [name for name, section in self.sections.items() if section in sections]
-
-
-class Translator:
-    def __init__(self, source):
-        self._tokens = TOKEN.findall(re.sub(r"\(\*.*?\*\)", " ", source, flags=re.DOTALL))[::-1]
-
-    def _skip(self, *choices):
-        return self._tokens.pop() if self._tokens and self._tokens[-1] in choices else None
-
-    def _need(self, *tokens):
-        for token in tokens:
-            assert self._skip(token), (token, self._tokens[:-8:-1])
-
-    def units(self):
-        while opener := self._skip("TYPE", "FUNCTION", "FUNCTION_BLOCK"):
-            name, unit = self._tokens.pop(), Unit()
-            if self._skip(":") and opener == "FUNCTION":
-                unit.kinds[name] = self._tokens.pop()
-            while section := self._skip("STRUCT", "VAR", "VAR_INPUT", "VAR_OUTPUT", "VAR_IN_OUT"):
-                self._declarations(unit, self._skip("RETAIN") or section)
-            unit.body = "\n".join(["def body(v):", *self._block(f"END_{opener}")])
-            self._need(f"END_{opener}")
-            yield name, unit
-        assert not self._tokens
-
-    def _declarations(self, unit, section):
-        while not self._skip("END_VAR", "END_STRUCT"):
-            name = self._tokens.pop()
-            self._need(":")
-            assert name.lower() not in map(str.lower, unit.kinds), f"{name} is declared twice"
-            unit.kinds[name], unit.sections[name] = self._kind(), section
-            if self._skip(":="):
-                unit.initial[name] = eval(self._expression())
-            self._need(";")
-
-    def _kind(self):
-        if not self._skip("ARRAY"):
-            return self._tokens.pop()
-        self._need("[", "0", "..")
-        size = int(self._tokens.pop()) + 1
-        self._need("]", "OF")
-        return size, self._tokens.pop()
-
-    def _block(self, *ends):
-        lines = ["pass"]
-        while self._tokens[-1] not in ends:
-            lines += self._statement()
-            self._need(";")
-        return [f"    {line}" for line in lines]
-
-    def _statement(self):
-        if self._skip("RETURN"):
-            return ["return"]
-        if self._skip("IF"):
-            return self._branches("if")
-        if self._skip("FOR"):
-            head = f"for {self._variable()} in "
-            first, last = self._after(":="), self._after("TO")
-            step = self._expression() if self._skip("BY") else "1"
-            self._need("DO")
-            body = self._block("END_FOR")
-            self._need("END_FOR")
-            return [f"{head}range({first}, {last} + (1 if {step} > 0 else -1), {step}):", *body]
-        target = self._variable()
-        if self._skip("("):
-            arguments = self._list(lambda: f"{self._tokens.pop()}={self._after(':=')}")
-            return [f"invoke({target}, {arguments})"]
-        return [f"{target} = {self._after(':=')}"]
-
-    def _branches(self, keyword):
-        lines = [f"{keyword} {self._expression()}:"]
-        self._need("THEN")
-        lines += self._block("ELSIF", "ELSE", "END_IF")
-        if self._skip("ELSIF"):
-            return lines + self._branches("elif")
-        if self._skip("ELSE"):
-            lines += ["else:", *self._block("END_IF")]
-        self._need("END_IF")
-        return lines
-
-    def _after(self, token):
-        self._need(token)
-        return self._expression()
-
-    def _list(self, item):
-        items = []
-        while not self._skip(")"):
-            items.append(item())
-            self._skip(",")
-        return ", ".join(items)
-
-    def _expression(self, level=0):
-        if level == len(PRECEDENCE):
-            return self._operand()
-        left = self._expression(level + 1)
-        while operator := self._skip(*PRECEDENCE[level]):
-            left = f"({left} {OPERATORS.get(operator, operator)} {self._expression(level + 1)})"
-        return left
-
-    def _operand(self):
-        if sign := self._skip("NOT", "-"):
-            return f"({sign.lower()} {self._operand()})"
-        if self._skip("("):
-            return f"({self._list(self._expression)})"
-        if truth := self._skip("TRUE", "FALSE"):
-            return truth.title()
-        if self._tokens[-1].isdigit() or "#" in self._tokens[-1]:
-            prefix, _, digits = self._tokens.pop().rpartition("#")
-            if prefix == "T":
-                return str(int(digits.removesuffix("H")) * 3_600_000)
-            return str(int(digits, 16 if prefix == "16" else 10))
-        if self._tokens[-2] == "(":
-            name, _ = self._tokens.pop(), self._tokens.pop()
-            return f"{name}({self._list(self._expression)})"
-        return self._variable()
-
-    def _variable(self):
-        path = f"v.{self._tokens.pop()}"
-        while mark := self._skip(".", "["):
-            if mark == ".":
-                path += f".{self._tokens.pop()}"
-            else:
-                path += f"[index({self._expression()})]"
-                self._need("]")
-        return path
+def quotient(dividend, divisor):
+    """Rounds towards zero, where Python would round down."""
+    size = abs(dividend) // abs(divisor)
+    return size if (dividend < 0) == (divisor < 0) else -size
 
 
 def index(value):
-    assert value >= 0  # Python would count from the end
+    if value < 0:  # Python would count from the end
+        raise IndexError(value)
     return value
 
 
+def shift(places):
+    if places not in range(16):
+        raise OverflowError(f"a WORD is shifted by {places}")
+    return places
+
+
+def watchdog():
+    yield from range(MOST_TURNS)
+    raise TimeoutError("a WHILE loop does not end")
+
+
+def copied(value):
+    if isinstance(value, list):
+        return [copied(element) for element in value]
+    if isinstance(value, SimpleNamespace):
+        return SimpleNamespace(**{name: copied(member) for name, member in vars(value).items()})
+    return value
+
+
+LIBRARY = {
+    "wrapped": wrapped,
+    "result": result,
+    "quotient": quotient,
+    "remainder": lambda dividend, divisor: dividend - divisor * quotient(dividend, divisor),
+    "index": index,
+    "watchdog": watchdog,
+    "copied": copied,
+    "SHL": lambda word, places: word << shift(places) & 0xFFFF,
+    "SHR": lambda word, places: word >> shift(places),
+    "LIMIT": lambda least, value, most: max(least, min(value, most)),
+}
+translate_once = cache(translate)
+
+
 class Runtime:
-    def __init__(self, source):
+    def __init__(self, source, *, exact_literals=False):
+        """By default a literal that is not whole seconds is a nanosecond short, as T#1MS is in matiec."""
         self.now_ms = 0
-        self._units = dict(Translator(source).units())
+        self._exact_literals = exact_literals
+        self._declared = translate_once(source)
+        self._bodies = {"TON": self._timer}
         names = {
-            "invoke": self.invoke,
-            "index": index,
-            "SHL": lambda word, by: word << by & 0xFFFF,
-            "SHR": lambda word, by: word >> by,
-            "LIMIT": lambda least, value, most: max(least, min(value, most)),
+            **LIBRARY,
+            "duration": self._duration,
+            "call_block": self._run,
+            "call_function": self._call_function,
         }
-        for name, before, after in re.findall(r"\b(([A-Z]+)_TO_([A-Z]+))\(", source):
-            names[name] = lambda value, before=before, after=after: fitted(after, fitted(before, value))
-        for name, unit in self._units.items():
-            exec(unit.body, names)
-            unit.body = names.pop("body")
-            names[name] = lambda *arguments, name=name: self._call(name, arguments)
-        timer = {"IN": "BOOL", "PT": "TIME", "ET": "TIME", "running": "BOOL", "since": "TIME"}
-        self._units["TON"] = Unit(timer, sections=dict.fromkeys(["IN", "PT"], "VAR_INPUT"), body=self._timer)
+        for name, unit in self._declared.items():
+            if isinstance(unit, Unit) and unit.python:
+                exec(unit.python, names)
+                self._bodies[name] = names.pop("body")
 
     def new(self, kind):
-        if kind == "BOOL" or kind in INTEGERS:
-            return fitted(kind, False)
-        if isinstance(kind, tuple):
-            array = Array(self.new(kind[1]) for _ in range(kind[0]))
-            array.kind = kind[1]
-            return array
-        unit, variables = self._units[kind], Variables()
-        own = {name: one for name, one in unit.kinds.items() if unit.sections.get(name) != "VAR_IN_OUT"}
-        vars(variables).update({name: self.new(one) for name, one in own.items()}, **unit.initial)
-        vars(variables).update(kinds=unit.kinds, unit=kind)
-        return variables
+        if kind in ELEMENTARY:
+            return False if kind == "BOOL" else 0
+        declared = self._declared.get(kind, kind)
+        if isinstance(declared, ArrayType):
+            return [self.new(declared.element) for _ in range(declared.size)]
+        own = (name for name in declared.kinds if declared.sections.get(name) != "VAR_IN_OUT")
+        values = {name: self.new(declared.kinds[name]) for name in own}
+        return SimpleNamespace(**values | declared.initial, _type=kind)
 
     def restarted(self, block):
         """The block after a power cut."""
-        reborn = self.new(block.unit)
-        for name in self._units[block.unit].named_in("RETAIN"):
+        reborn = self.new(block._type)
+        for name in self._declared[block._type].named_in("RETAIN"):
             setattr(reborn, name, getattr(block, name))
         return reborn
 
     def invoke(self, block, **arguments):
-        unit = self._units[block.unit]
+        """One scan of a block, as the PLC's main program would call it."""
+        unit = self._declared[block._type]
         for name, value in arguments.items():
-            if unit.sections[name] == "VAR_IN_OUT":
-                vars(block)[name] = value
-            else:
-                assert unit.sections[name] == "VAR_INPUT"
-                setattr(block, name, value)
-        unit.body(block)
+            assert name in unit.named_in("VAR_IN_OUT", "VAR_INPUT"), f"{name} is not an input"
+            if unit.kinds[name] in RANGES:
+                arguments[name] = wrapped(unit.kinds[name], value)
+        self._run(block._type, block, arguments)
 
-    def _call(self, name, arguments):
-        variables, parameters = self.new(name), self._units[name].named_in("VAR_IN_OUT", "VAR_INPUT")
-        self.invoke(variables, **dict(zip(parameters, arguments, strict=True)))
+    def _run(self, name, variables, arguments):
+        vars(variables).update(arguments)
+        self._bodies[name](variables)
+
+    def _call_function(self, name, arguments):
+        variables = self.new(name)
+        self._run(name, variables, arguments)
         return getattr(variables, name)
 
+    def _duration(self, ms):
+        is_short = ms % 1000 != 0 and not self._exact_literals
+        return result("TIME", ms * NS_PER_MS - is_short)
+
     def _timer(self, timer):
-        if not (timer.IN and timer.running):
-            timer.running, timer.since = timer.IN, self.now_ms
-        timer.ET = min(fitted("TIME", self.now_ms - timer.since), timer.PT)
+        now_ns = round(self.now_ms * NS_PER_MS)
+        if not (timer.IN and getattr(timer, "is_running", False)):
+            timer.is_running, timer.started_ns = timer.IN, now_ns
+        timer.ET = min(now_ns - timer.started_ns, timer.PT)
+        timer.Q = timer.IN and timer.ET == timer.PT

@@ -5,19 +5,21 @@ from fractions import Fraction
 
 import pytest
 
-from pillgate.plc.indexed import IndexedController
+from pillgate.plc.gate import GateSettings, Inputs
 from pillgate.plc.messages import Code, Request, State, Verdict
 from tests.compilers import missing
 from tests.plc.comparing import (
+    HOUR_MS,
     SETTINGS,
     STRUCTURED_TEXT,
     WRAP,
-    Pc,
     StPlc,
     assert_all_reached,
     compare_gates,
+    compare_indexed,
     st_gate,
 )
+from tests.plc.st_runner import Runtime
 
 
 def test_the_structured_text_parses_and_a_broken_copy_does_not():
@@ -26,7 +28,7 @@ def test_the_structured_text_parses_and_a_broken_copy_does_not():
     except ImportError:
         missing("blark is not installed")
     assert parse_source_code(STRUCTURED_TEXT).exception is None
-    assert parse_source_code(STRUCTURED_TEXT.replace("END_STRUCT\n", "\n", 1)).exception is not None
+    assert parse_source_code(STRUCTURED_TEXT.replace("END_STRUCT;", "", 1)).exception is not None
 
 
 def test_the_structured_text_for_a_belt_matches_the_reference():
@@ -37,29 +39,7 @@ def test_the_structured_text_for_a_belt_matches_the_reference():
 
 
 def test_the_structured_text_for_an_indexed_machine_matches_the_reference():
-    rng, seen, now_ms = random.Random(0), Counter(), 0
-    pc, reference = Pc(rng), IndexedController(Fraction(30, 1000), 5)
-    plc = StPlc("PG_IndexedController", 5, CycleMs=30)
-    for scan in range(2000):
-        now_ms += rng.choices([rng.randrange(12), 251], [99, 1])[0]
-        trigger, ack, bin_full, low_air = (rng.random() < odds for odds in (0.12, 0.3, 0.003, 0.003))
-        reference.scan(
-            Fraction(now_ms, 1000), trigger=trigger, result_ack=ack, bin_full=bin_full, low_air=low_air
-        )
-        request, before = None, reference.reply()
-        if rng.random() < 0.4:
-            lanes = rng.choices(range(17), k=rng.randrange(5))
-            part = (before.counter - (rng.random() < 0.1)) % WRAP
-            request = pc.request(before, [Verdict(lane, rng.choice(list(Code)), part, 0) for lane in lanes])
-            reference.hear(request)
-        reply = plc.scan(now_ms, request, Trigger=trigger, ResultAck=ack, BinFull=bin_full, LowAir=low_air)
-        assert reply == reference.reply(), scan
-        # The block shows a result in the scan that hears it; the reference's `scan`, in the next.
-        block = plc.block
-        assert (block.Passes, block.Ready) == (reference._passes, reference.is_ready)
-        assert (block.Busy, block.ResultValid) == (reference.busy, reference.result_valid)
-        assert block.Overrun == reference.overrun
-        seen.update(reply.state)
+    seen, reply = compare_indexed(0, 2000)
     assert set(seen) >= {State.BUSY, State.RESULT_VALID, State.OVERRUN, State.TAKEN, State.DEFECT_RUN}
     assert min(reply.counts.opened, reply.counts.dropped) > 5
 
@@ -96,3 +76,50 @@ def test_the_structured_text_passes_nothing_until_its_most_step_is_set(length):
     for counter in range(3):
         plc.scan(counter, BeltCounter=counter)
         assert not plc.block.Gates
+
+
+@pytest.mark.parametrize("exact_literals", [False, True])
+def test_the_clock_counts_whole_milliseconds_without_drift(exact_literals):
+    rng, runtime = random.Random(0), Runtime(STRUCTURED_TEXT, exact_literals=exact_literals)
+    clock = runtime.new("PG_Clock")
+    while runtime.now_ms < HOUR_MS:
+        runtime.invoke(clock)
+        assert clock.NowMs == int(runtime.now_ms)
+        runtime.now_ms += rng.choice([Fraction(3, 10), 1, 25, 999, 1000, rng.randrange(10_000)])
+
+
+def test_the_clock_runs_on_through_its_laps_and_wraps_at_32_bits():
+    runtime = Runtime(STRUCTURED_TEXT)
+    clock = runtime.new("PG_Clock")
+    clock.CountedMs = first = WRAP - 26 * HOUR_MS  # as after 48 days; the timer's own limit is 24 hours
+    for runtime.now_ms in range(0, 27 * HOUR_MS, HOUR_MS // 3 + 7):
+        runtime.invoke(clock)
+        assert clock.NowMs == (first + runtime.now_ms) % WRAP
+
+
+@pytest.mark.parametrize("name", ["PG_GateController", "PG_IndexedController"])
+@pytest.mark.parametrize("last_beat_ms", [0, 900, HOUR_MS - 100])
+def test_ready_drops_in_the_first_scan_after_250_ms_of_silence(name, last_beat_ms):
+    plc = StPlc(name, 1)
+    plc.scan(0, Request(7, 0, 1, 0))
+    plc.scan(last_beat_ms, Request(7, 2, 2, 1))
+    for silent_ms in range(10, 300, 10):
+        plc.scan(last_beat_ms + silent_ms)
+        assert plc.block.Ready == (silent_ms <= 250), silent_ms
+
+
+def test_a_dead_encoder_holds_a_gate_open_no_longer_than_the_stall_time():
+    """The window is too long, and MostStep too wide, for dead reckoning to shut it first."""
+    program = st_gate(GateSettings(1, most_step=1000, stall_ms=20), 1, 0)
+    program(Inputs(0), 0, Request(7, 0, 1, 0))
+    program(Inputs(0), 0, Request(7, 2, 2, 1, (Verdict(0, Code.PASS, 1, 5000),)))
+    open_at = [ms for ms in range(1, 100) if program(Inputs(min(ms, 10)), ms, None)[0] == [True]]
+    assert open_at == list(range(1, 10 + 20 + 1))
+
+
+def test_a_part_with_no_answer_is_rejected_when_its_cycle_time_runs_out():
+    plc = StPlc("PG_IndexedController", 1, CycleMs=160)
+    assert State.BUSY in plc.scan(0, Trigger=True).state
+    assert State.BUSY in plc.scan(160).state
+    assert State.OVERRUN | State.RESULT_VALID in plc.scan(161).state
+    assert not plc.block.Passes

@@ -1,7 +1,8 @@
 (* The PLC's half of pillgate's Modbus links, in IEC 61131-3 Structured Text.
 
-   It is syntax-checked, and has not run on a real PLC. It follows controller.py, gate.py, reckoning.py,
-   indexed.py and registers.py step for step, and the tests run it against them in their own interpreter.
+   It follows controller.py, gate.py, reckoning.py, indexed.py and registers.py step for step. Compiled
+   by matiec, the compiler of OpenPLC and Beremiz, it matches them scan by scan on a PC. It has not run
+   on a real PLC, nor been through CODESYS, TwinCAT or Siemens' tools. See docs/plc.md.
 
    Call one instance of PG_GateController (a belt) or PG_IndexedController (an indexed machine) on
    every scan, with the 122 holding registers that begin at the station's register base. The PC
@@ -9,7 +10,15 @@
    ejects by default and on a lost heartbeat. Set the outputs to go off when the PLC stops.
 
    The code needs unsigned arithmetic to wrap, and UDINT_TO_DINT to keep the bits. Switch overflow
-   traps off for it. *)
+   traps off for it.
+
+   If you change it, keep to these rules, because compilers differ:
+   - Never convert a TIME to a number. Some give milliseconds, and matiec gives seconds.
+   - Use FOR only between constants. Beremiz's matiec skips a FOR loop that should run once.
+   - Pass only whole variables as VAR_IN_OUT. For an array's element, matiec writes invalid C. *)
+
+TYPE PG_Registers : ARRAY[0..121] OF WORD;
+END_TYPE
 
 TYPE PG_Verdict :
 STRUCT
@@ -17,7 +26,7 @@ STRUCT
     IsPass : BOOL;
     Start : UDINT;
     Length : DINT;
-END_STRUCT
+END_STRUCT;
 END_TYPE
 
 TYPE PG_Request :
@@ -30,7 +39,7 @@ STRUCT
     LatchDefectRun : BOOL;
     VerdictCount : INT;
     Verdicts : ARRAY[0..31] OF PG_Verdict;
-END_STRUCT
+END_STRUCT;
 END_TYPE
 
 TYPE PG_Session :
@@ -49,7 +58,7 @@ STRUCT
     Opened : UINT;
     Dropped : UINT;
     Sensed : UINT;
-END_STRUCT
+END_STRUCT;
 END_TYPE
 
 TYPE PG_Window :
@@ -59,7 +68,7 @@ STRUCT
     Used : BOOL;
     HasEntered : BOOL; (* its tablet has broken the gate's beam *)
     HasLeft : BOOL;
-END_STRUCT
+END_STRUCT;
 END_TYPE
 
 TYPE PG_Lane :
@@ -70,7 +79,10 @@ STRUCT
     RejectCount : INT;
     AtGate : BOOL;
     InChute : BOOL;
-END_STRUCT
+END_STRUCT;
+END_TYPE
+
+TYPE PG_Belt : ARRAY[0..15] OF PG_Lane;
 END_TYPE
 
 TYPE PG_Reckoning :
@@ -84,7 +96,7 @@ STRUCT
     Missed : DINT; (* the fewest counts that the belt is ahead *)
     IsWatching : BOOL;
     ExplainedMs : UDINT;
-END_STRUCT
+END_STRUCT;
 END_TYPE
 
 (* ---- Numbers and time ---- *)
@@ -119,19 +131,38 @@ FOR I := 0 TO 15 DO
 END_FOR;
 END_FUNCTION
 
-(* Milliseconds that wrap. The standard has no system clock, so this is built on a timer. *)
+(* Milliseconds that wrap. The standard has no system clock, so this is built on a timer. Nor does it
+   give a unit to a TIME that is converted to a number, so they are counted by comparing TIME with TIME. *)
 FUNCTION_BLOCK PG_Clock
 VAR_OUTPUT
     NowMs : UDINT;
 END_VAR
 VAR
     Lap : TON;
-    LapStartMs : UDINT;
+    Counted : TIME; (* the whole seconds of this lap that are in CountedMs *)
+    CountedMs : UDINT;
+    Rest : TIME;
 END_VAR
 Lap(IN := TRUE, PT := T#24H);
-NowMs := LapStartMs + TIME_TO_UDINT(Lap.ET);
+WHILE Lap.ET - Counted >= T#1S DO
+    Counted := Counted + T#1S;
+    CountedMs := CountedMs + 1000;
+END_WHILE;
+(* The part of a second is counted afresh in each scan, so that a rounded T#1MS cannot add up to a drift. *)
+Rest := Lap.ET - Counted;
+NowMs := CountedMs;
+WHILE Rest >= T#25MS DO
+    Rest := Rest - T#25MS;
+    NowMs := NowMs + 25;
+END_WHILE;
+WHILE Rest >= T#1MS DO
+    Rest := Rest - T#1MS;
+    NowMs := NowMs + 1;
+END_WHILE;
+(* A timer stops at its PT, so begin a new lap long before that. *)
 IF Lap.ET >= T#1H THEN
-    LapStartMs := NowMs;
+    Counted := T#0S;
+    CountedMs := NowMs;
     Lap(IN := FALSE, PT := T#24H);
     Lap(IN := TRUE, PT := T#24H);
 END_IF;
@@ -142,7 +173,7 @@ END_FUNCTION_BLOCK
 (* CRC-16/CCITT-FALSE, high byte first. *)
 FUNCTION PG_CheckWord : WORD
 VAR_IN_OUT
-    Words : ARRAY[0..121] OF WORD;
+    Words : PG_Registers;
 END_VAR
 VAR_INPUT
     FromWord : INT;
@@ -155,13 +186,15 @@ VAR
     Mix : WORD;
 END_VAR
 Sum := 16#FFFF;
-FOR I := FromWord TO ToWord DO
+I := FromWord;
+WHILE I <= ToWord DO
     FOR Shift := 8 TO 0 BY -8 DO
         Mix := (SHR(Sum, 8) XOR SHR(Words[I], Shift)) AND 16#00FF;
         Mix := Mix XOR SHR(Mix, 4);
         Sum := SHL(Sum, 8) XOR SHL(Mix, 12) XOR SHL(Mix, 5) XOR Mix;
     END_FOR;
-END_FOR;
+    I := I + 1;
+END_WHILE;
 PG_CheckWord := Sum;
 END_FUNCTION
 
@@ -193,7 +226,7 @@ END_FUNCTION
 (* FALSE unless the request is whole. *)
 FUNCTION PG_DecodeRequest : BOOL
 VAR_IN_OUT
-    Words : ARRAY[0..121] OF WORD;
+    Words : PG_Registers;
     Request : PG_Request;
 END_VAR
 VAR_INPUT
@@ -220,13 +253,15 @@ Request.Acknowledge := PG_HasBit(Words[5], 8);
 Request.LatchDefectRun := PG_HasBit(Words[5], 9);
 Request.VerdictCount := WORD_TO_INT(Words[6]);
 Furthest := PG_Join(Words[7], Words[8], HighWordFirst);
-FOR I := 0 TO Request.VerdictCount - 1 DO
+I := 0;
+WHILE I < Request.VerdictCount DO
     Place := 9 + 3 * I;
     Request.Verdicts[I].Lane := WORD_TO_INT(Words[Place] AND 16#00FF);
     Request.Verdicts[I].IsPass := (Words[Place] AND 16#0300) = 16#0100;
     Request.Verdicts[I].Start := Furthest - WORD_TO_UDINT(Words[Place + 1]);
     Request.Verdicts[I].Length := WORD_TO_DINT(Words[Place + 2]);
-END_FOR;
+    I := I + 1;
+END_WHILE;
 PG_DecodeRequest := TRUE;
 END_FUNCTION
 
@@ -322,7 +357,7 @@ END_FUNCTION_BLOCK
 (* A read that catches the reply half written fails its check word, and the PC asks again. *)
 FUNCTION PG_Reply : BOOL
 VAR_IN_OUT
-    Words : ARRAY[0..121] OF WORD;
+    Words : PG_Registers;
     Session : PG_Session;
 END_VAR
 VAR_INPUT
@@ -350,16 +385,18 @@ END_FUNCTION
 FUNCTION PG_Void : BOOL
 VAR_IN_OUT
     Session : PG_Session;
-    Belt : ARRAY[0..15] OF PG_Lane;
+    Belt : PG_Belt;
 END_VAR
 VAR
     N : INT;
     I : INT;
 END_VAR
 FOR N := 0 TO 15 DO
-    FOR I := 0 TO Belt[N].WindowCount - 1 DO
+    I := 0;
+    WHILE I < Belt[N].WindowCount DO
         Session.Dropped := Session.Dropped + BOOL_TO_UINT(NOT Belt[N].Windows[I].Used);
-    END_FOR;
+        I := I + 1;
+    END_WHILE;
     Belt[N].WindowCount := 0;
 END_FOR;
 PG_Void := TRUE;
@@ -477,14 +514,16 @@ IF Came THEN
     IsOpen := FALSE;
     Oldest := -1;
     Deepest := -1;
-    FOR I := 0 TO Lane.WindowCount - 1 DO
+    I := 0;
+    WHILE I < Lane.WindowCount DO
         Depth := PG_Ahead(Session.Position, Lane.Windows[I].Start);
         IsOpen := IsOpen OR (Depth >= 0 AND Depth <= Lane.Windows[I].Length + Closing);
         IF Depth > Deepest AND Depth <= Lane.Windows[I].Length AND NOT Lane.Windows[I].HasEntered THEN
             Oldest := I;
             Deepest := Depth;
         END_IF;
-    END_FOR;
+        I := I + 1;
+    END_WHILE;
     IF Oldest >= 0 THEN
         Lane.Windows[Oldest].HasEntered := TRUE;
     ELSIF IsOpen THEN
@@ -494,7 +533,8 @@ IF Came THEN
         Lane.RejectCount := Lane.RejectCount + 1;
     END_IF;
 END_IF;
-FOR I := 0 TO Lane.WindowCount - 1 DO
+I := 0;
+WHILE I < Lane.WindowCount DO
     IF Went AND Lane.Windows[I].HasEntered AND NOT Lane.Windows[I].HasLeft THEN
         Lane.Windows[I].HasLeft := TRUE;
         Depth := PG_Ahead(Session.Position, Lane.Windows[I].Start);
@@ -502,7 +542,8 @@ FOR I := 0 TO Lane.WindowCount - 1 DO
             Session.Latched := Session.Latched OR 16#1000; (* BELT_SLIP *)
         END_IF;
     END_IF;
-END_FOR;
+    I := I + 1;
+END_WHILE;
 END_FUNCTION
 
 FUNCTION PG_WatchChute : BOOL
@@ -523,9 +564,11 @@ Came := Beam AND NOT Lane.InChute;
 Lane.InChute := Beam;
 IF Lane.RejectCount > 0 AND (Came OR PG_Ahead(Session.Position, Lane.Rejects[0]) > Confirm) THEN
     Lane.RejectCount := Lane.RejectCount - 1;
-    FOR I := 0 TO Lane.RejectCount - 1 DO
+    I := 0;
+    WHILE I < Lane.RejectCount DO
         Lane.Rejects[I] := Lane.Rejects[I + 1];
-    END_FOR;
+        I := I + 1;
+    END_WHILE;
     IF NOT Came THEN
         Session.Latched := Session.Latched OR 16#0200; (* REJECT_NOT_CONFIRMED *)
     END_IF;
@@ -551,7 +594,8 @@ VAR
 END_VAR
 PG_Retire := FALSE;
 Kept := 0;
-FOR I := 0 TO Lane.WindowCount - 1 DO
+I := 0;
+WHILE I < Lane.WindowCount DO
     Depth := PG_Ahead(Session.Position, Lane.Windows[I].Start);
     IF Depth >= 0 AND Depth <= Lane.Windows[I].Length THEN
         (* A dead encoder must not hold a gate open. Length 0 is for firing one on a standing belt. *)
@@ -572,7 +616,8 @@ FOR I := 0 TO Lane.WindowCount - 1 DO
             Session.Latched := Session.Latched OR 16#0400; (* PASS_MET_NOTHING *)
         END_IF;
     END_IF;
-END_FOR;
+    I := I + 1;
+END_WHILE;
 Lane.WindowCount := Kept;
 END_FUNCTION
 
@@ -580,7 +625,7 @@ END_FUNCTION
 FUNCTION PG_Take : BOOL
 VAR_IN_OUT
     Session : PG_Session;
-    Belt : ARRAY[0..15] OF PG_Lane;
+    Belt : PG_Belt;
     Request : PG_Request;
 END_VAR
 VAR_INPUT
@@ -596,7 +641,8 @@ PG_Take := FALSE;
 FOR N := 0 TO 15 DO
     Wanted[N] := Belt[N].WindowCount;
 END_FOR;
-FOR I := 0 TO Request.VerdictCount - 1 DO
+I := 0;
+WHILE I < Request.VerdictCount DO
     IF Request.Verdicts[I].IsPass THEN
         N := Request.Verdicts[I].Lane;
         IF N >= Lanes OR PG_Ahead(Request.Verdicts[I].Start, Session.Position) < 0 THEN
@@ -607,8 +653,10 @@ FOR I := 0 TO Request.VerdictCount - 1 DO
             RETURN;
         END_IF;
     END_IF;
-END_FOR;
-FOR I := 0 TO Request.VerdictCount - 1 DO
+    I := I + 1;
+END_WHILE;
+I := 0;
+WHILE I < Request.VerdictCount DO
     IF Request.Verdicts[I].IsPass THEN
         N := Request.Verdicts[I].Lane;
         Slot := Belt[N].WindowCount;
@@ -619,13 +667,14 @@ FOR I := 0 TO Request.VerdictCount - 1 DO
         Belt[N].Windows[Slot].HasLeft := FALSE;
         Belt[N].WindowCount := Slot + 1;
     END_IF;
-END_FOR;
+    I := I + 1;
+END_WHILE;
 PG_Take := TRUE;
 END_FUNCTION
 
 FUNCTION_BLOCK PG_GateController
 VAR_IN_OUT
-    Registers : ARRAY[0..121] OF WORD;
+    Registers : PG_Registers;
 END_VAR
 VAR_INPUT
     (* Settings, which must agree with the station's. Distances are in counts. *)
@@ -664,12 +713,14 @@ VAR
     Hear : PG_Hear;
     Session : PG_Session;
     Request : PG_Request;
-    Snapshot : ARRAY[0..121] OF WORD;
-    Belt : ARRAY[0..15] OF PG_Lane;
+    Snapshot : PG_Registers;
+    Belt : PG_Belt;
+    Lane : PG_Lane;
     LaneCount : INT;
     WasAtSpeed : BOOL := TRUE;
     Advance : DINT;
     IsLost : BOOL;
+    IsAtFurthest : BOOL;
     Pace : PG_Reckoning;
     Lead : DINT;
     IsWhole : BOOL;
@@ -707,19 +758,24 @@ IF IsLost THEN
     Done := PG_BeginRun(Session);
     Done := PG_Void(Session, Belt);
 END_IF;
-IF IsLost OR Advance >= 0 THEN
+IsAtFurthest := IsLost OR Advance >= 0;
+IF IsAtFurthest THEN
     Session.Position := BeltCounter;
-    FOR N := 0 TO LaneCount - 1 DO
-        Done := PG_WatchGate(Session, Belt[N], PG_HasBit(GateBeams, N), Slip, Closing, Confirm);
-    END_FOR;
 END_IF;
 InWindow := 0;
-FOR N := 0 TO LaneCount - 1 DO
-    Done := PG_WatchChute(Session, Belt[N], PG_HasBit(ChuteBeams, N), Confirm);
-    IF PG_Retire(Session, Belt[N], Slip, Closing, Pace.IsMoving, Lead) THEN
+N := 0;
+WHILE N < LaneCount DO
+    Lane := Belt[N];
+    IF IsAtFurthest THEN
+        Done := PG_WatchGate(Session, Lane, PG_HasBit(GateBeams, N), Slip, Closing, Confirm);
+    END_IF;
+    Done := PG_WatchChute(Session, Lane, PG_HasBit(ChuteBeams, N), Confirm);
+    IF PG_Retire(Session, Lane, Slip, Closing, Pace.IsMoving, Lead) THEN
         InWindow := InWindow OR SHL(WORD#1, N);
     END_IF;
-END_FOR;
+    Belt[N] := Lane;
+    N := N + 1;
+END_WHILE;
 Gates := 0;
 IF PG_IsReady(Session) THEN
     Gates := InWindow;
@@ -747,7 +803,7 @@ END_FUNCTION_BLOCK
 
 FUNCTION_BLOCK PG_IndexedController
 VAR_IN_OUT
-    Registers : ARRAY[0..121] OF WORD;
+    Registers : PG_Registers;
 END_VAR
 VAR_INPUT
     HighWordFirst : BOOL := TRUE;
@@ -777,7 +833,7 @@ VAR
     Hear : PG_Hear;
     Session : PG_Session;
     Request : PG_Request;
-    Snapshot : ARRAY[0..121] OF WORD;
+    Snapshot : PG_Registers;
     TriggeredMs : UDINT;
     LastTrigger : BOOL;
     IsWhole : BOOL;
@@ -831,15 +887,19 @@ IF Hear.MustVoid THEN
 END_IF;
 IF Hear.MayTake THEN (* take *)
     Session.Taken := Busy OR Request.VerdictCount = 0;
-    FOR I := 0 TO Request.VerdictCount - 1 DO
+    I := 0;
+    WHILE I < Request.VerdictCount DO
         IF Request.Verdicts[I].Start <> Session.Position OR Request.Verdicts[I].Lane >= 16 THEN
             Session.Taken := FALSE;
         END_IF;
-    END_FOR;
+        I := I + 1;
+    END_WHILE;
     IF Session.Taken AND Request.VerdictCount > 0 THEN
-        FOR I := 0 TO Request.VerdictCount - 1 DO
+        I := 0;
+        WHILE I < Request.VerdictCount DO
             Passes := Passes OR SHL(BOOL_TO_WORD(Request.Verdicts[I].IsPass), Request.Verdicts[I].Lane);
-        END_FOR;
+            I := I + 1;
+        END_WHILE;
         Busy := FALSE;
         ResultValid := TRUE;
     END_IF;
