@@ -27,6 +27,7 @@ camera:
   kind: shared-memory
   path: camera
   mm_per_px: 0.06
+  max_delay_ms: 2
 belt:
   lanes: 7
   max_speed_mm_s: 1030

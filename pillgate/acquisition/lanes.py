@@ -12,6 +12,7 @@ class Lanes:
     count: int
     left: int
     right: int
+    is_reversed: bool = False  # lane 0 is on the right
 
     @property
     def px_per_lane(self) -> float:
@@ -21,7 +22,10 @@ class Lanes:
         return self.left <= box.left and box.right <= self.right
 
     def placed(self, box: Box) -> Box:
-        """With columns counted from the first lane's edge. What lies beside the lanes blocks the nearest."""
+        """With columns counted from lane 0's outer edge. What lies beside the lanes blocks the nearest."""
         width = self.right - self.left
         left = min(max(box.left - self.left, 0), width - 1)
-        return replace(box, left=left, right=min(max(box.right - self.left, left + 1), width))
+        right = min(max(box.right - self.left, left + 1), width)
+        if self.is_reversed:
+            left, right = width - right, width - left
+        return replace(box, left=left, right=right)

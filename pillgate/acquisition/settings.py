@@ -36,13 +36,13 @@ class CameraSettings(Section):
         default=False, description="With `scan: line`: it is an area sensor, whose frames overlap."
     )
     belt_runs: Direction = Field(default=Direction.UP, description="Which way tablets move in the picture.")
-    mm_per_px: float = Field(ge=0.005, le=1, description="The size of a pixel on the belt, along and across.")
+    mm_per_px: float = Field(
+        default=0, ge=0.005, le=1, description="The size of a pixel on the belt, along and across."
+    )
     min_delay_ms: float = Field(
         default=0, ge=0, le=200, description="The least time from a frame's exposure to its prompt arrival."
     )
-    max_delay_ms: float = Field(
-        default=2, ge=0.5, le=200, description="The most; `gentl` needs it, and `camera grab` measures it."
-    )
+    max_delay_ms: float = Field(default=2, ge=0.5, le=200, description="The most; `camera grab` measures it.")
 
     width: int | None = Field(
         default=None, ge=8, le=LARGEST_SIDE_PX, multiple_of=CELL_PX, description="Columns; otherwise all."
@@ -95,30 +95,29 @@ class CameraSettings(Section):
         return name
 
     @model_validator(mode="after")
-    def _is_complete(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.thin_window and self.scan is not Scan.LINE:
             raise ValueError("camera.thin_window is for `scan: line`. Remove it")
-        if self.min_delay_ms > self.max_delay_ms:
+        if "max_delay_ms" in self.model_fields_set and self.min_delay_ms > self.max_delay_ms:
             raise ValueError("camera.min_delay_ms is over camera.max_delay_ms. Correct one of them")
-        if self.kind is not Kind.GENTL:
-            self.require("camera", "path")
-        if self.overlaps and self.kind is not Kind.FILES:
-            self.require("camera", "frame_rate_hz")
-        if self.kind is Kind.GENTL:
-            self._check_gentl()
+        if self.kind is Kind.GENTL and self.path:
+            raise ValueError("camera.path is not for a `gentl` camera. Remove it, or set camera.kind")
         return self
 
-    def _check_gentl(self) -> None:
-        if self.path:
-            raise ValueError("camera.path is not for a `gentl` camera. Remove it, or set camera.kind")
-        # No default can be safe: a full frame takes ten times as long to arrive as a thin one.
-        self.require("camera", "max_delay_ms")
-        if self.scan is Scan.LINE:
-            self.require("camera", "height")
-        if self.scan is Scan.TRIGGERED or self.encoder_a or (self.is_line_sensor and not self.line_rate_hz):
-            self.require("camera", "trigger_source")
-        if self.encoder_b or self.encoder_divider > 1:
-            self.require("camera", "encoder_a")
+    def _needed_keys(self) -> list[str]:
+        is_gentl, is_live = self.kind is Kind.GENTL, self.kind is not Kind.FILES
+        has_triggered_rows = self.encoder_a or (self.is_line_sensor and not self.line_rate_hz)
+        needs = {
+            "path": not is_gentl,
+            "mm_per_px": True,
+            # No default can be safe: a full frame takes ten times as long to arrive as a thin one.
+            "max_delay_ms": is_live,
+            "height": is_gentl and self.scan is Scan.LINE,
+            "frame_rate_hz": is_live and self.overlaps,
+            "trigger_source": is_gentl and (self.scan is Scan.TRIGGERED or has_triggered_rows),
+            "encoder_a": is_gentl and (self.encoder_b or self.encoder_divider > 1),
+        }
+        return [key for key, is_needed in needs.items() if is_needed]
 
     @property
     def is_line_sensor(self) -> bool:

@@ -216,5 +216,6 @@ def target(
     if page.suffix != ".html":
         raise BadInput(f"The target is a web page. End {page} with .html.")
     path = config_file or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
-    write_whole(page, target_page((load_config(path).limits if path else Limits()).target_pitch_mm))
+    limits = load_config(path, is_measured=False).limits if path else Limits()
+    write_whole(page, target_page(limits.target_pitch_mm))
     out.print(f"Open {page} in a browser, and print it on A4 at 100%. Its line must measure {RULER_MM} mm.")

@@ -144,15 +144,15 @@ def _open(config_file: Path | None, serial: str | None, producer: Path | None) -
         return GenTLCamera(producer, serial)
     if serial or producer:
         raise BadInput("--config already names the camera. Leave out --serial and --producer.")
-    return open_camera(_as_calibrated(config_file))
+    return open_camera(_as_calibrated(config_file, is_measured=False))
 
 
-def _as_calibrated(config_file: Path) -> "Config":
+def _as_calibrated(config_file: Path, *, is_measured: bool = True) -> "Config":
     from pillgate.calibration.history import History
     from pillgate.daemon.calibrated import with_settings
     from pillgate.daemon.config_file import load_config
 
-    config = load_config(config_file)
+    config = load_config(config_file, is_measured=is_measured)
     calibration = History(config.calibration).active()
     return with_settings(config, calibration) if calibration else config
 

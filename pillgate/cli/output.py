@@ -71,7 +71,7 @@ def ask_daemon(config_file: Path | None, command: str, **arguments: object) -> d
         return ask(DEFAULT_SOCKET, command, **arguments)
     from pillgate.daemon.config_file import load_config
 
-    return ask(load_config(config_file).control_socket, command, **arguments)
+    return ask(load_config(config_file, is_measured=False).control_socket, command, **arguments)
 
 
 def records_folder(config_file: Path | None, records: Path | None) -> Path:
@@ -81,7 +81,7 @@ def records_folder(config_file: Path | None, records: Path | None) -> Path:
         raise BadInput("--config already names the records. Leave one of --config and --records out.")
     if not records and not config_file and not DEFAULT_CONFIG.exists():
         raise BadInput("Say where the records are, with --config or --records.")
-    return records or load_config(config_file or DEFAULT_CONFIG).records.path
+    return records or load_config(config_file or DEFAULT_CONFIG, is_measured=False).records.path
 
 
 def table(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> Table:

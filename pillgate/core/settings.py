@@ -49,8 +49,9 @@ class Section(BaseModel):
                 raise ValueError(f"That may mean {float(given):g} or {thousands:g}. Write one of those")
         return validate(float(given) if int in kinds and _EXPONENT.fullmatch(given) else given)
 
-    def require(self, section: str, *keys: str) -> None:
-        """For keys that only some kinds of station need."""
-        for key in keys:
-            if key not in self.model_fields_set:
-                raise ValueError(f"{section}.{key} is missing. Add it")
+    def missing_keys(self) -> list[str]:
+        return [key for key in self._needed_keys() if key not in self.model_fields_set]
+
+    def _needed_keys(self) -> list[str]:
+        """Which are needed depends on the others, and a user wants to hear of all at once."""
+        return []

@@ -16,22 +16,28 @@ from pillgate.plc.link import LinkKind, Pace
 from pillgate.plc.messages import LONGEST_WINDOW, MOST_LANES, MOST_VERDICTS
 from pillgate.plc.registers import MAP_WORDS
 
+# A pass's place rests on these, and nothing checks them while the line runs. So they have no default.
+MEASURED_ON_SITE = "camera.max_delay_ms", "gate.distance_mm", "gate.close_ms", "plc.scan_ms"
+
 
 class BeltConfig(Section):
     lanes: int = Field(
         default=1,
         ge=1,
         le=MOST_LANES,
-        description="Equal lanes, or pockets, across the view; lane 0 is on the left.",
+        description="Equal lanes, or pockets, across the view.",
+    )
+    lane_order: Literal["left-to-right", "right-to-left"] = Field(
+        default="left-to-right", description="How the PLC's gates 0, 1, 2... lie in the picture."
     )
     lanes_from_px: int = Field(
-        default=0, ge=-LARGEST_SIDE_PX, le=LARGEST_SIDE_PX, description="The column where lane 0 begins."
+        default=0, ge=-LARGEST_SIDE_PX, le=LARGEST_SIDE_PX, description="The column where the lanes begin."
     )
     lanes_to_px: int | None = Field(
         default=None,
         ge=8,
         le=2 * LARGEST_SIDE_PX,
-        description="Where the last ends; otherwise with the view.",
+        description="Where they end; otherwise with the view.",
     )
     max_speed_mm_s: float = Field(
         default=0, ge=10, le=10_000, description="The belt's top speed, ripple included."
@@ -77,7 +83,7 @@ class PlcConfig(Section):
     mm_per_count: float = Field(
         default=1, ge=0.002, le=2, description="Belt travel for one count of the PLC's counter."
     )
-    scan_ms: float = Field(ge=0.1, le=50, description="The PLC's longest scan.")
+    scan_ms: float = Field(default=0, ge=0.1, le=50, description="The PLC's longest scan.")
     batch: int = Field(default=8, ge=1, le=MOST_VERDICTS, description="The most verdicts in one request.")
 
     port: Location | None = Field(default=None, description="The serial port, unless on `modbus-tcp`.")
@@ -101,10 +107,8 @@ class PlcConfig(Section):
         default=2, ge=0, le=50, description="Modbus: the PLC's longest time to reply."
     )
 
-    @model_validator(mode="after")
-    def _has_its_end(self) -> Self:
-        self.require("plc", "address" if self.link is LinkKind.MODBUS_TCP else "port")
-        return self
+    def _needed_keys(self) -> list[str]:
+        return ["scan_ms", "address" if self.link is LinkKind.MODBUS_TCP else "port"]
 
     @property
     def pace(self) -> Pace:
@@ -165,7 +169,9 @@ class Config(Section):
     recipes: Location | None = Field(
         default=None, description="Where `recipe use` looks; otherwise beside `recipe`."
     )
-    calibration: Location = Field(description="The active calibration, which `calibrate` writes.")
+    calibration: Location = Field(
+        default=Path(), description="The active calibration, which `calibrate` writes."
+    )
     control_socket: Location = Field(default=DEFAULT_SOCKET, description="Where `status` finds the daemon.")
     technicians: str = Field(
         default="pillgate-technicians", description="The group that may change recipes and settings."
@@ -173,10 +179,10 @@ class Config(Section):
     log_level: Literal["debug", "info", "warning"] = Field(
         default="info", description="`debug` logs passes too."
     )
-    camera: CameraSettings
-    belt: BeltConfig
+    camera: CameraSettings = CameraSettings()
+    belt: BeltConfig = BeltConfig()
     gate: GateConfig = GateConfig()
-    plc: PlcConfig
+    plc: PlcConfig = PlcConfig()
     inference: InferenceConfig = InferenceConfig()
     records: RecordsConfig = Field(default={}, validate_default=True)
     page: PageConfig = PageConfig()
@@ -191,22 +197,36 @@ class Config(Section):
         return self
 
     def _check_indexed(self) -> None:
-        self.belt.require("belt", "cycle_ms")
         if "mm_per_count" in self.plc.model_fields_set:
             raise ValueError("With `scan: triggered` the PLC counts parts. Remove plc.mm_per_count")
         if self.plc.batch < self.belt.lanes:
             raise ValueError("A part's verdicts go in one request. Raise plc.batch to belt.lanes")
 
     def _check_belt(self) -> None:
-        self.belt.require("belt", "max_speed_mm_s")
-        self.gate.require("gate", "distance_mm")
-        self.gate.require("gate", "close_ms")
-        self.plc.require("plc", "mm_per_count")
         if self.gate.distance_mm / self.plc.mm_per_count > LONGEST_WINDOW:
             raise ValueError(
                 f"The gate is over {LONGEST_WINDOW} counts away. "
                 "Divide the counter in the PLC, and raise plc.mm_per_count"
             )
+
+    def missing_keys(self) -> list[str]:
+        """Of every section, as `section.key`."""
+        on_a_belt = ["belt.max_speed_mm_s", "gate.distance_mm", "gate.close_ms", "plc.mm_per_count"]
+        given = {
+            f"{name}.{key}"
+            for name, section in self
+            if isinstance(section, Section)
+            for key in section.model_fields_set
+        }
+        return [
+            *super().missing_keys(),
+            *(f"camera.{key}" for key in self.camera.missing_keys()),
+            *(key for key in (["belt.cycle_ms"] if self.is_indexed else on_a_belt) if key not in given),
+            *(f"plc.{key}" for key in self.plc.missing_keys()),
+        ]
+
+    def _needed_keys(self) -> list[str]:
+        return ["calibration"]
 
     @property
     def is_indexed(self) -> bool:

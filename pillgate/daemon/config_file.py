@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from pillgate.core.errors import BadInput
-from pillgate.daemon.config import Config
+from pillgate.daemon.config import MEASURED_ON_SITE, Config
 
 MAX_FILE_KB = 64
 Key = tuple[str, ...]
@@ -24,7 +24,8 @@ _ODD_BLANKS = {"\t": "tabs", "\xa0": "no-break spaces", "\u3000": "full-width sp
 _WELL_FORMED = re.compile(r"(-.*|[{\[\]}].*|[^:]+:( .*)?)?")
 
 
-def load_config(path: Path) -> Config:
+def load_config(path: Path, *, is_measured: bool = True) -> Config:
+    """A command that places no tablet need not wait for what is still to be measured on site."""
     with path.open("rb") as file:
         content = file.read(MAX_FILE_KB * 1024 + 1)
     if len(content) > MAX_FILE_KB * 1024:
@@ -40,13 +41,25 @@ def load_config(path: Path) -> Config:
 
     lines: dict[Key, int] = {}
     try:
-        return Config.model_validate(_values(path, root, (), lines), context=path.absolute().parent.resolve())
+        values = _values(path, root, (), lines)
+        config = Config.model_validate(values, context=path.absolute().parent.resolve())
     except ValidationError as error:
         problem = error.errors()[0]
         key = tuple(map(str, problem["loc"]))
         line = lines.get(key) or lines.get(key[:-1])
-        explanation = _explain(".".join(key), problem, is_typed=key in lines)
+        explanation = _explain(".".join(key), problem)
         raise BadInput(f"{path}{f', line {line}' if line else ''}: {explanation}") from None
+    if missing := [key for key in config.missing_keys() if is_measured or key not in MEASURED_ON_SITE]:
+        gaps = "; ".join(_explain_missing(name, lines) for name in missing)
+        raise BadInput(f"{path}, {gaps}. Fill {'it' if len(missing) == 1 else 'them'} in.")
+    return config
+
+
+def _explain_missing(name: str, lines: dict[Key, int]) -> str:
+    key = tuple(name.split("."))
+    if key in lines:
+        return f"line {lines[key]}: {name} is empty"
+    return f"line {lines[key[:-1]]}: {name} is missing" if key[:-1] in lines else f"{name} is missing"
 
 
 def _values(path: Path, mapping: yaml.MappingNode, parent: Key, lines: dict[Key, int]) -> dict[str, Any]:
@@ -133,11 +146,9 @@ def _explain_unknown(key: Key) -> str:
     return "is not a known key. " + (f"Did you mean {guesses[0]}?" if guesses else "Remove it.")
 
 
-def _explain(name: str, problem: Mapping[str, Any], *, is_typed: bool) -> str:
+def _explain(name: str, problem: Mapping[str, Any]) -> str:
     given = problem["input"]
     match problem["type"]:
-        case "missing":
-            return f"{name} is empty. Fill it in." if is_typed else f"{name} is missing. Add it."
         case "value_error" if isinstance(given, dict):
             return f"{problem['ctx']['error']}."
         case "model_type":

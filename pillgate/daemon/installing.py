@@ -8,7 +8,7 @@ from pathlib import Path
 from pillgate.core.control import DEFAULT_SOCKET
 from pillgate.core.errors import BadInput
 from pillgate.core.files import can_create, write_whole
-from pillgate.daemon.config import PageConfig
+from pillgate.daemon.config import MEASURED_ON_SITE, PageConfig
 
 DEFAULT_STATION = "station"
 SHIPPED_PYTHON = "/opt/pillgate/bin/python"
@@ -59,6 +59,8 @@ def _put(path: Path, text: str) -> bool:
 
 def _first_config(station: str, others: int) -> str:
     example = (files("pillgate") / "examples/mv-cs050-area.yaml").read_text(encoding="utf-8")
+    for key in ("camera.min_delay_ms", *MEASURED_ON_SITE):
+        example = re.sub(rf"(?m)^(  {key.partition('.')[2]}:) [\d.]+", r"\1", example)
     socket = (
         DEFAULT_SOCKET if station == DEFAULT_STATION else DEFAULT_SOCKET.with_name(f"station-{station}.sock")
     )

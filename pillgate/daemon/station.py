@@ -38,7 +38,8 @@ class Station:
     @property
     def lanes(self) -> Lanes:
         belt = self.config.belt
-        return Lanes(belt.lanes, belt.lanes_from_px, belt.lanes_to_px or self.calibration.camera.width)
+        right = belt.lanes_to_px or self.calibration.camera.width
+        return Lanes(belt.lanes, belt.lanes_from_px, right, belt.lane_order == "right-to-left")
 
     @property
     def px_per_lane(self) -> float:

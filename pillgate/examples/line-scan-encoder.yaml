@@ -19,7 +19,7 @@ belt:
   lanes: 7
   max_speed_mm_s: 1030
 gate:
-  distance_mm: 150
+  distance_mm: 150 # from where the belt leaves the camera's view to your gates
   close_ms: 20 # your valve's longest
 plc:
   port: /dev/ttyUSB0

@@ -11,14 +11,14 @@ camera:
   exposure_us: 50 # under a pixel of blur at 1 m/s
   gain_db: 0
   strobe_line: Line1
-  # A guess from the sensor's 60 frames/s. Put in what `camera grab` measures.
+  # Put in the two delays that `camera grab` measures.
   min_delay_ms: 14
   max_delay_ms: 20
 belt:
   lanes: 7
   max_speed_mm_s: 1030
 gate:
-  distance_mm: 150
+  distance_mm: 150 # from where the belt leaves the camera's view to your gates
   close_ms: 20 # your valve's longest
   max_position_error_mm: 7
 plc:

@@ -57,43 +57,43 @@ def test_paths_are_beside_the_file_and_are_never_numbers_or_truths(load, tmp_pat
     [
         (
             STATION.replace("distance", "distanse"),
-            "line 10: gate.distanse_mm is not a known key. Did you mean gate.distance_mm",
+            "line 11: gate.distanse_mm is not a known key. Did you mean gate.distance_mm",
         ),
-        (STATION + "baud: 9600", "line 16: baud is not a known key. Did you mean plc.baud"),
+        (STATION + "baud: 9600", "line 17: baud is not a known key. Did you mean plc.baud"),
         (
             STATION.replace("lanes: 7", "lanes: 70"),
-            "line 7: belt.lanes is '70'. It should be less than or equal to 16",
+            "line 8: belt.lanes is '70'. It should be less than or equal to 16",
         ),
         (STATION.replace("0.06", "0,06"), "line 5: camera.mm_per_px is '0,06'. Write a plain number"),
-        (STATION.replace("150", "nan"), "line 10: gate.distance_mm is 'nan'"),
-        (STATION.replace("  port: plc\n", ""), "line 12: plc.port is missing"),
-        (STATION + "  link: modbus-tcp", "line 12: plc.address is missing"),
+        (STATION.replace("150", "nan"), "line 11: gate.distance_mm is 'nan'"),
+        (STATION.replace("  port: plc\n", ""), "line 13: plc.port is missing"),
+        (STATION + "  link: modbus-tcp", "line 13: plc.address is missing"),
         (STATION.replace("  close_ms: 15\n", ""), "gate.close_ms is missing"),
         (STATION.replace("  scan_ms: 5\n", ""), "plc.scan_ms is missing"),
         (STATION.replace("0.05", "0.002"), "The gate is over 65535 counts away"),
-        (STATION + "  port: other", "line 16: plc.port is already set on line 13"),
-        (STATION.replace("  lanes", "\tlanes"), "line 7: YAML does not take tabs"),
+        (STATION + "  port: other", "line 17: plc.port is already set on line 14"),
+        (STATION.replace("  lanes", "\tlanes"), "line 8: YAML does not take tabs"),
         (
             STATION + "inference: &loop\n  threads: *loop",
-            "line 17: inference.threads holds a list or a section",
+            "line 18: inference.threads holds a list or a section",
         ),
-        (STATION + "inference: fast", "line 16: inference is a section"),
+        (STATION + "inference: fast", "line 17: inference is a section"),
         (STATION.replace(": cal", ":\xa0cal"), "line 1: YAML does not take no-break spaces"),
-        (STATION + "recipie:", "line 16: recipie is not a known key. Did you mean recipe"),
-        (STATION + "\ufeffpage:", "line 16: '\\ufeffpage' is not a known key"),
-        (STATION + "page.port: 80", "line 16: page.port is the manual's name for it. Write `port:`"),
-        (STATION + "records: {picture_quota_mb: 1,5}", "line 16: records.5 is not a known key. Write num"),
-        (STATION + "records:\n  picture_quota_mb: 5.000", "line 17: records.picture_quota_mb is '5.000'"),
+        (STATION + "recipie:", "line 17: recipie is not a known key. Did you mean recipe"),
+        (STATION + "\ufeffpage:", "line 17: '\\ufeffpage' is not a known key"),
+        (STATION + "page.port: 80", "line 17: page.port is the manual's name for it. Write `port:`"),
+        (STATION + "records: {picture_quota_mb: 1,5}", "line 17: records.5 is not a known key. Write num"),
+        (STATION + "records:\n  picture_quota_mb: 5.000", "line 18: records.picture_quota_mb is '5.000'"),
         (STATION + "  baud: 115.200", "That may mean 115.2 or 115200"),
-        (STATION + "  baud: 115,200", "line 16: plc.baud is '115,200'. Write a whole number"),
-        (STATION + "  rs485_rts: ja", "line 16: plc.rs485_rts is 'ja'. Write true or false"),
-        (STATION + "page:\n  address: localhost", "line 17: page.address is 'localhost'. Write an IP"),
+        (STATION + "  baud: 115,200", "line 17: plc.baud is '115,200'. Write a whole number"),
+        (STATION + "  rs485_rts: ja", "line 17: plc.rs485_rts is 'ja'. Write true or false"),
+        (STATION + "page:\n  address: localhost", "line 18: page.address is 'localhost'. Write an IP"),
         (STATION.replace("0.06", ""), "line 5: camera.mm_per_px is empty"),
-        (STATION.replace("lanes: 7", "lanes:7"), "line 7: 'lanes:7' is not a setting"),
-        (STATION.replace("lanes: 7", "lanes = 7"), "line 7: 'lanes = 7' is not a setting"),
-        (STATION.replace("  port", "\u3000port"), "line 13: YAML does not take full-width spaces"),
-        (STATION.replace(": plc", ': "plc'), "line 13: A quote is left open"),
-        (STATION + "---\n" + STATION, "line 16: `---` begins a second document"),
+        (STATION.replace("lanes: 7", "lanes:7"), "line 8: 'lanes:7' is not a setting"),
+        (STATION.replace("lanes: 7", "lanes = 7"), "line 8: 'lanes = 7' is not a setting"),
+        (STATION.replace("  port", "\u3000port"), "line 14: YAML does not take full-width spaces"),
+        (STATION.replace(": plc", ': "plc'), "line 14: A quote is left open"),
+        (STATION + "---\n" + STATION, "line 17: `---` begins a second document"),
         ("", "holds no settings"),
         (STATION.encode() + b"# 40 \xb5s", "Save it as UTF-8"),
         (STATION + "#" * 70_000, "too large"),
@@ -122,9 +122,7 @@ def test_features_keep_their_order_their_repeats_and_their_text(load, typed):
     assert features == (("Mode", "Off"), ("Level", "010"), ("Mode", "no"), ("Load", ""))
 
 
-GENTL = STATION.replace(
-    "kind: shared-memory\n  path: camera", "serial: 00420\n  max_delay_ms: 4\n  height: 128"
-)
+GENTL = STATION.replace("kind: shared-memory\n  path: camera", "serial: 00420\n  height: 128")
 LINE_CAMERA = GENTL.replace("  height", "  line_rate_hz: 16000\n  height")
 INDEXED = STATION.replace("  path", "  scan: triggered\n  path").replace("max_speed_mm_s", "cycle_ms")
 
@@ -165,7 +163,8 @@ def test_a_batchs_name_keeps_its_zeros_from_the_command_to_the_page_and_the_repo
         (FEATURES.replace("HERE", "[Gamma=1]"), "line 4: camera.features holds 'Gamma=1'"),
         (FEATURES.replace("HERE", "[Gamma: [1]]"), "camera.features is nested too deeply"),
         (GENTL, "camera.trigger_source is missing"),
-        (LINE_CAMERA.replace("  max_delay_ms: 4\n", ""), "camera.max_delay_ms is missing"),
+        (LINE_CAMERA.replace("  max_delay_ms: 2\n", ""), "camera.max_delay_ms is missing"),
+        (STATION.replace("  max_delay_ms: 2\n", ""), "camera.max_delay_ms is missing"),
         (
             LINE_CAMERA.replace("height", "offset_x: 3\n  height"),
             "offset_x is '3'. It should be a multiple of 2",
@@ -182,6 +181,16 @@ def test_a_batchs_name_keeps_its_zeros_from_the_command_to_the_page_and_the_repo
 def test_what_a_kind_of_camera_needs_is_asked_for(load, typed, message):
     with pytest.raises(BadInput, match=re.escape(message)):
         load(typed)
+
+
+def test_every_missing_key_is_named_at_once(load):
+    with pytest.raises(BadInput) as refusal:
+        load("camera:\n  scan: area\n  mm_per_px:\n")
+    assert set(re.findall(r"([\w.]+) is (?:missing|empty)", str(refusal.value))) == {
+        "calibration",
+        *("camera.mm_per_px", "camera.max_delay_ms", "camera.frame_rate_hz", "belt.max_speed_mm_s"),
+        *("gate.distance_mm", "gate.close_ms", "plc.mm_per_count", "plc.scan_ms", "plc.port"),
+    }
 
 
 def test_the_manual_lists_every_key_and_its_example_loads(load):

@@ -1,6 +1,7 @@
 """What `service install` writes, as systemd's own tools read it."""
 
 import os
+import re
 import shutil
 import socket
 import stat
@@ -17,6 +18,7 @@ from pillgate.daemon.config_file import load_config
 from pillgate.daemon.installing import PLACES, install
 from pillgate.daemon.notifier import WATCHDOG_SIGNAL, Notifier
 from tests.compilers import missing
+from tests.kit import refusal_of
 
 UNITS = "pillgate.service", "pillgate@.service"
 
@@ -77,7 +79,7 @@ def test_what_one_technician_saves_the_others_can_change(root):
 
 def test_install_keeps_a_configuration_and_gives_each_station_its_own_places(root):
     def places(station):
-        config = load_config(root / f"etc/pillgate/{station}.yaml")
+        config = load_config(root / f"etc/pillgate/{station}.yaml", is_measured=False)
         return {config.control_socket, config.records.path, config.page.port, config.calibration}
 
     first = places("station")
@@ -89,6 +91,13 @@ def test_install_keeps_a_configuration_and_gives_each_station_its_own_places(roo
     assert not first & places("left")
     with pytest.raises(BadInput, match="cannot name a station"):
         install(root, "../up")
+
+
+def test_the_first_configuration_guesses_nothing_that_places_a_pass(root):
+    path = root / "etc/pillgate/station.yaml"
+    empty = re.findall(r"([\w.]+) is empty", refusal_of("run", "--config", path))
+    assert empty == ["camera.max_delay_ms", "gate.distance_mm", "gate.close_ms", "plc.scan_ms"]
+    assert load_config(path, is_measured=False).camera.min_delay_ms == 0
 
 
 def test_systemd_hears_that_it_is_ready_though_the_first_word_was_lost(monkeypatch):

@@ -59,10 +59,8 @@ def test_grab_saves_pictures_and_measures_the_rate_and_the_delay(producer, sourc
     assert (report["timestamps"], report["delay_ms"]) == (False, None)
 
     def grab(*features):
-        camera = (
-            f"producer: {producer}\n  scan: area\n  frame_rate_hz: 200\n  max_delay_ms: 5\n  buffers: 512"
-        )
-        station = STATION.replace(
+        camera = f"producer: {producer}\n  scan: area\n  frame_rate_hz: 200\n  buffers: 512"
+        station = STATION.replace("  max_delay_ms: 2\n", "").replace(  # `grab` is what measures it
             "kind: shared-memory\n  path: camera", f"{camera}\n  features: [{', '.join(features)}]"
         )
         (tmp_path / "station.yaml").write_text(station)
