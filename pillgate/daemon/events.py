@@ -77,11 +77,28 @@ class Scored:
 
 
 @dataclass(frozen=True)
+class PictureCounts:
+    """Since this recorder started."""
+
+    lost: int = 0
+    waiting: int = 0
+    cause: str = ""  # of the last loss
+
+
+@dataclass(frozen=True)
 class Written:
     """The records hold every entry before this number."""
 
     entries: int
     rejects: list[dict[str, Any]]  # the latest whose pictures are on disk
+    losses: int  # how often, in this run of the daemon, the database had to be written back or begun anew
+    loss: str  # what happened the last time
+    pictures: PictureCounts
+
+
+@dataclass(frozen=True)
+class Restoring:
+    """The database is gone or in doubt, and the recorder is at work on that. Its answer is still to come."""
 
 
 @dataclass(frozen=True)

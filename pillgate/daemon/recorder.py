@@ -9,33 +9,38 @@ import sqlite3
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
-from pillgate.core.errors import BadInput
+from pillgate.core.clock import LONG_AGO, now
+from pillgate.core.errors import BadInput, PillgateError
 from pillgate.core.processes import settle_memory
 from pillgate.daemon.children import Parent, serve
 from pillgate.daemon.config import RecordsConfig
-from pillgate.daemon.events import Failed, Written
+from pillgate.daemon.events import Failed, PictureCounts, Restoring, Written
 from pillgate.daemon.shelf import Shelf
 from pillgate.daemon.will import Pages, read_will
 from pillgate.imaging.files import encode_picture
 from pillgate.imaging.heat import overlay
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.records import audit
-from pillgate.records.batches import find_batch, last_batch
-from pillgate.records.database import explaining, open_for_writing
+from pillgate.records.batches import find_batch
+from pillgate.records.database import explaining
 from pillgate.records.entries import Change, Entry, Judged, Row, Salvaged
-from pillgate.records.folder import free_room, reserve_room
+from pillgate.records.folder import FolderTaken, free_room, reserve_room
+from pillgate.records.handover import Sockets
 from pillgate.records.pictures import HEAT_MAP, PICTURE, Album
-from pillgate.records.writer import write
+from pillgate.records.store import Store
 
 MOST_WAITING_PICTURES = 64  # beyond this, a tablet keeps its row but not its pictures
+LAST_PICTURES_S = 1.0  # how long the recorder's end waits for them
 REJECTS_SHOWN = 8
 NICENESS = 10
+PROGRESS_S = 0.1
 SALVAGED_AT_ONCE, ROOM_AT_ONCE = 1000, 1 << 20
 T = TypeVar("T")
 
@@ -43,9 +48,8 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class RecorderJob:
     config: RecordsConfig
-    run: str
     will: Pages
-    reserve: int
+    handover: Sockets
 
 
 class Photographer:
@@ -54,25 +58,67 @@ class Photographer:
     def __init__(self, config: RecordsConfig, shelf: Shelf) -> None:
         self._config, self._shelf = config, shelf
         self._errands: queue.Queue[Callable[[Album], object]] = queue.Queue()
+        self._counting = threading.Lock()
+        self._lost = self._waiting = 0
+        self._cause = ""
         self.rejects: deque[dict[str, Any]] = deque(maxlen=REJECTS_SHOWN)
         threading.Thread(target=self._work, name="pictures", daemon=True).start()
 
+    @property
+    def counts(self) -> PictureCounts:
+        with self._counting:
+            return PictureCounts(self._lost, self._waiting, self._cause)
+
+    def wants(self, entry: Entry) -> bool:
+        return isinstance(entry, Judged) and bool(entry.ticket and self._config.picture_quota_mb)
+
+    def expect(self, entries: Sequence[Entry], tablets: dict[int, Judged]) -> dict[int, Judged]:
+        """Returns those of the new `tablets` whose pictures are wanted. Each counts as waiting from now."""
+        wanted = {number: judged for number, judged in tablets.items() if self.wants(judged)}
+        self._count(waiting=len(wanted))
+        if missed := sum(map(self.wants, entries)) - len(wanted):  # rows that were sent a second time
+            self._count(lost=missed, cause="The recorder was interrupted between a row and its picture.")
+        return wanted
+
     def take(self, number: int, judged: Judged) -> None:
+        """Call `expect` first."""
         shelf, ticket = self._shelf, judged.ticket
-        if self._errands.qsize() < MOST_WAITING_PICTURES and (patch := shelf.patch(ticket)) is not None:
-            self._errands.put(
-                partial(self._save, number, judged.row, patch, shelf.crop(ticket), shelf.heat(ticket))
+        if self._errands.qsize() >= MOST_WAITING_PICTURES:
+            self._count(waiting=-1, lost=1, cause="Pictures come faster than the disk takes them.")
+        elif (patch := shelf.patch(ticket)) is None:
+            self._count(
+                waiting=-1, lost=1, cause="A picture was gone from memory before its row was written."
             )
+        else:
+            self.ask(partial(self._save, number, judged.row, patch, shelf.crop(ticket), shelf.heat(ticket)))
 
     def ask(self, errand: Callable[[Album], object]) -> None:
         self._errands.put(errand)
+
+    def rescan(self, album: Album) -> None:
+        self._count(lost=album.rescan(), cause="Pictures went with the records' folder.")
+
+    def finish(self, patience_s: float) -> None:
+        done = threading.Event()
+        self.ask(lambda _: done.set())
+        done.wait(patience_s)
+
+    def _count(self, *, lost: int = 0, waiting: int = 0, cause: str = "") -> None:
+        with self._counting:
+            self._lost += lost
+            self._waiting += waiting
+            if lost:
+                self._cause = cause
 
     def _work(self) -> None:
         os.nice(NICENESS)  # on Linux, of this thread alone
         album = Album(self._config.path, self._config.picture_quota_mb)
         while True:
-            with suppress(OSError):
-                self._errands.get()(album)
+            errand, given_up = self._errands.get(), album.given_up
+            with suppress(OSError):  # in tidying the folder; `_save` counts its own failures
+                errand(album)
+            cause = "The disk is nearly full, so the oldest pictures were deleted."
+            self._count(lost=album.given_up - given_up, cause=cause)
 
     def _save(
         self,
@@ -83,71 +129,117 @@ class Photographer:
         heat_map: Floats | None,
         album: Album,
     ) -> None:
-        if not album.keep(number, PICTURE, encode_picture(patch, ".png")):
+        try:
+            album.keep(number, PICTURE, encode_picture(patch, ".png"))
+            if crop is not None and heat_map is not None:
+                album.keep(number, HEAT_MAP, encode_picture(overlay(crop, heat_map), ".jpg"))
+        except Exception as error:  # whatever it is, the next picture must get its turn
+            self._count(waiting=-1, lost=1, cause=str(error))
             return
-        has_heat = (
-            crop is not None
-            and heat_map is not None
-            and album.keep(number, HEAT_MAP, encode_picture(overlay(crop, heat_map), ".jpg"))
-        )
+        self._count(waiting=-1)
         if row.verdict == "reject":
+            has_heat = crop is not None and heat_map is not None
             self.rejects.appendleft({"tablet": number, "has_heat_map": has_heat, **row._asdict()})
 
 
+class _ProgressSender:
+    """Stops the passing at once, and keeps the main loop from taking long work for a hang."""
+
+    def __init__(self, parent: Parent) -> None:
+        self._parent, self._sent = parent, LONG_AGO
+
+    def __call__(self) -> None:
+        if now() - self._sent > PROGRESS_S:
+            self._sent = now()
+            with suppress(ConnectionError):  # the work goes on without the main process
+                self._parent.send(Restoring())
+
+
 def keep_records(job: RecorderJob, shelf: int, parent: Parent) -> None:
+    store = Store(job.config.path, job.handover, _ProgressSender(parent))
+    photographer = Photographer(job.config, Shelf(shelf))
+    photographer.ask(partial(Album.set_aside, last=store.last_tablet))
+    photographer.ask(Album.make_room)
     with suppress(ConnectionError, EOFError):
-        _serve(job, Photographer(job.config, Shelf(shelf)), parent)
-    with suppress(BadInput):
-        salvage(job)
+        _serve(store, photographer, parent)
+    with suppress(PillgateError):
+        with closing(store):
+            tablets = salvage(store, job.will)
+        for number, judged in photographer.expect(list(tablets.values()), tablets).items():
+            photographer.take(number, judged)
+        photographer.finish(LAST_PICTURES_S)
         os._exit(0)  # at once, as the photographer's thread may be inside OpenCV
     os._exit(1)
 
 
-def _serve(job: RecorderJob, photographer: Photographer, parent: Parent) -> None:
-    folder, database = job.config.path, None
+def _serve(store: Store, photographer: Photographer, parent: Parent) -> None:
+    """Each message is a bundle of entries. An empty one asks only whether the files are still there."""
     settle_memory()
+    known_losses, _ = store.losses
     while True:
         first, entries = parent.receive()
         try:
-            with explaining(folder):
-                if database is None:
-                    reserve_room(folder, job.reserve)
-                    batch = last_batch(database := open_for_writing(folder))
-                    photographer.ask(partial(Album.set_aside, last=batch.ids[1] if batch else 0))
-                tablets = write(database, job.run, first, entries)
-        except BadInput as error:
+            with _explaining(store.folder):
+                store.checked()
+                reserve_room(store.folder, store.reserve)
+                tablets = store.write(first, entries) if entries else {}
+                if entries and isinstance(entries[0], Change) and entries[0].action == audit.ARCHIVED:
+                    oldest, newest = find_batch(store.checked(), entries[0].old).ids
+                    photographer.ask(partial(Album.forget, first=oldest, last=newest))
+        except PillgateError as error:
             photographer.ask(Album.make_room)
             parent.send(Failed(error))
             continue
-        parent.send(Written(first + len(entries), list(photographer.rejects.copy())))
-        for number, judged in tablets.items():
-            if judged.ticket:
-                photographer.take(number, judged)
-        if isinstance(entries[0], Change) and entries[0].action == audit.ARCHIVED:
-            oldest, newest = find_batch(database, entries[0].old).ids
-            photographer.ask(partial(Album.forget, first=oldest, last=newest))
+        losses, loss = store.losses
+        if losses > known_losses:
+            known_losses = losses
+            photographer.ask(photographer.rescan)
+        wanted = photographer.expect(entries, tablets)
+        rejects = list(photographer.rejects.copy())
+        parent.send(Written(first + len(entries), rejects, losses, loss, photographer.counts))
+        for number, judged in wanted.items():
+            photographer.take(number, judged)
 
 
-def salvage(job: RecorderJob) -> None:
-    """Writes what the main process left. Passes come first in it, as passing stops when rows wait."""
-    left, foreseen = read_will(job.will)
-    if not left:
-        return
-    entries: list[Entry] = [*left.values(), *foreseen, Salvaged(time.time())]
-    with explaining(job.config.path):
-        database = _with_room(job, partial(open_for_writing, job.config.path))
+def salvage(store: Store, will: Pages) -> dict[int, Judged]:
+    """Writes what the main process left, and returns the new tablets.
+
+    Passes come first in it, as passing stops when rows wait.
+    """
+    left, foreseen = read_will(will)
+    entries: list[Entry] = [*left.values(), *foreseen, Salvaged(time.time())] if left else []
+    tablets: dict[int, Judged] = {}
+    with _explaining(store.folder):
+        try:
+            _with_room(store, store.checked)
+        except FolderTaken:
+            store.move_aside()
+        store.unlock_folder()
         for at in range(0, len(entries), SALVAGED_AT_ONCE):
             bundle = entries[at : at + SALVAGED_AT_ONCE]
-            _with_room(job, partial(write, database, job.run, min(left) + at, bundle))
+            tablets |= _with_room(store, partial(store.write, min(left) + at, bundle))
+    return tablets
 
 
-def _with_room(job: RecorderJob, work: Callable[[], T]) -> T:
+def _with_room(store: Store, work: Callable[[], T]) -> T:
     while True:
         try:
             return work()
-        except sqlite3.OperationalError:
-            if not free_room(job.reserve, ROOM_AT_ONCE):
+        except (sqlite3.OperationalError, OSError):
+            if not free_room(store.reserve, ROOM_AT_ONCE):
                 raise
+
+
+@contextmanager
+def _explaining(folder: Path) -> Iterator[None]:
+    try:
+        with explaining(folder):
+            yield
+    except OSError as error:
+        raise BadInput(
+            f"{error.filename or folder} cannot be used: {error.strerror}. "
+            "Check its rights and the disk's free space."
+        ) from None
 
 
 if __name__ == "__main__":

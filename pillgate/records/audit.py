@@ -15,6 +15,7 @@ from pillgate.records.entries import Change
 STARTED = "batch_started"
 SEALED = "batch_sealed"
 ARCHIVED = "batch_archived"
+LOST = "records_lost"
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,26 @@
 """The records' SQLite file: its schema, its migrations and how it is opened."""
 
 import json
-import os
+import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from pillgate.core.errors import BadInput
+from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.core.files import sync_folder
+from pillgate.records import cells
 
 DATABASE = "records.sqlite"
+LOG, INDEX = "-wal", "-shm"  # what SQLite adds to that name, for its write-ahead log and the log's index
 BUSY_S = 5.0
+RESTORE = "Keep it for QA, and restore a backup or name a new records.path"
+
+# While the recorder runs, this key of the state is set in the database's file, and unset by its log.
+# So only the file without its log shows it.
+NEEDS_LOG = "needs_log"
 
 # The schema's version is the number of these that it has been through. A released one never changes.
 MIGRATIONS = [
@@ -44,20 +53,88 @@ MIGRATIONS = [
     """,
 ]
 
+# What the state's keys may hold. Any other key may hold any JSON.
+_STATE: dict[str, cells.Check] = {
+    "archive_of": cells.is_text,
+    "archive_pictures": cells.dict_of(cells.is_text),
+    "audit": cells.tuple_of(cells.is_count, cells.is_text),
+    "batch_judges": cells.optional(cells.list_of(cells.anything)),
+    "challenges": cells.tuple_of(cells.is_count, cells.optional(cells.is_count)),
+    "forgetting": cells.list_of(cells.tuple_of(cells.is_count, cells.is_count)),
+    "plc": cells.optional(cells.tuple_of(*[cells.is_whole] * 4)),
+    "run": cells.having(
+        id=cells.is_text, written=cells.is_count, alive=cells.is_time, has_stopped=cells.is_flag
+    ),
+    "station": cells.having(**{"recipe": cells.is_text, "recipe.path": cells.is_text}),
+}
+
+
+def beside(path: Path, suffix: str) -> Path:
+    """SQLite keeps its other files beside the one that a link leads to."""
+    return Path(f"{path.resolve()}{suffix}")
+
+
+def has_log(path: Path) -> bool:
+    try:
+        return beside(path, LOG).stat().st_size > 0
+    except FileNotFoundError:
+        return False
+
+
+def stamp_of(path: Path) -> tuple[int, int]:
+    """The file's size and when it was last written; zeros if it is not there."""
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return 0, 0
+    return status.st_size, status.st_mtime_ns
+
+
+def create(path: Path) -> sqlite3.Connection:
+    """An empty database in one file, to be given its proper name once it is filled and closed."""
+    for leftover in (path, beside(path, "-journal")):
+        leftover.unlink(missing_ok=True)
+    with ExitStack() as stack:
+        database = stack.enter_context(closing(sqlite3.connect(path, isolation_level=None)))
+        _migrate(database, 0)
+        stack.pop_all()
+    return database
+
 
 def open_for_writing(folder: Path) -> sqlite3.Connection:
-    folder.mkdir(parents=True, exist_ok=True)
-    database = sqlite3.connect(folder / DATABASE, timeout=BUSY_S, isolation_level=None)
-    try:
+    """Begins a database if the folder has none."""
+    path = folder / DATABASE
+    if not path.exists():
+        if has_log(path):
+            raise BadInput(f"{path} is gone, but its log is still there. {RESTORE}.")
+        folder.mkdir(parents=True, exist_ok=True)
+        path = path.resolve()
+        draft = path.with_name(f".{path.name}.draft")
+        create(draft).close()
+        draft.rename(path)
+        sync_folder(path.parent)
+    return open_existing(folder)
+
+
+def open_existing(folder: Path) -> sqlite3.Connection:
+    path = _checked_path(folder)
+    had_log = has_log(path)
+    with ExitStack() as stack:
+        database = sqlite3.connect(f"{path.as_uri()}?mode=rw", BUSY_S, isolation_level=None, uri=True)
+        stack.callback(database.close)
         version = _version(database, folder)
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")  # anything less may lose commits in a power cut
-        for number, script in enumerate(MIGRATIONS[version:], start=version + 1):
-            database.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number}; COMMIT")
-    except BaseException:
-        database.close()
-        raise
+        _migrate(database, version)
+        if had_log and recall(database, NEEDS_LOG):  # the recorder ended in the middle of a checkpoint
+            forget(database, NEEDS_LOG)
+        stack.pop_all()
     return database
+
+
+def _migrate(database: sqlite3.Connection, version: int) -> None:
+    for number, script in enumerate(MIGRATIONS[version:], start=version + 1):
+        database.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number}; COMMIT")
 
 
 @contextmanager
@@ -65,31 +142,79 @@ def explaining(folder: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:
-        cure = "Check its rights and the disk's free space"
-        if getattr(error, "sqlite_errorname", "SQLITE_ERROR").startswith(
-            ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
-        ):
-            cure = "Keep it for QA, and restore a backup or name a new records.path"
+        cure = RESTORE if is_damage(error) else "Check its rights and the disk's free space"
         raise BadInput(f"{folder / DATABASE} cannot be used: {error}. {cure}.") from None
 
 
+def is_damage(error: sqlite3.Error) -> bool:
+    """The fault is in what the file holds, and so trying again will not help."""
+    name: str = getattr(error, "sqlite_errorname", "SQLITE_ERROR")
+    return name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_IOERR_SHORT_READ"))
+
+
+class Snapshot(sqlite3.Connection):
+    """The records of one moment."""
+
+    folder: Path
+    lacks_log: bool  # the file was copied, or left, without the log that holds its latest rows
+
+
 @contextmanager
-def reading(folder: Path) -> Iterator[sqlite3.Connection]:
-    """One snapshot, which the daemon's writing neither changes nor waits for."""
-    path = (folder / DATABASE).absolute()
-    if not path.exists():
-        raise BadInput(f"{folder} holds no records. Name the folder in records.path, or an archive.")
-    # With no log beside it nobody has it open, and a reader may have no right to make one.
-    is_frozen = not path.with_name(f"{DATABASE}-wal").exists() and not os.access(folder, os.W_OK)
-    address = f"{path.as_uri()}?mode=ro&immutable={int(is_frozen)}"
-    with (
-        explaining(folder),
-        closing(sqlite3.connect(address, BUSY_S, uri=True)) as database,
-    ):
-        if _version(database, folder) < len(MIGRATIONS):
-            open_for_writing(folder).close()
+def reading(folder: Path) -> Iterator[Snapshot]:
+    """The daemon's writing neither changes it nor waits for it. Nothing in the folder is written or made."""
+    path = _checked_path(folder)
+    with explaining(folder), ExitStack() as stack:
+        if beside(path, LOG).exists() and beside(path, INDEX).exists():
+            database = _connect(path, "mode=ro&readonly_shm=1", stack)
+        elif has_log(path):  # SQLite would make the log's index beside it
+            database = _private_copy(path, stack)
+        else:
+            stack.enter_context(_unchanging(path))
+            database = _connect(path, "mode=ro&immutable=1", stack)
+        if (version := _version(database, folder)) < len(MIGRATIONS):
+            older, database = database, _connect(_scratch(stack), "mode=rwc", stack)
+            older.backup(database)
+            _migrate(database, version)
         database.execute("BEGIN")
+        database.folder = folder
+        database.lacks_log = bool(recall(database, NEEDS_LOG)) and not has_log(path)
         yield database
+
+
+def _connect(path: Path, options: str, stack: ExitStack) -> Snapshot:
+    database = sqlite3.connect(f"{path.as_uri()}?{options}", BUSY_S, factory=Snapshot, uri=True)
+    return stack.enter_context(closing(database))
+
+
+def _scratch(stack: ExitStack) -> Path:
+    return Path(stack.enter_context(TemporaryDirectory(prefix="pillgate-"))) / DATABASE
+
+
+def _private_copy(path: Path, stack: ExitStack) -> Snapshot:
+    copy = _scratch(stack)
+    for suffix in ("", LOG):
+        shutil.copyfile(beside(path, suffix), beside(copy, suffix))
+    return _connect(copy, "mode=ro", stack)
+
+
+@contextmanager
+def _unchanging(path: Path) -> Iterator[None]:
+    """A file with no log is read with no lock, so a daemon that starts meanwhile may write into it."""
+    before = stamp_of(path)
+    try:
+        yield
+    finally:
+        if stamp_of(path) != before:
+            raise CheckFailed(f"{path} changed while it was read. Try again.")
+
+
+def _checked_path(folder: Path) -> Path:
+    path = (folder / DATABASE).absolute()
+    if not path.is_file():
+        raise BadInput(f"{folder} holds no records. Name the folder in records.path, or an archive.")
+    if not path.stat().st_size:  # SQLite would take it for a new database, and delete its log
+        raise BadInput(f"{path} is an empty file, and holds no records. {RESTORE}.")
+    return path
 
 
 def _version(database: sqlite3.Connection, folder: Path) -> int:
@@ -98,13 +223,40 @@ def _version(database: sqlite3.Connection, folder: Path) -> int:
         raise BadInput(
             f"{folder / DATABASE} has a format that this pillgate does not know. Upgrade pillgate."
         )
+    if version < 1 or not _has_tables_of(database, version):
+        raise BadInput(f"{folder / DATABASE} does not have the tables of pillgate's records. {RESTORE}.")
     return version
 
 
-def recall(database: sqlite3.Connection, key: str) -> Any:
+def _has_tables_of(database: sqlite3.Connection, version: int) -> bool:
+    columns = "SELECT name, pk FROM pragma_table_info(?)"
+    with closing(sqlite3.connect(":memory:")) as model:
+        model.executescript(";".join(MIGRATIONS[:version]))
+        return all(
+            database.execute(columns, table).fetchall() == model.execute(columns, table).fetchall()
+            for table in model.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        )
+
+
+def recall(database: sqlite3.Connection, key: str, check: cells.Check | None = None) -> Any:
+    """None if there is no such key. What fails `check` is refused as altered."""
     found = database.execute("SELECT value FROM state WHERE key = ?", (key,)).fetchone()
-    return json.loads(found[0]) if found else None
+    if not found:
+        return None
+    check = check or _STATE.get(key, cells.anything)
+    return cells.parsed(found[0], check, f"The state's key {key!r}", json.loads)
+
+
+def check_state(database: sqlite3.Connection) -> None:
+    for (key,) in database.execute("SELECT key FROM state").fetchall():
+        if not cells.is_text(key):
+            raise cells.Altered("A key of the state")
+        recall(database, key)
 
 
 def remember(database: sqlite3.Connection, key: str, value: Any) -> None:
     database.execute("INSERT OR REPLACE INTO state VALUES (?, ?)", (key, json.dumps(value)))
+
+
+def forget(database: sqlite3.Connection, key: str) -> None:
+    database.execute("DELETE FROM state WHERE key = ?", (key,))

@@ -1,6 +1,7 @@
 """Tablets' pictures, as files named by their rows' ids. The oldest go when the quota or the disk is full."""
 
 import shutil
+import stat
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from pillgate.core.errors import BadInput
 from pillgate.core.files import write_whole
 
 PER_FOLDER = 10_000
+EVERY_NUMBER = range(2**63)
 ROWS_RESERVE_MB = 1000  # of the disk, or a quarter of a small one, is left for rows
 PICTURE, HEAT_MAP = ".png", ".heat.jpg"
 
@@ -20,34 +22,61 @@ def picture_path(records: Path, tablet: int, kind: str = PICTURE) -> Path:
 
 
 def pictures_of(records: Path, first: int, last: int, kind: str = "") -> Iterator[tuple[int, Path]]:
-    for group in range(first // PER_FOLDER, last // PER_FOLDER + 1):
-        paths = picture_path(records, group * PER_FOLDER).parent.glob(f"[0-9]*{kind}")
-        yield from sorted((_tablet_in(path), path) for path in paths if first <= _tablet_in(path) <= last)
+    for group in _listing(records / "pictures", range(first // PER_FOLDER, last // PER_FOLDER + 1)):
+        for path in _listing(group, range(first, last + 1)):
+            if path.name.endswith(kind) and _size_of(path) is not None:
+                yield _number_in(path), path
 
 
-def _tablet_in(path: Path) -> int:
+def _listing(folder: Path, numbers: range) -> list[Path]:
+    """What the folder holds under these numbers, in their order."""
+    try:
+        paths = [path for path in folder.iterdir() if _number_in(path) in numbers]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return sorted(paths, key=lambda path: (_number_in(path), path.name))
+
+
+def _number_in(path: Path) -> int:
     digits = path.name.partition(".")[0]
-    return int(digits) if digits.isdecimal() else 0
+    return int(digits) if digits.isdecimal() else -1
+
+
+def _size_of(path: Path) -> int | None:
+    """None for what is no picture: a folder, a pipe, a link that leads nowhere."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
 class Album:
     def __init__(self, records: Path, quota_mb: float) -> None:
         self._records, self._quota = records, quota_mb * 1e6
-        paths = sorted(filter(_tablet_in, records.glob("pictures/*/*")), key=_tablet_in)
-        self._kept = deque((path, path.stat().st_size) for path in paths)
-        self._size = sum(size for _, size in self._kept)
+        self._kept: deque[tuple[Path, int]] = deque()
+        self._size = 0
+        self.given_up = 0  # pictures that were deleted for want of disk, though the quota had room
+        self.rescan()
 
-    def keep(self, tablet: int, kind: str, content: bytes) -> bool:
-        """False if there is no room for it."""
+    def rescan(self) -> int:
+        """Returns how many of the pictures that were kept are gone."""
+        found: list[Path] = []
+        with suppress(OSError):  # saving into such a folder fails too, and that is counted
+            for group in _listing(self._records / "pictures", EVERY_NUMBER):
+                with suppress(OSError):
+                    found += _listing(group, EVERY_NUMBER)
+        gone = {path for path, _ in self._kept}.difference(found)
+        self._kept = deque((path, size) for path in found if (size := _size_of(path)) is not None)
+        self._size = sum(size for _, size in self._kept)
+        return sum(path.suffix == PICTURE for path in gone)
+
+    def keep(self, tablet: int, kind: str, content: bytes) -> None:
         if not self.make_room(len(content)):
-            return False
-        try:
-            write_whole(path := picture_path(self._records, tablet, kind), content, durably=False)
-        except (BadInput, OSError):
-            return False
+            raise BadInput("There is no room for pictures. Free some, or raise records.picture_quota_mb.")
+        write_whole(path := picture_path(self._records, tablet, kind), content, durably=False)
         self._kept.append((path, len(content)))
         self._size += len(content)
-        return True
 
     def make_room(self, size: int = 0) -> bool:
         disk = shutil.disk_usage(self._records)
@@ -55,6 +84,8 @@ class Album:
         excess = max(self._size - self._quota, short) + size
         while excess > 0 and self._kept:
             path, freed = self._kept.popleft()
+            if self._size + size <= self._quota and path.suffix == PICTURE:
+                self.given_up += 1
             self._size, excess = self._size - freed, excess - freed
             with suppress(OSError):  # it may have gone with its batch, and its folder may hold others
                 path.unlink(missing_ok=True)
@@ -64,14 +95,16 @@ class Album:
     def set_aside(self, last: int) -> None:
         """After a backup is restored, new tablets take the ids of pictures whose rows are gone."""
         folder = self._records / f"pictures-without-rows-{int(time.time())}"
-        while self._kept and _tablet_in(self._kept[-1][0]) > last:
+        while self._kept and _number_in(self._kept[-1][0]) > last:
             path, size = self._kept.pop()
-            folder.mkdir(exist_ok=True)
-            path.rename(folder / path.name)
             self._size -= size
+            with suppress(OSError):
+                folder.mkdir(exist_ok=True)
+                path.rename(folder / path.name)
 
     def forget(self, first: int, last: int) -> None:
         for _, path in pictures_of(self._records, first, last):
-            path.unlink()
-        self._kept = deque((path, size) for path, size in self._kept if not first <= _tablet_in(path) <= last)
+            with suppress(OSError):
+                path.unlink()
+        self._kept = deque((path, size) for path, size in self._kept if not first <= _number_in(path) <= last)
         self._size = sum(size for _, size in self._kept)

@@ -27,6 +27,13 @@ def write(database: sqlite3.Connection, run: str, first: int, entries: Sequence[
     return bundle.tablets
 
 
+def add_event(database: sqlite3.Connection, batch: Batch, event: Event) -> None:
+    """The caller saves the batch, whose hash this moves on."""
+    values = float(event.time), event.kind, json.dumps(event.detail)
+    batch.events_hash = chained(batch.events_hash, values)
+    database.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", (batch.id, *values))
+
+
 def _time_of(entry: Entry) -> float:
     return entry.row.time if isinstance(entry, Judged) else entry.time
 
@@ -95,9 +102,7 @@ class _Bundle:
         return self._setups[setup]
 
     def _event(self, event: Event) -> None:
-        values = float(event.time), event.kind, json.dumps(event.detail)
-        self._batch.events_hash = chained(self._batch.events_hash, values)
-        self._database.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", (self._batch.id, *values))
+        add_event(self._database, self._batch, event)
 
     def _change(self, change: Change) -> None:
         audit.append(self._database, change)

@@ -1,6 +1,7 @@
 """No pass loses its row when the main process dies."""
 
 import os
+import shutil
 import sqlite3
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -10,12 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pillgate.core.errors import BadInput
-from pillgate.daemon import recorder
-from pillgate.daemon.config import RecordsConfig
-from pillgate.daemon.recorder import RecorderJob, salvage
+from pillgate.daemon.recorder import salvage
 from pillgate.daemon.will import Will, read_will
-from pillgate.records import audit
-from pillgate.records.database import reading
+from pillgate.records import audit, store
+from pillgate.records.database import reading, recall
 from pillgate.records.folder import RESERVE, RESERVE_BYTES, claim, reserve_room
 from pillgate.records.report import report
 from tests.records.kit import batch_of, counted, judged, written
@@ -54,7 +53,7 @@ def test_it_stays_small_while_the_disk_keeps_up():
 
 
 @pytest.fixture
-def job(tmp_path):
+def salvaging(tmp_path):
     """Of two passes one is on disk; a third is unanswered, and a kill has cut a fourth short."""
     with ExitStack() as stack:
         will = stack.enter_context(closing(Will()))
@@ -64,7 +63,15 @@ def job(tmp_path):
             will.foresee(replace(UNCONFIRMED, tablet=tablet))
         os.ftruncate(will.pages[0], os.fstat(will.pages[0]).st_size - 20)
         reserve_room(written(tmp_path, [START, PASSED]), reserve := claim(tmp_path, stack))
-        yield RecorderJob(RecordsConfig(path=tmp_path), "first", will.pages, reserve)
+        sockets = store.begin_run(tmp_path, "first", reserve)
+        for descriptor in sockets:
+            stack.callback(os.close, descriptor)
+
+        def salvaging():
+            with closing(store.Store(tmp_path, sockets, lambda: None)) as opened:
+                salvage(opened, will.pages)
+
+        yield salvaging
 
 
 def assert_salvaged(folder):
@@ -75,22 +82,42 @@ def assert_salvaged(folder):
     assert [gap["passes_kept"] for gap in summary["gaps"]] == [True]
 
 
-def test_the_recorder_writes_what_was_left(job, tmp_path):
-    salvage(job)
+def test_the_recorder_writes_what_was_left(salvaging, tmp_path):
+    salvaging()
     assert_salvaged(tmp_path)
 
 
+def test_it_writes_the_records_back_first_if_they_were_deleted(salvaging, tmp_path):
+    shutil.rmtree(tmp_path)
+    salvaging()
+    assert_salvaged(tmp_path)
+    with reading(tmp_path) as database:
+        assert "Every row was saved" in recall(database, "latch.records_lost")
+
+
+def test_it_keeps_them_apart_from_those_that_the_next_daemon_has_begun(salvaging, tmp_path):
+    shutil.rmtree(tmp_path)
+    with ExitStack() as stack:
+        claim(tmp_path, stack)
+        written(tmp_path, batch_of("next"), "next")
+        salvaging()
+    [rescued] = tmp_path.glob("rescued-*")
+    assert_salvaged(rescued)
+    with reading(tmp_path) as database:
+        assert report(database, "next")["seen"] == 0
+
+
 @pytest.mark.parametrize("needed", [3 << 20, 2 * RESERVE_BYTES])
-def test_on_a_full_disk_it_spends_the_reserve(job, tmp_path, monkeypatch, needed):
-    def write_if_there_is_room(*arguments, write=recorder.write):
+def test_on_a_full_disk_it_spends_the_reserve(salvaging, tmp_path, monkeypatch, needed):
+    def write_if_there_is_room(*arguments, write=store.write):
         if RESERVE_BYTES - (tmp_path / RESERVE).stat().st_size < needed:
             raise sqlite3.OperationalError("database or disk is full")
         return write(*arguments)
 
-    monkeypatch.setattr(recorder, "write", write_if_there_is_room)
+    monkeypatch.setattr(store, "write", write_if_there_is_room)
     if needed > RESERVE_BYTES:
         with pytest.raises(BadInput, match="disk is full"):
-            salvage(job)
+            salvaging()
     else:
-        salvage(job)
+        salvaging()
         assert_salvaged(tmp_path)

@@ -30,16 +30,17 @@ def disk(monkeypatch):
 
 def test_the_oldest_pictures_go_at_the_quota_across_restarts(tmp_path, disk):
     for tablet in (9, 10, 9_999, 10_000, 20_000):
-        assert Album(tmp_path, quota_mb=0.003).keep(tablet, PICTURE, bytes(1000))
+        Album(tmp_path, quota_mb=0.003).keep(tablet, PICTURE, bytes(1000))
     assert kept(tmp_path) == [9_999, 10_000, 20_000]
 
 
 def test_pictures_give_way_to_rows_on_a_full_disk(tmp_path, disk):
     album = Album(tmp_path, quota_mb=100)
-    assert album.keep(1, PICTURE, bytes(1000))
+    album.keep(1, PICTURE, bytes(1000))
     disk.free = 1e6
-    assert not album.keep(2, PICTURE, bytes(1000))
-    assert kept(tmp_path) == []
+    with pytest.raises(BadInput, match="no room"):
+        album.keep(2, PICTURE, bytes(1000))
+    assert (kept(tmp_path), album.given_up) == ([], 1)
 
 
 def test_pictures_beyond_the_last_row_are_set_aside(tmp_path, disk):
