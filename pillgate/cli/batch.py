@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -19,12 +19,22 @@ from pillgate.cli.output import (
     table,
 )
 
+if TYPE_CHECKING:
+    from pillgate.records.database import Snapshot
+
 app = typer.Typer(
     help="Run batches, and archive closed ones.",
     epilog="Example: pillgate batch start 26-0412",
     no_args_is_help=True,
 )
 Name = Annotated[str, typer.Argument(metavar="BATCH", help="The batch's name.")]
+
+
+def warn_if_partial(database: "Snapshot") -> None:
+    from pillgate.records.audit import NO_LOG
+
+    if database.lacks_log:
+        aside.print(NO_LOG, style="yellow")
 
 
 @app.command(epilog="Example: pillgate batch start 26-0412")
@@ -57,23 +67,26 @@ def list_batches(config_file: DaemonConfig = None, records: Records = None, as_j
     from pillgate.records.report import iso
 
     with reading(records_folder(config_file, records)) as database:
+        warn_if_partial(database)
         elsewhere = archived(database)
         listed = [one for one in batches(database) if one.is_named or one.tablets]
     if as_json:
-        return print_json(
-            {"batches": [asdict(one) | {"archived_in": elsewhere.get(one.name)} for one in listed]}
-        )
+        described = [
+            asdict(one) | {"seen": one.seen, "archived_in": elsewhere.get(one.name)} for one in listed
+        ]
+        return print_json({"batches": described})
     rows = (
         (
             one.name,
             iso(one.started)[:16].replace("T", " "),
-            one.tablets,
+            one.seen,
             one.counts.get("good", 0),
+            one.counts.get("challenge", 0),
             "archived" if one.name in elsewhere else "closed" if one.ended else "open",
         )
         for one in listed
     )
-    return out.print(table(("Batch", "Started, UTC", "Tablets", "Passed", "State"), rows))
+    return out.print(table(("Batch", "Started, UTC", "Seen", "Passed", "Challenge", "State"), rows))
 
 
 @app.command(epilog='Example: pillgate batch archive 26-0412 --out /mnt/qa/26-0412 --reason "released"')

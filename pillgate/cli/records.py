@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from pillgate.cli.batch import Name
+from pillgate.cli.batch import Name, warn_if_partial
 from pillgate.cli.output import (
     AsJson,
     DaemonConfig,
@@ -43,17 +43,26 @@ def report(
 ) -> None:
     """Count a batch's tablets, and reconcile them with the PLC's counts."""
     from pillgate.core.files import write_whole
+    from pillgate.records.batches import check_tablets
     from pillgate.records.database import reading
     from pillgate.records.exports import as_html, write_csv
+    from pillgate.records.folder import check_outside_records
     from pillgate.records.report import report, stored_batch
 
+    for output in filter(None, (html, csv)):
+        check_outside_records(output)
     with reading(records_folder(config_file, records)) as database, aside.status("Counting"):
+        warn_if_partial(database)
+        batch = stored_batch(database, name)
+        check_tablets(database, batch)
         summary = report(database, name)
         if csv:
+            if csv.is_file() and csv.stat().st_nlink > 1:  # its other name may be in the records
+                csv.resolve().unlink()
             with csv.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark
-                write_csv(database, stored_batch(database, name), file)
+                write_csv(database, batch, file)
     if html:
-        write_whole(html, as_html(summary).encode())
+        write_whole(html, as_html(summary).encode(errors="backslashreplace"))
     return print_json(summary) if as_json else out.print(facts(_rows(summary)))
 
 
@@ -108,7 +117,7 @@ def verify(
     records: Records = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check the trail and every tablet's row. The status is 1 if one was altered or removed."""
+    """Check the trail, every tablet's row and an archive's pictures. The status is 1 if one is not whole."""
     from pillgate.records.audit import verify
     from pillgate.records.database import reading
 
@@ -125,6 +134,13 @@ def verify(
         out.print(f"The trail ends at {result.head}")
         if result.elsewhere:
             out.print(f"Not here, and so not checked: the tablets of {', '.join(result.elsewhere)}.")
+        out.print(
+            "The pictures were not checked: these records hold no list of them."
+            if result.pictures is None
+            else f"{result.pictures} pictures are as they were archived."
+        )
+        for loss in result.losses:
+            out.print(loss, style="yellow")
     if result.faults:
         raise CheckFailed(" ".join([*result.faults, "Keep the files as they are, and tell QA."]))
 
@@ -142,6 +158,7 @@ def list_entries(
     from pillgate.records.report import iso
 
     with reading(records_folder(config_file, records)) as database:
+        warn_if_partial(database)
         listed = list(entries(database, "WHERE id > (SELECT max(id) FROM audit) - ?", last))
     if as_json:
         return print_json({"entries": [asdict(one) | {"time": iso(one.time)} for one in listed]})
@@ -167,10 +184,18 @@ def replay(
     """Judge a batch's saved pictures under a recipe, and list the verdicts that would change."""
     from pillgate.daemon.replay import replay
     from pillgate.inference.recipe import load_recipe
+    from pillgate.records.batches import check_tablets, find_batch
+    from pillgate.records.database import reading, recall
+    from pillgate.records.pictures import picture_faults
 
-    result = replay(
-        records_folder(config_file, records), name, load_recipe(recipe), track, engine_name(engine)
-    )
+    folder = records_folder(config_file, records)
+    with reading(folder) as database:
+        warn_if_partial(database)
+        check_tablets(database, find_batch(database, name))
+        digests = recall(database, "archive_pictures")
+    for fault in picture_faults(folder, digests) if digests is not None else []:
+        aside.print(fault, style="yellow")
+    result = replay(folder, name, load_recipe(recipe), track, engine_name(engine))
     if as_json:
         return print_json(result)
     rows = [

@@ -1,53 +1,84 @@
 """Copies a closed batch into a records folder of its own, with the audit trail that proves it."""
 
+import os
 import shutil
-from contextlib import closing, suppress
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.files import sync_folder, write_whole
 from pillgate.records import audit
-from pillgate.records.batches import find_batch
-from pillgate.records.database import DATABASE, explaining, open_for_writing, reading, remember
-from pillgate.records.pictures import pictures_of
+from pillgate.records.batches import Batch, find_batch
+from pillgate.records.database import DATABASE, create, explaining, reading, remember
+from pillgate.records.folder import check_outside_records
+from pillgate.records.pictures import digest_of, pictures_of
+
+UNFINISHED = "unfinished.sqlite"
 
 
 def copy_batch(records: Path, name: str, archive: Path) -> int:
-    """Returns how many tablets the archive holds, once it has verified. A failure leaves no archive."""
+    """Returns how many tablets the archive holds, once it has verified.
+
+    The database gets its name last of all, so what a kill leaves is not taken for records.
+    """
     with reading(records) as database:
         batch = find_batch(database, name)
         if where := audit.archived(database).get(name):
             raise BadInput(f"Batch {name} is already archived, in {where}.")
     if batch.ended is None:
         raise BadInput(f"Batch {name} is still open. End it first, or start another.")
-    if archive.exists():
+    if os.path.lexists(archive):
         raise BadInput(f"{archive} exists. Name a new folder.")
+    check_outside_records(archive)
+
+    draft = archive.with_name(f"{archive.name}.unfinished")
+    if (draft / UNFINISHED).exists():  # of an attempt that was killed
+        shutil.rmtree(draft)
+    draft.mkdir(parents=True)
     try:
-        with explaining(archive), closing(open_for_writing(archive)) as copy:
-            copy.execute("PRAGMA journal_mode = DELETE")  # one file, which opens on read-only media
-            copy.execute("ATTACH ? AS station", (str((records / DATABASE).absolute()),))
-            with copy:
+        with explaining(archive), closing(create(draft / UNFINISHED)) as copy:
+            digests = _copy_pictures(records, batch, draft)
+            with reading(records) as database, copy:
                 copy.execute("BEGIN")
-                for table in ("audit", "batches", "setups"):
-                    copy.execute(f"INSERT INTO main.{table} SELECT * FROM station.{table}")
-                copy.execute("INSERT INTO main.state SELECT * FROM station.state WHERE key = 'audit'")
-                copy.execute(
-                    "INSERT INTO main.tablets SELECT * FROM station.tablets WHERE id BETWEEN ? AND ?",
-                    batch.ids,
-                )
-                copy.execute(
-                    "INSERT INTO main.events SELECT * FROM station.events WHERE batch = ?", (batch.id,)
-                )
+                _copy_rows(database, batch, copy)
                 remember(copy, "archive_of", name)
-        for _, path in pictures_of(records, *batch.ids):
-            with suppress(FileNotFoundError):  # the quota took it meanwhile
-                write_whole(archive / path.relative_to(records), path.read_bytes())
-        for folder in (*archive.glob("pictures"), archive, archive.parent):  # the station's copy goes next
-            sync_folder(folder)
-        with reading(archive) as database:
+                remember(copy, "archive_pictures", digests)
+        with reading(draft, UNFINISHED) as database:
             if faults := audit.verify(database).faults:
                 raise CheckFailed(f"{faults[0]} Nothing was archived; run `pillgate audit verify`.")
+        draft = draft.rename(archive)
+        (archive / UNFINISHED).rename(archive / DATABASE)
+        for folder in (*archive.glob("pictures"), archive, archive.parent):  # the station's copy goes next
+            sync_folder(folder)
     except BaseException:
-        shutil.rmtree(archive, ignore_errors=True)
+        shutil.rmtree(draft, ignore_errors=True)
         raise
     return batch.tablets
+
+
+def _copy_pictures(records: Path, batch: Batch, archive: Path) -> dict[str, str]:
+    digests = {}
+    for _, path in pictures_of(records, *batch.ids):
+        try:
+            picture = path.read_bytes()
+        except FileNotFoundError:  # the quota took it meanwhile
+            continue
+        name = path.relative_to(records)
+        write_whole(archive / name, picture)
+        digests[str(name)] = digest_of(picture)
+    return digests
+
+
+def _copy_rows(database: sqlite3.Connection, batch: Batch, copy: sqlite3.Connection) -> None:
+    selections: dict[str, tuple[str, tuple[int, ...]]] = {
+        "audit": ("", ()),
+        "batches": ("", ()),
+        "setups": ("", ()),
+        "state": ("WHERE key = 'audit'", ()),
+        "tablets": ("WHERE id BETWEEN ? AND ?", batch.ids),
+        "events": ("WHERE batch = ?", (batch.id,)),
+    }
+    for table, (clause, values) in selections.items():
+        rows = database.execute(f"SELECT * FROM {table} {clause}", values)
+        copy.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows.description))})", rows)

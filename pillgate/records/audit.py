@@ -3,19 +3,41 @@
 import json
 import sqlite3
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
-from pillgate.core.errors import CheckFailed
-from pillgate.records.batches import UNNAMED, Batch, batches, chained, events_of, link_of, recount, tablets_of
-from pillgate.records.database import recall, remember
+from pillgate.records import cells
+from pillgate.records.batches import (
+    UNNAMED,
+    Batch,
+    batches,
+    chained,
+    link_of,
+    recount,
+    stored_events,
+    tablets_of,
+)
+from pillgate.records.database import Snapshot, check_state, recall, remember
 from pillgate.records.entries import Change
+from pillgate.records.pictures import picture_faults
 
 STARTED = "batch_started"
 SEALED = "batch_sealed"
 ARCHIVED = "batch_archived"
 LOST = "records_lost"
+NO_LOG = (
+    "These records lack their latest rows: the database was copied or left without its log, "
+    "records.sqlite-wal. Copy a running station's records with SQLite's .backup."
+)
+
+_IS_ENTRY = cells.tuple_of(cells.is_time, cells.is_text, cells.is_text, cells.is_text, cells.is_text)
+# What `old` and `new` hold, for the actions that are read back. Any other action may hold any JSON.
+_VALUES: dict[str, tuple[cells.Check, cells.Check]] = {
+    STARTED: (cells.anything, cells.is_text),
+    SEALED: (cells.anything, cells.having(id=cells.is_count, name=cells.is_text)),
+    ARCHIVED: (cells.is_text, cells.is_text),
+}
 
 
 @dataclass(frozen=True)
@@ -44,10 +66,11 @@ def entries(database: sqlite3.Connection, clause: str = "", *values: object) -> 
     for number, time, who, action, old, new, why, head in database.execute(
         f"SELECT * FROM audit {clause} ORDER BY id", values
     ):
-        try:
-            before, after = json.loads(old), json.loads(new)
-        except (ValueError, TypeError):
-            raise CheckFailed(f"Audit entry {number} was altered. Run `pillgate audit verify`.") from None
+        what = f"Audit entry {number}"
+        if not _IS_ENTRY((time, who, action, why, head)):
+            raise cells.Altered(what)
+        is_old, is_new = _VALUES.get(action, (cells.anything, cells.anything))
+        before, after = cells.parsed(old, is_old, what), cells.parsed(new, is_new, what)
         yield AuditEntry(number, time, who, action, before, after, why, head)
 
 
@@ -69,34 +92,57 @@ class Verification:
     head: str
     elsewhere: list[str]
     faults: list[str]
+    losses: list[str] = field(default_factory=list)  # what the trail says befell the files
+    pictures: int | None = None  # how many were checked; only an archive lists its own
 
 
-def verify(
-    database: sqlite3.Connection, known_hash: str | None = None, *, may_be_archive: bool = True
-) -> Verification:
+def verify(database: Snapshot, known_hash: str | None = None, *, may_be_archive: bool = True) -> Verification:
     """`known_hash` begins a hash that was written down elsewhere, which the chain must still hold."""
     database.text_factory = partial(str, encoding="utf-8", errors="replace")  # damage must reach the hashes
     hashes, faults = _follow_chain(database)
+    head = hashes[-1] if hashes else ""
     if known_hash and not any(one.startswith(known_hash) for one in hashes):
         faults.append(f"No entry has the hash {known_hash}: the trail has been cut or written anew.")
-    head = hashes[-1] if hashes else ""
-    if faults:  # the seals cannot be trusted, or even read
-        return Verification(len(hashes), 0, head, [], faults)
     try:
-        stored = {batch.name: batch for batch in batches(database)}
-    except ValueError:
-        return Verification(len(hashes), 0, head, [], ["The table of batches was altered."])
+        if not faults:  # otherwise the seals cannot be trusted, or even read
+            return _verify_contents(database, len(hashes), head, known_hash, may_be_archive)
+    except cells.Altered as error:
+        faults.append(error.fault)
+    return Verification(len(hashes), 0, head, [], faults)
+
+
+def _verify_contents(
+    database: Snapshot, entry_count: int, head: str, known_hash: str | None, may_be_archive: bool
+) -> Verification:
+    check_state(database)
+    stored = {batch.name: batch for batch in batches(database)}
     sealed, elsewhere = seals(database), archived(database)
+    faults = []
+    if database.lacks_log:
+        faults.append(NO_LOG)
+    elif not stored:  # a daemon's first commit begins one
+        faults.append("These records are empty. If they are a copy, it was taken without its log.")
     if own := recall(database, "archive_of"):
         asked_for = [name for name, seal in sealed.items() if known_hash and seal.hash.startswith(known_hash)]
-        if not may_be_archive or asked_for not in ([], [own]):
+        if not may_be_archive or own not in sealed or asked_for not in ([], [own]):
             faults.append(f"These records claim to be an archive of batch {own} alone.")
     faults += _batch_faults(database, stored, sealed, elsewhere)
-    tablets = sum(batch.tablets for name, batch in stored.items() if name not in elsewhere)
+    first_id = min((batch.ids[0] for batch in stored.values()), default=1)
     last_id = max((batch.ids[1] for batch in stored.values()), default=0)
-    if database.execute("SELECT 1 FROM tablets WHERE id < 1 OR id > ?", (last_id,)).fetchone():
+    if database.execute("SELECT 1 FROM tablets WHERE id < ? OR id > ?", (first_id, last_id)).fetchone():
         faults.append("There are tablets that belong to no batch: rows were added, or a batch was removed.")
-    return Verification(len(hashes), tablets, head, sorted(elsewhere), faults)
+    pictures = recall(database, "archive_pictures")
+    if pictures is not None:
+        faults += picture_faults(database.folder, pictures)
+    return Verification(
+        entry_count,
+        sum(batch.tablets for name, batch in stored.items() if name not in elsewhere),
+        head,
+        sorted(elsewhere),
+        faults,
+        losses=[f"Entry {one.id}: {one.why}" for one in entries(database, "WHERE action = ?", LOST)],
+        pictures=None if pictures is None else len(pictures),
+    )
 
 
 def _batch_faults(
@@ -133,8 +179,11 @@ def _follow_chain(database: sqlite3.Connection) -> tuple[list[str], list[str]]:
             faults.append(f"Audit entry {values[0]} was altered.")
         last_id, last_hash = values[0], str(stored)
         hashes.append(last_hash)
-    if [last_id, last_hash] != (recall(database, "audit") or [0, ""]):
-        faults.append(f"The trail ends wrongly, at entry {last_id}: later ones were removed.")
+    try:
+        if [last_id, last_hash] != (recall(database, "audit") or [0, ""]):
+            faults.append(f"The trail ends wrongly, at entry {last_id}: later ones were removed.")
+    except cells.Altered as error:
+        faults.append(error.fault)
     return hashes, faults
 
 
@@ -155,7 +204,7 @@ def _faults_in(database: sqlite3.Connection, batch: Batch) -> Iterator[str]:
         elif recount(database, batch) != batch.counts:
             yield "its counts were altered"
     running = ""
-    for event in events_of(database, batch):
+    for event in stored_events(database, batch):
         running = _rehashed(running, event)
     if running != batch.events_hash:
         yield "an event was altered, added or removed"

@@ -10,12 +10,54 @@ from difflib import get_close_matches
 from typing import Any
 
 from pillgate.core.errors import BadInput
+from pillgate.core.verdicts import Reason
+from pillgate.records import cells
 from pillgate.records.entries import Row, Setup
 
 LONGEST_NAME = 64
 UNNAMED = "between-batches-"
 TABLET_COLUMNS = "id", *Row._fields, *Setup._fields
 _as_text = json.JSONEncoder(separators=(",", ":")).encode
+
+_IS_COUNTS = cells.dict_of(cells.is_whole)
+_IS_BATCH = cells.having(
+    id=cells.is_count,
+    name=cells.is_text,
+    is_named=cells.is_count,
+    started=cells.is_time,
+    started_by=cells.is_text,
+    ended=cells.optional(cells.is_time),
+    ended_by=cells.optional(cells.is_text),
+    first_tablet=cells.is_count,
+    tablets=cells.is_count,
+    tablets_hash=cells.is_text,
+    events_hash=cells.is_text,
+)
+# What the report takes from an event of each kind. Any other kind may hold any object.
+_DETAILS = {
+    "alarm_raised": cells.having(alarm=cells.is_text),
+    "gap": cells.having(since=cells.is_time),
+    "pause": cells.having(since=cells.is_time),
+    "uncounted_belt": cells.having(seconds=cells.is_number),
+    "unseen_belt": cells.having(from_mm=cells.is_number, to_mm=cells.is_number),
+    "unseen_parts": cells.having(first=cells.is_whole, last=cells.is_whole),
+}
+_IS_SETUP = cells.tuple_of(cells.is_text, cells.is_text, cells.is_text, cells.is_number)
+# In SQL, as a batch may have millions of rows. SQLite ranks text and blobs above every number.
+_IS_TABLET = " AND ".join(
+    [
+        f"time BETWEEN 0 AND {cells.LAST_TIME}",
+        "typeof(lane) = 'integer'",
+        "verdict IN ('pass', 'reject', 'unconfirmed')",
+        f"reason IN ({', '.join(repr(reason.value) for reason in Reason)})",
+        "setup IN (SELECT id FROM setups)",
+        *(f"typeof({column}) IN ('integer', 'null')" for column in ("part", "challenge")),
+        *(
+            f"({column} IS NULL OR {column} BETWEEN -1e308 AND 1e308)"
+            for column in ("position_mm", "score", "stage1_score", "verifier_score", "latency_ms")
+        ),
+    ]
+)
 
 
 def chained(last_hash: str, values: Sequence[Any]) -> str:
@@ -48,6 +90,11 @@ class Batch:
         """Of its first tablet and its last."""
         return self.first_tablet, self.first_tablet + self.tablets - 1
 
+    @property
+    def seen(self) -> int:
+        """Its tablets of product. Those of a challenge are counted apart."""
+        return self.tablets - self.counts.get("challenge", 0)
+
     def save(self, database: sqlite3.Connection) -> None:
         values = [json.dumps(one) if isinstance(one, dict) else one for one in asdict(self).values()]
         database.execute("DELETE FROM batches WHERE id = ?", (self.id,))
@@ -57,7 +104,10 @@ class Batch:
 def batches(database: sqlite3.Connection, clause: str = "ORDER BY id", *values: object) -> Iterator[Batch]:
     for row in database.execute(f"SELECT * FROM batches {clause}", values).fetchall():
         batch = Batch(*row)
-        batch.counts, batch.plc_counts = json.loads(row[9]), json.loads(row[10])
+        what = "The table of batches"
+        if not _IS_BATCH(vars(batch)):
+            raise cells.Altered(what)
+        batch.counts, batch.plc_counts = (cells.parsed(cell, _IS_COUNTS, what) for cell in row[9:11])
         yield batch
 
 
@@ -108,5 +158,25 @@ def tablets_of(database: sqlite3.Connection, batch: Batch) -> sqlite3.Cursor:
     )
 
 
-def events_of(database: sqlite3.Connection, batch: Batch) -> sqlite3.Cursor:
+def check_tablets(database: sqlite3.Connection, batch: Batch) -> None:
+    """Call it before working with the batch's rows, other than to hash them."""
+    for number, *setup in database.execute("SELECT * FROM setups"):
+        if not _IS_SETUP(setup) or setup[-1] <= 0:
+            raise cells.Altered(f"Setup {number}")
+    query = f"SELECT id FROM tablets WHERE id BETWEEN ? AND ? AND NOT ({_IS_TABLET})"
+    if found := database.execute(query, batch.ids).fetchone():
+        raise cells.Altered(f"Tablet {found[0]}")
+
+
+def stored_events(database: sqlite3.Connection, batch: Batch) -> sqlite3.Cursor:
+    """All that the hash covers, unchecked."""
     return database.execute("SELECT time, kind, detail FROM events WHERE batch = ? ORDER BY id", (batch.id,))
+
+
+def events_of(database: sqlite3.Connection, batch: Batch) -> Iterator[tuple[float, str, str]]:
+    """Each event's time and kind, and its detail as a JSON object."""
+    what = f"An event of batch {batch.name}"
+    for time, kind, detail in stored_events(database, batch):
+        if not cells.is_time(time) or not cells.is_text(kind):
+            raise cells.Altered(what)
+        yield time, kind, json.dumps(cells.parsed(detail, _DETAILS.get(kind, cells.having()), what))

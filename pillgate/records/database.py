@@ -160,9 +160,9 @@ class Snapshot(sqlite3.Connection):
 
 
 @contextmanager
-def reading(folder: Path) -> Iterator[Snapshot]:
+def reading(folder: Path, name: str = DATABASE) -> Iterator[Snapshot]:
     """The daemon's writing neither changes it nor waits for it. Nothing in the folder is written or made."""
-    path = _checked_path(folder)
+    path = _checked_path(folder, name)
     with explaining(folder), ExitStack() as stack:
         if beside(path, LOG).exists() and beside(path, INDEX).exists():
             database = _connect(path, "mode=ro&readonly_shm=1", stack)
@@ -208,8 +208,8 @@ def _unchanging(path: Path) -> Iterator[None]:
             raise CheckFailed(f"{path} changed while it was read. Try again.")
 
 
-def _checked_path(folder: Path) -> Path:
-    path = (folder / DATABASE).absolute()
+def _checked_path(folder: Path, name: str = DATABASE) -> Path:
+    path = (folder / name).absolute()
     if not path.is_file():
         raise BadInput(f"{folder} holds no records. Name the folder in records.path, or an archive.")
     if not path.stat().st_size:  # SQLite would take it for a new database, and delete its log

@@ -1,4 +1,4 @@
-"""A daemon's hold on the records' folder, and the room that it keeps there for its last rows."""
+"""The records' folder: a daemon's hold on it, the room kept there, and what no output may replace."""
 
 import fcntl
 import os
@@ -6,9 +6,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from pillgate.core.errors import BadInput
+from pillgate.records.database import DATABASE
 
 RESERVE = "reserve"
 RESERVE_BYTES = 16 << 20
+SQLITE_MAGIC = b"SQLite format 3\0"
 
 
 class FolderTaken(BadInput):
@@ -63,3 +65,22 @@ def free_room(reserve: int, size: int) -> bool:
     left = os.fstat(reserve).st_size
     os.ftruncate(reserve, max(0, left - size))
     return left > 0
+
+
+def check_outside_records(output: Path) -> None:
+    """Refuses a path that is, or leads to, a part of any station's records or of an archive."""
+    for path in (output.absolute(), Path(os.path.realpath(output))):
+        is_database = path.name.startswith(DATABASE) or _is_database(path)
+        if is_database or any(
+            part.name in (RESERVE, "pictures") and (part.parent / DATABASE).exists()
+            for part in (path, *path.parents)
+        ):
+            raise BadInput(f"{output} would be written over records. Name another place.")
+
+
+def _is_database(path: Path) -> bool:
+    """Under whatever name, as a backup or a hard link has."""
+    if not path.is_file() or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        return file.read(len(SQLITE_MAGIC)) == SQLITE_MAGIC

@@ -1,5 +1,6 @@
 """Tablets' pictures, as files named by their rows' ids. The oldest go when the quota or the disk is full."""
 
+import hashlib
 import shutil
 import stat
 import time
@@ -12,7 +13,8 @@ from pillgate.core.errors import BadInput
 from pillgate.core.files import write_whole
 
 PER_FOLDER = 10_000
-EVERY_NUMBER = range(2**63)
+LAST_NUMBER = 2**62
+EVERY_NUMBER = range(LAST_NUMBER + 1)
 ROWS_RESERVE_MB = 1000  # of the disk, or a quarter of a small one, is left for rows
 PICTURE, HEAT_MAP = ".png", ".heat.jpg"
 
@@ -26,6 +28,27 @@ def pictures_of(records: Path, first: int, last: int, kind: str = "") -> Iterato
         for path in _listing(group, range(first, last + 1)):
             if path.name.endswith(kind) and _size_of(path) is not None:
                 yield _number_in(path), path
+
+
+def digest_of(picture: bytes) -> str:
+    return hashlib.sha256(picture).hexdigest()
+
+
+def picture_faults(archive: Path, digests: dict[str, str]) -> list[str]:
+    """Compares an archive's pictures with the list that was made of them, by path within the archive."""
+    found = {str(path.relative_to(archive)): path for _, path in pictures_of(archive, 0, LAST_NUMBER)}
+    listed = found.keys() & digests.keys()
+    fates = {
+        "lost": digests.keys() - found.keys(),
+        "changed": {name for name in listed if digest_of(found[name].read_bytes()) != digests[name]},
+        "added": found.keys() - digests.keys(),
+    }
+    return [
+        f"The archive has {len(names)} {fate} {'picture' if len(names) == 1 else 'pictures'}, "
+        f"beginning with {min(names)}."
+        for fate, names in fates.items()
+        if names
+    ]
 
 
 def _listing(folder: Path, numbers: range) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
@@ -13,7 +14,6 @@ from pillgate.daemon.shelf import Shelf
 from pillgate.plc.session import Tally
 from pillgate.records.database import open_for_writing
 from pillgate.records.folder import claim
-from tests.kit import wait_for
 from tests.records.kit import judged
 
 
@@ -22,7 +22,10 @@ class Recording:
         self.clerk, self._shelf = clerk, shelf
 
     def until(self, condition):
-        wait_for(lambda: self.clerk.step() or condition())
+        give_up = time.monotonic() + 30
+        while self.clerk.step() or not condition():
+            assert time.monotonic() < give_up, "waited in vain"
+            time.sleep(0.002)
 
     def write(self, *entries):
         for entry in entries:
