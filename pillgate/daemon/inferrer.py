@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from pillgate.core.clock import now
-from pillgate.core.errors import CheckFailed
 from pillgate.core.processes import keep_to_one_of_two_cores, settle_memory
 from pillgate.daemon.children import Parent, serve
 from pillgate.daemon.events import Scored
@@ -53,19 +52,14 @@ def infer(job: tuple[Recipe, int, bool, EngineName], shelf_descriptor: int, pare
                 shelf.put_heat(ticket, heat_map)
         return [scores.get(ticket) for ticket in tickets]
 
-    probe = recipe.reference.crops[-1]
-    probe_score = stage.score(probe)
     settle_memory()
     parent.send(stage.choice)
     while True:
         tickets = parent.receive()
         began = now()
-        scores = score(tickets)
-        # An empty batch asks for proof of life.
-        if not tickets and stage.score(probe) != probe_score:
-            raise CheckFailed(
-                "The engine's score for the same crop has changed. Have the PC's memory tested."
-            )
+        if not tickets:  # an empty batch asks for a probe
+            stage.probe()
+        scores = score(tickets) if tickets else []
         parent.send(Scored(scores, (now() - began) / max(1, len(tickets))))
 
 

@@ -1,5 +1,6 @@
 """Both stages together, with no torch. Each stage can also be opened alone, in a process of its own."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,9 +14,12 @@ from pillgate.inference.engines.candidates import Wanted
 from pillgate.inference.engines.choosing import best_proven
 from pillgate.inference.engines.engine import Engine
 from pillgate.inference.engines.evidence import Evidence
+from pillgate.inference.probe import PROBE_CROPS
 from pillgate.inference.recipe import Kind, Recipe, Reference
 from pillgate.inference.scorer import check_catches, open_scorer
 from pillgate.inference.stage import Stage
+
+CROPS_A_PROBE = 50  # off the line, where no clock sets the interval
 
 
 def open_verifier(
@@ -42,6 +46,11 @@ def open_verifier(
 
 def check_cascade(band: Band, verifier: Stage, reference: Reference) -> float:
     """Returns the share of the plain defects caught."""
+    if len(verifier.probe_crops) < PROBE_CROPS:
+        raise CheckFailed(
+            "Stage 2 rejects too few of the recipe's defects to be probed with them. "
+            "Teach the recipe again, or run without the verifier."
+        )
     scores = reference.stage1_scores.astype(float)
     for index in reference.of(Kind.KNOWN) + reference.of(Kind.PLAIN):
         if triage(band, scores[index]) is Triage.DOUBTFUL:
@@ -80,7 +89,7 @@ class Judgement:
 
 
 class Cascade:
-    """Judges crops one after another, with all the time that it needs."""
+    """Judges crops one after another, with all the time that it needs. A failed engine raises EngineFault."""
 
     def __init__(
         self,
@@ -95,13 +104,21 @@ class Cascade:
         self._verify_all = verify_all and use_verifier and recipe.stage2 is not None
         self.band = recipe.settings.band if use_verifier else None
         self.scorer = open_scorer(recipe, engine=engine)
+        self._judged: Counter[Stage] = Counter()
 
     @cached_property
     def verifier(self) -> Stage:
         return open_verifier(self._recipe, engine=self._engine)
 
     def judge(self, crop: Picture) -> Judgement:
-        [first] = self.scorer.heat_maps(crop[None])
+        first = self._heat_map(self.scorer, crop)
         doubtful = triage(self.band, float(first.max())) is Triage.DOUBTFUL
-        second = self.verifier.heat_maps(crop[None])[0] if doubtful or self._verify_all else None
+        second = self._heat_map(self.verifier, crop) if doubtful or self._verify_all else None
         return Judgement(self.band, first, second)
+
+    def _heat_map(self, stage: Stage, crop: Picture) -> Floats:
+        heat_map: Floats = stage.heat_maps(crop[None])[0]
+        self._judged[stage] += 1
+        if self._judged[stage] % CROPS_A_PROBE == 0:
+            stage.probe()
+        return heat_map

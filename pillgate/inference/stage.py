@@ -1,7 +1,8 @@
 """An engine that has proved itself on a recipe's reference crops, with a threshold of its own."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from typing import cast
 
 import numpy as np
@@ -9,8 +10,10 @@ import numpy as np
 from pillgate.imaging.cutting import Tablet
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.inference.choice import Choice, EngineFault
+from pillgate.inference.engines.checksums import checked_maps
 from pillgate.inference.engines.engine import BatchEngine, Engine
 from pillgate.inference.engines.evidence import Evidence, scores_of
+from pillgate.inference.probe import PROBE_CROPS, Assessed, Probe, Run
 from pillgate.inference.recipe import Kind, Network, Recipe
 from pillgate.inference.threshold import fit_threshold
 
@@ -26,6 +29,7 @@ class Stage:
         self, engine: Engine, network: Network, recipe: Recipe, evidence: Evidence | None = None
     ) -> None:
         self.engine = engine
+        self._probe: Probe | None = None
         network = network.as_run_by(engine.name)
         self._reference, self._evidence = recipe.reference, evidence or Evidence()
         scores, map_gaps = self._evidence.compare(engine, network, self._reference)
@@ -49,29 +53,63 @@ class Stage:
         """Whoever chose the engine replaces this with all that it knows."""
         return Choice(self.engine.name, self.threshold)
 
+    @cached_property
+    def probe_crops(self) -> list[Picture]:
+        """The first few of the reference's defects that this stage would reject by itself."""
+        defects = self._reference.of(Kind.KNOWN) + self._reference.of(Kind.PLAIN)
+        caught = (index for index in defects if self.reference_scores([index])[0] > 1)
+        return [self._reference.crops[index] for index in islice(caught, PROBE_CROPS)]
+
+    def start_probing(self) -> None:
+        """Notes the results that every later probe must reproduce."""
+        self._probe = Probe(self.probe_crops, self._run)
+
+    def probe(self) -> None:
+        """Raises EngineFault unless the engine still rejects a known defect exactly as it did."""
+        assert self._probe, "an opened stage has started probing"
+        self._probe.check()
+
     def heat_maps(self, crops: Floats) -> Floats:
-        return self.engine.heat_maps(crops) / self.threshold
+        return np.array([heat_map for _, heat_map in self.assess(list(crops), -np.inf)])
 
     def score(self, crop: Picture) -> float:
-        return float(self.heat_maps(crop[None]).max())
+        return self.assess([crop], np.inf)[0][0]
 
     @cached_property
     def takes_raw(self) -> bool:
         return isinstance(self.engine, BatchEngine)
 
-    def assess(self, tablets: Sequence[Tablet], maps_above: float) -> list[tuple[float, Floats | None]]:
-        """Each tablet's score, with its map at least where the score is above `maps_above`."""
-        if not self.takes_raw:
-            maps = (self.heat_maps(cast(Picture, crop)[None])[0] for crop in tablets)
-            return [(float(heat_map.max()), heat_map) for heat_map in maps]
-        scored = cast(BatchEngine, self.engine).score(tablets, maps_above * self.threshold)
-        return [
-            (
-                float(np.float32(score) / self.threshold),
-                None if heat_map is None else heat_map / self.threshold,
-            )
-            for score, heat_map in scored
-        ]
+    @property
+    def _run(self) -> Run:
+        """It does not refer to the stage, or the probe would keep a dropped stage's memory on the card."""
+        return partial(_run_batch if self.takes_raw else _run_each, self.engine, self.threshold)
+
+    def assess(self, tablets: Sequence[Tablet], maps_above: float) -> list[Assessed]:
+        """Each tablet's score, with its map at least where the score is above `maps_above`.
+
+        Raises EngineFault, and gives no result at all, if any of them is not its tablet's own.
+        """
+        results = self._run(tablets, maps_above)
+        if self._probe:
+            for tablet, result in zip(tablets, results, strict=True):
+                self._probe.watch(tablet, result)
+        return results
 
     def reference_scores(self, indices: Iterable[int]) -> Floats:
         return self._evidence.score(self.engine, self._reference, indices) / self.threshold
+
+
+def _run_each(
+    engine: Engine, threshold: float, tablets: Sequence[Tablet], maps_above: float
+) -> list[Assessed]:
+    maps = (checked_maps(engine, cast(Picture, crop)[None])[0] / threshold for crop in tablets)
+    return [(float(heat_map.max()), heat_map) for heat_map in maps]
+
+
+def _run_batch(
+    engine: Engine, threshold: float, tablets: Sequence[Tablet], maps_above: float
+) -> list[Assessed]:
+    return [
+        (float(np.float32(score) / threshold), None if heat_map is None else heat_map / threshold)
+        for score, heat_map in cast(BatchEngine, engine).score(tablets, maps_above * threshold)
+    ]

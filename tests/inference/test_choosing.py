@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 
 from pillgate.core.errors import CheckFailed
+from pillgate.core.progress import silently
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.engines import cache, candidates
 from pillgate.inference.engines.cache import Entry, cache_folder
 from pillgate.inference.engines.candidates import Candidate
 from pillgate.inference.recipe import Kind, load_recipe
 from pillgate.inference.scorer import open_scorer
+from tests.inference.faults import Honest
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +27,7 @@ def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("PILLGATE_CACHE", str(tmp_path / "cache"))
 
 
-class Parrot:
+class Parrot(Honest):
     """Answers with the recipe's own maps, times `gain`, and counts what it is asked."""
 
     def __init__(self, recipe, name, gain=1.0):
@@ -36,7 +38,7 @@ class Parrot:
         self.opened += 1
         return self
 
-    def heat_maps(self, crops):
+    def maps_of(self, crops):
         self.scored += len(crops)
         return self.gain * np.array([self._maps[bytes(crop)] for crop in crops])
 
@@ -106,7 +108,7 @@ def test_a_second_start_scores_a_few_crops_and_opens_no_refused_engine(recipe, o
     assert (second.threshold, second.parity_error) == (first.threshold, first.parity_error)
     assert second.choice.passed_over == first.choice.passed_over
     assert (coarse.opened, second.engine) == (1, exact)
-    assert 2 <= exact.scored <= 4
+    assert 2 <= exact.scored - len(second.probe_crops) <= 4
 
     coarse.gain = 1
     assert open_scorer(recipe, anew=True).engine is coarse
@@ -132,6 +134,17 @@ def test_a_proof_belongs_to_its_model_and_library_but_not_to_the_settings(recipe
     assert open_scorer(stricter).threshold < before
     assert not open_scorer(replace(recipe, stage1=replace(recipe.stage1, onnx=b"another"))).choice.cached
     engine.library = "2.0"
+    assert not open_scorer(recipe).choice.cached
+
+
+def test_a_proof_made_without_checksums_does_not_count(recipe, offer):
+    offer(openvino=[Parrot(recipe, "exact")])
+    open_scorer(recipe)
+    [path] = cache_folder().iterdir()
+    content = b"{" + path.read_bytes().partition(b"{")[2]
+    path.unlink()
+    fingerprint = candidates.Wanted(recipe.stage1, recipe, 0, silently, False).fingerprint
+    Entry("proof", fingerprint, "exact", "bench", "1.0").write(content)  # where such a proof was kept
     assert not open_scorer(recipe).choice.cached
 
 

@@ -12,31 +12,36 @@ from pillgate.inference.scorer import Scorer
 from pillgate.inference.teaching.known_defects import crop_defects, gather_defects
 from pillgate.inference.teaching.options import FALSE_REJECT_RATE
 from pillgate.inference.threshold import fit_threshold
+from tests.inference.faults import Honest
 from tests.kit import OVAL, product_of, tablet, turned
 
 GOOD = np.linspace(1, 2, 41)
 
 
-class Replay:
-    """An engine whose crops are their own scores."""
+class Replay(Honest):
+    """An engine whose crops are their own scores, in fortieths."""
 
     name = "replay"
 
-    def heat_maps(self, crops):
-        return crops
+    def maps_of(self, crops):
+        return crops / 40
 
 
 def scorer_that_knows(score, recipe_folder):
     recipe = load_recipe(recipe_folder)
-    crops = np.array([*GOOD, score, 99])[:, None, None]
+    crops = np.round(40 * np.array([*GOOD, score, 6])).astype(np.uint8)[:, None, None]
     kinds = np.array([Kind.GOOD] * len(GOOD) + [Kind.KNOWN, Kind.PLAIN])
     reference = replace(recipe.reference, crops=crops, kinds=kinds, known_names=["faint.png"])
-    return Scorer(Replay(), replace(recipe, reference=reference, stage1=replace(recipe.stage1, maps=crops)))
+    return Scorer(
+        Replay(), replace(recipe, reference=reference, stage1=replace(recipe.stage1, maps=crops / 40))
+    )
 
 
 def test_a_known_defect_tightens_the_threshold_and_never_loosens_it(recipe_folder):
     assert 1.8 < scorer_that_knows(1.95, recipe_folder).threshold < 1.9
-    assert scorer_that_knows(50, recipe_folder).threshold == fit_threshold(GOOD, FALSE_REJECT_RATE)
+    assert scorer_that_knows(5, recipe_folder).threshold == pytest.approx(
+        fit_threshold(GOOD, FALSE_REJECT_RATE)
+    )
 
 
 def test_a_known_defect_that_looks_good_is_named(recipe_folder):

@@ -13,6 +13,7 @@ from pillgate.inference.engines.on_openvino import OpenVinoEngine
 from pillgate.inference.recipe import load_recipe, save_recipe
 from pillgate.inference.scorer import Scorer, open_scorer
 from pillgate.inference.stage import Stage
+from tests.inference.faults import Honest
 
 
 @pytest.fixture(scope="module")
@@ -80,11 +81,11 @@ def test_somebody_elses_file_of_a_recipes_name_is_never_replaced(recipe, tmp_pat
         save_recipe(recipe, tmp_path)
 
 
-class Bent:
+class Bent(Honest):
     name = "bent"
 
     def __init__(self, recipe, bend):
-        self.heat_maps = lambda crops: bend(recipe.stage1.maps)
+        self.maps_of = lambda crops: bend(recipe.stage1.maps)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from pillgate.inference.engines.evidence import Evidence
 from pillgate.inference.stage import Stage
 
 S = TypeVar("S", bound=Stage)
+_METHOD = "2"  # raise it when a proof made the earlier way must no longer count
 Prove = Callable[[Engine, Evidence], S]
 
 
@@ -49,7 +50,7 @@ def _fastest_of(family: str, wanted: Wanted, prove: Prove[S], passed_over: dict[
 def _proven(
     candidate: Candidate, wanted: Wanted, prove: Prove[S], passed_over: dict[str, str], *, last: bool
 ) -> S:
-    entry = Entry("proof", wanted.fingerprint, candidate.name, candidate.device, candidate.library)
+    entry = Entry("proof", wanted.fingerprint, candidate.name, candidate.device, candidate.library, _METHOD)
     kept = None if wanted.anew else entry.read()
     unopened, stage = _Unopened(candidate), None
     evidence = Evidence.from_bytes(kept) if kept else Evidence()
@@ -70,7 +71,8 @@ def _proven(
         finally:
             if evidence.map_gaps and evidence.to_bytes() != kept:
                 entry.write(evidence.to_bytes())
-    stage.engine = engine
+        stage.engine = engine
+        stage.start_probing()
     stage.choice = Choice(
         candidate.name, stage.threshold, candidate.device, candidate.library, cached, dict(passed_over)
     )
@@ -86,6 +88,10 @@ class _Unopened:
     @cached_property
     def engine(self) -> Engine:
         return self._candidate.open()
+
+    @property
+    def checksums(self) -> Floats:
+        return self.engine.checksums
 
     def heat_maps(self, crops: Floats) -> Floats:
         return self.engine.heat_maps(crops)

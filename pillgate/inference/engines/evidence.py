@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pillgate.imaging.pixels import Floats
+from pillgate.inference.engines.checksums import checked_maps
 from pillgate.inference.engines.engine import Engine
 from pillgate.inference.recipe import Kind, Network, Reference
 
@@ -25,7 +26,7 @@ class Evidence:
         """The scores of the crops that the network has maps of, and the widest gap from each map."""
         indices = range(0, len(reference.crops), reference.stride)
         if not self.map_gaps:
-            maps = engine.heat_maps(reference.crops[:: reference.stride])
+            maps = checked_maps(engine, reference.crops[:: reference.stride])
             self.scores |= zip(indices, scores_of(maps).tolist(), strict=True)
             self.map_gaps = scores_of(np.abs(maps - network.maps)).tolist()
         return self.score(engine, reference, indices), np.array(self.map_gaps)
@@ -33,7 +34,7 @@ class Evidence:
     def score(self, engine: Engine, reference: Reference, indices: Iterable[int]) -> Floats:
         wanted = list(indices)
         for index in set(wanted) - set(self.scores):
-            self.scores[index] = float(engine.heat_maps(reference.crops[index][None]).max())
+            self.scores[index] = float(checked_maps(engine, reference.crops[index][None]).max())
         return np.array([self.scores[index] for index in wanted], float)
 
     def still_holds(self, engine: Engine, reference: Reference) -> bool:
@@ -41,7 +42,7 @@ class Evidence:
         known, good = list(self.scores), reference.of(Kind.GOOD)
         worst = (max(among, key=self.scores.__getitem__) for among in (good, known))
         tried = sorted({*worst, *random.sample(known, 2)})
-        scores = scores_of(engine.heat_maps(reference.crops[tried]))
+        scores = scores_of(checked_maps(engine, reference.crops[tried]))
         return bool(np.allclose(scores, [self.scores[index] for index in tried], SAME_SHARE, atol=0))
 
     def to_bytes(self) -> bytes:

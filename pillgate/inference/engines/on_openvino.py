@@ -15,6 +15,7 @@ for _unwanted in ("openvino.tools.ovc", "openvino_telemetry"):
     sys.modules.setdefault(_unwanted, None)  # type: ignore[arg-type]
 
 import openvino  # noqa: E402
+from openvino import opset13 as ops  # noqa: E402
 
 __all__ = ["OpenVinoEngine", "cpu_precisions", "has_exact_int8", "openvino", "read_graph"]
 
@@ -46,6 +47,7 @@ class OpenVinoEngine:
             model = read_graph(core, network)
         # One fixed shape means one set of kernels: the size of a batch cannot change a score.
         model.reshape([1, *crop_shape])
+        _add_checksums(model)
         options = {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_PRECISION_HINT": precision,
@@ -54,14 +56,25 @@ class OpenVinoEngine:
         }
         self._request = core.compile_model(model, "CPU", options).create_infer_request()
         self._crop = self._request.get_input_tensor().data[0]
+        self.checksums: Floats = np.empty(0)
 
     def heat_maps(self, crops: Floats) -> Floats:
-        return np.concatenate([self._heat_map(crop) for crop in crops])
+        maps, checksums = zip(*map(self._infer, crops), strict=True)
+        self.checksums = np.concatenate(checksums)
+        return np.concatenate(maps)
 
-    def _heat_map(self, crop: Picture) -> Floats:
+    def _infer(self, crop: Picture) -> tuple[Floats, Floats]:
         np.copyto(self._crop, crop)
-        heat_map: Floats = self._request.infer()["maps"]
-        return heat_map
+        heat_map, checksum = self._request.infer().to_tuple()
+        return heat_map, checksum
+
+
+def _add_checksums(model: openvino.Model) -> None:
+    """As a second output, so that a recipe's files need not hold it. Integers are never lowered to bf16."""
+    [crops], [maps] = model.get_parameters(), model.get_results()
+    sums = ops.reduce_sum(ops.convert(crops, "i32"), np.array([2, 3]))
+    peak = ops.reduce_max(ops.reshape(maps.input_value(0), np.array([1, -1]), False), np.array([1]), True)
+    model.add_results([ops.result(ops.concat([ops.convert(sums, "f32"), peak], 1))])
 
 
 def read_graph(core: openvino.Core, network: Network) -> openvino.Model:

@@ -27,11 +27,26 @@ class TorchCpuEngine:
         if threads:
             torch.set_num_threads(threads)
         self._network = rebuild(weights, *crop_shape[:2])
+        self.checksums: Floats = np.empty(0)
 
     def heat_maps(self, crops: Floats) -> Floats:
         """One at a time, so that the size of a batch cannot change a score."""
         with torch.inference_mode():
-            return np.concatenate([self._network(torch.tensor(crop[None])).numpy() for crop in crops])
+            given = torch.tensor(crops)
+            maps = torch.cat([self._network(crop[None]) for crop in given])
+            self.checksums = _checksums(given.sum((2, 3), dtype=torch.int32), maps).numpy()
+        heat_maps: Floats = maps.numpy()
+        return heat_maps
+
+
+def checksums_of(pictures: Tensor, levels: Tensor, maps: Tensor) -> Tensor:
+    """Rounding gives the crops' bytes back from the pictures, which `levels` normalised."""
+    mean, deviation = levels[:, :, None, None]
+    return _checksums((pictures * deviation + mean).round().sum((1, 3)), maps)
+
+
+def _checksums(sums: Tensor, maps: Tensor) -> Tensor:
+    return torch.cat([sums.float(), maps.amax((1, 2))[:, None]], 1)
 
 
 def at_precision(network: HeatNetwork, precision: str, device: str) -> Callable[[Tensor], Tensor]:
@@ -68,7 +83,10 @@ class GraphRunner:
         self._maps_of = at_precision(network, precision, "cuda")  # the graphs read its weights
         self._pictures = torch.zeros(max(batches), 3, height, width, device="cuda")
         self._maps = torch.zeros(max(batches), *self.map_shape, device="cuda")
+        self._checksums = torch.zeros(max(batches), height + 1, device="cuda")
+        self._levels = torch.tensor(network.levels, dtype=torch.float32, device="cuda")
         self.pictures, self.maps = self._pictures.data_ptr(), self._maps.data_ptr()
+        self.checksums = self._checksums.data_ptr()
         cuda.drain()
         # Kernels chosen by a race would differ from one start to the next, and so would the scores.
         with torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False):
@@ -77,7 +95,10 @@ class GraphRunner:
 
     def _captured(self, size: int) -> torch.cuda.CUDAGraph:
         def run() -> None:
-            self._maps[:size].copy_(self._maps_of(self._pictures[:size]))
+            pictures = self._pictures[:size]
+            maps = self._maps_of(pictures)
+            self._maps[:size].copy_(maps)
+            self._checksums[:size].copy_(checksums_of(pictures, self._levels, maps))
 
         aside, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         with torch.cuda.stream(aside):
@@ -95,5 +116,5 @@ class GraphRunner:
 
     def close(self) -> None:
         self._graphs.clear()
-        del self._maps_of, self._pictures, self._maps
+        del self._maps_of, self._pictures, self._maps, self._checksums, self._levels
         torch.cuda.empty_cache()

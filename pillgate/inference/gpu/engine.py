@@ -27,6 +27,10 @@ class GpuEngine:
         self.pipeline = Pipeline(cuda, make_runner, sample.shape[1:], patch_px)
         self.pipeline.batches = steady_batches(self._maps_in_batches_of, self.pipeline.batches, sample)
 
+    @property
+    def checksums(self) -> Floats:
+        return np.array(self.pipeline.checksums)
+
     def heat_maps(self, crops: Floats) -> Floats:
         return np.array([heat_map for _, heat_map in self.score(crops, -math.inf)])
 

@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -73,6 +74,31 @@ def halve(graph: GraphProto) -> None:
             [tensors.constants[name] for name in tensors.constants if name in used],
         )
     )
+
+
+def add_checksums(graph: GraphProto, levels: Levels) -> None:
+    """The second output that `engines.checksums` describes. Rounding gives the crops' bytes back."""
+    constants = {
+        **{name: np.array(values, np.float32)[:, None, None] for name, values in levels._asdict().items()},
+        "along_rows": np.array([1, 3]),
+        "along_cells": np.array([1]),
+    }
+    graph.initializer.extend(
+        numpy_helper.from_array(values, f"checksums.{name}") for name, values in constants.items()
+    )
+
+    def add(kind: str, *inputs: str, **attributes: Any) -> str:
+        name = f"checksums.{kind}"
+        graph.node.append(helper.make_node(kind, inputs, [name], name, **attributes))
+        return name
+
+    crops = add("Round", add("Add", add("Mul", "pictures", "checksums.deviation"), "checksums.mean"))
+    sums = add("ReduceSum", crops, "checksums.along_rows", keepdims=0)
+    peaks = add("ReduceMax", add("Flatten", "maps"), "checksums.along_cells")
+    graph.node.append(helper.make_node("Concat", [sums, peaks], ["checksums"], "checksums.Concat", axis=1))
+    batch, _, rows, _ = graph.input[0].type.tensor_type.shape.dim
+    shape = batch.dim_param or batch.dim_value, rows.dim_value + 1
+    graph.output.append(helper.make_tensor_value_info("checksums", TensorProto.FLOAT, shape))
 
 
 def _needed_by_heavy_nodes(graph: GraphProto) -> set[str]:

@@ -6,6 +6,7 @@ typedef long long Number;  // every argument is 64 bits wide, so that any bindin
 
 constexpr int WINDOW = 56;  // the most pixels of a patch, each way, that one block can hold
 constexpr int MOST_THREADS = 256;
+constexpr int LARGEST_TILE = 16;
 constexpr int ABSENT = -1;
 constexpr int TAP_BITS = 8;
 
@@ -18,6 +19,7 @@ struct Job {
     int table_rows;           // dark and gains repeat after so many
     int reach;                // of the blur, each way
     int raw, dark, gains, taps, weight;
+    int sums;  // of each row of the crop, which the kernel adds to
 };
 
 struct Range {
@@ -144,9 +146,10 @@ __device__ inline void sample(const Job &job, Window<Byte> rgb, int row, int col
 
 // A block makes one square tile of one crop, and the grid's depth is the batch. Crops past `count` pad it.
 extern "C" __global__ void cut_crops(
-    const Byte *staged, float *pictures, Number count, Number height, Number width, Number tile_px) {
+    Byte *staged, float *pictures, Number count, Number height, Number width, Number tile_px) {
     __shared__ Byte even_levels[WINDOW * WINDOW * 3], rgb_levels[WINDOW * WINDOW * 3];
     __shared__ unsigned short sum_levels[WINDOW * WINDOW * 3];
+    __shared__ int row_sums[LARGEST_TILE];
     int side = (int)tile_px, left = blockIdx.x * side, top = blockIdx.y * side, plane = (int)(height * width);
     Area tile = {{left, min(left + side, (int)width) - 1}, {top, min(top + side, (int)height) - 1}};
     float *picture = pictures + (Number)blockIdx.z * 3 * plane;
@@ -162,6 +165,7 @@ extern "C" __global__ void cut_crops(
     if (held.x.size() > WINDOW || held.y.size() > WINDOW) return fill(__int_as_float(0x7fc00000));
     Window<Byte> even = {even_levels, held.y.first, held.x.first}, rgb = {rgb_levels, even.top, even.left};
 
+    for (int row = threadIdx.x; row < side; row += blockDim.x) row_sums[row] = 0;
     for (int place = threadIdx.x; place < held.size(); place += blockDim.x) {
         int row = held.row(place), column = held.column(place);
         for (int channel = 0; channel < job.channels; channel++)
@@ -174,14 +178,19 @@ extern "C" __global__ void cut_crops(
     if (job.reach) blur(job, (const int *)(staged + job.taps), wanted, rgb, {sum_levels, even.top, even.left});
 
     for (int place = threadIdx.x; place < tile.size(); place += blockDim.x) {
-        int row = tile.row(place), column = tile.column(place), at = row * (int)width + column;
+        int row = tile.row(place), column = tile.column(place), at = row * (int)width + column, sum = 0;
         float kept = job.weight == ABSENT ? 1 : staged[job.weight + at] * (1 / 255.0f), levels[3];
         sample(job, rgb, row, column, levels);
         for (int colour = 0; colour < 3; colour++) {
             Byte level = to_byte(kept * to_byte(levels[colour]) + (1 - kept) * job.backdrop[colour]);
             picture[colour * plane + at] = (level - job.mean[colour]) / job.deviation[colour];
+            sum += level;
         }
+        atomicAdd(row_sums + row - top, sum);
     }
+    __syncthreads();
+    for (int row = threadIdx.x; row < tile.y.size(); row += blockDim.x)
+        atomicAdd((int *)(staged + job.sums) + top + row, row_sums[row]);
 }
 
 // Unlike fmaxf, this keeps a NaN.

@@ -4,6 +4,10 @@ host:         pack A | pack B |      read A | pack A ...
 A's stream:          | copy in |      | scores out, then maps of rejects
 B's stream:                   | copy in |
 work stream:                   | cut, network, score A | cut, network, score B |
+
+Any of these steps could fail in silence, and leave an earlier batch in its buffer. So a score counts only if
+its batch's serial number comes back, the kernel's sums of the crop that it cut are the graph's sums of the
+crop that it read, and the graph's maximum is that score.
 """
 
 import math
@@ -18,6 +22,7 @@ import numpy as np
 from pillgate.imaging.cutting import Tablet
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.choice import EngineFault
+from pillgate.inference.engines.checksums import CURE, check_result
 from pillgate.inference.gpu.compiling import cubin_for
 from pillgate.inference.gpu.cuda import Address, Cuda, Stream
 from pillgate.inference.gpu.staging import Staging
@@ -26,7 +31,8 @@ from pillgate.inference.networks.levels import Levels
 THREADS = 256
 LEAST_STAGING_BYTES = 12 << 20
 _MOST_BYTES_A_PIXEL = 18  # RGB8, with its dark and its gains
-_FLOAT_BYTES = 4
+_FLOAT_BYTES = _INT_BYTES = 4
+_SERIALS = 1 << 31
 
 Scored = tuple[float, Floats | None]  # with its map, if that was asked for
 
@@ -39,6 +45,10 @@ class Runner(Protocol):
     map_shape: tuple[int, int]
     pictures: Address
     maps: Address
+
+    @property
+    def checksums(self) -> Address | None:
+        """Where its graph puts them. None only for what stands in a network's place, to try the kernels."""
 
     def enqueue(self, size: int) -> None: ...
 
@@ -58,10 +68,13 @@ class _Slot:
         self.staging = Staging(cuda.pinned(room), crop_shape, runner.levels)
         self.scores = cuda.pinned(most * _FLOAT_BYTES).view(np.float32)
         self.maps = cuda.pinned(most * cells * _FLOAT_BYTES).view(np.float32).reshape(most, *runner.map_shape)
+        rows = crop_shape[0]
+        self.cut_sums = cuda.pinned(most * (1 + rows) * _INT_BYTES).view(np.int32).reshape(most, -1)
+        self.checksums = cuda.pinned(most * (rows + 1) * _FLOAT_BYTES).view(np.float32).reshape(most, -1)
         self.staged_there, self.scores_there, self.maps_there = map(
             cuda.allocate, (room, self.scores.nbytes, self.maps.nbytes)
         )
-        self.count = 0
+        self.count = self.serial = 0
 
 
 class Pipeline:
@@ -82,13 +95,15 @@ class Pipeline:
             room = LEAST_STAGING_BYTES + _MOST_BYTES_A_PIXEL * patch_px**2
             self._slots = deque(_Slot(cuda, self._runner, crop_shape, room) for _ in range(2))
         self.batches = self._runner.batches
-        self._is_sound = True
+        self.checksums: list[Floats] = []  # the graph's, for each tablet of the last call
+        self._is_sound, self._serial = True, 0
 
     def score(self, tablets: Sequence[Tablet] | Floats, maps_above: float) -> list[Scored]:
         """Only the maps of scores above `maps_above`, or NaN, are copied back."""
         if not (self._is_sound and self.close.alive):
             raise EngineFault("The engine failed earlier, and may still hold other tablets. Restart it.")
         results: list[Scored] = []
+        self.checksums = []
         self._is_sound, sent = False, 0
         with self._cuda.current():
             while len(results) < len(tablets):
@@ -97,7 +112,8 @@ class Pipeline:
                 if slot.count:
                     results += self._collect(slot, maps_above)
                 if sent < len(tablets):
-                    slot.count = slot.staging.pack(tablets[sent : sent + max(self.batches)])
+                    slot.serial = self._serial = (self._serial + 1) % _SERIALS
+                    slot.count = slot.staging.pack(tablets[sent : sent + max(self.batches)], slot.serial)
                     self._submit(slot)
                     sent += slot.count
         self._is_sound = True
@@ -124,6 +140,9 @@ class Pipeline:
             tile_px,
         )
         runner.enqueue(size)
+        if runner.checksums is not None:  # on this stream, since the next batch will overwrite them
+            slot.checksums.fill(np.nan)
+            cuda.download(slot.checksums[: slot.count], runner.checksums, work)
         maps = runner.maps, slot.maps_there, slot.scores_there, slot.maps[0].size
         cuda.launch(self._score, (slot.count, 1, 1), THREADS, work, *maps)
         cuda.record(slot.scored, work)
@@ -131,22 +150,34 @@ class Pipeline:
         slot.scores.fill(np.nan)  # so that a copy that never comes cannot leave another tablet's score
         cuda.make_wait(slot.stream, slot.scored)
         cuda.download(slot.scores[: slot.count], slot.scores_there, slot.stream)
+        cuda.download(slot.cut_sums[: slot.count], slot.staged_there + slot.staging.sums_at, slot.stream)
         cuda.record(slot.back, slot.stream)
 
     def _collect(self, slot: _Slot, maps_above: float) -> list[Scored]:
         cuda = self._cuda
         cuda.wait(slot.back)
         scores, slot.count = slot.scores[: slot.count].tolist(), 0
+        self._check(slot, scores)
         wanted = [place for place, score in enumerate(scores) if not score <= maps_above]
         for place in wanted:
             cuda.download(slot.maps[place], slot.maps_there + place * slot.maps[0].nbytes, slot.stream)
         if wanted:
             cuda.record(slot.back, slot.stream)
             cuda.wait(slot.back)
+        if not all(math.isnan(scores[place]) or slot.maps[place].max() == scores[place] for place in wanted):
+            raise EngineFault(f"The card sent a heat map that is not its tablet's. {CURE}")
         return [
             (score, slot.maps[place].copy() if place in wanted else None)
             for place, score in enumerate(scores)
         ]
+
+    def _check(self, slot: _Slot, scores: list[float]) -> None:
+        if (slot.cut_sums[: len(scores), 0] != slot.serial).any():
+            raise EngineFault(f"The card answered with an earlier batch. {CURE}")
+        if self._runner.checksums is not None:
+            for place, score in enumerate(scores):
+                check_result(score, slot.cut_sums[place, 1:], slot.checksums[place])
+            self.checksums.extend(slot.checksums[: len(scores)].copy())
 
 
 def _release(cuda: Cuda, runners: list[Runner]) -> None:

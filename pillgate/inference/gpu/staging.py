@@ -13,13 +13,14 @@ from pillgate.imaging.pixels import Floats, Picture, PixelFormat
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.networks.levels import Levels
 
-# These four are as in kernels.cu.
-_JOB = struct.Struct("<15f12i")
+# These five are as in kernels.cu.
+_JOB = struct.Struct("<15f13i")
 WINDOW_PX = 56
 _ABSENT = -1
 _TAP_BITS = 8
-
 TILES_PX = 16, 8, 4, 2, 1
+
+_INT_BYTES = 4
 _ALIGNMENT = 16
 _SAME_PLACE = 1, 0, 0, 0, 1, 0
 _RED_SITES = {
@@ -40,14 +41,21 @@ class Staging:
         self._memory, self._crop_shape = memory, tuple(crop_shape)
         self._levels = *levels.mean, *levels.deviation
         self._used, self.tile_px = 0, TILES_PX[0]
+        self.sums_at = 0
 
     @property
     def packed(self) -> Floats:
         return self._memory[: self._used]
 
-    def pack(self, tablets: Sequence[Tablet] | Floats) -> int:
-        """Returns how many of them there was room for."""
+    def pack(self, tablets: Sequence[Tablet] | Floats, serial: int) -> int:
+        """Returns how many of them there was room for.
+
+        At `sums_at`, each gets the batch's serial number, and then a zero for the kernel's sum of each row.
+        """
         self._used, self.tile_px = len(tablets) * _JOB.size, TILES_PX[0]
+        sums = np.zeros((len(tablets), 1 + self._crop_shape[0]), np.int32)
+        sums[:, 0] = serial
+        self.sums_at, _ = self._put(sums, np.int32)
         for count, tablet in enumerate(tablets):
             try:
                 job = self._raw_job(tablet) if isinstance(tablet, RawCut) else self._crop_job(tablet)
@@ -57,7 +65,8 @@ class Staging:
                 raise EngineFault(
                     "A tablet's picture is far larger than its recipe allows. Teach it again."
                 ) from None
-            _JOB.pack_into(self._memory.data, count * _JOB.size, *job)
+            first_sum = self.sums_at + count * sums[0].nbytes + _INT_BYTES
+            _JOB.pack_into(self._memory.data, count * _JOB.size, *job, first_sum)
         return len(tablets)
 
     def _crop_job(self, crop: Picture) -> tuple[float, ...]:

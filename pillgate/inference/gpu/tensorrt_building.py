@@ -16,7 +16,7 @@ from pillgate.inference.gpu.cuda import Card
 from pillgate.inference.networks.levels import Levels
 
 OLDEST_MAJOR = 10
-_METHOD = "1"  # raise it when the same order would give another plan
+_METHOD = "2"  # raise it when the same order would give another plan
 
 
 @dataclass(frozen=True)
@@ -125,12 +125,13 @@ def _aim_at(card: Card, trt: Any, config: Any) -> None:
 def _parse(parser: Any, order: Order) -> Levels:
     import onnx  # a start from the cache does without it
 
-    from pillgate.inference.gpu.graph import begin_at_pictures, halve, read_graph
+    from pillgate.inference.gpu.graph import add_checksums, begin_at_pictures, halve, read_graph
 
     model = read_graph(order.onnx, order.onnx_data)
     levels = begin_at_pictures(model.graph)
     if order.precision == "fp16":
         halve(model.graph)
+    add_checksums(model.graph, levels)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "graph.onnx")
         onnx.save_model(model, path, save_as_external_data=bool(order.onnx_data), location="weights")

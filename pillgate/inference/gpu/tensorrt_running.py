@@ -38,6 +38,8 @@ class TensorRtRunner:
         self.map_shape = rows, columns
         self.pictures = cuda.allocate(max(batches) * math.prod(picture) * _FLOAT_BYTES)
         self.maps = cuda.allocate(max(batches) * rows * columns * _FLOAT_BYTES)
+        _, checksum_length = engine.get_tensor_shape("checksums")
+        self.checksums = cuda.allocate(max(batches) * checksum_length * _FLOAT_BYTES)
 
         late = _LateKernels(
             trt, engine, Entry("late-kernels", digest(plan.content), str(cuda.card), describe(trt))
@@ -49,6 +51,7 @@ class TensorRtRunner:
             require(trt, context.set_input_shape("pictures", (size, *picture)), f"take batches of {size}")
             require(trt, context.set_tensor_address("pictures", self.pictures), "take its input")
             require(trt, context.set_tensor_address("maps", self.maps), "take its output")
+            require(trt, context.set_tensor_address("checksums", self.checksums), "take its output")
             self._contexts[size] = context
             self.enqueue(size)  # the first run is the slow one
         cuda.drain()

@@ -53,6 +53,8 @@ def try_kernels(cuda: Cuda, crop_shape: tuple[int, ...], scales: Sequence[float]
 class Mirror:
     """In a network's place. Its maps are its pictures, so the kernel's work comes back whole."""
 
+    checksums = None
+
     def __init__(
         self,
         crop_shape: tuple[int, ...],

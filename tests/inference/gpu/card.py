@@ -35,6 +35,7 @@ class Card:
         self.buffers, self.downloaded_bytes, self.pushed = {}, 0, 0
         self._queues, self._clocks, self._done, self._host = {}, {}, Counter(), Counter()
         self._has_failed = False
+        self.drops = lambda name: False  # a test replaces this, to lose work in silence
 
     def demand(self, is_so, rule):
         """The product may catch the exception, so the tests look at `misuses` too."""
@@ -100,7 +101,7 @@ class Card:
             earlier = [buffer.last_write, *(buffer.reads if buffer in writes else [])]
             ordered = all(clock[other] >= number for other, number in filter(None, earlier))
             self.demand(ordered, f"{name} races with work on another stream")
-        self._queues[stream].append((clock.copy(), work))
+        self._queues[stream].append((clock.copy(), (lambda: None) if self.drops(name) else work))
         clock[stream] += 1
         for buffer in reads:
             buffer.reads.append((stream, clock[stream]))
@@ -164,6 +165,7 @@ class Card:
         self.demand(len(arguments) == count and min(grid) > 0, f"{name} takes {count} arguments, and a grid")
         self.demand(block[0] <= 256 and block[1:] == (1, 1), "a block is one row of threads")
         read, *written = map(self.buffer_at, arguments[: 1 + outputs])
+        written += [read] * (name == "cut_crops")  # its sums go back into the staged batch
 
         def run():
             kernels = ctypes.CDLL(Path(os.environ["STAND_IN_FOLDER"], "kernels.so").as_posix())

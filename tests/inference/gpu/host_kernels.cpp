@@ -19,6 +19,7 @@ static thread_local Index threadIdx, blockIdx;
 static Index blockDim;
 static std::barrier<> *block_barrier;
 static void __syncthreads() { if (blockDim.x > 1) block_barrier->arrive_and_wait(); }
+static void atomicAdd(int *sum, int value) { __atomic_fetch_add(sum, value, __ATOMIC_RELAXED); }
 
 #include "kernels.cu"
 

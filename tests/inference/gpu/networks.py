@@ -7,15 +7,19 @@ from onnx import TensorProto
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pillgate.inference.engines.on_openvino import openvino
-from pillgate.inference.engines.on_torch import TorchCpuEngine, at_precision
+from pillgate.inference.engines.on_torch import TorchCpuEngine, at_precision, checksums_of
 from pillgate.inference.gpu.cuda import Card
-from pillgate.inference.gpu.graph import begin_at_pictures, halve, read_graph
+from pillgate.inference.gpu.graph import add_checksums, begin_at_pictures, halve, read_graph
 from pillgate.inference.gpu.tensorrt_building import Order, build
 from pillgate.inference.networks.rebuilding import rebuild
 
 
 def gap(maps, network):
     return np.abs(maps - network.maps[: len(maps)]).max() / network.maps.max()
+
+
+def assert_exact(checksums, crops, maps):
+    assert np.array_equal(checksums, np.column_stack([crops.sum(axis=(2, 3)), maps.max(axis=(1, 2))]))
 
 
 def assert_tensorrt_rtx_builds(network, batches, precision="fp16", capability=(8, 9)):
@@ -29,8 +33,9 @@ def assert_tensorrt_rtx_builds(network, batches, precision="fp16", capability=(8
 
 def assert_the_fp16_graph_is_sound(network, crops):
     model = read_graph(network.onnx, network.onnx_data)
-    mean, deviation = np.array(begin_at_pictures(model.graph), np.float32)
+    mean, deviation = np.array(levels := begin_at_pictures(model.graph), np.float32)
     halve(model.graph)
+    add_checksums(model.graph, levels)
     graph = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True).graph
     types = {each.name: each.type.tensor_type.elem_type for each in (*graph.value_info, *graph.output)}
 
@@ -46,7 +51,9 @@ def assert_the_fp16_graph_is_sound(network, crops):
     compiled = core.compile_model(
         core.read_model(model.SerializeToString()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
     )
-    assert gap(compiled(((crops[:2] - mean) / deviation).transpose(0, 3, 1, 2).copy())[0], network) < 0.02
+    maps, checksums = compiled(((crops[:2] - mean) / deviation).transpose(0, 3, 1, 2).copy()).to_tuple()
+    assert gap(maps, network) < 0.02
+    assert_exact(checksums, crops[:2], maps)
 
 
 class NoHostTraffic(TorchDispatchMode):
@@ -62,12 +69,16 @@ def assert_torch_runs_it(network, crops):
     assert gap(TorchCpuEngine(network.weights, crops.shape[1:], 0).heat_maps(crops[:2]), network) < 1e-4
 
     rebuilt = rebuild(network.weights, *crops.shape[1:3])
-    mean, deviation = torch.tensor(rebuilt.levels)
+    mean, deviation = levels = torch.tensor(rebuilt.levels)
     pictures = ((torch.tensor(crops[:1]) - mean) / deviation).permute(0, 3, 1, 2)
-    assert 0 < gap(at_precision(rebuilt, "fp16", "cpu")(pictures).numpy(), network) < 0.05
+    maps = at_precision(rebuilt, "fp16", "cpu")(pictures)
+    assert 0 < gap(maps.numpy(), network) < 0.05
+    assert_exact(checksums_of(pictures, levels, maps).numpy(), crops[:1], maps.numpy())
 
     # A CUDA graph can neither read a value back, which the meta device refuses, nor copy one in.
-    rebuilt, pictures = rebuilt.float().to("meta"), pictures.to("meta")
+    rebuilt, pictures, levels = rebuilt.float().to("meta"), pictures.to("meta"), levels.to("meta")
     rebuilt.maps_of(pictures)
     with NoHostTraffic():
-        assert rebuilt.maps_of(pictures).shape == network.maps[:1].shape
+        maps = rebuilt.maps_of(pictures)
+        assert maps.shape == network.maps[:1].shape
+        checksums_of(pictures, levels, maps)

@@ -14,6 +14,7 @@ from pillgate.inference.gpu.trying import LEVELS, Mirror
 
 SHAPE = 16, 16, 3
 MAP_BYTES = 4 * 16 * 16 * 3
+SUMS_BYTES = 4 * (1 + 16)
 
 
 def opened(cuda=None):
@@ -41,7 +42,7 @@ def test_only_scores_come_back_and_the_maps_of_rejects(card):
     scored = opened().score(crops, (scores[5] + scores[6]) / 2)
     assert [heat_map is None for _, heat_map in scored] == [True] * 6 + [False] * 5
     assert all(heat_map.max() == score for score, heat_map in scored[6:])
-    assert card.downloaded_bytes == 11 * 4 + 5 * MAP_BYTES
+    assert card.downloaded_bytes == 11 * (4 + SUMS_BYTES) + 5 * MAP_BYTES
 
 
 def test_the_next_batch_is_on_its_way_before_the_host_waits_for_one(card):
@@ -51,7 +52,7 @@ def test_the_next_batch_is_on_its_way_before_the_host_waits_for_one(card):
 
 
 def test_a_batch_too_large_for_its_buffer_is_split(card, monkeypatch):
-    monkeypatch.setattr(pipelines, "LEAST_STAGING_BYTES", 2 * 16 * 16 * 3 + 500)
+    monkeypatch.setattr(pipelines, "LEAST_STAGING_BYTES", 2 * 16 * 16 * 3 + 900)
     crops, expected = greys(7)
     assert [score for score, _ in opened().score(crops, np.inf)] == pytest.approx(expected)
     assert card.calls["upload"] == 4
@@ -82,7 +83,8 @@ def test_memory_is_freed_with_the_pipeline_or_when_it_fails_to_start(card):
 def test_the_stand_in_shows_up_a_missing_wait(card):
     hasty_host, hasty_stream = open_cuda(), open_cuda()
     hasty_host.wait = hasty_stream.make_wait = lambda *_: None
-    assert np.isnan(opened(hasty_host).score(greys(1)[0], np.inf)[0][0])
+    with pytest.raises(EngineFault, match="an earlier batch"):
+        opened(hasty_host).score(greys(1)[0], np.inf)
     with pytest.raises(AssertionError, match="races"):
         opened(hasty_stream).score(greys(1)[0], np.inf)
     card.misuses.clear()

@@ -2,20 +2,29 @@
 
 import math
 import os
+import re
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 from pillgate.core.clock import LONG_AGO
 from pillgate.core.errors import CheckFailed
+from pillgate.core.progress import silently
 from pillgate.daemon.children import Child
 from pillgate.daemon.shelf import Shelf
 from pillgate.daemon.workers import Inference
+from pillgate.imaging.pixels import PixelFormat
 from pillgate.inference.cascade import open_verifier
 from pillgate.inference.engines import candidates
 from pillgate.inference.engines.cache import cache_folder
+from pillgate.inference.gpu.drivers import open_cuda
+from pillgate.inference.gpu.pipeline import Pipeline
+from pillgate.inference.gpu.tensorrt_building import Order
+from pillgate.inference.gpu.tensorrt_running import TensorRtRunner
+from pillgate.inference.gpu.trying import random_tablet
 from pillgate.inference.recipe import Kind, load_recipe
 from pillgate.inference.scorer import open_scorer
 from tests.daemon.test_inference import Desk, scores_of, stepped_until
@@ -101,7 +110,32 @@ def test_fp16_that_overflows_gives_way_to_fp32_and_a_size_that_rounds_otherwise_
     assert np.array_equal(scorer.heat_maps(crops)[2], scorer.heat_maps(crops[2:3])[0])
 
 
-def test_an_error_a_nan_and_a_hang_each_lose_their_tablets_and_the_process(recipe, card, trt, strike):
+STEPS = ["upload", "cut_crops", "network", "checksums", "score_maps", "scores", "sums", "map", "second map"]
+
+
+@pytest.mark.parametrize("fault", [*STEPS, "stale maps", "swapped"])
+def test_whatever_is_lost_on_the_card_raw_tablets_get_no_result_of_others(recipe, card, trt, strike, fault):
+    shape, rng, cuda = recipe.settings.geometry.crop_shape, np.random.default_rng(0), open_cuda()
+    order = Order(recipe.stage1.onnx, b"", "fp16", (2,))
+    pipeline = Pipeline(cuda, partial(TensorRtRunner.of, trt, cuda.card, order, silently, False), shape, 400)
+    tablets = [random_tablet(PixelFormat.BAYER_RG8, shape, 1.08, rng) for _ in range(6)]
+    assert all(score > 0 for score, _ in pipeline.score(tablets[:4], 0))  # which fills every buffer
+    if fault in STEPS:
+        steps = iter(STEPS)
+        card.drops = lambda name: next(steps) == fault
+    else:
+        strike(fault)
+    try:
+        scores = [score for score, _ in pipeline.score(tablets[4:], 0)]
+    except CheckFailed as error:
+        assert re.match("The (card|engine)", str(error))
+    else:
+        assert (fault, np.isnan(scores).all()) == ("scores", True)
+
+
+def test_an_error_a_nan_a_hang_and_a_skipped_run_each_lose_their_tablets_and_the_process(
+    recipe, card, trt, strike
+):
     memory, desk = os.memfd_create("shelf"), Desk()
     shelf, crops = Shelf(memory), recipe.reference.crops[:2]
     with closing(Child("pillgate.daemon.inferrer", (recipe, 1, True, "tensorrt"), memory)) as child:
@@ -112,7 +146,7 @@ def test_an_error_a_nan_and_a_hang_each_lose_their_tablets_and_the_process(recip
 
         sound = scored()
         assert inference.engine == "tensorrt-fp16" and min(sound) > 0
-        for fault in ("error", "nan", "hang"):
+        for fault in ("error", "nan", "hang", "no run"):
             struck = child.pid
             strike(fault)
             first, second = scored()

@@ -12,6 +12,7 @@ from tests.inference.gpu.card import card
 
 __version__ = "11.4.0"
 _TIMINGS = b"timings"
+_TENSORS = "pictures", "maps", "checksums"
 
 
 def _bend(maps, size, precision):
@@ -211,22 +212,30 @@ class IExecutionContext:
         return name in self._engine._shapes
 
     def execute_async_v3(self, stream_handle):
-        card.demand(self._size and len(self._addresses) == 2, "shapes and addresses are set before a run")
+        card.demand(self._size and len(self._addresses) == 3, "shapes and addresses are set before a run")
         engine, fault = self._engine, card.fault()
-        pictures, maps = map(self._floats, ("pictures", "maps"))
+        pictures, maps, checksums = map(self._floats, _TENSORS)
 
         def run():
             card.strike(fault)
             card.calls[f"batch of {self._size}"] += 1
-            made = [
-                engine._model(each[None])[0][0] if each.any() else np.zeros_like(maps[0]) for each in pictures
-            ]
-            maps[:] = _bend(np.array(made), self._size, engine._precision)
+            if fault == "no run":
+                return
+            padding = np.zeros_like(maps[:1]), np.zeros_like(checksums[:1])
+            outputs = [engine._model(each[None]).to_tuple() if each.any() else padding for each in pictures]
+            made, checksums[:] = map(np.concatenate, zip(*outputs, strict=True))
+            bent = _bend(made, self._size, engine._precision)
+            if bent is not made:  # as other arithmetic would, it bends the graph's own maximum too
+                checksums[:, -1] = bent.max(axis=(1, 2))
+            if fault != "stale maps":
+                maps[:] = bent
+            if fault == "swapped":
+                maps[:2], checksums[:2] = maps[[1, 0]], checksums[[1, 0]]
             if fault == "nan":
                 maps[0, 0, 0] = np.nan
 
-        read, written = (card.buffer_at(self._addresses[name]) for name in ("pictures", "maps"))
-        card.enqueue("network", stream_handle, run, [read], [written])
+        read, *written = (card.buffer_at(self._addresses[name]) for name in _TENSORS)
+        card.enqueue("network", stream_handle, run, [read], written)
         return fault != "refusal"
 
     def _floats(self, name):

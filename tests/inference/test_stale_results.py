@@ -1,0 +1,147 @@
+"""No result but a crop's own may judge it, in either stage, on any CPU engine."""
+
+import gc
+import weakref
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from pillgate.core.errors import CheckFailed
+from pillgate.inference.cascade import Cascade, open_verifier
+from pillgate.inference.engines import candidates
+from pillgate.inference.engines.on_openvino import cpu_precisions
+from pillgate.inference.recipe import Kind, load_recipe
+from pillgate.inference.scorer import open_scorer
+from tests.inference import faults
+from tests.inference.test_cascade import DOUBT_ALL, with_band
+
+BOTH_STAGES = pytest.mark.parametrize("opened", [open_scorer, open_verifier])
+
+
+@pytest.fixture(scope="module")
+def recipe(recipe_folder):
+    return load_recipe(recipe_folder)
+
+
+@pytest.fixture(scope="module")
+def good(recipe):
+    return recipe.reference.crops[recipe.reference.of(Kind.GOOD)]
+
+
+def blotted(crop):
+    crop = crop.copy()
+    row, column = (side // 2 for side in crop.shape[:2])
+    crop[row - 10 : row + 10, column - 10 : column + 10] = 0
+    return crop
+
+
+def assert_the_first_stale_result_is_refused(stage, fault, crop):
+    switch = []
+    fault(stage.engine, lambda: switch)
+    assert stage.score(blotted(crop)) > 1
+    stage.score(crop)
+    switch.append("on")
+    with pytest.raises(CheckFailed, match="The engine"):
+        stage.assess([blotted(crop)], 1)
+
+
+@BOTH_STAGES
+@pytest.mark.parametrize("fault", faults.STALE)
+def test_the_first_stale_result_is_refused(recipe, good, opened, fault):
+    assert_the_first_stale_result_is_refused(opened(recipe, 1, "openvino"), fault, good[0])
+
+
+@pytest.mark.parametrize("fault", [faults.last_map, faults.stale_map, faults.stopped_layer])
+def test_and_so_it_is_on_torch(recipe, good, fault):
+    assert_the_first_stale_result_is_refused(open_scorer(recipe, engine="torch-cpu"), fault, good[0])
+
+
+@pytest.mark.parametrize("precision", ["int8", "bf16", "f32"])
+def test_the_checksum_is_exact_and_sees_one_level_of_one_pixel(recipe, good, precision, monkeypatch):
+    if precision not in cpu_precisions(recipe.stage1):
+        pytest.skip("this CPU or recipe lacks that precision")
+    monkeypatch.setattr(candidates, "cpu_precisions", lambda network: [precision])
+    stage, switch = open_scorer(recipe, 1, "openvino"), []
+    faults.no_run(stage.engine, lambda: switch)
+    white = np.full_like(good[0], 255)  # which has the largest sums
+    assert stage.score(white) > 1
+    switch.append("on")
+    white[-1, -1, -1] = 254
+    with pytest.raises(CheckFailed, match="not that of the crop"):
+        stage.score(white)
+
+
+def test_a_layer_that_stops_only_once_is_found_out(recipe, good):
+    stage, switch = open_scorer(recipe, 1, "openvino"), []
+    faults.stopped_layer(stage.engine, lambda: switch and switch.pop())
+    stage.score(good[0])
+    switch.append("once")
+    with pytest.raises(CheckFailed, match="the result of another"):
+        stage.score(blotted(good[0]))
+
+
+def test_a_sound_engine_may_give_two_crops_the_same_map(recipe, good):
+    stage = open_scorer(recipe, 1, "openvino")
+    sound, nearly = stage.engine.heat_maps, good[0].copy()
+    nearly[0, 0, 0] ^= 1
+    shared = sound(good[:1])
+
+    def coarse(crops):
+        maps = sound(crops)
+        return faults.with_own_maximum(stage.engine, shared) if np.array_equal(crops[0], nearly) else maps
+
+    stage.engine.heat_maps = coarse
+    assert stage.score(good[0]) == stage.score(nearly) == stage.score(good[0])
+
+
+@BOTH_STAGES
+@pytest.mark.parametrize("fault", [*faults.STALE, faults.blind])
+def test_a_probe_finds_the_fault_with_no_tablet_in_between(recipe, opened, fault):
+    stage, switch = opened(recipe, 1, "openvino"), []
+    fault(stage.engine, lambda: switch)
+    for _ in range(3):
+        stage.probe()
+    switch.append("on")
+    with pytest.raises(CheckFailed, match="The engine"):
+        stage.probe()
+
+
+@BOTH_STAGES
+def test_the_probes_are_defects_that_the_stage_rejects_whatever_comes_first(recipe, opened):
+    kinds = recipe.reference.kinds.copy()
+    kinds[recipe.reference.stage1_scores.argmin()] = Kind.PLAIN  # a defect that is missed
+    stage = opened(with_band(replace(recipe, reference=replace(recipe.reference, kinds=kinds)), None))
+    assert [stage.score(crop) > 1 for crop in stage.probe_crops] == [True, True]
+
+
+def test_a_verifier_that_rejects_no_defect_may_decide_nothing(recipe):
+    crops, maps = recipe.reference.crops.copy(), recipe.stage2.maps.copy()
+    plain, calmest = recipe.reference.of(Kind.PLAIN), maps.max(axis=(1, 2)).argmin()
+    crops[plain], maps[plain] = crops[calmest], maps[calmest]
+    reference = replace(recipe.reference, crops=crops)
+    blind = replace(recipe, reference=reference, stage2=replace(recipe.stage2, maps=maps))
+    with pytest.raises(CheckFailed, match="too few of the recipe's defects"):
+        open_verifier(with_band(blind, DOUBT_ALL.model_copy(update={"high": 1.001})), 1, "openvino")
+
+
+@pytest.mark.parametrize("stage", ["scorer", "verifier"])
+@pytest.mark.parametrize(("fault", "most_judged"), [(faults.last_map, 1), (faults.blind, 50)])
+def test_judging_pictures_ends_with_an_error_when_an_engine_fails(recipe, good, stage, fault, most_judged):
+    """`inspect`, `evaluate` and `replay` all judge through the cascade."""
+    cascade, switch = Cascade(recipe, verify_all=True), []
+    fault(getattr(cascade, stage).engine, lambda: switch)
+    cascade.judge(good[0])
+    switch.append("on")
+    with pytest.raises(CheckFailed, match="The engine"):
+        for _ in range(most_judged):
+            cascade.judge(blotted(good[0]))
+
+
+def test_a_dropped_stage_frees_its_engine_at_once(recipe):
+    gc.disable()
+    try:
+        engine = weakref.ref(open_scorer(recipe, 1, "openvino").engine)
+        assert engine() is None
+    finally:
+        gc.enable()
