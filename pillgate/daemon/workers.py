@@ -1,5 +1,6 @@
 """The main loop's side of an inference process: it feeds it, hears it, and replaces it."""
 
+import math
 from contextlib import ExitStack, closing
 
 from pillgate.core.clock import LONG_AGO, HostTime
@@ -9,27 +10,35 @@ from pillgate.daemon.children import START_S, Child
 from pillgate.daemon.config import InferenceConfig
 from pillgate.daemon.docket import Docket
 from pillgate.daemon.events import Failed, Scored
-from pillgate.daemon.ledger import Tablet
+from pillgate.daemon.ledger import Stage, Tablet
 from pillgate.daemon.logs import log
 from pillgate.inference.choice import Choice, Preparing
 from pillgate.inference.recipe import Recipe
 
 PREPARING_S = 1800.0  # TensorRT can take many minutes over preset `paper`
 INFERENCE_HANG_S = 1.0
-PROBE_S = 0.3
+IDLE_S = 0.3  # stage 1 is never left silent for longer, or `inference_down` would follow
+# A probe vouches for its engine for this long. A slow engine gets longer, so that probes stay a small share.
+PROBE_S = 0.6
 VERIFIER_PROBE_S = 2.0
+LONGEST_PROBE_S = 10.0
+PROBE_SHARE = 0.03
+_MAY_YET_PASS = Stage.DOUBTFUL, Stage.VERIFYING, Stage.SCORED
 
 
 class Inference:
+    """`answered` is the last time at which the engine answered while a probe vouched for it."""
+
     def __init__(self, child: Child, docket: Docket, max_batch: int, *, verifying: bool = False) -> None:
         self.child, self._docket, self._max_batch = child, docket, max_batch
         self._verifying, self._stage = verifying, 1 + verifying
         self.engine: str | None = None
         self.choice: Choice | None = None  # the latest, which stays while its process is being replaced
-        self.answered = self._prepares_until = LONG_AGO
+        self.answered = self._probed = self._prepares_until = LONG_AGO
         self.seconds_per_crop = 0.0
         self.is_ready = False
         self._batch: list[Tablet] = []
+        self._unsent: list[Tablet] = []  # scored by this engine, and perhaps not yet decided
         self._asked: HostTime | None = None
 
     def step(self, time: HostTime) -> None:
@@ -41,12 +50,27 @@ class Inference:
         if self.child.pid is None:
             self._replace(time)
         elif self.is_ready and self._asked is None:
+            self._ask(time)
+
+    @property
+    def _probe_interval_s(self) -> float:
+        least_s = VERIFIER_PROBE_S if self._verifying else PROBE_S
+        return min(max(least_s, self.seconds_per_crop / PROBE_SHARE), LONGEST_PROBE_S)
+
+    def _ask(self, time: HostTime) -> None:
+        """An empty batch is a probe. It takes a gap between tablets if it can, and goes first if it must."""
+        left_s = self._probed + self._probe_interval_s - time
+        if left_s > 0:
+            most = self._max_batch
+            if most * self.seconds_per_crop > left_s:
+                most = math.ceil(left_s / self.seconds_per_crop)
             self._batch = self._docket.next_batch(
-                time, self.seconds_per_crop, self._max_batch, verifying=self._verifying
+                time, self.seconds_per_crop, most, verifying=self._verifying
             )
-            if self._batch or time - self.answered > (VERIFIER_PROBE_S if self._verifying else PROBE_S):
-                self.child.send([tablet.ticket for tablet in self._batch])
-                self._asked = time
+        is_silent = not self._verifying and time - self.answered > IDLE_S
+        if self._batch or is_silent or left_s < self._probe_interval_s / 2:
+            self.child.send([tablet.ticket for tablet in self._batch])
+            self._asked = time
 
     def _hear(self, event: object, time: HostTime) -> None:
         match event:
@@ -62,8 +86,10 @@ class Inference:
                 self._finish_batch([score if _is_bad(score) else None for score in scores])
                 self._give_up("It gave a score that is no positive number, and is being replaced.", time)
             case Scored(scores, seconds):
+                if not self._batch:
+                    self._probed = time
                 self._finish_batch(scores)
-                self.answered = time
+                self.answered = HostTime(min(time, self._probed + self._probe_interval_s))
                 # One stall must not make every later tablet look hopeless, so the estimate rises slowly.
                 seconds = min(seconds, 2 * (self.seconds_per_crop or seconds))
                 self.seconds_per_crop += 0.25 * (seconds - self.seconds_per_crop)
@@ -85,16 +111,27 @@ class Inference:
                 "inference_failed", stage=self._stage, cause="It has ended or hung, and is being replaced."
             )
         self._finish_batch([None] * len(self._batch))
-        self.is_ready, self.answered, self._prepares_until = False, LONG_AGO, LONG_AGO
+        self._withdraw_scores()
+        self.is_ready = False
+        self.answered = self._probed = self._prepares_until = LONG_AGO
         self.child.keep_running(time)
+
+    def _withdraw_scores(self) -> None:
+        """The engine may have failed before it was found out, so no further pass may rest on it."""
+        for tablet in self._unsent:
+            if tablet.stage in _MAY_YET_PASS:
+                tablet.stage = Stage.SCORING  # the docket takes a score only for a tablet that awaits one
+                self._docket.scored(tablet, None)
+        self._unsent = []
 
     def _finish_batch(self, scores: list[float | None]) -> None:
         for tablet, score in zip(self._batch, scores, strict=True):
             self._docket.scored(tablet, score)
+        self._unsent = [tablet for tablet in self._unsent + self._batch if tablet.stage in _MAY_YET_PASS]
         self._batch, self._asked = [], None
 
     def _expected_s(self) -> float:
-        return len(self._batch) * self.seconds_per_crop
+        return max(1, len(self._batch)) * self.seconds_per_crop
 
 
 def start_stages(

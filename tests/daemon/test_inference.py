@@ -26,7 +26,7 @@ class Desk:
 
     def next_batch(self, time, seconds_per_crop, most, *, verifying):
         batch, self.waiting = self.waiting[:most], self.waiting[most:]
-        return [SimpleNamespace(ticket=ticket) for ticket in batch]
+        return [SimpleNamespace(ticket=ticket, stage=None) for ticket in batch]
 
     def scored(self, tablet, score):
         self.scores[tablet.ticket] = score
@@ -82,6 +82,8 @@ class Puppet:
 def test_one_bad_score_loses_its_whole_batch_and_the_process(bad):
     child, desk = Puppet(Choice("any", 1.0)), Desk()
     inference, desk.waiting = Inference(child, desk, 4), [1, 2]
+    inference.step(1)
+    child.says.append(Scored([], 0.001))  # the first probe
     inference.step(1)
     child.says.append(Scored([0.5, bad], 0.001))
     inference.step(1.01)

@@ -69,6 +69,7 @@ class _Race(Docket):
             if tablet.deadline <= time:
                 self._reject(tablet, Reason.LATE, out_of_time=True)
             elif tablet.stage is Stage.SCORED:
+                tablet.stage = Stage.SENT
                 self._undecided.remove(tablet)
 
     def _announce(self, tablet: Tablet, code: Code) -> None:
