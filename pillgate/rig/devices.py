@@ -28,6 +28,7 @@ from pillgate.rig.machines import BeltPlc, IndexedPlc
 from pillgate.rig.observations import Delivered, Observation, Staged
 from pillgate.rig.optics import Staging
 from pillgate.rig.plc import Wiring
+from pillgate.rig.replay import Replay
 from pillgate.rig.sensor import Sensor
 from pillgate.rig.studio import Studio
 from pillgate.rig.views import View
@@ -75,6 +76,7 @@ def run_camera(
     source = SharedCameraSource(
         path, sensor.identity, min(MOST_SLOTS, SLOTS_MB * 10**6 // (view.rows * WIDTH_PX))
     )
+    replay = Replay(view, cutouts)
     observations: list[Observation] = []
     settle_memory()
     number, ticks_wrap_at = 0, motion.started + WRAPS_AFTER_S
@@ -103,8 +105,11 @@ def run_camera(
             lost_share = LOST_PARTS if view.is_indexed else LOST_FRAMES
             if not script.strikes(Fault.FRAME_LOSS, exposed) or rng.random() > lost_share:
                 since_wrap_s = exposed + rng.normal(0, STAMP_JITTER_S) - ticks_wrap_at
-                source.publish(block, number, int(since_wrap_s * TICKS_PER_S) % 2**64)
-                observations.append(Delivered(Span(top * MM_PER_PX, (top + view.rows) * MM_PER_PX), now()))
+                shown = Span(top * MM_PER_PX, (top + view.rows) * MM_PER_PX)
+                sent = replay.in_place_of(block, shown, script, exposed)
+                source.publish(sent, number, int(since_wrap_s * TICKS_PER_S) % 2**64)
+                if sent is block:
+                    observations.append(Delivered(shown, now()))
         reporter.offer(observations, exposed)
 
 

@@ -20,7 +20,6 @@ from pillgate.rig.views import LINE_SCAN, View
 SERIAL = "RIG-0001"
 NOMINAL = Controls(exposure_us=40, gain_db=0)
 NOISE = 1.5
-NOISE_BLOCKS = 65_536  # before the noise repeats
 NOISE_STEPS = 24  # it is kept in bytes
 PERFECT = Optics()
 BELT_ROWS = 2048
@@ -28,6 +27,9 @@ EMPTY_FRAMES = 4  # of an area sensor, each with its own noise
 LOOK_AHEAD_MM = 60
 ROLLBACK_ROWS = 64
 SPARE_ROWS = 256  # of noise, so that no two frames of a card are alike
+MIXTURES = 1_000_003  # a prime: the frames before two noises are mixed in the same way again
+MIXTURE_STRIDE = 7919
+MIXTURES_PER_FEED = 65_536
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,12 @@ class Sheet:
 
     levels: Raw
     top: int = 0
+
+
+def _two_offsets(rng: np.random.Generator, spare_rows: int) -> list[int]:
+    """Even ones, which keep the Bayer pattern. They differ wherever there is room."""
+    offsets: list[int] = (2 * rng.choice(spare_rows // 2 + 1, 2, replace=spare_rows < 2)).tolist()
+    return offsets
 
 
 class Sensor:
@@ -74,7 +82,9 @@ class Sensor:
             .astype(np.int8)
             for _ in range(1 if view.is_line_sensor else EMPTY_FRAMES)
         ]
-        self._draws, self._first_block = self._rng.random(NOISE_BLOCKS), 0
+        self._coins = self._rng.integers(2, size=MIXTURES + self._noise[0].size, dtype=np.uint8)
+        self._seed = seed
+        self._feeds = self._first_block = self._frames_taken = 0
         self.expose(NOMINAL)
 
     def expose(self, controls: Controls, optics: Optics = PERFECT) -> None:
@@ -113,6 +123,28 @@ class Sensor:
         scaled: Floats = noise.reshape(-1, *self._noise_scale.shape) * self._noise_scale
         return scaled.reshape(noise.shape)
 
+    def _mixed(self, one: Raw, other: Raw, mixture: int) -> Raw:
+        """Each pixel of one picture or the other, by the toss of a coin.
+
+        A real sensor's noise never comes twice. This gives as much, at a fraction of the cost of drawing it.
+        """
+        start = mixture * MIXTURE_STRIDE % MIXTURES
+        mixed, coins = one.copy(), self._coins[start : start + one.size]
+        rows = len(one), -1
+        cv2.copyTo(other.reshape(rows), coins.reshape(rows), mixed.reshape(rows))
+        return mixed
+
+    def _empty_belt(self, top: int, rows: int) -> Raw:
+        if not self._view.is_line_sensor:
+            one, other = self._rng.choice(len(self._empty), 2, replace=False)
+            return self._mixed(self._empty[one][:rows], self._empty[other][:rows], self._frames_taken)
+        # By its place in the feed, so that one seed gives each tablet the same noise in every run.
+        place = top // self._view.rows - self._first_block
+        rng, empty = np.random.default_rng([self._seed, self._feeds, place % 2**32]), self._empty[0]
+        one, other = _two_offsets(rng, len(empty) - rows)
+        mixture = self._feeds * MIXTURES_PER_FEED + place
+        return self._mixed(empty[one : one + rows], empty[other : other + rows], mixture)
+
     def _cover(self, block: Raw, sheet: Sheet, top: int) -> None:
         first, last = max(0, sheet.top - top), min(len(block), sheet.top + len(sheet.levels) - top)
         if first >= last:
@@ -125,8 +157,11 @@ class Sensor:
         lit = cv2.multiply(
             cv2.merge([levels] * 3) if block.ndim == 3 else levels, light[first:last], dtype=cv2.CV_32F
         )
-        offset = 2 * self._rng.integers((len(noise) - len(block)) // 2 + 1)
-        block[first:last] = cv2.add(lit, noise[offset + first : offset + last], dtype=cv2.CV_8U)
+        one, other = (
+            cv2.add(lit, noise[offset + first : offset + last], dtype=cv2.CV_8U)
+            for offset in _two_offsets(self._rng, len(noise) - len(block))
+        )
+        block[first:last] = self._mixed(one, other, self._frames_taken)
 
     def rehearse(self, placements: Iterable[Placement]) -> None:
         """Draws these now, so that the run need not."""
@@ -136,16 +171,14 @@ class Sensor:
     def load(self, placements: Iterable[Placement]) -> None:
         self._coming.extend(placements)
         if self._coming:
+            self._feeds += 1
             self._first_block = int(self._coming[0].span.start / MM_PER_PX) // self._view.rows
 
     def block(self, top: int, rows: int, sheet: Sheet | None = None) -> Raw:
         """Frames must be asked for in order; a line sensor's at even rows."""
         self._move_to(top, top + rows)
-        empty = self._empty[self._rng.integers(len(self._empty))]
-        # By its place in the feed, so that on a line sensor one seed gives each tablet the same noise again.
-        draw = self._draws[(top // self._view.rows - self._first_block) % len(self._draws)]
-        offset = 2 * int(draw * ((len(empty) - rows) // 2 + 1))
-        block: Raw = empty[offset : offset + rows].copy()
+        self._frames_taken += 1
+        block = self._empty_belt(top, rows)
         for sprite in self._sprites:
             difference, begins = sprite.differences[(sprite.top - top) % 2], sprite.top - top
             first, last = max(0, begins), min(rows, begins + len(difference))
