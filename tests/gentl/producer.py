@@ -5,6 +5,7 @@ It powers up as a viewer might have left it: auto modes on, a trigger set and th
 """
 
 import json
+import re
 from pathlib import Path
 
 import genicam
@@ -54,8 +55,8 @@ class Description:
         )
         self.add("Enumeration", name, head + listed + self.register(name, values.get(start, 0), **register))
 
-    def switch(self, name, start=0):
-        self.add("Boolean", name, self.register(name, start))
+    def switch(self, name, start=0, head="", **register):
+        self.add("Boolean", name, head + self.register(name, start, **register))
 
     def command(self, name):
         self.add("Command", name, f"{self.register(name, 0)}<CommandValue>1</CommandValue>")
@@ -65,6 +66,10 @@ class Description:
             f'<pVariable Name="{"AB"[at]}">{one}</pVariable>' for at, one in enumerate(variables)
         )
         self.add(kind, name, f"{inputs}<Formula>{formula}</Formula>")
+
+    def remove(self, name):
+        self.listed.remove(name)
+        self.nodes = [node for node in self.nodes if not re.match(rf'<\w+ Name="{name}(Register)?">', node)]
 
     def header(self, model):
         features = "".join(f"<pFeature>{name}</pFeature>" for name in self.listed)
@@ -125,9 +130,13 @@ def describe(line_scan):
         rate = "A &lt; 124000/B ? A : 124000/B"
         camera.formula("SwissKnife", "ResultingFrameRate", rate, "AcquisitionFrameRate", "Height")
     camera.choice("LineSelector", LINES)
-    camera.choice("LineMode", ["Input", "Strobe"], selector="LineSelector", copies=3)
-    camera.choice("LineSource", ["SoftTriggerActive", "ExposureStartActive"])
-    camera.switch("StrobeEnabled")
+    # The names and numbers of the outputs are those that programs give to the maker's SDK.
+    per_line = {"selector": "LineSelector", "copies": len(LINES)}
+    camera.choice("LineMode", {"Input": 0, "Strobe": 8}, **per_line)
+    camera.choice(
+        "LineSource", {"ExposureStartActive": 0, "SoftTriggerActive": 5}, "SoftTriggerActive", **per_line
+    )
+    camera.switch("StrobeEnable", **per_line)
     for name in ("AcquisitionStart", "AcquisitionStop", "TimestampLatch"):
         camera.command(name)
     camera.whole("TimestampLatchValue")
@@ -145,9 +154,11 @@ def describe(line_scan):
     return camera
 
 
-def build(folder, line_scan=False) -> Path:
-    folder = Path(folder)
-    (folder / "features.h").write_text(describe(line_scan).header("line" if line_scan else "area"))
+def build(folder, line_scan=False, alter=lambda camera: None) -> Path:
+    """`alter` changes the description, to make another maker's camera of it."""
+    folder, camera = Path(folder), describe(line_scan)
+    alter(camera)
+    (folder / "features.h").write_text(camera.header("line" if line_scan else "area"))
     flags = ["-O2", "-shared", "-fPIC", "-pthread", "-Wall", "-Werror", "-iquote", folder]
     run_compiler("cc", *flags, Path(__file__).with_name("producer.c"), "-o", folder / "test.cti")
     return folder / "test.cti"

@@ -1,6 +1,7 @@
 """Applies a station's settings in the order that GenICam needs, whatever the camera was left with."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from genicam import genapi
@@ -17,6 +18,10 @@ FRAME_TRIGGERS = "FrameStart", "FrameBurstStart"
 FRAME_RATE = "AcquisitionFrameRate AcquisitionFrameRateAbs"
 FRAME_RATE_ENABLE = "AcquisitionFrameRateEnable AcquisitionFrameRateEnabled"
 LINE_RATE = "AcquisitionLineRate AcquisitionLineRateAbs"
+EXPOSURE = "ExposureTime ExposureTimeAbs"
+GAIN = "Gain GainAbs"
+STROBE_ENABLE = "StrobeEnable StrobeEnabled"  # Hikrobot's, and Point Grey's
+INTERDEPENDENT = f"PixelFormat Width Height OffsetX OffsetY {EXPOSURE} {GAIN} {FRAME_RATE} {LINE_RATE}"
 NEUTRAL: dict[str, Value] = {
     "GammaEnable": False,
     "Gamma": 1.0,
@@ -46,8 +51,11 @@ def configure(nodes: Nodes, settings: CameraSettings) -> None:
     _set_trigger(nodes, settings)
     _set_encoder(nodes, settings)
     _set_strobe(nodes, settings)
+    nodes.check_kept(INTERDEPENDENT)
     for name, value in settings.features:
         nodes.put(name, value, "camera.features")
+    _check_direction(nodes, settings)
+    _check_rate_mode(nodes, settings)
     _check_rate(nodes, settings)
 
 
@@ -111,9 +119,22 @@ def _set_exposure_and_gain(nodes: Nodes, settings: CameraSettings) -> None:
     nodes.offer("ExposureMode", "Timed", "camera.exposure_us")
     if "All" in nodes.choices("GainSelector"):
         nodes.put("GainSelector", "All", "camera.gain_db")
-    for names, key in (("ExposureTime ExposureTimeAbs", "exposure_us"), ("Gain GainAbs", "gain_db")):
-        apply = nodes.put if key in settings.model_fields_set else nodes.offer
-        apply(names, float(getattr(settings, key)), f"camera.{key}")
+    _setter(nodes, settings, "exposure_us")(EXPOSURE, float(settings.exposure_us), "camera.exposure_us")
+    gain = nodes.find(GAIN)
+    if gain is None or gain.min != 1 or gain.unit.lower() == "db":
+        _setter(nodes, settings, "gain_db")(GAIN, float(settings.gain_db), "camera.gain_db")
+    elif settings.gain_db:
+        raise BadInput(
+            f"The camera {nodes.camera} takes its {gain.node.name} as a factor, not in decibels. "
+            f"Remove camera.gain_db, and set {gain.node.name} in camera.features."
+        )
+    else:
+        nodes.put(GAIN, 1.0, "camera.gain_db")
+
+
+def _setter(nodes: Nodes, settings: CameraSettings, key: str) -> Callable[[str, Value, str], None]:
+    """A camera may lack the feature only if the key was left at its default."""
+    return nodes.put if key in settings.model_fields_set else nodes.offer
 
 
 def _set_balance(nodes: Nodes, settings: CameraSettings) -> None:
@@ -128,15 +149,18 @@ def _set_balance(nodes: Nodes, settings: CameraSettings) -> None:
 
 def _set_rate(nodes: Nodes, settings: CameraSettings) -> None:
     if settings.frame_rate_hz:
-        nodes.offer(FRAME_RATE_ENABLE, True, "camera.frame_rate_hz")
+        nodes.put_if_present(FRAME_RATE_ENABLE, True, "camera.frame_rate_hz")
         nodes.put(FRAME_RATE, settings.frame_rate_hz, "camera.frame_rate_hz")
     if settings.line_rate_hz:
-        nodes.offer("AcquisitionLineRateEnable", True, "camera.line_rate_hz")
+        nodes.put_if_present("AcquisitionLineRateEnable", True, "camera.line_rate_hz")
         nodes.put(LINE_RATE, settings.line_rate_hz, "camera.line_rate_hz")
 
 
 def _set_trigger(nodes: Nodes, settings: CameraSettings) -> None:
     if not settings.trigger_source:
+        # A source that is given as none has been switched off on purpose, as `calibrate` does.
+        if settings.trigger_edge == "falling" and "trigger_source" not in settings.model_fields_set:
+            raise BadInput("camera.trigger_edge does nothing without camera.trigger_source. Set that too.")
         return
     key = "camera.trigger_source"
     nodes.choose("TriggerSelector", ["LineStart"] if settings.is_line_sensor else FRAME_TRIGGERS, key)
@@ -146,13 +170,18 @@ def _set_trigger(nodes: Nodes, settings: CameraSettings) -> None:
     nodes.put("TriggerMode", "On", key)
     nodes.put("TriggerSource", settings.trigger_source, key)
     _try(nodes, {"TriggerDelay": 0.0})
-    apply = nodes.put if "trigger_edge" in settings.model_fields_set else nodes.offer
+    apply = _setter(nodes, settings, "trigger_edge")
     apply("TriggerActivation", f"{settings.trigger_edge.title()}Edge", "camera.trigger_edge")
 
 
 def _set_encoder(nodes: Nodes, settings: CameraSettings) -> None:
     if not settings.encoder_a:
         return
+    if re.fullmatch(r"Line\d+|Software", settings.trigger_source or ""):
+        raise BadInput(
+            f"Rows that {settings.trigger_source} triggers bypass the camera's encoder. "
+            "Set camera.trigger_source to the encoder's output, or remove camera.encoder_a."
+        )
     if encoders := nodes.choices("EncoderSelector"):
         encoder = settings.trigger_source if settings.trigger_source in encoders else encoders[0]
         nodes.put("EncoderSelector", encoder, "camera.encoder_a")
@@ -172,7 +201,31 @@ def _set_strobe(nodes: Nodes, settings: CameraSettings) -> None:
     nodes.put("LineSelector", settings.strobe_line, key)
     nodes.choose("LineMode", ["Strobe", "Output"], key)
     nodes.choose("LineSource", ["ExposureActive", "ExposureStartActive"], key)
-    nodes.offer("StrobeEnabled", True, key)
+    # A line in the Strobe mode stays dark until its switch is on. A plain output needs none.
+    if nodes.get("LineMode") == "Strobe":
+        nodes.put(STROBE_ENABLE, True, key)
+    else:
+        nodes.offer(STROBE_ENABLE, True, key)
+
+
+def _check_direction(nodes: Nodes, settings: CameraSettings) -> None:
+    """Phase B is there so that only forward travel triggers rows. `features` may see to that instead."""
+    is_by_hand = any(re.search("encoder.*(mode|direction)", name.lower()) for name, _ in settings.features)
+    if not (settings.encoder_a and settings.encoder_b) or is_by_hand:
+        return
+    if not any(nodes.get(ENCODER_OUTPUT) in modes for modes in FORWARD_ONLY.values()):
+        raise BadInput(
+            f"pillgate cannot tell the camera {nodes.camera} to trigger rows on forward travel only, for "
+            "camera.encoder_b. Set its encoder's mode in camera.features: see `pillgate camera info`."
+        )
+
+
+def _check_rate_mode(nodes: Nodes, settings: CameraSettings) -> None:
+    if settings.frame_rate_hz and nodes.get("AcquisitionFrameRateMode") == "Off":
+        raise BadInput(
+            f"The camera {nodes.camera} ignores camera.frame_rate_hz while its "
+            "AcquisitionFrameRateMode is Off. Switch that on in camera.features."
+        )
 
 
 def _check_rate(nodes: Nodes, settings: CameraSettings) -> None:

@@ -13,6 +13,7 @@ from pillgate.acquisition.gentl.mending import CAMERA_ERRORS, explain
 from pillgate.core.errors import BadInput
 
 READ_BACK_TOLERANCE = 0.02  # cameras round a float to what their sensor can do
+ROUNDING = 0.05  # near 0, as of a gain in dB, a share of the value would allow nothing
 Value = bool | int | float | str
 
 
@@ -29,11 +30,19 @@ class Nodes:
     """`names` is one feature's names with different makers, in one text: "ExposureTime ExposureTimeAbs"."""
 
     def __init__(self, node_map: Any, camera: str) -> None:
-        self._map, self._camera = node_map, camera
+        self._map, self.camera = node_map, camera
+        self._taken: dict[str, tuple[Value, str]] = {}  # each node's value when it was set, and the key
 
     def find(self, names: str) -> Any | None:
         nodes = (self._map.get_node(name) for name in names.split() if self._map.has_node(name))
         return next((node for node in nodes if genapi.is_available(node)), None)
+
+    def has(self, names: str) -> bool:
+        """Even if it is not available with the other features as they are now."""
+        return any(
+            self._map.has_node(name) and genapi.is_implemented(self._map.get_node(name))
+            for name in names.split()
+        )
 
     def get(self, names: str) -> Any | None:
         node = self.find(names)
@@ -46,10 +55,15 @@ class Nodes:
         if (node := self.find(names)) is not None:
             return node
         first = names.split()[0]
+        if self.has(names):
+            raise BadInput(
+                f"The camera {self.camera} does not offer {' or '.join(names.split())} with its other "
+                f"settings, so {key} cannot be applied. See `pillgate camera info`."
+            )
         guesses = get_close_matches(first, [one.name for one in self.features() if one.name != first], 1, 0.8)
         cure = f"Did you mean {guesses[0]}?" if guesses else "Remove that, or see `pillgate camera info`."
         raise BadInput(
-            f"The camera {self._camera} has no {' or '.join(names.split())} to set for {key}. {cure}"
+            f"The camera {self.camera} has no {' or '.join(names.split())} to set for {key}. {cure}"
         )
 
     def put(self, names: str, value: Value, key: str) -> None:
@@ -63,7 +77,8 @@ class Nodes:
             if genapi.is_writable(node):
                 node.set_value(wanted)
             taken = node.get_value(False, True) if genapi.is_readable(node) else wanted
-            if taken == wanted or (isinstance(wanted, float) and _is_near(node, float(taken), wanted)):
+            if _agrees(node, taken, wanted):
+                self._taken[node.node.name] = taken, key
                 return
             cause = f"It took {taken} instead" if genapi.is_writable(node) else f"It is fixed at {taken}"
         except ValueError:
@@ -71,12 +86,27 @@ class Nodes:
         except CAMERA_ERRORS as error:
             cause = f"It accepts {_accepts(node)}, but answers: {explain(error)}"
         shown = f"{value:g}" if isinstance(value, float) else value
-        raise BadInput(f"The camera {self._camera} refuses {node.node.name} = {shown}, for {key}. {cause}.")
+        raise BadInput(f"The camera {self.camera} refuses {node.node.name} = {shown}, for {key}. {cause}.")
 
     def offer(self, names: str, value: Value, key: str) -> None:
         """Sets a feature that many cameras do not have."""
         if self.find(names) is not None:
             self.put(names, value, key)
+
+    def put_if_present(self, names: str, value: Value, key: str) -> None:
+        """For a switch that some cameras lack, but without which the others ignore the setting."""
+        if self.has(names):
+            self.put(names, value, key)
+
+    def check_kept(self, names: str) -> None:
+        """Each of these that was set must still hold: a camera moves one feature to make room for another."""
+        for name in filter(self._taken.__contains__, names.split()):
+            (taken, key), value = self._taken[name], self.get(name)
+            if value is not None and not _agrees(self.find(name), value, taken):
+                raise BadInput(
+                    f"The camera {self.camera} changed {name} from {taken} to {value} when it was given its "
+                    f"other settings. Change {key}, or the rate or window that limits it."
+                )
 
     def choose(self, names: str, values: Sequence[str], key: str) -> None:
         """Sets whichever of these, one choice under several makers' names, the camera has."""
@@ -124,8 +154,13 @@ def _step(node: Any) -> float:
     return step
 
 
-def _is_near(node: Any, taken: float, wanted: float) -> bool:
-    return math.isclose(taken, wanted, rel_tol=READ_BACK_TOLERANCE, abs_tol=max(_step(node), 0.05))
+def _agrees(node: Any, taken: Value, wanted: Value) -> bool:
+    if not isinstance(wanted, float):
+        return taken == wanted
+    # A locked node has rounded nothing, and 0.05 of a colour's factor is no rounding.
+    may_round = genapi.is_writable(node) and not node.node.name.startswith("BalanceRatio")
+    slack = max(_step(node), ROUNDING) if may_round else 0
+    return math.isclose(float(taken), wanted, rel_tol=READ_BACK_TOLERANCE, abs_tol=slack)
 
 
 def _accepts(node: Any) -> str:

@@ -11,7 +11,7 @@ from pillgate.acquisition.settings import CameraSettings
 from pillgate.core.errors import BadInput
 from pillgate.daemon.budget import reckon
 from pillgate.daemon.config_file import load_config
-from tests.gentl.producer import SOURCE_VARIABLE, VIKY
+from tests.gentl.producer import SOURCE_VARIABLE, VIKY, build
 from tests.gentl.source import start_source
 
 EXAMPLES = Path(__file__).parents[3] / "pillgate/examples"
@@ -58,7 +58,7 @@ def test_the_trigger_and_the_strobe_are_found_under_the_makers_names(producer, s
         "TriggerActivation",
         "LineMode",
         "LineSource",
-        "StrobeEnabled",
+        "StrobeEnable",
     )
     assert configured(producer, CameraSettings(**AREA | settings), *names) == [
         *("FrameBurstStart", "On", "Line2", "FallingEdge"),
@@ -92,14 +92,14 @@ def test_raw_features_come_last_in_order_and_as_people_type_them(producer, sourc
     features = [
         *(("LineSelector", "Line2"), ("LineMode", "Strobe"), ("LineSelector", "Line0")),
         *(
-            ("StrobeEnabled", "on"),
+            ("StrobeEnable", "on"),
             ("Height", "0x10"),
             ("Width", "064"),
             ("Gain", "1e0"),
             ("TimestampLatch", ""),
         ),
     ]
-    names = "LineMode", "StrobeEnabled", "Height", "Width", "Gain", "TimestampLatchValue"
+    names = "LineMode", "StrobeEnable", "Height", "Width", "Gain", "TimestampLatchValue"
     *values, latched = configured(producer, CameraSettings(**AREA, features=features), *names)
     assert values == ["Input", True, 16, 64, 1]
     assert latched > 0
@@ -126,7 +126,7 @@ def test_raw_features_come_last_in_order_and_as_people_type_them(producer, sourc
         ({"scan": "line", "height": 16, "line_rate_hz": 5000}, {}, "has an area sensor"),
         ({}, {"ExposureTme": 5}, "has no ExposureTme to set for camera.features. Did you mean ExposureTime?"),
         ({}, {"Gain": "1,5"}, "refuses Gain = 1,5, for camera.features. It accepts 0 to 17 dB."),
-        ({}, {"StrobeEnabled": "maybe"}, "It accepts true, false."),
+        ({}, {"StrobeEnable": "maybe"}, "It accepts true, false."),
         ({}, {"TestIgnored": 5}, "refuses TestIgnored = 5, for camera.features. It took 0 instead."),
         ({}, {"GainAuto": "Once", "Gain": 5}, "It is fixed at 0.0."),
         (
@@ -140,6 +140,95 @@ def test_a_refusal_names_the_node_and_what_it_accepts(open_camera, settings, fea
     with pytest.raises(BadInput, match=re.escape(message)):
         open_camera(settings, **features)
     assert open_camera().read(5)
+
+
+STROBED = AREA | {"strobe_line": "Line1"}
+ENCODED = {
+    "mm_per_px": 0.06,
+    "max_delay_ms": 5,
+    "height": 16,
+    "trigger_source": "EncoderModuleOut",
+    "encoder_a": "Line1",
+    "encoder_b": "Line2",
+}
+NEVER = "<pIsAvailable>TestIgnoredRegister</pIsAvailable>"
+
+
+def without_a_strobe_switch(camera):
+    camera.remove("StrobeEnable")
+
+
+def with_an_unavailable_rate_switch(camera):
+    camera.remove("AcquisitionFrameRateEnable")
+    camera.switch("AcquisitionFrameRateEnable", head=NEVER)
+
+
+def with_a_rate_mode(camera):
+    camera.choice("AcquisitionFrameRateMode", ["Off", "On"])
+
+
+def with_gain_as_a_factor(camera):
+    camera.remove("Gain")
+    value = camera.register("Gain", 2, "FloatReg")
+    camera.add("Float", "Gain", f"{value}<Min>1</Min><Max>32</Max>")  # with no unit, as Adimec's
+
+
+def with_a_locked_balance(camera):
+    camera.add("Float", "BalanceRatioAbs", "<ImposedAccessMode>RO</ImposedAccessMode><Value>1</Value>")
+
+
+def with_a_rate_that_moves_the_exposure(camera):
+    camera.nodes = [
+        node.replace("<pValue>AcquisitionFrameRateRegister", "<pValue>ExposureTimeRegister")
+        for node in camera.nodes
+    ]
+
+
+def with_other_encoder_modes(camera):
+    camera.remove("rotaryEncoderOutputMode")
+    camera.choice("EncoderOutputMode", ["AnyDirection", "ForwardOnly"])
+
+
+def as_it_is(camera):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("alter", "settings", "message", "cure"),
+    [
+        (without_a_strobe_switch, STROBED, "has no StrobeEnable or", None),
+        (with_an_unavailable_rate_switch, AREA, "so camera.frame_rate_hz cannot be applied", None),
+        (
+            with_a_rate_mode,
+            AREA,
+            "ignores camera.frame_rate_hz",
+            {"features": [("AcquisitionFrameRateMode", "On")]},
+        ),
+        (
+            with_gain_as_a_factor,
+            AREA | {"gain_db": 6},
+            "as a factor",
+            {"gain_db": 0, "features": [("Gain", "2")]},
+        ),
+        (with_a_locked_balance, AREA | {"balance_red": 1.04}, "It is fixed at 1.0", {"balance_red": 1}),
+        (with_a_rate_that_moves_the_exposure, AREA, "changed ExposureTime from 40.0 to 50.0", None),
+        (
+            with_other_encoder_modes,
+            ENCODED,
+            "forward travel only",
+            {"features": [("EncoderOutputMode", "ForwardOnly")]},
+        ),
+        (as_it_is, ENCODED | {"trigger_source": "Line0"}, "bypass the camera's encoder", None),
+        (as_it_is, AREA | {"trigger_edge": "falling"}, "does nothing without", {"trigger_source": "Line0"}),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_a_setting_that_would_have_no_effect_is_refused(alter, settings, message, cure, source, tmp_path):
+    producer = build(tmp_path, "encoder_a" in settings, alter)
+    with pytest.raises(BadInput, match=re.escape(message)):
+        configured(producer, CameraSettings(**settings))
+    if cure:
+        configured(producer, CameraSettings(**settings | cure))
 
 
 def test_an_exposure_that_the_camera_cannot_set_is_refused_only_if_it_was_asked_for():
