@@ -44,6 +44,12 @@ class Skipped(Exception):
     """The person chose to leave this step out."""
 
 
+def ends_run(findings: "Findings") -> bool:
+    """No step follows one that was refused, or a flat step that failed, unless it is left out."""
+    was_refused = any(check.name == "Refused" for check in findings.checks)
+    return was_refused or (findings.step == Step.FLAT and not findings.passed)
+
+
 @dataclass(frozen=True)
 class Meter:
     name: str

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -49,7 +50,7 @@ def run(request: Request, hands: "Hands | None") -> None:
     history, result = History(config.calibration), runs.Run(name_of(os.getuid(), os.getpid()), request.reason)
     if request.only_checks:
         load_calibrated(config)
-    guide = TerminalGuide(request.prompts and sys.stdin.isatty(), request.patience_s, hands)
+    guide = _guide_for(result, request.prompts and sys.stdin.isatty(), request.patience_s, hands)
     with ExitStack() as stack:
         stack.enter_context(history.locked())
         stack.enter_context(_stoppable())
@@ -59,6 +60,7 @@ def run(request: Request, hands: "Hands | None") -> None:
             _measure(request, result, config, guide, history, loan)
         finally:
             _ignore_stops()
+            _drop_skips_of_failed_steps(result)
             if result.findings:
                 write_whole(report, report_page(result, request.config_file.stem))
     if request.as_json:
@@ -79,6 +81,18 @@ def run(request: Request, hands: "Hands | None") -> None:
             "The calibration no longer holds." if request.only_checks else "Nothing was changed."
         )
     tell_of_daemon(loan.outcome, request.as_json)
+
+
+def _guide_for(result: runs.Run, prompts: bool, patience_s: float, hands: "Hands | None") -> TerminalGuide:
+    # The run's last findings are those of the step in hand, which a skip replaces.
+    return TerminalGuide(prompts, patience_s, hands, lambda failed: result.findings.insert(-1, failed))
+
+
+def _drop_skips_of_failed_steps(result: runs.Run) -> None:
+    """A step that was given up is shown once, as failed."""
+    for before, after in list(pairwise(result.findings)):
+        if after.skipped and after.step == before.step:
+            result.findings.remove(after)
 
 
 def _measure(

@@ -6,7 +6,7 @@ import select
 import sys
 import termios
 import tty
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ from rich.live import Live
 from rich.text import Text
 
 from pillgate.calibration.findings import Findings
-from pillgate.calibration.guide import LiveView, Setup, Skipped
+from pillgate.calibration.guide import LiveView, Setup, Skipped, ends_run
 from pillgate.cli.meters import checks_table, live_lines
 from pillgate.cli.output import aside
 from pillgate.core.clock import LONG_AGO, now
@@ -30,8 +30,15 @@ ENTER = "\n"
 
 
 class TerminalGuide:
-    def __init__(self, prompts: bool, patience_s: float, hands: "Hands | None") -> None:
-        self._prompts, self._hands = prompts, hands
+    def __init__(
+        self,
+        prompts: bool,
+        patience_s: float,
+        hands: "Hands | None",
+        keep_failure: Callable[[Findings], None],
+    ) -> None:
+        """`keep_failure` gets the findings of a step that is given up, so that they still fail the run."""
+        self._prompts, self._hands, self._keep_failure = prompts, hands, keep_failure
         self.settle_s = 0.1 if hands else 0.5 if prompts else 3.0
         self.patience_s = 2.0 if prompts or hands else patience_s
         self._progress, self._told = "", LONG_AGO
@@ -86,7 +93,14 @@ class TerminalGuide:
             return False
         self._say(checks_table(findings.checks))
         choices = "Enter: try again    c: carry on, saving nothing    s: skip this step    q: quit"
-        return not findings.passed and self._choose(choices, ENTER + "c") == ENTER
+        if findings.passed:
+            return False
+        if self._choose(choices, ENTER + "c") == ENTER:
+            return True
+        if ends_run(findings):  # later steps cannot build on it, but they can do without it
+            self._keep_failure(findings)
+            raise Skipped
+        return False
 
     def _choose(self, choices: str, keys: str) -> str:
         asked = now()
