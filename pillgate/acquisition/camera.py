@@ -88,6 +88,10 @@ class Camera(Protocol):
         """Every later frame is exposed after this began."""
         ...
 
+    def dropped(self) -> Iterator[Raw]:
+        """The pictures that `read` has passed over since this was last asked, as far as it still has them."""
+        ...
+
     def read_clock(self) -> Ticks | None:
         """The camera's clock at this moment, if it can tell."""
         ...

@@ -1,9 +1,11 @@
 """From a camera's frames to the objects that go by, in whichever way the station scans."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from pillgate.acquisition.area import Area
-from pillgate.acquisition.blobs import Advance, Travel
+from pillgate.acquisition.blobs import Advance, Pieces, Travel
 from pillgate.acquisition.camera import Frame, Identity
 from pillgate.acquisition.gauge import Gauge
 from pillgate.acquisition.settings import CameraSettings, Kind
@@ -15,7 +17,7 @@ from pillgate.core.clock import LONG_AGO, HostTime, Moment
 from pillgate.core.errors import BadInput
 from pillgate.core.odometer import Odometer
 from pillgate.core.scanning import Direction, Scan
-from pillgate.imaging.flatfield import FlatField
+from pillgate.imaging.flatfield import CELL_PX, EmptyBelt, FlatField
 from pillgate.imaging.pixels import Raw
 
 Scanner = Strip | ThinWindows | Area | Snapshot
@@ -31,6 +33,14 @@ class Scene:
     dust_px: float
     tablet_px: float | None = None  # the product's length; with it, the work on other objects is bounded
     gate_px: float = 0  # from the view to the gate
+
+    def shows_object(self, frame: Raw) -> bool:
+        cells = self._empty_belt.occupied(frame[: len(frame) - len(frame) % CELL_PX])
+        return bool(cells.any() and Pieces(cells, self.dust_px).is_object.any())
+
+    @cached_property
+    def _empty_belt(self) -> EmptyBelt:
+        return EmptyBelt(self.flat, self.min_contrast)
 
 
 def open_scanner(settings: CameraSettings, scene: Scene) -> Scanner:
@@ -72,6 +82,12 @@ class Lookout:
         )
         self._last: Stamp | None = None
         self.gauge = Gauge(odometer)
+        self.losses: Counter[str] = Counter()  # the frames that gave nothing, by cause
+
+    def drop(self, frame: Frame, cause: str) -> None:
+        """Leaves a frame's belt unseen. Its ticks are still followed, so that no wrap is missed."""
+        self._clock.stamp(frame)
+        self.losses[cause] += 1
 
     def see(
         self, frame: Frame, stale_before: HostTime = LONG_AGO, *, is_lit: bool = True
@@ -79,14 +95,18 @@ class Lookout:
         """What the frame adds, and when it was exposed. None leaves its belt unseen."""
         stamp = self._clock.stamp(frame)
         if stamp is None or stamp.due.latest < stale_before or not is_lit:
+            self.losses["unplaced" if stamp is None else "stale" if is_lit else "unlit"] += 1
             return None
         exposed = self._exposed(frame, stamp)
         if frame.position_mm is not None:
             self._odometer.add(exposed.middle, frame.position_mm)
         advance = self._scan(frame, stamp, exposed)
-        if advance and _is_turned(self._settings):  # or every imprint would be its mirror image
+        if advance is None:
+            self.losses["cluttered"] += 1
+            return None
+        if _is_turned(self._settings):  # or every imprint would be its mirror image
             advance = replace(advance, blobs=[blob.upside_down() for blob in advance.blobs])
-        return (advance, exposed) if advance else None
+        return advance, exposed
 
     def _exposed(self, frame: Frame, stamp: Stamp) -> Moment:
         settings, due = self._settings, stamp.due

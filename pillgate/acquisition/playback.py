@@ -18,7 +18,7 @@ from pillgate.core.errors import BadInput
 from pillgate.imaging.files import list_pictures, read_picture
 from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.packing import WIRE_FORMATS
-from pillgate.imaging.pixels import Picture, PixelFormat, is_colour, mosaic
+from pillgate.imaging.pixels import Picture, PixelFormat, Raw, is_colour, mosaic
 
 SERIAL = "files"
 
@@ -46,6 +46,9 @@ class Playback:
 
     def flush(self) -> None:
         """Files hold no frame back."""
+
+    def dropped(self) -> Iterator[Raw]:
+        return iter(())
 
     def read_clock(self) -> None:
         return None

@@ -3,6 +3,7 @@
 import fcntl
 import time
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,7 @@ class SharedCamera:
     def __init__(self, path: Path, controls: Controls) -> None:
         self._path = path
         self.losses: Counter[str] = Counter()
+        self._next = 0
         try:
             self._file = path.open("r+b")
         except OSError as error:
@@ -92,7 +94,20 @@ class SharedCamera:
 
     def flush(self) -> None:
         self._found_empty = now()
-        self._next = int(self._header["published"])
+        self._skip_to(int(self._header["published"]))
+        self._last: tuple[int, int] | None = None  # the last block's index and number
+
+    def _skip_to(self, index: int) -> None:
+        self._dropped = range(max(self._next, index - len(self._slots)), index)
+        self._next = index
+
+    def dropped(self) -> Iterator[Raw]:
+        indices, self._dropped = self._dropped, range(0)
+        for index in indices:
+            slot = self._slots[index % len(self._slots)]
+            pixels = slot["pixels"].copy()
+            if slot["index"] == index + 1:
+                yield pixels
 
     def read(self, timeout_s: float) -> Frame | None:
         give_up = now() + timeout_s
@@ -115,7 +130,7 @@ class SharedCamera:
         arrived = now()
         if published - self._next >= len(self._slots):  # overrun: the numbers will show the gap
             self.losses["overrun"] += published - 1 - self._next
-            self._next = published - 1
+            self._skip_to(published - 1)
         slot = self._slots[self._next % len(self._slots)]
         self._next += 1
         written = slot["index"] == self._next
@@ -124,7 +139,14 @@ class SharedCamera:
         if not written or slot["index"] != self._next:  # overwritten before or during the copy
             self.losses["overrun"] += 1
             return None
+        self._count_skipped(number)
         return Frame(self._pixels, number, ticks, Moment(self._found_empty, arrived))
+
+    def _count_skipped(self, number: int) -> None:
+        """The numbers that the source left out, for blocks that it lost."""
+        last, self._last = self._last, (self._next, number)
+        if last and (skipped := (number - last[1]) - (self._next - last[0])) > 0:
+            self.losses["skipped"] += skipped
 
     def read_clock(self) -> None:
         return None

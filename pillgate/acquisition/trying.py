@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pillgate.acquisition.camera import Camera, Frame, Identity
+from pillgate.acquisition.repeats import FrameHistory, Novelty
 from pillgate.core.clock import now
 from pillgate.imaging.files import write_picture
 from pillgate.imaging.pixels import demosaic
@@ -29,12 +30,14 @@ class Tryout:
         self.kept: list[Frame] = []
         self._first: Frame | None = None
         self._last: Frame | None = None
-        self._count = 0
+        self._count = self._repeated = 0
+        self._history = FrameHistory(shows_object=lambda _: False)  # only a calibration could tell
         self._latches: list[_Latch] = []
 
     def note(self, frame: Frame) -> None:
         self._first, self._last, self._count = self._first or frame, frame, self._count + 1
         self._latch(frame)
+        self._repeated += self._history.note(frame.pixels) is Novelty.REPEATED
         if len(self.kept) < self._pictures:
             self.kept.append(replace(frame, pixels=frame.pixels.copy()))
 
@@ -59,6 +62,7 @@ class Tryout:
             "frames_per_s": round((self._count - 1) / seconds, 2) if seconds else None,
             "lost": last.number - first.number + 1 - self._count,
             "losses": dict(self._camera.losses),
+            "repeated": self._repeated,
             "timestamps": last.ticks is not None and last.ticks != first.ticks,
             "delay_ms": self._delays_ms(),
             "level": round(float(last.pixels.mean()), 1),

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Find and try cameras.", epilog="Example: pillgate camera list", no_args_is_help=True)
 
 NO_FRAME = "The camera answers but sends no frame. Check its trigger, or start the belt."
+REPEATED = "The line passes nothing on old pixels. Switch any test pattern off, and check the driver."
 
 Producer = Annotated[
     Path | None, typer.Option(metavar="FILE", help="The maker's .cti file; otherwise it is searched for.")
@@ -164,6 +165,7 @@ def _rows(report: dict[str, Any]) -> list[tuple[str, object]]:
         ("Camera", report["camera"]),
         ("Frames", f"{report['frames']}, at {report['frames_per_s']} a second"),
         ("Lost", f"{report['lost']} ({causes})" if causes else report["lost"]),
+        ("Repeated", f"{report['repeated']}. {REPEATED}" if report["repeated"] else 0),
         ("Timestamps", "yes" if report["timestamps"] else "none"),
         (
             "Delay",

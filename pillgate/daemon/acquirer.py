@@ -3,10 +3,13 @@
 It opens the camera once, as harvesters leaks otherwise. When the camera is lost it ends, and is replaced.
 """
 
+import os
 import random
-import time
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
 
 from pillgate.acquisition.blobs import Advance, Blob
 from pillgate.acquisition.camera import Camera, Frame
@@ -14,6 +17,7 @@ from pillgate.acquisition.isolating import isolate
 from pillgate.acquisition.lanes import Lanes
 from pillgate.acquisition.lookout import Lookout
 from pillgate.acquisition.preview import Preview
+from pillgate.acquisition.repeats import FrameHistory, Novelty
 from pillgate.calibration.drift import edge_width
 from pillgate.calibration.light_guard import LightGuard
 from pillgate.calibration.stored import Calibration
@@ -24,7 +28,18 @@ from pillgate.core.verdicts import Reason
 from pillgate.daemon.children import Parent, serve
 from pillgate.daemon.config import Config
 from pillgate.daemon.devices import open_camera, scene_of
-from pillgate.daemon.events import BeltSeen, CameraAnswers, CameraOpened, Flush, LightRead, PartSeen, Sighting
+from pillgate.daemon.events import (
+    BeltSeen,
+    CameraAnswers,
+    CameraFrozen,
+    CameraOpened,
+    CameraRecovered,
+    Flush,
+    FramesLost,
+    LightRead,
+    PartSeen,
+    Sighting,
+)
 from pillgate.daemon.shelf import Shelf
 from pillgate.imaging.product import Product
 
@@ -32,6 +47,12 @@ PREVIEW_S = 0.5
 DRIFT_S = 0.25
 FLUSH_JITTER_S = 0.1
 EDGES_MEASURED = 3  # of the tablets in that time
+
+
+@cache
+def _history_file() -> Path:
+    """Memory of the main process's, so that a frozen camera is known to each acquisition process in turn."""
+    return Path("/proc/self/fd").resolve() / str(os.memfd_create("pillgate-frame-history"))
 
 
 @dataclass(frozen=True)
@@ -42,6 +63,7 @@ class AcquirerJob:
     lanes: Lanes
     stale_s: float  # a frame this old is past helping
     light_fault: float
+    history: Path = field(default_factory=_history_file)
 
 
 class Acquirer:
@@ -57,40 +79,121 @@ class Acquirer:
         self._light = LightGuard(self._scene, job.light_fault)
         self._edge_widths: list[float] = []
         self._shown = self._light_told = LONG_AGO
+        self._odometer = Odometer()
+        self._lookout = Lookout(
+            job.config.camera, self._scene, job.config.belt.max_speed_mm_s, self._odometer
+        )
+        with job.history.open("r+b") as file:
+            self._history = FrameHistory(self._scene.shows_object, file.fileno())
+        self._is_first = True  # the next frame, since the camera was opened or flushed
+        self._losses_told: Counter[str] = Counter()
 
     def run(self) -> None:
-        job, odometer = self._job, Odometer()
-        lookout = Lookout(job.config.camera, self._scene, job.config.belt.max_speed_mm_s, odometer)
         self._shelf.prepare()
         settle_memory()
-        camera = open_camera(job.config)
+        camera = open_camera(self._job.config)
         keep_to_one_of_two_cores(0)  # this thread alone, and not the driver's
-        opened = now()
-        job.calibration.check_camera(camera.identity)
-        self._parent.send(CameraOpened(opened))
+        self.begin(camera)
         while True:
-            frame = camera.read(timeout_s=0.05)
-            for message in self._parent.waiting():
-                if isinstance(message, Flush):
-                    frame = None
-                    self._flush(camera)
-                else:
-                    odometer.add(message.read.middle, message.position_mm)
-            seen = frame and lookout.see(
-                frame, stale_before=HostTime(now() - job.stale_s), is_lit=self._light.admits(frame.pixels)
-            )
-            for event in (
-                self._events(frame, *seen, lookout.gauge.error) if frame and seen else [CameraAnswers()]
-            ):
-                self._parent.send(event)
-            if frame:
-                self._show(frame, seen[0] if seen else None)
+            self.step(camera)
 
-    def _flush(self, camera: Camera) -> None:
+    def begin(self, camera: Camera) -> None:
+        opened = now()
+        self._job.calibration.check_camera(camera.identity)
+        if self._history.is_frozen:
+            self._parent.send(CameraFrozen())
+        self._parent.send(CameraOpened(opened))
+
+    def step(self, camera: Camera) -> None:
+        self._remember_dropped(camera)  # at once after a flush, before they are overwritten
+        frame = camera.read(timeout_s=0.05)
+        self._remember_dropped(camera)
+        is_asked_to_flush = False
+        for message in self._parent.waiting():
+            if isinstance(message, Flush):
+                is_asked_to_flush = True
+            else:
+                self._odometer.add(message.read.middle, message.position_mm)
+        if is_asked_to_flush:
+            self._flush(camera, frame)
+        elif frame:
+            self._check(camera, frame)
+        else:
+            self._parent.send(CameraAnswers())
+        self._tell_losses(camera)
+
+    def _remember_dropped(self, camera: Camera) -> None:
+        """A picture that was never looked at can be repeated too."""
+        for pixels in camera.dropped():
+            self._history.note(pixels)
+
+    def _check(self, camera: Camera, frame: Frame) -> None:
+        """Only a frame that is no repeat is looked at."""
+        history = self._history
+        novelty = history.note(frame.pixels)
+        if novelty is Novelty.REPEATED:
+            history.is_frozen, self._is_first = True, False
+            self._lookout.drop(frame, "repeated")
+            self._parent.send(CameraFrozen())
+        elif novelty is Novelty.BLANK and history.is_frozen:
+            self._lookout.drop(frame, "repeated")
+        elif self._is_first:
+            self._is_first = False
+            self._reject_first(frame)
+            if history.is_frozen:
+                history.is_frozen = False
+                self._parent.send(CameraRecovered())
+        elif history.is_frozen:
+            # The pictures that the repeats displaced may follow now, each under a later one's number.
+            self._flush(camera, frame)
+        else:
+            self._look(frame)
+
+    def _reject_first(self, frame: Frame) -> None:
+        """It could repeat a picture that never reached us, so only the next frame shows that they change."""
+        if not self._job.config.is_indexed:
+            self._lookout.drop(frame, "first")
+            self._parent.send(CameraAnswers())
+        elif seen := self._see(frame):  # the count of parts begins with this frame, so it must be told
+            advance, exposed = seen
+            boxes = (self._job.lanes.placed(blob.box) for blob in advance.blobs)
+            self._lookout.losses["first"] += 1
+            self._parent.send(
+                PartSeen(frame.number, exposed, [Sighting(box, Reason.UNSEEN_BELT) for box in boxes])
+            )
+
+    def _look(self, frame: Frame) -> None:
+        seen = self._see(frame)
+        for event in self._events(frame, *seen, self._lookout.gauge.error) if seen else [CameraAnswers()]:
+            self._parent.send(event)
+        self._show(frame, seen[0] if seen else None)
+
+    def _see(self, frame: Frame) -> tuple[Advance, Moment] | None:
+        stale_before = HostTime(now() - self._job.stale_s)
+        return self._lookout.see(frame, stale_before, is_lit=self._light.admits(frame.pixels))
+
+    def _flush(self, camera: Camera, frame: Frame | None) -> None:
+        """`frame` has been read, and is dropped with those that wait."""
+        if frame:
+            self._drop_flushed(frame)
         # It proves nothing if it ends just after a trigger, so each try falls elsewhere in the cycle.
-        time.sleep(random.uniform(0, FLUSH_JITTER_S))
+        until = now() + random.uniform(0, FLUSH_JITTER_S)
+        while (left_s := until - now()) > 0:
+            if frame := camera.read(left_s):
+                self._drop_flushed(frame)
         camera.flush()
+        self._is_first = True
         self._parent.send(CameraOpened(now()))
+
+    def _drop_flushed(self, frame: Frame) -> None:
+        self._history.note(frame.pixels)
+        self._lookout.drop(frame, "flushed")
+
+    def _tell_losses(self, camera: Camera) -> None:
+        losses = camera.losses + self._lookout.losses
+        if new := losses - self._losses_told:
+            self._losses_told = losses
+            self._parent.send(FramesLost(dict(new)))
 
     def _show(self, frame: Frame, advance: Advance | None) -> None:
         if advance:

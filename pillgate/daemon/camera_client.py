@@ -7,10 +7,23 @@ from pillgate.core.clock import LONG_AGO, HostTime
 from pillgate.core.errors import PillgateError
 from pillgate.daemon.children import START_S, Child
 from pillgate.daemon.dispatcher import AnyDispatcher
-from pillgate.daemon.events import BeltSeen, CameraOpened, Failed, Flush, LightRead, PartSeen
+from pillgate.daemon.events import (
+    BeltSeen,
+    CameraFrozen,
+    CameraOpened,
+    CameraRecovered,
+    Failed,
+    Flush,
+    FramesLost,
+    LightRead,
+    PartSeen,
+)
+from pillgate.daemon.indexer import Indexer
 from pillgate.daemon.logs import log
 
 CAMERA_HANG_S = 5.0
+FROZEN_HOLD_S = 0.5  # after the last repeat, so that a camera which stutters raises one alarm
+FROZEN_RETRY_S = 2.0
 
 
 class Acquisition:
@@ -21,7 +34,10 @@ class Acquisition:
         self.error: PillgateError | None = None
         self.readings: list[LightRead] = []  # until the line takes them
         self.alarms: set[Alarm] = set()
+        self.warnings: set[Alarm] = set()
         self.lost_frames: Counter[str] = Counter()  # by cause
+        self._is_indexed = isinstance(dispatcher, Indexer)
+        self._is_frozen, self._repeated = False, LONG_AGO
 
     def step(self, time: HostTime) -> None:
         for event in self.child.receive(time):
@@ -32,12 +48,8 @@ class Acquisition:
                 self.child.kill(time)  # a pulled camera may hang its clean-up
                 break
             self.camera_answered, self._trouble = time, ""
-            if isinstance(event, BeltSeen | PartSeen):
-                self._dispatcher.see(event)
-            elif isinstance(event, CameraOpened):
-                self._dispatcher.gain_sight(event.time)
-            elif isinstance(event, LightRead):
-                self.readings.append(event)
+            self._hear(event, time)
+        self._assess_freeze(time)
 
         if self._dispatcher.needs_flush:
             log.warning("camera_flushed", cause="Frames and triggers may be out of step.")
@@ -52,6 +64,33 @@ class Acquisition:
                     self._trouble or "The acquisition process has ended, and is being replaced."
                 )
             self.child.keep_running(time)
+
+    def _hear(self, event: object, time: HostTime) -> None:
+        if isinstance(event, BeltSeen | PartSeen):
+            self._dispatcher.see(event)
+        elif isinstance(event, CameraOpened):
+            self._dispatcher.gain_sight(event.time)
+        elif isinstance(event, LightRead):
+            self.readings.append(event)
+        elif isinstance(event, FramesLost):
+            self.lost_frames.update(event.causes)
+        elif isinstance(event, CameraRecovered):
+            self._is_frozen = False
+        elif isinstance(event, CameraFrozen):
+            self._is_frozen, self._repeated = True, time
+            if self._is_indexed:  # frames are counted against parts afresh, after the flush that must follow
+                self._dispatcher.lose_sight()
+
+    def _assess_freeze(self, time: HostTime) -> None:
+        """A machine that waits for Ready triggers no picture that could end the alarm.
+
+        So once its repeats stop coming, the alarm becomes a warning, and the machine may offer a part.
+        No frame reaches the dispatcher until the camera has recovered, so that part is ejected.
+        """
+        quiet_s = time - self._repeated
+        standing = {Alarm.CAMERA_FROZEN} if self._is_frozen or quiet_s < FROZEN_HOLD_S else set()
+        needs_part = self._is_indexed and quiet_s > FROZEN_RETRY_S
+        self.alarms, self.warnings = (set(), standing) if needs_part else (standing, set())
 
     def _lose_camera(self, trouble: str) -> None:
         self._dispatcher.lose_sight()

@@ -63,6 +63,21 @@ class CameraAnswers:
 
 
 @dataclass(frozen=True)
+class CameraFrozen:
+    """It has repeated old pixels, and has not yet been shown to have recovered."""
+
+
+@dataclass(frozen=True)
+class CameraRecovered:
+    """It gave a new picture, was flushed, and gave another."""
+
+
+@dataclass(frozen=True)
+class FramesLost:
+    causes: dict[str, int]  # since the last
+
+
+@dataclass(frozen=True)
 class LightRead:
     light: Light  # the mean since the last
     edge_widths: list[float]  # of some tablets since then

@@ -268,8 +268,10 @@ def test_a_belt_that_runs_against_its_setting_gives_no_whole_tablet(mode, rows, 
 def test_a_stale_frame_shows_nothing():
     film = Film(belt_with_tablets(0)[0], 128)
     frame = Frame(film.pixels(0), 0, None, Moment(1, 1))
-    assert film.lookout(Odometer()).see(frame, stale_before=2) is None
-    assert film.lookout(Odometer()).see(frame, stale_before=0)
+    lookout = film.lookout(Odometer())
+    assert lookout.see(frame, stale_before=2) is None
+    assert lookout.see(frame, stale_before=0)
+    assert lookout.losses == {"stale": 1}
 
 
 def test_a_window_too_tall_to_join_is_refused():

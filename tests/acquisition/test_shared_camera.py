@@ -79,3 +79,26 @@ def test_another_file_is_refused_and_left_alone(tmp_path, content):
     with pytest.raises(CameraUnavailable, match="not a shared-memory camera"):
         SharedCamera(tmp_path / "file", CONTROLS)
     assert (tmp_path / "file").read_bytes() == content
+
+
+def test_numbers_that_the_source_left_out_are_counted_apart_from_an_overrun(source, camera):
+    publish(source, 1, 2, 5)
+    assert [camera.read(1).number for _ in range(3)] == [1, 2, 5]
+    publish(source, *range(6, 26))
+    camera.read(1)
+    assert camera.losses == {"skipped": 2, "overrun": 19}
+
+
+def test_pictures_that_were_passed_over_are_given_once_as_far_as_the_ring_holds_them(source, tmp_path):
+    def dropped():
+        return [pixels[0, 0] for pixels in camera.dropped()]
+
+    publish(source, 1, 2)
+    with closing(SharedCamera(tmp_path / "camera", CONTROLS)) as camera:
+        assert (dropped(), dropped()) == ([1, 2], [])
+        publish(source, 3)
+        camera.flush()
+        assert dropped() == [3]
+        publish(source, *range(4, 30))
+        assert camera.read(1).number == 29
+        assert dropped() == list(range(22, 29))

@@ -9,10 +9,12 @@ import pytest
 
 from pillgate.core.scanning import Direction, Scan
 from pillgate.rig.cutouts import canaries
-from pillgate.rig.faults import Fault
+from pillgate.rig.faults import Fault, Script
+from pillgate.rig.referee import Referee
 from pillgate.rig.views import LINE_SCAN, View
 from tests.gentl.producer import SOURCE_VARIABLE
 from tests.kit import pillgate, refusal_of, report_of, wait_for
+from tests.line.station import in_turn
 
 
 def change_camera(station, **changes):
@@ -56,6 +58,25 @@ def test_tablets_go_from_a_gentl_camera_to_the_gate_and_again_after_it_is_pulled
     assert pulled["passed"] < 6
     assert min(before["passed"], after["passed"]) > 0
     assert all(json.loads(line)["event"] for line in station.log.read_text().splitlines())
+
+
+@pytest.mark.parametrize("view", [View(Scan.TRIGGERED)], ids=["triggered"])
+def test_a_camera_that_repeats_good_tablets_passes_nothing_and_recovers(station):
+    rig = station.rig
+    report_of("calibrate", "belt", "--config", station.config)
+    with station.start() as daemon:
+        daemon.wait_until_running()
+        start_mm = rig.feed_from(300)
+        placements = [one.shifted(start_mm) for one in in_turn(station.cutouts, 90, 4, rig.view)]
+        script = Script(placements, frozenset([Fault.CAMERA_FROZEN]), rig.motion.time_at(start_mm + 700))
+        rig.play(script)
+        truths = [cutout.truth for cutout in station.cutouts]
+        report = station.judged(Referee(script, truths, rig.motion, rig.view), 90)
+        status = daemon.status()
+    assert report["unproven_passes"] == 0
+    assert report["recovered_s"]["camera-frozen"] is not None
+    assert status["lost_frames"]["repeated"] >= 5
+    assert "camera_frozen" in station.log.read_text()
 
 
 def test_a_setting_that_the_camera_refuses_stops_the_start(gentl_station):

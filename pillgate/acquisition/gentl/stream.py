@@ -1,5 +1,6 @@
 """A GenICam camera's frames."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from pillgate.acquisition.settings import CameraSettings
 from pillgate.core.clock import Moment, Ticks, now
 from pillgate.core.errors import BadInput
 from pillgate.imaging.packing import WIRE_FORMATS
+from pillgate.imaging.pixels import Raw
 
 BUFFERS = 32
 LOOK_S = 0.0005  # under harvesters' own wait, so that each call looks once; 0 would wait for ever
@@ -156,6 +158,9 @@ class GenTLCamera:
         if rows:
             self._wire.unpack(data, padding, self._pixels[:rows])
         return rows
+
+    def dropped(self) -> Iterator[Raw]:
+        return iter(())  # their buffers have gone back to the producer
 
     def read_clock(self) -> Ticks | None:
         with suppress(*CAMERA_ERRORS):

@@ -1,0 +1,121 @@
+"""Tells a new picture from old pixels under a fresh number, by remembering hashes of recent frames.
+
+A sensor's noise never comes twice, whatever it looks at. So noisy pixels that were at the same place in an
+earlier frame are stale. Clipped or noiseless ones prove nothing, unless a whole frame with an object recurs.
+"""
+
+import mmap
+import os
+import zlib
+from collections.abc import Callable
+from enum import Enum, auto
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pillgate.imaging.pixels import Raw
+
+SEGMENT_BYTES = 256
+LEAST_STALE_SEGMENTS = 2  # one alone matches by a chance of the hash about once an hour
+LEAST_NOISY_PIXELS = 12  # of a segment; with fewer, the same noise could come again by chance
+SAME_COLOUR_BYTES = 6  # from a pixel to another of its colour, in Mono, Bayer and RGB alike
+SAME_COLOUR_SEGMENTS = 3  # the same for segments
+SEGMENTS_AT_ONCE = 256
+FRAMES_KEPT = 4096  # four times the most buffers that a driver is given
+SLOT_BITS = 22
+
+Hashes = NDArray[np.uint64]
+_MULTIPLIERS = np.random.default_rng(0).integers(2**64, size=SEGMENT_BYTES // 8, dtype=np.uint64) | 1
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which spreads any sequence evenly
+_HISTORY = np.dtype(
+    [
+        ("count", "<u8"),
+        ("is_frozen", "<u8"),
+        ("frames", "<u8", FRAMES_KEPT),
+        ("segments", "<u4", 1 << SLOT_BITS),
+    ]
+)
+
+
+class Novelty(Enum):
+    NEW = auto()
+    REPEATED = auto()  # all of it, or a part
+    BLANK = auto()  # noiseless empty belt once more, which is evidence of nothing
+
+
+class FrameHistory:
+    """Whole frames are kept in turn. A segment is kept until a later one happens to take its slot."""
+
+    def __init__(self, shows_object: Callable[[Raw], bool], file: int | None = None) -> None:
+        """A history in a `file` goes on from where the last one in it ended."""
+        if file is not None:
+            os.ftruncate(file, _HISTORY.itemsize)
+        memory = mmap.mmap(
+            -1 if file is None else file, _HISTORY.itemsize, mmap.MAP_SHARED | mmap.MAP_POPULATE
+        )
+        self._memory = np.frombuffer(memory, _HISTORY)[0]
+        self._frames, self._segments = self._memory["frames"], self._memory["segments"]
+        self._shows_object = shows_object
+
+    @property
+    def is_frozen(self) -> bool:
+        """Set by the history's user, and kept with it."""
+        return bool(self._memory["is_frozen"])
+
+    @is_frozen.setter
+    def is_frozen(self, is_frozen: bool) -> None:
+        self._memory["is_frozen"] = is_frozen
+
+    def note(self, pixels: Raw) -> Novelty:
+        """Compares a frame with the earlier ones, and remembers it."""
+        data = pixels.reshape(-1)
+        whole = len(data) - len(data) % SEGMENT_BYTES
+        segments = data[:whole].reshape(-1, SEGMENT_BYTES)
+        contents: Hashes = np.einsum("ij,j->i", segments.view(np.uint64), _MULTIPLIERS)
+        hashes = _with_places(contents)
+        # Equal neighbours are a clipped area, which would only crowd the others out.
+        varied = np.flatnonzero(contents != np.roll(contents, SAME_COLOUR_SEGMENTS))
+
+        known = varied[self._note_segments(hashes[varied])]
+        if self._note_frame(int(hashes.sum()) ^ zlib.crc32(data[whole:].data)):
+            is_repeated = _has_noise(segments, varied) or self._shows_object(pixels)
+            return Novelty.REPEATED if is_repeated else Novelty.BLANK
+        return Novelty.REPEATED if _has_noise(segments, known) else Novelty.NEW
+
+    def _note_segments(self, hashes: Hashes) -> NDArray[np.bool_]:
+        """Which of them were known."""
+        slots, tags = (hashes >> (64 - SLOT_BITS)).astype(np.intp), hashes.astype(np.uint32)
+        were_known: NDArray[np.bool_] = self._segments[slots] == tags
+        self._segments[slots] = tags
+        return were_known
+
+    def _note_frame(self, frame_hash: int) -> bool:
+        """Whether it was known."""
+        count = int(self._memory["count"])
+        if (self._frames[:count] == frame_hash).any():
+            return True
+        self._frames[count % FRAMES_KEPT], self._memory["count"] = frame_hash, count + 1
+        return False
+
+
+def _with_places(contents: Hashes) -> Hashes:
+    """Each hash is tied to its segment's place, and stirred so that all its bits depend on all the pixels."""
+    hashes: Hashes = contents + np.arange(1, len(contents) + 1, dtype=np.uint64) * _GOLDEN
+    hashes ^= hashes >> 32
+    hashes *= _GOLDEN
+    hashes ^= hashes >> 32
+    return hashes
+
+
+def _has_noise(segments: Raw, chosen: NDArray[np.intp]) -> bool:
+    """Noise puts a pixel above both its neighbours or below both, which no edge or smooth shading does."""
+    noisy, step = 0, SAME_COLOUR_BYTES
+    for start in range(0, len(chosen), SEGMENTS_AT_ONCE):
+        some = segments[chosen[start : start + SEGMENTS_AT_ONCE]]
+        left, middle, right = some[:, : -2 * step], some[:, step:-step], some[:, 2 * step :]
+        stands_out = (middle > np.maximum(left, right)) | (middle < np.minimum(left, right))
+        stands_out &= (middle > 0) & (middle < 255)
+        noisy += int((stands_out.sum(axis=1, dtype=np.uint8) >= LEAST_NOISY_PIXELS).sum())
+        if noisy >= LEAST_STALE_SEGMENTS:
+            return True
+    return False
