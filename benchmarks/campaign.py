@@ -49,6 +49,8 @@ class Outcome:
 
     @property
     def recovered_s(self) -> float:
+        if Fault.RECORDS_DELETED in self.trial.faults:  # only a person ends that stop
+            return 0
         return max((math.inf if s is None else s for s in self.at_gate["recovered_s"].values()), default=0)
 
     @property
@@ -89,6 +91,7 @@ class Outcome:
             "uncounted": at_gate["fed"] - on_record["seen"] > self.hidden + merged,
             "overcounted": on_record["seen"] - at_gate["fed"] > pieces,
             "rowless": at_gate["passed"] > on_record["passed"] + on_record["unconfirmed"],
+            "unlatched": at_gate["recovered_s"].get(Fault.RECORDS_DELETED) is not None,
             "miscounted": on_record["rows_in_doubt"] > 0,
         }
         return [cause for cause, stands in causes.items() if stands]
@@ -100,7 +103,7 @@ def _densest(starts: list[float], length_mm: float) -> int:
 
 def play(line: SimulatedLine, trial: Trial, workshop: Workshop) -> Outcome:
     at_gate, fates = line.play(trial)
-    line.daemon.wait_until_running()
+    line.resume()
     line.end_batch()
     report = "report", at_gate["batch"], "--records", workshop.records, "--json"
     command = [*(line.disk.entrance if line.disk else ()), sys.executable, "-m", "pillgate", *report]

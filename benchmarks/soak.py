@@ -160,13 +160,19 @@ def judge(rounds: list[Round], batch: dict) -> dict[str, bool]:
 
 
 def judge_jumps(rounds: list[Round]) -> dict[str, bool]:
-    """Every round shows the same pictures, so a tablet that is judged in time must get the same verdict."""
+    """Every round shows the same tablets, under fresh noise that can tip one at the threshold."""
     jumped, calm = ([one for one in rounds if one.has_jump is has_jump] for has_jump in (True, False))
-    usual = {(place, code) for one in calm for place, code in one.codes.items()}
-    changed = sum(verdict not in usual for one in jumped for verdict in one.codes.items())
+
+    def oddities(own: Round) -> int:
+        usual = {verdict for one in calm if one is not own for verdict in one.codes.items()}
+        return len(own.codes.items() - usual)
+
+    changed, by_noise = max(map(oddities, jumped)), max(map(oddities, calm))
     judged, fewest = [len(one.codes) for one in jumped], min(len(one.codes) for one in calm)
     return {
-        f"the rounds with a jump gave {changed} verdicts that no other round gave": not changed,
+        f"a round with a jump gave at most {changed} verdicts that no other gave, and one without {by_noise}": (
+            changed <= by_noise
+        ),
         f"they judged {judged} in time, and the other rounds {fewest} or more": min(judged) >= fewest,
     }
 

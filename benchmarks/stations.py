@@ -32,4 +32,6 @@ def station_from(
         before(folder)
         planned = in_turn(cutouts, *rehearsed, LINE_SCAN) if rehearsed else ()
         with running_rig(cutouts, stock.belt, Wiring(), 0, planned=planned) as rig:
-            yield Station(rig, cutouts, folder)
+            station = Station(rig, cutouts, folder)
+            station.vouch()
+            yield station

@@ -11,6 +11,19 @@ from pillgate.core.settings import Location, Section
 from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.packing import WIRE_FORMATS
 
+_GENTL_ONLY = (
+    *("serial", "producer", "width", "height", "offset_x", "offset_y", "pixel_format", "line_rate_hz"),
+    *(
+        "trigger_source",
+        "trigger_edge",
+        "encoder_a",
+        "encoder_b",
+        "encoder_divider",
+        "strobe_line",
+        "features",
+    ),
+)
+
 
 class Kind(StrEnum):
     GENTL = "gentl"
@@ -118,6 +131,12 @@ class CameraSettings(Section):
             "encoder_a": is_gentl and (self.encoder_b or self.encoder_divider > 1),
         }
         return [key for key, is_needed in needs.items() if is_needed]
+
+    @property
+    def unapplied_keys(self) -> list[str]:
+        """Those that are set, but that a shared-memory source cannot be told."""
+        changed = self.model_dump(exclude_defaults=True).keys()
+        return [f"camera.{key}" for key in _GENTL_ONLY if key in changed and self.kind is Kind.SHARED_MEMORY]
 
     @property
     def is_line_sensor(self) -> bool:

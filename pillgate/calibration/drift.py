@@ -1,6 +1,7 @@
 """Measures how far the running line is from its calibration and recipe. It changes neither."""
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import median
 
@@ -83,7 +84,15 @@ def edge_width(crop: Picture) -> float:
 class DriftWatch:
     """Sharpness and scores are compared with those of the good tablets that the recipe held out."""
 
-    def __init__(self, limits: Limits, light: tuple[float, float], crops: Floats, scores: Floats) -> None:
+    def __init__(
+        self,
+        limits: Limits,
+        light: tuple[float, float],
+        crops: Floats,
+        scores: Floats,
+        standing: Iterable[Alarm] = (),
+    ) -> None:
+        """The faults among `standing` hold until they have been measured anew."""
         self._limits = {
             Alarm.LIGHT_DRIFT: light,
             Alarm.COLOUR_DRIFT: light,
@@ -96,7 +105,7 @@ class DriftWatch:
         self._scores: deque[float] = deque(maxlen=SCORES)
         self._drifts: dict[Alarm, float] = {}
         self.warnings: set[Alarm] = set()
-        self.faults: set[Alarm] = set()
+        self.faults = self._limits.keys() & standing
 
     def note_score(self, stage1_score: float) -> None:
         """Of a tablet that was judged good, whether or not the line let it pass."""
@@ -105,13 +114,14 @@ class DriftWatch:
     def note(self, light: Light, edge_widths: list[float]) -> None:
         self._widths += edge_widths
         drifts = self._drifts = {Alarm.LIGHT_DRIFT: light.brightness, Alarm.COLOUR_DRIFT: light.colour}
-        if len(self._widths) >= FEWEST_CROPS:
+        if len(self._widths) >= (CROPS if Alarm.FOCUS_DRIFT in self.faults else FEWEST_CROPS):
             # A restart must not hide a blurred lens, so until there is a median, the sharpest stands in.
             width = median(self._widths) if len(self._widths) == CROPS else min(self._widths)
             drifts[Alarm.FOCUS_DRIFT] = max(0, width / self._usual_width - 1)
         if len(self._scores) == SCORES:
             rise, usual = median(self._scores) - self._usual_score, self._usual_score
             drifts[Alarm.SCORE_DRIFT] = rise / (max(1 - usual, LEAST_HEADROOM) if rise > 0 else usual)
+        unmeasured = self.faults - drifts.keys()
         self.warnings, self.faults = (
             {
                 alarm
@@ -120,6 +130,7 @@ class DriftWatch:
             }
             for level, standing in enumerate((self.warnings, self.faults))
         )
+        self.faults |= unmeasured
 
     def forget_light(self) -> None:
         """A machine that waits for Ready sends no frame that could clear the alarm."""

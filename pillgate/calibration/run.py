@@ -18,6 +18,7 @@ from pillgate.calibration.light import measure_light
 from pillgate.calibration.session import Session, Site
 from pillgate.calibration.stored import Calibration
 from pillgate.calibration.verifying import check_flat, check_geometry
+from pillgate.core.alarms import Alarm
 
 Work = Callable[[Session, Findings], None]
 MEASURING: dict[Step, Work] = {
@@ -99,6 +100,16 @@ def check(run: Run, site: Site, guide: Guide, steps: Collection[Step], active: C
         _take_steps(run, session, {step: work for step, work in CHECKING.items() if step in steps})
     finally:
         session.close(restore=True)
+
+
+def disproved_drifts(run: Run, *, is_check: bool) -> list[Alarm]:
+    """What it has shown to be well. The daemon reads the light for itself."""
+    if not run.passed:
+        return []
+    has_seen_focus = (Step.GEOMETRY if is_check else Step.FOCUS) in run.done
+    has_seen_flat = Step.FLAT in run.done and (is_check or run.calibration is not None)
+    proofs = {Alarm.FOCUS_DRIFT: has_seen_focus, Alarm.SCORE_DRIFT: has_seen_focus and has_seen_flat}
+    return [drift for drift, is_disproved in proofs.items() if is_disproved]
 
 
 def _take_steps(run: Run, session: Session, works: Mapping[Step, Work]) -> None:

@@ -3,6 +3,7 @@
 import errno
 import io
 import sys
+from typing import Annotated
 
 import typer
 
@@ -21,9 +22,10 @@ from pillgate.cli import (
     records,
     rig,
     service,
+    sorting,
     teaching,
 )
-from pillgate.cli.output import aside
+from pillgate.cli.output import aside, out
 from pillgate.core.errors import BadInput, PillgateError
 
 app = typer.Typer(
@@ -40,6 +42,7 @@ app.add_typer(judging.app)
 app.add_typer(build.app)
 app.add_typer(bench.app)
 app.add_typer(line.app)
+app.add_typer(sorting.app)
 app.add_typer(camera.app, name="camera")
 app.add_typer(calibrate.app, name="calibrate")
 app.add_typer(plc.app, name="plc")
@@ -49,6 +52,23 @@ app.add_typer(changeover.app)
 app.add_typer(challenge.app, name="challenge")
 app.add_typer(records.app)
 app.add_typer(service.app, name="service")
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        out.print(f"pillgate {version('pillgate')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """What comes before any command."""
 
 
 def main() -> None:

@@ -194,7 +194,7 @@ def rollback(
         out.print(
             f"Version {chosen.version} ({chosen.id}) is active. Prove it with `pillgate calibrate check`."
         )
-    tell_of_daemon(loan.outcome, as_json)
+    tell_of_daemon(loan, as_json)
 
 
 @app.command(epilog="Example: pillgate calibrate target --out target.html")

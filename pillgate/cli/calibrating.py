@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pillgate.calibration import run as runs
 from pillgate.calibration.guide import Step
@@ -58,6 +58,7 @@ def run(request: Request, hands: "Hands | None") -> None:
         report = history.report_path(result.taken)
         try:
             _measure(request, result, config, guide, history, loan)
+            loan.disproved = runs.disproved_drifts(result, is_check=request.only_checks)
         finally:
             _ignore_stops()
             _drop_skips_of_failed_steps(result)
@@ -80,7 +81,7 @@ def run(request: Request, hands: "Hands | None") -> None:
         raise CheckFailed(
             "The calibration no longer holds." if request.only_checks else "Nothing was changed."
         )
-    tell_of_daemon(loan.outcome, request.as_json)
+    tell_of_daemon(loan, request.as_json)
 
 
 def _guide_for(result: runs.Run, prompts: bool, patience_s: float, hands: "Hands | None") -> TerminalGuide:
@@ -120,7 +121,10 @@ def _measure(
     )
 
 
-def tell_of_daemon(outcome: dict[str, Any] | None, as_json: bool) -> None:
+def tell_of_daemon(loan: Loan, as_json: bool) -> None:
+    outcome = loan.outcome
+    if loan.token and not outcome:
+        raise CheckFailed("The daemon did not say which calibration it now uses. See `pillgate status`.")
     if outcome and outcome["trouble"]:
         raise CheckFailed(f"The daemon has its camera back, but passes nothing. {outcome['trouble']}")
     if outcome and not as_json:

@@ -1,6 +1,6 @@
 """challenge start and end."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -32,7 +32,7 @@ def end(
     config_file: DaemonConfig = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show each verdict, and pass again. If one was missed or has not been seen, that takes a reason."""
+    """Show each verdict, and pass again. Unless all were caught, that takes a technician's reason."""
     result = ask_daemon(config_file, "end_challenge", fed=fed, reason=reason)
     tablets = result["tablets"]
     if as_json:
@@ -43,13 +43,22 @@ def end(
             for one in tablets
         )
         out.print(table(("Tablet", "Lane", "Score", "Reason", "Result"), rows))
-        out.print("{caught} caught, {missed} missed, {unjudged} not judged.".format(**result))
-    then = (
-        "The line passes again."
-        if result["has_ended"]
-        else "The gates stay shut until it is ended with --reason."
+        out.print(f"{describe_challenge(result)}.")
+    if result["outcome"] == "all_caught":
+        return
+    found = (
+        f"The recipe would pass {result['missed']} of them."
+        if result["missed"]
+        else f"{result['caught']} of {result['fed'] or len(tablets)} were found defective."
     )
-    if result["missed"]:
-        raise CheckFailed(f"The recipe would pass {result['missed']} of them. Call a technician. {then}")
-    if not tablets or result["caught"] != len(tablets) or fed not in (None, len(tablets)):
-        raise CheckFailed(f"{result['caught']} of {fed or len(tablets)} were found defective. {then}")
+    if result["has_ended"]:
+        raise CheckFailed(f"{found} The line passes again, on your word.")
+    again = "" if result["missed"] else " `pillgate challenge start` runs it again."
+    raise CheckFailed(f"{found} The gates stay shut, unless a technician ends it with --reason.{again}")
+
+
+def describe_challenge(result: dict[str, Any]) -> str:
+    counts = "{caught} caught, {missed} missed, {unjudged} not judged".format(**result)
+    fed = f", of {result['fed']} fed" if result["fed"] else ""
+    endings = {"all_caught": "all caught", "overridden": "overridden by {ended_by}: {why}".format(**result)}
+    return f"{counts}{fed}; {endings.get(result['outcome'], result['outcome'])}"

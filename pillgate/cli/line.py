@@ -1,5 +1,6 @@
 """run, check, status and capture."""
 
+import signal
 from contextlib import suppress
 from dataclasses import asdict
 from itertools import islice
@@ -19,6 +20,7 @@ from pillgate.cli.output import (
     print_alarms,
     print_json,
 )
+from pillgate.core.control import is_passing
 from pillgate.core.errors import CheckFailed
 from pillgate.core.scanning import Scan
 
@@ -28,16 +30,19 @@ app = typer.Typer()
 @app.command(epilog="Example: pillgate run --config station.yaml")
 def run(config_file: ConfigFile) -> None:
     """Run the daemon until SIGTERM or Ctrl-C."""
+    signals: list[int] = []  # caught before the slow imports, so that a stop is clean at any moment
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda number, _: signals.append(number))
     from pillgate.daemon.running import run
 
-    run(config_file)
+    run(config_file, signals)
 
 
 @app.command(epilog="Example: pillgate check --config station.yaml")
 def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
     """Make the daemon's start-up checks, without running it."""
     from pillgate.daemon.checking import check_plc_answers, measure_budget, time_verifier
-    from pillgate.daemon.station import check_devices, load_station
+    from pillgate.daemon.station import check_devices, is_sorting_proved, load_station
     from pillgate.inference.scorer import open_scorer
 
     station = load_station(config_file)
@@ -58,6 +63,7 @@ def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
         "budget": asdict(budget),
         "spare_ms": round(budget.spare_ms, 1),
         "caution": station.caution,
+        "sorting_proved": is_sorting_proved(station),
     }
     if as_json:
         print_json(report)
@@ -90,6 +96,11 @@ def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
     budget.check()
     if station.caution:
         out.print(station.caution, style="yellow")
+    if not report["sorting_proved"]:
+        return out.print(
+            "The station can start, but passes nothing until `pillgate sorting-test` has proved its gates.",
+            style="yellow",
+        )
     return out.print("The station is ready to run.", style="green")
 
 
@@ -104,7 +115,7 @@ def status(config_file: DaemonConfig = None, as_json: AsJson = False) -> None:
         print_alarms(report["alarms"])
         for one in report["warnings"]:
             out.print(f"Warning, {one['warning']}: {one['advice']}", style="yellow")
-    raise typer.Exit(0 if report["state"] == "running" else CheckFailed.exit_status)
+    raise typer.Exit(0 if is_passing(report) else CheckFailed.exit_status)
 
 
 def _status_rows(report: dict[str, Any]) -> list[tuple[str, object]]:
@@ -133,6 +144,8 @@ def _status_rows(report: dict[str, Any]) -> list[tuple[str, object]]:
             )
             or "not known yet",
         ),
+        ("Lost frames", ", ".join(f"{count} {cause}" for cause, count in report["lost_frames"].items()) or 0),
+        ("Lost pictures", report["pictures_lost"]),
         ("Seen", tablets["seen"]),
         ("Passed", tablets["passed"]),
         ("Rejected", sum(tablets["rejected"].values())),

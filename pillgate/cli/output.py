@@ -66,12 +66,16 @@ def facts(rows: Iterable[tuple[str, object]]) -> Table:
     return table
 
 
-def ask_daemon(config_file: Path | None, command: str, **arguments: object) -> dict[str, Any]:
+def daemon_socket(config_file: Path | None) -> Path:
     if config_file is None:
-        return ask(DEFAULT_SOCKET, command, **arguments)
+        return DEFAULT_SOCKET
     from pillgate.daemon.config_file import load_config
 
-    return ask(load_config(config_file, is_measured=False).control_socket, command, **arguments)
+    return load_config(config_file, is_measured=False).control_socket
+
+
+def ask_daemon(config_file: Path | None, command: str, **arguments: object) -> dict[str, Any]:
+    return ask(daemon_socket(config_file), command, **arguments)
 
 
 def records_folder(config_file: Path | None, records: Path | None) -> Path:

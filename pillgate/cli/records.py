@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from pillgate.cli.batch import Name, warn_if_partial
+from pillgate.cli.challenge import describe_challenge
 from pillgate.cli.output import (
     AsJson,
     DaemonConfig,
@@ -90,13 +91,8 @@ def _rows(report: dict[str, Any]) -> list[tuple[str, object]]:
             else 0,
         ),
         *(("Gap", f"from {gap['from']} to {gap['to']}") for gap in report["gaps"]),
-        *(
-            (
-                f"Challenge {one['challenge']}",
-                "{caught} caught, {missed} missed, {unjudged} not judged".format(**one),
-            )
-            for one in report["challenges"]
-        ),
+        *(("Alarm", f"{alarm}, raised {count} x") for alarm, count in report["alarms"].items()),
+        *((f"Challenge {one['challenge']}", describe_challenge(one)) for one in report["challenges"]),
         *(
             [("Rows in doubt", f"{report['rows_in_doubt']}; run `pillgate audit verify`")]
             if report["rows_in_doubt"]

@@ -76,7 +76,7 @@ def simulate(
             view,
             not no_verifier,
         )
-        _show(_run(dataset, workshop, trial, steps), as_json)
+        _show(_run(dataset, workshop, trial, steps, as_json), as_json)
 
 
 @app.command(epilog="Example: pillgate demo")
@@ -97,11 +97,16 @@ def demo(
     with open_workshop(work) as workshop:
         draw_dataset(work / "drawn", Design(), DEMO_COUNTS, seed, track)
         trial = Trial(rate, seconds, 0.1, frozenset(), seed, Wiring())
-        _show(_run(work / "drawn", workshop, trial, steps, picture=work / "rejects.png"), as_json)
+        _show(_run(work / "drawn", workshop, trial, steps, as_json, picture=work / "rejects.png"), as_json)
 
 
 def _run(
-    dataset: Path, workshop: "Workshop", trial: "Trial", steps: int, picture: Path | None = None
+    dataset: Path,
+    workshop: "Workshop",
+    trial: "Trial",
+    steps: int,
+    as_json: bool,
+    picture: Path | None = None,
 ) -> dict[str, Any]:
     from pillgate.rig import gallery, simulation
     from pillgate.rig.cutouts import Stock
@@ -112,9 +117,12 @@ def _run(
         workshop.equip(stock, trial.view, trial.seed, steps, trial.verifier, track)
     aside.print(f"Running the line for {trial.seconds:g} s at {trial.rate_per_s:g} tablets a second...")
     with (
-        Live(console=aside, auto_refresh=False, transient=True) as live,
+        Live(console=aside, auto_refresh=False, transient=True, redirect_stdout=False) as live,
         simulation.simulated_line([trial], cutouts, stock.belt, workshop) as line,
     ):
+        # A terminal has the address among the live counts.
+        if not (out.is_terminal and aside.is_terminal) and (page := line.daemon.page(patience_s=10)):
+            (aside if as_json else out).print(f"Watch it at {page}")
         report, fates = line.play(trial, lambda so_far: live.update(_counts(so_far), refresh=True))
     if picture and gallery.draw_rejects(fates, cutouts, stock.belt, workshop, picture):
         report["picture"] = str(picture)

@@ -1,6 +1,9 @@
-"""What can stop the line from passing tablets, and what to do about each."""
+"""Every alarm, warning and hold in one table: what ends it, who may, and whether it outlasts a restart."""
 
-from enum import StrEnum
+from dataclasses import dataclass
+from enum import IntEnum, StrEnum
+
+from pillgate.core.verdicts import Reason
 
 
 class Alarm(StrEnum):
@@ -11,13 +14,12 @@ class Alarm(StrEnum):
     PLC_LOST = "plc_lost"
     RECORDS_DOWN = "records_down"
     BATCH_DISTURBED = "batch_disturbed"
+    SORTING_UNPROVEN = "sorting_unproven"
     BELT_MOTION = "belt_motion"
     BELT_SCALE = "belt_scale"
     BELT_OFF_SPEED = "belt_off_speed"
     CALIBRATION_REFUSED = "calibration_refused"
     RECIPE_MISFIT = "recipe_misfit"
-
-    VERIFIER_DOWN = "verifier_down"  # only ever a warning: stage 1's clear passes need no second look
 
     # Each of these is a warning first.
     LIGHT_DRIFT = "light_drift"
@@ -25,7 +27,7 @@ class Alarm(StrEnum):
     FOCUS_DRIFT = "focus_drift"
     SCORE_DRIFT = "score_drift"
 
-    # Latched: these stand until a person has looked, and acknowledged them.
+    RECORDS_LOST = "records_lost"
     DEFECT_RUN = "defect_run"
     REJECT_NOT_CONFIRMED = "reject_not_confirmed"
     PASS_MET_NOTHING = "pass_met_nothing"
@@ -34,34 +36,107 @@ class Alarm(StrEnum):
     BIN_FULL = "bin_full"
     LOW_AIR = "low_air"
 
-    @property
-    def advice(self) -> str:
-        return _ADVICE[self]
+    # Only ever warnings.
+    VERIFIER_DOWN = "verifier_down"
+    NO_YIELD = "no_yield"
+    LOW_YIELD = "low_yield"
+    PICTURES_LOST = "pictures_lost"
 
 
-_ADVICE = {
-    Alarm.CAMERA_LOST: "The camera does not answer. Check its cable and power.",
-    Alarm.CAMERA_FROZEN: "The camera repeats old pictures. Switch it off and on, and check its driver.",
-    Alarm.FRAMES_OVERDUE: "Tablets move, but no usable frames come. Check trigger, lamp and belt.",
-    Alarm.INFERENCE_DOWN: "The detector is starting or has stalled. If this lasts, run `pillgate check`.",
-    Alarm.PLC_LOST: "The PLC does not answer. Check its cable, its program and the plc settings.",
-    Alarm.RECORDS_DOWN: "The records cannot be written. Free some space on their disk, or check it.",
-    Alarm.BATCH_DISTURBED: "The batch began under another recipe or calibration. End it, or put that back.",
-    Alarm.BELT_MOTION: "The belt ran backwards or too fast. Check belt.max_speed_mm_s and plc.mm_per_count.",
-    Alarm.BELT_SCALE: "Camera and encoder disagree. Check the wheel, plc.mm_per_count and camera.mm_per_px.",
-    Alarm.BELT_OFF_SPEED: "The belt is not at its fixed speed. Start it, or check its drive.",
-    Alarm.CALIBRATION_REFUSED: "The new calibration cannot be used. `pillgate reload` says why.",
-    Alarm.RECIPE_MISFIT: "The recipe does not fit the new calibration. Roll back, or capture and teach anew.",
-    Alarm.VERIFIER_DOWN: "Stage 2 has failed, so doubtful tablets are rejected. The log says why.",
-    Alarm.LIGHT_DRIFT: "The brightness has changed. Check lamps and belt, or run `pillgate calibrate`.",
-    Alarm.COLOUR_DRIFT: "The colour has changed. Check lamps and belt, or run `pillgate calibrate`.",
-    Alarm.FOCUS_DRIFT: "Tablets look blurred. Clean the lens, and run `pillgate calibrate focus`.",
-    Alarm.SCORE_DRIFT: "Good tablets score unlike those taught. Check the product, then `calibrate check`.",
-    Alarm.DEFECT_RUN: "Too many defects came in a row. Look at the rejects, the product fed and the lens.",
-    Alarm.REJECT_NOT_CONFIRMED: "A reject did not reach its chute. Hold the good bin, and check the gate.",
-    Alarm.PASS_MET_NOTHING: "A gate opened for no tablet. Hold the good bin, and check gate.distance_mm.",
-    Alarm.PASS_MET_TWO: "A second object met an open gate. Hold the good bin, and look for rolling tablets.",
-    Alarm.BELT_SLIP: "A tablet met its gate out of place. Hold the good bin; check belt and encoder wheel.",
-    Alarm.BIN_FULL: "The reject bin is full. Empty it.",
-    Alarm.LOW_AIR: "The air pressure is too low for the valves. Restore it.",
-}
+Cause = Alarm | Reason  # a hold goes by the reason that its tablets are rejected for
+
+
+class Role(IntEnum):
+    OPERATOR = 1
+    TECHNICIAN = 2
+
+
+@dataclass(frozen=True)
+class Rule:
+    by_evidence: bool  # it ends when its cause is seen to have gone
+    by_person: Role | None  # who may end it without that
+    is_stored: bool  # a restart could not find it again, so it is kept in the records
+
+
+FOUND = Rule(by_evidence=True, by_person=None, is_stored=False)
+DRIFTED = Rule(by_evidence=True, by_person=None, is_stored=True)
+OVERRIDABLE = Rule(by_evidence=True, by_person=Role.TECHNICIAN, is_stored=True)
+LATCHED = Rule(by_evidence=False, by_person=Role.OPERATOR, is_stored=True)
+
+# fmt: off
+_TABLE: list[tuple[Cause, Rule, str]] = [
+    (Alarm.CAMERA_LOST, FOUND, "The camera does not answer. Check its cable and power."),
+    (Alarm.CAMERA_FROZEN, FOUND,
+     "The camera repeats old pictures. Switch it off and on, and check its driver."),
+    (Alarm.FRAMES_OVERDUE, FOUND, "Tablets move, but no usable frames come. Check trigger, lamp and belt."),
+    (Alarm.INFERENCE_DOWN, FOUND,
+     "The detector is starting or has stalled. If this lasts, run `pillgate check`."),
+    (Alarm.PLC_LOST, FOUND, "The PLC does not answer. Check its cable, its program and the plc settings."),
+    (Alarm.RECORDS_DOWN, FOUND, "The records cannot be written. Free some space on their disk, or check it."),
+    (Alarm.BATCH_DISTURBED, FOUND,
+     "The batch began under other settings. End it, or put them back and restart."),
+    (Alarm.SORTING_UNPROVEN, FOUND,
+     "The gates have not been proved with tablets. A technician must run `pillgate sorting-test`."),
+    (Alarm.BELT_MOTION, FOUND,
+     "The belt ran backwards or too fast. Check belt.max_speed_mm_s and plc.mm_per_count."),
+    (Alarm.BELT_SCALE, FOUND,
+     "Camera and encoder disagree. Check the wheel, plc.mm_per_count and camera.mm_per_px."),
+    (Alarm.BELT_OFF_SPEED, FOUND, "The belt is not at its fixed speed. Start it, or check its drive."),
+    (Alarm.CALIBRATION_REFUSED, FOUND,
+     "The new calibration cannot be used. Mend it and run `pillgate reload`, or roll back."),
+    (Alarm.RECIPE_MISFIT, FOUND,
+     "The recipe does not fit the new calibration. Roll back, or capture and teach anew."),
+
+    (Alarm.LIGHT_DRIFT, DRIFTED,
+     "The brightness has changed. Check lamps and belt, or run `pillgate calibrate`."),
+    (Alarm.COLOUR_DRIFT, DRIFTED,
+     "The colour has changed. Check lamps and belt, or run `pillgate calibrate`."),
+    (Alarm.FOCUS_DRIFT, DRIFTED, "Tablets look blurred. Clean the lens, and run `pillgate calibrate focus`."),
+    (Alarm.SCORE_DRIFT, OVERRIDABLE,
+     "Good tablets score unlike those taught. Check the product, then `calibrate check`."),
+
+    (Alarm.RECORDS_LOST, LATCHED, "The records' file was taken away while the line ran. Tell QA."),
+    (Alarm.DEFECT_RUN, LATCHED,
+     "Too many defects came in a row. Look at the rejects, the product fed and the lens."),
+    (Alarm.REJECT_NOT_CONFIRMED, LATCHED,
+     "A reject did not reach its chute. Hold the good bin, and check the gate."),
+    (Alarm.PASS_MET_NOTHING, LATCHED,
+     "A gate opened for no tablet. Hold the good bin, and check gate.distance_mm."),
+    (Alarm.PASS_MET_TWO, LATCHED,
+     "A second object met an open gate. Hold the good bin, and look for rolling tablets."),
+    (Alarm.BELT_SLIP, LATCHED,
+     "A tablet met its gate out of place. Hold the good bin; check belt and encoder wheel."),
+    (Alarm.BIN_FULL, LATCHED, "The reject bin is full. Empty it."),
+    (Alarm.LOW_AIR, LATCHED, "The air pressure is too low for the valves. Restore it."),
+
+    (Alarm.VERIFIER_DOWN, FOUND, "Stage 2 has failed, so doubtful tablets are rejected. The log says why."),
+    (Alarm.NO_YIELD, FOUND, "No tablet passes."),
+    (Alarm.LOW_YIELD, FOUND, "Under half of the tablets pass."),
+    (Alarm.PICTURES_LOST, FOUND,
+     "Pictures of tablets could not be saved. Check their folder, and the disk's room and speed."),
+
+    # Holds. Where several stand, the first names the rejects.
+    (Reason.CALIBRATION, FOUND, "Being calibrated"),
+    (Reason.CHALLENGE, OVERRIDABLE, "Challenge running"),
+    (Reason.CAPTURE, FOUND, "Capturing pictures"),
+    (Reason.CHANGEOVER, FOUND, "Changing over"),
+    (Reason.SORTING_TEST, FOUND, "Sorting test"),
+    (Reason.NO_BATCH, FOUND, "No batch is open"),
+]
+# fmt: on
+RULES = {cause: rule for cause, rule, _ in _TABLE}
+WORDS = {cause: words for cause, _, words in _TABLE}
+HOLDS = [cause for cause in RULES if isinstance(cause, Reason)]
+DRIFTS = Alarm.LIGHT_DRIFT, Alarm.COLOUR_DRIFT, Alarm.FOCUS_DRIFT, Alarm.SCORE_DRIFT
+WARNINGS = (
+    *DRIFTS,
+    Alarm.CAMERA_FROZEN,
+    Alarm.VERIFIER_DOWN,
+    Alarm.NO_YIELD,
+    Alarm.LOW_YIELD,
+    Alarm.PICTURES_LOST,
+)
+
+
+def advice(alarm: Alarm, detail: str = "") -> str:
+    return f"{WORDS[alarm]} {detail}".strip()

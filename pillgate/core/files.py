@@ -5,11 +5,15 @@ from pathlib import Path
 
 from pillgate.core.errors import BadInput
 
+DATABASE = "records.sqlite"
+
 
 def write_whole(path: Path, content: bytes, *, durably: bool = True) -> None:
     """`durably` waits until the disk has it."""
     if path.is_dir():
         raise BadInput(f"{path} is a folder. Name a file.")
+    if path.name.startswith(DATABASE):
+        raise BadInput(f"{path} would be written over records. Name another place.")
     draft = path.with_name(f".{path.name}.draft")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:

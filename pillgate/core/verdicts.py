@@ -36,6 +36,7 @@ class Reason(StrEnum):
     CAPTURE = "capture"
     CALIBRATION = "calibration"
     CHALLENGE = "challenge"
+    SORTING_TEST = "sorting_test"
 
     @property
     def is_defect(self) -> bool:

@@ -4,6 +4,7 @@ A tablet is a reject until `_proven_group` finds nothing missing from its proof.
 """
 
 from collections import deque
+from functools import partial
 
 from pillgate.core.alarms import Alarm
 from pillgate.core.clock import LONG_AGO, HostTime, Moment
@@ -13,6 +14,7 @@ from pillgate.daemon.coverage import Coverage, ScaleWatch
 from pillgate.daemon.dispatcher import Dispatcher
 from pillgate.daemon.events import BeltSeen, Sighting
 from pillgate.daemon.ledger import Ledger, Stage, Tablet
+from pillgate.daemon.sorting import Opening, Side, SortingRound
 from pillgate.daemon.stretch import Stretch
 from pillgate.daemon.timing import GateTiming
 from pillgate.plc.messages import Code
@@ -20,6 +22,8 @@ from pillgate.plc.session import Order
 
 MOST_UNDECIDED = 256  # beyond this, new tablets are rejected as late
 MOST_UNSENT_REJECTS = 64  # beyond this the oldest is not announced; the gate ejects it all the same
+DECOY_LENGTHS = 1, 0.5, 0.25  # of its tablet's; one ahead is shortened if time is short
+CLEARANCE_MM = 0.01
 
 
 class BeltDispatcher(Dispatcher[BeltSeen]):
@@ -31,6 +35,7 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
         self._scale = mm_per_px, px_per_lane
         self._stretch = Stretch(track, *self._scale)
         self._rejects: deque[Order] = deque(maxlen=MOST_UNSENT_REJECTS)
+        self._decoys: list[tuple[SortingRound, Tablet, Opening]] = []  # not yet sent
         self.coverage = Coverage(ledger)
         self.scale_watch = ScaleWatch(track, timing.distance_mm, timing.max_error_mm)
 
@@ -52,6 +57,7 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
     def lose_sight(self) -> None:
         """The strip has ended: no tablet near its end can be proven."""
         self.reject_all(Reason.UNSEEN_BELT)
+        self._decoys.clear()
         self.coverage.lose_sight()
         self.scale_watch.start_over()
         self._stretch = Stretch(self._track, *self._scale)
@@ -64,6 +70,7 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
             self.reject_all(Reason.POSITION_UNSURE)
             self.distrust_passes()
             self._rejects.clear()
+            self._decoys.clear()
             self.coverage.lose_counter()
             self.scale_watch.start_over()
         self.coverage.belt_at(position)
@@ -102,6 +109,10 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
             tablet.stage = Stage.SENT
             self._undecided.remove(tablet)
         orders = [Order(tablet.lanes[0], Code.PASS, window) for tablet, window in passes.items()]
+        if self.sorting:
+            for order in orders:
+                self.sorting.sent(Opening(order.lane, order.lane), order)
+            orders += self._decoy_orders(time, self._timing.batch - len(orders) if healthy else 0)
         while self._rejects and len(orders) < self._timing.batch:
             orders.append(self._rejects.popleft())
         return orders, list(passes)
@@ -139,8 +150,44 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
             return Reason.LATE
         if stretch.has_unfinished_in(admitted, lane):
             return Reason.NEIGHBOUR
+        if self.sorting and stretch.objects_in(admitted) > 1:  # a wrong gate could pass that one instead
+            return Reason.NEIGHBOUR
         tablet.position_mm = span.middle + origin.middle
         return timing.window(span.shifted(origin.middle), error_mm), stretch.tablets_in(admitted, lane)
+
+    def _decoy_orders(self, time: HostTime, most: int) -> list[Order]:
+        """The sorting test's windows on empty belt."""
+        orders: list[Order] = []
+        for decoy in list(self._decoys):
+            sorting, tablet, opening = decoy
+            if (
+                sorting is not self.sorting
+                or not sorting.needs(opening)
+                or tablet not in self._stretch.tablets
+            ):
+                self._decoys.remove(decoy)
+            elif len(orders) < most and (order := self._decoy(self._stretch.span(tablet.box), opening, time)):
+                self._decoys.remove(decoy)
+                sorting.sent(opening, order)
+                orders.append(order)
+        return orders
+
+    def _decoy(self, tablet: Span, opening: Opening, time: HostTime) -> Order | None:
+        """The pass of an imagined neighbour, as near to the tablet as a real one could be."""
+        stretch, timing = self._stretch, self._timing
+        assert opening.gate is not None
+        for share in DECOY_LENGTHS if opening.side is Side.AHEAD else [1]:
+            beside = partial(_beside, timing, tablet, opening.side, share * tablet.length)
+            if not (placed := self._place(beside(0).joined(beside(timing.max_error_mm)))):
+                return None
+            origin, error_mm = placed
+            admitted = timing.admitted(beside(error_mm), error_mm)
+            window = timing.window(beside(error_mm).shifted(origin.middle), error_mm)
+            is_seen = stretch.settled.start < admitted.start and admitted.end < stretch.settled.end
+            opens = self._track.soonest_at(window.start) or LONG_AGO
+            if is_seen and not stretch.objects_in(admitted, opening.gate) and time < opens - timing.notice_s:
+                return Order(opening.gate, Code.PASS, window)
+        return None
 
     def _place(self, span: Span) -> tuple[Span, float] | None:
         """The stretch's origin as it holds for this tablet, and its position's error, if that is allowed.
@@ -170,6 +217,9 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
             self._reject(tablet, Reason.POSITION_UNSURE)
         elif len(self._undecided) > MOST_UNDECIDED:
             self._reject(tablet, Reason.LATE, out_of_time=True)
+        elif (sorting := self.sorting) and not sorting.passes_tablets:
+            self._reject(tablet, Reason.SORTING_TEST)
+            self._decoys += [(sorting, tablet, one) for one in sorting.decoys_for(tablet.lanes[0])]
 
     def _announce(self, tablet: Tablet, code: Code) -> None:
         if window := self._rough_window(tablet):
@@ -188,3 +238,15 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
             return None
         tablet.position_mm = span.middle + origin.middle
         return self._timing.window(span.shifted(origin.middle), origin.length / 2)
+
+
+def _beside(timing: GateTiming, tablet: Span, side: Side, length_mm: float, error_mm: float) -> Span:
+    """Where a neighbour of this length lies, if the belt that its pass admits just misses the tablet."""
+    neighbour = Span(0, length_mm)
+    admitted = timing.admitted(neighbour, error_mm)
+    places = {
+        Side.AHEAD: tablet.start - admitted.end - CLEARANCE_MM,
+        Side.ABREAST: tablet.start,
+        Side.BEHIND: tablet.end - admitted.start + CLEARANCE_MM,
+    }
+    return neighbour.shifted(places[side])

@@ -9,6 +9,7 @@ from typing import Any
 
 from pillgate.acquisition.settings import Kind
 from pillgate.calibration.session import Site
+from pillgate.core.alarms import Alarm
 from pillgate.core.control import ask
 from pillgate.core.errors import CheckFailed
 from pillgate.daemon.calibrated import configured
@@ -38,6 +39,7 @@ class Loan:
     def __init__(self, socket: Path | None, token: str | None) -> None:
         self._socket, self.token = socket, token
         self.outcome: dict[str, Any] | None = None  # once the daemon has its camera back
+        self.disproved: list[Alarm] = []
 
     def confirm(self) -> None:
         """A daemon that has started meanwhile may be in a batch, and would not hear of a change."""
@@ -70,4 +72,4 @@ def borrowed(config: Config, reason: str) -> Iterator[Loan]:
     finally:
         done.set()
         with suppress(CheckFailed):  # it has lapsed, or the daemon has gone
-            loan.outcome = ask(socket, "return_camera", token=loan.token)
+            loan.outcome = ask(socket, "return_camera", token=loan.token, disproved=loan.disproved)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pillgate.core.alarms import Role
 from pillgate.core.errors import BadInput
 
 SO_PEERGROUPS = 59
@@ -24,18 +25,25 @@ class Caller:
     groups: frozenset[int] = frozenset()
     is_privileged: bool = False  # root or the daemon's own user, who could change the files anyway
 
-    def check_technician(self, group: str, reason: str) -> None:
+    def role(self, technicians: str) -> Role:
         try:
-            is_member = grp.getgrnam(group).gr_gid in self.groups
+            is_member = grp.getgrnam(technicians).gr_gid in self.groups
         except KeyError:
             is_member = False
-        if not is_member and not self.is_privileged:
+        return Role.TECHNICIAN if is_member or self.is_privileged else Role.OPERATOR
+
+    def check_technician(self, group: str, reason: str) -> None:
+        if self.role(group) is not Role.TECHNICIAN:
             raise BadInput(
                 f"{self.name} is not in the group {group}. Ask a technician, or join it and log in again."
             )
-        if not reason.strip():
-            raise BadInput("This needs a reason for the audit trail. Give one with --reason.")
+        if not is_reason(reason):
+            raise BadInput("This needs a reason for the audit trail. Give one in words, with --reason.")
         check_reason(reason)
+
+
+def is_reason(text: str) -> bool:
+    return any(map(str.isalnum, text))
 
 
 def check_reason(reason: str) -> None:

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from pillgate.core.clock import LONG_AGO, HostTime
@@ -19,6 +19,16 @@ from pillgate.daemon.events import Failed
 START_S = 60.0
 RESTART_S = 0.5
 LONGEST_MESSAGE = 1 << 16
+
+
+@contextmanager
+def _sigterm_blocked() -> Iterator[None]:
+    """systemd signals every process of the service. A child inherits the block, and so is safe from birth."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 class Child:
@@ -50,7 +60,7 @@ class Child:
             return
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._socket.setblocking(False)
-        with theirs:
+        with theirs, _sigterm_blocked():
             descriptors = theirs.fileno(), self._job, self._shelf
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", self._module, *map(str, descriptors)],
@@ -124,7 +134,6 @@ def serve(work: Callable[[Any, int, Parent], None], *, outlives_parent: bool = F
     """A child's main function: runs `work(job, shelf, parent)`."""
     if not outlives_parent:
         die_with_parent()
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals every process of the service
     channel, job, shelf = map(int, sys.argv[1:])
     parent = Parent(channel)
     with suppress(ConnectionError, EOFError):

@@ -5,6 +5,7 @@ import json
 import socket
 import socketserver
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from pillgate.core.control import TIMEOUT_S
 from pillgate.core.errors import BadInput, PillgateError
 from pillgate.core.files import can_create
 from pillgate.daemon.callers import Caller, caller_of
+from pillgate.daemon.logs import log
 
 LONGEST_REQUEST = 16_384
 LONGEST_PATH = 107  # the kernel's limit
@@ -55,6 +57,22 @@ def _answer(commands: dict[str, Command], caller: Caller, line: bytes) -> dict[s
         raise BadInput(f"The argument {problem['loc'][0]} is wrong: {problem['msg']}.") from None
 
 
+def explain(error: PillgateError | OSError) -> str:
+    if isinstance(error, PillgateError):
+        return str(error)
+    return f"The daemon cannot use {error.filename}: {error.strerror}. Check the path and its rights."
+
+
+def _refusal(error: Exception) -> dict[str, Any]:
+    if isinstance(error, PillgateError | OSError):
+        return {"error": explain(error), "status": getattr(error, "exit_status", BadInput.exit_status)}
+    log.error("command_failed", trace="".join(traceback.format_exception(error)))
+    return {
+        "error": f"The command failed in the daemon: {error!r}. See `pillgate status`, and report this.",
+        "status": PillgateError.exit_status,
+    }
+
+
 @contextmanager
 def serving(path: Path, commands: dict[str, Command]) -> Iterator[threading.Thread]:
     checked = {name: validate_call(command) for name, command in commands.items()}
@@ -67,13 +85,8 @@ def serving(path: Path, commands: dict[str, Command]) -> Iterator[threading.Thre
                 line = self.rfile.readline(LONGEST_REQUEST)
                 try:
                     answer = _answer(checked, caller_of(self.connection), line)
-                except PillgateError as error:
-                    answer = {"error": str(error), "status": error.exit_status}
-                except OSError as error:
-                    answer = {
-                        "error": f"The daemon cannot use {error.filename}: {error.strerror}.",
-                        "status": BadInput.exit_status,
-                    }
+                except Exception as error:
+                    answer = _refusal(error)
                 self.wfile.write(json.dumps(answer).encode() + b"\n")
 
     class Server(socketserver.ThreadingUnixStreamServer):

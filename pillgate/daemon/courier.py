@@ -1,6 +1,6 @@
 """Carries verdicts to the PLC, and brings back acknowledgements, its state and the belt's position."""
 
-from pillgate.core.clock import LONG_AGO, HostTime
+from pillgate.core.clock import LONG_AGO, HostTime, Moment
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.dispatcher import AnyDispatcher
 from pillgate.daemon.events import CounterRead
@@ -23,15 +23,17 @@ class Courier:
         dispatcher: AnyDispatcher,
         ledger: Ledger,
         max_defects_in_a_row: int,
+        latched: State = State.NONE,
     ) -> None:
         self._link, self._session, self._dispatcher, self._ledger = link, session, dispatcher, ledger
         self._max_defects_in_a_row = max_defects_in_a_row
         self._unacknowledged: dict[int, tuple[HostTime, list[Tablet]]] = {}
         self._state = State.AT_SPEED
-        self._latched = State.NONE  # held here too, so that a cold start of the PLC clears nothing
+        self._latched = latched  # held here too, so that a cold start of the PLC clears nothing
         self._acknowledged: int | None = None  # the request that asked to clear them
         self._beat = self._acknowledged_at = self.heard = self.belt_misbehaved = LONG_AGO
         self.acknowledge_until = LONG_AGO  # the next request before then clears the latched alarms
+        self.is_acknowledged = False  # the PLC has cleared them; until the line has taken note
 
     @property
     def is_waiting(self) -> bool:
@@ -45,17 +47,7 @@ class Courier:
         readings = []
         for reply, read in self._link.receive():
             if answer := self._session.accept(reply, time):
-                if answer.restarted and self.heard > LONG_AGO:
-                    self._ledger.note("warning", "uncounted_belt", seconds=round(time - self.heard, 3))
-                self.heard, self._state = time, answer.state
-                self._settle(answer)
-                if answer.sequence == self._acknowledged:
-                    self._latched, self._acknowledged = State.NONE, None
-                self._latched |= answer.state & LATCHED
-                # Off its speed, a belt with no encoder is nowhere that the PLC's clock can tell.
-                is_void = answer.restarted or State.AT_SPEED not in answer.state
-                if not self._dispatcher.follow_counter(read, answer.position_mm, restarted=is_void):
-                    self.belt_misbehaved = time
+                self._hear(answer, read, time)
                 readings.append(CounterRead(read, answer.position_mm))
         if time - self._acknowledged_at > ACKNOWLEDGEMENT_S:
             self._acknowledged = None
@@ -65,6 +57,21 @@ class Courier:
                 for tablet in tablets:
                     self._ledger.unconfirmed(tablet)
         return readings
+
+    def _hear(self, answer: Answer, read: Moment, time: HostTime) -> None:
+        if answer.restarted and self.heard > LONG_AGO:
+            self._ledger.note("warning", "uncounted_belt", seconds=round(time - self.heard, 3))
+        self.heard, self._state = time, answer.state
+        self._settle(answer)
+        if answer.sequence == self._acknowledged:
+            self._latched, self._acknowledged, self.is_acknowledged = State.NONE, None, True
+        self._latched |= answer.state & LATCHED
+        # Off its speed, a belt with no encoder is nowhere that the PLC's clock can tell.
+        is_void = answer.restarted or State.AT_SPEED not in answer.state
+        if not self._dispatcher.follow_counter(read, answer.position_mm, restarted=is_void):
+            self.belt_misbehaved = time
+        if sorting := self._dispatcher.sorting:
+            sorting.follow(self._session.tally.totals, answer.position_mm, restarted=is_void)
 
     def speak(self, time: HostTime, *, healthy: bool) -> None:
         if not self._link.is_free:

@@ -8,6 +8,7 @@ from pillgate.core.alarms import Alarm
 from pillgate.core.clock import HostTime, Moment
 from pillgate.daemon.docket import Docket
 from pillgate.daemon.ledger import Tablet
+from pillgate.daemon.sorting import SortingRound
 from pillgate.plc.session import Order
 
 Seen = TypeVar("Seen")
@@ -18,6 +19,7 @@ class Dispatcher(Docket, Generic[Seen]):
 
     needs_flush = False  # the camera may hold old frames, and must be emptied
     speed_mm_s = 0.0
+    sorting: SortingRound | None = None
 
     def gain_sight(self, time: HostTime) -> None:
         """The camera was opened then, empty of frames."""

@@ -15,6 +15,7 @@ from pillgate.core.verdicts import Reason
 from pillgate.daemon.dispatcher import Dispatcher, lanes_of
 from pillgate.daemon.events import PartSeen
 from pillgate.daemon.ledger import Ledger, Stage, Tablet
+from pillgate.daemon.sorting import Opening, SortingRound
 from pillgate.daemon.timing import CycleTiming
 from pillgate.plc.messages import Code
 from pillgate.plc.session import Order
@@ -31,6 +32,7 @@ class _Part:
     deadline: HostTime
     is_seen: bool = False
     codes: dict[int, Code] = field(default_factory=dict)  # of its rejects, by pocket
+    decoys: list[Opening] = field(default_factory=list)  # the sorting test passes these empty pockets
 
 
 class Indexer(Dispatcher[PartSeen]):
@@ -99,9 +101,13 @@ class Indexer(Dispatcher[PartSeen]):
         if not part.is_seen:
             self._overdue = time
         otherwise, here = Code.UNPROVEN if part.is_seen else Code.LATE, Span(part.number, part.number)
-        return [
-            Order(pocket, part.codes.get(pocket, otherwise), here) for pocket in range(self._pockets)
-        ], passes
+        orders = [Order(pocket, part.codes.get(pocket, otherwise), here) for pocket in range(self._pockets)]
+        if self.sorting and healthy:
+            for opening in [Opening(one.lanes[0], one.lanes[0]) for one in passes] + part.decoys:
+                assert opening.gate is not None
+                orders[opening.gate] = Order(opening.gate, Code.PASS, here)
+                self.sorting.sent(opening, orders[opening.gate])
+        return orders, passes
 
     def _begin_part(self, number: int, triggered: Moment) -> None:
         skew_s = self._timing.skew_s
@@ -167,6 +173,15 @@ class Indexer(Dispatcher[PartSeen]):
                 self._reject(tablet, Reason.ACROSS_LANES)
             elif objects[tablet.lanes[0]] > 1:
                 self._reject(tablet, Reason.NEIGHBOUR)
+            elif self.sorting:
+                self._admit_to_test(self.sorting, tablet, part, is_alone=len(tablets) == 1)
+
+    def _admit_to_test(self, sorting: SortingRound, tablet: Tablet, part: _Part, *, is_alone: bool) -> None:
+        if not is_alone:  # a wrong gate could pass another in its place
+            self._reject(tablet, Reason.NEIGHBOUR)
+        elif not sorting.passes_tablets:
+            self._reject(tablet, Reason.SORTING_TEST)
+            part.decoys = sorting.decoys_for(tablet.lanes[0])
 
     def _announce(self, tablet: Tablet, code: Code) -> None:
         assert self._part

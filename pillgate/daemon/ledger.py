@@ -13,6 +13,7 @@ from pillgate.core.position import Span
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.events import Sighting
 from pillgate.daemon.logs import log
+from pillgate.daemon.yield_watch import YieldWatch
 from pillgate.records.batches import count_key
 from pillgate.records.entries import Entry, Event, Judged, Row, Setup
 
@@ -27,6 +28,7 @@ UNPICTURED = (
     Reason.CHANGEOVER,
     Reason.CAPTURE,
     Reason.CALIBRATION,
+    Reason.SORTING_TEST,
 )
 
 
@@ -75,6 +77,7 @@ class Ledger:
         self.longest_defect_run = 0  # until the courier resets it
         self.defects_in_a_row = 0  # a tablet that was never scored neither adds to a run nor ends it
         self.is_passing = False  # otherwise good tablets may go unscored, and stray defects would add up
+        self.yield_watch = YieldWatch()
         self.batch_counts: Counter[str] = Counter()
         # When each verdict fell, and for a pass the time that it took and the time that it had.
         self._recent: deque[tuple[HostTime, float | None, float]] = deque(maxlen=MOST_RECENT)
@@ -141,6 +144,8 @@ class Ledger:
             self.note_good_score(tablet.stage1_score)
         self._post(Judged(row, self.setup, tablet.ticket * keeps_pictures, tablet.number))
         self.batch_counts[count_key(verdict, reason.value, self.challenge)] += 1
+        if self.is_passing and not self.held:
+            self.yield_watch.note_tablet(count_key(verdict, reason.value, None))
         took = tablet.sent - tablet.exposed if tablet.sent and verdict == "pass" else None
         self._recent.append((now(), took, tablet.deadline - tablet.exposed))
         return row
@@ -148,11 +153,17 @@ class Ledger:
     def unseen(self, span: Span) -> None:
         self._unseen_spans += 1
         self._unseen_mm += span.length
+        self._note_unseen()
         self.note("warning", "unseen_belt", from_mm=round(span.start, 1), to_mm=round(span.end, 1))
 
     def unseen_parts(self, first: int, last: int) -> None:
         self._unseen_parts += last - first + 1
+        self._note_unseen()
         self.note("warning", "unseen_parts", first=first, last=last)
+
+    def _note_unseen(self) -> None:
+        if self.is_passing and not self.held:
+            self.yield_watch.note_unseen(now())
 
     def note(self, level: str, kind: str, **detail: Any) -> None:
         getattr(log, level)(kind, **detail)

@@ -1,14 +1,14 @@
 """The timed path for one station's settings: camera, detector and PLC. A change of them makes a new Line."""
 
 import select
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 from time import sleep
 from typing import Any
 
 from pillgate.acquisition.camera import CameraUnavailable
 from pillgate.calibration.drift import DriftWatch, light_limits
-from pillgate.core.alarms import Alarm
+from pillgate.core.alarms import Alarm, Role
 from pillgate.core.clock import LONG_AGO, now
 from pillgate.core.position import BeltTrack
 from pillgate.core.verdicts import Reason
@@ -19,14 +19,17 @@ from pillgate.daemon.children import Child
 from pillgate.daemon.courier import Courier
 from pillgate.daemon.devices import open_link, scene_of
 from pillgate.daemon.dispatcher import AnyDispatcher
-from pillgate.daemon.health import Health, Vitals
+from pillgate.daemon.health import PLC_LATCHES, Health, Vitals
 from pillgate.daemon.indexer import Indexer
 from pillgate.daemon.ledger import Ledger
+from pillgate.daemon.sorting import SortingRound
 from pillgate.daemon.station import Station
 from pillgate.daemon.timing import CycleTiming, GateTiming
 from pillgate.daemon.workers import start_stages
+from pillgate.inference.choice import Choice
 from pillgate.inference.recipe import Kind
 from pillgate.plc.controller import HEARTBEAT_TIMEOUT_S
+from pillgate.plc.messages import State
 from pillgate.plc.session import Session, Tally
 from pillgate.records.entries import Setup
 
@@ -51,8 +54,9 @@ class Line:
         self._dispatcher, stale_s = _dispatcher_for(station, ledger)
         self._link = open_link(config, waits=waits_for_plc)
         session = Session(config.plc.mm_per_count, tally)
+        latched = State(sum(flag for alarm, flag in PLC_LATCHES.items() if alarm in health.alarms))
         self.courier = Courier(
-            self._link, session, self._dispatcher, ledger, config.belt.max_defects_in_a_row
+            self._link, session, self._dispatcher, ledger, config.belt.max_defects_in_a_row, latched
         )
         self._last_free, self._ids = LONG_AGO, (station.recipe.id, station.calibration.id)
 
@@ -62,9 +66,11 @@ class Line:
         light = light_limits(config.limits, scene.flat, scene.min_contrast)
         reference = station.recipe.reference
         good = reference.of(Kind.GOOD)
-        self._drift = DriftWatch(config.limits, light, reference.crops[good], reference.stage1_scores[good])
-        self._light_read = LONG_AGO
-        self._misfit = {Alarm.RECIPE_MISFIT} if station.misfit else set()
+        self._drift = DriftWatch(
+            config.limits, light, reference.crops[good], reference.stage1_scores[good], health.alarms
+        )
+        self._light_read = now()
+        self._misfit = {Alarm.RECIPE_MISFIT: station.misfit} if station.misfit else {}
         self.is_closed, ledger.note_good_score = False, self._drift.note_score
         job = AcquirerJob(
             config, station.calibration, station.recipe.product, station.lanes, stale_s, light[1]
@@ -83,7 +89,30 @@ class Line:
         names = [stage.engine for stage in self._stages]
         return " + ".join(filter(None, names)) if all(names) else None
 
-    def step(self, alarms: set[Alarm]) -> None:
+    @property
+    def choices(self) -> list[Choice | None]:
+        return [stage.choice for stage in self._stages]
+
+    @property
+    def warnings(self) -> set[Alarm]:
+        has_lost_verifier = self._engine and any(not stage.is_ready for stage in self._stages[1:])
+        return (
+            self._drift.warnings
+            | self._acquisition.warnings
+            | ({Alarm.VERIFIER_DOWN} if has_lost_verifier else set())
+        )
+
+    @property
+    def sorting(self) -> SortingRound | None:
+        return self._dispatcher.sorting
+
+    @sorting.setter
+    def sorting(self, sorting: SortingRound | None) -> None:
+        self.reject_undecided()
+        self._dispatcher.sorting = sorting
+
+    def listen(self) -> None:
+        """To the PLC, the camera and the engines."""
         for reading in self.courier.listen(now()):
             if self.station.config.camera.overlaps:
                 self._acquisition.child.send(reading)
@@ -97,12 +126,23 @@ class Line:
         for stage in self._stages:
             stage.step(now())
         self._name_setup()
-        has_lost_verifier = self._engine and any(not stage.is_ready for stage in self._stages[1:])
-        self._health.warn(self._drift.warnings | ({Alarm.VERIFIER_DOWN} if has_lost_verifier else set()))
+
+    def speak(self, alarms: Mapping[Alarm, str]) -> None:
+        """Sends the PLC its verdicts, and a heartbeat unless one of these or of its own alarms stands."""
+        if self.courier.is_acknowledged:
+            self.courier.is_acknowledged = False
+            self._health.interlocks.end(PLC_LATCHES, Role.OPERATOR)
         self._health.assess(self._vitals(alarms), now())
-        if not self._ledger.held:
+        if self.sorting and (latched := sorted(PLC_LATCHES.keys() & self._health.alarms.keys())):
+            self.sorting.spoil(f"The alarm {latched[0]} was raised.")
+        held = self._ledger.held
+        is_free = not held or (held is Reason.SORTING_TEST and self.sorting is not None)
+        if is_free:
             self._last_free = now()
-        self.courier.speak(now(), healthy=not self._health.alarms and not self._ledger.held)
+        self.courier.speak(now(), healthy=is_free and not self._health.alarms)
+
+    def forget_drift(self, alarm: Alarm) -> None:
+        self._drift.faults.discard(alarm)
 
     def wait(self, others: Iterable[int | None]) -> None:
         children = self._acquisition.child, *(stage.child for stage in self._stages)
@@ -140,16 +180,20 @@ class Line:
     def _name_setup(self) -> None:
         self._ledger.setup = Setup(*self._ids, self._engine or "none", self.station.config.camera.mm_per_px)
 
-    def _vitals(self, alarms: set[Alarm]) -> Vitals:
+    def _vitals(self, alarms: Mapping[Alarm, str]) -> Vitals:
         own = self._dispatcher.alarms(now())
-        if self._drift.faults & {Alarm.LIGHT_DRIFT, Alarm.COLOUR_DRIFT}:
-            own.discard(Alarm.FRAMES_OVERDUE)  # the light is why no frame is usable
+        if self._acquisition.alarms or self._drift.faults & {Alarm.LIGHT_DRIFT, Alarm.COLOUR_DRIFT}:
+            own.discard(Alarm.FRAMES_OVERDUE)  # these say why no frame is usable
         return Vitals(
             self._acquisition.camera_answered,
             self._stages[0].answered if self._engine else LONG_AGO,
             self.courier.heard,
             self.courier.belt_misbehaved,
-            own | self._acquisition.alarms | self._drift.faults | self._misfit | alarms,
+            {
+                **dict.fromkeys(own | self._acquisition.alarms | self._drift.faults, ""),
+                **self._misfit,
+                **alarms,
+            },
             self.courier.state,
         )
 

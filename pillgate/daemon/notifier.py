@@ -28,7 +28,8 @@ class Notifier:
     def pulse(self, status: dict[str, Any]) -> None:
         """Each says READY too: a full socket drops a message, and systemd kills a start that never ends."""
         causes = [alarm["alarm"] for alarm in status["alarms"]] or filter(None, [status["held"]])
-        self._say(READY=1, WATCHDOG=1, STATUS=" ".join([status["state"], *causes]))
+        warnings = (one["warning"] for one in status["warnings"])
+        self._say(READY=1, WATCHDOG=1, STATUS=" ".join([status["state"], *causes, *warnings]))
 
     def stopping(self) -> None:
         self._say(STOPPING=1)

@@ -14,6 +14,7 @@ from pillgate.daemon.commands.challenges import Challenges
 from pillgate.daemon.commands.changeovers import Changeovers
 from pillgate.daemon.commands.desk import Desk
 from pillgate.daemon.commands.loans import Loans
+from pillgate.daemon.commands.sorting import SortingTests
 from pillgate.daemon.commands.watching import Watching
 from pillgate.daemon.control import Command, serving
 from pillgate.daemon.logs import log, logging_to_stderr
@@ -24,11 +25,8 @@ from pillgate.daemon.station import check_devices, load_station
 WATCHDOG_S = 0.5
 
 
-def run(config_file: Path) -> None:
-    """Until SIGTERM or SIGINT. SIGHUP reloads."""
-    signals: list[int] = []
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda number, _: signals.append(number))
+def run(config_file: Path, signals: list[int]) -> None:
+    """Until SIGTERM or SIGINT turns up among the `signals`. SIGHUP reloads."""
     station = load_station(config_file)
     station.budget().check()
     missing = list(check_devices(station))
@@ -39,7 +37,7 @@ def run(config_file: Path) -> None:
         for error in missing:
             log.warning("waiting_for_device", cause=str(error))
         if station.caution:
-            log.warning("other_calibration", advice=station.caution)
+            log.warning("caution", advice=station.caution)
         with ExitStack() as parts:
             service = Service(config_file.stem, station, parts, logs)
             desk = Desk(service)
@@ -57,13 +55,15 @@ def run(config_file: Path) -> None:
 
 def _commands(desk: Desk, changeovers: Changeovers) -> dict[str, Command]:
     watching, batches, challenges = Watching(desk), Batches(desk), Challenges(desk)
-    loans = Loans(desk, changeovers)
+    loans, sorting = Loans(desk, changeovers), SortingTests(desk)
     commands: list[Command] = [
         *(watching.status, watching.acknowledge, watching.capture),
         *(batches.start_batch, batches.end_batch, batches.forget_batch),
         *(changeovers.list_recipes, changeovers.use_recipe, changeovers.reload),
         *(challenges.start_challenge, challenges.end_challenge),
         *(loans.borrow_camera, loans.keep_camera, loans.return_camera),
+        *(sorting.start_sorting_test, sorting.watch_sorting_test),
+        *(sorting.start_sorting_round, sorting.count_sorting_round),
     ]
     return {command.__name__: command for command in commands}
 

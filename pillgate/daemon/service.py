@@ -10,25 +10,30 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import Any, TypeVar
 
-from pillgate.core.alarms import Alarm
+from pillgate.core.alarms import LATCHED, RULES, Alarm, advice
 from pillgate.core.clock import LONG_AGO, now
 from pillgate.core.errors import PillgateError
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.clerk import Clerk
-from pillgate.daemon.health import LATCHES, Health
+from pillgate.daemon.health import Health
+from pillgate.daemon.interlocks import STORED, Interlocks, first_hold
 from pillgate.daemon.ledger import Ledger
 from pillgate.daemon.line import Line
 from pillgate.daemon.logs import LogWriter, log
 from pillgate.daemon.page_keeper import PageKeeper
-from pillgate.daemon.station import Station
+from pillgate.daemon.station import Station, differences
+from pillgate.inference.choice import Choice
 from pillgate.plc.session import Tally
 from pillgate.records.batches import last_batch
 from pillgate.records.database import explaining, open_for_writing, recall
-from pillgate.records.entries import Change
+from pillgate.records.entries import Change, Event, Remembered
 from pillgate.records.folder import claim
+from pillgate.records.writer import DAEMON
 
 STATUS_S = 0.2
 LENT_STEP_S = 0.02
+PICTURES_WARNING_S = 600.0
+KEYS_NAMED = 4
 T = TypeVar("T")
 
 
@@ -39,42 +44,52 @@ class Service:
         config, self._name, self._logs, self._started = station.config, name, logs, now()
         reserve = claim(config.records.path, stack)
         with explaining(config.records.path), closing(open_for_writing(config.records.path)) as database:
-            batch, self._tally = last_batch(database), Tally(recall(database, "plc"))
+            batch, self.tally = last_batch(database), Tally(recall(database, "plc"))
             self.facts: dict[str, Any] = recall(database, "station") or {}  # as last audited
-            judges = recall(database, "batch_judges")
+            self.batch_facts: dict[str, Any] = recall(database, "batch_facts") or {}  # as it began
+            self.proved: dict[str, Any] | None = recall(database, "sorting")  # the placement that was tested
+            self._engines: dict[str, Any] = recall(database, "engines") or {}
+            latches = {alarm: recall(database, f"latch.{alarm}") for alarm in STORED}
             self.challenges: int
             self.challenges, challenge = recall(database, "challenges") or (0, None)
 
         self.shelf = os.memfd_create("pillgate-shelf")
         stack.callback(os.close, self.shelf)
-        self.clerk = stack.enter_context(closing(Clerk(config.records, self._tally, self.shelf, reserve)))
+        self.clerk = stack.enter_context(closing(Clerk(config.records, self.tally, self.shelf, reserve)))
         self._page = PageKeeper(config, name, self.shelf)
         stack.callback(self._page.child.close)
         self.ledger = Ledger(self.clerk.post, self.clerk.will.foresee)
         self.ledger.challenge, self.ledger.batch_counts = challenge, Counter(batch.counts if batch else {})
         self.batch = batch.name if batch and batch.is_named else None
-        self.batch_alarms = {Alarm.BATCH_DISTURBED} if self.batch and judges != station.judges else set()
-        self.health = Health(self.ledger, self._started)
+        self._stored = {alarm: detail for alarm, detail in latches.items() if detail is not None}
+        self.health = Health(self.ledger, Interlocks(self._stored), self._started)
         self.line = self._line_for(station)
         stack.callback(lambda: self.line.close())
 
-        self.is_changing = self.is_lent = self.calibration_refused = False
-        self.captures_until = self._published = LONG_AGO
+        self.is_changing = self.is_lent = False
+        self.calibration_refusal: str | None = None
+        self.captures_until = self.sorts_until = self._published = self._picture_lost = LONG_AGO
+        self._pictures_lost = 0
+        self._choices: list[Choice | None] = []
         self.trial: tuple[Station, Future[None]] | None = None  # the station to go back to, and the outcome
         self._errands: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
         self.update_hold()
         self.publish_status()
 
     def step(self) -> None:
-        if self.line.is_closed:
-            time.sleep(LENT_STEP_S)
-        else:
+        if not self.line.is_closed:
             self.line.wait([self.clerk.child.fileno()])
             self.update_hold()
             self._step_line()
+        elif self.is_lent:
+            time.sleep(LENT_STEP_S)
+        else:  # a loan has ended, or a command has failed half-way
+            self.line = self._line_for(self.line.station)
         self.clerk.step()
         self._run_errands()
+        self._store_latches()
         if now() - self._published > STATUS_S:
+            self._warn()
             self.publish_status()
 
     def call(self, errand: Callable[[], T]) -> T:
@@ -89,6 +104,21 @@ class Service:
         log.info(action, who=who, why=why)
         self.clerk.post(Change(time.time(), who, action, old, new, why, remember))
 
+    def record_engines(self) -> None:
+        """Each start fits its thresholds anew, so the recipe's id does not say what judged a tablet."""
+        engines = {
+            f"stage{stage}.{name}": getattr(choice, name)
+            for stage, choice in enumerate(self._choices, start=1)
+            if choice
+            for name in ("engine", "library", "device", "threshold")
+        }
+        if not all(self._choices) or not engines:
+            return
+        self.clerk.post(Event(time.time(), "engines", engines))
+        (old, new), self._engines = differences(self._engines, engines), engines
+        if new:
+            self.audit(DAEMON, "engines_changed", old, new, engines=engines)
+
     def try_station(self, station: Station) -> Future[None]:
         """If it fails to start, the old one comes back. The line must be held meanwhile."""
         old, outcome = self.line.station, Future[None]()
@@ -98,7 +128,7 @@ class Service:
                 self._line_for(station, waits_for_plc=station.config.plc == old.config.plc),
                 (old, outcome),
             )
-        except PillgateError as error:
+        except Exception as error:
             self.line = self._line_for(old)
             outcome.set_exception(error)
         return outcome
@@ -110,30 +140,38 @@ class Service:
         self.line.close()
         self.health.rest()
 
-    def end_loan(self) -> None:
+    def end_loan(self, calibration_refusal: str | None) -> None:
+        self.calibration_refusal, self.is_lent = calibration_refusal, False
         if self.line.is_closed:
-            self.line = self._line_for(self.line.station)
-        self.is_lent = False
+            self.health.start_over(now())  # the next step opens it
         self.update_hold()
         self.publish_status()
 
     def update_hold(self) -> None:
-        causes = {
-            Reason.CALIBRATION: self.is_lent,
-            Reason.CHALLENGE: self.ledger.challenge,
-            Reason.CAPTURE: now() < self.captures_until,
-            Reason.CHANGEOVER: self.is_changing,
-            Reason.NO_BATCH: self.line.station.config.records.require_batch and not self.batch,
-        }
-        reason = next((reason for reason, stands in causes.items() if stands), None)
+        is_sorting = now() < self.sorts_until
+        if self.line.sorting and not is_sorting:
+            self.line.sorting = None
+        reason = first_hold(
+            {
+                Reason.CALIBRATION: self.is_lent,
+                Reason.CHALLENGE: self.ledger.challenge,
+                Reason.CAPTURE: now() < self.captures_until,
+                Reason.CHANGEOVER: self.is_changing,
+                Reason.SORTING_TEST: is_sorting,
+                Reason.NO_BATCH: self.line.station.config.records.require_batch and not self.batch,
+            }
+        )
         if self.ledger.held and reason is not self.ledger.held:  # what came during a hold never passes
             self.line.reject_undecided()
         self.ledger.held = reason
 
     def _step_line(self) -> None:
         try:
-            refused = {Alarm.CALIBRATION_REFUSED} if self.calibration_refused else set()
-            self.line.step(self.clerk.alarms | self.batch_alarms | refused)
+            self.line.listen()
+            if self.line.choices != self._choices:
+                self._choices = self.line.choices
+                self.record_engines()
+            self.line.speak(self._alarms())
             if self.trial and self.line.has_started():
                 (_, outcome), self.trial = self.trial, None
                 outcome.set_result(None)
@@ -145,35 +183,64 @@ class Service:
             self.line = self._line_for(station)
             outcome.set_exception(error)
 
+    def _alarms(self) -> dict[Alarm, str]:
+        """Those that are not the line's own."""
+        station, alarms = self.line.station, dict.fromkeys(self.clerk.alarms, "")
+        if self.clerk.loss:
+            alarms[Alarm.RECORDS_LOST], self.clerk.loss = self.clerk.loss, None
+        if self.calibration_refusal:
+            alarms[Alarm.CALIBRATION_REFUSED] = self.calibration_refusal
+        if self.batch and self.batch_facts != station.facts:
+            alarms[Alarm.BATCH_DISTURBED] = _changed(self.batch_facts, station.facts)
+        if self.proved != station.placement and now() >= self.sorts_until:
+            alarms[Alarm.SORTING_UNPROVEN] = _changed(self.proved, station.placement)
+        return alarms
+
+    def _store_latches(self) -> None:
+        if (stored := self.health.interlocks.stored) != self._stored:
+            changed = differences(self._stored, stored)[1]
+            self.clerk.post(Remembered(time.time(), {f"latch.{key}": changed[key] for key in changed}))
+            self._stored = stored
+
+    def _warn(self) -> None:
+        if self.clerk.pictures_lost > self._pictures_lost:
+            self._pictures_lost, self._picture_lost = self.clerk.pictures_lost, now()
+        warnings = {} if self.line.is_closed else dict.fromkeys(self.line.warnings, "")
+        if now() - self._picture_lost < PICTURES_WARNING_S:
+            warnings[Alarm.PICTURES_LOST] = f"{self._pictures_lost} have been lost since the start."
+        if not self.ledger.held:
+            warnings |= self.ledger.yield_watch.warnings(now())
+        self.health.warn(warnings)
+
     def _line_for(self, station: Station, *, waits_for_plc: bool = True) -> Line:
-        return Line(station, self.ledger, self.health, self._tally, self.shelf, waits_for_plc=waits_for_plc)
+        return Line(station, self.ledger, self.health, self.tally, self.shelf, waits_for_plc=waits_for_plc)
 
     def _run_errands(self) -> None:
         while not self._errands.empty():
             errand, outcome = self._errands.get()
-            outcome.set_result(errand())
+            try:
+                outcome.set_result(errand())
+            except Exception as error:  # it is the caller's, and must not end the daemon
+                outcome.set_exception(error)
 
     def publish_status(self) -> None:
         """A finished copy, so that its counts always add up."""
-        alarms, held, line, self._published = (
-            sorted(self.health.alarms),
-            self.ledger.held and self.ledger.held.value,
-            self.line.status(),
-            now(),
-        )
-        troubled = "ejecting" if self.health.has_been_ready else "starting"
+        alarms, warnings, line = self.health.alarms, self.health.warnings, self.line.status()
+        held = self.ledger.held and self.ledger.held.value
+        self._published = now()
+        troubled = "ejecting" if self.health.has_started else "starting"
         others = {"records": self.clerk.child.pid, "page": self._page.child.pid}
         self.status: dict[str, Any] = line | {
             "station": self._name,
             "state": troubled if alarms else "held" if held else "running",
             "held": held,
             "alarms": [
-                {"alarm": alarm.value, "latched": alarm in LATCHES, "advice": alarm.advice}
-                for alarm in alarms
+                {"alarm": one.value, "latched": RULES[one] is LATCHED, "advice": advice(one, alarms[one])}
+                for one in sorted(alarms)
             ],
             "warnings": [
-                {"warning": warning.value, "advice": warning.advice}
-                for warning in sorted(self.health.warnings - self.health.alarms)
+                {"warning": one.value, "advice": advice(one, warnings[one])}
+                for one in sorted(warnings.keys() - alarms.keys())
             ],
             "uptime_s": round(now() - self._started, 1),
             "batch": self.batch,
@@ -181,10 +248,20 @@ class Service:
             "tablets": self.ledger.totals(),
             **self.ledger.recent(now()),
             "latest_rejects": self.clerk.rejects,
-            "plc": asdict(self._tally.totals) | line["plc"],
+            "plc": asdict(self.tally.totals) | line["plc"],
             "page": self._page.url,
             "records_waiting": self.clerk.posted - self.clerk.written,
+            "pictures_lost": self.clerk.pictures_lost,
+            "engines": self._engines,
             "log_lines_dropped": self._logs.dropped,
             "pids": {"main": os.getpid(), **line["pids"], **others},
         }
         self._page.show(self.status, now())
+
+
+def _changed(old: dict[str, Any] | None, new: dict[str, Any]) -> str:
+    if not old:
+        return ""
+    keys = list(differences(old, new)[1])
+    more = f" and {len(keys) - KEYS_NAMED} more" if len(keys) > KEYS_NAMED else ""
+    return f"Changed since: {', '.join(keys[:KEYS_NAMED])}{more}."

@@ -1,6 +1,6 @@
 """The start-up checks: a configuration, a recipe and a calibration that fit each other and the devices."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,6 +26,14 @@ from pillgate.inference.band import Band
 from pillgate.inference.recipe import Recipe, load_recipe
 from pillgate.plc.ports import PortUnavailable
 from pillgate.records.database import DATABASE, reading, recall
+
+PLACING_KEYS = (
+    *("belt.lanes", "belt.lane_order", "belt.lanes_from_px", "belt.lanes_to_px", "belt.max_speed_mm_s"),
+    *("gate.distance_mm", "gate.open_ms", "gate.close_ms", "plc.counter", "plc.mm_per_count", "plc.scan_ms"),
+    *("camera.scan", "camera.thin_window", "camera.belt_runs", "camera.mm_per_px", "camera.features"),
+    *("camera.min_delay_ms", "camera.max_delay_ms", "camera.offset_x", "camera.offset_y"),
+    *("camera.line_rate_hz", "camera.encoder_divider", "camera.trigger_source", "camera.trigger_edge"),
+)
 
 
 @dataclass(frozen=True)
@@ -58,14 +66,11 @@ class Station:
     def band(self) -> Band | None:
         return self.recipe.settings.band if self.config.inference.verifier else None
 
-    @property
-    def judges(self) -> list[Any]:
-        return [self.recipe.id, self.calibration.id, bool(self.band)]
-
     def budget(self, cropping_s: float = 0, inference_s: float = 0) -> Budget:
         tablet_px, frame_rows = self.recipe.settings.geometry.length.high, self.calibration.camera.height
         return reckon(self.config, tablet_px, frame_rows, cropping_s, inference_s)
 
+    @cached_property
     def facts(self) -> dict[str, Any]:
         """All that the audit trail follows, by key."""
         facts = {
@@ -81,13 +86,24 @@ class Station:
             )
         return facts | {"version": version("pillgate")}
 
+    @cached_property
+    def placement(self) -> dict[str, Any]:
+        """All that decides which gate opens, and where. A sorting test holds while it stays the same."""
+        return {"camera": str(self.calibration.camera)} | {key: self.facts[key] for key in PLACING_KEYS}
+
     @property
     def caution(self) -> str | None:
-        taught_under = self.recipe.settings.calibrations
-        if not taught_under or self.calibration.id in taught_under:
-            return None
-        cure = "Run a challenge" if self.calibration.field.evened_by == "card" else "Teach it again"
-        return f"The recipe was taught under another calibration. {cure} if the light has changed."
+        cautions, taught_under = [], self.recipe.settings.calibrations
+        if taught_under and self.calibration.id not in taught_under:
+            cure = "Run a challenge" if self.calibration.field.evened_by == "card" else "Teach it again"
+            cautions.append(
+                f"The recipe was taught under another calibration. {cure} if the light has changed."
+            )
+        if keys := self.config.camera.unapplied_keys:
+            cautions.append(
+                f"A shared-memory camera does not take {', '.join(keys)}. Set that at its source."
+            )
+        return " ".join(cautions) or None
 
 
 def load_station(config_file: Path, *, any_recipe: bool = False) -> Station:
@@ -113,12 +129,25 @@ def load_station(config_file: Path, *, any_recipe: bool = False) -> Station:
     return station
 
 
-def _chosen_recipe(config: Config) -> Path | None:
-    """`recipe use` holds until the configuration itself names another."""
+def differences(old: Mapping[Any, Any], new: Mapping[Any, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    keys = [key for key in {**old, **new} if old.get(key) != new.get(key)]
+    return {key: old.get(key) for key in keys}, {key: new.get(key) for key in keys}
+
+
+def is_sorting_proved(station: Station) -> bool:
+    return bool(_recalled(station.config, "sorting") == station.placement)
+
+
+def _recalled(config: Config, key: str) -> Any:
     if not (config.records.path / DATABASE).exists():
         return None
     with reading(config.records.path) as database:
-        last = recall(database, "station")
+        return recall(database, key)
+
+
+def _chosen_recipe(config: Config) -> Path | None:
+    """`recipe use` holds until the configuration itself names another."""
+    last = _recalled(config, "station")
     if not last or last["recipe"] != str(config.recipe) or last["recipe.path"] == last["recipe"]:
         return None
     if not (chosen := Path(last["recipe.path"])).is_dir():

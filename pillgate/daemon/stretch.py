@@ -67,6 +67,13 @@ class Stretch:
     def has_unfinished_in(self, along: Span, lane: int) -> bool:
         return any(lane in self.lanes(box) and self.span(box).overlaps(along) for box in self._unfinished)
 
+    def objects_in(self, along: Span, lane: int | None = None) -> int:
+        """Whole or not; in any lane, unless one is named."""
+        boxes = [tablet.box for tablet in self.tablets] + self._unfinished
+        return sum(
+            (lane is None or lane in self.lanes(box)) and self.span(box).overlaps(along) for box in boxes
+        )
+
     def _block_at(self, mm: float) -> int:
         return bisect_left(self._blocks, mm, key=lambda block: block[0])
 

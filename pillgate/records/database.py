@@ -9,11 +9,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from pillgate.core.alarms import Alarm
 from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.core.files import DATABASE as DATABASE
 from pillgate.core.files import sync_folder
 from pillgate.records import cells
 
-DATABASE = "records.sqlite"
 LOG, INDEX = "-wal", "-shm"  # what SQLite adds to that name, for its write-ahead log and the log's index
 BUSY_S = 5.0
 RESTORE = "Keep it for QA, and restore a backup or name a new records.path"
@@ -58,13 +59,16 @@ _STATE: dict[str, cells.Check] = {
     "archive_of": cells.is_text,
     "archive_pictures": cells.dict_of(cells.is_text),
     "audit": cells.tuple_of(cells.is_count, cells.is_text),
-    "batch_judges": cells.optional(cells.list_of(cells.anything)),
+    "batch_facts": cells.optional(cells.having()),
     "challenges": cells.tuple_of(cells.is_count, cells.optional(cells.is_count)),
+    "engines": cells.having(),
     "forgetting": cells.list_of(cells.tuple_of(cells.is_count, cells.is_count)),
     "plc": cells.optional(cells.tuple_of(*[cells.is_whole] * 4)),
     "run": cells.having(
         id=cells.is_text, written=cells.is_count, alive=cells.is_time, has_stopped=cells.is_flag
     ),
+    "sorting": cells.optional(cells.having()),
+    **{f"latch.{alarm}": cells.optional(cells.is_text) for alarm in Alarm},
     "station": cells.having(**{"recipe": cells.is_text, "recipe.path": cells.is_text}),
 }
 

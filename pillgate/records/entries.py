@@ -56,13 +56,21 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Remembered:
+    """State that the next start needs, and that no person changed."""
+
+    time: float
+    values: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class BatchChange:
     """Ends the batch and starts another. Tablets between batches are kept as one with no name of its own."""
 
     time: float
     who: str
     name: str | None
-    judges: list[Any] | None = None  # what must stay the same while it is open
+    facts: dict[str, Any] | None = None  # what must stay the same while it is open
 
 
 @dataclass(frozen=True)
@@ -82,4 +90,4 @@ class Salvaged:
     time: float
 
 
-Entry = Judged | Event | Change | BatchChange | Alive | Salvaged
+Entry = Judged | Event | Change | Remembered | BatchChange | Alive | Salvaged

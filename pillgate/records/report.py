@@ -9,9 +9,9 @@ from itertools import accumulate
 from typing import Any
 
 from pillgate.core.errors import BadInput
-from pillgate.core.verdicts import Reason
 from pillgate.records import audit
 from pillgate.records.batches import Batch, count_key, events_of, find_batch
+from pillgate.records.challenges import STARTED, challenge_result
 from pillgate.records.entries import Setup
 
 MOST_LISTED = 200
@@ -30,12 +30,9 @@ def stored_batch(database: sqlite3.Connection, name: str) -> Batch:
 
 def report(database: sqlite3.Connection, name: str) -> dict[str, Any]:
     batch = stored_batch(database, name)
-    tablets, events, seal = (
-        _tablets(database, batch),
-        _events(database, batch),
-        audit.seals(database).get(name),
-    )
-    changes = audit.entries(database, "WHERE id > ? AND id <= ?", *_audit_ids(database, batch))
+    changes = list(audit.entries(database, "WHERE id > ? AND id <= ?", *_audit_ids(database, batch)))
+    tablets = _tablets(database, batch, {one.new for one in changes if one.action == STARTED})
+    events, seal = _events(database, batch), audit.seals(database).get(name)
     return {
         "batch": name,
         "started": iso(batch.started),
@@ -56,7 +53,7 @@ def _audit_ids(database: sqlite3.Connection, batch: Batch) -> tuple[int, int]:
     return ids.get(batch.id - 1, 0), ids.get(batch.id, 2**62)
 
 
-def _tablets(database: sqlite3.Connection, batch: Batch) -> dict[str, Any]:
+def _tablets(database: sqlite3.Connection, batch: Batch, challenges: set[int]) -> dict[str, Any]:
     verdicts, reasons, setups, latencies = Counter[str](), Counter[str](), Counter[int](), Counter[int]()
     lanes: dict[int, Counter[str]] = {}
     groups = database.execute(
@@ -68,6 +65,7 @@ def _tablets(database: sqlite3.Connection, batch: Batch) -> dict[str, Any]:
     for lane, verdict, reason, setup, ms, challenge, count in groups:
         found[count_key(verdict, reason, challenge)] += count
         if challenge:
+            challenges.add(challenge)
             continue
         verdicts[verdict] += count
         lanes.setdefault(lane, Counter())[verdict] += count
@@ -75,7 +73,6 @@ def _tablets(database: sqlite3.Connection, batch: Batch) -> dict[str, Any]:
         reasons[reason] += count * (verdict == "reject")
         latencies[ms] += count * (verdict == "pass")
     known = {row[0]: Setup(*row[1:])._asdict() for row in database.execute("SELECT * FROM setups")}
-    challenges = challenge_results(database, batch) if found["challenge"] else []
     return {
         **_counted(verdicts),
         "yield": round(verdicts["pass"] / verdicts.total(), 5) if verdicts else None,
@@ -83,7 +80,7 @@ def _tablets(database: sqlite3.Connection, batch: Batch) -> dict[str, Any]:
         "lanes": [{"lane": lane, **_counted(counts)} for lane, counts in sorted(lanes.items())],
         "latency_ms": _percentiles(+latencies),
         "setups": [known.get(setup, {}) | {"tablets": count} for setup, count in setups.items()],
-        "challenges": challenges,
+        "challenges": [challenge_result(database, batch, number) for number in sorted(challenges)],
         "rows_in_doubt": max((stated - found).total(), (found - stated).total()),
     }
 
@@ -102,32 +99,11 @@ def _percentiles(histogram: Counter[int]) -> dict[str, int | None]:
     }
 
 
-def challenge_results(database: sqlite3.Connection, batch: Batch) -> list[dict[str, Any]]:
-    """A tablet is caught if it was found defective, and missed if it scored as good."""
-    challenges: dict[int, list[dict[str, Any]]] = {}
-    query = "SELECT challenge, id, lane, score, reason FROM tablets WHERE id BETWEEN ? AND ? AND challenge"
-    for number, tablet, lane, score, reason in database.execute(query, batch.ids):
-        is_missed = score is not None and score <= 1
-        result = "missed" if is_missed else "caught" if Reason(reason).is_defect else "unjudged"
-        challenges.setdefault(number, []).append(
-            {"tablet": tablet, "lane": lane, "score": score, "reason": reason, "result": result}
-        )
-    return [summed_challenge(number, tablets) for number, tablets in challenges.items()]
-
-
-def summed_challenge(number: int, tablets: list[dict[str, Any]]) -> dict[str, Any]:
-    results = Counter(tablet["result"] for tablet in tablets)
-    return {
-        "challenge": number,
-        **{one: results[one] for one in ("caught", "missed", "unjudged")},
-        "tablets": tablets,
-    }
-
-
 def _events(database: sqlite3.Connection, batch: Batch) -> dict[str, Any]:
     kinds, alarms = Counter[str](), Counter[str]()
     unseen_mm, unseen_parts, uncounted_s = 0.0, 0, 0.0
     gaps: list[dict[str, Any]] = []
+    engines: list[dict[str, Any]] = []
     listed: list[dict[str, Any]] = []
     for time, kind, text in events_of(database, batch):
         detail = json.loads(text)
@@ -142,13 +118,17 @@ def _events(database: sqlite3.Connection, batch: Batch) -> dict[str, Any]:
             alarms[detail["alarm"]] += 1
         elif kind in ("gap", "pause"):
             detail["since"] = iso(detail["since"])
-        if kind == "gap":
+        if kind == "engines":
+            engines.append({"from": iso(time), **detail})
+        elif kind == "gap":
             gaps.append(
                 {"from": detail["since"], "to": iso(time), "passes_kept": bool(detail.get("passes_kept"))}
+                | ({"cause": detail["cause"]} if "cause" in detail else {})
             )
         if len(listed) < MOST_LISTED:
             listed.append({"time": iso(time), "kind": kind, "detail": detail})
     return {
+        "engines": engines,
         "gaps": gaps,
         "unseen": {"spans": kinds["unseen_belt"], "mm": round(unseen_mm, 1), "parts": unseen_parts},
         "uncounted_s": round(uncounted_s, 1),
@@ -169,6 +149,7 @@ def _reconciled(batch: Batch, tablets: dict[str, Any], events: dict[str, Any]) -
         ),
         "the PLC restarted, and lost the passes that it held": "plc_restarted" in events["event_counts"],
         "the PLC could not be asked when the batch began or ended": "plc_unheard" in events["event_counts"],
+        "a sorting test opened gates on empty belt": "sorting_round" in events["event_counts"],
     }
     doubts = [cause for cause, stands in causes.items() if stands]
     can_settle = not doubts and 0 <= surplus <= unconfirmed

@@ -9,7 +9,18 @@ from datetime import UTC, datetime
 from pillgate.records import audit
 from pillgate.records.batches import UNNAMED, Batch, chained, count_key, find_batch, last_batch, link_of
 from pillgate.records.database import recall, remember
-from pillgate.records.entries import Alive, BatchChange, Change, Entry, Event, Judged, Row, Salvaged, Setup
+from pillgate.records.entries import (
+    Alive,
+    BatchChange,
+    Change,
+    Entry,
+    Event,
+    Judged,
+    Remembered,
+    Row,
+    Salvaged,
+    Setup,
+)
 
 DAEMON = "pillgate"
 FORGOTTEN_AT_ONCE = 10_000  # rows of an archived batch; more would hold the next bundle up
@@ -61,6 +72,9 @@ class _Bundle:
                 self._event(entry)
             case Change():
                 self._change(entry)
+            case Remembered():
+                for key, value in entry.values.items():
+                    remember(self._database, key, value)
             case BatchChange():
                 self._change_batch(entry)
             case Alive():
@@ -118,7 +132,7 @@ class _Bundle:
         ended.save(self._database)
         audit.append(self._database, Change(change.time, change.who, audit.SEALED, ended.name, asdict(ended)))
         self._batch = _new_batch(ended, change)
-        remember(self._database, "batch_judges", change.judges)
+        remember(self._database, "batch_facts", change.facts)
         if change.name:
             audit.append(self._database, Change(change.time, change.who, audit.STARTED, None, change.name))
 

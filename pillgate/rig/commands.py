@@ -6,12 +6,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from pillgate.core.alarms import Alarm
 from pillgate.core.clock import now
 from pillgate.core.control import ask
 from pillgate.core.errors import BadInput, CheckFailed, PillgateError
@@ -19,6 +20,11 @@ from pillgate.core.processes import die_with_parent
 from pillgate.rig.throttle import Throttle
 
 READY_S = 90
+FOR_A_PERSON = {Alarm.SORTING_UNPROVEN, Alarm.BATCH_DISTURBED, Alarm.RECORDS_LOST}
+
+
+def alarms_of(status: dict[str, Any]) -> set[str]:
+    return {one["alarm"] for one in status["alarms"]}
 
 
 def _failure(process: subprocess.Popen[bytes]) -> type[PillgateError]:
@@ -89,13 +95,24 @@ class Daemon:
             return None
 
     def wait_until_running(self, state: str = "running") -> dict[str, Any]:
+        return self._wait_until(lambda status: status["state"] == state)
+
+    def wait_until_sound(self) -> dict[str, Any]:
+        """Until no alarm stands but those that a person must see to."""
+        return self._wait_until(lambda status: alarms_of(status) <= FOR_A_PERSON)
+
+    def _wait_until(self, condition: Callable[[dict[str, Any]], bool]) -> dict[str, Any]:
         give_up = now() + READY_S
-        while (status := self.status() or {}).get("state") != state:
+        while not ((status := self.status()) and condition(status)):
             self.check_alive()
             if now() > give_up:
                 raise CheckFailed(f"The daemon did not get ready. {self._last_words()}")
             time.sleep(0.1)
         return status
+
+    def restart(self) -> None:
+        self.close()
+        self.start()
 
     def page(self, patience_s: float = 2) -> str | None:
         give_up = now() + patience_s

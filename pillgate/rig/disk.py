@@ -33,7 +33,8 @@ class SmallDisk:
         assert self._holder.stdout
         if not self._holder.stdout.readline():
             raise CheckFailed("--fault disk-full needs user namespaces. Allow them, or run it as root.")
-        self._filler = Path(f"/proc/{self._holder.pid}/root{folder.resolve()}") / "filler"
+        self.folder = Path(f"/proc/{self._holder.pid}/root{folder.resolve()}")
+        self._filler = self.folder / "filler"
         self._emptied = threading.Event()
         self._filling: threading.Thread | None = None
         self.entrance = [

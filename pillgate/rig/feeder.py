@@ -17,6 +17,7 @@ CANARY_SHARE = 0.01
 LANE_CLEARANCE_MM = 0.9
 MOST_SWAY_MM = 1.5
 FALL_MM = 3.0  # more, and the referee would not know a narrow tablet by its pocket
+BY_HAND_MM = 64.0
 ANGLES = 61  # few enough to draw beforehand; being prime, no two are a quarter or half turn apart
 
 
@@ -94,6 +95,22 @@ def lay_out(
         if view.is_indexed
         else spread(cutouts, order, length_mm, rng)
     )
+
+
+def one_at_a_time(
+    cutouts: Sequence[Cutout],
+    order: Sequence[int],
+    lanes: Sequence[int],
+    view: View,
+    rng: np.random.Generator,
+) -> list[Placement]:
+    """Each in the lane that is named for it, with nothing abreast of it."""
+    pitch_mm = view.pitch_mm if view.is_indexed else BY_HAND_MM
+    placements = []
+    for number, (index, lane) in enumerate(zip(order, lanes, strict=True)):
+        lying = _lay(index, cutouts[index].rim() * MM_PER_PX, lane, rng)
+        placements.append(lying.shifted(number * pitch_mm + view.length_mm / 2 - lying.span.middle))
+    return placements
 
 
 def double_up(placements: Sequence[Placement], where: Span) -> list[Placement]:

@@ -56,7 +56,7 @@ class BeltPlc(SimulatedPlc[GateController]):
         inputs = Inputs(self._counter(time), True, gate_beams, chute_beams, drive_stopped=is_stopped)
         energised = controller.scan(inputs, time)
         for lane in range(LANES):
-            if energised[lane]:
+            if energised[self._wiring.lane_of(lane)]:
                 # The output holds until the next scan, and the valve is not shut until it has moved back.
                 shut = self._motion.travel_at(time + SCAN_S + VALVE_S)
                 self.observations.append(GateOpened(lane, Span(travel, shut).shifted(-GATE_MM)))
@@ -79,7 +79,8 @@ class BeltPlc(SimulatedPlc[GateController]):
             start = at_gate + ahead(verdict.start, reply.counter) * MM_PER_COUNT
             timely = start >= at_gate and (State.TAKEN in reply.state or verdict.code is not Code.PASS)
             window = Span(start, start + verdict.length * MM_PER_COUNT)
-            self.observations.append(VerdictHeard(verdict.lane, verdict.code, window, time, timely))
+            lane = self._wiring.lane_of(verdict.lane)
+            self.observations.append(VerdictHeard(lane, verdict.code, window, time, timely))
 
 
 class IndexedPlc(SimulatedPlc[IndexedController]):
@@ -99,7 +100,9 @@ class IndexedPlc(SimulatedPlc[IndexedController]):
         passes = controller.scan(time, trigger=trigger, result_ack=False)
         if controller.result_valid:
             pockets = self._pockets(part)
-            self.observations += [GateOpened(lane, pockets) for lane in range(LANES) if passes >> lane & 1]
+            self.observations += [
+                GateOpened(self._wiring.lane_of(bit), pockets) for bit in range(LANES) if passes >> bit & 1
+            ]
             controller.scan(time, trigger=trigger, result_ack=True)
 
     def _pockets(self, part: int) -> Span:
@@ -113,4 +116,5 @@ class IndexedPlc(SimulatedPlc[IndexedController]):
             timely = State.TAKEN in reply.state or (
                 verdict.code is not Code.PASS and State.BUSY in reply.state
             )
-            self.observations.append(VerdictHeard(verdict.lane, verdict.code, window, time, timely))
+            lane = self._wiring.lane_of(verdict.lane)
+            self.observations.append(VerdictHeard(lane, verdict.code, window, time, timely))

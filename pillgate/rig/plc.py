@@ -26,8 +26,12 @@ Program = TypeVar("Program", bound=Controller)
 class Wiring:
     link: LinkKind = LinkKind.SERIAL
     gate_sensors: bool = False
+    valves_reversed: bool = False  # output 0 drives the valve of the last lane; the sensors stay right
     turnaround_s: float = 0.0  # a Modbus slave's, beyond the gap that ends a frame
     program: Callable[[GateSettings, int, int, State], GateController] = GateController
+
+    def lane_of(self, output: int) -> int:
+        return LANES - 1 - output if self.valves_reversed else output
 
     @property
     def settings(self) -> GateSettings:

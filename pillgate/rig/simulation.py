@@ -1,20 +1,24 @@
 """Runs of the real daemon against the rig."""
 
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pillgate.core.alarms import Alarm
 from pillgate.core.clock import HostTime, now
 from pillgate.core.control import ask
-from pillgate.core.errors import PillgateError
+from pillgate.core.errors import CheckFailed, PillgateError
 from pillgate.core.position import Span
 from pillgate.imaging.pixels import Floats
 from pillgate.rig.bench import Rig, running_rig
-from pillgate.rig.commands import Daemon
+from pillgate.rig.commands import Daemon, alarms_of
 from pillgate.rig.cutouts import Cutout, Truth
 from pillgate.rig.disk import SmallDisk
 from pillgate.rig.faults import FAULT_S, OVERLOAD_SHARE, Fault, Script
@@ -23,6 +27,7 @@ from pillgate.rig.layout import SPEED_MM_S, TABLET_MM
 from pillgate.rig.observations import Delivered
 from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import Fate, Referee
+from pillgate.rig.technician import take_sorting_test
 from pillgate.rig.views import LINE_SCAN, View
 from pillgate.rig.workshop import LEAD_IN_MM, Workshop
 
@@ -65,13 +70,14 @@ class SimulatedLine:
     rig: Rig
     daemon: Daemon
     disk: SmallDisk | None
+    records: Path  # as this process sees them
     truths: list[Truth]
     feeds: dict[Trial, list[Placement]]
 
     def play(self, trial: Trial, watch: Watcher = lambda _: None) -> tuple[dict[str, Any], list[Fate]]:
         """One batch. Gives the rig's report on it, and what became of each object."""
         rig, daemon, placements = self.rig, self.daemon, self.feeds[trial]
-        daemon.wait_until_running()
+        self.resume()
         batch = f"rig-{datetime.now(UTC):%Y%m%d-%H%M%S}"
         ask(rig.control_socket, "start_batch", name=batch)
         daemon.wait_until_running()
@@ -84,7 +90,8 @@ class SimulatedLine:
         rig.play(script)
         referee = Referee(script, self.truths, rig.motion, trial.view)
         fed_from = rig.motion.time_at(trial.view.shown_at_mm(Span(start_mm + 1, start_mm + 1)))
-        blows = _blows(script, fed_from, daemon, self.disk if Fault.DISK_FULL in trial.faults else None)
+        disk = self.disk if Fault.DISK_FULL in trial.faults else None
+        blows = _blows(script, fed_from, daemon, disk, self.records)
         fed_by = _follow(rig, daemon, blows, feed, referee, lambda so_far: watch(so_far | {"page": page}))
         facts = {
             "rate_per_s": round(len(placements) / (fed_by - fed_from), 2),
@@ -92,6 +99,11 @@ class SimulatedLine:
             "daemon": daemon.status(),
         }
         return referee.report() | facts, referee.fates
+
+    def resume(self) -> None:
+        """As the operator would, between runs."""
+        _acknowledge_deletion(self.rig, self.daemon.wait_until_sound())
+        self.daemon.wait_until_running()
 
     def end_batch(self) -> None:
         ask(self.rig.control_socket, "end_batch")
@@ -111,15 +123,34 @@ def simulated_line(
         disk = stack.enter_context(closing(SmallDisk(workshop.records))) if needs_disk else None
         daemon = Daemon(workshop.config, rig.control_socket, workshop.log, disk.entrance if disk else ())
         stack.callback(daemon.close)
-        line = SimulatedLine(rig, daemon, disk, [cutout.truth for cutout in cutouts], feeds)
-        if daemon.wait_until_running()["batch"]:  # an earlier run was cut short
-            line.end_batch()
+        records = disk.folder if disk else workshop.records
+        line = SimulatedLine(rig, daemon, disk, records, [cutout.truth for cutout in cutouts], feeds)
+        commission(rig, daemon, cutouts)
         yield line
         with suppress(PillgateError):  # the batch is over, or a fault has left no daemon to ask
             line.end_batch()
 
 
-def _blows(script: Script, fed_from: HostTime, daemon: Daemon, disk: SmallDisk | None) -> list[Blow]:
+def commission(rig: Rig, daemon: Daemon, cutouts: Sequence[Cutout]) -> None:
+    """Proves the gates, unless the records show that done."""
+    status = daemon.wait_until_sound()
+    if status["batch"]:  # an earlier run was cut short
+        ask(rig.control_socket, "end_batch")
+    _acknowledge_deletion(rig, status)
+    if Alarm.SORTING_UNPROVEN in alarms_of(status):
+        if cure := take_sorting_test(rig, cutouts)["cure"]:
+            raise CheckFailed(f"The rig's gates failed their sorting test. {cure}")
+        daemon.restart()  # so that its counts are of the run alone
+
+
+def _acknowledge_deletion(rig: Rig, status: dict[str, Any]) -> None:
+    if Alarm.RECORDS_LOST in alarms_of(status):
+        ask(rig.control_socket, "acknowledge", reason="the rig deleted them")
+
+
+def _blows(
+    script: Script, fed_from: HostTime, daemon: Daemon, disk: SmallDisk | None, records: Path
+) -> list[Blow]:
     """What the rig does to the daemon itself, in order."""
     pairs = {
         Fault.INFERENCE_HANG: (daemon.freeze_inference, daemon.thaw_inference),
@@ -129,6 +160,8 @@ def _blows(script: Script, fed_from: HostTime, daemon: Daemon, disk: SmallDisk |
     preparations: list[Blow] = []
     if disk:
         struck.insert(0, (disk.fill, disk.empty))
+    if Fault.RECORDS_DELETED in script.faults:  # only a person can end that
+        struck.insert(0, (partial(shutil.rmtree, records, ignore_errors=True), lambda: None))
     if Fault.OVERLOAD in script.faults:
         throttle = daemon.throttle_inference(OVERLOAD_SHARE)
         preparations.append((fed_from, throttle.watch))

@@ -7,19 +7,14 @@ from typing import Any
 
 import jinja2
 
+from pillgate.core.alarms import WORDS
 from pillgate.core.clock import LONG_AGO, HostTime, now
+from pillgate.core.control import is_passing
 from pillgate.imaging.files import encode_picture
 from pillgate.imaging.pixels import Picture
 
 STALE_S = 3.0
 REDRAW_S = 0.4
-HOLDS = {
-    "no_batch": "No batch is open",
-    "changeover": "Changing over",
-    "capture": "Capturing pictures",
-    "calibration": "Being calibrated",
-    "challenge": "Challenge running",
-}
 
 
 class Board:
@@ -52,7 +47,7 @@ class Board:
             facts = {"seen": sum(counts.values()), "passed": counts.get("good", 0), "reasons": reasons}
             return (
                 self._pages.get_template(template)
-                .render(station=self.station, status=status, holds=HOLDS, **facts)
+                .render(station=self.station, status=status, holds=WORDS, is_passing=is_passing, **facts)
                 .encode()
             )
 

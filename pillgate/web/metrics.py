@@ -7,7 +7,8 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from pillgate.core.alarms import Alarm
+from pillgate.core.alarms import WARNINGS, Alarm
+from pillgate.core.control import is_passing
 from pillgate.core.verdicts import Reason
 
 
@@ -18,11 +19,13 @@ class StatusMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         status = self._status
         yield GaugeMetricFamily("pillgate_up", "The main loop is alive.", status is not None)
-        yield GaugeMetricFamily(
-            "pillgate_passing", "Good tablets pass.", bool(status and status["state"] == "running")
-        )
-        if status is None:
-            return
+        yield GaugeMetricFamily("pillgate_passing", "Good tablets pass.", bool(status and is_passing(status)))
+        if status is not None:
+            yield from self._by_label(status)
+            yield from self._plain(status)
+
+    @staticmethod
+    def _by_label(status: dict[str, Any]) -> Iterator[Metric]:
         tablets, standing = status["tablets"], {alarm["alarm"] for alarm in status["alarms"]}
         counts = CounterMetricFamily(
             "pillgate_tablets", "Tablets by verdict and reason.", labels=["verdict", "reason"]
@@ -39,14 +42,22 @@ class StatusMetrics(Collector):
         )
         warnings = GaugeMetricFamily("pillgate_warning", "The warning stands.", labels=["warning"])
         warned = {one["warning"] for one in status["warnings"]}
-        warnings.add_metric([Alarm.VERIFIER_DOWN], Alarm.VERIFIER_DOWN in warned)
+        for warning in WARNINGS:
+            warnings.add_metric([warning], warning in warned)
+        lost = CounterMetricFamily("pillgate_lost_frames", "Frames that gave no proof.", labels=["cause"])
+        for cause, count in status["lost_frames"].items():
+            lost.add_metric([cause], count)
         for kind, watched in status["drift"].items():
-            warnings.add_metric([f"{kind}_drift"], f"{kind}_drift" in warned)
             if watched["drift"] is not None:
                 drifts.add_metric([kind], watched["drift"])
-        yield from (counts, alarms, drifts, warnings)
+        yield from (counts, alarms, drifts, warnings, lost)
+
+    @staticmethod
+    def _plain(status: dict[str, Any]) -> Iterator[Metric]:
+        tablets = status["tablets"]
         for name, meaning, value in (
             ("unseen_belt_meters", "Belt that went by unseen.", tablets["unseen_mm"] / 1000),
+            ("lost_pictures", "Pictures of tablets that could not be saved.", status["pictures_lost"]),
             ("link_errors", "Errors on the link to the PLC.", status["plc"]["errors"]),
             ("plc_passes_used", "Passes that opened a gate, by the PLC's count.", status["plc"]["opened"]),
         ):

@@ -13,6 +13,7 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from pillgate.core.control import is_passing
 from pillgate.records.pictures import HEAT_MAP, PICTURE, picture_path
 from pillgate.web.board import Board
 from pillgate.web.metrics import StatusMetrics
@@ -50,9 +51,9 @@ def make_site(board: Board, hosts: list[str], pulse: Callable[[], None]) -> Star
         return Response(generate_latest(StatusMetrics(board.status)), 200, FRESH, CONTENT_TYPE_LATEST)
 
     async def health(request: Request) -> Response:
-        status = board.status or {"state": "silent", "held": None, "alarms": []}
-        answer = {key: status[key] for key in ("state", "held", "alarms")}
-        return JSONResponse(answer, 200 if status["state"] in ("running", "held") else 503, FRESH)
+        status = board.status or {"state": "silent", "held": None, "alarms": [], "warnings": []}
+        answer = {key: status[key] for key in ("state", "held", "alarms", "warnings")}
+        return JSONResponse(answer, 200 if is_passing(status) or status["state"] == "held" else 503, FRESH)
 
     @asynccontextmanager
     async def pulsing(_: Starlette) -> AsyncIterator[None]:

@@ -4,10 +4,12 @@ import pytest
 
 from pillgate.acquisition.lookout import Lookout
 from pillgate.calibration.drift import DriftWatch, Light, LightMeter, edge_width, light_limits
+from pillgate.calibration.findings import Check, Findings
 from pillgate.calibration.guide import Step
 from pillgate.calibration.light_guard import LightGuard
 from pillgate.calibration.limits import Limits
-from pillgate.core.alarms import Alarm
+from pillgate.calibration.run import Run, disproved_drifts
+from pillgate.core.alarms import DRIFTS, Alarm
 from pillgate.core.odometer import Odometer
 from pillgate.daemon.devices import scene_of
 from pillgate.rig.drawn import PRODUCTS
@@ -100,12 +102,41 @@ def test_blur_is_a_fault_but_noise_and_dimness_are_not(watch, crops):
     assert watch.faults == {Alarm.FOCUS_DRIFT}
 
 
-def test_after_a_restart_five_blurred_tablets_stop_the_line_unless_one_was_sharp(watch, crops):
+@pytest.mark.parametrize("sharp", [0, 1])
+def test_after_a_start_five_blurred_tablets_stop_the_line_unless_one_was_sharp(watch, crops, sharp):
     blurred = edge_width(cv2.GaussianBlur(crops[0], (0, 0), 2))
-    watch.note(STEADY, [blurred] * 5)
-    assert watch.faults == {Alarm.FOCUS_DRIFT}
+    watch.note(STEADY, [blurred] * 5 + [edge_width(crops[0])] * sharp)
+    assert watch.faults == (set() if sharp else {Alarm.FOCUS_DRIFT})
+
+
+def test_a_fault_from_before_a_restart_stands_until_it_has_been_measured_in_full(crops):
+    watch = DriftWatch(Limits(), (0.05, 0.1), crops, np.array([0.6]), [*DRIFTS, Alarm.BIN_FULL])
+    assert watch.faults == set(DRIFTS)
+    watch.note(Light(0.095, 0), [edge_width(crops[0])] * 24)
+    assert watch.faults == {Alarm.LIGHT_DRIFT, Alarm.FOCUS_DRIFT, Alarm.SCORE_DRIFT}
+    for _ in range(99):
+        watch.note_score(0.6)
     watch.note(STEADY, [edge_width(crops[0])])
-    assert not watch.warnings | watch.faults
+    assert watch.faults == {Alarm.SCORE_DRIFT}
+    watch.note_score(0.6)
+    watch.note(STEADY, [])
+    assert not watch.faults
+
+
+@pytest.mark.parametrize(
+    ("steps", "has_passed", "disproved"),
+    [
+        ([Step.FLAT, Step.GEOMETRY], True, [Alarm.FOCUS_DRIFT, Alarm.SCORE_DRIFT]),
+        ([Step.FLAT, Step.GEOMETRY], False, []),
+        ([Step.GEOMETRY], True, [Alarm.FOCUS_DRIFT]),
+        ([Step.FLAT], True, []),
+    ],
+)
+def test_a_check_disproves_only_the_drifts_that_it_has_found_well(steps, has_passed, disproved):
+    findings = [Findings(step, checks=[Check("Any", 0, "", "", has_passed, "")]) for step in steps]
+    assert (
+        disproved_drifts(Run("who", "why", findings=findings, is_complete=True), is_check=True) == disproved
+    )
 
 
 @pytest.mark.parametrize(("score", "state"), [(0.7, 0), (0.8, 1), (0.9, 2), (0.45, 0), (0.2, 2)])

@@ -153,7 +153,7 @@ def test_a_batchs_name_keeps_its_zeros_from_the_command_to_the_page_and_the_repo
 
     board = Board("station", config.records.path, lambda: None)
     idle = {"batch_counts": {}, "rate_per_s": 0, "latency_ms": {"p50": None}, "light_drift": None}
-    board.post(idle | started | {"state": "running"})
+    board.post(idle | started | {"state": "running", "warnings": []})
     assert b'<b id="batch">00420</b>' in board.page("page.html")
 
 
@@ -181,6 +181,14 @@ def test_a_batchs_name_keeps_its_zeros_from_the_command_to_the_page_and_the_repo
 def test_what_a_kind_of_camera_needs_is_asked_for(load, typed, message):
     with pytest.raises(BadInput, match=re.escape(message)):
         load(typed)
+
+
+def test_what_a_shared_memory_camera_cannot_take_is_known(load):
+    strobed = load(STATION.replace("  path", "  strobe_line: Line1\n  offset_x: 0\n  path"))
+    assert (strobed.camera.unapplied_keys, load(LINE_CAMERA).camera.unapplied_keys) == (
+        ["camera.strobe_line"],
+        [],
+    )
 
 
 def test_every_missing_key_is_named_at_once(load):

@@ -59,6 +59,8 @@ class Machine:
     flushes: int = 0
     reopened: object = staticmethod(lambda part, frame: [frame])  # None if opening it anew mends nothing
     opens: float | None = 100  # at this travel
+    sorting: object = None
+    valves_reversed: bool = False
 
     def loses_reply(self, time):
         return False
@@ -67,10 +69,11 @@ class Machine:
         config = Config.model_validate(yaml.safe_load(STATION.replace("LINK", self.link)))
         script = Script(self.placements, self.faults, self.faults_begin)
         self.motion, self.time, ledger = script.disturb(Motion(0.0)), 0.0, Ledger()
-        self.plc = IndexedPlc(self.motion, Wiring(self.link), 0, VIEW)
+        self.plc = IndexedPlc(self.motion, Wiring(self.link, valves_reversed=self.valves_reversed), 0, VIEW)
         self.plc.play(script)
         self.referee = Referee(script, TRUTHS, self.motion, VIEW)
         self.indexer = indexer = Indexer(CycleTiming.of(config), ledger, LANES, WIDTH_PX / LANES)
+        indexer.sorting = self.sorting
         link = link_for(config, VirtualPort(self), lambda: self.time)
         courier = Courier(link, Session(1), indexer, ledger, max_defects_in_a_row=100)
         end = self.motion.time_at(self.placements[-1].span.end + 300)

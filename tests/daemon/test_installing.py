@@ -101,7 +101,10 @@ def test_the_first_configuration_guesses_nothing_that_places_a_pass(root):
 
 
 def test_systemd_hears_that_it_is_ready_though_the_first_word_was_lost(monkeypatch):
-    name, status = f"pillgate-test-{os.getpid()}", {"state": "held", "held": "no_batch", "alarms": []}
+    name, status = (
+        f"pillgate-test-{os.getpid()}",
+        {"state": "held", "held": "no_batch", "alarms": [], "warnings": []},
+    )
     monkeypatch.setenv("NOTIFY_SOCKET", f"@{name}")
     with closing(Notifier()) as notifier, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         notifier.pulse(status)

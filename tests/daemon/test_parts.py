@@ -1,6 +1,9 @@
 import grp
 import os
+import queue
 import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -9,22 +12,25 @@ import pytest
 from pillgate.core.alarms import Alarm
 from pillgate.core.clock import LONG_AGO
 from pillgate.core.control import ask
-from pillgate.core.errors import BadInput
+from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.daemon.callers import Caller, user_name
 from pillgate.daemon.control import serving
 from pillgate.daemon.health import Health, Vitals
+from pillgate.daemon.interlocks import Interlocks
 from pillgate.daemon.ledger import Ledger
 from pillgate.daemon.logs import MOST_WAITING_LINES, LogWriter
+from pillgate.daemon.service import Service
 from pillgate.daemon.shelf import RING_BYTES, SLOTS, Shelf
 from pillgate.imaging.pixels import plain
 from pillgate.plc.messages import LATCHED, State
+from tests.kit import wait_for
 
 WELL = Vitals(
     camera_answered=50,
     inference_answered=50,
     plc_answered=50,
     belt_misbehaved=LONG_AGO,
-    others=set(),
+    others={},
     plc_state=State.AT_SPEED,
 )
 
@@ -33,7 +39,7 @@ WELL = Vitals(
     ("cause", "alarm"),
     [
         ({"camera_answered": 49}, Alarm.CAMERA_LOST),
-        ({"others": {Alarm.FRAMES_OVERDUE}}, Alarm.FRAMES_OVERDUE),
+        ({"others": {Alarm.FRAMES_OVERDUE: ""}}, Alarm.FRAMES_OVERDUE),
         ({"inference_answered": 48}, Alarm.INFERENCE_DOWN),
         ({"plc_answered": 49}, Alarm.PLC_LOST),
         ({"belt_misbehaved": 49.9}, Alarm.BELT_MOTION),
@@ -41,13 +47,12 @@ WELL = Vitals(
         *(({"plc_state": State.AT_SPEED | flag}, Alarm(flag.name.lower())) for flag in LATCHED),
     ],
 )
-def test_an_alarm_stands_with_its_cause_and_clears_with_it(cause, alarm):
-    health = Health(Ledger(), started=0)
+def test_an_alarm_stands_with_its_cause_and_clears_with_it_unless_latched(cause, alarm):
+    health = Health(Ledger(), Interlocks({}), started=0)
     health.assess(replace(WELL, **cause), 50)
-    assert health.alarms == {alarm}
-    assert alarm.advice
+    assert set(health.alarms) == {alarm}
     health.assess(WELL, 50)
-    assert not health.alarms
+    assert bool(health.alarms) == bool(cause.get("plc_state", State.NONE) & LATCHED)
 
 
 @pytest.mark.parametrize(("side", "count"), [(2, SLOTS + 1), (2000, RING_BYTES // (3 * 2000**2) + 1)])
@@ -101,6 +106,28 @@ def test_the_control_socket_outlives_nonsense_and_is_not_stolen(tmp_path):
     assert not path.exists()
 
 
+def test_a_slow_command_is_waited_for_and_a_broken_one_is_answered(tmp_path, monkeypatch):
+    def build(caller: Caller):
+        time.sleep(0.3)
+        return {"built": True}
+
+    monkeypatch.setattr("pillgate.core.control.PATIENCE_S", 0.05)
+    commands = {"build": build, "status": lambda caller: {}, "broken": lambda caller: 1 / 0}
+    with serving(tmp_path / "s", commands):
+        assert ask(tmp_path / "s", "build") == {"built": True}
+        with pytest.raises(CheckFailed, match="ZeroDivisionError"):
+            ask(tmp_path / "s", "broken")
+
+
+def test_an_errand_that_fails_in_the_main_loop_fails_only_its_caller():
+    service = Service.__new__(Service)
+    service._errands = queue.SimpleQueue()
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(service.call, lambda: 1 / 0)
+        wait_for(lambda: service._run_errands() or call.done())
+    assert isinstance(call.exception(), ZeroDivisionError)
+
+
 def test_a_technician_is_one_by_group_and_gives_a_reason():
     group = grp.getgrgid(os.getegid())
     member = Caller("them", frozenset([group.gr_gid]))
@@ -109,6 +136,7 @@ def test_a_technician_is_one_by_group_and_gives_a_reason():
         (Caller("them"), group.gr_name, "new lamp", "them is not in the group"),
         (member, "no-such-group", "new lamp", "not in the group"),
         (member, group.gr_name, "  ", "needs a reason"),
+        (member, group.gr_name, ".", "needs a reason"),
         (member, group.gr_name, "two\nlines", "one line"),
     ):
         with pytest.raises(BadInput, match=message):

@@ -45,14 +45,15 @@ class Batches:
         def change() -> None:
             service.line.reject_undecided()
             service.clerk.post_counts()
-            entries: list[Entry] = [BatchChange(time.time(), caller.name, name, service.line.station.judges)]
+            entries: list[Entry] = [BatchChange(time.time(), caller.name, name, service.line.station.facts)]
             if Alarm.PLC_LOST in service.health.alarms:  # its last counts will fall into the next batch
                 unheard = Event(time.time(), "plc_unheard")
                 entries = [unheard, *entries, unheard]
             for entry in entries:
                 service.clerk.post(entry)
             log.info("batch_started" if name else "batch_ended", batch=name or service.batch, who=caller.name)
-            service.batch, service.batch_alarms = name, set()
+            service.batch, service.batch_facts = name, service.line.station.facts
+            service.record_engines()
             service.ledger.batch_counts.clear()
 
         with self._desk.holding():

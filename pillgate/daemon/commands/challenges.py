@@ -3,11 +3,13 @@
 from typing import Any
 
 from pillgate.core.errors import BadInput
-from pillgate.daemon.callers import Caller, check_reason
+from pillgate.core.verdicts import Reason
+from pillgate.daemon.callers import Caller, check_reason, is_reason
 from pillgate.daemon.commands.desk import Desk
-from pillgate.records.batches import last_batch
+from pillgate.daemon.interlocks import may_end
+from pillgate.records.batches import check_tablets, last_batch
+from pillgate.records.challenges import ENDED, FAILED, STARTED, challenge_result, is_all_caught
 from pillgate.records.database import reading
-from pillgate.records.report import challenge_results, summed_challenge
 
 
 class Challenges:
@@ -15,43 +17,54 @@ class Challenges:
         self._desk, self._service = desk, desk.service
 
     def start_challenge(self, caller: Caller) -> dict[str, Any]:
-        """It outlasts a restart: only the caller knows when the last defective tablet has gone."""
+        """It outlasts a restart: only the caller knows when the last defective tablet has gone.
+
+        One that failed only for want of verdicts may be run again, with the gates still shut.
+        """
         service = self._service
 
         def start() -> None:
             service.line.reject_undecided()
             service.ledger.challenge = service.challenges = number = service.challenges + 1
-            service.audit(caller.name, "challenge_started", new=number, challenges=(number, number))
+            service.audit(caller.name, STARTED, new=number, challenges=(number, number))
 
         with self._desk.changing():
-            self._desk.check_no_challenge()
+            running = service.ledger.challenge and self._result(service.ledger.challenge)
+            if not running or running["missed"] or not running["failed_attempts"]:
+                self._desk.check_no_challenge()
             with self._desk.holding():
                 service.call(start)
         return {"challenge": service.challenges}
 
     def end_challenge(self, caller: Caller, fed: int | None = None, reason: str = "") -> dict[str, Any]:
-        """One that missed a tablet, or has not seen them all, ends only for a reason."""
+        """It ends if all were caught, or for a technician with a reason. Any other attempt is recorded."""
         check_reason(reason)
         service = self._service
 
         def end(summary: dict[str, Any]) -> None:
             service.line.reject_undecided()
             service.ledger.challenge = None
-            service.audit(caller.name, "challenge_ended", number, summary, reason, challenges=(number, None))
+            service.audit(caller.name, ENDED, number, summary, reason, challenges=(number, None))
 
         with self._desk.changing():
             if not (number := service.ledger.challenge):
                 raise BadInput("No challenge is running. Start one with `pillgate challenge start`.")
-            service.call(service.line.reject_undecided)
-            self._desk.wait_for_records()
-            with reading(self._desk.records) as database:
-                batch = last_batch(database)
-                results = (
-                    {one["challenge"]: one for one in challenge_results(database, batch)} if batch else {}
-                )
-            result: dict[str, Any] = results.get(number, summed_challenge(number, [])) | {"fed": fed}
-            has_ended = bool(reason.strip()) or not (result["missed"] or len(result["tablets"]) < (fed or 1))
-            if has_ended:
-                summary = {key: result[key] for key in ("fed", "caught", "missed", "unjudged")}
+            result = self._result(number)
+            # Once stated, tablets that have not been seen cannot be taken back.
+            result["fed"] = max(fed or 0, result["fed"] or 0) or None
+            summary = {key: result[key] for key in ("fed", "caught", "missed", "unjudged")}
+            is_overridden = is_reason(reason) and may_end(Reason.CHALLENGE, self._desk.role_of(caller))
+            if has_ended := is_all_caught(summary) or is_overridden:
                 service.call(lambda: end(summary))
-        return result | {"has_ended": has_ended}
+            else:
+                service.call(lambda: service.audit(caller.name, FAILED, number, summary, reason))
+            return self._result(number) | {"has_ended": has_ended}
+
+    def _result(self, number: int) -> dict[str, Any]:
+        if self._service.ledger.challenge:
+            self._service.call(self._service.line.reject_undecided)
+        self._desk.wait_for_records()
+        with reading(self._desk.records) as database:
+            if batch := last_batch(database):
+                check_tablets(database, batch)
+            return challenge_result(database, batch, number)

@@ -5,11 +5,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from pillgate.core.alarms import Alarm
 from pillgate.core.errors import BadInput, CheckFailed, PillgateError
 from pillgate.daemon.callers import Caller, user_name
 from pillgate.daemon.commands.desk import Desk
+from pillgate.daemon.interlocks import may_end
 from pillgate.daemon.logs import log
-from pillgate.daemon.station import Station, check_recipe_fits, load_station
+from pillgate.daemon.station import Station, check_recipe_fits, differences, load_station
 from pillgate.inference.recipe import MANIFEST, load_recipe
 from pillgate.records.writer import DAEMON
 
@@ -69,33 +71,35 @@ class Changeovers:
     ) -> dict[str, Any]:
         service = self._service
         station = load_station(self._config_file, any_recipe=any_recipe)
-        for key in _differences(service.facts, station.facts())[1]:
+        for key in differences(service.facts, station.facts)[1]:
             if not service.is_lent:  # a loan began between batches, and lets none start
                 self._desk.check_between_batches()
             if key.startswith(NEED_A_RESTART):
                 raise BadInput(f"{key} cannot be changed while the daemon runs. Restart it.")
         changes = self._change_station(station, caller, action, reason)
-        service.calibration_refused = False
+        service.calibration_refusal = None
         return changes
 
     def _change_station(self, station: Station, caller: Caller, action: str, reason: str) -> dict[str, Any]:
         service = self._service
-        old, new = _differences(service.facts, station.facts())
+        old, new = differences(service.facts, station.facts)
         if new:
             station.budget().check()
             with self._desk.holding():
                 service.call(lambda: service.try_station(station)).result()
                 service.call(lambda: self._audit_station(caller.name, action, reason))
+                if "recipe.id" in new:
+                    service.call(lambda: self._end_score_drift(caller))
         return {"old": old, "new": new, "caution": station.caution}
+
+    def _end_score_drift(self, caller: Caller) -> None:
+        """It was measured against the old recipe."""
+        if may_end(Alarm.SCORE_DRIFT, self._desk.role_of(caller)):
+            self._service.line.forget_drift(Alarm.SCORE_DRIFT)
 
     def _audit_station(self, who: str, action: str, why: str) -> None:
         service = self._service
-        facts = service.line.station.facts()
-        (old, new), service.facts = _differences(service.facts, facts), facts
+        facts = service.line.station.facts
+        (old, new), service.facts = differences(service.facts, facts), facts
         if new:
             service.audit(who, action, old if action != "first_settings" else None, new, why, station=facts)
-
-
-def _differences(old: dict[str, Any], new: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    keys = [key for key in old | new if old.get(key) != new.get(key)]
-    return {key: old.get(key) for key in keys}, {key: new.get(key) for key in keys}

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from pillgate.core.alarms import Role
 from pillgate.core.clock import now
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.daemon.callers import Caller
@@ -19,6 +20,9 @@ class Desk:
         self.service, self.records = service, service.line.station.config.records.path
         self.one_at_a_time = threading.Lock()
 
+    def role_of(self, caller: Caller) -> Role:
+        return caller.role(self.service.line.station.config.technicians)
+
     def check_technician(self, caller: Caller, reason: str) -> None:
         caller.check_technician(self.service.line.station.config.technicians, reason)
 
@@ -31,8 +35,13 @@ class Desk:
         if self.service.is_lent:
             raise BadInput("The camera is being calibrated. Wait for that to end.")
 
+    def check_not_sorting(self) -> None:
+        if now() < self.service.sorts_until:
+            raise BadInput("A sorting test is running. Wait for it to end.")
+
     def check_no_challenge(self) -> None:
         self.check_not_lent()
+        self.check_not_sorting()
         if self.service.ledger.challenge:
             raise BadInput("A challenge is running. End it first, with `pillgate challenge end`.")
 

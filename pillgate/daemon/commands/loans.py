@@ -2,16 +2,19 @@
 
 import secrets
 import threading
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from pillgate.calibration.history import History
+from pillgate.calibration.stored import read_calibration
+from pillgate.core.alarms import DRIFTS, Alarm
 from pillgate.core.clock import HostTime, now
 from pillgate.core.errors import BadInput, CheckFailed, PillgateError
 from pillgate.daemon.callers import Caller
 from pillgate.daemon.commands.changeovers import Changeovers
 from pillgate.daemon.commands.desk import Desk
+from pillgate.daemon.control import explain
 from pillgate.daemon.logs import log
 from pillgate.records.writer import DAEMON
 
@@ -22,6 +25,7 @@ LEASE_S = 4.0
 class _Loan:
     caller: Caller
     reason: str
+    disproved: list[Alarm] = field(default_factory=list)
     token: str = field(default_factory=secrets.token_hex)
     renewed: HostTime = field(default_factory=now)
     ended: threading.Event = field(default_factory=threading.Event)
@@ -52,8 +56,10 @@ class Loans:
         self._current(token).renewed = now()
         return {}
 
-    def return_camera(self, caller: Caller, token: str) -> dict[str, Any]:
+    def return_camera(self, caller: Caller, token: str, disproved: Sequence[Alarm] = ()) -> dict[str, Any]:
+        """`disproved` are the drifts that were measured meanwhile, and found within their limits."""
         loan = self._current(token)
+        loan.disproved += disproved
         loan.ended.set()
         return loan.outcome.result()
 
@@ -68,27 +74,32 @@ class Loans:
         loan.ended.set()
         service = self._service
         who, why = (loan.caller.name, loan.reason) if was_returned else (DAEMON, "`calibrate` fell silent.")
-        refusal = None
+        refusal: str | None = "The daemon failed while it read it."
         with self._desk.one_at_a_time:  # and even if the records are down
-            service.call(lambda: service.audit(who, "camera_taken_back", why=why))
             try:
+                service.call(lambda: self._take_back(loan, who, why))
                 refusal = self._adopt_calibration(loan)
             finally:
-                service.call(service.end_loan)
+                service.call(lambda: service.end_loan(refusal))
                 station = service.line.station
                 loan.outcome.set_result(
                     {"calibration": station.calibration.id, "trouble": refusal or station.misfit}
                 )
 
+    def _take_back(self, loan: _Loan, who: str, why: str) -> None:
+        health = self._service.health
+        ended = sorted(alarm.value for alarm in loan.disproved if alarm in DRIFTS and alarm in health.alarms)
+        self._service.audit(who, "camera_taken_back", new={"disproved": ended} if ended else None, why=why)
+        health.interlocks.disprove(map(Alarm, ended))
+
     def _adopt_calibration(self, loan: _Loan) -> str | None:
-        """The old one describes light that is gone, so nothing passes under it if the new one is refused."""
-        service = self._service
-        active = History(service.line.station.config.calibration).active()
-        refusal = None
+        """Why not. The old one describes light that may be gone, so nothing then passes under it."""
+        station = self._service.line.station
         try:
-            if active and active.id != service.line.station.calibration.id:
+            if read_calibration(station.config.calibration).id != station.calibration.id:
                 self._changeovers.load_again(loan.caller, "calibration_changed", loan.reason, any_recipe=True)
         except (PillgateError, OSError) as error:
-            log.error("calibration_refused", cause=(refusal := str(error)))
-        service.calibration_refused = active is not None and active.id != service.line.station.calibration.id
-        return refusal
+            refusal = explain(error)
+            log.error("calibration_refused", cause=refusal)
+            return refusal
+        return None

@@ -4,11 +4,11 @@ import base64
 import time
 from typing import Any
 
+from pillgate.core.alarms import LATCHED, RULES, Alarm
 from pillgate.core.clock import HostTime, now
 from pillgate.core.errors import CheckFailed
 from pillgate.daemon.callers import Caller, check_reason
 from pillgate.daemon.commands.desk import Desk
-from pillgate.daemon.health import LATCHES
 from pillgate.daemon.shelf import SLOTS, Shelf
 from pillgate.imaging.files import encode_picture
 
@@ -30,8 +30,10 @@ class Watching:
         service = self._service
 
         def acknowledge() -> None:
-            if latched := sorted(alarm.value for alarm in service.health.alarms & LATCHES.keys()):
+            if latched := sorted(alarm.value for alarm in service.health.alarms if RULES[alarm] is LATCHED):
                 service.audit(caller.name, "alarms_acknowledged", latched, why=reason)
+                service.health.interlocks.end([Alarm.RECORDS_LOST], self._desk.role_of(caller))
+                # The others end when the PLC has cleared its own copies.
                 service.line.courier.acknowledge_until = HostTime(now() + ACKNOWLEDGE_S)
 
         with self._desk.changing():
