@@ -1,4 +1,5 @@
 import shutil
+from importlib.metadata import version
 
 import pytest
 from typer.main import get_command
@@ -57,3 +58,7 @@ def test_a_station_that_cannot_make_its_gate_does_not_run(work, tmp_path, statio
 def test_simulate_keeps_out_of_a_folder_that_is_not_its_own(dataset, tmp_path):
     (tmp_path / "station.yaml").write_text(STATION)
     assert "did not make" in refusal_of("simulate", dataset, "--work", tmp_path)
+
+
+def test_it_tells_its_version():
+    assert pillgate("--version").stdout == f"pillgate {version('pillgate')}\n"

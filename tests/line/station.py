@@ -7,6 +7,8 @@ from contextlib import closing
 import numpy as np
 import yaml
 
+from pillgate.daemon.station import load_station
+from pillgate.records.database import open_for_writing, remember
 from pillgate.rig.commands import Daemon
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import lay_out
@@ -14,8 +16,8 @@ from pillgate.rig.referee import Referee
 from tests.kit import refusal_of, report_of, wait_for
 
 
-def in_turn(cutouts, count, seconds, view):
-    order = np.arange(count) % len(cutouts)
+def in_turn(cutouts, count, seconds, view, chosen=None):
+    order = np.resize(chosen or range(len(cutouts)), count)
     return lay_out(cutouts, order, 1000 * seconds, view, np.random.default_rng(0))
 
 
@@ -25,8 +27,16 @@ class Station:
         self.config, self.log = folder / "station.yaml", folder / "log"
         rig.write_config(self.config)
 
-    def start(self):
+    def start(self, *, vouched=True):
+        if vouched:
+            self.vouch()
         return closing(Daemon(self.config, self.rig.control_socket, self.log))
+
+    def vouch(self, records=None):
+        """Enters a sorting test as passed, right or wrong. test_sorting.py takes the real one."""
+        loaded = load_station(self.config)
+        with closing(open_for_writing(records or loaded.config.records.path)) as database:
+            remember(database, "sorting", loaded.placement)
 
     def change(self, **sections):
         settings = yaml.safe_load(self.config.read_text())

@@ -31,9 +31,15 @@ MIXTURES = {
     (Scan.TRIGGERED, LinkKind.MODBUS_TCP): [
         {Fault.FRAME_LOSS, Fault.TOUCHING},
         {Fault.PLC_UNPLUG, Fault.PLC_RESTART},
+        {Fault.RECORDS_DELETED},
     ],
 }
-ALARMS = {Fault.LAMP_FADE: "light_drift", Fault.CAMERA_UNPLUG: "camera_lost", Fault.PLC_UNPLUG: "plc_lost"}
+ALARMS = {
+    Fault.LAMP_FADE: "light_drift",
+    Fault.CAMERA_UNPLUG: "camera_lost",
+    Fault.PLC_UNPLUG: "plc_lost",
+    Fault.RECORDS_DELETED: "records_lost",
+}
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """Batches, changeovers, challenges and records, on the running line."""
 
 import json
-import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -11,9 +10,10 @@ import pytest
 
 from pillgate.imaging.files import list_pictures
 from pillgate.inference.recipe import load_recipe, save_recipe
+from pillgate.rig.commands import alarms_of
 from pillgate.rig.cutouts import canaries
 from tests.kit import pillgate, report_of, wait_for
-from tests.line.station import kill_at_random
+from tests.line.station import in_turn, kill_at_random
 
 
 @pytest.fixture
@@ -44,6 +44,10 @@ def test_a_batch_from_its_start_to_its_archive(station, tmp_path):
         assert report["plc"]["used"] <= at_gate["passed"] <= report["plc"]["used"] + report["plc"]["dropped"]
         assert at_gate["unproven_passes"] == 0 < report["passed"] < report["seen"]
         assert report["setups"][0]["recipe"] == daemon.status()["recipe"]
+        [engines], stated = report["engines"], daemon.status()["engines"]
+        assert engines == stated | {"from": engines["from"]}
+        assert min(stated["stage1.threshold"], stated["stage2.threshold"]) > 0
+        assert "OpenVINO 20" in stated["stage1.library"] and stated["stage1.device"]
         assert "no_batch" in station.ask("batch", "list")["batches"][0]["counts"]
 
         same = station.ask("replay", "007", tmp_path / "recipe")
@@ -79,8 +83,28 @@ def test_a_challenge_ejects_everything_through_a_restart_and_names_what_was_miss
         assert (ended.returncode, "would pass" in ended.stderr) == (1, True)
         assert 0 < result["caught"] < result["missed"]
         assert daemon.status()["held"] == "challenge"
+        assert "A challenge is running" in station.refusal("challenge", "start")
         pillgate("challenge", "end", "--reason", "good tablets were fed", "--config", station.config)
         daemon.wait_until_running()
+
+        station.ask("challenge", "start")
+        station.judged(station.play(in_turn(station.cutouts, 20, 1, station.rig.view, [9])), 20)
+        for options in (["--fed", 25], ["--fed", 20], [], ["--reason", "."]):
+            ended = pillgate("challenge", "end", *options, "--config", station.config)
+            assert (ended.returncode, "of 25 were found defective. The gates stay" in ended.stderr) == (
+                1,
+                True,
+            )
+        station.ask("challenge", "start")
+        assert daemon.status()["held"] == "challenge"
+    [batch] = station.ask("batch", "list")["batches"]
+    report = station.ask("report", batch["name"])
+    assert [(one["outcome"], one["fed"], one["failed_attempts"]) for one in report["challenges"]] == [
+        ("overridden", 40, 1),
+        ("failed", 25, 4),
+        ("running", None, 0),
+    ]
+    assert report["challenges"][0]["why"] == "good tablets were fed"
 
 
 def test_a_recipe_is_changed_between_batches_and_a_bad_change_leaves_the_old(station, tmp_path):
@@ -107,15 +131,11 @@ def test_a_recipe_is_changed_between_batches_and_a_bad_change_leaves_the_old(sta
         assert daemon.status()["pids"]["main"] == daemon.process.pid
     station.change(belt={"max_defects_in_a_row": 30})
     with station.start() as daemon:
-        status = wait_for(daemon.status)
-        assert (status["recipe"], status["batch"]) == (other, "A")
-        daemon.wait_until_running()
-    entries = station.ask("audit", "list")["entries"]
-    shutil.copytree(tmp_path / "recipe", tmp_path / "other", dirs_exist_ok=True)
-    with station.start() as daemon:
-        wait_for(lambda: "batch_disturbed" in str(daemon.status()))
+        status = daemon.wait_until_sound()
+        assert (status["recipe"], status["batch"], alarms_of(status)) == (other, "A", {"batch_disturbed"})
         station.ask("batch", "end")
         daemon.wait_until_running()
+    entries = station.ask("audit", "list")["entries"]
     changed, edited = (one for one in entries if one["why"])
     assert (changed["action"], changed["old"]["recipe.id"], changed["why"]) == (
         "recipe_changed",
@@ -148,7 +168,7 @@ def test_a_reload_takes_good_settings_and_keeps_the_old_over_bad_ones(station, t
         station.change(records={"require_batch": True})
         assert station.ask("reload", "--reason", "audit finding")["new"] == {"records.require_batch": True}
         daemon.wait_until_running("held")
-    assert actions(station) == ["daemon_started", "first_settings", "settings_changed"]
+    assert actions(station) == ["daemon_started", "first_settings", "engines_changed", "settings_changed"]
 
 
 def test_capture_works_through_the_daemon_which_ejects_until_the_caller_has_gone(station, tmp_path):

@@ -2,7 +2,7 @@
 
 from pillgate.imaging.files import read_picture
 from pillgate.inference.recipe import load_recipe
-from tests.kit import STEPS, report_of
+from tests.kit import STEPS, pillgate, report_of
 
 
 def simulate(work, *options):
@@ -24,6 +24,11 @@ def test_the_line_sorts_tablets_and_the_daemons_count_is_the_rigs(work):
         0.06,
         [report["daemon"]["calibration"]],
     )
+
+
+def test_a_log_of_it_has_the_pages_address(work):
+    result = pillgate("simulate", work / "drawn", "--work", work, "--steps", STEPS, "--seconds", 1)
+    assert "Watch it at http://127.0.0.1:" in result.stdout
 
 
 def test_a_thin_window_on_a_belt_that_runs_down_sorts_tablets_through_faults(work):

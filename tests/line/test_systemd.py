@@ -36,8 +36,11 @@ def test_the_unit_gets_ready_reloads_is_restarted_after_a_hang_and_stops_cleanly
     )
     for path, mode in ((ports, 0o755), (station.rig.camera, 0o666), (station.rig.port, 0o666)):
         path.chmod(mode)
+    station.vouch(records := tmp_path / "proved")
 
-    with private_systemd(root, ports) as inside:
+    with private_systemd(root, ports, records) as inside:
+        inside("mkdir", "-p", "/var/lib/pillgate")
+        assert inside("cp", "-r", str(records), "/var/lib/pillgate/station").returncode == 0
         assert inside("systemctl", "start", "pillgate").returncode == 0
         wait_for(lambda: unit("StatusText") == "running")
         assert station.judged(station.feed(14, seconds=1), 14)["passed"] > 0
@@ -46,7 +49,12 @@ def test_the_unit_gets_ready_reloads_is_restarted_after_a_hang_and_stops_cleanly
         assert "not open to this user" in as_user("5000", "status").stderr
         assert "not in the group" in as_user("pillgate", "reload", "--reason", "why").stderr
         assert as_user("pillgate,pillgate-technicians", "reload", "--reason", "why").returncode == 0
+        assert "not in the group" in as_user("pillgate", "sorting-test").stderr
         assert as_user("pillgate", "batch", "start", "007").returncode == 0
+        assert as_user("pillgate", "challenge", "start").returncode == 0
+        assert "gates stay shut" in as_user("pillgate", "challenge", "end", "--reason", "hurry").stderr
+        overridden = as_user("pillgate,pillgate-technicians", "challenge", "end", "--reason", "none fed")
+        assert "passes again" in overridden.stderr
         assert as_user("pillgate", "batch", "end").returncode == 0
 
         station.change(records={"require_batch": True})
