@@ -13,10 +13,10 @@ from pillgate.imaging.product import Crop, Product
 def isolate(blob: Blob, product: Product, shadow_px: float, dust_px: float) -> Crop | Reason:
     if blob.patch is None:
         return blob.fault
-    crop, *others = product.crops(blob.patch)
+    crop, *others = product.crops(blob.patch, dust_px)
     if others:
         return Reason.TOUCHING
-    # A crop paints over all but the tablet, which would hide a pale fragment lying against a dark one.
+    # Only the line knows its empty belt, so only here can a shadow be held to its reach.
     if isinstance(crop, Crop) and _area_beyond(blob, crop.outline, shadow_px) > dust_px**2:
         return Reason.TOUCHING
     return crop

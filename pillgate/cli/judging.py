@@ -32,6 +32,15 @@ app = typer.Typer()
 
 NAME_LETTERS = 56  # a letter may take four of the 255 bytes of a file's name
 
+DustMm = Annotated[
+    float | None,
+    typer.Option(
+        min=0.1,
+        max=2,
+        help="The station's belt.dust_mm, if it is not the default. It needs a recipe with a scale.",
+    ),
+]
+
 
 @app.command(epilog="Example: pillgate inspect recipes/aspirin returns/ --heatmaps why/")
 def inspect(
@@ -42,6 +51,7 @@ def inspect(
         bool, typer.Option("--verify-all", help="Run stage 2 on every tablet. No verdict changes.")
     ] = False,
     no_verifier: NoVerifier = False,
+    dust_mm: DustMm = None,
     engine: EngineOption = Engine["auto"],
     as_json: AsJson = False,
 ) -> None:
@@ -62,7 +72,7 @@ def inspect(
     cascade = Cascade(recipe, use_verifier=not no_verifier, verify_all=verify_all, engine=engine_name(engine))
     tablets: list[dict[str, Any]] = []
     names: Counter[str] = Counter()
-    for file, findings in zip(files, inspect_files(files, recipe, cascade, track), strict=True):
+    for file, findings in zip(files, inspect_files(files, recipe, cascade, track, dust_mm), strict=True):
         for finding in findings:
             tablets.append(_entry(file, finding))
             if heatmaps:
@@ -115,6 +125,7 @@ def evaluate(
         Path | None,
         typer.Option("--report", metavar="FILE.html", help="Write histograms and the worst cases here."),
     ] = None,
+    dust_mm: DustMm = None,
     engine: EngineOption = Engine["auto"],
     as_json: AsJson = False,
 ) -> None:
@@ -131,7 +142,7 @@ def evaluate(
         from pillgate.inference.evaluation import report
         from pillgate.inference.evaluation.evaluate import evaluate as measure
 
-    result, exhibits = measure(recipe, samples, track, engine_name(engine))
+    result, exhibits = measure(recipe, samples, track, engine_name(engine), dust_mm)
     if page:
         write_whole(
             page, report.to_html(result, exhibits, recipe.settings.band, category or dataset.resolve().name)

@@ -7,6 +7,7 @@ from pillgate.core.errors import BadInput
 from pillgate.core.progress import Track
 from pillgate.core.verdicts import Reason, judge_score
 from pillgate.imaging.files import read_picture
+from pillgate.imaging.fragments import DUST_MM
 from pillgate.imaging.origin import SCALE_TOLERANCE
 from pillgate.inference.cascade import Cascade
 from pillgate.inference.choice import EngineName
@@ -17,7 +18,9 @@ from pillgate.records.pictures import PICTURE, pictures_of
 from pillgate.records.report import stored_batch
 
 
-def replay(records: Path, name: str, recipe: Recipe, track: Track, engine: EngineName) -> dict[str, Any]:
+def replay(
+    records: Path, name: str, recipe: Recipe, track: Track, engine: EngineName, dust_mm: float = DUST_MM
+) -> dict[str, Any]:
     """Compares what the picture alone decides. Neighbours, seams and deadlines are not replayed."""
     query = (
         "SELECT score, reason, mm_per_px FROM tablets JOIN setups ON setups.id = setup WHERE tablets.id = ?"
@@ -36,14 +39,15 @@ def replay(records: Path, name: str, recipe: Recipe, track: Track, engine: Engin
                 f"Batch {name} was seen at {scale} mm a pixel. Name a recipe taught at that scale."
             )
     cascade, changes, unreadable = Cascade(recipe, engine=engine), [], 0
-    for number, path, score, reason, _ in track(saved, "Judging again"):
+    product = recipe.product
+    for number, path, score, reason, scale in track(saved, "Judging again"):
         try:
             picture = read_picture(path)
         except (BadInput, FileNotFoundError):  # a power cut, or the quota
             unreadable += 1
             continue
         before = Reason(reason) if score is None else judge_score(score)
-        finding, *others = inspect_picture(picture, recipe.product, cascade)
+        finding, *others = inspect_picture(picture, product, cascade, dust_mm / scale)
         after = Reason.TOUCHING if others else finding.reason
         if (before is Reason.GOOD) != (after is Reason.GOOD):
             changes.append(

@@ -13,6 +13,7 @@ from pillgate.core.verdicts import Reason
 from pillgate.imaging.aligning import Compass, placement, signature
 from pillgate.imaging.cutting import Cut
 from pillgate.imaging.finding import DUST_SHARE, Outline, find_outlines
+from pillgate.imaging.fragments import DUST_SHARE_OF_TABLET, has_fragment
 from pillgate.imaging.pixels import Floats, Picture
 
 CROP_PIXELS = 320 * 128
@@ -22,6 +23,7 @@ MAX_ENLARGEMENT = 1.5
 OBLONG_RATIO = 1.15
 MAX_SIZE_SPREAD = 0.05
 LEAST_REACH_SHARE = 0.04
+NEIGHBOUR_SHARE = 1 / 3  # of a tablet's area; a smaller object is a fragment
 SHADE_SHARE, LEAST_SHADE_LEVELS = 0.10, 5
 
 
@@ -103,19 +105,36 @@ class Crop:
         rows, columns = self.cut.weight.shape
         return min(left, top, columns - left - width, rows - top - height) >= 0
 
+    @property
+    def reach_px(self) -> float:
+        """How far from the outline it paints over the picture."""
+        rows, columns = self.cut.weight.shape
+        corners = np.array([[(0, 0), (columns, 0), (columns, rows), (0, rows)]], np.float32)
+        [corners] = cv2.transform(corners, cv2.invertAffineTransform(self.cut.from_picture))
+        return max(
+            -cv2.pointPolygonTest(self.outline.points.astype(np.float32), corner, True)
+            for corner in corners.tolist()
+        )
+
 
 @dataclass(frozen=True)
 class Product:
     geometry: Geometry
     template: Floats
 
-    def crops(self, picture: Picture) -> list[Crop | Reason]:
-        """For each object in the picture, its crop or the reason that it has none. Never empty."""
-        dust = DUST_SHARE * self.geometry.area.typical
+    def crops(self, picture: Picture, dust_px: float | None = None) -> list[Crop | Reason]:
+        """For each object in the picture, its crop or the reason that it has none. Never empty.
+
+        `dust_px` is `belt.dust_mm` in pixels. Where the scale is unknown, it goes by the tablet's size.
+        """
+        area = self.geometry.area.typical
+        dust_px = dust_px or DUST_SHARE_OF_TABLET * area**0.5
+        outlines = find_outlines(picture, faint=self.geometry.faint)
+        large = [outline for outline in outlines if outline.area > NEIGHBOUR_SHARE * area]
         found = [
-            self.fault(picture, outline) or self._whole_crop(picture, outline)
-            for outline in find_outlines(picture, faint=self.geometry.faint)
-            if outline.area >= dust
+            self.fault(picture, outline) or self._whole_crop(picture, outline, large, dust_px)
+            for outline in outlines
+            if outline.area >= DUST_SHARE * area
         ]
         return found or [Reason.NO_TABLET]
 
@@ -125,9 +144,17 @@ class Product:
         limits = self.geometry.shade
         return None if limits.low <= shade_of(picture, outline) <= limits.high else Reason.WRONG_SHADE
 
-    def _whole_crop(self, picture: Picture, outline: Outline) -> Crop | Reason:
+    def _whole_crop(
+        self, picture: Picture, outline: Outline, large: Sequence[Outline], dust_px: float
+    ) -> Crop | Reason:
+        """A crop that hides nothing: neither a part of the tablet, nor what lies beside it."""
         crop = self.crop(picture, outline)
-        return crop if crop.holds_all else Reason.TOO_LARGE
+        if not crop.holds_all:
+            return Reason.TOO_LARGE
+        neighbours = [other for other in large if other is not outline]
+        if has_fragment(picture, outline, neighbours, crop.reach_px, dust_px):
+            return Reason.TOUCHING
+        return crop
 
     def crop(self, picture: Picture, outline: Outline) -> Crop:
         geometry = self.geometry

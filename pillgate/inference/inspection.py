@@ -8,6 +8,7 @@ from pillgate.core.errors import BadInput
 from pillgate.core.progress import Track
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.files import check_picture, read_picture
+from pillgate.imaging.fragments import DUST_MM, dust_in_px
 from pillgate.imaging.origin import ScaleCheck, captured_at
 from pillgate.imaging.pixels import Picture, is_colour
 from pillgate.imaging.product import Crop, Product
@@ -30,16 +31,21 @@ class Finding:
 
 
 def inspect_files(
-    paths: Sequence[Path], recipe: Recipe, cascade: Cascade, track: Track
+    paths: Sequence[Path], recipe: Recipe, cascade: Cascade, track: Track, dust_mm: float | None = None
 ) -> Iterator[list[Finding]]:
     """The objects of each file. Show none before the last has come: their scale is only known then."""
     product, scale = recipe.product, ScaleCheck(recipe.product)
+    if dust_mm is not None and not (dust_mm > 0 and recipe.settings.mm_per_px):
+        raise BadInput(
+            "--dust-mm needs a size, and a recipe with a scale. Leave it out, or teach with --mm-per-px."
+        )
+    dust_px = dust_in_px(recipe.settings.mm_per_px, dust_mm or DUST_MM)
     of_known_scale = captured_at(recipe.settings.mm_per_px, paths)
     for path in paths:
         check_picture(path)
     for path in track(paths, "Inspecting"):
         picture = read_picture(path)
-        findings = inspect_picture(picture, product, cascade)
+        findings = inspect_picture(picture, product, cascade, dust_px)
         if is_colour(picture) != product.geometry.colour and findings[0].reason is not Reason.NO_TABLET:
             has, wants = ("grey", "colour") if product.geometry.colour else ("in colour", "grey")
             raise BadInput(
@@ -51,7 +57,9 @@ def inspect_files(
     scale.conclude()
 
 
-def inspect_picture(picture: Picture, product: Product, cascade: Cascade) -> list[Finding]:
+def inspect_picture(
+    picture: Picture, product: Product, cascade: Cascade, dust_px: float | None = None
+) -> list[Finding]:
     def judge(crop: Crop | Reason) -> Finding:
         if isinstance(crop, Reason):
             return Finding(picture, crop)
@@ -60,4 +68,4 @@ def inspect_picture(picture: Picture, product: Product, cascade: Cascade) -> lis
             return Finding(picture, judgement.reason)
         return Finding(picture, judgement.reason, crop, judgement)
 
-    return [judge(crop) for crop in product.crops(picture)]
+    return [judge(crop) for crop in product.crops(picture, dust_px)]

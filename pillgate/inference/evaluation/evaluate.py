@@ -62,14 +62,18 @@ class Exhibits:
 
 
 def evaluate(
-    recipe: Recipe, samples: Sequence[Sample], track: Track, engine: EngineName = "auto"
+    recipe: Recipe,
+    samples: Sequence[Sample],
+    track: Track,
+    engine: EngineName = "auto",
+    dust_mm: float | None = None,
 ) -> tuple[Evaluation, Exhibits]:
     cascade = Cascade(recipe, verify_all=True, engine=engine)
     tallies = {name: Tally() for name in TITLES if recipe.stage2 or name != "stage2"}
     has_masks = all(sample.mask for sample in samples if sample.defective)
     worst: dict[bool, list[Case]] = {False: [], True: []}
     doubted = {False: 0, True: 0}
-    inspected = inspect_files([sample.path for sample in samples], recipe, cascade, track)
+    inspected = inspect_files([sample.path for sample in samples], recipe, cascade, track, dust_mm)
     for sample, findings in zip(samples, inspected, strict=True):
         scores = {name: max(_score(finding.judgement, name) for finding in findings) for name in tallies}
         for name, tally in tallies.items():

@@ -12,6 +12,7 @@ from pillgate.core.verdicts import Reason
 from pillgate.imaging.aligning import Signature, learn_template, signature
 from pillgate.imaging.files import check_picture, list_pictures, read_picture
 from pillgate.imaging.finding import FAINT_PART_PICTURES, Outline, belt_colour, find_outlines, has_faint_part
+from pillgate.imaging.fragments import dust_in_px
 from pillgate.imaging.origin import Origin, read_origins
 from pillgate.imaging.pixels import Floats, Picture, is_colour
 from pillgate.imaging.product import Crop, Product, learn_geometry, shade_of
@@ -48,12 +49,13 @@ def gather(folder: Path, track: Track) -> Lesson:
     for path in paths:
         check_picture(path)
     lesson = Lesson(folder, _learn_product(folder, paths, track), origins)
+    dust_px = dust_in_px(origins[0].mm_per_px if origins else None)
     first_with: dict[bytes, Path] = {}
     for path in track(paths, "Cropping"):
         picture = read_picture(path)
         # A copy on each side of the split would make the held-out scores look better than they are.
         original = first_with.setdefault(hashlib.sha256(picture.tobytes()).digest(), path)
-        found = lesson.product.crops(picture)
+        found = lesson.product.crops(picture, dust_px)
         crops = [crop.pixels for crop in found if isinstance(crop, Crop)]
         if original != path:
             lesson.put_aside(path, f"a copy of {original.name}")
