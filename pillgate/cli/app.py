@@ -27,6 +27,7 @@ from pillgate.cli import (
 )
 from pillgate.cli.output import aside, out
 from pillgate.core.errors import BadInput, PillgateError
+from pillgate.imaging import memory
 
 app = typer.Typer(
     help="Real-time tablet inspection: a tablet passes only on proof.",
@@ -80,10 +81,14 @@ def main() -> None:
         if str(error):
             aside.print(f"pillgate: {error}", style="red")
         sys.exit(error.exit_status)
-    except OSError as error:
-        if error.filename is None and error.errno != errno.ENOSPC:
+    except Exception as error:
+        if memory.is_out_of_memory(error):
+            message = f"There is not enough memory. {memory.CURE}"
+        elif isinstance(error, OSError) and (error.filename is not None or error.errno == errno.ENOSPC):
+            message = _explain(error)
+        else:
             raise
-        aside.print(f"pillgate: {_explain(error)}", style="red")
+        aside.print(f"pillgate: {message}", style="red")
         sys.exit(BadInput.exit_status)
 
 

@@ -15,6 +15,7 @@ from PIL.ExifTags import Base as Tag
 
 from pillgate.core.errors import BadInput
 from pillgate.core.files import write_whole
+from pillgate.imaging.memory import CURE, is_out_of_memory
 from pillgate.imaging.pixels import Floats, Picture
 
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF")
@@ -25,6 +26,7 @@ MAX_SIDE_PX = 32_000  # OpenCV turns no larger picture
 _UNREAD_SUFFIXES = (".avif", ".gif", ".heic", ".heif", ".jp2", ".jxl", ".pgm", ".ppm", ".webp")
 # The bins of Windows and of file servers, and the servers' thumbnails.
 _SYSTEM_FOLDERS = ("$recycle.bin", "system volume information", "lost+found", "#recycle", "@eadir")
+_BAND_ROWS = 256
 _SAVE = "Save it as PNG, JPEG, BMP or TIFF."
 
 Image.MAX_IMAGE_PIXELS = None  # our own limit names the file
@@ -94,7 +96,10 @@ def _opened(file: IO[bytes], name: Path | str) -> Iterator[ImageFile.ImageFile]:
         with Image.open(file, formats=FORMATS) as image:
             _check_header(image, name)
             yield image
-    except (OSError, SyntaxError, ValueError, TypeError, EOFError, cv2.error):  # Pillow raises all but one
+    # Pillow raises all but the last.
+    except (MemoryError, OSError, SyntaxError, ValueError, TypeError, EOFError, cv2.error) as error:
+        if is_out_of_memory(error):
+            raise BadInput(f"There is not enough memory to read {name}. {CURE}") from None
         raise BadInput(
             f"{name} is broken, or is not a PNG, JPEG, BMP or TIFF picture of 8 or 16 bits. "
             "Replace it or remove it."
@@ -131,8 +136,27 @@ def _levels(file: IO[bytes], name: Path | str) -> Floats:
             # OpenCV misreads separate planes, and zero for white, unless it brings them to 8 bits itself.
             is_plain = tags.get(Tag.PlanarConfiguration) != 2 and tags.get(Tag.PhotometricInterpretation) != 0
             return _deep_levels(file, cv2.IMREAD_ANYDEPTH * is_plain)
+        _decode(image)
         ImageOps.exif_transpose(image, in_place=True)
-        return np.array(image.convert("RGB"))
+        return _rgb_levels(image)
+
+
+def _decode(image: Image.Image) -> None:
+    try:
+        image.load()
+    except OSError:
+        # A JPEG that ran out of memory is reported as broken. Asking for as much again tells the two apart.
+        np.empty((image.height, image.width, 3), np.uint16)
+        raise
+
+
+def _rgb_levels(image: Image.Image) -> Picture:
+    """Band by band: converting the whole at once would hold three more copies of it."""
+    levels = np.empty((image.height, image.width, 3), np.uint8)
+    for top in range(0, image.height, _BAND_ROWS):
+        bottom = min(top + _BAND_ROWS, image.height)
+        levels[top:bottom] = np.asarray(image.crop((0, top, image.width, bottom)).convert("RGB"))
+    return levels
 
 
 def _deep_levels(file: IO[bytes], depth: int) -> Floats:
