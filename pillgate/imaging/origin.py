@@ -9,7 +9,7 @@ from pydantic import PositiveFloat
 from pillgate.core.documents import Document, read_document
 from pillgate.core.errors import BadInput
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.finding import find_outlines
+from pillgate.imaging.finding import Outline, find_outlines
 from pillgate.imaging.pixels import Picture
 from pillgate.imaging.product import Product, shade_of
 
@@ -72,7 +72,11 @@ class ScaleCheck:
         sides = set(enumerate(sorted(picture.shape[:2])))
         if not _OUTLINE_FAULTS.issuperset(reasons):
             self._proven_sides |= sides
-        elif factor := self._enlargement(picture):
+            return
+        outlines = find_outlines(picture, faint=self._geometry.faint)
+        if any(not self._geometry.fault(outline) for outline in outlines):  # rejected for what lies beside it
+            self._proven_sides |= sides
+        elif factor := self._enlargement(picture, outlines):
             self._doubted.append((name, factor, sides))
 
     def conclude(self) -> None:
@@ -84,10 +88,9 @@ class ScaleCheck:
                     "resize it. If the tablet is what differs, add a picture of a right one from that camera."
                 )
 
-    def _enlargement(self, picture: Picture) -> float | None:
+    def _enlargement(self, picture: Picture, outlines: Sequence[Outline]) -> float | None:
         """Of an object whose size is all that is wrong with it. A squeezed or broken one changes shape."""
         geometry = self._geometry
-        outlines = find_outlines(picture, faint=geometry.faint)
         for outline in outlines:
             factor: float = (outline.area / geometry.area.typical) ** 0.5
             factors = factor, outline.length / geometry.length.typical, outline.width / geometry.width.typical

@@ -9,6 +9,7 @@ import pytest
 
 from pillgate.imaging.files import read_picture, write_picture
 from pillgate.imaging.pixels import plain
+from tests.imaging.litter import BLUE, CRUMB, LUMP, with_fragment
 from tests.kit import OVAL, ROUND, refusal_of, report_of, tablet, turned
 
 pytestmark = pytest.mark.usefixtures("pillgate")
@@ -41,6 +42,31 @@ def test_inspect_gives_one_entry_for_each_object(pillgate, dataset, recipe_folde
     assert {entry["verifier_score"] for entry in [rejected, *tablets[2:]]} == {None}
     assert sorted(entry["heatmap"] for entry in tablets) == sorted(map(str, (tmp_path / "why").iterdir()))
     assert "1 two [red].png" in pillgate("inspect", recipe_folder, tmp_path / "in").stdout
+
+
+def test_a_fragment_beside_a_good_tablet_is_rejected_and_not_taken_for_another_scale(
+    dataset, recipe_folder, tmp_path
+):
+    good = read_picture(dataset / "test/good/000.png")
+    write_picture(tmp_path / "test/fragment/000.png", with_fragment(good, LUMP, BLUE, 0.3, side=0.4))
+    [entry] = report_of("inspect", recipe_folder, tmp_path / "test/fragment")["tablets"]
+    assert (entry["verdict"], entry["reason"]) == ("reject", "touching")
+
+    shutil.copytree(dataset / "test/good", tmp_path / "test/good")
+    report = report_of("evaluate", recipe_folder, tmp_path)
+    assert (report["rejected_unscored"], report["stages"]["cascade"]["escapes"]["count"]) == (1, 0)
+    assert "with a scale" in refusal_of("inspect", recipe_folder, tmp_path, "--dust-mm", 1)
+
+
+def test_inspect_sizes_a_fragment_by_the_recipes_scale_and_the_stations_dust(work, tmp_path):
+    captured = read_picture(min((work / "captured").glob("*.png")))
+    write_picture(tmp_path / "crumb.png", with_fragment(captured, CRUMB, BLUE, 0.2, side=0.4))
+    [usual], [lenient] = (
+        report_of("inspect", work / "recipe", tmp_path, *flags)["tablets"]
+        for flags in ([], ["--dust-mm", 1.2])
+    )
+    assert (usual["reason"], usual["score"]) == ("touching", None)
+    assert lenient["score"] > 0
 
 
 def test_verifying_every_tablet_changes_no_verdict(dataset, recipe_folder):
