@@ -170,7 +170,7 @@ def judge_jumps(rounds: list[Round]) -> dict[str, bool]:
     changed, by_noise = max(map(oddities, jumped)), max(map(oddities, calm))
     judged, fewest = [len(one.codes) for one in jumped], min(len(one.codes) for one in calm)
     return {
-        f"a round with a jump gave at most {changed} verdicts that no other gave, and one without {by_noise}": (
+        f"rounds with a jump gave up to {changed} verdicts of their own; others, {by_noise}": (
             changed <= by_noise
         ),
         f"they judged {judged} in time, and the other rounds {fewest} or more": min(judged) >= fewest,
