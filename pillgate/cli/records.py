@@ -179,6 +179,7 @@ def replay(
 ) -> None:
     """Judge a batch's saved pictures under a recipe, and list the verdicts that would change."""
     from pillgate.daemon.replay import replay
+    from pillgate.imaging.fragments import DUST_MM
     from pillgate.inference.recipe import load_recipe
     from pillgate.records.batches import check_tablets, find_batch
     from pillgate.records.database import reading, recall
@@ -188,10 +189,11 @@ def replay(
     with reading(folder) as database:
         warn_if_partial(database)
         check_tablets(database, find_batch(database, name))
+        dust_mm = (recall(database, "station") or {}).get("belt.dust_mm", DUST_MM)
         digests = recall(database, "archive_pictures")
     for fault in picture_faults(folder, digests) if digests is not None else []:
         aside.print(fault, style="yellow")
-    result = replay(folder, name, load_recipe(recipe), track, engine_name(engine))
+    result = replay(folder, name, load_recipe(recipe), track, engine_name(engine), dust_mm)
     if as_json:
         return print_json(result)
     rows = [

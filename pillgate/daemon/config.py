@@ -12,6 +12,7 @@ from pillgate.calibration.limits import Limits
 from pillgate.core.control import DEFAULT_SOCKET
 from pillgate.core.scanning import Scan
 from pillgate.core.settings import Location, Section
+from pillgate.imaging.fragments import DUST_MM
 from pillgate.plc.link import LinkKind, Pace
 from pillgate.plc.messages import LONGEST_WINDOW, MOST_LANES, MOST_VERDICTS
 from pillgate.plc.registers import MAP_WORDS
@@ -59,7 +60,10 @@ class BeltConfig(Section):
         default=None, ge=8, le=60, description="Grey levels that make an object; otherwise the calibration's."
     )
     dust_mm: float = Field(
-        default=0.6, ge=0.1, le=2, description="Specks smaller than a square this wide are ignored."
+        default=DUST_MM,
+        ge=0.1,
+        le=2,
+        description="Specks smaller than a square this wide are ignored; beside a tablet, a disc of 0.7 times it.",
     )
     shadow_mm: float = Field(default=1, ge=0.3, le=3, description="How far a tablet's shadow may reach.")
 

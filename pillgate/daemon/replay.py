@@ -60,6 +60,7 @@ def replay(
                     "new_score": finding.judgement and finding.judgement.score,
                 }
             )
+    cascade.finish()
     return {
         "batch": name,
         "recipe": recipe.id,

@@ -49,12 +49,12 @@ def find_outlines(picture: Picture, *, faint: bool = False) -> list[Outline]:
     solid = cv2.morphologyEx(mask, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
     if faint:
         solid = with_faint_parts(view, solid)
-    contours, _ = cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
-    areas = [cv2.contourArea(contour) for contour in contours]
+    borders, _ = cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
+    areas = [cv2.contourArea(border) for border in borders]
     smallest = max(16.0, DUST_SHARE * max(areas, default=0))
     outlines = [
-        _measure(contour[:, 0], step, mask.shape)
-        for contour, area in zip(contours, areas, strict=True)
+        _measure(border[:, 0], step, mask.shape)
+        for border, area in zip(borders, areas, strict=True)
         if area >= smallest
     ]
     if step > 1:

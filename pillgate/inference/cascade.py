@@ -116,6 +116,11 @@ class Cascade:
         second = self._heat_map(self.verifier, crop) if doubtful or self._verify_all else None
         return Judgement(self.band, first, second)
 
+    def finish(self) -> None:
+        """Probes each stage that has run, so that the last verdicts are vouched for too."""
+        for stage in self._judged:
+            stage.probe()
+
     def _heat_map(self, stage: Stage, crop: Picture) -> Floats:
         heat_map: Floats = stage.heat_maps(crop[None])[0]
         self._judged[stage] += 1

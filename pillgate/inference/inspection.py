@@ -54,6 +54,7 @@ def inspect_files(
         if path.parent not in of_known_scale:
             scale.note(str(path), picture, [finding.reason for finding in findings])
         yield findings
+    cascade.finish()
     scale.conclude()
 
 

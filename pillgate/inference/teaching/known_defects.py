@@ -39,12 +39,14 @@ def gather_defects(folder: Path | None, replaced: Path | None) -> dict[str, byte
     return files
 
 
-def crop_defects(files: dict[str, bytes], product: Product) -> list[tuple[str, Picture]]:
+def crop_defects(
+    files: dict[str, bytes], product: Product, dust_px: float | None = None
+) -> list[tuple[str, Picture]]:
     """Every tablet in them counts as defective. One that its outline rejects needs no crop."""
     crops, scale = [], ScaleCheck(product)
     for name, content in files.items():
         picture = decode_picture(content, name)
-        found = product.crops(picture)
+        found = product.crops(picture, dust_px)
         if found == [Reason.NO_TABLET] or is_colour(picture) != product.geometry.colour:
             raise BadInput(
                 f"The known defect {name} shows no tablet, or is from another camera than the good ones. "

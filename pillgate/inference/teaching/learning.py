@@ -10,6 +10,7 @@ import torch
 
 from pillgate.core.errors import BadInput
 from pillgate.core.progress import Track, phase
+from pillgate.imaging.fragments import dust_in_px
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.networks.conditioning import condition
 from pillgate.inference.networks.export import freeze
@@ -39,7 +40,7 @@ def learn(
 ) -> tuple[Recipe, Material]:
     """A recipe that has yet to be proved."""
     settings, preset = _settings(lesson, options), PRESETS[options.preset]
-    known = crop_defects(defects, lesson.product)
+    known = crop_defects(defects, lesson.product, dust_in_px(settings.mm_per_px))
     material = prepare(lesson, options.weights, rng, trainer)
     reference = make_reference(material.held_out, known, preset.parity_stride, rng)
     networks = preset.teach(material, options, rng, trainer)
