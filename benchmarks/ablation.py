@@ -12,7 +12,7 @@ from pillgate.inference.networks.student_teacher.losses import COMPACT, Losses
 from pillgate.inference.networks.verifier import compact as stage2
 from pillgate.inference.networks.verifier.assisted import Guidance
 from pillgate.inference.networks.verifier.scale_fusion import EUCLIDEAN_SHARE, mixed_distance
-from pillgate.inference.teaching.presets import VERIFIER_SHARE, compact_exercises
+from pillgate.inference.teaching.presets import VERIFIER_SHARE, compact_pairs
 
 
 class PlainMean(Losses):
@@ -54,7 +54,7 @@ CHANGES = {
 def main(dataset: Path, steps: int = 2000, seed: int = 0) -> None:
     bench = Bench(dataset, seed)
     material, trainer = bench.material, bench.trainer
-    crops, features = compact_exercises(material, steps, bench.rng, trainer)
+    crops, features = compact_pairs(material, steps, bench.rng, trainer)
 
     def report(title, network):
         def heat_maps(crops):

@@ -17,17 +17,17 @@ import cv2
 import numpy as np
 
 from pillgate.acquisition.camera import frames_of
-from pillgate.acquisition.settings import Kind
+from pillgate.acquisition.settings import CameraKind
 from pillgate.calibration.stored import read_calibration
 from pillgate.core.scanning import Scan
 from pillgate.daemon.config_file import load_config
-from pillgate.daemon.devices import following_belt, open_camera, open_lookout
+from pillgate.daemon.devices import following_belt, open_camera, open_processor
 from pillgate.rig.bench import running_rig
 from pillgate.rig.commands import run_quietly
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import spread
 from pillgate.rig.plc import Wiring
-from pillgate.rig.views import View
+from pillgate.rig.views import CameraView
 from tests.gentl.producer import SOURCE_VARIABLE, build
 from tests.kit import OVAL, cutout_of
 
@@ -41,7 +41,7 @@ def resident_mb() -> float:
 
 def main(seconds: float) -> None:
     cv2.setNumThreads(1)
-    cutouts, view = [cutout_of()], View(Scan.AREA, area_hz=60)
+    cutouts, view = [cutout_of()], CameraView(Scan.AREA, area_hz=60)
     fed = round(TABLETS_PER_S * (seconds - 1))
     placements = spread(cutouts, [0] * fed, 1000 * (seconds - 1), np.random.default_rng(0))
     with (
@@ -53,12 +53,12 @@ def main(seconds: float) -> None:
         run_quietly("calibrate", "belt", "--config", path, "--yes")
         config = load_config(path)
         calibration = read_calibration(config.calibration)
-        settings = config.camera.model_copy(update={"kind": Kind.GENTL, "producer": build(folder)})
+        settings = config.camera.model_copy(update={"kind": CameraKind.GENTL, "producer": build(folder)})
         config = config.model_copy(update={"camera": settings})
         with closing(open_camera(config)) as camera, following_belt(config, asks_plc=True) as odometer:
-            lookout = open_lookout(config, calibration, odometer)
+            processor = open_processor(config, calibration, odometer)
             for frame in frames_of(camera, WARM_UP_S):
-                lookout.see(frame)
+                processor.see(frame)
             camera.losses.clear()
             start_mm = rig.feed_from(400)
             rig.play(Script([one.shifted(start_mm) for one in placements]))
@@ -66,7 +66,7 @@ def main(seconds: float) -> None:
             began, cpu, own_cpu = time.monotonic(), time.process_time(), time.thread_time()
             numbers, memory, whole = [], [], 0
             for frame in frames_of(camera, seconds):
-                seen = lookout.see(frame)
+                seen = processor.see(frame)
                 whole += sum(blob.patch is not None for blob in seen[0].blobs) if seen else 0
                 numbers.append(frame.number)
                 if len(numbers) % 600 == 60:

@@ -25,14 +25,14 @@ from pillgate.core.progress import silently
 from pillgate.core.scanning import Scan
 from pillgate.inference.teaching.options import COMPACT_STEPS
 from pillgate.plc.link import LinkKind
-from pillgate.rig.cutouts import Cutout, Stock
+from pillgate.rig.cutouts import Cutout, CutoutSet
 from pillgate.rig.faults import FAULT_S, Fault
 from pillgate.rig.layout import LANES, SPEED_MM_S, TABLET_MM
 from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import Fate
 from pillgate.rig.simulation import SimulatedLine, Trial, simulated_line
-from pillgate.rig.views import View
-from pillgate.rig.workshop import Workshop, open_workshop
+from pillgate.rig.views import CameraView
+from pillgate.rig.workshop import WorkFolder, open_work_folder
 
 RECOVERY_S, RECOVERY_AFTER_KILL_S = 5, 10
 MIXTURE_S = 20
@@ -101,11 +101,11 @@ def _densest(starts: list[float], length_mm: float) -> int:
     return max(bisect_right(starts, start + length_mm) - first for first, start in enumerate(starts))
 
 
-def play(line: SimulatedLine, trial: Trial, workshop: Workshop) -> Outcome:
+def play(line: SimulatedLine, trial: Trial, work_folder: WorkFolder) -> Outcome:
     at_gate, fates = line.play(trial)
     line.resume()
     line.end_batch()
-    report = "report", at_gate["batch"], "--records", workshop.records, "--json"
+    report = "report", at_gate["batch"], "--records", work_folder.records, "--json"
     command = [*(line.disk.entrance if line.disk else ()), sys.executable, "-m", "pillgate", *report]
     return Outcome(trial, at_gate, json.loads(subprocess.check_output(command)), fates)
 
@@ -123,7 +123,9 @@ def planned(options: argparse.Namespace) -> list[list[Trial]]:
         allowed_s = RECOVERY_AFTER_KILL_S if Fault.DAEMON_KILL in struck else RECOVERY_S
         seconds = MIXTURE_S if len(struck) > 1 else math.ceil(1.5 * (FAULT_S + allowed_s))
         rate = options.indexed_rate if scan is Scan.TRIGGERED else options.rate
-        return Trial(rate, seconds, 0.1, frozenset(struck), next(seeds), Wiring(link), View(scan).paced(rate))
+        return Trial(
+            rate, seconds, 0.1, frozenset(struck), next(seeds), Wiring(link), CameraView(scan).paced(rate)
+        )
 
     stations = {
         station: [trial(*station, [fault]) for fault in faults]
@@ -137,11 +139,13 @@ def planned(options: argparse.Namespace) -> list[list[Trial]]:
     return list(stations.values())
 
 
-def run_station(trials: Sequence[Trial], cutouts: list[Cutout], stock: Stock, workshop: Workshop) -> Iterator:
+def run_station(
+    trials: Sequence[Trial], cutouts: list[Cutout], stock: CutoutSet, work_folder: WorkFolder
+) -> Iterator:
     """Prints a line for each trial, and gives its counts."""
-    with simulated_line(trials, cutouts, stock.belt, workshop) as line:
+    with simulated_line(trials, cutouts, stock.belt, work_folder) as line:
         for trial in trials:
-            outcome = play(line, trial, workshop)
+            outcome = play(line, trial, work_folder)
             at_gate, failures = outcome.at_gate, outcome.breaches + (["slow"] if outcome.is_slow else [])
             figures = at_gate["fed"], outcome.on_record["seen"], outcome.hidden, at_gate["passed"]
             figures += at_gate["late"], at_gate["unproven_passes"]
@@ -153,19 +157,21 @@ def run_station(trials: Sequence[Trial], cutouts: list[Cutout], stock: Stock, wo
             print(ROW.format(trial.view.name, trial.wiring.link, trial.seed, *figures, *result), flush=True)
             if failures:
                 kept = {"at_gate": at_gate, "on_record": outcome.on_record}
-                workshop.config.with_name(f"failed-{trial.seed}.json").write_text(json.dumps(kept, indent=1))
+                work_folder.config.with_name(f"failed-{trial.seed}.json").write_text(
+                    json.dumps(kept, indent=1)
+                )
             yield dict(zip(COUNTS, figures, strict=True), runs=1, failed=bool(failures)), outcome.recovered_s
 
 
 def main(options: argparse.Namespace) -> int:
-    totals, slowest_s, stock = Counter(), 0.0, Stock(options.dataset)
+    totals, slowest_s, stock = Counter(), 0.0, CutoutSet(options.dataset)
     cutouts = stock.for_testing(silently)
     print(ROW.format("scan", "link", "seed", *COUNTS, "recovered", "result", "faults"), flush=True)
-    with open_workshop(options.work) as workshop:
+    with open_work_folder(options.work) as work_folder:
         for trials in planned(options):
-            workshop.equip(stock, trials[0].view, options.seed, options.steps, True, silently)
+            work_folder.equip(stock, trials[0].view, options.seed, options.steps, True, silently)
             try:
-                for counts, recovered_s in run_station(trials, cutouts, stock, workshop):
+                for counts, recovered_s in run_station(trials, cutouts, stock, work_folder):
                     totals.update(counts)
                     slowest_s = max(slowest_s, recovered_s)
             except PillgateError as error:

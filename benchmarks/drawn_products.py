@@ -15,7 +15,7 @@ from pillgate.inference.cascade import Cascade
 from pillgate.inference.evaluation.evaluate import evaluate
 from pillgate.inference.inspection import inspect_picture
 from pillgate.inference.recipe import load_recipe
-from pillgate.inference.teaching.options import Options
+from pillgate.inference.teaching.options import TeachOptions
 from pillgate.inference.teaching.teach import teach
 from pillgate.rig.drawn import PRODUCTS, draw_dataset, draw_tablet
 
@@ -38,7 +38,7 @@ def main(
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
             draw_dataset(folder, PRODUCTS[name], COUNTS, seed, silently, tuple(Blemish), any_angle=True)
-            teach(folder / "train/good", folder / "recipe", Options(seed, steps=steps), silently)
+            teach(folder / "train/good", folder / "recipe", TeachOptions(seed, steps=steps), silently)
             recipe = load_recipe(folder / "recipe")
             stages = evaluate(recipe, labelled_samples(folder), silently)[0].stages
         cascade, passed = Cascade(recipe), []

@@ -8,9 +8,9 @@ import numpy as np
 from pillgate.cli.output import track
 from pillgate.imaging.dataset import labelled_samples
 from pillgate.imaging.files import read_picture
-from pillgate.imaging.finding import find_outlines
+from pillgate.imaging.finding import find_contours
 from pillgate.inference.evaluation.evaluate import on_picture
-from pillgate.inference.evaluation.metrics import UNSCORED, Tally
+from pillgate.inference.evaluation.metrics import UNSCORED, ScoreCollector
 from pillgate.inference.networks.trainer import Trainer
 from pillgate.inference.teaching.learning import prepare
 from pillgate.inference.teaching.lesson import gather
@@ -25,15 +25,15 @@ class Bench:
         product, self._tests = lesson.product, []
         for sample in labelled_samples(dataset):
             picture = read_picture(sample.path)
-            outline = find_outlines(picture, faint=product.geometry.faint)[0]
-            whole = product.fault(picture, outline) is None
+            contour = find_contours(picture, faint=product.geometry.faint)[0]
+            whole = product.fault(picture, contour) is None
             self._tests.append(
-                (sample, product.crop(picture, outline), whole, sample.read_mask(picture.shape))
+                (sample, product.crop(picture, contour), whole, sample.read_mask(picture.shape))
             )
 
     def report(self, title: str, heat_maps) -> None:
-        """`heat_maps` takes crops and gives their maps. The outline rejects as it does in a recipe."""
-        every, scored = Tally(), Tally()
+        """`heat_maps` takes crops and gives their maps. The contour rejects as it does in a recipe."""
+        every, scored = ScoreCollector(), ScoreCollector()
         maps = heat_maps(np.stack([crop.pixels for _, crop, _, _ in self._tests]))
         for (sample, crop, whole, mask), heat_map in zip(self._tests, maps, strict=True):
             every.add(sample, float(heat_map.max()) if whole else UNSCORED)

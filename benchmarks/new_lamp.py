@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from pillgate.calibration.guide import Step
-from pillgate.cli.calibrating import Request, run
+from pillgate.cli.calibrating import CalibrationRequest, run
 from pillgate.core.progress import silently
 from pillgate.rig.bench import running_rig
-from pillgate.rig.cutouts import Stock, Truth
+from pillgate.rig.cutouts import CutoutSet, Truth
 from pillgate.rig.feeder import lay_out
 from pillgate.rig.optics import Optics, Staging
 from pillgate.rig.plc import Wiring
@@ -29,7 +29,9 @@ TABLETS, RATE_PER_S = 1000, 40
 
 
 def calibrate(station, optics):
-    request = Request(station.config, [Step.LIGHT], "a benchmark", prompts=False, patience_s=2, as_json=False)
+    request = CalibrationRequest(
+        station.config, [Step.LIGHT], "a benchmark", prompts=False, patience_s=2, as_json=False
+    )
     with redirect_stdout(sys.stderr):
         run(request, Hands(station.rig, [], Staging(optics)))
 
@@ -48,7 +50,7 @@ def trial(station, daemon, count):
 
 
 def main(dataset, work):
-    stock = Stock(dataset)
+    stock = CutoutSet(dataset)
     cutouts = [one for one in stock.for_testing(silently) if one.truth is Truth.GOOD]
     order, rng = np.arange(TABLETS) % len(cutouts), np.random.default_rng(0)
     planned = lay_out(cutouts, order, 1000 * TABLETS / RATE_PER_S, LINE_SCAN, rng)

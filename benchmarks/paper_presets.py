@@ -24,7 +24,7 @@ def stage1(
     dataset: Path, teacher: Path, natural: Path, steps: int, window_px: int, checkpoints: Path | None = None
 ) -> None:
     bench = Bench(dataset, 0, checkpoints)
-    detector = paper.Detector(paper.load_teacher(teacher))
+    detector = paper.PaperDetector(paper.load_teacher(teacher))
     crops = torch.from_numpy(bench.material.taught_on)
     paper.teach(detector, crops, list_pictures(natural), steps, window_px, bench.trainer)
     paper.weigh_maps(detector, torch.from_numpy(bench.material.held_out), bench.trainer)
@@ -36,7 +36,7 @@ def stage2(dataset: Path, steps: int, checkpoints: Path | None = None) -> None:
     from pillgate.inference.networks.verifier import paper
 
     bench = Bench(dataset, 0, checkpoints)
-    verifier = paper.Verifier(paper.load_autoencoder(None), paper.load_denoiser(None), *bench.size)
+    verifier = paper.PaperVerifier(paper.load_autoencoder(None), paper.load_denoiser(None), *bench.size)
     paper.teach(verifier, bench.material.taught_on, steps, None, bench.rng, bench.trainer)
     report("paper stage 2", verifier, bench)
 

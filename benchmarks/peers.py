@@ -21,7 +21,7 @@ from pillgate.imaging.dataset import labelled_samples
 from pillgate.imaging.files import list_pictures, read_picture
 from pillgate.imaging.product import Crop
 from pillgate.inference.engines.on_openvino import OpenVinoEngine, cpu_precisions, openvino
-from pillgate.inference.evaluation.metrics import UNSCORED, Tally
+from pillgate.inference.evaluation.metrics import UNSCORED, ScoreCollector
 from pillgate.inference.recipe import load_recipe
 from pillgate.inference.teaching.quantising import quantised
 
@@ -73,7 +73,7 @@ def times_ms(runs: dict) -> dict:
 
 
 def auroc(engine: OpenVinoEngine, tests: list) -> float:
-    tally = Tally()
+    tally = ScoreCollector()
     for sample, crop in tests:
         is_scored = isinstance(crop, Crop)
         tally.add(sample, float(engine.heat_maps(crop.pixels[None]).max()) if is_scored else UNSCORED)

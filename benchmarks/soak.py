@@ -22,7 +22,7 @@ from pathlib import Path
 from benchmarks.open_pages import watch
 from benchmarks.stations import station_from
 from pillgate.plc.messages import Code
-from pillgate.rig.commands import Daemon
+from pillgate.rig.commands import DaemonProcess
 from tests.line.station import Station
 
 WARM_UP_SHARE = 0.2
@@ -63,7 +63,7 @@ class Round:
     descriptors: int
 
 
-def processes_of(daemon: Daemon) -> frozenset[int]:
+def processes_of(daemon: DaemonProcess) -> frozenset[int]:
     return frozenset(filter(None, daemon.status()["pids"].values()))
 
 
@@ -85,14 +85,16 @@ def shared_memory() -> set[str]:
     return named | {line.split()[1] for line in Path("/proc/sysvipc/shm").read_text().splitlines()[1:]}
 
 
-def left_behind(daemon: Daemon, end, memory_before: set[str]) -> list:
+def left_behind(daemon: DaemonProcess, end, memory_before: set[str]) -> list:
     pids = processes_of(daemon)
     end()
     time.sleep(EXIT_S)
     return [*filter(is_running, pids), *shared_memory() - memory_before]
 
 
-def feed_rounds(station: Station, daemon: Daemon, clock: Path, options: argparse.Namespace) -> list[Round]:
+def feed_rounds(
+    station: Station, daemon: DaemonProcess, clock: Path, options: argparse.Namespace
+) -> list[Round]:
     total = max(5, round(60 * options.minutes / options.round_seconds))
     jumps = {int(share * total): days for share, days in JUMPS_DAYS.items()}
     count, rounds = round(options.rate * options.round_seconds), []
@@ -182,7 +184,7 @@ def main(options: argparse.Namespace) -> int:
     with station_from(options.dataset, options.work, rehearsed=each_round) as station:
         faked = with_own_clock(clock := station.config.with_name("clock"))
         memory_before, stop = shared_memory(), threading.Event()
-        with closing(Daemon(station.config, station.rig.control_socket, station.log, faked)) as daemon:
+        with closing(DaemonProcess(station.config, station.rig.control_socket, station.log, faked)) as daemon:
             daemon.wait_until_running()
             station.ask("batch", "start", "soak")
             daemon.wait_until_running()

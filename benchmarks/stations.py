@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pillgate.core.progress import silently
 from pillgate.rig.bench import running_rig
-from pillgate.rig.cutouts import Stock, Truth
+from pillgate.rig.cutouts import CutoutSet, Truth
 from pillgate.rig.plc import Wiring
 from pillgate.rig.views import LINE_SCAN
 from tests.line.station import Station, in_turn
@@ -22,7 +22,7 @@ def station_from(
     rehearsed: tuple[int, float] | None = None,
 ) -> Iterator[Station]:
     """It feeds good test tablets, with one defective in ten. A `rehearsed` feed is drawn beforehand."""
-    stock = Stock(dataset)
+    stock = CutoutSet(dataset)
     tested = stock.for_testing(silently)
     good, bad = ([one for one in tested if one.truth is truth] for truth in (Truth.GOOD, Truth.DEFECTIVE))
     cutouts = [bad[at % len(bad)] if at % 10 == 9 else good[at % len(good)] for at in range(100)]

@@ -21,7 +21,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def dataset(tmp_path_factory):
     folder = tmp_path_factory.mktemp("drawn")
-    draw_dataset(folder, OVAL, (70, 10, 3), seed=1, track=silently)
+    draw_dataset(folder, OVAL, (70, 10, 3), seed=1, progress=silently)
     return folder
 
 

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from pillgate.imaging.aligning import learn_template, signature
-from pillgate.imaging.finding import belt_colour, find_outlines
+from pillgate.imaging.finding import belt_colour, find_contours
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.product import Product, learn_geometry, shade_of
 from pillgate.rig.cutouts import Truth, cut_out
@@ -84,17 +84,17 @@ def turned(picture, degrees, scale=1.0, shift=(0, 0)):
 @cache
 def product_of(design=OVAL):
     pictures = [turned(tablet(design, seed=seed), 47 * seed) for seed in range(8)]
-    outlines = [find_outlines(picture)[0] for picture in pictures]
+    contours = [find_contours(picture)[0] for picture in pictures]
     geometry = learn_geometry(
-        outlines, list(map(shade_of, pictures, outlines)), belt_colour(pictures[0]), colour=True
+        contours, list(map(shade_of, pictures, contours)), belt_colour(pictures[0]), colour=True
     )
-    faces = list(map(signature, pictures, outlines))
+    faces = list(map(signature, pictures, contours))
     return Product(geometry, learn_template(faces, oblong=geometry.oblong))
 
 
 @cache
 def cutout_of(design=OVAL, truth=Truth.GOOD):
-    return cut_out("drawn", truth, tablet(design), find_outlines(tablet(design))[0], 1.0)
+    return cut_out("drawn", truth, tablet(design), find_contours(tablet(design))[0], 1.0)
 
 
 def sensor_and_flat(design, pixel_format):

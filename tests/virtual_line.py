@@ -10,18 +10,18 @@ import yaml
 
 from pillgate.acquisition.blobs import Box
 from pillgate.core.clock import Moment
-from pillgate.core.position import BeltTrack, Span
-from pillgate.daemon.belt import BeltDispatcher
+from pillgate.core.position import EncoderHistory, Span
+from pillgate.daemon.belt import BeltTracker
 from pillgate.daemon.config import Config
-from pillgate.daemon.courier import Courier
-from pillgate.daemon.events import BeltSeen, Sighting
+from pillgate.daemon.courier import PlcClient
+from pillgate.daemon.events import BeltSeen, Detection
 from pillgate.daemon.ledger import Ledger
 from pillgate.daemon.timing import GateTiming
 from pillgate.plc.link import LinkKind
 from pillgate.plc.messages import LATCHED
 from pillgate.plc.modbus_link import ModbusLink
 from pillgate.plc.registers import RegisterMap
-from pillgate.plc.session import Session
+from pillgate.plc.session import ProtocolSession
 from pillgate.plc.text_link import TextLink
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Script
@@ -98,17 +98,17 @@ class VirtualLine:
         self.plc = BeltPlc(self.motion, self.wiring, seed=0)
         self.plc.play(script)
         self.referee, ledger = Referee(script, TRUTHS, self.motion), Ledger()
-        track = BeltTrack(config.belt.max_speed_mm_s, config.plc.mm_per_count)
-        self.dispatcher = BeltDispatcher(timing, track, ledger, MM_PER_PX, WIDTH_PX / LANES)
-        self.dispatcher.band, self.looks, self.looks_done = self.band, [], 0.0
-        self.session = Session(config.plc.mm_per_count)
+        track = EncoderHistory(config.belt.max_speed_mm_s, config.plc.mm_per_count)
+        self.tracker = BeltTracker(timing, track, ledger, MM_PER_PX, WIDTH_PX / LANES)
+        self.tracker.band, self.looks, self.looks_done = self.band, [], 0.0
+        self.session = ProtocolSession(config.plc.mm_per_count)
         self.link = link = link_for(config, VirtualPort(self), lambda: self.time)
         send = link.send
         link.send = lambda request: send(
             replace(request, verdicts=tuple(map(self.bend_verdict, request.verdicts)))
         )
-        self.courier = courier = Courier(
-            link, self.session, self.dispatcher, ledger, config.belt.max_defects_in_a_row
+        self.plc_client = plc_client = PlcClient(
+            link, self.session, self.tracker, ledger, config.belt.max_defects_in_a_row
         )
         end = self.motion.time_at(self.placements[-1].span.end + 800)
         self.stamped = self.motion.time_at(BLOCK_MM) + self.stale_s
@@ -117,12 +117,12 @@ class VirtualLine:
 
         while self.time < end:
             self.time += TICK_S
-            courier.listen(self.time)
+            plc_client.listen(self.time)
             self.look()
             self.score()
             self.verify()
             self.meddle(self)
-            courier.speak(self.time, healthy=self.is_healthy(self.time) and not courier.state & LATCHED)
+            plc_client.speak(self.time, healthy=self.is_healthy(self.time) and not plc_client.state & LATCHED)
         self.referee.note(self.plc.observations)
         self.referee.settle(self.motion.travel_at(self.time))
         self.report, self.totals = self.referee.report(), ledger.totals()
@@ -154,28 +154,26 @@ class VirtualLine:
         in_view = [(index, box_of(one)) for index, one in self.unsighted[:64] if box_of(one).top < end]
         ended = {index: box for index, box in in_view if box.bottom <= end - 8}
         self.unsighted = [(index, one) for index, one in self.unsighted if index not in ended]
-        sightings = [Sighting(in_stretch(box), index) for index, box in ended.items()]
+        detections = [Detection(in_stretch(box), index) for index, box in ended.items()]
         unfinished = [in_stretch(replace(box, bottom=end)) for index, box in in_view if index not in ended]
         rows = end - self.origin_rows
-        self.dispatcher.see(
-            BeltSeen(self.stretch, rows, exposed, rows - 4, sightings, unfinished, self.scale_error)
+        self.tracker.see(
+            BeltSeen(self.stretch, rows, exposed, rows - 4, detections, unfinished, self.scale_error)
         )
 
     def score(self):
         if self.time >= self.batch_done:
             for tablet in self.batch:
-                is_good = TRUTHS[self.placements[tablet.ticket].cutout] is Truth.GOOD
-                self.dispatcher.scored(tablet, self.bend_score(0.5 if is_good else 3.0))
-            self.batch = self.dispatcher.next_batch(self.time, self.seconds_per_crop, most=4)
+                is_good = TRUTHS[self.placements[tablet.image_id].cutout] is Truth.GOOD
+                self.tracker.scored(tablet, self.bend_score(0.5 if is_good else 3.0))
+            self.batch = self.tracker.next_batch(self.time, self.seconds_per_crop, most=4)
             self.batch_done = self.time + len(self.batch) * self.seconds_per_crop
 
     def verify(self):
         if self.time >= self.looks_done:
             for tablet in self.looks:
-                self.dispatcher.scored(
-                    tablet, self.second_opinion(self.placements[tablet.ticket].cutout == 0)
-                )
-            self.looks = self.dispatcher.next_batch(self.time, self.seconds_per_look, 1, verifying=True)
+                self.tracker.scored(tablet, self.second_opinion(self.placements[tablet.image_id].cutout == 0))
+            self.looks = self.tracker.next_batch(self.time, self.seconds_per_look, 1, verifying=True)
             self.looks_done = self.time + len(self.looks) * self.seconds_per_look
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pillgate.acquisition.blobs import Advance, Blob, Box, Travel
 from pillgate.acquisition.snapshot import MOST_OBJECTS, Snapshot
-from pillgate.acquisition.tracks import SLACK_PX, Track, follow
+from pillgate.acquisition.tracks import SLACK_PX, ObjectTrack, follow
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import Raw
@@ -29,7 +29,7 @@ class Area:
         self._snapshot, self._gate_px = snapshot, gate_px
         self._stretch = 0
         self._rows = 0.0
-        self._tracks: list[Track] | None = None  # None after a break
+        self._tracks: list[ObjectTrack] | None = None  # None after a break
         self._strays: list[Box] = []  # of the stretch: what strayed out of view, and is not past the gate
 
     def push(self, frame: Raw, travel: Travel | None) -> Advance | None:
@@ -59,22 +59,22 @@ class Area:
             measured,
         )
 
-    def _let_go(self, tracks: list[Track], offset: int, height: int) -> None:
+    def _let_go(self, tracks: list[ObjectTrack], offset: int, height: int) -> None:
         """One that has strayed goes on blocking its neighbours, whose verdicts may wait until the gate."""
         for track in [one for one in tracks if one.label is None and one.box.bottom <= 0]:
             tracks.remove(track)
             self._strays += [track.reach.shifted(offset)] if track.has_strayed else []
         self._strays = [box for box in self._strays if box.bottom + height + self._gate_px > offset]
 
-    def _begin_stretch(self, boxes: dict[int, Box], line: int) -> tuple[list[Track], list[Blob]]:
+    def _begin_stretch(self, boxes: dict[int, Box], line: int) -> tuple[list[ObjectTrack], list[Blob]]:
         """What has reached the line may have been judged before the break, so it is not judged again."""
         self._stretch, self._rows, self._strays = self._stretch + 1, 0, []
-        tracks = [Track(box, label, is_given=box.top <= line) for label, box in boxes.items()]
+        tracks = [ObjectTrack(box, label, is_given=box.top <= line) for label, box in boxes.items()]
         return tracks, [
             Blob(replace(box, top=line)) for box in boxes.values() if box.top <= line < box.bottom
         ]
 
-    def _give(self, track: Track) -> Blob:
+    def _give(self, track: ObjectTrack) -> Blob:
         track.is_given = True
         if track.label is None or not track.was_followed or track.has_strayed:
             return Blob(track.reach, fault=Reason.POSITION_UNSURE)

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.cutting import Cut, RawCut
+from pillgate.imaging.cutting import CropTransform, RawCrop
 from pillgate.imaging.flatfield import CELL_PX, FlatField, RawPatch
 from pillgate.imaging.pixels import Floats, Mask, Picture, plain
 
@@ -84,13 +84,13 @@ class Blob:
         cells = self.cells * (1, -1) + (0, len(self.patch) - CELL_PX)
         return replace(self, patch=cv2.flip(self.patch, 0), cells=cells, is_turned=not self.is_turned)
 
-    def raw_cut(self, cut: Cut) -> RawCut | None:
+    def raw_cut(self, cut: CropTransform) -> RawCrop | None:
         """The same cut, made from the raw pixels."""
         if self.raw is None or self.patch is None:
             return None
         down = (0, -1, len(self.patch) - 1 - _PAD_PX) if self.is_turned else (0, 1, _PAD_PX)
         from_raw = cut.from_picture @ [(1, 0, _PAD_PX), down, (0, 0, 1)]
-        return RawCut(**vars(self.raw), cut=replace(cut, from_picture=from_raw))
+        return RawCrop(**vars(self.raw), cut=replace(cut, from_picture=from_raw))
 
 
 @dataclass(frozen=True)

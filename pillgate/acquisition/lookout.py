@@ -8,7 +8,7 @@ from pillgate.acquisition.area import Area
 from pillgate.acquisition.blobs import Advance, Pieces, Travel
 from pillgate.acquisition.camera import Frame, Identity
 from pillgate.acquisition.gauge import Gauge
-from pillgate.acquisition.settings import CameraSettings, Kind
+from pillgate.acquisition.settings import CameraKind, CameraSettings
 from pillgate.acquisition.snapshot import Snapshot
 from pillgate.acquisition.stamps import FrameClock, Stamp
 from pillgate.acquisition.strip import TALLEST_BLOCK, Strip
@@ -67,10 +67,10 @@ def _is_turned(settings: CameraSettings) -> bool:
 
 
 def _may_mark_first_row(settings: CameraSettings) -> bool:
-    return settings.is_line_sensor and settings.kind is Kind.GENTL
+    return settings.is_line_sensor and settings.kind is CameraKind.GENTL
 
 
-class Lookout:
+class FrameProcessor:
     def __init__(
         self, settings: CameraSettings, scene: Scene, max_speed_mm_s: float, odometer: Odometer
     ) -> None:

@@ -25,14 +25,14 @@ _GENTL_ONLY = (
 )
 
 
-class Kind(StrEnum):
+class CameraKind(StrEnum):
     GENTL = "gentl"
     SHARED_MEMORY = "shared-memory"
     FILES = "files"
 
 
 class CameraSettings(Section):
-    kind: Kind = Field(default=Kind.GENTL, description="The driver.")
+    kind: CameraKind = Field(default=CameraKind.GENTL, description="The driver.")
     serial: str | None = Field(
         default=None, description="`gentl`: which camera; needed if there are several."
     )
@@ -113,12 +113,12 @@ class CameraSettings(Section):
             raise ValueError("camera.thin_window is for `scan: line`. Remove it")
         if "max_delay_ms" in self.model_fields_set and self.min_delay_ms > self.max_delay_ms:
             raise ValueError("camera.min_delay_ms is over camera.max_delay_ms. Correct one of them")
-        if self.kind is Kind.GENTL and self.path:
+        if self.kind is CameraKind.GENTL and self.path:
             raise ValueError("camera.path is not for a `gentl` camera. Remove it, or set camera.kind")
         return self
 
     def _needed_keys(self) -> list[str]:
-        is_gentl, is_live = self.kind is Kind.GENTL, self.kind is not Kind.FILES
+        is_gentl, is_live = self.kind is CameraKind.GENTL, self.kind is not CameraKind.FILES
         has_triggered_rows = self.encoder_a or (self.is_line_sensor and not self.line_rate_hz)
         needs = {
             "path": not is_gentl,
@@ -136,7 +136,9 @@ class CameraSettings(Section):
     def unapplied_keys(self) -> list[str]:
         """Those that are set, but that a shared-memory source cannot be told."""
         changed = self.model_dump(exclude_defaults=True).keys()
-        return [f"camera.{key}" for key in _GENTL_ONLY if key in changed and self.kind is Kind.SHARED_MEMORY]
+        return [
+            f"camera.{key}" for key in _GENTL_ONLY if key in changed and self.kind is CameraKind.SHARED_MEMORY
+        ]
 
     @property
     def is_line_sensor(self) -> bool:

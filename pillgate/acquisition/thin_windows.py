@@ -26,7 +26,7 @@ MEMORY_ROWS = LONGEST_OBJECT_PX + 2 * TALLEST_WINDOW
 
 
 @dataclass(frozen=True)
-class _Window:
+class _PlacedWindow:
     top: float  # on the strip
     pixels: Raw
 
@@ -39,7 +39,7 @@ class ThinWindows:
         self._before: Floats | None = None
         self._number = self._rows = 0
         self._top = 0.0  # of the last window
-        self._windows: deque[_Window] = deque()
+        self._windows: deque[_PlacedWindow] = deque()
         self._seams: deque[tuple[int, Seam]] = deque()  # each with its row
 
     def push(self, frame: Raw, travel: Travel | None) -> Advance | None:
@@ -55,7 +55,7 @@ class ThinWindows:
             measured = seam.shift if seam.is_measured else None
         new_rows = max(0, 2 * round((self._top + height - self._rows) / 2))
         if new_rows:
-            self._keep(_Window(self._top, window))
+            self._keep(_PlacedWindow(self._top, window))
         self._number, self._rows = self._number + 1, self._rows + new_rows
         advance = self._strip.push(window[height - new_rows :], self._number)
         if advance is None:
@@ -71,7 +71,7 @@ class ThinWindows:
         self._windows.clear()
         self._seams.clear()
 
-    def _keep(self, window: _Window) -> None:
+    def _keep(self, window: _PlacedWindow) -> None:
         """On a slow belt, most windows show nothing that their neighbours do not."""
         windows = self._windows
         if len(windows) > 1 and window.top - windows[-2].top <= LONGEST_STEP * len(window.pixels):
@@ -90,7 +90,7 @@ class ThinWindows:
                 top = bottom
         return np.vstack(parts)
 
-    def _part(self, window: _Window, box: Box) -> Picture:
+    def _part(self, window: _PlacedWindow, box: Box) -> Picture:
         top, rows = box.top - window.top, box.bottom - box.top
         first, last = (
             2 * (math.floor(row) // 2) for row in (max(0, top - EDGE_ROWS), top + rows + EDGE_ROWS)

@@ -15,7 +15,7 @@ MOST_TURN_GAIN = 1.5  # turning changes the diagonal of an object's box by less
 
 
 @dataclass(eq=False)
-class Track:
+class ObjectTrack:
     box: Box  # in the latest frame's rows; where it is expected, if that frame did not show it
     label: int | None
     is_given: bool = False
@@ -36,8 +36,8 @@ class Track:
 
 
 def follow(
-    tracks: list[Track], boxes: dict[int, Box], travel: Travel, height: int
-) -> tuple[list[Track], float | None]:
+    tracks: list[ObjectTrack], boxes: dict[int, Box], travel: Travel, height: int
+) -> tuple[list[ObjectTrack], float | None]:
     """The tracks in the new frame, and the step that their objects show, if any do."""
     twins = _twins(tracks, boxes, travel, height)
     measured = _agreed([step for _, step in twins.values()]) if twins else None
@@ -59,7 +59,7 @@ def follow(
     known = {track.label for track in tracks}
     new = {label: box for label, box in boxes.items() if label not in known}
     _claim_jumps(vanished, new, seen_before_to=height - belt_step)
-    tracks = tracks + [Track(box, label) for label, box in new.items()]
+    tracks = tracks + [ObjectTrack(box, label) for label, box in new.items()]
     coming = [track.box for track in tracks if track.label is not None and not track.is_given]
     # One that has vanished is kept, unless it has only become part of another.
     return [
@@ -69,7 +69,7 @@ def follow(
     ], measured
 
 
-def _claim_jumps(vanished: list[Track], new: dict[int, Box], seen_before_to: float) -> None:
+def _claim_jumps(vanished: list[ObjectTrack], new: dict[int, Box], seen_before_to: float) -> None:
     """An object that turns up on belt that was empty is the nearest like one that has vanished."""
     for label, box in list(new.items()):
         like = [track for track in vanished if _is_like(track.box, box)]
@@ -90,10 +90,10 @@ def _agreed(steps: list[float]) -> float:
 
 
 def _twins(
-    tracks: list[Track], boxes: dict[int, Box], travel: Travel, height: int
-) -> dict[Track, tuple[int, float]]:
+    tracks: list[ObjectTrack], boxes: dict[int, Box], travel: Travel, height: int
+) -> dict[ObjectTrack, tuple[int, float]]:
     """Each track's label in the new frame, and its step. The expected place is tried before any other."""
-    twins: dict[Track, tuple[int, float]] = {}
+    twins: dict[ObjectTrack, tuple[int, float]] = {}
     free, slack, is_standing = dict(boxes), SLACK_SHARE * travel.likely + SLACK_PX, not round(travel.likely)
     for least, most in ((travel.likely - slack, travel.likely + slack), (-slack, travel.most + slack)):
         for track in sorted(set(tracks) - twins.keys(), key=lambda track: (track.box.top, track.box.left)):
@@ -110,7 +110,7 @@ def _twins(
     return twins
 
 
-def _step(track: Track, after: Box, height: int, slack: float) -> float | None:
+def _step(track: ObjectTrack, after: Box, height: int, slack: float) -> float | None:
     """How far the track has moved, if this can be its object. On its way in or out, that shows one end."""
     before = track.box
     wider = before.left - after.left, after.right - before.right

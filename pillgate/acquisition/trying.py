@@ -24,7 +24,7 @@ class _Latch(NamedTuple):
     latched_ticks: int
 
 
-class Tryout:
+class CameraSelfTest:
     def __init__(self, camera: Camera, pictures: int) -> None:
         self._camera, self._pictures = camera, pictures
         self.kept: list[Frame] = []

@@ -9,7 +9,7 @@ from pillgate.calibration.card import CardReading, tiles_of
 from pillgate.calibration.drift import light_limits
 from pillgate.calibration.findings import Check, Findings, Plot, Refused
 from pillgate.calibration.guide import Setup
-from pillgate.calibration.session import Session
+from pillgate.calibration.session import CalibrationSession
 from pillgate.calibration.stored import Field
 from pillgate.imaging.flatfield import EmptyBelt, FlatField
 from pillgate.imaging.pixels import Raw
@@ -19,7 +19,7 @@ CONTRASTS = 12.0, 25.0  # as low as the belt allows, since what is fainter is pa
 LIKE_THE_CARD = 0.03
 
 
-def measure_belt(session: Session, findings: Findings) -> None:
+def measure_belt(session: CalibrationSession, findings: Findings) -> None:
     """With no card, the belt itself shows how the light falls."""
     if session.needs_card:
         raise Refused(
@@ -30,7 +30,7 @@ def measure_belt(session: Session, findings: Findings) -> None:
     session.field = learn_belt(session, findings, None)
 
 
-def wait_for_card_to_go(session: Session, card: CardReading) -> None:
+def wait_for_card_to_go(session: CalibrationSession, card: CardReading) -> None:
     def is_still_there(raw: Raw) -> str | None:
         change = np.abs(tiles_of(raw, session.identity.pixel_format) / card.tiles - 1)
         return "The card seems to be still there." if np.quantile(change, 0.1) < LIKE_THE_CARD else None
@@ -39,7 +39,7 @@ def wait_for_card_to_go(session: Session, card: CardReading) -> None:
         session.wait_for(is_still_there)
 
 
-def learn_belt(session: Session, findings: Findings, by_card: FlatField | None) -> Field:
+def learn_belt(session: CalibrationSession, findings: Findings, by_card: FlatField | None) -> Field:
     session.guide.tell("Measuring the belt")
     frames, limits, pixel_format = session.grab(), session.limits, session.identity.pixel_format
     if CardReading.of(frames[:2], pixel_format).clipped > limits.clipped + limits.dead_pixels:
@@ -88,6 +88,6 @@ def _least_contrast(flat: FlatField, frames: list[Raw]) -> float:
     return float(np.clip(round(2 * spread), *CONTRASTS))
 
 
-def has_objects(session: Session, flat: FlatField, min_contrast: float, frames: list[Raw]) -> bool:
+def has_objects(session: CalibrationSession, flat: FlatField, min_contrast: float, frames: list[Raw]) -> bool:
     belt = EmptyBelt(flat, session.min_contrast(min_contrast))
     return any(Pieces(belt.occupied(frame), session.dust_px).is_object.any() for frame in frames)

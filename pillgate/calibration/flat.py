@@ -8,7 +8,7 @@ from pillgate.calibration.blemishes import cleaned, dead_pixels, dust_spots
 from pillgate.calibration.card import CardReading, no_cap, object_on, place_of, tiles_of, unfit_card
 from pillgate.calibration.findings import Check, Findings, Plot, Refused, at_most
 from pillgate.calibration.guide import Setup
-from pillgate.calibration.session import Session
+from pillgate.calibration.session import CalibrationSession
 from pillgate.calibration.stored import MOST_GAIN
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.pixels import Floats, Mask, Raw, thumbnail, to_bytes
@@ -18,7 +18,7 @@ NOISIER = 0.1
 RUN_LIGHT = "Run `pillgate calibrate light`."
 
 
-def measure_flat(session: Session, findings: Findings) -> None:
+def measure_flat(session: CalibrationSession, findings: Findings) -> None:
     limits, pixel_format = session.limits, session.identity.pixel_format
     dark = _dark_frame(session)
     advice = "The capped picture is not black. Check the cap, and lower the camera's BlackLevel or gain."
@@ -57,7 +57,7 @@ def measure_flat(session: Session, findings: Findings) -> None:
         session.field = learn_belt(session, findings, flat).model_copy(update={"noise": noise})
 
 
-def take_card(session: Session, setup: Setup) -> list[Raw]:
+def take_card(session: CalibrationSession, setup: Setup) -> list[Raw]:
     mm_per_px = session.settings.mm_per_px
     session.ask(setup)
     session.wait_for(lambda raw: unfit_card(raw, mm_per_px, session.limits))
@@ -70,7 +70,7 @@ def take_card(session: Session, setup: Setup) -> list[Raw]:
     return frames
 
 
-def _dark_frame(session: Session) -> Floats:
+def _dark_frame(session: CalibrationSession) -> Floats:
     session.ask(Setup.CAP)
     session.wait_for(no_cap)
     session.guide.tell("Measuring the dark")
@@ -81,7 +81,7 @@ def _dark_frame(session: Session) -> Floats:
     return dark
 
 
-def _dead_check(session: Session, dead: Mask) -> Check:
+def _dead_check(session: CalibrationSession, dead: Mask) -> Check:
     pixels = dead.any(axis=0) if session.settings.is_line_sensor else dead
     advice = "Too many pixels are dead, or the card is speckled. Try a new card, then another camera."
     return at_most(
@@ -89,7 +89,7 @@ def _dead_check(session: Session, dead: Mask) -> Check:
     )
 
 
-def _dust_check(session: Session, light: Floats) -> Check:
+def _dust_check(session: CalibrationSession, light: Floats) -> Check:
     spots, limit = dust_spots(light, session.settings.mm_per_px), session.limits.dust
     if not spots:
         return Check("Dust on the lens", 0, "none", f"at most {limit:.0%}")
@@ -125,7 +125,7 @@ def _dirt_fact(dirt: Mask) -> Check:
 
 
 def prove_on_card(
-    session: Session, findings: Findings, flat: FlatField, frames: list[Raw], cure: str = ""
+    session: CalibrationSession, findings: Findings, flat: FlatField, frames: list[Raw], cure: str = ""
 ) -> None:
     """Corrected, fresh frames of the card must be evenly white."""
     mean = session.mean([flat.correct(frame) for frame in frames])

@@ -8,7 +8,7 @@ import numpy as np
 from pillgate.calibration.card import darkness
 from pillgate.calibration.findings import Findings, Plot, Refused, at_most
 from pillgate.calibration.guide import LiveView, Meter, Setup
-from pillgate.calibration.session import Session
+from pillgate.calibration.session import CalibrationSession
 from pillgate.imaging.pixels import SITES, Floats, Raw
 
 PLACES = {"left edge": 0.0, "centre": 0.4, "right edge": 0.8}  # where each zone begins
@@ -48,11 +48,11 @@ def zone_widths(raw: Raw, pitch_px: float) -> dict[str, float | None]:
     }
 
 
-def pitch_px(session: Session) -> float:
+def pitch_px(session: CalibrationSession) -> float:
     return session.limits.target_pitch_mm / session.settings.mm_per_px
 
 
-def measure_focus(session: Session, findings: Findings) -> None:
+def measure_focus(session: CalibrationSession, findings: Findings) -> None:
     pitch = pitch_px(session)
 
     def trouble(raw: Raw) -> str | None:
@@ -68,7 +68,7 @@ def measure_focus(session: Session, findings: Findings) -> None:
     judge_focus(session, findings, raw)
 
 
-def judge_focus(session: Session, findings: Findings, raw: Raw) -> None:
+def judge_focus(session: CalibrationSession, findings: Findings, raw: Raw) -> None:
     pitch, limit = pitch_px(session), session.limits.edge_px
     widths = {name: width for name, width in zone_widths(raw, pitch).items() if width}
     for name, width in widths.items():
@@ -91,7 +91,7 @@ def _advice(widths: dict[str, float], limit: float) -> str:
     return "Both edges are soft. Close the iris a little, and run `pillgate calibrate light`."
 
 
-def _live_views(session: Session, pitch: float) -> Iterator[LiveView]:
+def _live_views(session: CalibrationSession, pitch: float) -> Iterator[LiveView]:
     limit, best = session.limits.edge_px, dict.fromkeys(PLACES, np.inf)
     while True:
         widths, meters = zone_widths(session.grab(0)[0], pitch), []

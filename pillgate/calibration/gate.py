@@ -9,7 +9,7 @@ import numpy as np
 from pillgate.calibration.feeding import feed
 from pillgate.calibration.findings import Check, Findings, Plot, Refused, at_most
 from pillgate.calibration.guide import Setup
-from pillgate.calibration.session import Session
+from pillgate.calibration.session import CalibrationSession
 from pillgate.core.clock import Moment
 from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import Floats
@@ -40,7 +40,7 @@ class Distance:
         return self.timing_doubt_mm + 2 * float(self.each_mm.std(ddof=1) / np.sqrt(len(self.each_mm)))
 
 
-def measure_gate(session: Session, findings: Findings) -> None:
+def measure_gate(session: CalibrationSession, findings: Findings) -> None:
     if session.site.cycle_ms:
         findings.checks.append(Check("Gate distance", None, "none: it is indexed"))
         return
@@ -62,7 +62,7 @@ def measure_gate(session: Session, findings: Findings) -> None:
     findings.plots.append(Plot("Distance to the gate", "tablet", "mm", curves, (found_mm,), as_dots=True))
 
 
-def _fronts(session: Session, counter: CounterLog) -> Iterator[list[Moment]]:
+def _fronts(session: CalibrationSession, counter: CounterLog) -> Iterator[list[Moment]]:
     """After each look, when every tablet's front so far crossed the camera's line."""
     fronts: list[Moment] = []
     stretch, rows, times = None, list[int](), list[float]()
@@ -80,7 +80,7 @@ def _fronts(session: Session, counter: CounterLog) -> Iterator[list[Moment]]:
         yield fronts
 
 
-def _watch(session: Session, counter: CounterLog) -> Distance:
+def _watch(session: CalibrationSession, counter: CounterLog) -> Distance:
     fronts, last_mm, tried_at, refusal = list[Moment](), 0.0, 0, None
     for fronts in _fronts(session, counter):
         session.guide.tell(f"{len(fronts)} tablets seen, of {TABLETS} needed; {counter.sensed} at the gate")

@@ -8,13 +8,13 @@ from itertools import chain
 import numpy as np
 
 from pillgate.acquisition.camera import Frame
-from pillgate.acquisition.settings import Kind
+from pillgate.acquisition.settings import CameraKind
 from pillgate.calibration.card import cells_of
 from pillgate.calibration.findings import Check, Findings, Plot, Refused, at_most
 from pillgate.calibration.focus import edge_widths, pitch_px
 from pillgate.calibration.guide import Setup
 from pillgate.calibration.lattice import Lattice, find_lattice
-from pillgate.calibration.session import Session
+from pillgate.calibration.session import CalibrationSession
 from pillgate.calibration.target import SHEET_MM
 from pillgate.core.scanning import Direction, Scan
 from pillgate.imaging.pixels import Raw
@@ -34,13 +34,13 @@ NO_GRID = (
 
 
 @dataclass(frozen=True)
-class Sighting:
+class TargetView:
     raw: Raw
     lattice: Lattice
     direction: Direction | None
 
 
-def measure_geometry(session: Session, findings: Findings) -> None:
+def measure_geometry(session: CalibrationSession, findings: Findings) -> None:
     seen = sight_target(session)
     if _square_the_pixels(session, seen.lattice):
         session.guide.tell("The rate of rows has been changed, and must be proved")
@@ -52,7 +52,7 @@ def measure_geometry(session: Session, findings: Findings) -> None:
     judge_geometry(session, findings, seen)
 
 
-def sight_target(session: Session) -> Sighting:
+def sight_target(session: CalibrationSession) -> TargetView:
     pitch, settings, rows = pitch_px(session), session.settings, session.identity.height
     tallest = math.inf if settings.is_line_sensor else rows / PITCHES_IN_VIEW
     if not SMALLEST_PITCH_PX <= pitch <= tallest:
@@ -72,7 +72,7 @@ def sight_target(session: Session) -> Sighting:
     return seen
 
 
-def _from_arrival(session: Session, pitch: float) -> tuple[Iterator[Frame], Direction | None]:
+def _from_arrival(session: CalibrationSession, pitch: float) -> tuple[Iterator[Frame], Direction | None]:
     """The frames from the first that shows something new, and the way from where that came in."""
     frames, is_line = session.frames(), session.settings.is_line_sensor
     first = next(frames)
@@ -91,7 +91,7 @@ def _from_arrival(session: Session, pitch: float) -> tuple[Iterator[Frame], Dire
     raise Refused("No target came. Lay it on the running belt before the camera, so that it rides through.")
 
 
-def _on_strip(session: Session, pitch: float) -> Sighting:
+def _on_strip(session: CalibrationSession, pitch: float) -> TargetView:
     """Its rows come in the belt's order, so a belt that runs down shows the target's mirror image."""
     wanted = min(LONGEST_STRIP, 1.2 * SHEET_MM[1] / session.settings.mm_per_px)
     stretches: list[list[Raw]] = []
@@ -105,10 +105,10 @@ def _on_strip(session: Session, pitch: float) -> Sighting:
             break
     raw, lattice = _best([np.concatenate(blocks) for blocks in stretches], pitch)
     way = {None: None, False: Direction.UP, True: Direction.DOWN}[lattice.is_mirrored]
-    return Sighting(raw, lattice, way)
+    return TargetView(raw, lattice, way)
 
 
-def _in_frames(session: Session, pitch: float) -> Sighting:
+def _in_frames(session: CalibrationSession, pitch: float) -> TargetView:
     """Frames are kept first and searched later, since a search takes longer than the sheet does."""
     frames, way = _from_arrival(session, pitch)
     site, glimpses, times = session.site, list[Raw](), [-math.inf]
@@ -120,7 +120,7 @@ def _in_frames(session: Session, pitch: float) -> Sighting:
             times.append(frame.arrival.latest)
         if len(glimpses) == GLIMPSES or times[-1] - times[1] > 3 * passing_s:
             break
-    return Sighting(*_best(glimpses, pitch), None if site.camera.scan is Scan.TRIGGERED else way)
+    return TargetView(*_best(glimpses, pitch), None if site.camera.scan is Scan.TRIGGERED else way)
 
 
 def _best(pictures: list[Raw], pitch: float) -> tuple[Raw, Lattice]:
@@ -132,13 +132,13 @@ def _best(pictures: list[Raw], pitch: float) -> tuple[Raw, Lattice]:
     return raw[top : bottom + 2], lattice
 
 
-def _square_the_pixels(session: Session, lattice: Lattice) -> bool:
+def _square_the_pixels(session: CalibrationSession, lattice: Lattice) -> bool:
     """Whether it has changed the camera's rate of rows."""
     settings = session.settings
     across, along = lattice.mm_per_px(1)
     if (
         not settings.is_line_sensor
-        or settings.kind is not Kind.GENTL
+        or settings.kind is not CameraKind.GENTL
         or abs(along / across - 1) < FINE_ASPECT
     ):
         return False
@@ -149,7 +149,7 @@ def _square_the_pixels(session: Session, lattice: Lattice) -> bool:
     return session.settings != settings
 
 
-def _aspect_advice(session: Session, across: float, along: float) -> str:
+def _aspect_advice(session: CalibrationSession, across: float, along: float) -> str:
     if not session.settings.is_line_sensor:
         return "Pixels are not square, so the camera leans. Set it square to the belt."
     way = "further from" if along > across else "closer to"
@@ -159,7 +159,7 @@ def _aspect_advice(session: Session, across: float, along: float) -> str:
     )
 
 
-def judge_geometry(session: Session, findings: Findings, seen: Sighting) -> None:
+def judge_geometry(session: CalibrationSession, findings: Findings, seen: TargetView) -> None:
     lattice, limit, settings = seen.lattice, session.limits.scale, session.settings
     across, along = lattice.mm_per_px(session.limits.target_pitch_mm)
     aside_px = np.quantile(np.abs(lattice.residuals), 0.98)
@@ -194,7 +194,7 @@ def judge_geometry(session: Session, findings: Findings, seen: Sighting) -> None
     )
 
 
-def _smallest_defect(session: Session, seen: Sighting, mm_per_px: float) -> Check:
+def _smallest_defect(session: CalibrationSession, seen: TargetView, mm_per_px: float) -> Check:
     """A spot keeps its contrast if it is two edges wide, and covers two pixels of each colour."""
     _, widths = edge_widths(seen.raw, pitch_px(session))
     blur_px = session.settings.exposure_us / 1e6 * session.site.max_speed_mm_s / mm_per_px

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from pillgate.calibration.findings import Check, Findings
 from pillgate.calibration.guide import Step
-from pillgate.calibration.session import Session
+from pillgate.calibration.session import CalibrationSession
 from pillgate.calibration.stored import Calibration, Key
 from pillgate.core.errors import BadInput
 
@@ -25,7 +25,7 @@ OUTDATED = "{} was measured for another view. Take the {} step in the same run, 
 class Inheritance:
     """What was measured for another camera or window is of no use, nor a flat field at other controls."""
 
-    def __init__(self, session: Session, active: Calibration | None) -> None:
+    def __init__(self, session: CalibrationSession, active: Calibration | None) -> None:
         self._session, self._was = session, session.settings
         self._dropped: list[Key] = []
         if active is None:

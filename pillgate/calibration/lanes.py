@@ -9,7 +9,7 @@ from pillgate.acquisition.lanes import Lanes
 from pillgate.calibration.feeding import feed
 from pillgate.calibration.findings import Check, Findings, Plot, Refused
 from pillgate.calibration.guide import Setup
-from pillgate.calibration.session import Session
+from pillgate.calibration.session import CalibrationSession
 from pillgate.plc.commissioning import CounterLog
 
 PER_LANE, MOST_PER_LANE = 3, 30
@@ -17,7 +17,7 @@ UNEQUAL = 0.2  # of a lane
 SURE = 3  # standard errors
 
 
-def measure_lanes(session: Session, findings: Findings) -> None:
+def measure_lanes(session: CalibrationSession, findings: Findings) -> None:
     count, mm_per_px, width = session.site.lanes, session.settings.mm_per_px, session.identity.width
     if count == 1:
         findings.checks.append(Check("Lanes", 1, "one, the whole view"))
@@ -58,7 +58,7 @@ def measure_lanes(session: Session, findings: Findings) -> None:
     findings.plots.append(plot)
 
 
-def _watch(session: Session, count: int) -> list[list[Box]]:
+def _watch(session: CalibrationSession, count: int) -> list[list[Box]]:
     boxes: list[Box] = []
     with session.site.follow_counter() if session.settings.overlaps else nullcontext(CounterLog()) as counter:
         for advance, _ in feed(session, Setup.LANES, counter.odometer):

@@ -19,7 +19,7 @@ from pillgate.calibration.card import (
 from pillgate.calibration.findings import Check, Findings, Plot, at_most
 from pillgate.calibration.guide import LiveView, Meter, Setup
 from pillgate.calibration.limits import Limits
-from pillgate.calibration.session import Session
+from pillgate.calibration.session import CalibrationSession
 from pillgate.calibration.stored import Key
 from pillgate.imaging.pixels import Floats, Raw
 
@@ -34,7 +34,7 @@ WARM_UP_S = 300
 BALANCE_KEYS: list[Key] = ["camera.balance_red", "camera.balance_green", "camera.balance_blue"]
 
 
-def measure_light(session: Session, findings: Findings) -> None:
+def measure_light(session: CalibrationSession, findings: Findings) -> None:
     session.ask(Setup.CARD)
     if is_dark(session.grab(0)[0]):  # it may only be underexposed
         _expose(session, math.inf)
@@ -56,7 +56,7 @@ def measure_light(session: Session, findings: Findings) -> None:
     findings.checks.append(_stray(session, float(card.tiles.mean())))
 
 
-def _longest_exposure_us(session: Session) -> float:
+def _longest_exposure_us(session: CalibrationSession) -> float:
     site, settings = session.site, session.settings
     rate_hz = settings.line_rate_hz or settings.frame_rate_hz
     bounds_s = [0.1, DUTY / rate_hz if rate_hz else math.inf]
@@ -68,11 +68,11 @@ def _longest_exposure_us(session: Session) -> float:
     return 1e6 * min(bounds_s)
 
 
-def _read(session: Session, share: float) -> CardReading:
+def _read(session: CalibrationSession, share: float) -> CardReading:
     return CardReading.of(session.grab(share), session.identity.pixel_format)
 
 
-def _tune(session: Session) -> None:
+def _tune(session: CalibrationSession) -> None:
     """A camera's response is not quite linear, so this closes in by trying."""
     limits = session.limits
     session.guide.tell("Finding the exposure")
@@ -102,7 +102,7 @@ def _aim(limits: Limits, balance: Floats) -> float:
     )
 
 
-def _expose(session: Session, wanted_us: float) -> None:
+def _expose(session: CalibrationSession, wanted_us: float) -> None:
     """Gain adds noise, so it makes up only what exposure cannot."""
     exposure_us = max(1, math.floor(10 * min(wanted_us, _longest_exposure_us(session))) / 10)
     gain_db = min(max(0, 20 * math.log10(wanted_us / exposure_us)), session.limits.gain_db)
@@ -110,7 +110,7 @@ def _expose(session: Session, wanted_us: float) -> None:
     session.set("camera.gain_db", round(gain_db, 1))
 
 
-def _card_checks(session: Session, card: CardReading) -> list[Check]:
+def _card_checks(session: CalibrationSession, card: CardReading) -> list[Check]:
     limits = session.limits
     if_dim = "The card is too dim at the longest exposure and the most gain. Add light, or open the iris."
     checks = card.exposure_checks(limits, if_dim, "The card is too bright. Dim the lamps, or close the iris.")
@@ -120,7 +120,7 @@ def _card_checks(session: Session, card: CardReading) -> list[Check]:
     return checks
 
 
-def _live_views(session: Session) -> Iterator[LiveView]:
+def _live_views(session: CalibrationSession) -> Iterator[LiveView]:
     while True:
         card = CardReading.of(session.grab(0), session.identity.pixel_format)
         checks = _card_checks(session, card)
@@ -140,7 +140,7 @@ def _live_views(session: Session) -> Iterator[LiveView]:
         )
 
 
-def _setting_facts(session: Session) -> list[Check]:
+def _setting_facts(session: CalibrationSession) -> list[Check]:
     settings, speed = session.settings, session.site.max_speed_mm_s
     facts = [Check("Settings", str(settings.controls), str(settings.controls))]
     if speed:
@@ -154,7 +154,7 @@ def _level(raw: Raw) -> float:
     return float(np.mean(cv2.mean(raw)[: raw[0, 0].size]))
 
 
-def _flicker(session: Session, findings: Findings) -> Check:
+def _flicker(session: CalibrationSession, findings: Findings) -> Check:
     """A line sensor samples the light at every row, and an area sensor at every frame."""
     session.guide.tell("Looking for flicker")
     is_line, levels = session.settings.is_line_sensor, list[float]()
@@ -174,7 +174,7 @@ def _flicker(session: Session, findings: Findings) -> Check:
     return at_most("Flicker", float(most - least) / 200, limit, advice)
 
 
-def _warm_up(session: Session, findings: Findings) -> Check:
+def _warm_up(session: CalibrationSession, findings: Findings) -> Check:
     limits, samples = session.limits, []
     tries, start, drift, so_far = 1, 0, math.inf, ""
     for seconds, raw in session.timed_frames():
@@ -194,7 +194,7 @@ def _warm_up(session: Session, findings: Findings) -> Check:
     return at_most("Drift in 5 min", drift, limits.warm_up, advice, "{:.2%}")
 
 
-def _stray(session: Session, lit: float) -> Check:
+def _stray(session: CalibrationSession, lit: float) -> Check:
     limit = session.limits.stray
     session.ask(Setup.LAMPS_OFF)
     still_on = "The lamps are still on, or the room is as bright. Switch them off, or shade the belt."

@@ -15,12 +15,12 @@ from pillgate.calibration.guide import Guide, Skipped, Step
 from pillgate.calibration.inheriting import Inheritance
 from pillgate.calibration.lanes import measure_lanes
 from pillgate.calibration.light import measure_light
-from pillgate.calibration.session import Session, Site
+from pillgate.calibration.session import CalibrationSession, Site
 from pillgate.calibration.stored import Calibration
 from pillgate.calibration.verifying import check_flat, check_geometry
 from pillgate.core.alarms import Alarm
 
-Work = Callable[[Session, Findings], None]
+Work = Callable[[CalibrationSession, Findings], None]
 MEASURING: dict[Step, Work] = {
     Step.LIGHT: measure_light,
     Step.FOCUS: measure_focus,
@@ -65,7 +65,7 @@ def calibrate(
     save: Callable[[Calibration], None] | None,
 ) -> None:
     """Leaves the camera as it was, unless a new calibration has been saved."""
-    session = Session(site, guide, active.standing(site.configured) if active else {})
+    session = CalibrationSession(site, guide, active.standing(site.configured) if active else {})
     try:
         inheritance = Inheritance(session, active)
         if save:
@@ -93,7 +93,7 @@ def calibrate(
 
 
 def check(run: Run, site: Site, guide: Guide, steps: Collection[Step], active: Calibration) -> None:
-    session = Session(site, guide, active.standing(site.configured))
+    session = CalibrationSession(site, guide, active.standing(site.configured))
     try:
         active.check_camera(session.identity)
         session.field = active.field
@@ -112,7 +112,7 @@ def disproved_drifts(run: Run, *, is_check: bool) -> list[Alarm]:
     return [drift for drift, is_disproved in proofs.items() if is_disproved]
 
 
-def _take_steps(run: Run, session: Session, works: Mapping[Step, Work]) -> None:
+def _take_steps(run: Run, session: CalibrationSession, works: Mapping[Step, Work]) -> None:
     run.camera = session.identity
     for number, (step, work) in enumerate(works.items(), start=1):
         session.guide.begin(step, number, len(works))
@@ -123,7 +123,7 @@ def _take_steps(run: Run, session: Session, works: Mapping[Step, Work]) -> None:
     run.is_complete = True
 
 
-def _take_step(run: Run, session: Session, step: Step, work: Work) -> bool:
+def _take_step(run: Run, session: CalibrationSession, step: Step, work: Work) -> bool:
     """Whether later steps can still be measured. A step that is tried again or skipped leaves no trace."""
     before = dict(session.measured), session.field
     run.findings.append(Findings(step))

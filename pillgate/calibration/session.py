@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from pillgate.acquisition.camera import Camera, EndOfRecording, Frame, Identity
-from pillgate.acquisition.settings import CameraSettings, Kind
+from pillgate.acquisition.settings import CameraKind, CameraSettings
 from pillgate.calibration.findings import Refused
 from pillgate.calibration.guide import Guide, Setup
 from pillgate.calibration.limits import Limits
@@ -43,7 +43,7 @@ class Site:
     follow_counter: Callable[[], AbstractContextManager[CounterLog]]
 
 
-class Session:
+class CalibrationSession:
     """Time is told by the frames, so that a test needs no clock."""
 
     def __init__(self, site: Site, guide: Guide, measured: Mapping[Key, Measured]) -> None:
@@ -96,7 +96,7 @@ class Session:
     def _free_running(self) -> CameraSettings:
         """A standing belt triggers nothing. The rate stays the line's, to spare a strobed lamp."""
         settings, site = self.settings, self.site
-        if settings.kind is not Kind.GENTL or not settings.trigger_source:
+        if settings.kind is not CameraKind.GENTL or not settings.trigger_source:
             return settings
         rate: dict[str, object] = {}
         if settings.is_line_sensor:
@@ -127,7 +127,7 @@ class Session:
         """From now on: those that were waiting are dropped."""
         camera, silent_s = self._open(), 0.0
         try:
-            for _ in range(MOST_QUEUED * (self.site.camera.kind is not Kind.FILES)):
+            for _ in range(MOST_QUEUED * (self.site.camera.kind is not CameraKind.FILES)):
                 if not (frame := camera.read(0)) or not frame.queued:
                     break
             while silent_s < SILENCE_S:

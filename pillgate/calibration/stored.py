@@ -38,18 +38,18 @@ Key = Literal[
 ]
 
 
-class _Part(BaseModel):
+class _StoredPart(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Measured(_Part):
+class Measured(_StoredPart):
     """It stands in for a key of the configuration, until somebody edits that key."""
 
     value: Value
     configured: Value | None
 
 
-class Field(_Part):
+class Field(_StoredPart):
     """The flat field. Each table is a 16-bit PNG in base64, and its checksums show any damage."""
 
     evened_by: Literal["card", "belt"]

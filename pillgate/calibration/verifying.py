@@ -10,12 +10,12 @@ from pillgate.calibration.flat import prove_on_card, take_card
 from pillgate.calibration.focus import judge_focus
 from pillgate.calibration.geometry import judge_geometry, sight_target
 from pillgate.calibration.guide import Setup
-from pillgate.calibration.session import Session
+from pillgate.calibration.session import CalibrationSession
 
 AGAIN = "Clean the lens and lamps, or run `pillgate calibrate light`."
 
 
-def check_flat(session: Session, findings: Findings) -> None:
+def check_flat(session: CalibrationSession, findings: Findings) -> None:
     field, camera = session.field, session.identity
     assert field
     flat, min_contrast = field.unpacked(camera), session.min_contrast(field.min_contrast)
@@ -42,7 +42,7 @@ def check_flat(session: Session, findings: Findings) -> None:
     ]
 
 
-def check_geometry(session: Session, findings: Findings) -> None:
+def check_geometry(session: CalibrationSession, findings: Findings) -> None:
     seen, settings = sight_target(session), session.settings
     _, along = seen.lattice.mm_per_px(session.limits.target_pitch_mm)
     moved = "The scale has changed, so the camera has moved. Put it back, or run `pillgate calibrate`."

@@ -27,7 +27,7 @@ from pillgate.cli import (
 )
 from pillgate.cli.output import aside, out
 from pillgate.core.errors import BadInput, PillgateError
-from pillgate.imaging import memory
+from pillgate.imaging.memory import MEMORY_CURE, is_out_of_memory
 
 app = typer.Typer(
     help="Real-time tablet inspection: a tablet passes only on proof.",
@@ -82,8 +82,8 @@ def main() -> None:
             aside.print(f"pillgate: {error}", style="red")
         sys.exit(error.exit_status)
     except Exception as error:
-        if memory.is_out_of_memory(error):
-            message = f"There is not enough memory. {memory.CURE}"
+        if is_out_of_memory(error):
+            message = f"There is not enough memory. {MEMORY_CURE}"
         elif isinstance(error, OSError) and (error.filename is not None or error.errno == errno.ENOSPC):
             message = _explain(error)
         else:

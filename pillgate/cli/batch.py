@@ -20,7 +20,7 @@ from pillgate.cli.output import (
 )
 
 if TYPE_CHECKING:
-    from pillgate.records.database import Snapshot
+    from pillgate.records.database import RecordsSnapshot
 
 app = typer.Typer(
     help="Run batches, and archive closed ones.",
@@ -30,7 +30,7 @@ app = typer.Typer(
 Name = Annotated[str, typer.Argument(metavar="BATCH", help="The batch's name.")]
 
 
-def warn_if_partial(database: "Snapshot") -> None:
+def warn_if_partial(database: "RecordsSnapshot") -> None:
     from pillgate.records.audit import NO_LOG
 
     if database.lacks_log:

@@ -39,13 +39,13 @@ def build(
     """
     from pillgate.inference.cascade import open_verifier
     from pillgate.inference.recipe import load_recipe
-    from pillgate.inference.scorer import open_scorer
+    from pillgate.inference.scorer import open_detector
 
     recipe, cache = load_recipe(recipe_folder), cache_folder()
     if not can_create(cache / "engine"):
         raise BadInput(f"Cannot write the cache {cache}. Name another folder in the variable PILLGATE_CACHE.")
     stages = []
-    for opened in [open_scorer, open_verifier][: 1 + bool(recipe.stage2 and not no_verifier)]:
+    for opened in [open_detector, open_verifier][: 1 + bool(recipe.stage2 and not no_verifier)]:
         began = time.monotonic()
         stage = opened(recipe, 0, engine_name(engine), track, anew=anew)
         proof = {"parity_error": stage.parity_error, "threshold": stage.threshold}

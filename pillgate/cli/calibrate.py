@@ -92,15 +92,15 @@ def _command(name: str, steps: Collection[Step], *, only_checks: bool = False) -
         if Step.LIGHT in wanted and Step.FLAT in (skip or ()) and not dry_run:
             raise BadInput("Other light needs another flat field. Skip light too, or do not skip flat.")
 
-        from pillgate.cli.calibrating import Request, run
+        from pillgate.cli.calibrating import CalibrationRequest, run
         from pillgate.rig.practice import practice_rig
-        from pillgate.rig.views import View
+        from pillgate.rig.views import CameraView
 
         path = _config_file(config_file, rig, work)
-        request = Request(
+        request = CalibrationRequest(
             path, wanted, reason or name, not yes and not as_json, patience, as_json, only_checks, not dry_run
         )
-        view = View(scan, belt_runs=belt_runs)
+        view = CameraView(scan, belt_runs=belt_runs)
         with practice_rig(path, view, frozenset(trouble or ())) if rig else nullcontext() as hands:
             run(request, hands)
 

@@ -20,7 +20,7 @@ from pillgate.cli.meters import result_table
 from pillgate.cli.output import out, print_json
 from pillgate.core.errors import CheckFailed
 from pillgate.core.files import write_whole
-from pillgate.daemon.borrowing import Loan, borrowed, site_of
+from pillgate.daemon.borrowing import DeviceLease, borrowed, site_of
 from pillgate.daemon.calibrated import fitted, load_calibrated
 from pillgate.daemon.callers import check_reason, name_of
 from pillgate.daemon.config import Config
@@ -33,7 +33,7 @@ STOPS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 @dataclass(frozen=True)
-class Request:
+class CalibrationRequest:
     config_file: Path
     steps: Collection[Step]
     reason: str
@@ -44,7 +44,7 @@ class Request:
     saves: bool = True
 
 
-def run(request: Request, hands: "Hands | None") -> None:
+def run(request: CalibrationRequest, hands: "Hands | None") -> None:
     config = load_config(request.config_file)
     check_reason(request.reason)
     history, result = History(config.calibration), runs.Run(name_of(os.getuid(), os.getpid()), request.reason)
@@ -97,7 +97,12 @@ def _drop_skips_of_failed_steps(result: runs.Run) -> None:
 
 
 def _measure(
-    request: Request, result: runs.Run, config: Config, guide: TerminalGuide, history: History, loan: Loan
+    request: CalibrationRequest,
+    result: runs.Run,
+    config: Config,
+    guide: TerminalGuide,
+    history: History,
+    loan: DeviceLease,
 ) -> None:
     site, active = site_of(config), history.active()
     if request.only_checks:
@@ -121,7 +126,7 @@ def _measure(
     )
 
 
-def tell_of_daemon(loan: Loan, as_json: bool) -> None:
+def tell_of_daemon(loan: DeviceLease, as_json: bool) -> None:
     outcome = loan.outcome
     if loan.token and not outcome:
         raise CheckFailed("The daemon did not say which calibration it now uses. See `pillgate status`.")

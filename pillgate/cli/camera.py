@@ -84,10 +84,10 @@ def grab(
 ) -> None:
     """Take frames, and measure their rate, losses and delay. The status is 1 if any was lost."""
     from pillgate.acquisition.camera import frames_of
-    from pillgate.acquisition.trying import Tryout, save_pictures
+    from pillgate.acquisition.trying import CameraSelfTest, save_pictures
 
     with closing(_open(config_file, serial, producer)) as camera, aside.status("Grabbing"):
-        tryout = Tryout(camera, pictures if folder else 0)
+        tryout = CameraSelfTest(camera, pictures if folder else 0)
         with suppress(KeyboardInterrupt):
             for frame in frames_of(camera, seconds):
                 tryout.note(frame)

@@ -43,22 +43,24 @@ def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
     """Make the daemon's start-up checks, without running it."""
     from pillgate.daemon.checking import check_plc_answers, measure_budget, time_verifier
     from pillgate.daemon.station import check_devices, is_sorting_proved, load_station
-    from pillgate.inference.scorer import open_scorer
+    from pillgate.inference.scorer import open_detector
 
     station = load_station(config_file)
     for trouble in check_devices(station):
         raise trouble
     check_plc_answers(station.config)
-    scorer = open_scorer(station.recipe, station.config.inference.threads, station.config.inference.engine)
-    budget = measure_budget(station, scorer.heat_maps)
+    detector = open_detector(
+        station.recipe, station.config.inference.threads, station.config.inference.engine
+    )
+    budget = measure_budget(station, detector.heat_maps)
     report = {
         "recipe": station.recipe.id,
         "calibration": station.calibration.id,
         "camera": str(station.calibration.camera),
         "plc": station.config.plc.link,
-        "engine": scorer.engine.name,
-        "passed_over": scorer.choice.passed_over,
-        "parity_error": scorer.parity_error,
+        "engine": detector.engine.name,
+        "passed_over": detector.choice.passed_over,
+        "parity_error": detector.parity_error,
         "verifier_ms": (verifier_ms := time_verifier(station)),
         "budget": asdict(budget),
         "spare_ms": round(budget.spare_ms, 1),
@@ -72,8 +74,8 @@ def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
         ("Recipe", f"{report['recipe']}, unchanged and at the camera's scale"),
         ("Camera", f"{report['camera']}, as in calibration {report['calibration']}"),
         ("PLC", f"answers on {report['plc']}"),
-        ("Engine", f"{report['engine']}, within {scorer.parity_error:.1%} of the reference"),
-        *(("", f"not {name}: {why}") for name, why in scorer.choice.passed_over.items()),
+        ("Engine", f"{report['engine']}, within {detector.parity_error:.1%} of the reference"),
+        *(("", f"not {name}: {why}") for name, why in detector.choice.passed_over.items()),
         ("Rate", ", ".join(f"{part} {rate:.0f}/s" for part, rate in budget.capacity_per_s.items())),
     ]
     if verifier_ms:

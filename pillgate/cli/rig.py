@@ -16,7 +16,7 @@ from pillgate.rig.faults import Fault
 
 if TYPE_CHECKING:
     from pillgate.rig.simulation import Trial
-    from pillgate.rig.workshop import Workshop
+    from pillgate.rig.workshop import WorkFolder
 
 app = typer.Typer()
 
@@ -57,15 +57,15 @@ def simulate(
     """Teach from train/good on a simulated line, then feed test/ to the real daemon."""
     from pillgate.rig.plc import Wiring
     from pillgate.rig.simulation import Trial
-    from pillgate.rig.views import View
-    from pillgate.rig.workshop import open_workshop
+    from pillgate.rig.views import CameraView
+    from pillgate.rig.workshop import open_work_folder
 
     if thin_window and scan is not Scan.LINE:
         raise BadInput("--thin-window is for --scan line. Leave one of them out.")
     if gate_sensors and scan is Scan.TRIGGERED:
         raise BadInput("An indexed machine has no gate sensors. Leave --gate-sensors out.")
-    view = View(scan, thin_window, belt_runs).paced(rate)
-    with open_workshop(work) as workshop:
+    view = CameraView(scan, thin_window, belt_runs).paced(rate)
+    with open_work_folder(work) as work_folder:
         trial = Trial(
             rate,
             seconds,
@@ -76,7 +76,7 @@ def simulate(
             view,
             not no_verifier,
         )
-        _show(_run(dataset, workshop, trial, steps, as_json), as_json)
+        _show(_run(dataset, work_folder, trial, steps, as_json), as_json)
 
 
 @app.command(epilog="Example: pillgate demo")
@@ -92,39 +92,39 @@ def demo(
     from pillgate.rig.drawn import Design, draw_dataset
     from pillgate.rig.plc import Wiring
     from pillgate.rig.simulation import Trial
-    from pillgate.rig.workshop import open_workshop
+    from pillgate.rig.workshop import open_work_folder
 
-    with open_workshop(work) as workshop:
+    with open_work_folder(work) as work_folder:
         draw_dataset(work / "drawn", Design(), DEMO_COUNTS, seed, track)
         trial = Trial(rate, seconds, 0.1, frozenset(), seed, Wiring())
-        _show(_run(work / "drawn", workshop, trial, steps, as_json, picture=work / "rejects.png"), as_json)
+        _show(_run(work / "drawn", work_folder, trial, steps, as_json, picture=work / "rejects.png"), as_json)
 
 
 def _run(
     dataset: Path,
-    workshop: "Workshop",
+    work_folder: "WorkFolder",
     trial: "Trial",
     steps: int,
     as_json: bool,
     picture: Path | None = None,
 ) -> dict[str, Any]:
     from pillgate.rig import gallery, simulation
-    from pillgate.rig.cutouts import Stock
+    from pillgate.rig.cutouts import CutoutSet
 
-    stock = Stock(dataset)
+    stock = CutoutSet(dataset)
     cutouts = stock.for_testing(track)
     with train_extra():
-        workshop.equip(stock, trial.view, trial.seed, steps, trial.verifier, track)
+        work_folder.equip(stock, trial.view, trial.seed, steps, trial.verifier, track)
     aside.print(f"Running the line for {trial.seconds:g} s at {trial.rate_per_s:g} tablets a second...")
     with (
         Live(console=aside, auto_refresh=False, transient=True, redirect_stdout=False) as live,
-        simulation.simulated_line([trial], cutouts, stock.belt, workshop) as line,
+        simulation.simulated_line([trial], cutouts, stock.belt, work_folder) as line,
     ):
         # A terminal has the address among the live counts.
         if not (out.is_terminal and aside.is_terminal) and (page := line.daemon.page(patience_s=10)):
             (aside if as_json else out).print(f"Watch it at {page}")
         report, fates = line.play(trial, lambda so_far: live.update(_counts(so_far), refresh=True))
-    if picture and gallery.draw_rejects(fates, cutouts, stock.belt, workshop, picture):
+    if picture and gallery.draw_rejects(fates, cutouts, stock.belt, work_folder, picture):
         report["picture"] = str(picture)
     return report
 

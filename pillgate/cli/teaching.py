@@ -18,7 +18,7 @@ from pillgate.cli.output import (
     train_extra,
 )
 from pillgate.core.files import legible
-from pillgate.inference.teaching.options import COMPACT_STEPS, FALSE_REJECT_RATE, Options
+from pillgate.inference.teaching.options import COMPACT_STEPS, FALSE_REJECT_RATE, TeachOptions
 
 if TYPE_CHECKING:
     from pillgate.inference.teaching.teach import Taught
@@ -92,7 +92,7 @@ def teach(
     as_json: AsJson = False,
 ) -> None:
     """Learn a product from pictures of good tablets. If interrupted, the same command resumes."""
-    options = Options(
+    options = TeachOptions(
         seed=seed,
         false_reject_rate=false_reject_rate,
         steps=steps,
@@ -183,7 +183,7 @@ def distil(
     with train_extra():
         from pillgate.inference.networks.student_teacher import distilling
 
-    options = distilling.Options(source, steps, batch, side_px, learning_rate, seed, width, weights)
+    options = distilling.DistilOptions(source, steps, batch, side_px, learning_rate, seed, width, weights)
     done = distilling.distil(natural_dir, teacher, options, track)
     if as_json:
         return print_json(asdict(done))

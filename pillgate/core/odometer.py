@@ -10,7 +10,7 @@ from pillgate.core.clock import HostTime
 MEMORY_S = 0.25
 AHEAD_S = 0.05
 FEWEST_READINGS = 6
-READINGS_KEPT = 512
+READINGS_FITTED = 512
 SPEED_DOUBT = 0.01  # ripple that a parabola does not follow
 LAG_S = 0.02  # of the fit, while the speed changes
 
@@ -26,7 +26,7 @@ class Odometer:
     """One thread may add readings while another asks. A jump of the counter shows as a great doubt."""
 
     def __init__(self) -> None:
-        self._readings: deque[tuple[HostTime, float]] = deque(maxlen=READINGS_KEPT)
+        self._readings: deque[tuple[HostTime, float]] = deque(maxlen=READINGS_FITTED)
 
     def add(self, time: HostTime, position_mm: float) -> None:
         self._readings.append((time, position_mm))

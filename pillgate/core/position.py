@@ -35,7 +35,7 @@ class Span:
         return self.start <= other.end and other.start <= self.end
 
 
-class BeltTrack:
+class EncoderHistory:
     """Where the belt was at any moment, from readings of the counter.
 
     The bounds assume only that the belt runs forwards, no faster than its stated top speed. So an

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 T = TypeVar("T")
 
 
-class Track(Protocol):
+class Progress(Protocol):
     def __call__(self, items: Sequence[T], description: str, /) -> Iterable[T]: ...
 
 
@@ -16,7 +16,7 @@ def silently(items: Sequence[T], description: str, /) -> Iterable[T]:
 
 
 @contextmanager
-def phase(track: Track, description: str) -> Iterator[None]:
+def phase(track: Progress, description: str) -> Iterator[None]:
     """Work that has no steps to count."""
     for _ in track([description], description):
         yield

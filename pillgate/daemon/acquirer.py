@@ -1,4 +1,4 @@
-"""The acquisition process: from the camera's frames to sightings, and crops on the shelf.
+"""The acquisition process: from the camera's frames to detections, and crops in the image ring.
 
 It opens the camera once, as harvesters leaks otherwise. When the camera is lost it ends, and is replaced.
 """
@@ -15,7 +15,7 @@ from pillgate.acquisition.blobs import Advance, Blob
 from pillgate.acquisition.camera import Camera, Frame
 from pillgate.acquisition.isolating import isolate
 from pillgate.acquisition.lanes import Lanes
-from pillgate.acquisition.lookout import Lookout
+from pillgate.acquisition.lookout import FrameProcessor
 from pillgate.acquisition.preview import Preview
 from pillgate.acquisition.repeats import FrameHistory, Novelty
 from pillgate.calibration.drift import edge_width
@@ -34,13 +34,13 @@ from pillgate.daemon.events import (
     CameraFrozen,
     CameraOpened,
     CameraRecovered,
+    CycleSeen,
+    Detection,
     Flush,
     FramesLost,
     LightRead,
-    PartSeen,
-    Sighting,
 )
-from pillgate.daemon.shelf import Shelf
+from pillgate.daemon.shelf import ImageRing
 from pillgate.imaging.product import Product
 
 PREVIEW_S = 0.5
@@ -67,9 +67,9 @@ class AcquirerJob:
 
 
 class Acquirer:
-    def __init__(self, job: AcquirerJob, shelf: int, parent: Parent) -> None:
+    def __init__(self, job: AcquirerJob, ring: int, parent: Parent) -> None:
         self._job, self._parent = job, parent
-        self._shelf = Shelf(shelf)
+        self._ring = ImageRing(ring)
         self._scene = replace(
             scene_of(job.config, job.calibration),
             tablet_px=job.product.geometry.length.typical,
@@ -80,7 +80,7 @@ class Acquirer:
         self._edge_widths: list[float] = []
         self._shown = self._light_told = LONG_AGO
         self._odometer = Odometer()
-        self._lookout = Lookout(
+        self._processor = FrameProcessor(
             job.config.camera, self._scene, job.config.belt.max_speed_mm_s, self._odometer
         )
         with job.history.open("r+b") as file:
@@ -89,7 +89,7 @@ class Acquirer:
         self._losses_told: Counter[str] = Counter()
 
     def run(self) -> None:
-        self._shelf.prepare()
+        self._ring.prepare()
         settle_memory()
         camera = open_camera(self._job.config)
         keep_to_one_of_two_cores(0)  # this thread alone, and not the driver's
@@ -133,10 +133,10 @@ class Acquirer:
         novelty = history.note(frame.pixels)
         if novelty is Novelty.REPEATED:
             history.is_frozen, self._is_first = True, False
-            self._lookout.drop(frame, "repeated")
+            self._processor.drop(frame, "repeated")
             self._parent.send(CameraFrozen())
         elif novelty is Novelty.BLANK and history.is_frozen:
-            self._lookout.drop(frame, "repeated")
+            self._processor.drop(frame, "repeated")
         elif self._is_first:
             self._is_first = False
             self._reject_first(frame)
@@ -152,25 +152,25 @@ class Acquirer:
     def _reject_first(self, frame: Frame) -> None:
         """It could repeat a picture that never reached us, so only the next frame shows that they change."""
         if not self._job.config.is_indexed:
-            self._lookout.drop(frame, "first")
+            self._processor.drop(frame, "first")
             self._parent.send(CameraAnswers())
         elif seen := self._see(frame):  # the count of parts begins with this frame, so it must be told
             advance, exposed = seen
             boxes = (self._job.lanes.placed(blob.box) for blob in advance.blobs)
-            self._lookout.losses["first"] += 1
+            self._processor.losses["first"] += 1
             self._parent.send(
-                PartSeen(frame.number, exposed, [Sighting(box, Reason.UNSEEN_BELT) for box in boxes])
+                CycleSeen(frame.number, exposed, [Detection(box, Reason.UNSEEN_BELT) for box in boxes])
             )
 
     def _look(self, frame: Frame) -> None:
         seen = self._see(frame)
-        for event in self._events(frame, *seen, self._lookout.gauge.error) if seen else [CameraAnswers()]:
+        for event in self._events(frame, *seen, self._processor.gauge.error) if seen else [CameraAnswers()]:
             self._parent.send(event)
         self._show(frame, seen[0] if seen else None)
 
     def _see(self, frame: Frame) -> tuple[Advance, Moment] | None:
         stale_before = HostTime(now() - self._job.stale_s)
-        return self._lookout.see(frame, stale_before, is_lit=self._light.admits(frame.pixels))
+        return self._processor.see(frame, stale_before, is_lit=self._light.admits(frame.pixels))
 
     def _flush(self, camera: Camera, frame: Frame | None) -> None:
         """`frame` has been read, and is dropped with those that wait."""
@@ -187,10 +187,10 @@ class Acquirer:
 
     def _drop_flushed(self, frame: Frame) -> None:
         self._history.note(frame.pixels)
-        self._lookout.drop(frame, "flushed")
+        self._processor.drop(frame, "flushed")
 
     def _tell_losses(self, camera: Camera) -> None:
-        losses = camera.losses + self._lookout.losses
+        losses = camera.losses + self._processor.losses
         if new := losses - self._losses_told:
             self._losses_told = losses
             self._parent.send(FramesLost(dict(new)))
@@ -200,16 +200,16 @@ class Acquirer:
             self._preview.follow(frame.pixels, advance.rows)
         if now() - self._shown > PREVIEW_S:
             self._shown = now()
-            self._shelf.put_preview(self._preview.picture(frame.pixels))
+            self._ring.put_preview(self._preview.picture(frame.pixels))
         if now() - self._light_told > DRIFT_S:
             self._parent.send(LightRead(self._light.mean(), self._edge_widths))
             self._light_told, self._edge_widths = now(), []
 
     def _events(
         self, frame: Frame, advance: Advance, exposed: Moment, scale_error: float | None
-    ) -> Iterator[BeltSeen | PartSeen]:
+    ) -> Iterator[BeltSeen | CycleSeen]:
         if self._job.config.is_indexed:
-            yield PartSeen(frame.number, exposed, list(map(self._sighting, advance.blobs)))
+            yield CycleSeen(frame.number, exposed, list(map(self._detection, advance.blobs)))
             return
         placed = self._job.lanes.placed
         unfinished = list(map(placed, advance.unfinished))
@@ -220,9 +220,9 @@ class Acquirer:
         waiting = [placed(blob.box) for blob in advance.blobs]
         yield replace(belt, unfinished=unfinished + waiting)
         for done, blob in enumerate(advance.blobs, 1):
-            yield replace(belt, sightings=[self._sighting(blob)], unfinished=unfinished + waiting[done:])
+            yield replace(belt, detections=[self._detection(blob)], unfinished=unfinished + waiting[done:])
 
-    def _sighting(self, blob: Blob) -> Sighting:
+    def _detection(self, blob: Blob) -> Detection:
         config, box = self._job.config, self._job.lanes.placed(blob.box)
         crop = isolate(
             blob, self._job.product, config.belt.shadow_mm / config.camera.mm_per_px, config.dust_px
@@ -230,13 +230,13 @@ class Acquirer:
         if not isinstance(crop, Reason) and not self._job.lanes.holds(blob.box):
             crop = Reason.ACROSS_LANES
         if isinstance(crop, Reason):
-            return Sighting(box, crop, 0 if blob.patch is None else self._shelf.put(blob.patch, None))
+            return Detection(box, crop, 0 if blob.patch is None else self._ring.put(blob.patch, None))
         assert blob.patch is not None
         if len(self._edge_widths) < EDGES_MEASURED:
             self._edge_widths.append(edge_width(crop.pixels))
-        raw = blob.raw_cut(crop.cut) if self._shelf.wants_raw else None
-        return Sighting(box, self._shelf.put(blob.patch, raw or crop.pixels))
+        raw = blob.raw_cut(crop.cut) if self._ring.wants_raw else None
+        return Detection(box, self._ring.put(blob.patch, raw or crop.pixels))
 
 
 if __name__ == "__main__":
-    serve(lambda job, shelf, parent: Acquirer(job, shelf, parent).run())
+    serve(lambda job, ring, parent: Acquirer(job, ring, parent).run())

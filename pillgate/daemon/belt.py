@@ -8,17 +8,17 @@ from functools import partial
 
 from pillgate.core.alarms import Alarm
 from pillgate.core.clock import LONG_AGO, HostTime, Moment
-from pillgate.core.position import BeltTrack, Span
+from pillgate.core.position import EncoderHistory, Span
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.coverage import Coverage, ScaleWatch
-from pillgate.daemon.dispatcher import Dispatcher
-from pillgate.daemon.events import BeltSeen, Sighting
-from pillgate.daemon.ledger import Ledger, Stage, Tablet
+from pillgate.daemon.dispatcher import Tracker
+from pillgate.daemon.events import BeltSeen, Detection
+from pillgate.daemon.ledger import Ledger, Part, PartState
 from pillgate.daemon.sorting import Opening, Side, SortingRound
 from pillgate.daemon.stretch import Stretch
 from pillgate.daemon.timing import GateTiming
 from pillgate.plc.messages import Code
-from pillgate.plc.session import Order
+from pillgate.plc.session import GateCommand
 
 MOST_UNDECIDED = 256  # beyond this, new tablets are rejected as late
 MOST_UNSENT_REJECTS = 64  # beyond this the oldest is not announced; the gate ejects it all the same
@@ -26,16 +26,16 @@ DECOY_LENGTHS = 1, 0.5, 0.25  # of its tablet's; one ahead is shortened if time 
 CLEARANCE_MM = 0.01
 
 
-class BeltDispatcher(Dispatcher[BeltSeen]):
+class BeltTracker(Tracker[BeltSeen]):
     def __init__(
-        self, timing: GateTiming, track: BeltTrack, ledger: Ledger, mm_per_px: float, px_per_lane: float
+        self, timing: GateTiming, track: EncoderHistory, ledger: Ledger, mm_per_px: float, px_per_lane: float
     ) -> None:
         super().__init__(ledger, timing.exchange_s)
         self._timing, self._track = timing, track
         self._scale = mm_per_px, px_per_lane
         self._stretch = Stretch(track, *self._scale)
-        self._rejects: deque[Order] = deque(maxlen=MOST_UNSENT_REJECTS)
-        self._decoys: list[tuple[SortingRound, Tablet, Opening]] = []  # not yet sent
+        self._rejects: deque[GateCommand] = deque(maxlen=MOST_UNSENT_REJECTS)
+        self._decoys: list[tuple[SortingRound, Part, Opening]] = []  # not yet sent
         self.coverage = Coverage(ledger)
         self.scale_watch = ScaleWatch(track, timing.distance_mm, timing.max_error_mm)
 
@@ -51,8 +51,8 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
             self.scale_watch.saw(stretch.length_mm, seen.exposed)
         elif seen.scale_error is not None:
             self.scale_watch.drift_mm = seen.scale_error * self._timing.distance_mm
-        for sighting in seen.sightings:
-            self._admit(sighting, seen.exposed)
+        for detection in seen.detections:
+            self._admit(detection, seen.exposed)
 
     def lose_sight(self) -> None:
         """The strip has ended: no tablet near its end can be proven."""
@@ -80,8 +80,8 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
     def distrust_passes(self) -> None:
         """They can no longer vouch for a neighbour."""
         for tablet in self._stretch.tablets:
-            if tablet.stage is Stage.PASSED:
-                tablet.stage = Stage.CLOSED
+            if tablet.stage is PartState.PASSED:
+                tablet.stage = PartState.CLOSED
 
     def alarms(self, time: HostTime) -> set[Alarm]:
         causes = {
@@ -93,11 +93,11 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
     def close(self) -> None:
         self.coverage.lose_counter()
 
-    def next_message(self, time: HostTime, *, healthy: bool) -> tuple[list[Order], list[Tablet]]:
+    def next_message(self, time: HostTime, *, healthy: bool) -> tuple[list[GateCommand], list[Part]]:
         self._expire(time, healthy=healthy)
-        passes: dict[Tablet, Span] = {}
+        passes: dict[Part, Span] = {}
         for tablet in self._undecided:
-            if tablet.stage is Stage.SCORED and tablet not in passes:
+            if tablet.stage is PartState.SCORED and tablet not in passes:
                 group = self._proven_group(tablet) if healthy else Reason.NOT_READY
                 if isinstance(group, Reason):
                     tablet.obstacle = group
@@ -106,9 +106,9 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
                 else:
                     tablet.obstacle = Reason.LATE
         for tablet in passes:
-            tablet.stage = Stage.SENT
+            tablet.stage = PartState.SENT
             self._undecided.remove(tablet)
-        orders = [Order(tablet.lanes[0], Code.PASS, window) for tablet, window in passes.items()]
+        orders = [GateCommand(tablet.lanes[0], Code.PASS, window) for tablet, window in passes.items()]
         if self.sorting:
             for order in orders:
                 self.sorting.sent(Opening(order.lane, order.lane), order)
@@ -124,19 +124,21 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
             if tablet.deadline <= time:
                 self._reject(tablet, tablet.obstacle if healthy else Reason.NOT_READY, out_of_time=True)
 
-    def _proven_group(self, tablet: Tablet) -> dict[Tablet, Span] | Reason:
+    def _proven_group(self, tablet: Part) -> dict[Part, Span] | Reason:
         """Windows for this tablet and for all that its gate could let through with it, or what is missing."""
-        windows: dict[Tablet, Span] = {}
+        windows: dict[Part, Span] = {}
         group = [tablet]
         for member in group:
-            proof = self._proof(member) if member.stage is Stage.SCORED else Reason.NEIGHBOUR
+            proof = self._proof(member) if member.stage is PartState.SCORED else Reason.NEIGHBOUR
             if isinstance(proof, Reason):
                 return proof if member is tablet else Reason.NEIGHBOUR
             windows[member], companions = proof
-            group += [other for other in companions if other.stage is not Stage.PASSED and other not in group]
+            group += [
+                other for other in companions if other.stage is not PartState.PASSED and other not in group
+            ]
         return windows if len(windows) <= self._timing.batch else Reason.NEIGHBOUR
 
-    def _proof(self, tablet: Tablet) -> tuple[Span, list[Tablet]] | Reason:
+    def _proof(self, tablet: Part) -> tuple[Span, list[Part]] | Reason:
         """A good tablet's window, and every tablet on the belt that the window admits."""
         stretch, timing = self._stretch, self._timing
         span, lane = stretch.span(tablet.box), tablet.lanes[0]
@@ -155,9 +157,9 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
         tablet.position_mm = span.middle + origin.middle
         return timing.window(span.shifted(origin.middle), error_mm), stretch.tablets_in(admitted, lane)
 
-    def _decoy_orders(self, time: HostTime, most: int) -> list[Order]:
+    def _decoy_orders(self, time: HostTime, most: int) -> list[GateCommand]:
         """The sorting test's windows on empty belt."""
-        orders: list[Order] = []
+        orders: list[GateCommand] = []
         for decoy in list(self._decoys):
             sorting, tablet, opening = decoy
             if (
@@ -172,7 +174,7 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
                 orders.append(order)
         return orders
 
-    def _decoy(self, tablet: Span, opening: Opening, time: HostTime) -> Order | None:
+    def _decoy(self, tablet: Span, opening: Opening, time: HostTime) -> GateCommand | None:
         """The pass of an imagined neighbour, as near to the tablet as a real one could be."""
         stretch, timing = self._stretch, self._timing
         assert opening.gate is not None
@@ -186,7 +188,7 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
             is_seen = stretch.settled.start < admitted.start and admitted.end < stretch.settled.end
             opens = self._track.soonest_at(window.start) or LONG_AGO
             if is_seen and not stretch.objects_in(admitted, opening.gate) and time < opens - timing.notice_s:
-                return Order(opening.gate, Code.PASS, window)
+                return GateCommand(opening.gate, Code.PASS, window)
         return None
 
     def _place(self, span: Span) -> tuple[Span, float] | None:
@@ -204,13 +206,13 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
                 return origin, error_mm
         return None
 
-    def _admit(self, sighting: Sighting, exposed: Moment) -> None:
-        tablet = self._ledger.open(sighting, self._stretch.lanes(sighting.box), exposed.latest)
+    def _admit(self, detection: Detection, exposed: Moment) -> None:
+        tablet = self._ledger.open(detection, self._stretch.lanes(detection.box), exposed.latest)
         tablet.deadline = self._deadline(tablet)
         self._stretch.tablets.append(tablet)
         self._undecided.append(tablet)
-        if isinstance(sighting.crop, Reason):
-            self._reject(tablet, sighting.crop)
+        if isinstance(detection.crop, Reason):
+            self._reject(tablet, detection.crop)
         elif len(tablet.lanes) > 1:
             self._reject(tablet, Reason.ACROSS_LANES)
         elif tablet.deadline == LONG_AGO:
@@ -221,16 +223,16 @@ class BeltDispatcher(Dispatcher[BeltSeen]):
             self._reject(tablet, Reason.SORTING_TEST)
             self._decoys += [(sorting, tablet, one) for one in sorting.decoys_for(tablet.lanes[0])]
 
-    def _announce(self, tablet: Tablet, code: Code) -> None:
+    def _announce(self, tablet: Part, code: Code) -> None:
         if window := self._rough_window(tablet):
-            self._rejects.extend(Order(lane, code, window) for lane in tablet.lanes)
+            self._rejects.extend(GateCommand(lane, code, window) for lane in tablet.lanes)
 
-    def _deadline(self, tablet: Tablet) -> HostTime:
+    def _deadline(self, tablet: Part) -> HostTime:
         window = self._rough_window(tablet)
         opens = self._track.soonest_at(window.start) if window else None
         return LONG_AGO if opens is None else HostTime(opens - self._timing.notice_s)
 
-    def _rough_window(self, tablet: Tablet) -> Span | None:
+    def _rough_window(self, tablet: Part) -> Span | None:
         """Placed by the tablet's leading edge alone, which was seen long enough ago to be known well."""
         span = self._stretch.span(tablet.box)
         origin = self._stretch.origin(Span(span.start, span.start))

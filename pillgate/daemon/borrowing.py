@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pillgate.acquisition.settings import Kind
+from pillgate.acquisition.settings import CameraKind
 from pillgate.calibration.session import Site
 from pillgate.core.alarms import Alarm
 from pillgate.core.control import ask
@@ -35,7 +35,7 @@ def site_of(config: Config) -> Site:
     )
 
 
-class Loan:
+class DeviceLease:
     def __init__(self, socket: Path | None, token: str | None) -> None:
         self._socket, self.token = socket, token
         self.outcome: dict[str, Any] | None = None  # once the daemon has its camera back
@@ -53,13 +53,13 @@ class Loan:
 
 
 @contextmanager
-def borrowed(config: Config, reason: str) -> Iterator[Loan]:
+def borrowed(config: Config, reason: str) -> Iterator[DeviceLease]:
     """The loan lapses unless it is renewed, so a terminal that dies cannot keep the line down."""
     socket = config.control_socket
-    if config.camera.kind is Kind.FILES or not is_served(socket):
-        yield Loan(None if config.camera.kind is Kind.FILES else socket, None)
+    if config.camera.kind is CameraKind.FILES or not is_served(socket):
+        yield DeviceLease(None if config.camera.kind is CameraKind.FILES else socket, None)
         return
-    loan, done = Loan(socket, ask(socket, "borrow_camera", reason=reason)["token"]), threading.Event()
+    loan, done = DeviceLease(socket, ask(socket, "borrow_camera", reason=reason)["token"]), threading.Event()
 
     def renew() -> None:
         with suppress(CheckFailed):  # `confirm` will say so

@@ -5,20 +5,20 @@ from collections import Counter
 from pillgate.core.alarms import Alarm
 from pillgate.core.clock import LONG_AGO, HostTime
 from pillgate.core.errors import PillgateError
-from pillgate.daemon.children import START_S, Child
-from pillgate.daemon.dispatcher import AnyDispatcher
+from pillgate.daemon.children import START_S, Worker
+from pillgate.daemon.dispatcher import AnyTracker
 from pillgate.daemon.events import (
     BeltSeen,
     CameraFrozen,
     CameraOpened,
     CameraRecovered,
+    CycleSeen,
     Failed,
     Flush,
     FramesLost,
     LightRead,
-    PartSeen,
 )
-from pillgate.daemon.indexer import Indexer
+from pillgate.daemon.indexer import IndexedTracker
 from pillgate.daemon.logs import log
 
 CAMERA_HANG_S = 5.0
@@ -26,9 +26,9 @@ FROZEN_HOLD_S = 0.5  # after the last repeat, so that a camera which stutters ra
 FROZEN_RETRY_S = 2.0
 
 
-class Acquisition:
-    def __init__(self, child: Child, dispatcher: AnyDispatcher) -> None:
-        self.child, self._dispatcher = child, dispatcher
+class CameraClient:
+    def __init__(self, child: Worker, tracker: AnyTracker) -> None:
+        self.child, self._tracker = child, tracker
         self.camera_answered = self._heard = LONG_AGO
         self._trouble = ""
         self.error: PillgateError | None = None
@@ -36,7 +36,7 @@ class Acquisition:
         self.alarms: set[Alarm] = set()
         self.warnings: set[Alarm] = set()
         self.lost_frames: Counter[str] = Counter()  # by cause
-        self._is_indexed = isinstance(dispatcher, Indexer)
+        self._is_indexed = isinstance(tracker, IndexedTracker)
         self._is_frozen, self._repeated = False, LONG_AGO
 
     def step(self, time: HostTime) -> None:
@@ -51,9 +51,9 @@ class Acquisition:
             self._hear(event, time)
         self._assess_freeze(time)
 
-        if self._dispatcher.needs_flush:
+        if self._tracker.needs_flush:
             log.warning("camera_flushed", cause="Frames and triggers may be out of step.")
-            self._dispatcher.lose_sight()
+            self._tracker.lose_sight()
             self.child.send(Flush())
         has_spoken = self._heard > self.child.started
         if time - max(self._heard, self.child.started) > (CAMERA_HANG_S if has_spoken else START_S):
@@ -66,10 +66,10 @@ class Acquisition:
             self.child.keep_running(time)
 
     def _hear(self, event: object, time: HostTime) -> None:
-        if isinstance(event, BeltSeen | PartSeen):
-            self._dispatcher.see(event)
+        if isinstance(event, BeltSeen | CycleSeen):
+            self._tracker.see(event)
         elif isinstance(event, CameraOpened):
-            self._dispatcher.gain_sight(event.time)
+            self._tracker.gain_sight(event.time)
         elif isinstance(event, LightRead):
             self.readings.append(event)
         elif isinstance(event, FramesLost):
@@ -79,13 +79,13 @@ class Acquisition:
         elif isinstance(event, CameraFrozen):
             self._is_frozen, self._repeated = True, time
             if self._is_indexed:  # frames are counted against parts afresh, after the flush that must follow
-                self._dispatcher.lose_sight()
+                self._tracker.lose_sight()
 
     def _assess_freeze(self, time: HostTime) -> None:
         """A machine that waits for Ready triggers no picture that could end the alarm.
 
         So once its repeats stop coming, the alarm becomes a warning, and the machine may offer a part.
-        No frame reaches the dispatcher until the camera has recovered, so that part is ejected.
+        No frame reaches the tracker until the camera has recovered, so that part is ejected.
         """
         quiet_s = time - self._repeated
         standing = {Alarm.CAMERA_FROZEN} if self._is_frozen or quiet_s < FROZEN_HOLD_S else set()
@@ -93,7 +93,7 @@ class Acquisition:
         self.alarms, self.warnings = (set(), standing) if needs_part else (standing, set())
 
     def _lose_camera(self, trouble: str) -> None:
-        self._dispatcher.lose_sight()
+        self._tracker.lose_sight()
         self.camera_answered = LONG_AGO
         if trouble != self._trouble:
             self._trouble = trouble

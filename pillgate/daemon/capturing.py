@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from pillgate.acquisition.camera import frames_of
-from pillgate.acquisition.settings import Kind
+from pillgate.acquisition.settings import CameraKind
 from pillgate.core.clock import now
 from pillgate.core.control import ask
 from pillgate.daemon.calibrated import load_calibrated
 from pillgate.daemon.config import Config
 from pillgate.daemon.control import is_served
-from pillgate.daemon.devices import following_belt, open_camera, open_lookout
+from pillgate.daemon.devices import following_belt, open_camera, open_processor
 from pillgate.imaging.files import encode_picture
 from pillgate.imaging.origin import Origin
 
@@ -21,7 +21,7 @@ POLL_S = 0.05
 
 @contextmanager
 def capturing(config: Config, seconds: float) -> Iterator[tuple[Origin, Iterator[list[bytes]]]]:
-    if config.camera.kind is not Kind.FILES and is_served(config.control_socket):
+    if config.camera.kind is not CameraKind.FILES and is_served(config.control_socket):
         first = ask(config.control_socket, "capture")
         yield Origin(**first["origin"]), _from_daemon(config, first["last"], seconds)
         return
@@ -31,7 +31,9 @@ def capturing(config: Config, seconds: float) -> Iterator[tuple[Origin, Iterator
         following_belt(config, asks_plc=config.camera.overlaps) as odometer,
     ):
         calibration.check_camera(camera.identity)
-        looks = filter(None, map(open_lookout(config, calibration, odometer).see, frames_of(camera, seconds)))
+        looks = filter(
+            None, map(open_processor(config, calibration, odometer).see, frames_of(camera, seconds))
+        )
         pictures = (
             [encode_picture(blob.patch, ".png") for blob in advance.blobs if blob.patch is not None]
             for advance, _ in looks

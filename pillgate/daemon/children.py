@@ -31,12 +31,12 @@ def _sigterm_blocked() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-class Child:
+class Worker:
     """The parent's end. Every start gets the same job, whatever has changed on disk since."""
 
-    def __init__(self, module: str, job: object, shelf: int, *lent: int) -> None:
+    def __init__(self, module: str, job: object, ring: int, *lent: int) -> None:
         """The descriptors in `lent` keep their numbers in the child, so the job can name them."""
-        self._module, self._shelf, self._lent = module, shelf, lent
+        self._module, self._ring, self._lent = module, ring, lent
         self._job = os.memfd_create("pillgate-job")
         with os.fdopen(self._job, "wb", closefd=False) as file:
             pickle.dump(job, file)
@@ -61,7 +61,7 @@ class Child:
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._socket.setblocking(False)
         with theirs, _sigterm_blocked():
-            descriptors = theirs.fileno(), self._job, self._shelf
+            descriptors = theirs.fileno(), self._job, self._ring
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", self._module, *map(str, descriptors)],
                 pass_fds=(*descriptors, *self._lent),
@@ -131,13 +131,13 @@ class Parent:
 
 
 def serve(work: Callable[[Any, int, Parent], None], *, outlives_parent: bool = False) -> None:
-    """A child's main function: runs `work(job, shelf, parent)`."""
+    """A child's main function: runs `work(job, image ring, parent)`."""
     if not outlives_parent:
         die_with_parent()
-    channel, job, shelf = map(int, sys.argv[1:])
+    channel, job, ring = map(int, sys.argv[1:])
     parent = Parent(channel)
     with suppress(ConnectionError, EOFError):
         try:
-            work(pickle.loads(mmap.mmap(job, 0)), shelf, parent)
+            work(pickle.loads(mmap.mmap(job, 0)), ring, parent)
         except PillgateError as error:
             parent.send(Failed(error))

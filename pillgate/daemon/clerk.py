@@ -10,14 +10,14 @@ from typing import Any
 
 from pillgate.core.alarms import Alarm
 from pillgate.core.clock import LONG_AGO, HostTime, now
-from pillgate.daemon.children import Child
+from pillgate.daemon.children import Worker
 from pillgate.daemon.config import RecordsConfig
 from pillgate.daemon.events import Failed, PictureCounts, Restoring, Written
 from pillgate.daemon.logs import log
 from pillgate.daemon.recorder import RecorderJob
-from pillgate.daemon.will import Will
+from pillgate.daemon.will import Journal
 from pillgate.plc.messages import Counts
-from pillgate.plc.session import Tally
+from pillgate.plc.session import PlcCounters
 from pillgate.records.entries import Alive, Change, Entry, Event, Judged
 from pillgate.records.store import begin_run
 
@@ -31,14 +31,14 @@ BUNDLE = 200
 PICTURE_LOG_S = 60.0
 
 
-class Clerk:
-    def __init__(self, config: RecordsConfig, tally: Tally, shelf: int, reserve: int) -> None:
+class RecorderClient:
+    def __init__(self, config: RecordsConfig, counters: PlcCounters, ring: int, reserve: int) -> None:
         """The folder must be claimed, and hold a database."""
         self._handover = begin_run(config.path, secrets.token_hex(8), reserve)
-        self.will = Will()
-        job = RecorderJob(config, self.will.pages, self._handover)
-        self.child = Child("pillgate.daemon.recorder", job, shelf, *job.will, *job.handover)
-        self._tally, self._counted, self._power_ups = tally, Counts(), 0
+        self.journal = Journal()
+        job = RecorderJob(config, self.journal.pages, self._handover)
+        self.child = Worker("pillgate.daemon.recorder", job, ring, *job.journal, *job.handover)
+        self._counters, self._counted, self._power_ups = counters, Counts(), 0
         self._waiting: deque[tuple[HostTime, Entry]] = deque()
         self._dropping_since: float | None = None
         self._sent = self._alive = LONG_AGO
@@ -64,25 +64,25 @@ class Clerk:
     def post(self, entry: Entry) -> None:
         if len(self._waiting) >= MOST_WAITING and isinstance(entry, Judged | Event):
             self._dropping_since = self._dropping_since or time.time()
-            if isinstance(entry, Judged) and entry.ticket and self._keeps_pictures:
+            if isinstance(entry, Judged) and entry.image_id and self._keeps_pictures:
                 self.pictures_lost += 1
             return
         self._waiting.append((now(), entry))
-        self.will.add(entry)
+        self.journal.add(entry)
         self.posted += 1
 
     def post_counts(self, *, is_stopping: bool = False) -> None:
-        tally, before, self._counted, self._alive = (
-            self._tally,
+        counters, before, self._counted, self._alive = (
+            self._counters,
             asdict(self._counted),
-            self._tally.totals,
+            self._counters.totals,
             now(),
         )
-        if tally.power_ups > self._power_ups:
-            self._power_ups = tally.power_ups
+        if counters.power_ups > self._power_ups:
+            self._power_ups = counters.power_ups
             self.post(Event(time.time(), "plc_restarted"))
-        more = {name: total - before[name] for name, total in asdict(tally.totals).items()}
-        self.post(Alive(time.time(), more, tally.reading, is_stopping))
+        more = {name: total - before[name] for name, total in asdict(counters.totals).items()}
+        self.post(Alive(time.time(), more, counters.reading, is_stopping))
 
     def step(self) -> None:
         for event in self.child.receive(now()):
@@ -100,7 +100,7 @@ class Clerk:
             self._flush()
 
     def _flush(self) -> None:
-        has_news = self._tally.totals != self._counted or now() - self._alive > ALIVE_S
+        has_news = self._counters.totals != self._counted or now() - self._alive > ALIVE_S
         if has_news and len(self._waiting) < BUNDLE:
             self.post_counts()
         bundle = [entry for _, entry in islice(self._waiting, BUNDLE)]
@@ -124,7 +124,7 @@ class Clerk:
         for _ in range(event.entries - self.written):
             self._waiting.popleft()
         self.written, self.rejects, self._trouble = event.entries, event.rejects or self.rejects, ""
-        self.will.forget(self.written)
+        self.journal.forget(self.written)
         self._has_seen_files = True
         if event.losses > self._losses:
             self._losses, self.loss = event.losses, event.loss
@@ -152,6 +152,6 @@ class Clerk:
         if not self.child.dismiss(give_up - now()):
             log.error("records_lost", at_most=len(self._waiting))
         self.child.close()
-        self.will.close()
+        self.journal.close()
         for descriptor in self._handover:
             os.close(descriptor)

@@ -13,7 +13,7 @@ from pillgate.core.control import DEFAULT_SOCKET
 from pillgate.core.scanning import Scan
 from pillgate.core.settings import Location, Section
 from pillgate.imaging.fragments import DUST_MM
-from pillgate.plc.link import LinkKind, Pace
+from pillgate.plc.link import LinkKind, LinkTiming
 from pillgate.plc.messages import LONGEST_WINDOW, MOST_LANES, MOST_VERDICTS
 from pillgate.plc.registers import MAP_WORDS
 
@@ -63,7 +63,7 @@ class BeltConfig(Section):
         default=DUST_MM,
         ge=0.1,
         le=2,
-        description="Specks smaller than a square this wide are ignored; beside a tablet, a disc of 0.7 times it.",
+        description="Specks under a square this wide are ignored; by a tablet, under a disc of 0.7 times it.",
     )
     shadow_mm: float = Field(default=1, ge=0.3, le=3, description="How far a tablet's shadow may reach.")
 
@@ -115,9 +115,9 @@ class PlcConfig(Section):
         return ["scan_ms", "address" if self.link is LinkKind.MODBUS_TCP else "port"]
 
     @property
-    def pace(self) -> Pace:
+    def pace(self) -> LinkTiming:
         turnaround_s = 0 if self.link is LinkKind.SERIAL else self.turnaround_ms / 1000
-        return Pace(
+        return LinkTiming(
             self.link,
             self.baud,
             self.scan_ms / 1000,

@@ -2,32 +2,32 @@
 
 from pillgate.core.clock import LONG_AGO, HostTime, Moment
 from pillgate.core.verdicts import Reason
-from pillgate.daemon.dispatcher import AnyDispatcher
+from pillgate.daemon.dispatcher import AnyTracker
 from pillgate.daemon.events import CounterRead
-from pillgate.daemon.ledger import Ledger, Tablet
+from pillgate.daemon.ledger import Ledger, Part
 from pillgate.plc.link import Link
 from pillgate.plc.messages import LATCHED, Command, State
-from pillgate.plc.session import Answer, Session
+from pillgate.plc.session import Answer, ProtocolSession
 
 ACKNOWLEDGEMENT_S = 0.5
 DOUBT_S = 0.1  # a silence well short of the PLC's heartbeat time-out
 
 
-class Courier:
+class PlcClient:
     """A pass with no answer is counted as unconfirmed, and never sent again."""
 
     def __init__(
         self,
         link: Link,
-        session: Session,
-        dispatcher: AnyDispatcher,
+        session: ProtocolSession,
+        tracker: AnyTracker,
         ledger: Ledger,
         max_defects_in_a_row: int,
         latched: State = State.NONE,
     ) -> None:
-        self._link, self._session, self._dispatcher, self._ledger = link, session, dispatcher, ledger
+        self._link, self._session, self._tracker, self._ledger = link, session, tracker, ledger
         self._max_defects_in_a_row = max_defects_in_a_row
-        self._unacknowledged: dict[int, tuple[HostTime, list[Tablet]]] = {}
+        self._unacknowledged: dict[int, tuple[HostTime, list[Part]]] = {}
         self._state = State.AT_SPEED
         self._latched = latched  # held here too, so that a cold start of the PLC clears nothing
         self._acknowledged: int | None = None  # the request that asked to clear them
@@ -68,10 +68,10 @@ class Courier:
         self._latched |= answer.state & LATCHED
         # Off its speed, a belt with no encoder is nowhere that the PLC's clock can tell.
         is_void = answer.restarted or State.AT_SPEED not in answer.state
-        if not self._dispatcher.follow_counter(read, answer.position_mm, restarted=is_void):
+        if not self._tracker.follow_counter(read, answer.position_mm, restarted=is_void):
             self.belt_misbehaved = time
-        if sorting := self._dispatcher.sorting:
-            sorting.follow(self._session.tally.totals, answer.position_mm, restarted=is_void)
+        if sorting := self._tracker.sorting:
+            sorting.follow(self._session.counters.totals, answer.position_mm, restarted=is_void)
 
     def speak(self, time: HostTime, *, healthy: bool) -> None:
         if not self._link.is_free:
@@ -79,10 +79,10 @@ class Courier:
         command = self._command(time)
         self._ledger.is_passing = healthy = healthy and not self._latched
         if time - min(self._beat, self.heard) > DOUBT_S or State.READY not in self._state:
-            self._dispatcher.distrust_passes()
+            self._tracker.distrust_passes()
         if healthy:
             self._beat = time
-        orders, passes = self._dispatcher.next_message(time, healthy=healthy and self._session.can_pass(time))
+        orders, passes = self._tracker.next_message(time, healthy=healthy and self._session.can_pass(time))
         request = self._session.request(orders, time, healthy=healthy, command=command)
         if command is Command.ACKNOWLEDGE:
             self._acknowledged, self._acknowledged_at = request.sequence, time

@@ -3,7 +3,7 @@
 from collections import deque
 
 from pillgate.core.clock import Moment
-from pillgate.core.position import BeltTrack, Span
+from pillgate.core.position import EncoderHistory, Span
 from pillgate.daemon.ledger import Ledger
 
 DRIFT_SMOOTHING = 0.1
@@ -59,7 +59,7 @@ class ScaleWatch:
     Rows and counts both measure the belt, so their difference over the gate's distance is that error.
     """
 
-    def __init__(self, track: BeltTrack, distance_mm: float, max_error_mm: float) -> None:
+    def __init__(self, track: EncoderHistory, distance_mm: float, max_error_mm: float) -> None:
         self.drift_mm: float | None = None  # None until that much belt has been seen in one piece
         self._track, self._distance_mm, self._max_error_mm = track, distance_mm, max_error_mm
         self._waiting: tuple[float, Moment] | None = None

@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager, nullcontext
 
 from pillgate.acquisition.camera import Camera
 from pillgate.acquisition.gentl.stream import GenTLCamera
-from pillgate.acquisition.lookout import Lookout, Scene
+from pillgate.acquisition.lookout import FrameProcessor, Scene
 from pillgate.acquisition.playback import Playback
-from pillgate.acquisition.settings import Kind
+from pillgate.acquisition.settings import CameraKind
 from pillgate.acquisition.shared_camera import SharedCamera
 from pillgate.calibration.stored import Calibration
 from pillgate.core.odometer import Odometer
@@ -25,16 +25,16 @@ from pillgate.plc.text_link import TextLink
 
 def open_camera(config: Config) -> Camera:
     camera = config.camera
-    if camera.kind is Kind.GENTL:
+    if camera.kind is CameraKind.GENTL:
         return GenTLCamera(camera.producer, camera.serial, camera)
-    if camera.kind is Kind.FILES:
+    if camera.kind is CameraKind.FILES:
         return Playback(camera, config.belt.max_speed_mm_s)
     assert camera.path
     return SharedCamera(camera.path, camera.controls)
 
 
-def open_lookout(config: Config, calibration: Calibration, odometer: Odometer) -> Lookout:
-    return Lookout(config.camera, scene_of(config, calibration), config.belt.max_speed_mm_s, odometer)
+def open_processor(config: Config, calibration: Calibration, odometer: Odometer) -> FrameProcessor:
+    return FrameProcessor(config.camera, scene_of(config, calibration), config.belt.max_speed_mm_s, odometer)
 
 
 def scene_of(config: Config, calibration: Calibration) -> Scene:
@@ -52,7 +52,7 @@ def following_belt(config: Config, *, asks_plc: bool) -> Iterator[Odometer]:
 def following_counter(config: Config) -> Iterator[CounterLog]:
     """Reads the counter in the daemon's place. There is no heartbeat, so every gate stays shut."""
     log, stop = CounterLog(), threading.Event()
-    if config.is_indexed or config.camera.kind is Kind.FILES:
+    if config.is_indexed or config.camera.kind is CameraKind.FILES:
         yield log
         return
     link = open_link(config)

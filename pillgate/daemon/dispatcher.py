@@ -1,4 +1,4 @@
-"""What deciding verdicts takes on any machine. A dispatcher has no clock and no I/O: time is an argument."""
+"""What deciding verdicts takes on any machine. A tracker has no clock and no I/O: time is an argument."""
 
 from abc import abstractmethod
 from typing import Any, Generic, TypeVar
@@ -6,16 +6,16 @@ from typing import Any, Generic, TypeVar
 from pillgate.acquisition.blobs import Box
 from pillgate.core.alarms import Alarm
 from pillgate.core.clock import HostTime, Moment
-from pillgate.daemon.docket import Docket
-from pillgate.daemon.ledger import Tablet
+from pillgate.daemon.docket import Scheduler
+from pillgate.daemon.ledger import Part
 from pillgate.daemon.sorting import SortingRound
-from pillgate.plc.session import Order
+from pillgate.plc.session import GateCommand
 
 Seen = TypeVar("Seen")
 
 
-class Dispatcher(Docket, Generic[Seen]):
-    """A docket that also proves where its tablets are."""
+class Tracker(Scheduler, Generic[Seen]):
+    """A scheduler that also proves where its tablets are."""
 
     needs_flush = False  # the camera may hold old frames, and must be emptied
     speed_mm_s = 0.0
@@ -39,7 +39,7 @@ class Dispatcher(Docket, Generic[Seen]):
         """The PLC may have dropped the passes that it took."""
 
     @abstractmethod
-    def next_message(self, time: HostTime, *, healthy: bool) -> tuple[list[Order], list[Tablet]]:
+    def next_message(self, time: HostTime, *, healthy: bool) -> tuple[list[GateCommand], list[Part]]:
         """The verdicts to send now, and the tablets that the passes among them are for."""
 
     @abstractmethod
@@ -50,7 +50,7 @@ class Dispatcher(Docket, Generic[Seen]):
         """Records what has gone by unseen so far."""
 
 
-AnyDispatcher = Dispatcher[Any]
+AnyTracker = Tracker[Any]
 
 
 def lanes_of(box: Box, px_per_lane: float) -> range:

@@ -4,32 +4,34 @@ from abc import ABC, abstractmethod
 
 from pillgate.core.clock import LONG_AGO, HostTime
 from pillgate.core.verdicts import Reason, judge_score
-from pillgate.daemon.ledger import Ledger, Stage, Tablet
+from pillgate.daemon.ledger import Ledger, Part, PartState
 from pillgate.inference.band import Band, Triage, cascade_score, triage
 from pillgate.plc.messages import Code
 
 OVERLOAD_S = 0.5  # stage 1 counts as overloaded for this long after it has missed a deadline
 
 
-class Docket(ABC):
+class Scheduler(ABC):
     band: Band | None = None  # of scores that need stage 2
 
     def __init__(self, ledger: Ledger, exchange_s: float) -> None:
         self._ledger, self._exchange_s = ledger, exchange_s
-        self._undecided: list[Tablet] = []
+        self._undecided: list[Part] = []
         self._missed = LONG_AGO  # the last deadline that found a tablet unscored
 
     def next_batch(
         self, time: HostTime, seconds_per_crop: float, most: int, *, verifying: bool = False
-    ) -> list[Tablet]:
+    ) -> list[Part]:
         """The most urgent tablets that can still make it, as many as leave each of them time.
 
         Under overload the most urgent would all only just make it, and any delay would waste the work.
         So the newest go first then, and only those with time to spare join them.
         """
-        waiting, working = (Stage.DOUBTFUL, Stage.VERIFYING) if verifying else (Stage.QUEUED, Stage.SCORING)
+        waiting, working = (
+            (PartState.DOUBTFUL, PartState.VERIFYING) if verifying else (PartState.QUEUED, PartState.SCORING)
+        )
         is_overloaded = not verifying and time - self._missed < OVERLOAD_S
-        batch: list[Tablet] = []
+        batch: list[Part] = []
         queued = [tablet for tablet in self._undecided if tablet.stage is waiting]
         for tablet in sorted(queued, key=lambda tablet: tablet.deadline, reverse=is_overloaded):
             caution = 2 if is_overloaded and batch else 1
@@ -39,9 +41,9 @@ class Docket(ABC):
                 batch.append(tablet)
         return batch
 
-    def scored(self, tablet: Tablet, score: float | None) -> None:
+    def scored(self, tablet: Part, score: float | None) -> None:
         """By whichever stage had it. None is a score that was lost."""
-        if tablet.stage not in (Stage.SCORING, Stage.VERIFYING):
+        if tablet.stage not in (PartState.SCORING, PartState.VERIFYING):
             return
         if score is None or judge_score(score) is Reason.BAD_SCORE:
             self._reject(tablet, Reason.INFERENCE_LOST if score is None else Reason.BAD_SCORE)
@@ -49,16 +51,16 @@ class Docket(ABC):
             tablet.verifier_score = score
             self._judge(tablet, cascade_score(self.band, tablet.stage1_score, score))
         elif triage(self.band, score) is Triage.DOUBTFUL:
-            tablet.stage1_score, tablet.stage, tablet.obstacle = score, Stage.DOUBTFUL, Reason.UNVERIFIED
+            tablet.stage1_score, tablet.stage, tablet.obstacle = score, PartState.DOUBTFUL, Reason.UNVERIFIED
             self._ledger.doubtful += 1
         else:
             tablet.stage1_score = score
             self._judge(tablet, score)
 
-    def _judge(self, tablet: Tablet, score: float) -> None:
+    def _judge(self, tablet: Part, score: float) -> None:
         tablet.score, tablet.obstacle, reason = score, Reason.LATE, judge_score(score)
         if reason is Reason.GOOD:
-            tablet.stage = Stage.SCORED
+            tablet.stage = PartState.SCORED
         else:
             self._reject(tablet, reason)
 
@@ -66,9 +68,9 @@ class Docket(ABC):
         for tablet in list(self._undecided):
             self._reject(tablet, reason)
 
-    def _reject(self, tablet: Tablet, reason: Reason, *, out_of_time: bool = False) -> None:
+    def _reject(self, tablet: Part, reason: Reason, *, out_of_time: bool = False) -> None:
         self._undecided.remove(tablet)
-        if out_of_time and tablet.stage in (Stage.QUEUED, Stage.SCORING):
+        if out_of_time and tablet.stage in (PartState.QUEUED, PartState.SCORING):
             self._missed = max(self._missed, tablet.deadline)
         self._announce(
             tablet, Code.DEFECT if reason.is_defect else Code.LATE if out_of_time else Code.UNPROVEN
@@ -76,5 +78,5 @@ class Docket(ABC):
         self._ledger.rejected(tablet, reason)
 
     @abstractmethod
-    def _announce(self, tablet: Tablet, code: Code) -> None:
+    def _announce(self, tablet: Part, code: Code) -> None:
         """Has the PLC told of a reject."""

@@ -11,10 +11,10 @@ from pillgate.core.verdicts import Reason
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Detection:
     box: Box
-    crop: int | Reason  # its ticket on the shelf, or why it has none
-    picture: int = 0  # the ticket of an object that has a patch but no crop
+    crop: int | Reason  # its image id in the image ring, or why it has none
+    picture: int = 0  # the image id of an object that has a patch but no crop
 
 
 @dataclass(frozen=True)
@@ -25,18 +25,18 @@ class BeltSeen:
     rows: int
     exposed: Moment  # when row `rows` was at the camera's line
     settled_rows: int
-    sightings: list[Sighting]
+    detections: list[Detection]
     unfinished: list[Box]
     scale_error: float | None = None  # where frames overlap, the gauge's
 
 
 @dataclass(frozen=True)
-class PartSeen:
+class CycleSeen:
     """One frame of an indexed machine."""
 
     frame: int
     exposed: Moment
-    sightings: list[Sighting]
+    detections: list[Detection]
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class LightRead:
 
 @dataclass(frozen=True)
 class Scored:
-    """The answer to a batch, in its order. None is a crop that was gone from the shelf."""
+    """The answer to a batch, in its order. None is a crop that was gone from the image ring."""
 
     scores: list[float | None]
     seconds_per_crop: float

@@ -12,20 +12,20 @@ from pillgate.core.alarms import Alarm
 from pillgate.core.clock import LONG_AGO, HostTime, Moment
 from pillgate.core.position import Span
 from pillgate.core.verdicts import Reason
-from pillgate.daemon.dispatcher import Dispatcher, lanes_of
-from pillgate.daemon.events import PartSeen
-from pillgate.daemon.ledger import Ledger, Stage, Tablet
+from pillgate.daemon.dispatcher import Tracker, lanes_of
+from pillgate.daemon.events import CycleSeen
+from pillgate.daemon.ledger import Ledger, Part, PartState
 from pillgate.daemon.sorting import Opening, SortingRound
 from pillgate.daemon.timing import CycleTiming
 from pillgate.plc.messages import Code
-from pillgate.plc.session import Order
+from pillgate.plc.session import GateCommand
 
 ARMING_S = 0.01  # a camera takes triggers this long before it is known to
 OVERDUE_S = 1.0  # a machine that waits for Ready sends no frame that could clear the alarm
 
 
 @dataclass
-class _Part:
+class _Cycle:
     number: int
     exposed: Moment  # when its frame must have been
     not_before: HostTime  # an earlier frame could be the last part's
@@ -35,18 +35,18 @@ class _Part:
     decoys: list[Opening] = field(default_factory=list)  # the sorting test passes these empty pockets
 
 
-class Indexer(Dispatcher[PartSeen]):
+class IndexedTracker(Tracker[CycleSeen]):
     def __init__(self, timing: CycleTiming, ledger: Ledger, pockets: int, px_per_pocket: float) -> None:
         super().__init__(ledger, timing.exchange_s)
         self._timing, self._pockets, self._px_per_pocket = timing, pockets, px_per_pocket
         self._reading: tuple[Moment, int] | None = None
         self._last_trigger = self._overdue = self._unseen_until = LONG_AGO
-        self._part: _Part | None = None
-        self._frame: PartSeen | None = None  # it may come before the reply that shows its trigger
+        self._part: _Cycle | None = None
+        self._frame: CycleSeen | None = None  # it may come before the reply that shows its trigger
         self._frames_ahead: int | None = None
         self._opened: HostTime | None = None
 
-    def see(self, seen: PartSeen) -> None:
+    def see(self, seen: CycleSeen) -> None:
         self._discard_frame()
         self._frame = seen
         self._pair()
@@ -88,31 +88,33 @@ class Indexer(Dispatcher[PartSeen]):
         self._discard_frame()
         self._end_part(Reason.STOPPED)
 
-    def next_message(self, time: HostTime, *, healthy: bool) -> tuple[list[Order], list[Tablet]]:
+    def next_message(self, time: HostTime, *, healthy: bool) -> tuple[list[GateCommand], list[Part]]:
         part = self._part
-        passes = [tablet for tablet in self._undecided if tablet.stage is Stage.SCORED and healthy]
+        passes = [tablet for tablet in self._undecided if tablet.stage is PartState.SCORED and healthy]
         if part is None or (time < part.deadline and not (part.is_seen and passes == self._undecided)):
             return [], []
         for tablet in passes:
-            tablet.stage = Stage.SENT
+            tablet.stage = PartState.SENT
             self._undecided.remove(tablet)
             part.codes[tablet.lanes[0]] = Code.PASS
         self._end_part(Reason.LATE if healthy else Reason.NOT_READY)
         if not part.is_seen:
             self._overdue = time
         otherwise, here = Code.UNPROVEN if part.is_seen else Code.LATE, Span(part.number, part.number)
-        orders = [Order(pocket, part.codes.get(pocket, otherwise), here) for pocket in range(self._pockets)]
+        orders = [
+            GateCommand(pocket, part.codes.get(pocket, otherwise), here) for pocket in range(self._pockets)
+        ]
         if self.sorting and healthy:
             for opening in [Opening(one.lanes[0], one.lanes[0]) for one in passes] + part.decoys:
                 assert opening.gate is not None
-                orders[opening.gate] = Order(opening.gate, Code.PASS, here)
+                orders[opening.gate] = GateCommand(opening.gate, Code.PASS, here)
                 self.sorting.sent(opening, orders[opening.gate])
         return orders, passes
 
     def _begin_part(self, number: int, triggered: Moment) -> None:
         skew_s = self._timing.skew_s
         deadline = HostTime(triggered.earliest + self._timing.answer_s)
-        self._part = _Part(
+        self._part = _Cycle(
             number, triggered.moved(-skew_s, skew_s), HostTime(self._last_trigger + skew_s), deadline
         )
 
@@ -154,21 +156,21 @@ class Indexer(Dispatcher[PartSeen]):
             self._ledger.rejected(tablet, Reason.POSITION_UNSURE)
         self._frame = None
 
-    def _tablets_in(self, frame: PartSeen) -> list[Tablet]:
+    def _tablets_in(self, frame: CycleSeen) -> list[Part]:
         return [
             self._ledger.open(one, lanes_of(one.box, self._px_per_pocket), frame.exposed.latest)
-            for one in frame.sightings
+            for one in frame.detections
         ]
 
-    def _admit(self, frame: PartSeen, part: _Part) -> None:
+    def _admit(self, frame: CycleSeen, part: _Cycle) -> None:
         tablets = self._tablets_in(frame)
         objects = Counter(pocket for tablet in tablets for pocket in tablet.lanes)
         self._ledger.empty_pockets += self._pockets - len(objects)
         self._undecided += tablets
-        for tablet, sighting in zip(tablets, frame.sightings, strict=True):
+        for tablet, detection in zip(tablets, frame.detections, strict=True):
             tablet.deadline, tablet.part = part.deadline, part.number
-            if isinstance(sighting.crop, Reason):
-                self._reject(tablet, sighting.crop)
+            if isinstance(detection.crop, Reason):
+                self._reject(tablet, detection.crop)
             elif len(tablet.lanes) > 1:
                 self._reject(tablet, Reason.ACROSS_LANES)
             elif objects[tablet.lanes[0]] > 1:
@@ -176,13 +178,13 @@ class Indexer(Dispatcher[PartSeen]):
             elif self.sorting:
                 self._admit_to_test(self.sorting, tablet, part, is_alone=len(tablets) == 1)
 
-    def _admit_to_test(self, sorting: SortingRound, tablet: Tablet, part: _Part, *, is_alone: bool) -> None:
+    def _admit_to_test(self, sorting: SortingRound, tablet: Part, part: _Cycle, *, is_alone: bool) -> None:
         if not is_alone:  # a wrong gate could pass another in its place
             self._reject(tablet, Reason.NEIGHBOUR)
         elif not sorting.passes_tablets:
             self._reject(tablet, Reason.SORTING_TEST)
             part.decoys = sorting.decoys_for(tablet.lanes[0])
 
-    def _announce(self, tablet: Tablet, code: Code) -> None:
+    def _announce(self, tablet: Part, code: Code) -> None:
         assert self._part
         self._part.codes |= dict.fromkeys(tablet.lanes, code)

@@ -1,4 +1,4 @@
-"""An inference process: from tickets to scores. Each stage has its own, so neither waits for the other."""
+"""An inference process: from image ids to scores. Each stage has its own, so neither waits for the other."""
 
 import math
 import os
@@ -9,11 +9,11 @@ from pillgate.core.clock import now
 from pillgate.core.processes import keep_to_one_of_two_cores, settle_memory
 from pillgate.daemon.children import Parent, serve
 from pillgate.daemon.events import Scored
-from pillgate.daemon.shelf import Shelf
+from pillgate.daemon.shelf import ImageRing
 from pillgate.inference.cascade import open_verifier
 from pillgate.inference.choice import EngineName, Preparing
 from pillgate.inference.recipe import Recipe
-from pillgate.inference.scorer import open_scorer
+from pillgate.inference.scorer import open_detector
 
 # A pass waits longest for the belt behind its tablet, so where cores are short, the camera and link go first.
 NICENESS = 6
@@ -21,7 +21,7 @@ NICENESS = 6
 T = TypeVar("T")
 
 
-def infer(job: tuple[Recipe, int, bool, EngineName], shelf_descriptor: int, parent: Parent) -> None:
+def infer(job: tuple[Recipe, int, bool, EngineName], ring_descriptor: int, parent: Parent) -> None:
     recipe, threads, verifying, engine = job
     os.nice(NICENESS)
     if threads == 1 and not verifying:
@@ -31,36 +31,36 @@ def infer(job: tuple[Recipe, int, bool, EngineName], shelf_descriptor: int, pare
         parent.send(Preparing(work))
         return steps
 
-    shelf = Shelf(shelf_descriptor)
-    stage = (open_verifier if verifying else open_scorer)(recipe, threads, engine, announced)
+    ring = ImageRing(ring_descriptor)
+    stage = (open_verifier if verifying else open_detector)(recipe, threads, engine, announced)
     # The records draw stage 1's map on every tablet that may be rejected for its score.
     band = recipe.settings.band
     maps_above = math.inf if verifying else min(1, band.low if band else 1)
 
-    fetch = shelf.tablet if stage.takes_raw else shelf.crop
+    fetch = ring.tablet if stage.takes_raw else ring.crop
     if not verifying:
-        shelf.wants_raw = stage.takes_raw
+        ring.wants_raw = stage.takes_raw
 
-    def score(tickets: list[int]) -> list[float | None]:
-        tablets = {ticket: tablet for ticket in tickets if (tablet := fetch(ticket)) is not None}
+    def score(image_ids: list[int]) -> list[float | None]:
+        tablets = {image_id: tablet for image_id in image_ids if (tablet := fetch(image_id)) is not None}
         scores = {}
-        for ticket, (score, heat_map) in zip(
+        for image_id, (score, heat_map) in zip(
             tablets, stage.assess([*tablets.values()], maps_above), strict=True
         ):
-            scores[ticket] = score
+            scores[image_id] = score
             if heat_map is not None and not verifying:
-                shelf.put_heat(ticket, heat_map)
-        return [scores.get(ticket) for ticket in tickets]
+                ring.put_heat(image_id, heat_map)
+        return [scores.get(image_id) for image_id in image_ids]
 
     settle_memory()
     parent.send(stage.choice)
     while True:
-        tickets = parent.receive()
+        image_ids = parent.receive()
         began = now()
-        if not tickets:  # an empty batch asks for a probe
+        if not image_ids:  # an empty batch asks for a probe
             stage.probe()
-        scores = score(tickets) if tickets else []
-        parent.send(Scored(scores, (now() - began) / max(1, len(tickets))))
+        scores = score(image_ids) if image_ids else []
+        parent.send(Scored(scores, (now() - began) / max(1, len(image_ids))))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from pillgate.acquisition.blobs import Box
 from pillgate.core.clock import LONG_AGO, HostTime, now
 from pillgate.core.position import Span
 from pillgate.core.verdicts import Reason
-from pillgate.daemon.events import Sighting
+from pillgate.daemon.events import Detection
 from pillgate.daemon.logs import log
 from pillgate.daemon.yield_watch import YieldWatch
 from pillgate.records.batches import count_key
@@ -32,7 +32,7 @@ UNPICTURED = (
 )
 
 
-class Stage(Enum):
+class PartState(Enum):
     QUEUED = auto()
     SCORING = auto()
     DOUBTFUL = auto()  # waiting for stage 2
@@ -44,13 +44,13 @@ class Stage(Enum):
 
 
 @dataclass(eq=False)
-class Tablet:
+class Part:
     number: int
     box: Box
     lanes: range
     exposed: HostTime
-    ticket: int
-    stage: Stage = Stage.QUEUED
+    image_id: int
+    stage: PartState = PartState.QUEUED
     score: float | None = None
     stage1_score: float | None = None
     verifier_score: float | None = None
@@ -74,7 +74,7 @@ class Ledger:
         self._unseen_mm = 0.0
         self._rejected: Counter[str] = Counter()
         self.empty_pockets = self.doubtful = 0
-        self.longest_defect_run = 0  # until the courier resets it
+        self.longest_defect_run = 0  # until the PLC client resets it
         self.defects_in_a_row = 0  # a tablet that was never scored neither adds to a run nor ends it
         self.is_passing = False  # otherwise good tablets may go unscored, and stray defects would add up
         self.yield_watch = YieldWatch()
@@ -88,41 +88,41 @@ class Ledger:
         self.challenge: int | None = None
         self.note_good_score: Callable[[float], None] = lambda _: None
 
-    def open(self, sighting: Sighting, lanes: range, exposed: HostTime) -> Tablet:
+    def open(self, detection: Detection, lanes: range, exposed: HostTime) -> Part:
         self._seen += 1
-        ticket = sighting.picture if isinstance(sighting.crop, Reason) else sighting.crop
-        return Tablet(self._seen, sighting.box, lanes, exposed, ticket)
+        image_id = detection.picture if isinstance(detection.crop, Reason) else detection.crop
+        return Part(self._seen, detection.box, lanes, exposed, image_id)
 
-    def sending(self, tablet: Tablet, time: HostTime) -> None:
+    def sending(self, tablet: Part, time: HostTime) -> None:
         """Call it before the pass leaves: if the daemon then dies, the tablet still gets a row."""
         tablet.sent = time
         self._foresee(Judged(self._row(tablet, "unconfirmed", Reason.GOOD), self.setup, 0, tablet.number))
 
-    def passed(self, tablet: Tablet) -> None:
+    def passed(self, tablet: Part) -> None:
         self._passed += 1
-        tablet.stage = Stage.PASSED
+        tablet.stage = PartState.PASSED
         is_sample = self.pass_sample and self._passed % self.pass_sample == 0
         row = self._record(tablet, "pass", Reason.GOOD, bool(is_sample) or tablet.verifier_score is not None)
         log.debug("passed", **_particulars(tablet, row))
 
-    def rejected(self, tablet: Tablet, reason: Reason) -> None:
+    def rejected(self, tablet: Part, reason: Reason) -> None:
         if reason is Reason.NOT_READY:
             reason = self.held or reason
         self._rejected[reason] += 1
         self.defects_in_a_row += reason.is_defect and self.is_passing
         self.longest_defect_run = max(self.longest_defect_run, self.defects_in_a_row)
-        tablet.stage = Stage.CLOSED
+        tablet.stage = PartState.CLOSED
         row = self._record(tablet, "reject", reason, reason not in UNPICTURED)
         log.info("rejected", reason=reason.value, **_particulars(tablet, row))
 
-    def unconfirmed(self, tablet: Tablet) -> None:
+    def unconfirmed(self, tablet: Part) -> None:
         self._unconfirmed += 1
-        tablet.stage = Stage.CLOSED
+        tablet.stage = PartState.CLOSED
         log.warning(
             "unconfirmed", **_particulars(tablet, self._record(tablet, "unconfirmed", Reason.GOOD, True))
         )
 
-    def _row(self, tablet: Tablet, verdict: str, reason: Reason) -> Row:
+    def _row(self, tablet: Part, verdict: str, reason: Reason) -> Row:
         return Row(
             time=round(time.time() - (now() - tablet.exposed), 3),
             lane=tablet.lanes[0],
@@ -137,12 +137,12 @@ class Ledger:
             challenge=self.challenge,
         )
 
-    def _record(self, tablet: Tablet, verdict: str, reason: Reason, keeps_pictures: bool) -> Row:
+    def _record(self, tablet: Part, verdict: str, reason: Reason, keeps_pictures: bool) -> Row:
         row = self._row(tablet, verdict, reason)
         if tablet.stage1_score and tablet.score and tablet.score <= 1 and not self.challenge:
             self.defects_in_a_row = 0
             self.note_good_score(tablet.stage1_score)
-        self._post(Judged(row, self.setup, tablet.ticket * keeps_pictures, tablet.number))
+        self._post(Judged(row, self.setup, tablet.image_id * keeps_pictures, tablet.number))
         self.batch_counts[count_key(verdict, reason.value, self.challenge)] += 1
         if self.is_passing and not self.held:
             self.yield_watch.note_tablet(count_key(verdict, reason.value, None))
@@ -207,6 +207,6 @@ def _rounded(value: float | None, digits: int) -> float | None:
     return None if value is None else round(float(value), digits) + 0.0
 
 
-def _particulars(tablet: Tablet, row: Row) -> dict[str, Any]:
+def _particulars(tablet: Part, row: Row) -> dict[str, Any]:
     place = {"position_mm": row.position_mm} if row.part is None else {"part": row.part}
     return {"tablet": tablet.number, "lane": row.lane, **place, "score": _rounded(row.score, 3)}

@@ -10,27 +10,27 @@ from pillgate.acquisition.camera import CameraUnavailable
 from pillgate.calibration.drift import DriftWatch, light_limits
 from pillgate.core.alarms import Alarm, Role
 from pillgate.core.clock import LONG_AGO, now
-from pillgate.core.position import BeltTrack
+from pillgate.core.position import EncoderHistory
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.acquirer import AcquirerJob
-from pillgate.daemon.belt import BeltDispatcher
-from pillgate.daemon.camera_client import Acquisition
-from pillgate.daemon.children import Child
-from pillgate.daemon.courier import Courier
+from pillgate.daemon.belt import BeltTracker
+from pillgate.daemon.camera_client import CameraClient
+from pillgate.daemon.children import Worker
+from pillgate.daemon.courier import PlcClient
 from pillgate.daemon.devices import open_link, scene_of
-from pillgate.daemon.dispatcher import AnyDispatcher
+from pillgate.daemon.dispatcher import AnyTracker
 from pillgate.daemon.health import PLC_LATCHES, Health, Vitals
-from pillgate.daemon.indexer import Indexer
+from pillgate.daemon.indexer import IndexedTracker
 from pillgate.daemon.ledger import Ledger
 from pillgate.daemon.sorting import SortingRound
 from pillgate.daemon.station import Station
 from pillgate.daemon.timing import CycleTiming, GateTiming
 from pillgate.daemon.workers import start_stages
 from pillgate.inference.choice import Choice
-from pillgate.inference.recipe import Kind
+from pillgate.inference.recipe import SampleKind
 from pillgate.plc.controller import HEARTBEAT_TIMEOUT_S
 from pillgate.plc.messages import State
-from pillgate.plc.session import Session, Tally
+from pillgate.plc.session import PlcCounters, ProtocolSession
 from pillgate.records.entries import Setup
 
 LONGEST_WAIT_S = 0.004
@@ -38,25 +38,25 @@ LIGHT_STALE_S = 5.0
 SETTLING_S = 2 * HEARTBEAT_TIMEOUT_S  # until the PLC has dropped its passes, and said so
 
 
-class Line:
+class Pipeline:
     def __init__(
         self,
         station: Station,
         ledger: Ledger,
         health: Health,
-        tally: Tally,
-        shelf: int,
+        counters: PlcCounters,
+        ring: int,
         *,
         waits_for_plc: bool,
     ) -> None:
         config = station.config
         self.station, self._ledger, self._health = station, ledger, health
-        self._dispatcher, stale_s = _dispatcher_for(station, ledger)
+        self._tracker, stale_s = _tracker_for(station, ledger)
         self._link = open_link(config, waits=waits_for_plc)
-        session = Session(config.plc.mm_per_count, tally)
+        session = ProtocolSession(config.plc.mm_per_count, counters)
         latched = State(sum(flag for alarm, flag in PLC_LATCHES.items() if alarm in health.alarms))
-        self.courier = Courier(
-            self._link, session, self._dispatcher, ledger, config.belt.max_defects_in_a_row, latched
+        self.plc_client = PlcClient(
+            self._link, session, self._tracker, ledger, config.belt.max_defects_in_a_row, latched
         )
         self._last_free, self._ids = LONG_AGO, (station.recipe.id, station.calibration.id)
 
@@ -65,7 +65,7 @@ class Line:
         scene = scene_of(config, station.calibration)
         light = light_limits(config.limits, scene.flat, scene.min_contrast)
         reference = station.recipe.reference
-        good = reference.of(Kind.GOOD)
+        good = reference.of(SampleKind.GOOD)
         self._drift = DriftWatch(
             config.limits, light, reference.crops[good], reference.stage1_scores[good], health.alarms
         )
@@ -75,10 +75,10 @@ class Line:
         job = AcquirerJob(
             config, station.calibration, station.recipe.product, station.lanes, stale_s, light[1]
         )
-        acquirer = Child("pillgate.daemon.acquirer", job, shelf)
-        self._acquisition = Acquisition(stack.enter_context(closing(acquirer)), self._dispatcher)
-        self._dispatcher.band = station.band
-        self._stages = start_stages(station.recipe, config.inference, self._dispatcher, shelf, stack)
+        acquirer = Worker("pillgate.daemon.acquirer", job, ring)
+        self._acquisition = CameraClient(stack.enter_context(closing(acquirer)), self._tracker)
+        self._tracker.band = station.band
+        self._stages = start_stages(station.recipe, config.inference, self._tracker, ring, stack)
         health.start_over(now())
         ledger.pass_sample = config.records.pass_sample
         self._name_setup()
@@ -104,16 +104,16 @@ class Line:
 
     @property
     def sorting(self) -> SortingRound | None:
-        return self._dispatcher.sorting
+        return self._tracker.sorting
 
     @sorting.setter
     def sorting(self, sorting: SortingRound | None) -> None:
         self.reject_undecided()
-        self._dispatcher.sorting = sorting
+        self._tracker.sorting = sorting
 
     def listen(self) -> None:
         """To the PLC, the camera and the engines."""
-        for reading in self.courier.listen(now()):
+        for reading in self.plc_client.listen(now()):
             if self.station.config.camera.overlaps:
                 self._acquisition.child.send(reading)
         self._acquisition.step(now())
@@ -129,8 +129,8 @@ class Line:
 
     def speak(self, alarms: Mapping[Alarm, str]) -> None:
         """Sends the PLC its verdicts, and a heartbeat unless one of these or of its own alarms stands."""
-        if self.courier.is_acknowledged:
-            self.courier.is_acknowledged = False
+        if self.plc_client.is_acknowledged:
+            self.plc_client.is_acknowledged = False
             self._health.interlocks.end(PLC_LATCHES, Role.OPERATOR)
         self._health.assess(self._vitals(alarms), now())
         if self.sorting and (latched := sorted(PLC_LATCHES.keys() & self._health.alarms.keys())):
@@ -139,7 +139,7 @@ class Line:
         is_free = not held or (held is Reason.SORTING_TEST and self.sorting is not None)
         if is_free:
             self._last_free = now()
-        self.courier.speak(now(), healthy=is_free and not self._health.alarms)
+        self.plc_client.speak(now(), healthy=is_free and not self._health.alarms)
 
     def forget_drift(self, alarm: Alarm) -> None:
         self._drift.faults.discard(alarm)
@@ -152,7 +152,7 @@ class Line:
 
     def is_settled(self) -> bool:
         """It has been held for so long that no pass is left on either end."""
-        return now() - self._last_free > SETTLING_S and not self.courier.is_waiting
+        return now() - self._last_free > SETTLING_S and not self.plc_client.is_waiting
 
     def has_started(self) -> bool:
         """Its engine has proved itself, and its camera has taken the settings or is not there to ask."""
@@ -162,7 +162,7 @@ class Line:
         return bool(self._engine and (error or self._acquisition.camera_answered > LONG_AGO))
 
     def reject_undecided(self) -> None:
-        self._dispatcher.reject_all(Reason.NOT_READY)
+        self._tracker.reject_all(Reason.NOT_READY)
 
     def close(self) -> None:
         """Settles every tablet. The heartbeat ends here, and the PLC goes back to ejecting."""
@@ -170,31 +170,31 @@ class Line:
             return
         self.is_closed = True
         with self._stack:
-            self._dispatcher.reject_all(Reason.NOT_READY if self._ledger.held else Reason.STOPPED)
-            while self.courier.is_waiting:
+            self._tracker.reject_all(Reason.NOT_READY if self._ledger.held else Reason.STOPPED)
+            while self.plc_client.is_waiting:
                 sleep(LONGEST_WAIT_S)
-                self.courier.listen(now())
-                self.courier.speak(now(), healthy=False)  # a Modbus PLC acknowledges in the next exchange
-            self._dispatcher.close()
+                self.plc_client.listen(now())
+                self.plc_client.speak(now(), healthy=False)  # a Modbus PLC acknowledges in the next exchange
+            self._tracker.close()
 
     def _name_setup(self) -> None:
         self._ledger.setup = Setup(*self._ids, self._engine or "none", self.station.config.camera.mm_per_px)
 
     def _vitals(self, alarms: Mapping[Alarm, str]) -> Vitals:
-        own = self._dispatcher.alarms(now())
+        own = self._tracker.alarms(now())
         if self._acquisition.alarms or self._drift.faults & {Alarm.LIGHT_DRIFT, Alarm.COLOUR_DRIFT}:
             own.discard(Alarm.FRAMES_OVERDUE)  # these say why no frame is usable
         return Vitals(
             self._acquisition.camera_answered,
             self._stages[0].answered if self._engine else LONG_AGO,
-            self.courier.heard,
-            self.courier.belt_misbehaved,
+            self.plc_client.heard,
+            self.plc_client.belt_misbehaved,
             {
                 **dict.fromkeys(own | self._acquisition.alarms | self._drift.faults, ""),
                 **self._misfit,
                 **alarms,
             },
-            self.courier.state,
+            self.plc_client.state,
         )
 
     def status(self) -> dict[str, Any]:
@@ -207,7 +207,7 @@ class Line:
             "scan": self.station.config.camera.scan.value,
             "engine": self._engine,
             "ms_per_crop": [round(1000 * stage.seconds_per_crop, 2) for stage in self._stages],
-            "belt_speed_mm_s": round(self._dispatcher.speed_mm_s),
+            "belt_speed_mm_s": round(self._tracker.speed_mm_s),
             "light_drift": drift["light"]["drift"] if has_sight else None,
             "drift": drift,
             "lost_frames": dict(self._acquisition.lost_frames),
@@ -221,13 +221,13 @@ class Line:
         }
 
 
-def _dispatcher_for(station: Station, ledger: Ledger) -> tuple[AnyDispatcher, float]:
+def _tracker_for(station: Station, ledger: Ledger) -> tuple[AnyTracker, float]:
     """With the age at which a frame is of no more use to it."""
     config = station.config
     if config.is_indexed:
-        indexer = Indexer(CycleTiming.of(config), ledger, config.belt.lanes, station.px_per_lane)
-        return indexer, config.belt.cycle_ms / 1000
+        indexed = IndexedTracker(CycleTiming.of(config), ledger, config.belt.lanes, station.px_per_lane)
+        return indexed, config.belt.cycle_ms / 1000
     timing = GateTiming.of(config, station.calibration.camera.height)
-    track = BeltTrack(config.belt.max_speed_mm_s, config.plc.mm_per_count)
-    dispatcher = BeltDispatcher(timing, track, ledger, config.camera.mm_per_px, station.px_per_lane)
-    return dispatcher, timing.distance_mm / config.belt.max_speed_mm_s
+    track = EncoderHistory(config.belt.max_speed_mm_s, config.plc.mm_per_count)
+    tracker = BeltTracker(timing, track, ledger, config.camera.mm_per_px, station.px_per_lane)
+    return tracker, timing.distance_mm / config.belt.max_speed_mm_s

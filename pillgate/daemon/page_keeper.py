@@ -3,7 +3,7 @@
 from typing import Any
 
 from pillgate.core.clock import LONG_AGO, HostTime
-from pillgate.daemon.children import Child
+from pillgate.daemon.children import Worker
 from pillgate.daemon.config import Config
 from pillgate.daemon.events import Failed
 from pillgate.daemon.logs import log
@@ -11,9 +11,9 @@ from pillgate.daemon.logs import log
 PAGE_HANG_S = 30.0
 
 
-class PageKeeper:
-    def __init__(self, config: Config, station: str, shelf: int) -> None:
-        self.child = Child("pillgate.daemon.webserver", (config.page, config.records.path, station), shelf)
+class PageClient:
+    def __init__(self, config: Config, station: str, ring: int) -> None:
+        self.child = Worker("pillgate.daemon.webserver", (config.page, config.records.path, station), ring)
         self._is_wanted = config.page.enabled
         self._heard, self._trouble = LONG_AGO, ""
         self.url: str | None = None

@@ -1,6 +1,6 @@
 """The records process: rows to the database first, and pictures to the disk as time and room allow.
 
-It outlives the main process for as long as it takes to write what that left in its will.
+It outlives the main process for as long as it takes to write what that left in its journal.
 """
 
 import os
@@ -22,8 +22,8 @@ from pillgate.core.processes import settle_memory
 from pillgate.daemon.children import Parent, serve
 from pillgate.daemon.config import RecordsConfig
 from pillgate.daemon.events import Failed, PictureCounts, Restoring, Written
-from pillgate.daemon.shelf import Shelf
-from pillgate.daemon.will import Pages, read_will
+from pillgate.daemon.shelf import ImageRing
+from pillgate.daemon.will import Pages, read_journal
 from pillgate.imaging.files import encode_picture
 from pillgate.imaging.heat import overlay
 from pillgate.imaging.pixels import Floats, Picture
@@ -33,7 +33,7 @@ from pillgate.records.database import explaining
 from pillgate.records.entries import Change, Entry, Judged, Row, Salvaged
 from pillgate.records.folder import FolderTaken, free_room, reserve_room
 from pillgate.records.handover import Sockets
-from pillgate.records.pictures import HEAT_MAP, PICTURE, Album
+from pillgate.records.pictures import HEAT_MAP, PICTURE, ImageStore
 from pillgate.records.store import Store
 
 MOST_WAITING_PICTURES = 64  # beyond this, a tablet keeps its row but not its pictures
@@ -48,16 +48,16 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class RecorderJob:
     config: RecordsConfig
-    will: Pages
+    journal: Pages
     handover: Sockets
 
 
-class Photographer:
-    """Its thread alone touches the album, and gives way to the line."""
+class ImageWriter:
+    """Its thread alone touches the image store, and gives way to the line."""
 
-    def __init__(self, config: RecordsConfig, shelf: Shelf) -> None:
-        self._config, self._shelf = config, shelf
-        self._errands: queue.Queue[Callable[[Album], object]] = queue.Queue()
+    def __init__(self, config: RecordsConfig, ring: ImageRing) -> None:
+        self._config, self._ring = config, ring
+        self._errands: queue.Queue[Callable[[ImageStore], object]] = queue.Queue()
         self._counting = threading.Lock()
         self._lost = self._waiting = 0
         self._cause = ""
@@ -70,7 +70,7 @@ class Photographer:
             return PictureCounts(self._lost, self._waiting, self._cause)
 
     def wants(self, entry: Entry) -> bool:
-        return isinstance(entry, Judged) and bool(entry.ticket and self._config.picture_quota_mb)
+        return isinstance(entry, Judged) and bool(entry.image_id and self._config.picture_quota_mb)
 
     def expect(self, entries: Sequence[Entry], tablets: dict[int, Judged]) -> dict[int, Judged]:
         """Returns those of the new `tablets` whose pictures are wanted. Each counts as waiting from now."""
@@ -82,21 +82,21 @@ class Photographer:
 
     def take(self, number: int, judged: Judged) -> None:
         """Call `expect` first."""
-        shelf, ticket = self._shelf, judged.ticket
+        ring, image_id = self._ring, judged.image_id
         if self._errands.qsize() >= MOST_WAITING_PICTURES:
             self._count(waiting=-1, lost=1, cause="Pictures come faster than the disk takes them.")
-        elif (patch := shelf.patch(ticket)) is None:
+        elif (patch := ring.patch(image_id)) is None:
             self._count(
                 waiting=-1, lost=1, cause="A picture was gone from memory before its row was written."
             )
         else:
-            self.ask(partial(self._save, number, judged.row, patch, shelf.crop(ticket), shelf.heat(ticket)))
+            self.ask(partial(self._save, number, judged.row, patch, ring.crop(image_id), ring.heat(image_id)))
 
-    def ask(self, errand: Callable[[Album], object]) -> None:
+    def ask(self, errand: Callable[[ImageStore], object]) -> None:
         self._errands.put(errand)
 
-    def rescan(self, album: Album) -> None:
-        self._count(lost=album.rescan(), cause="Pictures went with the records' folder.")
+    def rescan(self, image_store: ImageStore) -> None:
+        self._count(lost=image_store.rescan(), cause="Pictures went with the records' folder.")
 
     def finish(self, patience_s: float) -> None:
         done = threading.Event()
@@ -112,13 +112,13 @@ class Photographer:
 
     def _work(self) -> None:
         os.nice(NICENESS)  # on Linux, of this thread alone
-        album = Album(self._config.path, self._config.picture_quota_mb)
+        image_store = ImageStore(self._config.path, self._config.picture_quota_mb)
         while True:
-            errand, given_up = self._errands.get(), album.given_up
+            errand, given_up = self._errands.get(), image_store.given_up
             with suppress(OSError):  # in tidying the folder; `_save` counts its own failures
-                errand(album)
+                errand(image_store)
             cause = "The disk is nearly full, so the oldest pictures were deleted."
-            self._count(lost=album.given_up - given_up, cause=cause)
+            self._count(lost=image_store.given_up - given_up, cause=cause)
 
     def _save(
         self,
@@ -127,12 +127,12 @@ class Photographer:
         patch: Picture,
         crop: Picture | None,
         heat_map: Floats | None,
-        album: Album,
+        image_store: ImageStore,
     ) -> None:
         try:
-            album.keep(number, PICTURE, encode_picture(patch, ".png"))
+            image_store.keep(number, PICTURE, encode_picture(patch, ".png"))
             if crop is not None and heat_map is not None:
-                album.keep(number, HEAT_MAP, encode_picture(overlay(crop, heat_map), ".jpg"))
+                image_store.keep(number, HEAT_MAP, encode_picture(overlay(crop, heat_map), ".jpg"))
         except Exception as error:  # whatever it is, the next picture must get its turn
             self._count(waiting=-1, lost=1, cause=str(error))
             return
@@ -155,24 +155,24 @@ class _ProgressSender:
                 self._parent.send(Restoring())
 
 
-def keep_records(job: RecorderJob, shelf: int, parent: Parent) -> None:
+def keep_records(job: RecorderJob, ring: int, parent: Parent) -> None:
     store = Store(job.config.path, job.handover, _ProgressSender(parent))
-    photographer = Photographer(job.config, Shelf(shelf))
-    photographer.ask(partial(Album.set_aside, last=store.last_tablet))
-    photographer.ask(Album.make_room)
+    image_writer = ImageWriter(job.config, ImageRing(ring))
+    image_writer.ask(partial(ImageStore.set_aside, last=store.last_tablet))
+    image_writer.ask(ImageStore.make_room)
     with suppress(ConnectionError, EOFError):
-        _serve(store, photographer, parent)
+        _serve(store, image_writer, parent)
     with suppress(PillgateError):
         with closing(store):
-            tablets = salvage(store, job.will)
-        for number, judged in photographer.expect(list(tablets.values()), tablets).items():
-            photographer.take(number, judged)
-        photographer.finish(LAST_PICTURES_S)
-        os._exit(0)  # at once, as the photographer's thread may be inside OpenCV
+            tablets = salvage(store, job.journal)
+        for number, judged in image_writer.expect(list(tablets.values()), tablets).items():
+            image_writer.take(number, judged)
+        image_writer.finish(LAST_PICTURES_S)
+        os._exit(0)  # at once, as the image writer's thread may be inside OpenCV
     os._exit(1)
 
 
-def _serve(store: Store, photographer: Photographer, parent: Parent) -> None:
+def _serve(store: Store, image_writer: ImageWriter, parent: Parent) -> None:
     """Each message is a bundle of entries. An empty one asks only whether the files are still there."""
     settle_memory()
     known_losses, _ = store.losses
@@ -185,28 +185,28 @@ def _serve(store: Store, photographer: Photographer, parent: Parent) -> None:
                 tablets = store.write(first, entries) if entries else {}
                 if entries and isinstance(entries[0], Change) and entries[0].action == audit.ARCHIVED:
                     oldest, newest = find_batch(store.checked(), entries[0].old).ids
-                    photographer.ask(partial(Album.forget, first=oldest, last=newest))
+                    image_writer.ask(partial(ImageStore.forget, first=oldest, last=newest))
         except PillgateError as error:
-            photographer.ask(Album.make_room)
+            image_writer.ask(ImageStore.make_room)
             parent.send(Failed(error))
             continue
         losses, loss = store.losses
         if losses > known_losses:
             known_losses = losses
-            photographer.ask(photographer.rescan)
-        wanted = photographer.expect(entries, tablets)
-        rejects = list(photographer.rejects.copy())
-        parent.send(Written(first + len(entries), rejects, losses, loss, photographer.counts))
+            image_writer.ask(image_writer.rescan)
+        wanted = image_writer.expect(entries, tablets)
+        rejects = list(image_writer.rejects.copy())
+        parent.send(Written(first + len(entries), rejects, losses, loss, image_writer.counts))
         for number, judged in wanted.items():
-            photographer.take(number, judged)
+            image_writer.take(number, judged)
 
 
-def salvage(store: Store, will: Pages) -> dict[int, Judged]:
+def salvage(store: Store, journal: Pages) -> dict[int, Judged]:
     """Writes what the main process left, and returns the new tablets.
 
     Passes come first in it, as passing stops when rows wait.
     """
-    left, foreseen = read_will(will)
+    left, foreseen = read_journal(journal)
     entries: list[Entry] = [*left.values(), *foreseen, Salvaged(time.time())] if left else []
     tablets: dict[int, Judged] = {}
     with _explaining(store.folder):

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from pillgate.core.errors import BadInput
-from pillgate.core.progress import Track
+from pillgate.core.progress import Progress
 from pillgate.core.verdicts import Reason, judge_score
 from pillgate.imaging.files import read_picture
 from pillgate.imaging.fragments import DUST_MM
@@ -19,7 +19,7 @@ from pillgate.records.report import stored_batch
 
 
 def replay(
-    records: Path, name: str, recipe: Recipe, track: Track, engine: EngineName, dust_mm: float = DUST_MM
+    records: Path, name: str, recipe: Recipe, progress: Progress, engine: EngineName, dust_mm: float = DUST_MM
 ) -> dict[str, Any]:
     """Compares what the picture alone decides. Neighbours, seams and deadlines are not replayed."""
     query = (
@@ -40,7 +40,7 @@ def replay(
             )
     cascade, changes, unreadable = Cascade(recipe, engine=engine), [], 0
     product = recipe.product
-    for number, path, score, reason, scale in track(saved, "Judging again"):
+    for number, path, score, reason, scale in progress(saved, "Judging again"):
         try:
             picture = read_picture(path)
         except (BadInput, FileNotFoundError):  # a power cut, or the quota

@@ -12,14 +12,14 @@ from pillgate.daemon.callers import Caller
 from pillgate.daemon.commands.batches import Batches
 from pillgate.daemon.commands.challenges import Challenges
 from pillgate.daemon.commands.changeovers import Changeovers
-from pillgate.daemon.commands.desk import Desk
-from pillgate.daemon.commands.loans import Loans
+from pillgate.daemon.commands.desk import CommandContext
+from pillgate.daemon.commands.loans import DeviceLeases
 from pillgate.daemon.commands.sorting import SortingTests
 from pillgate.daemon.commands.watching import Watching
 from pillgate.daemon.control import Command, serving
 from pillgate.daemon.logs import log, logging_to_stderr
 from pillgate.daemon.notifier import Notifier, spare_children_the_watchdog
-from pillgate.daemon.service import Service
+from pillgate.daemon.service import Daemon
 from pillgate.daemon.station import check_devices, load_station
 
 WATCHDOG_S = 0.5
@@ -39,23 +39,23 @@ def run(config_file: Path, signals: list[int]) -> None:
         if station.caution:
             log.warning("caution", advice=station.caution)
         with ExitStack() as parts:
-            service = Service(config_file.stem, station, parts, logs)
-            desk = Desk(service)
-            changeovers = Changeovers(desk, config_file)
+            daemon = Daemon(config_file.stem, station, parts, logs)
+            context = CommandContext(daemon)
+            changeovers = Changeovers(context, config_file)
             changeovers.audit_start()
             control = parts.enter_context(
-                serving(station.config.control_socket, _commands(desk, changeovers))
+                serving(station.config.control_socket, _commands(context, changeovers))
             )
             settle_memory()
             spare_children_the_watchdog()
-            _loop(service, changeovers, signals, notifier, [control, logs.thread])
+            _loop(daemon, changeovers, signals, notifier, [control, logs.thread])
             notifier.stopping()
-        log.info("stopped", **service.ledger.totals())
+        log.info("stopped", **daemon.ledger.totals())
 
 
-def _commands(desk: Desk, changeovers: Changeovers) -> dict[str, Command]:
-    watching, batches, challenges = Watching(desk), Batches(desk), Challenges(desk)
-    loans, sorting = Loans(desk, changeovers), SortingTests(desk)
+def _commands(context: CommandContext, changeovers: Changeovers) -> dict[str, Command]:
+    watching, batches, challenges = Watching(context), Batches(context), Challenges(context)
+    loans, sorting = DeviceLeases(context, changeovers), SortingTests(context)
     commands: list[Command] = [
         *(watching.status, watching.acknowledge, watching.capture),
         *(batches.start_batch, batches.end_batch, batches.forget_batch),
@@ -69,7 +69,7 @@ def _commands(desk: Desk, changeovers: Changeovers) -> dict[str, Command]:
 
 
 def _loop(
-    service: Service,
+    daemon: Daemon,
     changeovers: Changeovers,
     signals: list[int],
     notifier: Notifier,
@@ -80,11 +80,11 @@ def _loop(
         if signal.SIGHUP in signals:
             signals.remove(signal.SIGHUP)
             threading.Thread(target=_reload, args=(changeovers,), name="reload", daemon=True).start()
-        service.step()
+        daemon.step()
         # This loop replaces a child that hangs. Nothing replaces a thread.
         if now() - fed > WATCHDOG_S and all(thread.is_alive() for thread in threads):
             fed = now()
-            notifier.pulse(service.status)
+            notifier.pulse(daemon.status)
 
 
 def _reload(changeovers: Changeovers) -> None:

@@ -14,16 +14,16 @@ from pillgate.core.alarms import LATCHED, RULES, Alarm, advice
 from pillgate.core.clock import LONG_AGO, now
 from pillgate.core.errors import PillgateError
 from pillgate.core.verdicts import Reason
-from pillgate.daemon.clerk import Clerk
+from pillgate.daemon.clerk import RecorderClient
 from pillgate.daemon.health import Health
 from pillgate.daemon.interlocks import STORED, Interlocks, first_hold
 from pillgate.daemon.ledger import Ledger
-from pillgate.daemon.line import Line
+from pillgate.daemon.line import Pipeline
 from pillgate.daemon.logs import LogWriter, log
-from pillgate.daemon.page_keeper import PageKeeper
+from pillgate.daemon.page_keeper import PageClient
 from pillgate.daemon.station import Station, differences
 from pillgate.inference.choice import Choice
-from pillgate.plc.session import Tally
+from pillgate.plc.session import PlcCounters
 from pillgate.records.batches import last_batch
 from pillgate.records.database import explaining, open_for_writing, recall
 from pillgate.records.entries import Change, Event, Remembered
@@ -37,14 +37,14 @@ KEYS_NAMED = 4
 T = TypeVar("T")
 
 
-class Service:
+class Daemon:
     """Other threads read `status`, and reach everything else through `call`."""
 
     def __init__(self, name: str, station: Station, stack: ExitStack, logs: LogWriter) -> None:
         config, self._name, self._logs, self._started = station.config, name, logs, now()
         reserve = claim(config.records.path, stack)
         with explaining(config.records.path), closing(open_for_writing(config.records.path)) as database:
-            batch, self.tally = last_batch(database), Tally(recall(database, "plc"))
+            batch, self.counters = last_batch(database), PlcCounters(recall(database, "plc"))
             self.facts: dict[str, Any] = recall(database, "station") or {}  # as last audited
             self.batch_facts: dict[str, Any] = recall(database, "batch_facts") or {}  # as it began
             self.proved: dict[str, Any] | None = recall(database, "sorting")  # the placement that was tested
@@ -53,12 +53,14 @@ class Service:
             self.challenges: int
             self.challenges, challenge = recall(database, "challenges") or (0, None)
 
-        self.shelf = os.memfd_create("pillgate-shelf")
-        stack.callback(os.close, self.shelf)
-        self.clerk = stack.enter_context(closing(Clerk(config.records, self.tally, self.shelf, reserve)))
-        self._page = PageKeeper(config, name, self.shelf)
+        self.ring = os.memfd_create("pillgate-images")
+        stack.callback(os.close, self.ring)
+        self.recorder_client = stack.enter_context(
+            closing(RecorderClient(config.records, self.counters, self.ring, reserve))
+        )
+        self._page = PageClient(config, name, self.ring)
         stack.callback(self._page.child.close)
-        self.ledger = Ledger(self.clerk.post, self.clerk.will.foresee)
+        self.ledger = Ledger(self.recorder_client.post, self.recorder_client.journal.foresee)
         self.ledger.challenge, self.ledger.batch_counts = challenge, Counter(batch.counts if batch else {})
         self.batch = batch.name if batch and batch.is_named else None
         self._stored = {alarm: detail for alarm, detail in latches.items() if detail is not None}
@@ -78,14 +80,14 @@ class Service:
 
     def step(self) -> None:
         if not self.line.is_closed:
-            self.line.wait([self.clerk.child.fileno()])
+            self.line.wait([self.recorder_client.child.fileno()])
             self.update_hold()
             self._step_line()
         elif self.is_lent:
             time.sleep(LENT_STEP_S)
         else:  # a loan has ended, or a command has failed half-way
             self.line = self._line_for(self.line.station)
-        self.clerk.step()
+        self.recorder_client.step()
         self._run_errands()
         self._store_latches()
         if now() - self._published > STATUS_S:
@@ -102,7 +104,7 @@ class Service:
         self, who: str, action: str, old: Any = None, new: Any = None, why: str = "", **remember: Any
     ) -> None:
         log.info(action, who=who, why=why)
-        self.clerk.post(Change(time.time(), who, action, old, new, why, remember))
+        self.recorder_client.post(Change(time.time(), who, action, old, new, why, remember))
 
     def record_engines(self) -> None:
         """Each start fits its thresholds anew, so the recipe's id does not say what judged a tablet."""
@@ -114,7 +116,7 @@ class Service:
         }
         if not all(self._choices) or not engines:
             return
-        self.clerk.post(Event(time.time(), "engines", engines))
+        self.recorder_client.post(Event(time.time(), "engines", engines))
         (old, new), self._engines = differences(self._engines, engines), engines
         if new:
             self.audit(DAEMON, "engines_changed", old, new, engines=engines)
@@ -185,9 +187,9 @@ class Service:
 
     def _alarms(self) -> dict[Alarm, str]:
         """Those that are not the line's own."""
-        station, alarms = self.line.station, dict.fromkeys(self.clerk.alarms, "")
-        if self.clerk.loss:
-            alarms[Alarm.RECORDS_LOST], self.clerk.loss = self.clerk.loss, None
+        station, alarms = self.line.station, dict.fromkeys(self.recorder_client.alarms, "")
+        if self.recorder_client.loss:
+            alarms[Alarm.RECORDS_LOST], self.recorder_client.loss = self.recorder_client.loss, None
         if self.calibration_refusal:
             alarms[Alarm.CALIBRATION_REFUSED] = self.calibration_refusal
         if self.batch and self.batch_facts != station.facts:
@@ -199,12 +201,14 @@ class Service:
     def _store_latches(self) -> None:
         if (stored := self.health.interlocks.stored) != self._stored:
             changed = differences(self._stored, stored)[1]
-            self.clerk.post(Remembered(time.time(), {f"latch.{key}": changed[key] for key in changed}))
+            self.recorder_client.post(
+                Remembered(time.time(), {f"latch.{key}": changed[key] for key in changed})
+            )
             self._stored = stored
 
     def _warn(self) -> None:
-        if self.clerk.pictures_lost > self._pictures_lost:
-            self._pictures_lost, self._picture_lost = self.clerk.pictures_lost, now()
+        if self.recorder_client.pictures_lost > self._pictures_lost:
+            self._pictures_lost, self._picture_lost = self.recorder_client.pictures_lost, now()
         warnings = {} if self.line.is_closed else dict.fromkeys(self.line.warnings, "")
         if now() - self._picture_lost < PICTURES_WARNING_S:
             warnings[Alarm.PICTURES_LOST] = f"{self._pictures_lost} have been lost since the start."
@@ -212,8 +216,10 @@ class Service:
             warnings |= self.ledger.yield_watch.warnings(now())
         self.health.warn(warnings)
 
-    def _line_for(self, station: Station, *, waits_for_plc: bool = True) -> Line:
-        return Line(station, self.ledger, self.health, self.tally, self.shelf, waits_for_plc=waits_for_plc)
+    def _line_for(self, station: Station, *, waits_for_plc: bool = True) -> Pipeline:
+        return Pipeline(
+            station, self.ledger, self.health, self.counters, self.ring, waits_for_plc=waits_for_plc
+        )
 
     def _run_errands(self) -> None:
         while not self._errands.empty():
@@ -229,7 +235,7 @@ class Service:
         held = self.ledger.held and self.ledger.held.value
         self._published = now()
         troubled = "ejecting" if self.health.has_started else "starting"
-        others = {"records": self.clerk.child.pid, "page": self._page.child.pid}
+        others = {"records": self.recorder_client.child.pid, "page": self._page.child.pid}
         self.status: dict[str, Any] = line | {
             "station": self._name,
             "state": troubled if alarms else "held" if held else "running",
@@ -247,11 +253,11 @@ class Service:
             "batch_counts": dict(self.ledger.batch_counts),
             "tablets": self.ledger.totals(),
             **self.ledger.recent(now()),
-            "latest_rejects": self.clerk.rejects,
-            "plc": asdict(self.tally.totals) | line["plc"],
+            "latest_rejects": self.recorder_client.rejects,
+            "plc": asdict(self.counters.totals) | line["plc"],
             "page": self._page.url,
-            "records_waiting": self.clerk.posted - self.clerk.written,
-            "pictures_lost": self.clerk.pictures_lost,
+            "records_waiting": self.recorder_client.posted - self.recorder_client.written,
+            "pictures_lost": self.recorder_client.pictures_lost,
             "engines": self._engines,
             "log_lines_dropped": self._logs.dropped,
             "pids": {"main": os.getpid(), **line["pids"], **others},

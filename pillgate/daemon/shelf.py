@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from pillgate.acquisition.preview import TALLEST_PX, WIDEST_PX
-from pillgate.imaging.cutting import RawCut, Tablet
+from pillgate.imaging.cutting import CropSource, RawCrop
 from pillgate.imaging.pixels import Floats, Picture
 
 SLOTS = 256
@@ -21,17 +21,17 @@ HEAT_SIDE = 64
 _PATCH, _TABLET = range(2)
 _SLOT = np.dtype(
     [
-        ("ticket", "<u8"),
+        ("image_id", "<u8"),
         ("at", "<u8"),
         ("sizes", "<u4", 2),
-        ("heat_ticket", "<u8"),
+        ("heat_image_id", "<u8"),
         ("heat_shape", "<u4", 2),
         ("heat", "<f4", (HEAT_SIDE, HEAT_SIDE)),
     ]
 )
-_SHELF = np.dtype(
+_RING = np.dtype(
     [
-        ("last_ticket", "<u8"),
+        ("last_image_id", "<u8"),
         ("used", "<u8"),
         ("wants_raw", "?"),
         ("slots", _SLOT, SLOTS),
@@ -42,17 +42,17 @@ _SHELF = np.dtype(
 )
 
 
-class Shelf:
-    """When it is full the oldest pictures are overwritten, and their ticket then fetches nothing."""
+class ImageRing:
+    """When it is full the oldest pictures are overwritten, and their image id then fetches nothing."""
 
     def __init__(self, descriptor: int) -> None:
-        os.ftruncate(descriptor, _SHELF.itemsize)
-        self._memory = np.frombuffer(mmap.mmap(descriptor, 0), _SHELF)[0]
+        os.ftruncate(descriptor, _RING.itemsize)
+        self._memory = np.frombuffer(mmap.mmap(descriptor, 0), _RING)[0]
         self._slots, self._ring = self._memory["slots"], memoryview(self._memory["ring"])
 
     @property
-    def last_ticket(self) -> int:
-        return int(self._memory["last_ticket"])
+    def last_image_id(self) -> int:
+        return int(self._memory["last_image_id"])
 
     @property
     def wants_raw(self) -> bool:
@@ -67,36 +67,36 @@ class Shelf:
         """For the one process that puts. Fresh pages are slow enough to make the first tablets late."""
         self._memory["ring"][:: mmap.PAGESIZE] |= 0
 
-    def put(self, patch: Picture, tablet: Tablet | None) -> int:
+    def put(self, patch: Picture, tablet: CropSource | None) -> int:
         parts = [pickle.dumps(part, pickle.HIGHEST_PROTOCOL) for part in (patch, tablet)]
-        sizes, at, ticket = list(map(len, parts)), int(self._memory["used"]), self.last_ticket + 1
+        sizes, at, image_id = list(map(len, parts)), int(self._memory["used"]), self.last_image_id + 1
         if at % RING_BYTES + sum(sizes) > RING_BYTES:
             at += -at % RING_BYTES
-        slot = self._slots[ticket % SLOTS]
-        slot["ticket"], self._memory["used"] = 0, at + sum(sizes)
+        slot = self._slots[image_id % SLOTS]
+        slot["image_id"], self._memory["used"] = 0, at + sum(sizes)
         slot["at"], slot["sizes"] = at, sizes
         for which, part in enumerate(parts):
             self._place(at, sizes, which)[:] = part
-        slot["ticket"] = self._memory["last_ticket"] = ticket
-        return ticket
+        slot["image_id"] = self._memory["last_image_id"] = image_id
+        return image_id
 
-    def patch(self, ticket: int) -> Picture | None:
-        patch: Picture | None = self._fetch(ticket, _PATCH)
+    def patch(self, image_id: int) -> Picture | None:
+        patch: Picture | None = self._fetch(image_id, _PATCH)
         return patch
 
-    def tablet(self, ticket: int) -> Tablet | None:
-        tablet: Tablet | None = self._fetch(ticket, _TABLET)
+    def tablet(self, image_id: int) -> CropSource | None:
+        tablet: CropSource | None = self._fetch(image_id, _TABLET)
         return tablet
 
-    def crop(self, ticket: int) -> Picture | None:
-        tablet = self.tablet(ticket)
-        return tablet.crop() if isinstance(tablet, RawCut) else tablet
+    def crop(self, image_id: int) -> Picture | None:
+        tablet = self.tablet(image_id)
+        return tablet.crop() if isinstance(tablet, RawCrop) else tablet
 
-    def _fetch(self, ticket: int, which: int) -> Any:
-        slot = self._slots[ticket % SLOTS]
-        was_whole = slot["ticket"] == ticket
+    def _fetch(self, image_id: int, which: int) -> Any:
+        slot = self._slots[image_id % SLOTS]
+        was_whole = slot["image_id"] == image_id
         at, sizes = int(slot["at"]), slot["sizes"].tolist()
-        if not ticket or not was_whole or slot["ticket"] != ticket:
+        if not image_id or not was_whole or slot["image_id"] != image_id:
             return None
         part = bytes(self._place(at, sizes, which))
         return pickle.loads(part) if int(self._memory["used"]) - at <= RING_BYTES else None
@@ -105,18 +105,18 @@ class Shelf:
         start = at % RING_BYTES + sum(sizes[:which])
         return self._ring[start : start + sizes[which]]
 
-    def put_heat(self, ticket: int, heat_map: Floats) -> None:
+    def put_heat(self, image_id: int, heat_map: Floats) -> None:
         rows, columns = (min(side, HEAT_SIDE) for side in heat_map.shape)
-        slot = self._slots[ticket % SLOTS]
-        slot["heat_ticket"], slot["heat_shape"] = 0, (rows, columns)
+        slot = self._slots[image_id % SLOTS]
+        slot["heat_image_id"], slot["heat_shape"] = 0, (rows, columns)
         slot["heat"][:rows, :columns] = cv2.resize(heat_map.astype(np.float32), (columns, rows))
-        slot["heat_ticket"] = ticket
+        slot["heat_image_id"] = image_id
 
-    def heat(self, ticket: int) -> Floats | None:
-        slot = self._slots[ticket % SLOTS]
+    def heat(self, image_id: int) -> Floats | None:
+        slot = self._slots[image_id % SLOTS]
         rows, columns = slot["heat_shape"]
         heat_map: Floats = slot["heat"][:rows, :columns].copy()
-        return heat_map if slot["heat_ticket"] == ticket else None
+        return heat_map if slot["heat_image_id"] == image_id else None
 
     def put_preview(self, picture: Picture) -> None:
         """A reader may get parts of two, which does no harm."""

@@ -9,7 +9,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from pillgate.plc.messages import Counts
-from pillgate.plc.session import Order
+from pillgate.plc.session import GateCommand
 
 REPEATS = 2
 OVERRUN = 2.0  # mm or parts beyond the last window, by when the PLC has counted it
@@ -34,7 +34,7 @@ class Opening(NamedTuple):
     side: Side = Side.ABREAST
 
 
-class Progress(StrEnum):
+class RoundState(StrEnum):
     FEEDING = "feeding"
     CLEARING = "clearing"  # the last tablets are on their way to the gates
     COUNTABLE = "countable"
@@ -55,7 +55,7 @@ def openings_for(goal: Goal, lanes: int, sides: set[Side]) -> list[Opening]:
 
 
 class SortingRound:
-    """It has no clock and no I/O. The dispatcher says what was sent, and the PLC's counts confirm that."""
+    """It has no clock and no I/O. The tracker says what was sent, and the PLC's counts confirm that."""
 
     def __init__(self, goal: Goal, lanes: int, sides: set[Side], counts: Counts) -> None:
         self.goal, self._lanes = goal, lanes
@@ -84,12 +84,12 @@ class SortingRound:
         return self._counts.sensed - self._before.sensed
 
     @property
-    def progress(self) -> Progress:
+    def progress(self) -> RoundState:
         if self.trouble:
-            return Progress.SPOILED
+            return RoundState.SPOILED
         if not self.is_fed:
-            return Progress.FEEDING
-        return Progress.COUNTABLE if self._unused == 0 else Progress.CLEARING
+            return RoundState.FEEDING
+        return RoundState.COUNTABLE if self._unused == 0 else RoundState.CLEARING
 
     @property
     def _unused(self) -> int:
@@ -105,7 +105,7 @@ class SortingRound:
         self._done[Opening(lane, None)] += 1
         return [one for one in self._wanted if one.lane == lane and one.gate is not None and self.needs(one)]
 
-    def sent(self, opening: Opening, order: Order) -> None:
+    def sent(self, opening: Opening, order: GateCommand) -> None:
         self._done[opening] += 1
         self.windows += 1
         self._last_end = max(self._last_end, order.window.end)

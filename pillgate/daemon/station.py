@@ -10,7 +10,7 @@ from typing import Any
 
 from pillgate.acquisition.camera import CameraUnavailable
 from pillgate.acquisition.lanes import Lanes
-from pillgate.acquisition.settings import Kind
+from pillgate.acquisition.settings import CameraKind
 from pillgate.calibration.stored import Calibration
 from pillgate.core.errors import BadInput, PillgateError
 from pillgate.core.odometer import Odometer
@@ -20,7 +20,7 @@ from pillgate.daemon.calibrated import load_calibrated
 from pillgate.daemon.config import Config
 from pillgate.daemon.config_file import load_config
 from pillgate.daemon.control import check_socket
-from pillgate.daemon.devices import open_camera, open_link, open_lookout
+from pillgate.daemon.devices import open_camera, open_link, open_processor
 from pillgate.imaging.origin import SCALE_TOLERANCE
 from pillgate.inference.band import Band
 from pillgate.inference.recipe import Recipe, load_recipe
@@ -110,7 +110,7 @@ def load_station(config_file: Path, *, any_recipe: bool = False) -> Station:
     config = load_config(config_file)
     if config.recipe is None:
         raise BadInput(f"{config_file}: recipe is missing. Add it, naming a folder made by `pillgate teach`.")
-    if config.camera.kind is Kind.FILES:
+    if config.camera.kind is CameraKind.FILES:
         raise BadInput(
             f"{config_file}: camera.kind is files, and old pictures prove nothing of what is on the belt. "
             "Name a live camera, or judge the files with `pillgate capture` and `pillgate inspect`."
@@ -125,7 +125,7 @@ def load_station(config_file: Path, *, any_recipe: bool = False) -> Station:
         )
     if not any_recipe:
         check_recipe_fits(station)
-    open_lookout(config, station.calibration, Odometer())
+    open_processor(config, station.calibration, Odometer())
     return station
 
 

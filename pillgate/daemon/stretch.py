@@ -4,10 +4,10 @@ from bisect import bisect_left
 
 from pillgate.acquisition.blobs import Box
 from pillgate.core.clock import Moment
-from pillgate.core.position import BeltTrack, Span
+from pillgate.core.position import EncoderHistory, Span
 from pillgate.daemon.dispatcher import lanes_of
 from pillgate.daemon.events import BeltSeen
-from pillgate.daemon.ledger import Tablet
+from pillgate.daemon.ledger import Part
 
 BLOCKS_CONSULTED = 3
 
@@ -15,10 +15,10 @@ BLOCKS_CONSULTED = 3
 class Stretch:
     """Its own millimetres count from its first row. `origin` ties them to the PLC's."""
 
-    def __init__(self, track: BeltTrack, mm_per_px: float, px_per_lane: float) -> None:
+    def __init__(self, track: EncoderHistory, mm_per_px: float, px_per_lane: float) -> None:
         self.number: int | None = None
         self.length_mm = 0.0
-        self.tablets: list[Tablet] = []
+        self.tablets: list[Part] = []
         self.settled = Span(0, 0)
         self._track, self._mm_per_px, self._px_per_lane = track, mm_per_px, px_per_lane
         self._blocks: list[tuple[float, Moment]] = []  # where each block ends, and when that row was exposed
@@ -57,7 +57,7 @@ class Stretch:
         last = self._origin_by(self._blocks[end : end + BLOCKS_CONSULTED], closely)
         return first.joined(last) if first and last and first.overlaps(last) else None
 
-    def tablets_in(self, along: Span, lane: int) -> list[Tablet]:
+    def tablets_in(self, along: Span, lane: int) -> list[Part]:
         return [
             tablet
             for tablet in self.tablets

@@ -12,7 +12,7 @@ from pillgate.core.errors import BadInput
 from pillgate.daemon.children import Parent, serve
 from pillgate.daemon.config import PageConfig
 from pillgate.daemon.events import Failed, Serving
-from pillgate.daemon.shelf import Shelf
+from pillgate.daemon.shelf import ImageRing
 from pillgate.web.board import Board
 from pillgate.web.site import make_site
 
@@ -21,10 +21,10 @@ RETRY_S = 5.0
 MOST_CONNECTIONS = 200
 
 
-def show(job: tuple[PageConfig, Path, str], shelf: int, parent: Parent) -> None:
+def show(job: tuple[PageConfig, Path, str], ring: int, parent: Parent) -> None:
     config, records, station = job
     os.nice(NICENESS)
-    board = Board(station, records, Shelf(shelf).preview)
+    board = Board(station, records, ImageRing(ring).preview)
 
     def listen() -> None:
         while True:

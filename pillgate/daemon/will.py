@@ -11,11 +11,11 @@ Pages = tuple[int, int]
 Clause = tuple[int | None, Entry]  # with the entry's number in this run, unless it is only foreseen
 
 
-class Will:
+class Journal:
     """The main loop's end. It writes on two pages in turn, so that one can be wiped while the other holds."""
 
     def __init__(self) -> None:
-        self.pages: Pages = os.memfd_create("pillgate-will"), os.memfd_create("pillgate-will")
+        self.pages: Pages = os.memfd_create("pillgate-journal"), os.memfd_create("pillgate-journal")
         self._page, self._spare = self.pages
         self._entries = self._spare_ends_at = 0
         self._foreseen: dict[int, Judged] = {}
@@ -48,7 +48,7 @@ class Will:
             os.close(page)
 
 
-def read_will(pages: Pages) -> tuple[dict[int, Entry], list[Judged]]:
+def read_journal(pages: Pages) -> tuple[dict[int, Entry], list[Judged]]:
     """Its entries by their numbers, in order, and the foreseen rows that stand."""
     entries: dict[int, Entry] = {}
     foreseen: dict[int, Judged] = {}

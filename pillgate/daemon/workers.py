@@ -6,11 +6,11 @@ from contextlib import ExitStack, closing
 from pillgate.core.clock import LONG_AGO, HostTime
 from pillgate.core.errors import CheckFailed
 from pillgate.core.verdicts import Reason, judge_score
-from pillgate.daemon.children import START_S, Child
+from pillgate.daemon.children import START_S, Worker
 from pillgate.daemon.config import InferenceConfig
-from pillgate.daemon.docket import Docket
+from pillgate.daemon.docket import Scheduler
 from pillgate.daemon.events import Failed, Scored
-from pillgate.daemon.ledger import Stage, Tablet
+from pillgate.daemon.ledger import Part, PartState
 from pillgate.daemon.logs import log
 from pillgate.inference.choice import Choice, Preparing
 from pillgate.inference.recipe import Recipe
@@ -23,22 +23,24 @@ PROBE_S = 0.6
 VERIFIER_PROBE_S = 2.0
 LONGEST_PROBE_S = 10.0
 PROBE_SHARE = 0.03
-_MAY_YET_PASS = Stage.DOUBTFUL, Stage.VERIFYING, Stage.SCORED
+_MAY_YET_PASS = PartState.DOUBTFUL, PartState.VERIFYING, PartState.SCORED
 
 
 class Inference:
     """`answered` is the last time at which the engine answered while a probe vouched for it."""
 
-    def __init__(self, child: Child, docket: Docket, max_batch: int, *, verifying: bool = False) -> None:
-        self.child, self._docket, self._max_batch = child, docket, max_batch
+    def __init__(
+        self, child: Worker, scheduler: Scheduler, max_batch: int, *, verifying: bool = False
+    ) -> None:
+        self.child, self._scheduler, self._max_batch = child, scheduler, max_batch
         self._verifying, self._stage = verifying, 1 + verifying
         self.engine: str | None = None
         self.choice: Choice | None = None  # the latest, which stays while its process is being replaced
         self.answered = self._probed = self._prepares_until = LONG_AGO
         self.seconds_per_crop = 0.0
         self.is_ready = False
-        self._batch: list[Tablet] = []
-        self._unsent: list[Tablet] = []  # scored by this engine, and perhaps not yet decided
+        self._batch: list[Part] = []
+        self._unsent: list[Part] = []  # scored by this engine, and perhaps not yet decided
         self._asked: HostTime | None = None
 
     def step(self, time: HostTime) -> None:
@@ -64,12 +66,12 @@ class Inference:
             most = self._max_batch
             if most * self.seconds_per_crop > left_s:
                 most = math.ceil(left_s / self.seconds_per_crop)
-            self._batch = self._docket.next_batch(
+            self._batch = self._scheduler.next_batch(
                 time, self.seconds_per_crop, most, verifying=self._verifying
             )
         is_silent = not self._verifying and time - self.answered > IDLE_S
         if self._batch or is_silent or left_s < self._probe_interval_s / 2:
-            self.child.send([tablet.ticket for tablet in self._batch])
+            self.child.send([tablet.image_id for tablet in self._batch])
             self._asked = time
 
     def _hear(self, event: object, time: HostTime) -> None:
@@ -120,13 +122,15 @@ class Inference:
         """The engine may have failed before it was found out, so no further pass may rest on it."""
         for tablet in self._unsent:
             if tablet.stage in _MAY_YET_PASS:
-                tablet.stage = Stage.SCORING  # the docket takes a score only for a tablet that awaits one
-                self._docket.scored(tablet, None)
+                tablet.stage = (
+                    PartState.SCORING
+                )  # the scheduler takes a score only for a tablet that awaits one
+                self._scheduler.scored(tablet, None)
         self._unsent = []
 
     def _finish_batch(self, scores: list[float | None]) -> None:
         for tablet, score in zip(self._batch, scores, strict=True):
-            self._docket.scored(tablet, score)
+            self._scheduler.scored(tablet, score)
         self._unsent = [tablet for tablet in self._unsent + self._batch if tablet.stage in _MAY_YET_PASS]
         self._batch, self._asked = [], None
 
@@ -135,16 +139,16 @@ class Inference:
 
 
 def start_stages(
-    recipe: Recipe, settings: InferenceConfig, docket: Docket, shelf: int, stack: ExitStack
+    recipe: Recipe, settings: InferenceConfig, scheduler: Scheduler, ring: int, stack: ExitStack
 ) -> list[Inference]:
-    """Stage 1, and stage 2 if the docket has a doubt band."""
+    """Stage 1, and stage 2 if the scheduler has a doubt band."""
 
     def started(verifying: bool) -> Inference:
         job = recipe, settings.threads, verifying, settings.engine
-        child = stack.enter_context(closing(Child("pillgate.daemon.inferrer", job, shelf)))
-        return Inference(child, docket, 1 if verifying else settings.max_batch, verifying=verifying)
+        child = stack.enter_context(closing(Worker("pillgate.daemon.inferrer", job, ring)))
+        return Inference(child, scheduler, 1 if verifying else settings.max_batch, verifying=verifying)
 
-    return list(map(started, [False, True][: 1 + bool(docket.band)]))
+    return list(map(started, [False, True][: 1 + bool(scheduler.band)]))
 
 
 def _is_bad(score: float | None) -> bool:

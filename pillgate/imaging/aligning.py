@@ -1,6 +1,6 @@
 """Tells which way round a tablet lies, from its face.
 
-A signature is the face in polar coordinates, counted from the outline's long axis. Turning the
+A signature is the face in polar coordinates, counted from the contour's long axis. Turning the
 tablet slides its signature sideways, so one circular correlation with a template tries every angle.
 
 Print turns with the tablet, but an embossing is lit from another side at each angle. So a template has
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from pillgate.imaging.finding import Outline
+from pillgate.imaging.finding import Contour
 from pillgate.imaging.pixels import Floats, Picture
 
 RINGS = 32
@@ -62,14 +62,14 @@ def placement(
     return matrix
 
 
-def signature(picture: Picture, outline: Outline) -> Signature:
+def signature(picture: Picture, contour: Contour) -> Signature:
     oversample = 2
     # Shrunk beforehand, a large picture needs no more samples than that against aliasing.
-    shrink = max(1, int(outline.length / (2 * RINGS * oversample)))
+    shrink = max(1, int(contour.length / (2 * RINGS * oversample)))
     side = _FACE_PX * oversample
     middle = (side + oversample - 1) / 2
-    scale = 2 * RINGS * oversample / outline.length
-    matrix = placement(outline.centre, outline.axis_deg, scale, (middle, middle))
+    scale = 2 * RINGS * oversample / contour.length
+    matrix = placement(contour.centre, contour.axis_deg, scale, (middle, middle))
     small = cv2.resize(picture, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
     from_small = matrix @ [[shrink, 0, (shrink - 1) / 2], [0, shrink, (shrink - 1) / 2], [0, 0, 1]]
     warped = cv2.warpAffine(small, from_small, (side, side), borderMode=cv2.BORDER_REPLICATE)
@@ -77,7 +77,7 @@ def signature(picture: Picture, outline: Outline) -> Signature:
 
     # The rim and the shading follow the lamp, not the tablet: keep only the detail inside the rim.
     inside = np.zeros((_FACE_PX, _FACE_PX), np.float32)
-    rim = cv2.transform(outline.points[None], matrix) / oversample
+    rim = cv2.transform(contour.points[None], matrix) / oversample
     cv2.fillPoly(inside, [np.rint(rim).astype(np.int32)], (1.0,))
     core = cv2.erode(inside, _CORE)
     weight = cv2.merge([cv2.blur(core, (9, 9)) + 1e-3] * 3)
@@ -89,10 +89,10 @@ def signature(picture: Picture, outline: Outline) -> Signature:
 
     polar = cv2.remap(layers, _POLAR_X, _POLAR_Y, cv2.INTER_LINEAR) * _RING_WEIGHT
     polar -= cv2.repeat(cv2.reduce(polar, 1, cv2.REDUCE_AVG), 1, ANGLES)
-    return Signature(polar / (np.linalg.norm(polar) + 1e-6), outline.axis_deg)
+    return Signature(polar / (np.linalg.norm(polar) + 1e-6), contour.axis_deg)
 
 
-class Compass:
+class RotationMatcher:
     """A template, made ready for many tablets. An oblong one can only lie end for end."""
 
     def __init__(self, template: Floats, *, oblong: bool) -> None:
@@ -166,7 +166,7 @@ def _best_fit(faces: Sequence[Signature], starts: Sequence[Sequence[Signature]],
 
     def improved(template: Floats, rounds: int) -> _Fit:
         for _ in range(rounds):
-            misfits = Compass(template, oblong=oblong).misfits(faces).reshape(len(faces), -1)
+            misfits = RotationMatcher(template, oblong=oblong).misfits(faces).reshape(len(faces), -1)
             sides, turns = np.divmod(misfits.argmin(axis=1), ANGLES)
             template = _regress(faces, sides, turns, len(template))
         return _Fit(template, sides, turns, misfits.min(axis=1))

@@ -5,7 +5,7 @@ from enum import StrEnum
 import cv2
 import numpy as np
 
-from pillgate.imaging.finding import Outline, belt_colour
+from pillgate.imaging.finding import Contour, belt_colour
 from pillgate.imaging.pixels import Floats, Picture, to_bytes
 
 
@@ -24,12 +24,12 @@ PLAIN = (Blemish.SPOT, Blemish.SCRATCH, Blemish.CRACK, Blemish.CHIP)
 
 
 def paint(
-    picture: Picture, outline: Outline, blemish: Blemish, strength: float, rng: np.random.Generator
+    picture: Picture, contour: Contour, blemish: Blemish, strength: float, rng: np.random.Generator
 ) -> Picture:
     """At strength 1 anybody would reject the tablet at a glance; at 0.3 it takes a close look."""
-    size = outline.area**0.5
-    rim = outline.points[rng.integers(len(outline.points))]
-    inward = np.subtract(outline.centre, rim)
+    size = contour.area**0.5
+    rim = contour.points[rng.integers(len(contour.points))]
+    inward = np.subtract(contour.centre, rim)
     place = rim + rng.uniform(0.35, 1) * inward
     cover = np.zeros(picture.shape[:2], np.uint8)
     thickness = max(1, round(0.018 * size * strength))
@@ -39,7 +39,7 @@ def paint(
         case Blemish.CHIP:
             cv2.fillPoly(cover, [lump(rim, 0.16 * size * strength, rng)], (255,), cv2.LINE_AA)
         case Blemish.SCRATCH:
-            heading = np.subtract(outline.centre, place) + rng.normal(0, 0.1 * size, 2)
+            heading = np.subtract(contour.centre, place) + rng.normal(0, 0.1 * size, 2)
             path = walk(place, heading, 0.35 * size * strength**0.5, 0.08, rng)
             cv2.polylines(cover, [path], False, (255,), thickness, cv2.LINE_AA)
         case Blemish.CRACK:
@@ -58,7 +58,7 @@ def paint(
     if blemish is Blemish.CHIP:
         return to_bytes(picture + weight * (belt_colour(picture) - picture))
     tablet = np.zeros_like(cover)
-    cv2.fillPoly(tablet, [np.rint(outline.points).astype(np.int32)], (1,))
+    cv2.fillPoly(tablet, [np.rint(contour.points).astype(np.int32)], (1,))
     # Pale ink on a dark place and dark ink on a pale one: a mark must show to count as a defect.
     shade = cv2.blur(picture, (9, 9)).mean(axis=2, keepdims=True)
     ink = np.where(shade < 128, 235, 25).astype(np.float32)

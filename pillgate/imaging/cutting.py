@@ -9,14 +9,14 @@ import numpy as np
 from pillgate.imaging.flatfield import RawPatch
 from pillgate.imaging.pixels import Floats, Mask, Picture, plain
 
-RIM_PX = 3  # belt kept around the outline, so that the true edge is always in the crop
+RIM_PX = 3  # belt kept around the contour, so that the true edge is always in the crop
 SHARP_DOWN_TO = 0.8  # a scale; a crop that shrinks its picture more would alias
 _RIM = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * RIM_PX + 1,) * 2)
 _backdrop = lru_cache(maxsize=4)(plain)
 
 
 @dataclass(frozen=True)
-class Cut:
+class CropTransform:
     from_picture: Floats  # the affine map from the picture to the crop
     weight: Mask  # of the crop's size: 255 on the tablet, and 0 where the backdrop is painted
     backdrop: tuple[int, int, int]
@@ -24,8 +24,8 @@ class Cut:
     @classmethod
     def round(
         cls, points: Floats, from_picture: Floats, shape: tuple[int, ...], backdrop: tuple[int, int, int]
-    ) -> "Cut":
-        """Shadows, dust and neighbours are no part of the tablet, so only this outline is kept."""
+    ) -> "CropTransform":
+        """Shadows, dust and neighbours are no part of the tablet, so only this contour is kept."""
         keep = np.zeros(shape[:2], np.uint8)
         rim = np.rint(cv2.transform(points[None], from_picture) * 16).astype(np.int32)
         cv2.fillPoly(keep, [rim], (255,), cv2.LINE_AA, shift=4)
@@ -53,13 +53,13 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class RawCut(RawPatch):
+class RawCrop(RawPatch):
     """All that a GPU needs to make a crop."""
 
-    cut: Cut
+    cut: CropTransform
 
     def crop(self) -> Picture:
         return self.cut.of(self.developed())
 
 
-Tablet = Picture | RawCut  # a finished crop, or what to make one from
+CropSource = Picture | RawCrop  # a finished crop, or what to make one from

@@ -1,4 +1,4 @@
-"""Finds the outline of each object that lies on a plain belt, light or dark."""
+"""Finds the contour of each object that lies on a plain belt, light or dark."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ _CUBES = np.arange(256, dtype=np.float32) ** 3
 
 
 @dataclass(frozen=True)
-class Outline:
+class Contour:
     points: Floats  # n x 2, as (x, y)
     centre: tuple[float, float]
     axis_deg: float  # the long axis, clockwise from +x; which end is which is not known yet
@@ -37,7 +37,7 @@ def belt_colour(picture: Picture) -> Floats:
     return colour
 
 
-def find_outlines(picture: Picture, *, faint: bool = False) -> list[Outline]:
+def find_contours(picture: Picture, *, faint: bool = False) -> list[Contour]:
     """Largest first. `faint` also looks for parts near the belt's shade."""
     step = -(-max(picture.shape[:2]) // WORKING_SIDE_PX)
     if min(picture.shape[:2]) < 8 * step:
@@ -52,17 +52,17 @@ def find_outlines(picture: Picture, *, faint: bool = False) -> list[Outline]:
     borders, _ = cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
     areas = [cv2.contourArea(border) for border in borders]
     smallest = max(16.0, DUST_SHARE * max(areas, default=0))
-    outlines = [
+    contours = [
         _measure(border[:, 0], step, mask.shape)
         for border, area in zip(borders, areas, strict=True)
         if area >= smallest
     ]
     if step > 1:
-        outlines = [fine for rough in outlines for fine in _sharpened(rough, picture, step, faint)]
-    return sorted(outlines, key=lambda outline: -outline.area)
+        contours = [fine for rough in contours for fine in _sharpened(rough, picture, step, faint)]
+    return sorted(contours, key=lambda contour: -contour.area)
 
 
-def _sharpened(rough: Outline, picture: Picture, step: int, faint: bool) -> list[Outline]:
+def _sharpened(rough: Contour, picture: Picture, step: int, faint: bool) -> list[Contour]:
     """A small object in a large picture is looked at again, alone and with finer steps."""
     margin = 4 * step + rough.length / 10
     corner = np.maximum(rough.points.min(axis=0) - margin, 0).astype(int)
@@ -71,7 +71,7 @@ def _sharpened(rough: Outline, picture: Picture, step: int, faint: bool) -> list
     if rough.cut_off or max(window.shape[:2]) > (step - 1) * WORKING_SIDE_PX:
         return [rough]
     pieces = []
-    for fine in find_outlines(window, faint=faint):
+    for fine in find_contours(window, faint=faint):
         x, y = (fine.centre + corner).tolist()
         if cv2.pointPolygonTest(rough.points, (x, y), False) >= 0:
             pieces.append(replace(fine, points=fine.points + corner.astype(np.float32), centre=(x, y)))
@@ -81,9 +81,9 @@ def _sharpened(rough: Outline, picture: Picture, step: int, faint: bool) -> list
 def has_faint_part(pictures: Iterable[Picture]) -> bool:
     """Whether contrast alone misses much of this product, in a quarter of its pictures or more."""
     gains = [
-        find_outlines(picture, faint=True)[0].area / plain[0].area
+        find_contours(picture, faint=True)[0].area / plain[0].area
         for picture in pictures
-        if (plain := find_outlines(picture))
+        if (plain := find_contours(picture))
     ]
     return bool(gains and np.quantile(gains, 0.75) > FAINT_PART_GAIN)
 
@@ -115,13 +115,13 @@ def _edge_level(contrast: Floats) -> float:
     return max(FAINTEST_CONTRAST, min(steepest, 0.8 * lower_quartile))
 
 
-def _measure(corners: Floats, step: int, shape: tuple[int, ...]) -> Outline:
+def _measure(corners: Floats, step: int, shape: tuple[int, ...]) -> Contour:
     cut_off = bool((corners <= 0).any() or (corners >= (shape[1] - 1, shape[0] - 1)).any())
     points = ((corners + 0.5) * step - 0.5).astype(np.float32)
     moments = cv2.moments(points)
     area = moments["m00"]
     axis = 0.5 * np.arctan2(2 * moments["mu11"], moments["mu20"] - moments["mu02"])
-    return Outline(
+    return Contour(
         points=points,
         centre=(moments["m10"] / area, moments["m01"] / area),
         axis_deg=float(np.degrees(axis)),

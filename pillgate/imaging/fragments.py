@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from pillgate.imaging.finding import Outline
+from pillgate.imaging.finding import Contour
 from pillgate.imaging.pixels import Mask, Picture
 from pillgate.imaging.ring import Ring
 
@@ -43,7 +43,7 @@ def dust_in_px(mm_per_px: float | None, dust_mm: float = DUST_MM) -> float | Non
 
 
 def has_fragment(
-    picture: Picture, tablet: Outline, neighbours: Sequence[Outline], reach_px: float, dust_px: float
+    picture: Picture, tablet: Contour, neighbours: Sequence[Contour], reach_px: float, dust_px: float
 ) -> bool:
     """Whether anything but belt, shadow, powder and these neighbours lies within reach of the rim."""
     fragment_px = max(LEAST_FRAGMENT_PX, FRAGMENT_SHARE_OF_DUST * dust_px)

@@ -2,7 +2,7 @@
 
 import errno
 
-CURE = "Free some memory or raise the process's limit, or use smaller pictures."
+MEMORY_CURE = "Free some memory or raise the process's limit, or use smaller pictures."
 # OpenCV's allocator, the C++ library's, and Pillow's decoders.
 _SIGNS = ("Insufficient memory", "std::bad_alloc", "out of memory")
 

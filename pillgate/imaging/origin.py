@@ -9,14 +9,14 @@ from pydantic import PositiveFloat
 from pillgate.core.documents import Document, read_document
 from pillgate.core.errors import BadInput
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.finding import Outline, find_outlines
+from pillgate.imaging.finding import Contour, find_contours
 from pillgate.imaging.pixels import Picture
 from pillgate.imaging.product import Product, shade_of
 
 ORIGIN_FILE = "capture.json"
 SCALE_TOLERANCE = 0.01
 SAME_SHAPE_SHARE = 0.04
-_OUTLINE_FAULTS = {Reason.TOO_SMALL, Reason.TOO_LARGE, Reason.TOUCHING, Reason.CUT_OFF, Reason.NO_TABLET}
+_CONTOUR_FAULTS = {Reason.TOO_SMALL, Reason.TOO_LARGE, Reason.TOUCHING, Reason.CUT_OFF, Reason.NO_TABLET}
 
 
 class Origin(Document):
@@ -70,13 +70,13 @@ class ScaleCheck:
 
     def note(self, name: str, picture: Picture, reasons: Sequence[Reason]) -> None:
         sides = set(enumerate(sorted(picture.shape[:2])))
-        if not _OUTLINE_FAULTS.issuperset(reasons):
+        if not _CONTOUR_FAULTS.issuperset(reasons):
             self._proven_sides |= sides
             return
-        outlines = find_outlines(picture, faint=self._geometry.faint)
-        if any(not self._geometry.fault(outline) for outline in outlines):  # rejected for what lies beside it
+        contours = find_contours(picture, faint=self._geometry.faint)
+        if any(not self._geometry.fault(contour) for contour in contours):  # rejected for what lies beside it
             self._proven_sides |= sides
-        elif factor := self._enlargement(picture, outlines):
+        elif factor := self._enlargement(picture, contours):
             self._doubted.append((name, factor, sides))
 
     def conclude(self) -> None:
@@ -88,17 +88,17 @@ class ScaleCheck:
                     "resize it. If the tablet is what differs, add a picture of a right one from that camera."
                 )
 
-    def _enlargement(self, picture: Picture, outlines: Sequence[Outline]) -> float | None:
+    def _enlargement(self, picture: Picture, contours: Sequence[Contour]) -> float | None:
         """Of an object whose size is all that is wrong with it. A squeezed or broken one changes shape."""
         geometry = self._geometry
-        for outline in outlines:
-            factor: float = (outline.area / geometry.area.typical) ** 0.5
-            factors = factor, outline.length / geometry.length.typical, outline.width / geometry.width.typical
+        for contour in contours:
+            factor: float = (contour.area / geometry.area.typical) ** 0.5
+            factors = factor, contour.length / geometry.length.typical, contour.width / geometry.width.typical
             if (
-                not outline.cut_off
-                and outline.area > outlines[0].area / 3
+                not contour.cut_off
+                and contour.area > contours[0].area / 3
                 and max(factors) / min(factors) < 1 + SAME_SHAPE_SHARE
-                and geometry.shade.low <= shade_of(picture, outline) <= geometry.shade.high
+                and geometry.shade.low <= shade_of(picture, contour) <= geometry.shade.high
             ):
                 return factor
         return None

@@ -10,9 +10,9 @@ from pydantic import BaseModel, ConfigDict
 
 from pillgate.core.errors import BadInput
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.aligning import Compass, placement, signature
-from pillgate.imaging.cutting import Cut
-from pillgate.imaging.finding import DUST_SHARE, Outline, find_outlines
+from pillgate.imaging.aligning import RotationMatcher, placement, signature
+from pillgate.imaging.cutting import CropTransform
+from pillgate.imaging.finding import DUST_SHARE, Contour, find_contours
 from pillgate.imaging.fragments import DUST_SHARE_OF_TABLET, has_fragment
 from pillgate.imaging.pixels import Floats, Picture
 
@@ -27,7 +27,7 @@ NEIGHBOUR_SHARE = 1 / 3  # of a tablet's area; a smaller object is a fragment
 SHADE_SHARE, LEAST_SHADE_LEVELS = 0.10, 5
 
 
-class Limits(BaseModel):
+class Range(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     low: float
@@ -35,13 +35,13 @@ class Limits(BaseModel):
     high: float
 
     @classmethod
-    def around(cls, values: Sequence[float], least_share: float) -> "Limits":
+    def around(cls, values: Sequence[float], least_share: float) -> "Range":
         typical = float(np.median(values))
         reach = typical * max(least_share, 5 * _spread(values))
         return cls(low=typical - reach, typical=typical, high=typical + reach)
 
     @classmethod
-    def of_shades(cls, shades: Sequence[float]) -> "Limits":
+    def of_shades(cls, shades: Sequence[float]) -> "Range":
         """From quantiles, which take in a second face but not a stray stranger."""
         dark, typical, light = (float(shade) for shade in np.quantile(shades, (0.04, 0.5, 0.96)))
         reach = max(SHADE_SHARE * typical, LEAST_SHADE_LEVELS)
@@ -53,10 +53,10 @@ class Geometry(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    length: Limits
-    width: Limits
-    area: Limits
-    shade: Limits  # the networks are taught to overlook brightness, so it is checked here
+    length: Range
+    width: Range
+    area: Range
+    shade: Range  # the networks are taught to overlook brightness, so it is checked here
     solidity: float
     colour: bool
     faint: bool  # a part of it is near the belt's shade
@@ -73,13 +73,13 @@ class Geometry(BaseModel):
     def crop_shape(self) -> tuple[int, int, int]:
         return self.crop_height, self.crop_width, 3
 
-    def fault(self, outline: Outline) -> Reason | None:
+    def fault(self, contour: Contour) -> Reason | None:
         """Why this cannot be one whole tablet of the product, if it cannot."""
-        sizes = [(outline.length, self.length), (outline.width, self.width), (outline.area, self.area)]
-        if outline.cut_off:
+        sizes = [(contour.length, self.length), (contour.width, self.width), (contour.area, self.area)]
+        if contour.cut_off:
             return Reason.CUT_OFF
         if any(size > limits.high for size, limits in sizes):
-            waisted = outline.area > self.area.high and outline.solidity < self.solidity - 0.02
+            waisted = contour.area > self.area.high and contour.solidity < self.solidity - 0.02
             return Reason.TOUCHING if waisted else Reason.TOO_LARGE
         if any(size < limits.low for size, limits in sizes):
             return Reason.TOO_SMALL
@@ -89,8 +89,8 @@ class Geometry(BaseModel):
 @dataclass(frozen=True)
 class Crop:
     picture: Picture
-    cut: Cut
-    outline: Outline
+    cut: CropTransform
+    contour: Contour
 
     @cached_property
     def pixels(self) -> Picture:
@@ -98,21 +98,21 @@ class Crop:
 
     @property
     def holds_all(self) -> bool:
-        """Whether no part of the outline lies beyond the crop, where no network would see it."""
+        """Whether no part of the contour lies beyond the crop, where no network would see it."""
         left, top, width, height = cv2.boundingRect(
-            cv2.transform(self.outline.points[None], self.cut.from_picture)
+            cv2.transform(self.contour.points[None], self.cut.from_picture)
         )
         rows, columns = self.cut.weight.shape
         return min(left, top, columns - left - width, rows - top - height) >= 0
 
     @property
     def reach_px(self) -> float:
-        """How far from the outline it paints over the picture."""
+        """How far from the contour it paints over the picture."""
         rows, columns = self.cut.weight.shape
         corners = np.array([[(0, 0), (columns, 0), (columns, rows), (0, rows)]], np.float32)
         [corners] = cv2.transform(corners, cv2.invertAffineTransform(self.cut.from_picture))
         return max(
-            -cv2.pointPolygonTest(self.outline.points.astype(np.float32), corner, True)
+            -cv2.pointPolygonTest(self.contour.points.astype(np.float32), corner, True)
             for corner in corners.tolist()
         )
 
@@ -129,77 +129,79 @@ class Product:
         """
         area = self.geometry.area.typical
         dust_px = dust_px or DUST_SHARE_OF_TABLET * area**0.5
-        outlines = find_outlines(picture, faint=self.geometry.faint)
-        large = [outline for outline in outlines if outline.area > NEIGHBOUR_SHARE * area]
+        contours = find_contours(picture, faint=self.geometry.faint)
+        large = [contour for contour in contours if contour.area > NEIGHBOUR_SHARE * area]
         found = [
-            self.fault(picture, outline) or self._whole_crop(picture, outline, large, dust_px)
-            for outline in outlines
-            if outline.area >= DUST_SHARE * area
+            self.fault(picture, contour) or self._whole_crop(picture, contour, large, dust_px)
+            for contour in contours
+            if contour.area >= DUST_SHARE * area
         ]
         return found or [Reason.NO_TABLET]
 
-    def fault(self, picture: Picture, outline: Outline) -> Reason | None:
-        if reason := self.geometry.fault(outline):
+    def fault(self, picture: Picture, contour: Contour) -> Reason | None:
+        if reason := self.geometry.fault(contour):
             return reason
         limits = self.geometry.shade
-        return None if limits.low <= shade_of(picture, outline) <= limits.high else Reason.WRONG_SHADE
+        return None if limits.low <= shade_of(picture, contour) <= limits.high else Reason.WRONG_SHADE
 
     def _whole_crop(
-        self, picture: Picture, outline: Outline, large: Sequence[Outline], dust_px: float
+        self, picture: Picture, contour: Contour, large: Sequence[Contour], dust_px: float
     ) -> Crop | Reason:
         """A crop that hides nothing: neither a part of the tablet, nor what lies beside it."""
-        crop = self.crop(picture, outline)
+        crop = self.crop(picture, contour)
         if not crop.holds_all:
             return Reason.TOO_LARGE
-        neighbours = [other for other in large if other is not outline]
-        if has_fragment(picture, outline, neighbours, crop.reach_px, dust_px):
+        neighbours = [other for other in large if other is not contour]
+        if has_fragment(picture, contour, neighbours, crop.reach_px, dust_px):
             return Reason.TOUCHING
         return crop
 
-    def crop(self, picture: Picture, outline: Outline) -> Crop:
+    def crop(self, picture: Picture, contour: Contour) -> Crop:
         geometry = self.geometry
-        turn = self._compass.turn_deg(signature(picture, outline))
+        turn = self._rotation_matcher.turn_deg(signature(picture, contour))
         middle = (geometry.crop_width - 1) / 2, (geometry.crop_height - 1) / 2
-        matrix = placement(outline.centre, outline.axis_deg + turn, geometry.crop_scale, middle)
+        matrix = placement(contour.centre, contour.axis_deg + turn, geometry.crop_scale, middle)
         return Crop(
-            picture, Cut.round(outline.points, matrix, geometry.crop_shape, geometry.backdrop), outline
+            picture,
+            CropTransform.round(contour.points, matrix, geometry.crop_shape, geometry.backdrop),
+            contour,
         )
 
     @cached_property
-    def _compass(self) -> Compass:
-        return Compass(self.template, oblong=self.geometry.oblong)
+    def _rotation_matcher(self) -> RotationMatcher:
+        return RotationMatcher(self.template, oblong=self.geometry.oblong)
 
 
-def shade_of(picture: Picture, outline: Outline) -> float:
-    """The mean level within the outline."""
-    rim = np.rint(outline.points).astype(np.int32).clip(0, np.array(picture.shape[1::-1]) - 1)
+def shade_of(picture: Picture, contour: Contour) -> float:
+    """The mean level within the contour."""
+    rim = np.rint(contour.points).astype(np.int32).clip(0, np.array(picture.shape[1::-1]) - 1)
     left, top, width, height = cv2.boundingRect(rim)
     inside = cv2.fillPoly(np.zeros((height, width), np.uint8), [rim], (1,), offset=(-left, -top))
     return float(np.mean(cv2.mean(picture[top : top + height, left : left + width], inside)[:3]))
 
 
 def learn_geometry(
-    outlines: Sequence[Outline], shades: Sequence[float], belt: Floats, *, colour: bool, faint: bool = False
+    contours: Sequence[Contour], shades: Sequence[float], belt: Floats, *, colour: bool, faint: bool = False
 ) -> Geometry:
-    lengths = [outline.length for outline in outlines]
+    lengths = [contour.length for contour in contours]
     if _spread(lengths) > MAX_SIZE_SPREAD:
         raise BadInput(
             f"The tablets differ in length by {_spread(lengths):.0%}. "
             "Teach from one product, photographed from one distance."
         )
-    length = Limits.around(lengths, 0.06)
-    width = Limits.around([outline.width for outline in outlines], 0.08)
+    length = Range.around(lengths, 0.06)
+    width = Range.around([contour.width for contour in contours], 0.08)
     scale = min(MAX_ENLARGEMENT, 0.92 * (CROP_PIXELS / (length.typical * width.typical)) ** 0.5)
     # A tablet with no long axis is turned by its face, so its length may point anywhere.
     oblong = length.typical > OBLONG_RATIO * width.typical
-    along, across = zip(*(_reaches(outline, oblong=oblong) for outline in outlines), strict=True)
+    along, across = zip(*(_reaches(contour, oblong=oblong) for contour in contours), strict=True)
     red, green, blue = (round(float(level)) for level in belt)
     return Geometry(
         length=length,
         width=width,
-        area=Limits.around([outline.area for outline in outlines], 0.10),
-        shade=Limits.of_shades(shades),
-        solidity=float(np.median([outline.solidity for outline in outlines])),
+        area=Range.around([contour.area for contour in contours], 0.10),
+        shade=Range.of_shades(shades),
+        solidity=float(np.median([contour.solidity for contour in contours])),
         colour=colour,
         faint=faint,
         backdrop=(red, green, blue),
@@ -209,17 +211,17 @@ def learn_geometry(
     )
 
 
-def _reaches(outline: Outline, *, oblong: bool) -> tuple[float, float]:
+def _reaches(contour: Contour, *, oblong: bool) -> tuple[float, float]:
     """How far it may reach from its centre, along its crop and across it."""
-    to_axes = placement(outline.centre, outline.axis_deg, 1, (0, 0))
-    offsets = cv2.transform(outline.points[None], to_axes)[0]
+    to_axes = placement(contour.centre, contour.axis_deg, 1, (0, 0))
+    offsets = cv2.transform(contour.points[None], to_axes)[0]
     along, across = np.abs(offsets).max(axis=0) if oblong else [np.hypot(*offsets.T).max()] * 2
     return float(along), float(across)
 
 
-def _crop_side(limits: Limits, reaches: Sequence[float], scale: float) -> int:
+def _crop_side(limits: Range, reaches: Sequence[float], scale: float) -> int:
     """Room for the largest tablet that may pass. A triangle or a drop reaches past half its length."""
-    span = max(limits.high, 2 * Limits.around(reaches, LEAST_REACH_SHARE).high)
+    span = max(limits.high, 2 * Range.around(reaches, LEAST_REACH_SHARE).high)
     side = max(span * scale, limits.typical * scale + 2 * CROP_MARGIN_PX)
     return int(np.ceil(side / CROP_MULTIPLE)) * CROP_MULTIPLE
 

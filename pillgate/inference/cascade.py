@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pillgate.core.errors import CheckFailed
-from pillgate.core.progress import Track, silently
+from pillgate.core.progress import Progress, silently
 from pillgate.core.verdicts import Reason, judge_score
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.inference.band import Band, Triage, cascade_score, triage
@@ -13,10 +13,10 @@ from pillgate.inference.choice import EngineName
 from pillgate.inference.engines.candidates import Wanted
 from pillgate.inference.engines.choosing import best_proven
 from pillgate.inference.engines.engine import Engine
-from pillgate.inference.engines.evidence import Evidence
+from pillgate.inference.engines.evidence import ReferenceScores
 from pillgate.inference.probe import PROBE_CROPS
-from pillgate.inference.recipe import Kind, Recipe, Reference
-from pillgate.inference.scorer import check_catches, open_scorer
+from pillgate.inference.recipe import Recipe, Reference, SampleKind
+from pillgate.inference.scorer import check_catches, open_detector
 from pillgate.inference.stage import Stage
 
 CROPS_A_PROBE = 50  # off the line, where no clock sets the interval
@@ -26,7 +26,7 @@ def open_verifier(
     recipe: Recipe,
     threads: int = 0,
     engine: EngineName = "auto",
-    track: Track = silently,
+    progress: Progress = silently,
     *,
     anew: bool = False,
 ) -> Stage:
@@ -35,13 +35,13 @@ def open_verifier(
     if network is None:
         raise CheckFailed("The recipe has no verifier. Teach it again without --no-verifier.")
 
-    def proven(engine: Engine, evidence: Evidence) -> Stage:
+    def proven(engine: Engine, evidence: ReferenceScores) -> Stage:
         verifier = Stage(engine, network, recipe, evidence)
         if band:
             check_cascade(band, verifier, reference)
         return verifier
 
-    return best_proven(Wanted(network, recipe, threads, track, anew), engine, proven)
+    return best_proven(Wanted(network, recipe, threads, progress, anew), engine, proven)
 
 
 def check_cascade(band: Band, verifier: Stage, reference: Reference) -> float:
@@ -52,7 +52,7 @@ def check_cascade(band: Band, verifier: Stage, reference: Reference) -> float:
             "Teach the recipe again, or run without the verifier."
         )
     scores = reference.stage1_scores.astype(float)
-    for index in reference.of(Kind.KNOWN) + reference.of(Kind.PLAIN):
+    for index in reference.of(SampleKind.KNOWN) + reference.of(SampleKind.PLAIN):
         if triage(band, scores[index]) is Triage.DOUBTFUL:
             scores[index] = cascade_score(band, scores[index], verifier.reference_scores([index])[0])
     return check_catches(scores, reference)
@@ -103,7 +103,7 @@ class Cascade:
         self._engine: EngineName = engine
         self._verify_all = verify_all and use_verifier and recipe.stage2 is not None
         self.band = recipe.settings.band if use_verifier else None
-        self.scorer = open_scorer(recipe, engine=engine)
+        self.detector = open_detector(recipe, engine=engine)
         self._judged: Counter[Stage] = Counter()
 
     @cached_property
@@ -111,7 +111,7 @@ class Cascade:
         return open_verifier(self._recipe, engine=self._engine)
 
     def judge(self, crop: Picture) -> Judgement:
-        first = self._heat_map(self.scorer, crop)
+        first = self._heat_map(self.detector, crop)
         doubtful = triage(self.band, float(first.max())) is Triage.DOUBTFUL
         second = self._heat_map(self.verifier, crop) if doubtful or self._verify_all else None
         return Judgement(self.band, first, second)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pillgate.core.errors import BadInput
-from pillgate.core.progress import Track
+from pillgate.core.progress import Progress
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.files import check_picture, read_picture
 from pillgate.imaging.fragments import DUST_MM, dust_in_px
@@ -31,7 +31,7 @@ class Finding:
 
 
 def inspect_files(
-    paths: Sequence[Path], recipe: Recipe, cascade: Cascade, track: Track, dust_mm: float | None = None
+    paths: Sequence[Path], recipe: Recipe, cascade: Cascade, progress: Progress, dust_mm: float | None = None
 ) -> Iterator[list[Finding]]:
     """The objects of each file. Show none before the last has come: their scale is only known then."""
     product, scale = recipe.product, ScaleCheck(recipe.product)
@@ -43,7 +43,7 @@ def inspect_files(
     of_known_scale = captured_at(recipe.settings.mm_per_px, paths)
     for path in paths:
         check_picture(path)
-    for path in track(paths, "Inspecting"):
+    for path in progress(paths, "Inspecting"):
         picture = read_picture(path)
         findings = inspect_picture(picture, product, cascade, dust_px)
         if is_colour(picture) != product.geometry.colour and findings[0].reason is not Reason.NO_TABLET:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pillgate.imaging.cutting import RawCut, Tablet
+from pillgate.imaging.cutting import CropSource, RawCrop
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.engines.checksums import CURE, row_sums
@@ -19,7 +19,7 @@ PROBE_CROPS = 2  # they take turns, so that no engine can pass by repeating itse
 REMEMBERED = 64  # results; twice what the GPU's buffers hold
 
 Assessed = tuple[float, Floats | None]  # a score in units of the threshold, and its map if that came back
-Run = Callable[[Sequence[Tablet], float], list[Assessed]]  # given the score above which maps are wanted
+Run = Callable[[Sequence[CropSource], float], list[Assessed]]  # given the score above which maps are wanted
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Probe:
             )
         self._recent.append(result)
 
-    def watch(self, tablet: Tablet, assessed: Assessed) -> None:
+    def watch(self, tablet: CropSource, assessed: Assessed) -> None:
         """Doubts a result that another tablet has just had. Nearly equal crops can share one in int8."""
         result = _Result(_sums_of(tablet), *assessed)
         if any(result.sums != other.sums and result.has_values_of(other) for other in self._recent):
@@ -74,10 +74,10 @@ class Probe:
                 raise EngineFault(f"The engine gave one tablet the result of another. {CURE}")
         self._recent.append(result)
 
-    def _result_of(self, tablet: Tablet) -> _Result:
+    def _result_of(self, tablet: CropSource) -> _Result:
         [assessed] = self._run([tablet], -math.inf)
         return _Result(_sums_of(tablet), *assessed)
 
 
-def _sums_of(tablet: Tablet) -> bytes:
-    return row_sums(tablet.raw if isinstance(tablet, RawCut) else tablet).tobytes()
+def _sums_of(tablet: CropSource) -> bytes:
+    return row_sums(tablet.raw if isinstance(tablet, RawCrop) else tablet).tobytes()

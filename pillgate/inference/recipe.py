@@ -61,7 +61,7 @@ class Settings(BaseModel):
     band: Band | None = None  # None if stage 1 judges alone
 
 
-class Kind(IntEnum):
+class SampleKind(IntEnum):
     GOOD = 0  # held out from teaching
     KNOWN = 1  # a real defect
     PLAIN = 2  # a synthetic defect that nobody could miss
@@ -77,7 +77,7 @@ class Reference:
     stride: int  # a network's maps are of every nth crop
     stage1_scores: Floats  # as the teaching PC's engine gave them, so that stage 2 can be proved alone
 
-    def of(self, kind: Kind) -> list[int]:
+    def of(self, kind: SampleKind) -> list[int]:
         return [int(index) for index in np.flatnonzero(self.kinds == kind)]
 
 

@@ -1,14 +1,14 @@
 """Stage 1 on the best engine that catches the recipe's defects."""
 
 from pillgate.core.errors import CheckFailed
-from pillgate.core.progress import Track, silently
+from pillgate.core.progress import Progress, silently
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.choice import EngineName
 from pillgate.inference.engines.candidates import Wanted
 from pillgate.inference.engines.choosing import best_proven
 from pillgate.inference.engines.engine import Engine
-from pillgate.inference.engines.evidence import Evidence
-from pillgate.inference.recipe import Kind, Recipe, Reference
+from pillgate.inference.engines.evidence import ReferenceScores
+from pillgate.inference.recipe import Recipe, Reference, SampleKind
 from pillgate.inference.stage import Stage
 from pillgate.inference.threshold import KNOWN_DEFECT_MARGIN
 
@@ -16,15 +16,15 @@ LEAST_PLAIN_DEFECTS_CAUGHT = 0.95
 MOST_GOOD_GIVEN_UP = 0.25  # to catch a known defect
 
 
-class Scorer(Stage):
+class AnomalyDetector(Stage):
     """Stage 1. It must catch the recipe's defects by itself, since it may have to run alone."""
 
-    def __init__(self, engine: Engine, recipe: Recipe, evidence: Evidence | None = None) -> None:
+    def __init__(self, engine: Engine, recipe: Recipe, evidence: ReferenceScores | None = None) -> None:
         super().__init__(engine, recipe.stage1, recipe, evidence)
         reference = recipe.reference
-        known = self.reference_scores(reference.of(Kind.KNOWN)) / KNOWN_DEFECT_MARGIN
+        known = self.reference_scores(reference.of(SampleKind.KNOWN)) / KNOWN_DEFECT_MARGIN
         if known.min(initial=1) < 1:
-            given_up = (self.reference_scores(reference.of(Kind.GOOD)) > known.min()).mean()
+            given_up = (self.reference_scores(reference.of(SampleKind.GOOD)) > known.min()).mean()
             if given_up > MOST_GOOD_GIVEN_UP:
                 raise CheckFailed(
                     f"To catch {reference.known_names[known.argmin()]}, the recipe would reject "
@@ -39,14 +39,14 @@ class Scorer(Stage):
 
 def check_catches(scores: Floats, reference: Reference) -> float:
     """Returns the share of the plain defects that these scores of the reference crops reject."""
-    caught = float((scores[reference.of(Kind.PLAIN)] > 1).mean())
+    caught = float((scores[reference.of(SampleKind.PLAIN)] > 1).mean())
     if caught < LEAST_PLAIN_DEFECTS_CAUGHT:
         raise CheckFailed(
             f"The recipe catches only {caught:.0%} of plain synthetic defects, and "
             f"{LEAST_PLAIN_DEFECTS_CAUGHT:.0%} are needed. The good tablets vary too much: "
             "teach for more steps, from more pictures, of one product, sharp and evenly lit."
         )
-    for name, score in zip(reference.known_names, scores[reference.of(Kind.KNOWN)], strict=True):
+    for name, score in zip(reference.known_names, scores[reference.of(SampleKind.KNOWN)], strict=True):
         if not score > 1:
             raise CheckFailed(
                 f"On this PC the recipe would pass its known defect {name}. Teach it again here."
@@ -54,14 +54,14 @@ def check_catches(scores: Floats, reference: Reference) -> float:
     return caught
 
 
-def open_scorer(
+def open_detector(
     recipe: Recipe,
     threads: int = 0,
     engine: EngineName = "auto",
-    track: Track = silently,
+    progress: Progress = silently,
     *,
     anew: bool = False,
-) -> Scorer:
+) -> AnomalyDetector:
     """With 0 threads, a CPU engine takes every core. `anew` builds and proves it whatever the cache holds."""
-    wanted = Wanted(recipe.stage1, recipe, threads, track, anew)
-    return best_proven(wanted, engine, lambda engine, evidence: Scorer(engine, recipe, evidence))
+    wanted = Wanted(recipe.stage1, recipe, threads, progress, anew)
+    return best_proven(wanted, engine, lambda engine, evidence: AnomalyDetector(engine, recipe, evidence))

@@ -7,14 +7,14 @@ from typing import cast
 
 import numpy as np
 
-from pillgate.imaging.cutting import Tablet
+from pillgate.imaging.cutting import CropSource
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.inference.choice import Choice, EngineFault
 from pillgate.inference.engines.checksums import checked_maps
 from pillgate.inference.engines.engine import BatchEngine, Engine
-from pillgate.inference.engines.evidence import Evidence, scores_of
+from pillgate.inference.engines.evidence import ReferenceScores, scores_of
 from pillgate.inference.probe import PROBE_CROPS, Assessed, Probe, Run
-from pillgate.inference.recipe import Kind, Network, Recipe
+from pillgate.inference.recipe import Network, Recipe, SampleKind
 from pillgate.inference.threshold import fit_threshold
 
 # Shares of the threshold, or of the crop's own score where that is higher.
@@ -26,16 +26,16 @@ class Stage:
     """Gives maps and scores in units of the threshold: alone, this stage would reject above 1."""
 
     def __init__(
-        self, engine: Engine, network: Network, recipe: Recipe, evidence: Evidence | None = None
+        self, engine: Engine, network: Network, recipe: Recipe, evidence: ReferenceScores | None = None
     ) -> None:
         self.engine = engine
         self._probe: Probe | None = None
         network = network.as_run_by(engine.name)
-        self._reference, self._evidence = recipe.reference, evidence or Evidence()
+        self._reference, self._evidence = recipe.reference, evidence or ReferenceScores()
         scores, map_gaps = self._evidence.compare(engine, network, self._reference)
         expected = scores_of(network.maps)
 
-        good = self._evidence.score(engine, self._reference, self._reference.of(Kind.GOOD))
+        good = self._evidence.score(engine, self._reference, self._reference.of(SampleKind.GOOD))
         sane = ((good > 0) & (good < np.inf)).all()
         self.threshold = fit_threshold(good, recipe.settings.false_reject_rate) if sane else np.nan
 
@@ -56,7 +56,7 @@ class Stage:
     @cached_property
     def probe_crops(self) -> list[Picture]:
         """The first few of the reference's defects that this stage would reject by itself."""
-        defects = self._reference.of(Kind.KNOWN) + self._reference.of(Kind.PLAIN)
+        defects = self._reference.of(SampleKind.KNOWN) + self._reference.of(SampleKind.PLAIN)
         caught = (index for index in defects if self.reference_scores([index])[0] > 1)
         return [self._reference.crops[index] for index in islice(caught, PROBE_CROPS)]
 
@@ -84,7 +84,7 @@ class Stage:
         """It does not refer to the stage, or the probe would keep a dropped stage's memory on the card."""
         return partial(_run_batch if self.takes_raw else _run_each, self.engine, self.threshold)
 
-    def assess(self, tablets: Sequence[Tablet], maps_above: float) -> list[Assessed]:
+    def assess(self, tablets: Sequence[CropSource], maps_above: float) -> list[Assessed]:
         """Each tablet's score, with its map at least where the score is above `maps_above`.
 
         Raises EngineFault, and gives no result at all, if any of them is not its tablet's own.
@@ -100,14 +100,14 @@ class Stage:
 
 
 def _run_each(
-    engine: Engine, threshold: float, tablets: Sequence[Tablet], maps_above: float
+    engine: Engine, threshold: float, tablets: Sequence[CropSource], maps_above: float
 ) -> list[Assessed]:
     maps = (checked_maps(engine, cast(Picture, crop)[None])[0] / threshold for crop in tablets)
     return [(float(heat_map.max()), heat_map) for heat_map in maps]
 
 
 def _run_batch(
-    engine: Engine, threshold: float, tablets: Sequence[Tablet], maps_above: float
+    engine: Engine, threshold: float, tablets: Sequence[CropSource], maps_above: float
 ) -> list[Assessed]:
     return [
         (float(np.float32(score) / threshold), None if heat_map is None else heat_map / threshold)

@@ -13,7 +13,7 @@ from pillgate.core.odometer import Odometer
 from pillgate.core.position import Span
 from pillgate.plc.link import Link
 from pillgate.plc.messages import LATCHED, Code, State
-from pillgate.plc.session import Answer, Order, Session
+from pillgate.plc.session import Answer, GateCommand, ProtocolSession
 
 PATIENCE_S = 2.0
 STANDING_S = 0.3
@@ -59,12 +59,12 @@ class CounterLog:
 
 class Conversation:
     def __init__(self, link: Link, mm_per_count: float, log: CounterLog | None = None) -> None:
-        self._link, self._session, self._log = link, Session(mm_per_count), log
+        self._link, self._session, self._log = link, ProtocolSession(mm_per_count), log
         self.sent: dict[int, HostTime] = {}
         self.requests = 0
 
     def answers(
-        self, seconds: float, orders: Callable[[], Sequence[Order]] = tuple, *, beating: bool = False
+        self, seconds: float, orders: Callable[[], Sequence[GateCommand]] = tuple, *, beating: bool = False
     ) -> Iterator[Answer]:
         """Unless the heartbeat is `beating`, no gate can open."""
         heard, end = now(), now() + seconds
@@ -74,7 +74,7 @@ class Conversation:
                     heard = now()
                     if self._log:
                         self._log.add(
-                            CounterReading(read, answer.position_mm, self._session.tally.totals.sensed)
+                            CounterReading(read, answer.position_mm, self._session.counters.totals.sensed)
                         )
                     yield answer
             if now() - heard > PATIENCE_S:
@@ -97,7 +97,7 @@ def measure_link(link: Link, mm_per_count: float, batch: int, seconds: float) ->
     """Sends full batches of rejects, and counts those that the PLC's program echoes."""
     talk = Conversation(link, mm_per_count)
     here = talk.first_answer().position_mm
-    rejects = [Order(0, Code.UNPROVEN, Span(here, here))] * batch
+    rejects = [GateCommand(0, Code.UNPROVEN, Span(here, here))] * batch
     errors_before, talk.requests, talk.sent = link.errors, 0, {}
     trips = [
         1000 * (now() - talk.sent.pop(answer.sequence))
@@ -128,7 +128,7 @@ def fire(link: Link, mm_per_count: float, lane: int, seconds: float) -> None:
         raise CheckFailed("The PLC has a latched alarm. Start the daemon and run `pillgate alarms ack`.")
 
     here = last.position_mm - mm_per_count / 2  # windows are rounded up to a count
-    once = iter([[Order(lane, Code.PASS, Span(here, here))]])
+    once = iter([[GateCommand(lane, Code.PASS, Span(here, here))]])
     talk.sent.clear()
     try:
         answers = {one.sequence: one for one in talk.answers(seconds, lambda: next(once, []), beating=True)}

@@ -38,7 +38,7 @@ class Link(Protocol):
 
 
 @dataclass(frozen=True)
-class Pace:
+class LinkTiming:
     kind: LinkKind
     baud: int
     scan_s: float
@@ -92,7 +92,7 @@ class Pace:
 class Stopwatch:
     """Narrows the time in which the PLC can have acted, by the time that the bytes were on the wire."""
 
-    def __init__(self, pace: Pace) -> None:
+    def __init__(self, pace: LinkTiming) -> None:
         self._pace, self._distrust = pace, 0
 
     def between(self, sent: HostTime, sent_size: int, received: HostTime, received_size: int) -> Moment:

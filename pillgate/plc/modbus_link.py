@@ -19,7 +19,7 @@ from pymodbus.pdu.register_message import (
 )
 
 from pillgate.core.clock import LONG_AGO, HostTime, Moment, now
-from pillgate.plc.link import LinkKind, Pace, Stopwatch
+from pillgate.plc.link import LinkKind, LinkTiming, Stopwatch
 from pillgate.plc.messages import SEQUENCE_BITS, Reply, Request, ahead
 from pillgate.plc.ports import Port
 from pillgate.plc.registers import REPLY_OFFSET, REPLY_WORDS, RegisterMap
@@ -51,7 +51,12 @@ class ModbusLink:
     """With function 23 the read comes before the PLC's next scan, so it echoes the request before."""
 
     def __init__(
-        self, port: Port, pace: Pace, layout: RegisterMap, device_id: int, clock: Callable[[], HostTime] = now
+        self,
+        port: Port,
+        pace: LinkTiming,
+        layout: RegisterMap,
+        device_id: int,
+        clock: Callable[[], HostTime] = now,
     ) -> None:
         self.port, self._pace, self._clock = port, pace, clock
         self._layout, self._device_id = layout, device_id

@@ -31,7 +31,7 @@ FIRST_SEQUENCE = (1 << SEQUENCE_BITS) - 256  # a PLC program that mishandles the
 
 
 @dataclass(frozen=True)
-class Order:
+class GateCommand:
     """A verdict whose window is still in millimetres of belt travel."""
 
     lane: int
@@ -48,7 +48,7 @@ class Answer:
     restarted: bool  # all passes are void, and positions no longer compare with earlier ones
 
 
-class Tally:
+class PlcCounters:
     """Adds up the PLC's wrapping counts, across sessions and restarts of either end."""
 
     def __init__(self, reading: Sequence[int] | None = None) -> None:
@@ -65,19 +65,19 @@ class Tally:
         self.totals = Counts(*(total + wrapped(new - old, COUNT_BITS) for total, new, old in columns))
 
 
-class Session:
-    def __init__(self, mm_per_count: float, tally: Tally | None = None) -> None:
+class ProtocolSession:
+    def __init__(self, mm_per_count: float, counters: PlcCounters | None = None) -> None:
         self._mm_per_count = mm_per_count
         self._run = self._plc_run = self._heartbeat = self._counts = 0
         self._sequence = self._answered = FIRST_SEQUENCE
         self._quiet_since = LONG_AGO
-        self.tally = tally or Tally()
+        self.counters = counters or PlcCounters()
 
     def can_pass(self, time: HostTime) -> bool:
         return self._plc_run != 0 and time - self._quiet_since <= NEW_RUN_AFTER_S
 
     def request(
-        self, orders: Sequence[Order], time: HostTime, *, healthy: bool, command: Command = Command.NONE
+        self, orders: Sequence[GateCommand], time: HostTime, *, healthy: bool, command: Command = Command.NONE
     ) -> Request:
         """A verdict is sent once and never again, so no repeat can be taken for a second tablet."""
         if time - self._quiet_since > NEW_RUN_AFTER_S:
@@ -98,10 +98,10 @@ class Session:
         restarted = reply.plc_run != self._plc_run
         self._counts = reply.counter if restarted else self._counts + ahead(reply.counter, self._counts)
         self._plc_run, self._answered, self._quiet_since = reply.plc_run, reply.sequence, time
-        self.tally.add(reply)
+        self.counters.add(reply)
         return Answer(reply.sequence, reply.state, reply.counts, self._counts * self._mm_per_count, restarted)
 
-    def _in_counts(self, order: Order) -> Verdict:
+    def _in_counts(self, order: GateCommand) -> Verdict:
         # Rounded inwards: a window may only shrink.
         start = math.ceil(order.window.start / self._mm_per_count)
         length = math.floor(order.window.end / self._mm_per_count) - start - 1

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from pillgate.core.clock import LONG_AGO, HostTime, Moment, now
-from pillgate.plc.link import Pace, Stopwatch
+from pillgate.plc.link import LinkTiming, Stopwatch
 from pillgate.plc.messages import Reply, Request
 from pillgate.plc.ports import Port
 from pillgate.plc.text import REPLY_SIZE, LineBuffer, decode_reply, encode_request
@@ -13,7 +13,7 @@ REQUESTS_REMEMBERED = 32
 
 
 class TextLink:
-    def __init__(self, port: Port, pace: Pace, clock: Callable[[], HostTime] = now) -> None:
+    def __init__(self, port: Port, pace: LinkTiming, clock: Callable[[], HostTime] = now) -> None:
         self.port, self._pace, self._clock = port, pace, clock
         self.errors, self.due = 0, LONG_AGO
         self.last_error: str | None = None

@@ -18,7 +18,7 @@ from pillgate.records.batches import (
     stored_events,
     tablets_of,
 )
-from pillgate.records.database import Snapshot, check_state, recall, remember
+from pillgate.records.database import RecordsSnapshot, check_state, recall, remember
 from pillgate.records.entries import Change
 from pillgate.records.pictures import picture_faults
 
@@ -96,7 +96,9 @@ class Verification:
     pictures: int | None = None  # how many were checked; only an archive lists its own
 
 
-def verify(database: Snapshot, known_hash: str | None = None, *, may_be_archive: bool = True) -> Verification:
+def verify(
+    database: RecordsSnapshot, known_hash: str | None = None, *, may_be_archive: bool = True
+) -> Verification:
     """`known_hash` begins a hash that was written down elsewhere, which the chain must still hold."""
     database.text_factory = partial(str, encoding="utf-8", errors="replace")  # damage must reach the hashes
     hashes, faults = _follow_chain(database)
@@ -112,7 +114,7 @@ def verify(database: Snapshot, known_hash: str | None = None, *, may_be_archive:
 
 
 def _verify_contents(
-    database: Snapshot, entry_count: int, head: str, known_hash: str | None, may_be_archive: bool
+    database: RecordsSnapshot, entry_count: int, head: str, known_hash: str | None, may_be_archive: bool
 ) -> Verification:
     check_state(database)
     stored = {batch.name: batch for batch in batches(database)}

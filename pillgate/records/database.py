@@ -156,7 +156,7 @@ def is_damage(error: sqlite3.Error) -> bool:
     return name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_IOERR_SHORT_READ"))
 
 
-class Snapshot(sqlite3.Connection):
+class RecordsSnapshot(sqlite3.Connection):
     """The records of one moment."""
 
     folder: Path
@@ -164,7 +164,7 @@ class Snapshot(sqlite3.Connection):
 
 
 @contextmanager
-def reading(folder: Path, name: str = DATABASE) -> Iterator[Snapshot]:
+def reading(folder: Path, name: str = DATABASE) -> Iterator[RecordsSnapshot]:
     """The daemon's writing neither changes it nor waits for it. Nothing in the folder is written or made."""
     path = _checked_path(folder, name)
     with explaining(folder), ExitStack() as stack:
@@ -185,8 +185,8 @@ def reading(folder: Path, name: str = DATABASE) -> Iterator[Snapshot]:
         yield database
 
 
-def _connect(path: Path, options: str, stack: ExitStack) -> Snapshot:
-    database = sqlite3.connect(f"{path.as_uri()}?{options}", BUSY_S, factory=Snapshot, uri=True)
+def _connect(path: Path, options: str, stack: ExitStack) -> RecordsSnapshot:
+    database = sqlite3.connect(f"{path.as_uri()}?{options}", BUSY_S, factory=RecordsSnapshot, uri=True)
     return stack.enter_context(closing(database))
 
 
@@ -194,7 +194,7 @@ def _scratch(stack: ExitStack) -> Path:
     return Path(stack.enter_context(TemporaryDirectory(prefix="pillgate-"))) / DATABASE
 
 
-def _private_copy(path: Path, stack: ExitStack) -> Snapshot:
+def _private_copy(path: Path, stack: ExitStack) -> RecordsSnapshot:
     copy = _scratch(stack)
     for suffix in ("", LOG):
         shutil.copyfile(beside(path, suffix), beside(copy, suffix))

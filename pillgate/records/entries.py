@@ -31,7 +31,7 @@ class Row(NamedTuple):
 class Judged:
     row: Row
     setup: Setup
-    ticket: int = 0  # of its pictures, if they are to be kept
+    image_id: int = 0  # of its pictures, if they are to be kept
     tablet: int = 0  # its number in this run of the daemon
 
 

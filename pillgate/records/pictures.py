@@ -74,7 +74,7 @@ def _size_of(path: Path) -> int | None:
     return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
-class Album:
+class ImageStore:
     def __init__(self, records: Path, quota_mb: float) -> None:
         self._records, self._quota = records, quota_mb * 1e6
         self._kept: deque[tuple[Path, int]] = deque()

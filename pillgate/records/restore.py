@@ -34,7 +34,7 @@ LATCH = "latch.records_lost"
 DRAFT = ".restoring"
 SET_ASIDE = "set-aside-"
 PAGES_AT_ONCE, BYTES_AT_ONCE, STEPS_AT_ONCE = 1000, 4 << 20, 100_000
-Progress = Callable[[], None]  # called now and then in work that is long for a large database
+KeepAlive = Callable[[], None]  # called now and then in work that is long for a large database
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def summarise(database: sqlite3.Connection, run: str) -> Summary:
     )
 
 
-def is_whole(path: Path, summary: Summary, progress: Progress, *, reads_every_page: bool = True) -> bool:
+def is_whole(path: Path, summary: Summary, progress: KeepAlive, *, reads_every_page: bool = True) -> bool:
     """The files hold all that was committed, as another process would find them."""
     if not path.stat().st_size:
         return False
@@ -90,7 +90,7 @@ def restore(
     connection: sqlite3.Connection | None,
     files: Mapping[str, int],
     summary: Summary,
-    progress: Progress,
+    progress: KeepAlive,
 ) -> str:
     """Puts a database into the folder that has the loss on record. Returns what happened, as a sentence.
 
@@ -164,7 +164,7 @@ def _empty(folder: Path) -> None:
     folder.mkdir()
 
 
-def _back_up(connection: sqlite3.Connection, draft: Path, progress: Progress) -> bool:
+def _back_up(connection: sqlite3.Connection, draft: Path, progress: KeepAlive) -> bool:
     try:
         with closing(sqlite3.connect(draft)) as copy:
             connection.backup(copy, pages=PAGES_AT_ONCE, progress=lambda *_: progress())
@@ -175,7 +175,7 @@ def _back_up(connection: sqlite3.Connection, draft: Path, progress: Progress) ->
     return True
 
 
-def _copy_files(files: Mapping[str, int], draft: Path, progress: Progress) -> bool:
+def _copy_files(files: Mapping[str, int], draft: Path, progress: KeepAlive) -> bool:
     for suffix in files.keys() - {INDEX}:
         with beside(draft, suffix).open("wb") as copy:
             while part := os.pread(files[suffix], BYTES_AT_ONCE, copy.tell()):

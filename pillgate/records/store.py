@@ -26,7 +26,15 @@ from pillgate.records.database import (
 )
 from pillgate.records.entries import Entry, Judged
 from pillgate.records.folder import RESERVE, is_at, lock_folder, lock_reserve
-from pillgate.records.restore import Progress, Summary, is_whole, record_loss, restore, summarise, unused_name
+from pillgate.records.restore import (
+    KeepAlive,
+    Summary,
+    is_whole,
+    record_loss,
+    restore,
+    summarise,
+    unused_name,
+)
 from pillgate.records.writer import write
 
 COMMITS_PER_CHECKPOINT = 100  # about SQLite's own 1000 pages
@@ -66,7 +74,7 @@ def _stamps(path: Path) -> Stamps:
 
 
 class Store:
-    def __init__(self, folder: Path, sockets: handover.Sockets, progress: Progress) -> None:
+    def __init__(self, folder: Path, sockets: handover.Sockets, progress: KeepAlive) -> None:
         """`progress` is called as soon as the files are known to be lost, and all through long work."""
         self.folder, self._sockets, self._progress = folder, sockets, progress
         self._note: _Note

@@ -26,7 +26,7 @@ from pillgate.rig.observations import Observation, Staged
 from pillgate.rig.optics import Staging
 from pillgate.rig.plc import Wiring
 from pillgate.rig.sensor import NOMINAL
-from pillgate.rig.views import LINE_SCAN, View
+from pillgate.rig.views import LINE_SCAN, CameraView
 
 
 class Rig:
@@ -36,7 +36,7 @@ class Rig:
         belt: Floats,
         wiring: Wiring,
         seed: int,
-        view: View,
+        view: CameraView,
         planned: Sequence[Placement],
         stack: ExitStack,
     ) -> None:
@@ -158,7 +158,7 @@ class Rig:
         }
 
 
-def calibration_file(view: View) -> str:
+def calibration_file(view: CameraView) -> str:
     """A line sensor's pictures are the same whichever way the belt runs; the light along a frame is not."""
     return "calibration.json" if view.is_line_sensor else f"calibration-{view.name}-{view.belt_runs}.json"
 
@@ -169,7 +169,7 @@ def running_rig(
     belt: Floats,
     wiring: Wiring,
     seed: int,
-    view: View = LINE_SCAN,
+    view: CameraView = LINE_SCAN,
     planned: Sequence[Placement] = (),
 ) -> Iterator[Rig]:
     """The tablets of `planned` are drawn before it starts; any others as they come."""

@@ -74,7 +74,7 @@ def run_quietly(*arguments: object) -> None:
             raise _failure(process)(f"`{arguments[0]}` failed:\n{words.read().decode(errors='replace')}")
 
 
-class Daemon:
+class DaemonProcess:
     def __init__(self, config: Path, control_socket: Path, log: Path, within: Sequence[str] = ()) -> None:
         """`within` is a command that runs it in a namespace."""
         self._within = within

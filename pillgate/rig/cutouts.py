@@ -8,10 +8,10 @@ import cv2
 import numpy as np
 
 from pillgate.core.errors import BadInput
-from pillgate.core.progress import Track
+from pillgate.core.progress import Progress
 from pillgate.imaging.dataset import labelled_samples
 from pillgate.imaging.files import list_pictures, read_picture
-from pillgate.imaging.finding import FAINT_PART_PICTURES, Outline, belt_colour, find_outlines, has_faint_part
+from pillgate.imaging.finding import FAINT_PART_PICTURES, Contour, belt_colour, find_contours, has_faint_part
 from pillgate.imaging.pixels import Floats, Mask, Picture
 from pillgate.rig.layout import MM_PER_PX, TABLET_MM
 
@@ -39,7 +39,7 @@ class Cutout:
         return rim
 
 
-class Stock:
+class CutoutSet:
     """A data set's tablets, all scaled by the one factor that gives a good one the rig's length."""
 
     def __init__(self, dataset: Path) -> None:
@@ -47,16 +47,16 @@ class Stock:
         self._samples = labelled_samples(dataset)
         self._faint = has_faint_part(map(read_picture, self.teaching_paths[:FAINT_PART_PICTURES]))
         photos = [_photograph(path, self._faint) for path in self.teaching_paths[:PHOTOS_MEASURED]]
-        self._scale = TABLET_MM / MM_PER_PX / float(np.median([outline.length for _, outline in photos]))
+        self._scale = TABLET_MM / MM_PER_PX / float(np.median([contour.length for _, contour in photos]))
         self.belt: Floats = np.median([belt_colour(picture) for picture, _ in photos], axis=0)
 
-    def for_teaching(self, track: Track) -> list[Cutout]:
-        return [self._cut(path, Truth.GOOD) for path in track(self.teaching_paths, "Cutting tablets out")]
+    def for_teaching(self, progress: Progress) -> list[Cutout]:
+        return [self._cut(path, Truth.GOOD) for path in progress(self.teaching_paths, "Cutting tablets out")]
 
-    def for_testing(self, track: Track) -> list[Cutout]:
+    def for_testing(self, progress: Progress) -> list[Cutout]:
         cutouts = [
             self._cut(sample.path, Truth.DEFECTIVE if sample.defective else Truth.GOOD)
-            for sample in track(self._samples, "Cutting tablets out")
+            for sample in progress(self._samples, "Cutting tablets out")
         ]
         return cutouts + canaries(next(cutout for cutout in cutouts if cutout.truth is Truth.GOOD))
 
@@ -64,9 +64,9 @@ class Stock:
         return cut_out(f"{path.parent.name}/{path.name}", truth, *_photograph(path, self._faint), self._scale)
 
 
-def cut_out(name: str, truth: Truth, picture: Picture, outline: Outline, scale: float) -> Cutout:
+def cut_out(name: str, truth: Truth, picture: Picture, contour: Contour, scale: float) -> Cutout:
     small = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-    points = (outline.points + 0.5) * scale - 0.5
+    points = (contour.points + 0.5) * scale - 0.5
     left, top, width, height = cv2.boundingRect(points.astype(np.float32))
     padded = cv2.copyMakeBorder(small, *[MARGIN_PX] * 4, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
     pixels = padded[top : top + height + 2 * MARGIN_PX, left : left + width + 2 * MARGIN_PX].copy()
@@ -98,9 +98,9 @@ def canaries(good: Cutout) -> list[Cutout]:
     ]
 
 
-def _photograph(path: Path, faint: bool) -> tuple[Picture, Outline]:
+def _photograph(path: Path, faint: bool) -> tuple[Picture, Contour]:
     picture = read_picture(path)
-    outlines = find_outlines(picture, faint=faint)
-    if not outlines:
+    contours = find_contours(picture, faint=faint)
+    if not contours:
         raise BadInput(f"{path} shows no tablet. Remove it from the data set.")
-    return picture, outlines[0]
+    return picture, contours[0]

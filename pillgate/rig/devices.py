@@ -31,7 +31,7 @@ from pillgate.rig.plc import Wiring
 from pillgate.rig.replay import Replay
 from pillgate.rig.sensor import Sensor
 from pillgate.rig.studio import Studio
-from pillgate.rig.views import View
+from pillgate.rig.views import CameraView
 
 REPORT_S = 0.1
 PULSE_S = 0.05
@@ -62,7 +62,7 @@ def run_camera(
     cutouts: Sequence[Cutout],
     belt: Floats,
     planned: Sequence[Placement],
-    view: View,
+    view: CameraView,
     motion: Motion,
     seed: int,
     orders: Connection,
@@ -125,7 +125,13 @@ def _clear_up_after_parent(ports: Path) -> None:
 
 
 def run_plc(
-    path: Path, wiring: Wiring, view: View, motion: Motion, seed: int, orders: Connection, reporter: Reporter
+    path: Path,
+    wiring: Wiring,
+    view: CameraView,
+    motion: Motion,
+    seed: int,
+    orders: Connection,
+    reporter: Reporter,
 ) -> None:
     _clear_up_after_parent(path.parent)
     plc = IndexedPlc(motion, wiring, seed, view) if view.is_indexed else BeltPlc(motion, wiring, seed)

@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from pillgate.core.progress import Track
+from pillgate.core.progress import Progress
 from pillgate.imaging.blemishes import PLAIN, Blemish, lump, walk
 from pillgate.imaging.files import write_picture
 from pillgate.imaging.pixels import Floats, Mask, Picture, to_bytes
@@ -85,7 +85,7 @@ def draw_dataset(
     design: Design,
     counts: tuple[int, int, int],
     seed: int,
-    track: Track,
+    progress: Progress,
     kinds: Sequence[Blemish] = PLAIN,
     *,
     any_angle: bool = False,
@@ -96,7 +96,7 @@ def draw_dataset(
     jobs += [("test/good", None, number) for number in range(to_test)]
     jobs += [(f"test/{kind}", kind, number) for kind in kinds for number in range(of_each)]
     rng = np.random.default_rng(seed)
-    for subfolder, blemish, number in track(jobs, "Drawing tablets"):
+    for subfolder, blemish, number in progress(jobs, "Drawing tablets"):
         picture, mask = draw_tablet(design, blemish, rng, rng.uniform(0, 360) if any_angle else 0)
         write_picture(folder / subfolder / f"{number:03}.png", picture)
         if blemish:

@@ -13,7 +13,7 @@ from pillgate.plc.registers import MAP_WORDS, REPLY_OFFSET, RegisterMap
 from pillgate.plc.text import LineBuffer, decode_request, encode_reply
 
 
-class Face(Protocol):
+class SlaveLink(Protocol):
     def arrive(self, data: bytes) -> bytes:
         """Between scans. Returns what is answered without the program."""
         ...
@@ -23,7 +23,7 @@ class Face(Protocol):
     def publish(self, reply: Reply, *, asked: bool) -> bytes: ...
 
 
-class TextFace:
+class TextSlave:
     def __init__(self) -> None:
         self._buffer = LineBuffer()
         self._lines: list[bytes] = []
@@ -40,7 +40,7 @@ class TextFace:
         return encode_reply(reply) if asked else b""
 
 
-class ModbusFace:
+class ModbusSlave:
     def __init__(self, kind: LinkKind) -> None:
         self._framer, self._layout = framer_for(kind, is_server=True), RegisterMap()
         self._registers = [0] * MAP_WORDS

@@ -11,7 +11,7 @@ from pillgate.core.errors import BadInput
 from pillgate.core.position import Span
 from pillgate.rig.cutouts import Cutout, Truth
 from pillgate.rig.layout import CLEAR_MM, LANE_MM, LANES, MM_PER_PX
-from pillgate.rig.views import View
+from pillgate.rig.views import CameraView
 
 CANARY_SHARE = 0.01
 LANE_CLEARANCE_MM = 0.9
@@ -73,7 +73,11 @@ def spread(
 
 
 def pocket(
-    cutouts: Sequence[Cutout], order: Sequence[int], length_mm: float, view: View, rng: np.random.Generator
+    cutouts: Sequence[Cutout],
+    order: Sequence[int],
+    length_mm: float,
+    view: CameraView,
+    rng: np.random.Generator,
 ) -> list[Placement]:
     """Puts each cutout amid a pocket of an indexed machine, and leaves the other pockets empty."""
     pockets = LANES * math.ceil(length_mm / view.pitch_mm)
@@ -88,7 +92,11 @@ def pocket(
 
 
 def lay_out(
-    cutouts: Sequence[Cutout], order: Sequence[int], length_mm: float, view: View, rng: np.random.Generator
+    cutouts: Sequence[Cutout],
+    order: Sequence[int],
+    length_mm: float,
+    view: CameraView,
+    rng: np.random.Generator,
 ) -> list[Placement]:
     return (
         pocket(cutouts, order, length_mm, view, rng)
@@ -101,7 +109,7 @@ def one_at_a_time(
     cutouts: Sequence[Cutout],
     order: Sequence[int],
     lanes: Sequence[int],
-    view: View,
+    view: CameraView,
     rng: np.random.Generator,
 ) -> list[Placement]:
     """Each in the lane that is named for it, with nothing abreast of it."""

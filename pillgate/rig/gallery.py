@@ -15,14 +15,14 @@ from pillgate.inference.recipe import load_recipe
 from pillgate.rig.cutouts import Cutout, Truth
 from pillgate.rig.referee import Fate
 from pillgate.rig.sensor import Sensor
-from pillgate.rig.workshop import Workshop
+from pillgate.rig.workshop import WorkFolder
 
 CARDS = 12
 ROWS = 512
 
 
 def draw_rejects(
-    fates: Sequence[Fate], cutouts: Sequence[Cutout], belt: Floats, workshop: Workshop, path: Path
+    fates: Sequence[Fate], cutouts: Sequence[Cutout], belt: Floats, work_folder: WorkFolder, path: Path
 ) -> int:
     """Shows each kind of defect in turn. Returns how many tablets it shows; with none, there is no file."""
     by_kind: dict[str, dict[int, Fate]] = {}
@@ -32,12 +32,12 @@ def draw_rejects(
             by_kind.setdefault(kind, {})[fate.placement.cutout] = fate
     in_turn = chain.from_iterable(zip_longest(*(group.values() for group in by_kind.values())))
 
-    recipe = load_recipe(workshop.recipe)
+    recipe = load_recipe(work_folder.recipe)
     cascade = Cascade(recipe)
     cards = [
         draw_finding(finding, cutouts[fate.placement.cutout].name)
         for fate in islice(filter(None, in_turn), CARDS)
-        for patch in _seen_again(fate, cutouts, belt, workshop)
+        for patch in _seen_again(fate, cutouts, belt, work_folder)
         for finding in inspect_picture(patch, recipe.product, cascade)
     ]
     path.unlink(missing_ok=True)
@@ -46,10 +46,12 @@ def draw_rejects(
     return len(cards)
 
 
-def _seen_again(fate: Fate, cutouts: Sequence[Cutout], belt: Floats, workshop: Workshop) -> Iterator[Picture]:
+def _seen_again(
+    fate: Fate, cutouts: Sequence[Cutout], belt: Floats, work_folder: WorkFolder
+) -> Iterator[Picture]:
     sensor = Sensor(cutouts, belt, seed=0)
     sensor.load([fate.placement.shifted(3 - fate.placement.span.start)])
-    calibration = read_calibration(workshop.calibration)
+    calibration = read_calibration(work_folder.calibration)
     sensor.expose(calibration.controls)
     strip = Strip(calibration.flat_field(), calibration.field.min_contrast, dust_px=10)
     advance = strip.push(sensor.block(0, ROWS), 0)

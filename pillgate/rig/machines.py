@@ -21,7 +21,7 @@ from pillgate.rig.layout import (
 )
 from pillgate.rig.observations import GateOpened, VerdictHeard
 from pillgate.rig.plc import SimulatedPlc, Wiring
-from pillgate.rig.views import View
+from pillgate.rig.views import CameraView
 
 CHUTE = Span(50, 60)  # travel, after a reject meets the gate, during which it breaks the chute's beam
 
@@ -86,7 +86,7 @@ class BeltPlc(SimulatedPlc[GateController]):
 class IndexedPlc(SimulatedPlc[IndexedController]):
     """One signal triggers the camera and the PLC. The machine acts on a result in the scan after it."""
 
-    def __init__(self, motion: Motion, wiring: Wiring, seed: int, view: View) -> None:
+    def __init__(self, motion: Motion, wiring: Wiring, seed: int, view: CameraView) -> None:
         super().__init__(motion, wiring, seed)
         self._view, self._part = view, 0
 

@@ -11,9 +11,9 @@ import numpy as np
 from pillgate.core.clock import HostTime
 from pillgate.plc.controller import Controller
 from pillgate.plc.gate import GateController, GateSettings
-from pillgate.plc.link import LinkKind, Pace
+from pillgate.plc.link import LinkKind, LinkTiming
 from pillgate.plc.messages import LATCHED, RUN_BITS, Reply, Request, State
-from pillgate.rig.faces import Face, ModbusFace, TextFace
+from pillgate.rig.faces import ModbusSlave, SlaveLink, TextSlave
 from pillgate.rig.faults import Fault, Script
 from pillgate.rig.layout import BAUD, LANES, MM_PER_COUNT, SCAN_S, Motion
 from pillgate.rig.observations import Observation
@@ -44,10 +44,10 @@ class SimulatedPlc(ABC, Generic[Program]):
     def __init__(self, motion: Motion, wiring: Wiring, seed: int) -> None:
         self.observations: list[Observation] = []
         self._motion, self._wiring = motion, wiring
-        self._pace = Pace(wiring.link, BAUD, SCAN_S, batch=0)
+        self._pace = LinkTiming(wiring.link, BAUD, SCAN_S, batch=0)
         self._rng = np.random.default_rng(seed)
         self._next_scan = motion.started
-        self._running: tuple[Program, Face] | None = None
+        self._running: tuple[Program, SlaveLink] | None = None
         self._inbound: deque[tuple[float, bytes]] = deque()  # each with the time that it clears the wire
         self._outbound: deque[tuple[float, bytes]] = deque()
         self._retained = State.NONE
@@ -95,7 +95,7 @@ class SimulatedPlc(ABC, Generic[Program]):
             link, run = self._wiring.link, int(self._rng.integers(1, 1 << RUN_BITS))
             self._running = (
                 self._power_up(run, time),
-                TextFace() if link is LinkKind.SERIAL else ModbusFace(link),
+                TextSlave() if link is LinkKind.SERIAL else ModbusSlave(link),
             )
         controller, face = self._running
         self._drive(controller, time)

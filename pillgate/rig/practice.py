@@ -12,7 +12,7 @@ import yaml
 from pillgate.calibration.guide import Setup
 from pillgate.core.clock import now
 from pillgate.core.errors import BadInput
-from pillgate.imaging.finding import find_outlines
+from pillgate.imaging.finding import find_contours
 from pillgate.rig.bench import Rig, running_rig
 from pillgate.rig.cutouts import Cutout, Truth, cut_out
 from pillgate.rig.drawn import Design, draw_tablet
@@ -21,7 +21,7 @@ from pillgate.rig.feeder import lay_out
 from pillgate.rig.layout import LANES, MM_PER_PX, TABLET_MM
 from pillgate.rig.optics import Prop, Staging, Trouble, troubled
 from pillgate.rig.plc import Wiring
-from pillgate.rig.views import View
+from pillgate.rig.views import CameraView
 
 MARK = "# A station on pillgate's simulated rig, written anew by each `calibrate --rig`.\n"
 # As a tape measure would give them, so that there is something to find.
@@ -112,11 +112,11 @@ def config_in(folder: Path) -> Path:
 
 
 @contextmanager
-def practice_rig(config: Path, view: View, troubles: frozenset[Trouble]) -> Iterator[Hands]:
+def practice_rig(config: Path, view: CameraView, troubles: frozenset[Trouble]) -> Iterator[Hands]:
     design = Design()
     picture = draw_tablet(design, None, np.random.default_rng(0))[0]
-    outline = find_outlines(picture)[0]
-    cutouts = [cut_out("practice", Truth.GOOD, picture, outline, TABLET_MM / MM_PER_PX / outline.length)]
+    contour = find_contours(picture)[0]
+    cutouts = [cut_out("practice", Truth.GOOD, picture, contour, TABLET_MM / MM_PER_PX / contour.length)]
     config.parent.mkdir(parents=True, exist_ok=True)
     with running_rig(cutouts, np.array(design.belt), Wiring(gate_sensors=True), 0, view) as rig:
         station = rig.station()

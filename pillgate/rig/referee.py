@@ -14,7 +14,7 @@ from pillgate.rig.faults import OVERLOAD_SHARE, Fault, Script
 from pillgate.rig.feeder import Placement
 from pillgate.rig.layout import LANES, SPEED_MM_S, VALVE_S, Motion
 from pillgate.rig.observations import Delivered, GateOpened, Observation, VerdictHeard
-from pillgate.rig.views import LINE_SCAN, View
+from pillgate.rig.views import LINE_SCAN, CameraView
 
 # A window is an object's own if both its ends are this near to their places, and it fits no other better.
 MATCH_MM = 10.0
@@ -35,7 +35,7 @@ class Fate:
 
 class Referee:
     def __init__(
-        self, script: Script, truths: Sequence[Truth], motion: Motion, view: View = LINE_SCAN
+        self, script: Script, truths: Sequence[Truth], motion: Motion, view: CameraView = LINE_SCAN
     ) -> None:
         self.fates: list[Fate] = []
         self._view = view

@@ -8,7 +8,7 @@ from pillgate.imaging.pixels import Raw
 from pillgate.rig.cutouts import Cutout, Truth
 from pillgate.rig.faults import Fault, Script
 from pillgate.rig.layout import SPEED_MM_S
-from pillgate.rig.views import View
+from pillgate.rig.views import CameraView
 
 LOOP_S = 0.4
 
@@ -20,7 +20,7 @@ class Replay:
     as from a driver's ring of buffers, and the same tablets go by as if they were real.
     """
 
-    def __init__(self, view: View, cutouts: Sequence[Cutout]) -> None:
+    def __init__(self, view: CameraView, cutouts: Sequence[Cutout]) -> None:
         self._view, self._cutouts = view, cutouts
         frames_per_s = view.frame_rate_hz or SPEED_MM_S / view.length_mm
         self._kept: deque[Raw] = deque(maxlen=1 if view.is_indexed else round(LOOP_S * frames_per_s))

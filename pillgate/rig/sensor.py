@@ -15,7 +15,7 @@ from pillgate.rig.feeder import Placement
 from pillgate.rig.layout import MM_PER_PX, WIDTH_PX
 from pillgate.rig.optics import Optics
 from pillgate.rig.sprites import Sprites
-from pillgate.rig.views import LINE_SCAN, View
+from pillgate.rig.views import LINE_SCAN, CameraView
 
 SERIAL = "RIG-0001"
 NOMINAL = Controls(exposure_us=40, gain_db=0)
@@ -62,7 +62,7 @@ class Sensor:
         belt: Floats,
         seed: int,
         pixel_format: PixelFormat = PixelFormat.BAYER_RG8,
-        view: View = LINE_SCAN,
+        view: CameraView = LINE_SCAN,
     ) -> None:
         self.identity = Identity(SERIAL, WIDTH_PX, view.rows, pixel_format)
         self._belt, self._view = belt, view

@@ -18,7 +18,7 @@ from pillgate.core.errors import CheckFailed, PillgateError
 from pillgate.core.position import Span
 from pillgate.imaging.pixels import Floats
 from pillgate.rig.bench import Rig, running_rig
-from pillgate.rig.commands import Daemon, alarms_of
+from pillgate.rig.commands import DaemonProcess, alarms_of
 from pillgate.rig.cutouts import Cutout, Truth
 from pillgate.rig.disk import SmallDisk
 from pillgate.rig.faults import FAULT_S, OVERLOAD_SHARE, Fault, Script
@@ -28,8 +28,8 @@ from pillgate.rig.observations import Delivered
 from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import Fate, Referee
 from pillgate.rig.technician import take_sorting_test
-from pillgate.rig.views import LINE_SCAN, View
-from pillgate.rig.workshop import LEAD_IN_MM, Workshop
+from pillgate.rig.views import LINE_SCAN, CameraView
+from pillgate.rig.workshop import LEAD_IN_MM, WorkFolder
 
 SHOW_S = 0.5
 Watcher = Callable[[dict[str, Any]], None]
@@ -44,7 +44,7 @@ class Trial:
     faults: frozenset[Fault]
     seed: int
     wiring: Wiring
-    view: View = LINE_SCAN
+    view: CameraView = LINE_SCAN
     verifier: bool = True
 
     @property
@@ -68,7 +68,7 @@ class Trial:
 @dataclass(frozen=True)
 class SimulatedLine:
     rig: Rig
-    daemon: Daemon
+    daemon: DaemonProcess
     disk: SmallDisk | None
     records: Path  # as this process sees them
     truths: list[Truth]
@@ -111,19 +111,21 @@ class SimulatedLine:
 
 @contextmanager
 def simulated_line(
-    trials: Sequence[Trial], cutouts: Sequence[Cutout], belt: Floats, workshop: Workshop
+    trials: Sequence[Trial], cutouts: Sequence[Cutout], belt: Floats, work_folder: WorkFolder
 ) -> Iterator[SimulatedLine]:
     """One rig and one daemon for all these trials, which differ only in their feeds and faults."""
     first, feeds = trials[0], {trial: trial.placements(cutouts) for trial in trials}
     planned = [placement for placements in feeds.values() for placement in placements]
     with ExitStack() as stack:
         rig = stack.enter_context(running_rig(cutouts, belt, first.wiring, first.seed, first.view, planned))
-        rig.write_config(workshop.config, verifier=first.verifier)
+        rig.write_config(work_folder.config, verifier=first.verifier)
         needs_disk = any(Fault.DISK_FULL in trial.faults for trial in trials)
-        disk = stack.enter_context(closing(SmallDisk(workshop.records))) if needs_disk else None
-        daemon = Daemon(workshop.config, rig.control_socket, workshop.log, disk.entrance if disk else ())
+        disk = stack.enter_context(closing(SmallDisk(work_folder.records))) if needs_disk else None
+        daemon = DaemonProcess(
+            work_folder.config, rig.control_socket, work_folder.log, disk.entrance if disk else ()
+        )
         stack.callback(daemon.close)
-        records = disk.folder if disk else workshop.records
+        records = disk.folder if disk else work_folder.records
         line = SimulatedLine(rig, daemon, disk, records, [cutout.truth for cutout in cutouts], feeds)
         commission(rig, daemon, cutouts)
         yield line
@@ -131,7 +133,7 @@ def simulated_line(
             line.end_batch()
 
 
-def commission(rig: Rig, daemon: Daemon, cutouts: Sequence[Cutout]) -> None:
+def commission(rig: Rig, daemon: DaemonProcess, cutouts: Sequence[Cutout]) -> None:
     """Proves the gates, unless the records show that done."""
     status = daemon.wait_until_sound()
     if status["batch"]:  # an earlier run was cut short
@@ -149,7 +151,7 @@ def _acknowledge_deletion(rig: Rig, status: dict[str, Any]) -> None:
 
 
 def _blows(
-    script: Script, fed_from: HostTime, daemon: Daemon, disk: SmallDisk | None, records: Path
+    script: Script, fed_from: HostTime, daemon: DaemonProcess, disk: SmallDisk | None, records: Path
 ) -> list[Blow]:
     """What the rig does to the daemon itself, in order."""
     pairs = {
@@ -174,7 +176,7 @@ def _blows(
 
 
 def _follow(
-    rig: Rig, daemon: Daemon, blows: list[Blow], feed: Span, referee: Referee, watch: Watcher
+    rig: Rig, daemon: DaemonProcess, blows: list[Blow], feed: Span, referee: Referee, watch: Watcher
 ) -> HostTime:
     """Until the last object has left the gate. Returns when the camera had delivered the end of the feed."""
     fed_by, shown = None, now()

@@ -14,7 +14,7 @@ from pillgate.imaging.pixels import Floats, Raw
 from pillgate.rig.layout import MM_PER_PX, WIDTH_PX
 from pillgate.rig.optics import MAINS_FLICKER, WARMING_S, Prop, Staging
 from pillgate.rig.sensor import Sensor, Sheet
-from pillgate.rig.views import View
+from pillgate.rig.views import CameraView
 
 PAPER, INK = 216, 22  # on the photographs' scale
 LENS_BLUR_PX = 0.5
@@ -24,7 +24,7 @@ ROW_S = MM_PER_PX / 1000
 
 
 class Studio:
-    def __init__(self, sensor: Sensor, view: View) -> None:
+    def __init__(self, sensor: Sensor, view: CameraView) -> None:
         self.sensor, self._view = sensor, view
         self._staging, self._lit_at = Staging(), 0.0
         self._sheet: Sheet | None = None

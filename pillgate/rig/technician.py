@@ -14,7 +14,7 @@ from pillgate.rig.faults import Script
 from pillgate.rig.feeder import one_at_a_time
 from pillgate.rig.referee import Referee
 
-LEAD_IN_MM, LEAD_OUT_MM = 200, 80
+HAND_LEAD_IN_MM, LEAD_OUT_MM = 200, 80
 MOST_HANDFULS = 12
 ATTEMPTS = 4
 HANDFUL = 3  # tablets for each lane that needs more
@@ -31,7 +31,7 @@ class Technician:
         rig = self._rig
         order = self._rng.choice(self._good, len(lanes)).tolist()
         placements = one_at_a_time(self._cutouts, order, lanes, rig.view, self._rng)
-        start_mm = rig.feed_from(LEAD_IN_MM)
+        start_mm = rig.feed_from(HAND_LEAD_IN_MM)
         rig.play(script := Script([one.shifted(start_mm) for one in placements]))
         referee = Referee(script, [cutout.truth for cutout in self._cutouts], rig.motion, rig.view)
         last_mm = max((one.span.end for one in script.placements), default=start_mm)

@@ -14,7 +14,7 @@ CYCLE_SHARE = 0.9  # of the time between triggers
 
 
 @dataclass(frozen=True)
-class View:
+class CameraView:
     """An indexed machine is a belt with a row of pockets every `pitch_mm`, and a trigger for each row."""
 
     scan: Scan = Scan.LINE
@@ -23,7 +23,7 @@ class View:
     pitch_mm: float = 200.0
     area_hz: float = 30.0
 
-    def paced(self, rate_per_s: float) -> "View":
+    def paced(self, rate_per_s: float) -> "CameraView":
         return replace(self, pitch_mm=min(LONGEST_PITCH_MM, FULL_POCKETS * SPEED_MM_S / rate_per_s))
 
     @property
@@ -84,4 +84,4 @@ class View:
         return span.end if self.is_line_sensor else span.end - self.length_mm
 
 
-LINE_SCAN = View()
+LINE_SCAN = CameraView()

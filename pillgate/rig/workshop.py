@@ -12,23 +12,23 @@ import numpy as np
 
 from pillgate.calibration.history import History
 from pillgate.core.errors import BadInput
-from pillgate.core.progress import Track
+from pillgate.core.progress import Progress
 from pillgate.imaging.origin import ORIGIN_FILE
 from pillgate.inference.teaching.teach import check_libraries
 from pillgate.rig.bench import Rig, calibration_file, running_rig
 from pillgate.rig.commands import command, run_command, run_quietly
-from pillgate.rig.cutouts import Cutout, Stock
+from pillgate.rig.cutouts import Cutout, CutoutSet
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import lay_out
 from pillgate.rig.layout import SPEED_MM_S
 from pillgate.rig.plc import Wiring
-from pillgate.rig.views import View
+from pillgate.rig.views import CameraView
 
 CAPTURE_PER_S = 30
 LEAD_IN_MM = 500
 
 
-class Workshop:
+class WorkFolder:
     def __init__(self, folder: Path) -> None:
         self.config = folder / "station.yaml"
         self.calibration = folder / "calibration.json"
@@ -40,7 +40,9 @@ class Workshop:
             folder / "rig.txt"
         )  # says that the folder is the rig's, and what its recipe was taught from
 
-    def equip(self, stock: Stock, view: View, seed: int, steps: int, verifier: bool, track: Track) -> None:
+    def equip(
+        self, stock: CutoutSet, view: CameraView, seed: int, steps: int, verifier: bool, progress: Progress
+    ) -> None:
         """Calibrates, captures and teaches, unless that was done for these very pictures.
 
         A recipe serves every view, but each view has a calibration of its own.
@@ -59,7 +61,7 @@ class Workshop:
                 stale.unlink()
         elif History(calibration).active():
             return
-        cutouts = [] if is_taught else stock.for_teaching(track)
+        cutouts = [] if is_taught else stock.for_teaching(progress)
         with running_rig(cutouts, stock.belt, Wiring(), seed, view.paced(CAPTURE_PER_S)) as rig:
             rig.write_config(self.config)
             calibration.unlink(missing_ok=True)
@@ -84,14 +86,14 @@ class Workshop:
 
 
 @contextmanager
-def open_workshop(folder: Path) -> Iterator[Workshop]:
-    workshop = Workshop(folder)
-    if folder.exists() and not workshop.mark.exists() and (not folder.is_dir() or any(folder.iterdir())):
+def open_work_folder(folder: Path) -> Iterator[WorkFolder]:
+    work_folder = WorkFolder(folder)
+    if folder.exists() and not work_folder.mark.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInput(f"{folder} holds files that the rig did not make. Name a new folder for --work.")
     folder.mkdir(parents=True, exist_ok=True)
-    with workshop.mark.open("ab") as mark:
+    with work_folder.mark.open("ab") as mark:
         try:
             fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise BadInput(f"Another simulation is using {folder}. Name another folder for --work.") from None
-        yield workshop
+        yield work_folder

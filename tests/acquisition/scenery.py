@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from pillgate.acquisition.camera import Frame, Identity
-from pillgate.acquisition.lookout import Lookout, Scene
+from pillgate.acquisition.lookout import FrameProcessor, Scene
 from pillgate.acquisition.settings import CameraSettings
 from pillgate.core.clock import Moment
 from pillgate.core.odometer import Odometer
@@ -67,23 +67,23 @@ class Film:
         raw, start = mosaic(seen, self.pixel_format), 7919 * abs(int(offset)) % 2**16
         return cv2.add(raw, NOISE[start : start + raw.size].reshape(raw.shape), dtype=cv2.CV_8U)
 
-    def lookout(self, odometer, max_speed_px_s=10_000, **settings):
+    def processor(self, odometer, max_speed_px_s=10_000, **settings):
         settings = CameraSettings(
             **{"kind": "files", "path": ".", "mm_per_px": MM_PER_PX, "belt_runs": self.belt_runs} | settings
         )
         flat = FlatField(mosaic(plain(BELT, 2, WIDTH), self.pixel_format), self.pixel_format)
         camera = Identity("film", WIDTH, self.rows, self.pixel_format)
         scene = Scene(camera, flat, min_contrast=25, dust_px=6, tablet_px=self.tablet_px, gate_px=GATE_PX)
-        return Lookout(settings, scene, max_speed_px_s * MM_PER_PX, odometer)
+        return FrameProcessor(settings, scene, max_speed_px_s * MM_PER_PX, odometer)
 
     def run(self, step, max_step=None, counted=1.0, jitter=0.0, lost=(), spoil=None, linger=0, **settings):
         """Films the whole belt at 100 frames a second. Gives each blob, with the offset of its frame."""
         odometer, rng, found = Odometer(), np.random.default_rng(0), []
-        lookout = self.lookout(odometer, 100 * (max_step or 1.03 * step), **settings)
+        processor = self.processor(odometer, 100 * (max_step or 1.03 * step), **settings)
         first = int((LEAD_IN - self.rows) / step) - 2
         for reading in range(first - 30, first):
             odometer.add(reading / 100, counted * step * reading * MM_PER_PX)
-        self.stretches, self.gauge, self.advances = set(), lookout.gauge, []
+        self.stretches, self.gauge, self.advances = set(), processor.gauge, []
         for number in range(first - 1, int((LEAD_IN + LENGTH + 40) / step) + 2 + linger):
             periods = number + jitter * rng.uniform(-1, 1)
             odometer.add(number / 100, counted * step * number * MM_PER_PX + rng.uniform(-0.05, 0.05))
@@ -91,7 +91,7 @@ class Film:
             if spoil:
                 spoil(step * periods - LEAD_IN, pixels)
             frame = Frame(pixels, number, None, Moment(periods / 100, periods / 100))
-            if number - first not in lost and (seen := lookout.see(frame)):
+            if number - first not in lost and (seen := processor.see(frame)):
                 found += [(blob, step * periods) for blob in seen[0].blobs]
                 self.stretches.add(seen[0].stretch)
                 self.advances.append(seen[0])

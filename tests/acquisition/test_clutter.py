@@ -54,9 +54,9 @@ def test_litter_costs_few_pictures_and_the_clean_belt_after_it_gives_tablets(mod
 @pytest.mark.parametrize("kind", LITTER)
 def test_a_littered_part_gives_no_picture_and_the_next_part_gives_its_tablet(kind):
     film = Film(littered(kind), 512, tablet_px=TABLET_PX)
-    lookout = film.lookout(Odometer(), scan="triggered")
+    processor = film.processor(Odometer(), scan="triggered")
     litter, clean = (
-        lookout.see(Frame(film.pixels(LEAD_IN + top), 0, None, Moment(0, 0))) for top in (0, 640)
+        processor.see(Frame(film.pixels(LEAD_IN + top), 0, None, Moment(0, 0))) for top in (0, 640)
     )
     assert litter is None or [blob.fault for blob in litter[0].blobs] == [Reason.TOUCHING]
     assert [blob.patch is not None for blob in clean[0].blobs] == [True]

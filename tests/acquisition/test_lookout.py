@@ -107,7 +107,7 @@ def test_whole_frames_give_every_tablet_once_from_its_most_central_view(
 def test_a_triggered_frame_gives_each_tablet_in_it_once_and_no_part_of_one_as_whole(seed, top, **camera):
     picture, centres = belt_with_tablets(seed)
     film = Film(picture, **camera)
-    advance, _ = film.lookout(Odometer(), scan="triggered").see(
+    advance, _ = film.processor(Odometer(), scan="triggered").see(
         Frame(film.pixels(LEAD_IN + top), 0, None, Moment(0, 0))
     )
     rows = np.array([row if film.belt_runs == "up" else LENGTH - row for _, row in centres])
@@ -268,12 +268,12 @@ def test_a_belt_that_runs_against_its_setting_gives_no_whole_tablet(mode, rows, 
 def test_a_stale_frame_shows_nothing():
     film = Film(belt_with_tablets(0)[0], 128)
     frame = Frame(film.pixels(0), 0, None, Moment(1, 1))
-    lookout = film.lookout(Odometer())
-    assert lookout.see(frame, stale_before=2) is None
-    assert lookout.see(frame, stale_before=0)
-    assert lookout.losses == {"stale": 1}
+    processor = film.processor(Odometer())
+    assert processor.see(frame, stale_before=2) is None
+    assert processor.see(frame, stale_before=0)
+    assert processor.losses == {"stale": 1}
 
 
 def test_a_window_too_tall_to_join_is_refused():
     with pytest.raises(BadInput, match="64 to 512 rows"):
-        Film(None, 1024).lookout(Odometer(), **THIN)
+        Film(None, 1024).processor(Odometer(), **THIN)

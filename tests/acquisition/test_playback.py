@@ -24,8 +24,8 @@ def playing(path, speed_mm_s=1000, **settings):
 
 
 def whole_tablets(camera, film, **mode):
-    lookout = film.lookout(Odometer(), **mode)
-    advances = [seen[0] for seen in map(lookout.see, frames_of(camera, 60)) if seen]
+    processor = film.processor(Odometer(), **mode)
+    advances = [seen[0] for seen in map(processor.see, frames_of(camera, 60)) if seen]
     return [blob.patch for advance in advances for blob in advance.blobs if blob.patch is not None]
 
 

@@ -10,7 +10,7 @@ import pytest
 from pillgate.acquisition.camera import Frame, Identity
 from pillgate.acquisition.lookout import Scene
 from pillgate.acquisition.repeats import FrameHistory, Novelty
-from pillgate.acquisition.trying import Tryout
+from pillgate.acquisition.trying import CameraSelfTest
 from pillgate.core.clock import Moment
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.pixels import PixelFormat, mosaic, plain
@@ -119,7 +119,7 @@ def test_a_short_block_is_checked_too(rows):
 
 
 def test_trying_a_camera_out_counts_its_repeats():
-    tryout, (first, second) = Tryout(Mock(losses=Counter()), pictures=0), exposures(view(), 2)
+    tryout, (first, second) = CameraSelfTest(Mock(losses=Counter()), pictures=0), exposures(view(), 2)
     for number, pixels in enumerate((first, second, first, second, second)):
         tryout.note(Frame(pixels, number, None, Moment(number, number)))
     assert tryout.report()["repeated"] == 3

@@ -12,8 +12,8 @@ from pillgate.acquisition.blobs import LONGEST_OBJECT_PX
 from pillgate.acquisition.isolating import isolate
 from pillgate.acquisition.strip import Strip
 from pillgate.core.verdicts import Reason
-from pillgate.daemon.shelf import Shelf
-from pillgate.imaging.cutting import RawCut
+from pillgate.daemon.shelf import ImageRing
+from pillgate.imaging.cutting import RawCrop
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.imaging.product import Crop
 from pillgate.rig.feeder import spread
@@ -134,12 +134,12 @@ def test_a_belt_covered_in_fragments_is_unseen_and_the_strip_recovers():
 
 @pytest.mark.parametrize("turned", [False, True])
 @pytest.mark.parametrize("pixel_format", [PixelFormat.BAYER_GB8, PixelFormat.RGB8])
-def test_a_crop_made_from_raw_pixels_off_the_shelf_is_the_same_crop(pixel_format, turned):
+def test_a_crop_made_from_raw_pixels_off_the_ring_is_the_same_crop(pixel_format, turned):
     raw, flat, _ = belt(OVAL, pixel_format)
-    shelf = Shelf(os.memfd_create("test"))
+    ring = ImageRing(os.memfd_create("test"))
     for blob in blobs_of(raw, flat)[:4]:
         blob = blob.upside_down() if turned else blob
         crop = isolated(blob)
-        ticket = shelf.put(blob.patch, blob.raw_cut(crop.cut))
-        assert isinstance(shelf.tablet(ticket), RawCut)
-        assert cv2.absdiff(shelf.crop(ticket), crop.pixels).max() <= 1
+        image_id = ring.put(blob.patch, blob.raw_cut(crop.cut))
+        assert isinstance(ring.tablet(image_id), RawCrop)
+        assert cv2.absdiff(ring.crop(image_id), crop.pixels).max() <= 1

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from pillgate.acquisition.lookout import Lookout
+from pillgate.acquisition.lookout import FrameProcessor
 from pillgate.calibration.drift import DriftWatch, Light, LightMeter, edge_width, light_limits
 from pillgate.calibration.findings import Check, Findings
 from pillgate.calibration.guide import Step
@@ -13,7 +13,7 @@ from pillgate.core.alarms import DRIFTS, Alarm
 from pillgate.core.odometer import Odometer
 from pillgate.daemon.devices import scene_of
 from pillgate.rig.drawn import PRODUCTS
-from pillgate.rig.views import LINE_SCAN, View
+from pillgate.rig.views import LINE_SCAN, CameraView
 from tests.calibration.workbench import Workbench
 from tests.kit import OVAL, ROUND, product_of, tablet
 
@@ -28,7 +28,7 @@ def calibrated(view=LINE_SCAN, design=ROUND):
 
 @pytest.mark.parametrize(
     ("view", "design"),
-    [(LINE_SCAN, ROUND), (LINE_SCAN, PALE), (View(thin_window=True), ROUND)],
+    [(LINE_SCAN, ROUND), (LINE_SCAN, PALE), (CameraView(thin_window=True), ROUND)],
     ids=["dark", "pale", "area"],
 )
 def test_the_meter_reads_the_light_between_the_tablets(view, design):
@@ -52,20 +52,20 @@ def test_a_pale_belt_stops_the_line_before_it_turns_into_an_object():
     _, fault = light_limits(Limits(), scene.flat, scene.min_contrast)
     assert fault < 0.05
     bench.change(level=1 - fault)
-    lookout = Lookout(bench.config.camera, scene, 1030, Odometer())
-    assert not [blob for _ in range(20) for blob in lookout.see(bench.read(1))[0].blobs]
+    processor = FrameProcessor(bench.config.camera, scene, 1030, Odometer())
+    assert not [blob for _ in range(20) for blob in processor.see(bench.read(1))[0].blobs]
 
 
 def test_one_dim_block_is_unseen_belt_and_spoils_just_the_tablets_that_it_shows():
     bench, scene = calibrated()
-    lookout, guard = Lookout(bench.config.camera, scene, 1030, Odometer()), LightGuard(scene, 0.1)
+    processor, guard = FrameProcessor(bench.config.camera, scene, 1030, Odometer()), LightGuard(scene, 0.1)
     bench.feed(28, 200)
     advances = []
     for number in range(36):
         frame = bench.read(1)
         if number == 15:
             frame.pixels[:] = cv2.convertScaleAbs(frame.pixels, alpha=0.88)
-        advances.append((lookout.see(frame, is_lit=guard.admits(frame.pixels)) or [None])[0])
+        advances.append((processor.see(frame, is_lit=guard.admits(frame.pixels)) or [None])[0])
     assert [number for number, advance in enumerate(advances) if advance is None] == [15]
     assert advances[16].stretch == advances[-1].stretch != advances[14].stretch
     assert 20 < sum(blob.patch is not None for one in filter(None, advances) for blob in one.blobs) < 28

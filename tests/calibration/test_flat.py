@@ -6,18 +6,18 @@ import pytest
 from pillgate.acquisition.strip import Strip
 from pillgate.calibration.flat import WHITE
 from pillgate.calibration.guide import Setup, Step
-from pillgate.imaging.finding import find_outlines
+from pillgate.imaging.finding import find_contours
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.rig.cutouts import Truth, cut_out
 from pillgate.rig.drawn import PRODUCTS
 from pillgate.rig.feeder import spread
 from pillgate.rig.optics import Prop
 from pillgate.rig.sensor import Sensor
-from pillgate.rig.views import LINE_SCAN, View
+from pillgate.rig.views import LINE_SCAN, CameraView
 from tests.calibration.workbench import Workbench, checks, failures
 from tests.kit import tablet
 
-THIN = View(thin_window=True)
+THIN = CameraView(thin_window=True)
 VIEWS = pytest.mark.parametrize("view", [LINE_SCAN, THIN], ids=["line", "area"])
 
 
@@ -147,13 +147,13 @@ def test_with_no_card_the_belt_evens_the_light(view):
 
 def test_a_quiet_belt_lets_a_capsules_pale_half_be_seen():
     design = PRODUCTS["pale-half"]
-    cutout = cut_out("pale", Truth.GOOD, tablet(design), find_outlines(tablet(design), faint=True)[0], 1.0)
+    cutout = cut_out("pale", Truth.GOOD, tablet(design), find_contours(tablet(design), faint=True)[0], 1.0)
     calibration = Workbench(design=design).calibrate(Step.BELT).calibration
     sensor = Sensor([cutout], np.array(design.belt), 0)
     sensor.load(one.shifted(2) for one in spread([cutout], [0] * 7, 25, np.random.default_rng(0)))
     strip = Strip(calibration.flat_field(), calibration.field.min_contrast, 10)
     blobs = strip.push(sensor.block(0, 512), 0).blobs
-    lengths = [find_outlines(blob.patch, faint=True)[0].length for blob in blobs]
+    lengths = [find_contours(blob.patch, faint=True)[0].length for blob in blobs]
     assert lengths == pytest.approx([design.length_px] * 7, rel=0.06)
 
 

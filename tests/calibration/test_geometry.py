@@ -12,14 +12,14 @@ from pillgate.calibration.findings import Findings, Refused
 from pillgate.calibration.focus import judge_focus
 from pillgate.calibration.gate import distance_of
 from pillgate.calibration.guide import Setup, Step
-from pillgate.calibration.session import Session
+from pillgate.calibration.session import CalibrationSession
 from pillgate.core.clock import Moment
 from pillgate.core.scanning import Direction, Scan
 from pillgate.daemon.calibrated import fitted
 from pillgate.daemon.dispatcher import lanes_of
 from pillgate.plc.commissioning import CounterReading
 from pillgate.rig.optics import Prop
-from pillgate.rig.views import View
+from pillgate.rig.views import CameraView
 from tests.calibration.workbench import LINE_RATE_HZ, Workbench, checks, failures
 
 DOWN = Direction.DOWN
@@ -55,7 +55,7 @@ def test_one_soft_edge_is_a_leaning_camera():
     bench.ask(Setup.BARS)
     raw = bench.read(1).pixels
     raw[:, :600] = cv2.blur(raw[:, :600], (7, 1))
-    judge_focus(Session(bench.site, bench, {}), findings, raw)
+    judge_focus(CalibrationSession(bench.site, bench, {}), findings, raw)
     [failure] = [check for check in findings.checks if not check.passed]
     assert "left edge is soft, so the camera leans" in failure.advice
 
@@ -68,7 +68,12 @@ def test_focus_needs_the_target():
 
 @pytest.mark.parametrize(
     "view",
-    [View(), View(belt_runs=DOWN), View(thin_window=True), View(Scan.AREA, belt_runs=DOWN)],
+    [
+        CameraView(),
+        CameraView(belt_runs=DOWN),
+        CameraView(thin_window=True),
+        CameraView(Scan.AREA, belt_runs=DOWN),
+    ],
     ids=["line", "line down", "thin", "area down"],
 )
 def test_scale_and_direction_are_found(view):

@@ -15,7 +15,7 @@ from pillgate.calibration.stored import Measured, read_calibration
 from pillgate.cli.app import app
 from pillgate.core.errors import BadInput
 from pillgate.daemon.calibrated import fitted
-from pillgate.rig.views import View
+from pillgate.rig.views import CameraView
 from tests.calibration.workbench import Workbench, failures
 
 
@@ -129,7 +129,7 @@ def test_a_measured_gate_never_falls_back_to_the_configurations_guess(runs):
 
 
 def test_a_scale_that_moves_the_edge_of_the_view_outdates_the_gates_distance():
-    bench = Workbench(View(thin_window=True), target_mm_per_px=(0.0655, 0.0655))
+    bench = Workbench(CameraView(thin_window=True), target_mm_per_px=(0.0655, 0.0655))
     active = with_measured_gate(bench.calibrate(Step.BELT).calibration)
     run = bench.calibrate(Step.GEOMETRY, active=active)
     assert (run.calibration, list(failures(run))) == (None, ["Outdated"])

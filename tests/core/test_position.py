@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pillgate.core.clock import Moment
-from pillgate.core.position import BeltTrack
+from pillgate.core.position import EncoderHistory
 
 
 def steady(speed=1000):
-    track = BeltTrack(1030, 0.05)
+    track = EncoderHistory(1030, 0.05)
     for time in np.arange(0, 1, 0.01):
         assert track.add(Moment(time - 0.001, time + 0.001), speed * time)
     return track
@@ -18,7 +18,7 @@ def steady(speed=1000):
 def test_the_bounds_hold_the_truth_however_the_speed_changes(speeds, asked):
     times = np.linspace(0, 1.2, len(speeds) + 1)
     travel = np.concatenate([[0], np.cumsum(np.diff(times) * speeds)])
-    track, rng = BeltTrack(1000, 0.05), np.random.default_rng(0)
+    track, rng = EncoderHistory(1000, 0.05), np.random.default_rng(0)
     for time in np.arange(0.1, 1, 0.01):
         read = Moment(time - rng.uniform(0, 0.004), time + rng.uniform(0, 0.004))
         assert track.add(read, np.interp(time, times, travel) // 0.05 * 0.05)

@@ -1,4 +1,4 @@
-"""A real clerk and its recorder's process, with no line."""
+"""A real recorder's client and its recorder's process, with no line."""
 
 import os
 import signal
@@ -8,38 +8,38 @@ from dataclasses import replace
 
 import numpy as np
 
-from pillgate.daemon.clerk import Clerk
+from pillgate.daemon.clerk import RecorderClient
 from pillgate.daemon.config import RecordsConfig
-from pillgate.daemon.shelf import Shelf
-from pillgate.plc.session import Tally
+from pillgate.daemon.shelf import ImageRing
+from pillgate.plc.session import PlcCounters
 from pillgate.records.database import open_for_writing
 from pillgate.records.folder import claim
 from tests.records.kit import judged
 
 
 class Recording:
-    def __init__(self, clerk, shelf):
-        self.clerk, self._shelf = clerk, shelf
+    def __init__(self, recorder_client, ring):
+        self.recorder_client, self._ring = recorder_client, ring
 
     def until(self, condition):
         give_up = time.monotonic() + 30
-        while self.clerk.step() or not condition():
+        while self.recorder_client.step() or not condition():
             assert time.monotonic() < give_up, "waited in vain"
             time.sleep(0.002)
 
     def write(self, *entries):
         for entry in entries:
-            self.clerk.post(entry)
-        posted = self.clerk.posted
-        self.until(lambda: self.clerk.written >= posted)
+            self.recorder_client.post(entry)
+        posted = self.recorder_client.posted
+        self.until(lambda: self.recorder_client.written >= posted)
 
     def pictured_reject(self):
         patch = np.random.default_rng(0).integers(0, 255, (16, 16, 3), dtype=np.uint8)
-        return replace(judged("reject", "defect", score=2.0), ticket=self._shelf.put(patch, None))
+        return replace(judged("reject", "defect", score=2.0), image_id=self._ring.put(patch, None))
 
     def kill_recorder(self):
-        os.kill(self.clerk.child.pid, signal.SIGKILL)
-        self.until(lambda: not self.clerk.child.pid)
+        os.kill(self.recorder_client.child.pid, signal.SIGKILL)
+        self.until(lambda: not self.recorder_client.child.pid)
 
 
 @contextmanager
@@ -48,7 +48,7 @@ def recording(folder, **settings):
     with ExitStack() as stack:
         reserve = claim(folder, stack)
         open_for_writing(folder).close()
-        stack.callback(os.close, shelf := os.memfd_create("shelf"))
-        clerk = Clerk(RecordsConfig(path=folder, **settings), Tally(), shelf, reserve)
-        with closing(clerk):
-            yield Recording(clerk, Shelf(shelf))
+        stack.callback(os.close, ring := os.memfd_create("shelf"))
+        recorder_client = RecorderClient(RecordsConfig(path=folder, **settings), PlcCounters(), ring, reserve)
+        with closing(recorder_client):
+            yield Recording(recorder_client, ImageRing(ring))

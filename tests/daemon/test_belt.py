@@ -93,10 +93,8 @@ def test_a_score_that_is_no_score_is_a_reject(score, reason):
 @pytest.mark.parametrize("mm_per_count", ["0.046", "0.047", "0.048", "0.049"])
 def test_a_wrong_encoder_scale_is_measured_and_passes_nothing_unproven(mm_per_count):
     line = VirtualLine(traffic(2, gaps_mm=(26, 60)), STATION.replace("0.05", mm_per_count)).run()
-    assert line.dispatcher.scale_watch.drift_mm == pytest.approx(
-        150 * (float(mm_per_count) / 0.05 - 1), abs=1
-    )
-    assert Alarm.BELT_SCALE in line.dispatcher.alarms(line.time)
+    assert line.tracker.scale_watch.drift_mm == pytest.approx(150 * (float(mm_per_count) / 0.05 - 1), abs=1)
+    assert Alarm.BELT_SCALE in line.tracker.alarms(line.time)
     assert line.report["unproven_passes"] == 0
 
 
@@ -126,7 +124,7 @@ def test_frames_are_overdue_once_the_belt_has_gone_the_gates_distance_without_on
     overdue = []
     blind = set(range(int(500 / BLOCK_MM), int(800 / BLOCK_MM)))
     line = VirtualLine([lying(1000)], lost_blocks=blind)
-    line.meddle = lambda _: line.dispatcher.alarms(line.time) and overdue.append(line.time)
+    line.meddle = lambda _: line.tracker.alarms(line.time) and overdue.append(line.time)
     assert line.run().passed == [True]
     assert (overdue[0], overdue[-1]) == pytest.approx((0.65, 0.8), abs=0.02)
 

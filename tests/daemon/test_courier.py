@@ -28,8 +28,8 @@ def test_every_link_sorts_tablets_and_the_counts_of_both_ends_agree(kind, settin
         traffic(3, gaps_mm=(35, 200)), STATION + setting, Wiring(kind, gate_sensors=True)
     ).run()
     assert line.passed == [fate.truth is Truth.GOOD for fate in line.referee.fates]
-    assert line.session.tally.totals == Counts(opened=line.totals["passed"], sensed=line.totals["seen"])
-    assert not line.courier.state & LATCHED
+    assert line.session.counters.totals == Counts(opened=line.totals["passed"], sensed=line.totals["seen"])
+    assert not line.plc_client.state & LATCHED
     assert line.link.errors == 0
 
 
@@ -45,21 +45,21 @@ def test_tablets_in_flight_when_the_belt_stops_and_rolls_back_still_pass():
     in_flight = [lying(1000 + 18 * lane, lane=lane) for lane in range(7)]
     line = VirtualLine(in_flight, wiring=Wiring(gate_sensors=True), faults=frozenset([Fault.BELT_STOP])).run()
     assert all(line.passed)
-    assert not line.courier.state & LATCHED
+    assert not line.plc_client.state & LATCHED
 
 
 @pytest.mark.parametrize("distance_mm", [135, 165])
 def test_the_gates_sensor_stops_the_line_at_the_first_tablet_out_of_place(distance_mm):
     row = [lying(500 + 100 * place) for place in range(8)]
     line = VirtualLine(row, STATION.replace("150", str(distance_mm)), Wiring(gate_sensors=True)).run()
-    assert State.BELT_SLIP in line.courier.state
+    assert State.BELT_SLIP in line.plc_client.state
     assert not any(line.passed[1:])
 
 
 def test_a_run_of_defects_latches_until_it_is_acknowledged():
     def acknowledge(line):
         if 1.5 < line.time < 1.501:
-            line.courier.acknowledge_until = 1.6
+            line.plc_client.acknowledge_until = 1.6
 
     station = STATION.replace("  lanes", "  max_defects_in_a_row: 3\n  lanes")
     bad = [lying(start, Truth.DEFECTIVE) for start in (300, 400, 700, 800, 1000)]
@@ -139,5 +139,5 @@ def test_a_cold_start_of_the_plc_clears_no_latch():
     )
     station, faults = STATION.replace("150", "165"), frozenset([Fault.PLC_RESTART])
     line = VirtualLine([lying(500), lying(3500)], station, wiring, faults).run()
-    assert State.BELT_SLIP in line.courier.state
+    assert State.BELT_SLIP in line.plc_client.state
     assert line.passed == [True, False]

@@ -17,18 +17,20 @@ from pillgate.core.clock import Moment, now
 from pillgate.core.scanning import Scan
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.acquirer import Acquirer, AcquirerJob
-from pillgate.daemon.belt import BeltDispatcher
-from pillgate.daemon.camera_client import Acquisition
+from pillgate.daemon.belt import BeltTracker
+from pillgate.daemon.camera_client import CameraClient
 from pillgate.daemon.events import Flush
-from pillgate.daemon.indexer import Indexer
+from pillgate.daemon.indexer import IndexedTracker
 from pillgate.rig.layout import WIDTH_PX
-from pillgate.rig.views import LINE_SCAN, View
+from pillgate.rig.views import LINE_SCAN, CameraView
 from tests.calibration.workbench import Workbench
 from tests.kit import OVAL, product_of
 
-TRIGGERED = View(Scan.TRIGGERED)
+TRIGGERED = CameraView(Scan.TRIGGERED)
 EVERY_VIEW = pytest.mark.parametrize(
-    "view", [LINE_SCAN, View(thin_window=True), View(Scan.AREA), TRIGGERED], ids=lambda view: view.name
+    "view",
+    [LINE_SCAN, CameraView(thin_window=True), CameraView(Scan.AREA), TRIGGERED],
+    ids=lambda view: view.name,
 )
 FROZEN = {Alarm.CAMERA_FROZEN}
 
@@ -59,35 +61,35 @@ class Mailbox:
 class Station:
     """It is the camera too."""
 
-    def __init__(self, view, history, shelf):
+    def __init__(self, view, history, ring):
         self._bench, calibration = calibrated(view)
         self.identity, self.losses = calibration.camera, Counter()
         lanes = Lanes(7, 0, WIDTH_PX)
         self._job = AcquirerJob(self._bench.config, calibration, product_of(), lanes, 60, 0.1, history)
-        self._shelf, self._up, self.down = shelf, Mailbox(), Mailbox()
-        self.dispatcher = Mock(Indexer if view.is_indexed else BeltDispatcher, needs_flush=False)
+        self._ring, self._up, self.down = ring, Mailbox(), Mailbox()
+        self.tracker = Mock(IndexedTracker if view.is_indexed else BeltTracker, needs_flush=False)
         child = Mock(receive=self._up.take, send=self.down.send, started=0)
-        self.acquisition = Acquisition(child, self.dispatcher)
+        self.acquisition = CameraClient(child, self.tracker)
         self._frame, self.unread, self.number, self.flushes, self.time = None, [], 0, 0, 1.0
         self.replace_process()
         self.show(self.new())
 
     def replace_process(self):
-        self._acquirer = Acquirer(self._job, self._shelf, Mock(send=self._up.send, waiting=self.down.take))
+        self._acquirer = Acquirer(self._job, self._ring, Mock(send=self._up.send, waiting=self.down.take))
         self._acquirer.begin(self)
 
     def new(self):
         return self._bench.read(0).pixels
 
     def show(self, pixels, after_s=0.3):
-        """What the dispatcher is told of this picture. With none, the camera only answers."""
+        """What the tracker is told of this picture. With none, the camera only answers."""
         self.number += pixels is not None
         self._frame = None if pixels is None else Frame(pixels, self.number, None, Moment(now(), now()))
         self.time += after_s
-        self.dispatcher.see.reset_mock()
+        self.tracker.see.reset_mock()
         self._acquirer.step(self)
         self.acquisition.step(self.time)
-        return [call.args[0] for call in self.dispatcher.see.call_args_list]
+        return [call.args[0] for call in self.tracker.see.call_args_list]
 
     def read(self, timeout_s):
         return self._frame
@@ -104,8 +106,8 @@ class Station:
 def station(view, tmp_path, monkeypatch):
     monkeypatch.setattr("pillgate.daemon.acquirer.FLUSH_JITTER_S", 0)
     (history := tmp_path / "history").touch()
-    with os.fdopen(os.memfd_create("shelf")) as shelf:
-        yield Station(view, history, shelf.fileno())
+    with os.fdopen(os.memfd_create("shelf")) as ring:
+        yield Station(view, history, ring.fileno())
 
 
 @EVERY_VIEW
@@ -151,7 +153,7 @@ def test_a_camera_that_froze_before_it_was_opened_passes_no_tablet(station):
     pixels[100:300, 40:300] = np.random.default_rng(0).integers(180, 190, (200, 260))
     station.replace_process()
     [part] = station.show(pixels)
-    assert [sighting.crop for sighting in part.sightings] == [Reason.UNSEEN_BELT]
+    assert [detection.crop for detection in part.detections] == [Reason.UNSEEN_BELT]
     assert not station.show(pixels)
 
 
@@ -164,9 +166,9 @@ def test_a_machine_that_waits_for_ready_may_offer_parts_until_the_pictures_are_n
         assert (acquisition.alarms, acquisition.warnings) == (FROZEN, set())
         station.show(None, after_s=2.1)
         assert (acquisition.alarms, acquisition.warnings) == (set(), FROZEN)
-    station.dispatcher.reset_mock()
+    station.tracker.reset_mock()
     assert not station.show(station.new())
-    assert station.dispatcher.gain_sight.called
+    assert station.tracker.gain_sight.called
     assert (acquisition.alarms, acquisition.warnings) == (set(), FROZEN)
     station.show(station.new())
     assert (acquisition.alarms, acquisition.warnings) == (set(), set())

@@ -1,4 +1,4 @@
-"""An indexed machine on a virtual clock: the real indexer, courier and link against the rig's PLC."""
+"""An indexed machine on a virtual clock: the real tracker, PLC client and link against the rig's PLC."""
 
 from dataclasses import dataclass, field, replace
 
@@ -12,13 +12,13 @@ from pillgate.core.clock import Moment
 from pillgate.core.position import Span
 from pillgate.core.scanning import Scan
 from pillgate.daemon.config import Config
-from pillgate.daemon.courier import Courier
-from pillgate.daemon.events import PartSeen, Sighting
-from pillgate.daemon.indexer import Indexer
+from pillgate.daemon.courier import PlcClient
+from pillgate.daemon.events import CycleSeen, Detection
+from pillgate.daemon.indexer import IndexedTracker
 from pillgate.daemon.ledger import Ledger
 from pillgate.daemon.timing import CycleTiming
 from pillgate.plc.link import LinkKind
-from pillgate.plc.session import Session
+from pillgate.plc.session import ProtocolSession
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Fault, Script
 from pillgate.rig.layout import LANE_MM, LANES, WIDTH_PX, Motion
@@ -26,10 +26,10 @@ from pillgate.rig.machines import IndexedPlc
 from pillgate.rig.observations import Delivered
 from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import Referee
-from pillgate.rig.views import View
+from pillgate.rig.views import CameraView
 from tests.virtual_line import TICK_S, TRUTHS, VirtualPort, box_of, link_for, lying
 
-VIEW = View(Scan.TRIGGERED, pitch_mm=200)
+VIEW = CameraView(Scan.TRIGGERED, pitch_mm=200)
 STATION = """
 calibration: calibration.json
 camera: {kind: shared-memory, path: camera, scan: triggered, mm_per_px: 0.06}
@@ -72,31 +72,31 @@ class Machine:
         self.plc = IndexedPlc(self.motion, Wiring(self.link, valves_reversed=self.valves_reversed), 0, VIEW)
         self.plc.play(script)
         self.referee = Referee(script, TRUTHS, self.motion, VIEW)
-        self.indexer = indexer = Indexer(CycleTiming.of(config), ledger, LANES, WIDTH_PX / LANES)
-        indexer.sorting = self.sorting
+        self.tracker = tracker = IndexedTracker(CycleTiming.of(config), ledger, LANES, WIDTH_PX / LANES)
+        tracker.sorting = self.sorting
         link = link_for(config, VirtualPort(self), lambda: self.time)
-        courier = Courier(link, Session(1), indexer, ledger, max_defects_in_a_row=100)
+        plc_client = PlcClient(link, ProtocolSession(1), tracker, ledger, max_defects_in_a_row=100)
         end = self.motion.time_at(self.placements[-1].span.end + 300)
         part, batch, batch_done = 0, [], 0.0
         while self.time < end:
             self.time += TICK_S
-            courier.listen(self.time)
+            plc_client.listen(self.time)
             if VIEW.number_at(self.motion, self.time - 0.002) > part:
                 self.look(part := part + 1)
-            if indexer.needs_flush:
+            if tracker.needs_flush:
                 self.flushes, self.opens = self.flushes + 1, (part + 1.5) * VIEW.pitch_mm
                 self.camera = self.reopened or self.camera
-                indexer.lose_sight()
+                tracker.lose_sight()
             if self.opens and self.motion.travel_at(self.time) > self.opens:
                 self.opens = None
-                indexer.gain_sight(self.time)
+                tracker.gain_sight(self.time)
             if self.time >= batch_done:
                 for tablet in batch:
-                    indexer.scored(tablet, 0.5 if self.placements[tablet.ticket].cutout == 0 else 3.0)
-                batch = indexer.next_batch(self.time, self.seconds_per_crop, most=4)
+                    tracker.scored(tablet, 0.5 if self.placements[tablet.image_id].cutout == 0 else 3.0)
+                batch = tracker.next_batch(self.time, self.seconds_per_crop, most=4)
                 batch_done = self.time + len(batch) * self.seconds_per_crop
-            self.alarms |= indexer.alarms(self.time)
-            courier.speak(self.time, healthy=not indexer.alarms(self.time))
+            self.alarms |= tracker.alarms(self.time)
+            plc_client.speak(self.time, healthy=not tracker.alarms(self.time))
         self.referee.note(self.plc.observations)
         self.referee.settle(self.motion.travel_at(self.time))
         self.report, self.totals = self.referee.report(), ledger.totals()
@@ -109,14 +109,14 @@ class Machine:
         if self.opens:
             return
         pockets = Span(0, VIEW.length_mm).shifted(part * VIEW.pitch_mm)
-        sightings = [
-            Sighting(box_of(one), at) for at, one in enumerate(self.placements) if one.span.overlaps(pockets)
+        detections = [
+            Detection(box_of(one), at) for at, one in enumerate(self.placements) if one.span.overlaps(pockets)
         ]
         for frame in self.camera(
-            part, PartSeen(part, Moment(self.time - 0.003, self.time - 0.001), sightings)
+            part, CycleSeen(part, Moment(self.time - 0.003, self.time - 0.001), detections)
         ):
             self.referee.note([Delivered(pockets, self.time)])
-            self.indexer.see(frame)
+            self.tracker.see(frame)
 
 
 @pytest.mark.parametrize("link", LinkKind)

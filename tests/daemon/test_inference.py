@@ -8,28 +8,28 @@ from types import SimpleNamespace
 import pytest
 
 from pillgate.core.clock import LONG_AGO, now
-from pillgate.daemon.children import Child
+from pillgate.daemon.children import Worker
 from pillgate.daemon.events import Scored
-from pillgate.daemon.shelf import Shelf
+from pillgate.daemon.shelf import ImageRing
 from pillgate.daemon.workers import PREPARING_S, START_S, Inference
 from pillgate.inference.choice import Choice, Preparing
 from pillgate.inference.recipe import load_recipe
-from pillgate.inference.scorer import open_scorer
+from pillgate.inference.scorer import open_detector
 from tests.kit import wait_for
 
 
 class Desk:
-    """In the dispatcher's place."""
+    """In the tracker's place."""
 
     def __init__(self):
         self.waiting, self.scores = [], {}
 
     def next_batch(self, time, seconds_per_crop, most, *, verifying):
         batch, self.waiting = self.waiting[:most], self.waiting[most:]
-        return [SimpleNamespace(ticket=ticket, stage=None) for ticket in batch]
+        return [SimpleNamespace(image_id=image_id, stage=None) for image_id in batch]
 
     def scored(self, tablet, score):
-        self.scores[tablet.ticket] = score
+        self.scores[tablet.image_id] = score
 
 
 def stepped_until(inference, condition):
@@ -40,22 +40,26 @@ def stepped_until(inference, condition):
     wait_for(step, 60)
 
 
-def scores_of(inference, desk, tickets):
-    desk.waiting += tickets
-    stepped_until(inference, lambda: set(tickets) <= set(desk.scores))
-    return [desk.scores[ticket] for ticket in tickets]
+def scores_of(inference, context, image_ids):
+    context.waiting += image_ids
+    stepped_until(inference, lambda: set(image_ids) <= set(context.scores))
+    return [context.scores[image_id] for image_id in image_ids]
 
 
-def test_the_process_scores_as_the_scorer_does_and_names_a_lost_crop(recipe_folder):
-    recipe, memory, desk = load_recipe(recipe_folder), os.memfd_create("shelf"), Desk()
-    shelf, crops, scorer = Shelf(memory), recipe.reference.crops[[0, -1]], open_scorer(recipe, 1, "openvino")
-    tickets = [shelf.put(crop, crop) for crop in crops]
-    with closing(Child("pillgate.daemon.inferrer", (recipe, 1, False, "openvino"), memory)) as child:
-        inference = Inference(child, desk, 4)
-        scores = scores_of(inference, desk, [tickets[0], 99, tickets[1]])
-    assert scores == [scorer.score(crops[0]), None, scorer.score(crops[1])]
-    assert (inference.engine, inference.choice.threshold) == (scorer.engine.name, scorer.threshold)
-    assert shelf.heat(tickets[1]).max() == pytest.approx(scores[2])
+def test_the_process_scores_as_the_detector_does_and_names_a_lost_crop(recipe_folder):
+    recipe, memory, context = load_recipe(recipe_folder), os.memfd_create("shelf"), Desk()
+    ring, crops, detector = (
+        ImageRing(memory),
+        recipe.reference.crops[[0, -1]],
+        open_detector(recipe, 1, "openvino"),
+    )
+    image_ids = [ring.put(crop, crop) for crop in crops]
+    with closing(Worker("pillgate.daemon.inferrer", (recipe, 1, False, "openvino"), memory)) as child:
+        inference = Inference(child, context, 4)
+        scores = scores_of(inference, context, [image_ids[0], 99, image_ids[1]])
+    assert scores == [detector.score(crops[0]), None, detector.score(crops[1])]
+    assert (inference.engine, inference.choice.threshold) == (detector.engine.name, detector.threshold)
+    assert ring.heat(image_ids[1]).max() == pytest.approx(scores[2])
 
 
 class Puppet:
@@ -80,14 +84,14 @@ class Puppet:
 
 @pytest.mark.parametrize("bad", [math.nan, math.inf, 0.0])
 def test_one_bad_score_loses_its_whole_batch_and_the_process(bad):
-    child, desk = Puppet(Choice("any", 1.0)), Desk()
-    inference, desk.waiting = Inference(child, desk, 4), [1, 2]
+    child, context = Puppet(Choice("any", 1.0)), Desk()
+    inference, context.waiting = Inference(child, context, 4), [1, 2]
     inference.step(1)
     child.says.append(Scored([], 0.001))  # the first probe
     inference.step(1)
     child.says.append(Scored([0.5, bad], 0.001))
     inference.step(1.01)
-    assert desk.scores == {1: None, 2: bad}
+    assert context.scores == {1: None, 2: bad}
     assert (child.pid, inference.answered) == (None, LONG_AGO)
 
 

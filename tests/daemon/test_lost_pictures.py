@@ -29,25 +29,25 @@ def test_litter_in_the_folder_does_not_end_the_saving(tmp_path):
         run.write(run.pictured_reject(), run.pictured_reject())
         run.until(lambda: picture_path(tmp_path, 2).exists())
         run.write(judged())
-        assert (saved(tmp_path), run.clerk.pictures_lost) == ([1, 2], 0)
+        assert (saved(tmp_path), run.recorder_client.pictures_lost) == ([1, 2], 0)
 
 
 def test_losses_are_counted_across_recorders_and_saving_resumes(tmp_path):
     (tmp_path / "pictures").symlink_to("nowhere")
     with recording(tmp_path) as run:
-        clerk = run.clerk
+        recorder_client = run.recorder_client
         run.write(run.pictured_reject(), run.pictured_reject())
-        run.until(lambda: clerk.pictures_lost == 2)
+        run.until(lambda: recorder_client.pictures_lost == 2)
         run.kill_recorder()
-        run.write(replace(judged(), ticket=999))  # no longer on the shelf
-        run.until(lambda: clerk.pictures_lost == 3)
+        run.write(replace(judged(), image_id=999))  # no longer in the image ring
+        run.until(lambda: recorder_client.pictures_lost == 3)
 
         (tmp_path / "pictures").unlink()
         run.write(run.pictured_reject())
-        run.until(lambda: clerk.rejects)
-        assert (saved(tmp_path), clerk.pictures_lost) == ([4], 3)
+        run.until(lambda: recorder_client.rejects)
+        assert (saved(tmp_path), recorder_client.pictures_lost) == ([4], 3)
         shutil.rmtree(tmp_path)
-        run.until(lambda: clerk.pictures_lost == 4)
+        run.until(lambda: recorder_client.pictures_lost == 4)
 
 
 def test_pictures_behind_a_write_that_hangs_are_counted(tmp_path):
@@ -55,9 +55,9 @@ def test_pictures_behind_a_write_that_hangs_are_counted(tmp_path):
     os.mkfifo(picture_path(tmp_path, 1).with_name(".1.png.draft"))
     with recording(tmp_path) as run:
         run.write(*(run.pictured_reject() for _ in range(100)))
-        run.until(lambda: run.clerk.pictures_lost >= 35)
-        os.kill(run.clerk.child.pid, signal.SIGKILL)
-        run.until(lambda: run.clerk.pictures_lost == 100)
+        run.until(lambda: run.recorder_client.pictures_lost >= 35)
+        os.kill(run.recorder_client.child.pid, signal.SIGKILL)
+        run.until(lambda: run.recorder_client.pictures_lost == 100)
 
 
 @pytest.mark.parametrize(("quota_mb", "kept"), [(0, []), (0.002, [4, 5])])
@@ -67,11 +67,11 @@ def test_what_the_quota_takes_is_no_loss(tmp_path, quota_mb, kept):
         run.until(lambda: saved(tmp_path) == kept)
         run.write(judged())
         run.write(judged())
-        assert run.clerk.pictures_lost == 0
+        assert run.recorder_client.pictures_lost == 0
 
 
 def test_a_stop_saves_the_last_pictures(tmp_path):
     with recording(tmp_path) as run:
         run.write(judged())
-        run.clerk.post(run.pictured_reject())
+        run.recorder_client.post(run.pictured_reject())
     assert saved(tmp_path) == [2]

@@ -63,11 +63,11 @@ def test_no_row_is_lost_whatever_befalls_the_files(folder):
             passed, losses, latch = on_record(folder)
             assert (passed, len(losses)) == (1 + number, number), name
             assert (losses[-1].why, losses[-1].new) == (latch, {"rows_saved": True}), name
-            assert (run.clerk.loss, run.clerk.alarms) == (latch, set()), name
-            run.clerk.loss = None
+            assert (run.recorder_client.loss, run.recorder_client.alarms) == (latch, set()), name
+            run.recorder_client.loss = None
             shutil.rmtree(folder.with_name("old"), ignore_errors=True)
         run.write(END)
-        assert run.clerk.loss is None
+        assert run.recorder_client.loss is None
         assert (folder / RESERVE).stat().st_size == RESERVE_BYTES
         with ExitStack() as stack, pytest.raises(BadInput, match="Another daemon"):
             claim(folder, stack)
@@ -76,16 +76,16 @@ def test_no_row_is_lost_whatever_befalls_the_files(folder):
 
 def test_an_idle_recorder_notices_and_is_down_until_the_loss_is_told(folder):
     with recording(folder) as run:
-        clerk = run.clerk
+        recorder_client = run.recorder_client
         run.write(OPEN, judged())
-        posted = clerk.posted
+        posted = recorder_client.posted
         shutil.rmtree(folder)
-        run.until(lambda: clerk.alarms)
-        while not clerk.loss:
-            assert clerk.alarms == {Alarm.RECORDS_DOWN}
-            clerk.step()
-        assert clerk.loss.startswith(f"{folder} was deleted")
-        assert (clerk.posted, on_record(folder)[0]) == (posted, 1)
+        run.until(lambda: recorder_client.alarms)
+        while not recorder_client.loss:
+            assert recorder_client.alarms == {Alarm.RECORDS_DOWN}
+            recorder_client.step()
+        assert recorder_client.loss.startswith(f"{folder} was deleted")
+        assert (recorder_client.posted, on_record(folder)[0]) == (posted, 1)
 
 
 @pytest.mark.parametrize("name", ["folder deleted", "file replaced", "log deleted"])
@@ -96,7 +96,7 @@ def test_no_row_is_lost_while_the_recorder_is_being_replaced(folder, name):
         MISHAPS[name](folder)
         run.write(judged())
         passed, [loss], _ = on_record(folder)
-        assert (passed, loss.why) == (3, run.clerk.loss)
+        assert (passed, loss.why) == (3, run.recorder_client.loss)
 
 
 def test_a_file_that_somebody_put_there_is_set_aside_as_it_was(folder):
@@ -117,7 +117,7 @@ def test_where_the_rows_cannot_be_saved_the_batch_and_the_state_carry_on(folder)
         for name in (DATABASE, LOG):
             os.truncate(folder / name, 0)
         run.write(judged(), END)
-        assert "could not be saved" in run.clerk.loss
+        assert "could not be saved" in run.recorder_client.loss
     passed, [loss], latch = on_record(folder)
     assert (passed, loss.new, loss.old["tablets"], latch) == (1, {"rows_saved": False}, 2, loss.why)
     with reading(folder) as database:
@@ -131,10 +131,10 @@ def test_while_the_folder_cannot_be_made_again_the_records_are_down_and_the_rows
         run.write(OPEN, judged())
         shutil.rmtree(folder)
         folder.write_text("in the way")
-        run.clerk.post(judged())
-        run.until(lambda: run.clerk.alarms)
+        run.recorder_client.post(judged())
+        run.until(lambda: run.recorder_client.alarms)
         run.kill_recorder()
-        assert (run.clerk.alarms, run.clerk.loss) == ({Alarm.RECORDS_DOWN}, None)
+        assert (run.recorder_client.alarms, run.recorder_client.loss) == ({Alarm.RECORDS_DOWN}, None)
         folder.unlink()
         run.write(judged())
         assert on_record(folder)[0] == 3
@@ -144,7 +144,7 @@ def test_a_loss_just_before_the_stop_is_mended_and_latched(folder):
     with recording(folder) as run:
         run.write(OPEN, judged())
         shutil.rmtree(folder)
-        run.clerk.post(judged())
+        run.recorder_client.post(judged())
     passed, [loss], latch = on_record(folder)
     assert (passed, latch) == (2, loss.why)
 
@@ -163,7 +163,7 @@ def test_ordinary_use_of_the_files_and_a_new_recorder_are_no_loss(folder, tmp_pa
         run.kill_recorder()
         with_sqlite(lambda database: database.execute("SELECT * FROM state"))  # which then removes the log
         run.write(judged())
-        assert (run.clerk.loss, (folder / RESERVE).stat().st_size) == (None, RESERVE_BYTES)
+        assert (run.recorder_client.loss, (folder / RESERVE).stat().st_size) == (None, RESERVE_BYTES)
     assert (on_record(folder), on_record(tmp_path)) == ((3, [], None), (1, [], None))
 
 
@@ -175,6 +175,6 @@ def test_a_station_that_starts_on_a_copy_without_its_log_says_so(folder, tmp_pat
         shutil.copy(folder / DATABASE, tmp_path)
     with recording(tmp_path) as run:
         run.write(judged())
-        assert "without its log" in run.clerk.loss
+        assert "without its log" in run.recorder_client.loss
     passed, [loss], latch = on_record(tmp_path)
     assert (passed, loss.new, latch) == (2, {"rows_saved": False}, loss.why)

@@ -19,8 +19,8 @@ from pillgate.daemon.health import Health, Vitals
 from pillgate.daemon.interlocks import Interlocks
 from pillgate.daemon.ledger import Ledger
 from pillgate.daemon.logs import MOST_WAITING_LINES, LogWriter
-from pillgate.daemon.service import Service
-from pillgate.daemon.shelf import RING_BYTES, SLOTS, Shelf
+from pillgate.daemon.service import Daemon
+from pillgate.daemon.shelf import RING_BYTES, SLOTS, ImageRing
 from pillgate.imaging.pixels import plain
 from pillgate.plc.messages import LATCHED, State
 from tests.kit import wait_for
@@ -58,17 +58,17 @@ def test_an_alarm_stands_with_its_cause_and_clears_with_it_unless_latched(cause,
 @pytest.mark.parametrize(("side", "count"), [(2, SLOTS + 1), (2000, RING_BYTES // (3 * 2000**2) + 1)])
 def test_an_overwritten_picture_is_gone_rather_than_anothers(side, count):
     memory = os.memfd_create("test")
-    writer, reader = Shelf(memory), Shelf(memory)
+    writer, reader = ImageRing(memory), ImageRing(memory)
     writer.put_heat(1, np.ones((4, 8)))
-    tickets = [
+    image_ids = [
         writer.put(plain(number % 200, side, side), plain(number % 200 + 1, 4, 8)) for number in range(count)
     ]
-    assert reader.crop(tickets[0]) is reader.patch(tickets[0]) is None
-    assert (reader.patch(tickets[5]) == plain(5, side, side)).all()
-    assert (reader.crop(tickets[5]) == plain(6, 4, 8)).all()
+    assert reader.crop(image_ids[0]) is reader.patch(image_ids[0]) is None
+    assert (reader.patch(image_ids[5]) == plain(5, side, side)).all()
+    assert (reader.crop(image_ids[5]) == plain(6, 4, 8)).all()
     assert (reader.heat(1).shape, reader.heat(1 + SLOTS)) == ((4, 8), None)
-    ticket = Shelf(memory).put(plain(0, 2, 2), None)
-    assert (ticket in tickets, reader.crop(ticket)) == (False, None)
+    image_id = ImageRing(memory).put(plain(0, 2, 2), None)
+    assert (image_id in image_ids, reader.crop(image_id)) == (False, None)
 
 
 def test_a_log_that_nobody_reads_drops_lines_rather_than_wait():
@@ -120,7 +120,7 @@ def test_a_slow_command_is_waited_for_and_a_broken_one_is_answered(tmp_path, mon
 
 
 def test_an_errand_that_fails_in_the_main_loop_fails_only_its_caller():
-    service = Service.__new__(Service)
+    service = Daemon.__new__(Daemon)
     service._errands = queue.SimpleQueue()
     with ThreadPoolExecutor() as pool:
         call = pool.submit(service.call, lambda: 1 / 0)

@@ -9,12 +9,12 @@ import pytest
 
 from pillgate.core.clock import LONG_AGO, now
 from pillgate.core.errors import CheckFailed
-from pillgate.daemon.children import Child
-from pillgate.daemon.docket import Docket
+from pillgate.daemon.children import Worker
+from pillgate.daemon.docket import Scheduler
 from pillgate.daemon.events import Failed, Scored
 from pillgate.daemon.health import INFERENCE_SILENCE_S
-from pillgate.daemon.ledger import Stage, Tablet
-from pillgate.daemon.shelf import Shelf
+from pillgate.daemon.ledger import Part, PartState
+from pillgate.daemon.shelf import ImageRing
 from pillgate.daemon.workers import Inference
 from pillgate.inference.band import Band
 from pillgate.inference.choice import Choice
@@ -25,16 +25,16 @@ from tests.inference.test_stale_results import blotted
 TICK_S = 0.001
 
 
-class Worker(Puppet):
+class SoundPuppet(Puppet):
     """A sound child on a virtual clock. It notes when each request came, and its size."""
 
     def __init__(self, seconds_per_crop):
         super().__init__(Choice("any", 1.0))
         self.seconds_per_crop, self.requests, self.time, self._busy = seconds_per_crop, [], 0, None
 
-    def send(self, tickets):
-        self.requests.append((self.time, len(tickets)))
-        self._busy = self.time + max(1, len(tickets)) * self.seconds_per_crop, len(tickets)
+    def send(self, image_ids):
+        self.requests.append((self.time, len(image_ids)))
+        self._busy = self.time + max(1, len(image_ids)) * self.seconds_per_crop, len(image_ids)
 
     def receive(self, time):
         self.time = time
@@ -55,11 +55,11 @@ class Worker(Puppet):
 def test_a_queue_that_never_empties_delays_no_probe_and_probes_cost_little(
     verifying, seconds_per_crop, longest_s
 ):
-    worker, desk = Worker(seconds_per_crop), Desk()
-    inference = Inference(worker, desk, 4, verifying=verifying)
+    worker, context = SoundPuppet(seconds_per_crop), Desk()
+    inference = Inference(worker, context, 4, verifying=verifying)
     inference.seconds_per_crop = seconds_per_crop
     for tick in range(30_000):
-        desk.waiting = [1, 2, 3, 4]
+        context.waiting = [1, 2, 3, 4]
         inference.step(time := tick * TICK_S)
         assert time < 0.3 or time - inference.answered < INFERENCE_SILENCE_S
     assert max(later - earlier for earlier, later in pairwise([0, *worker.probes, time])) < longest_s
@@ -67,24 +67,24 @@ def test_a_queue_that_never_empties_delays_no_probe_and_probes_cost_little(
 
 
 def test_a_probe_waits_for_a_gap_while_the_line_has_gaps():
-    worker, desk = Worker(0.004), Desk()
-    inference = Inference(worker, desk, 4)
+    worker, context = SoundPuppet(0.004), Desk()
+    inference = Inference(worker, context, 4)
     for tick in range(5000):
-        desk.waiting += [tick] * (tick % 20 == 10)
+        context.waiting += [tick] * (tick % 20 == 10)
         asked = len(worker.requests)
         inference.step(tick * TICK_S)
-        assert not (desk.waiting and len(worker.requests) > asked), "a probe went ahead of a tablet"
+        assert not (context.waiting and len(worker.requests) > asked), "a probe went ahead of a tablet"
     assert len(worker.probes) > 5 / 0.6
 
 
 def test_a_new_engine_gets_no_tablet_and_clears_no_alarm_before_its_first_probe():
-    child, desk = Puppet(Choice("any", 1.0)), Desk()
-    inference, desk.waiting = Inference(child, desk, 4), [1]
+    child, context = Puppet(Choice("any", 1.0)), Desk()
+    inference, context.waiting = Inference(child, context, 4), [1]
     inference.step(1)
-    assert (desk.waiting, inference.answered) == ([1], LONG_AGO)
+    assert (context.waiting, inference.answered) == ([1], LONG_AGO)
     child.says.append(Scored([], 0.001))
     inference.step(1.01)
-    assert (desk.waiting, inference.answered) == ([], 1.01)
+    assert (context.waiting, inference.answered) == ([], 1.01)
 
     # Scores alone keep the alarm off only as long as that probe vouches for them.
     child.says.append(Scored([0.5], 0.001))
@@ -92,18 +92,18 @@ def test_a_new_engine_gets_no_tablet_and_clears_no_alarm_before_its_first_probe(
     assert 3 - inference.answered > INFERENCE_SILENCE_S
 
 
-class Waiting(Docket):
-    """A real docket, whose good tablets wait for the belt behind them."""
+class Waiting(Scheduler):
+    """A real scheduler, whose good tablets wait for the belt behind them."""
 
     band = Band(low=0.8, high=1.3, verifier_weight=0.5, limit=1)
 
     def __init__(self, count):
         super().__init__(self, exchange_s=0)
-        self.tablets = [Tablet(number, None, range(1), 0, number, deadline=99) for number in range(count)]
+        self.tablets = [Part(number, None, range(1), 0, number, deadline=99) for number in range(count)]
         self._undecided, self.reasons, self.doubtful = list(self.tablets), {}, 0
 
     def rejected(self, tablet, reason):
-        tablet.stage, self.reasons[tablet.number] = Stage.CLOSED, reason
+        tablet.stage, self.reasons[tablet.number] = PartState.CLOSED, reason
 
     def _announce(self, tablet, code):
         pass
@@ -112,29 +112,29 @@ class Waiting(Docket):
 @pytest.mark.parametrize(("failing", "lost"), [(0, [0, 1, 2, 3]), (1, [1, 2])])
 def test_no_pass_is_left_to_rest_on_an_engine_that_has_failed(failing, lost):
     """Tablet 0 is clearly good, 1 is verified, 2 is with stage 2, and 3 waits for it."""
-    docket = Waiting(4)
+    scheduler = Waiting(4)
     children = [Puppet(Choice("any", 1.0)) for _ in range(2)]
-    stages = Inference(children[0], docket, 4), Inference(children[1], docket, 1, verifying=True)
+    stages = Inference(children[0], scheduler, 4), Inference(children[1], scheduler, 1, verifying=True)
     for which, answers in enumerate([([], [0.5, 0.9, 0.9, 0.9]), ([], [0.5])]):
         stages[which].step(1)
         for scores in answers:
             children[which].says.append(Scored(scores, 0.001))
             stages[which].step(1)
-    assert [tablet.stage for tablet in docket.tablets] == [
-        *[Stage.SCORED] * 2,
-        Stage.VERIFYING,
-        Stage.DOUBTFUL,
+    assert [tablet.stage for tablet in scheduler.tablets] == [
+        *[PartState.SCORED] * 2,
+        PartState.VERIFYING,
+        PartState.DOUBTFUL,
     ]
 
     children[failing].says.append(Failed(CheckFailed("The probe has failed.")))
     stages[failing].step(1.1)
-    assert docket.reasons == dict.fromkeys(lost, "inference_lost")
+    assert scheduler.reasons == dict.fromkeys(lost, "inference_lost")
 
 
 @pytest.mark.parametrize("verifying", [False, True], ids=["stage 1", "stage 2"])
 @pytest.mark.parametrize("fault", ["last_map", "blind"])
 def test_a_busy_engine_that_fails_is_replaced(recipe_folder, tmp_path, monkeypatch, fault, verifying):
-    recipe, memory, desk, switch = (
+    recipe, memory, context, switch = (
         load_recipe(recipe_folder),
         os.memfd_create("shelf"),
         Desk(),
@@ -143,28 +143,28 @@ def test_a_busy_engine_that_fails_is_replaced(recipe_folder, tmp_path, monkeypat
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     monkeypatch.setenv("FAULT", fault)
     monkeypatch.setenv("FAULT_SWITCH", str(switch))
-    shelf, crop = Shelf(memory), recipe.reference.crops[0]
-    good, bad = (shelf.put(each, each) for each in (crop, blotted(crop)))
-    with closing(Child("tests.daemon.faulty_inferrer", (recipe, 1, verifying, "openvino"), memory)) as child:
-        inference = Inference(child, desk, 1, verifying=verifying)
-        sound, _ = scores_of(inference, desk, [bad, good])
+    ring, crop = ImageRing(memory), recipe.reference.crops[0]
+    good, bad = (ring.put(each, each) for each in (crop, blotted(crop)))
+    with closing(Worker("tests.daemon.faulty_inferrer", (recipe, 1, verifying, "openvino"), memory)) as child:
+        inference = Inference(child, context, 1, verifying=verifying)
+        sound, _ = scores_of(inference, context, [bad, good])
         assert sound > 1
 
         struck, give_up, scores = child.pid, now() + 12, []
-        desk.scored = lambda tablet, score: scores.append(score)
+        context.scored = lambda tablet, score: scores.append(score)
 
         def is_replaced():
-            desk.waiting = [bad]  # always, so the engine is never idle
+            context.waiting = [bad]  # always, so the engine is never idle
             assert now() < give_up, f"{len(scores)} blotted tablets were scored, the last at {scores[-1]}"
             return child.pid != struck
 
         switch.touch()
-        desk.waiting = [bad]
+        context.waiting = [bad]
         stepped_until(inference, is_replaced)
         assert inference.answered == LONG_AGO
         assert fault == "blind" or not any(scores)  # only a probe can find a blind engine
 
         switch.unlink()
-        del desk.scored
-        desk.waiting, desk.scores = [], {}
-        assert scores_of(inference, desk, [bad]) == [sound]
+        del context.scored
+        context.waiting, context.scores = [], {}
+        assert scores_of(inference, context, [bad]) == [sound]

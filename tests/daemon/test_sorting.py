@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from pillgate.daemon.sorting import Goal, Progress, Side, SortingRound
+from pillgate.daemon.sorting import Goal, RoundState, Side, SortingRound
 from pillgate.plc.messages import Code, Counts
 from pillgate.rig.layout import LANES
 from pillgate.rig.observations import GateOpened
@@ -20,14 +20,14 @@ def taken(goal, placements=BY_HAND, **line):
     sorting = SortingRound(goal, LANES, set(Side), Counts())
 
     def begin(line):
-        line.dispatcher.sorting = sorting
+        line.tracker.sorting = sorting
 
     return sorting, VirtualLine(placements, meddle=begin, **line).run()
 
 
 def is_proved(**line):
     rounds = [taken(goal, **line) for goal in Goal]
-    assert [sorting.progress for sorting, _ in rounds] == [Progress.COUNTABLE] * 2
+    assert [sorting.progress for sorting, _ in rounds] == [RoundState.COUNTABLE] * 2
     return [sum(line.passed) == sorting.expected for sorting, line in rounds]
 
 
@@ -61,19 +61,19 @@ def test_an_output_that_also_drives_another_valve_is_caught_by_the_second_round(
 def test_tablets_abreast_prove_nothing_as_either_gate_could_have_passed_them():
     rows = [lying(500 + 100 * row, lane=lane) for row in range(4) for lane in range(LANES)]
     sorting, line = taken(Goal.PASS, rows)
-    assert (sorting.progress, any(line.passed)) == (Progress.FEEDING, False)
+    assert (sorting.progress, any(line.passed)) == (RoundState.FEEDING, False)
 
 
 def test_a_lane_that_was_not_fed_is_not_proved():
     sorting, _ = taken(Goal.PASS, [one for one in BY_HAND if one.lane != 4])
-    assert (sorting.progress, sorting.shares_done()) == (Progress.FEEDING, [1, 1, 1, 1, 0, 1, 1])
+    assert (sorting.progress, sorting.shares_done()) == (RoundState.FEEDING, [1, 1, 1, 1, 0, 1, 1])
 
 
 def test_a_round_whose_gates_did_not_all_open_cannot_be_counted():
     def lose_lane_3(verdict):
         return replace(verdict, code=Code.UNPROVEN) if verdict.lane == 3 else verdict
 
-    assert taken(Goal.EJECT, bend_verdict=lose_lane_3)[0].progress is Progress.SPOILED
+    assert taken(Goal.EJECT, bend_verdict=lose_lane_3)[0].progress is RoundState.SPOILED
 
 
 @pytest.mark.parametrize("is_reversed", [False, True])
@@ -82,5 +82,5 @@ def test_an_indexed_machines_pockets_are_proved_too(goal, is_reversed):
     sorting = SortingRound(goal, LANES, {Side.ABREAST}, Counts())
     tablets = [held(part, part % LANES) for part in range(3, 3 + 2 * LANES)]
     machine = Machine(tablets, sorting=sorting, valves_reversed=is_reversed).run()
-    assert sorting.progress is Progress.COUNTABLE
+    assert sorting.progress is RoundState.COUNTABLE
     assert (sum(machine.passed) == sorting.expected) != is_reversed

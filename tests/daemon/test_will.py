@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from pillgate.core.errors import BadInput
 from pillgate.daemon.recorder import salvage
-from pillgate.daemon.will import Will, read_will
+from pillgate.daemon.will import Journal, read_journal
 from pillgate.records import audit, store
 from pillgate.records.database import reading, recall
 from pillgate.records.folder import RESERVE, RESERVE_BYTES, claim, reserve_room
@@ -24,44 +24,44 @@ START, END = batch_of("A")
 
 
 @given(st.lists(st.sampled_from(["send", "settle", "write one", "write all"]), max_size=40))
-def test_whenever_the_end_comes_each_pass_is_on_disk_or_in_the_will_just_once(moves):
-    with closing(Will()) as will:
-        will.add(START)
+def test_whenever_the_end_comes_each_pass_is_on_disk_or_in_the_journal_just_once(moves):
+    with closing(Journal()) as journal:
+        journal.add(START)
         posted, sent, on_disk = [START], [], 0
         for tablet, move in enumerate(moves, start=1):
             if move == "send":
                 sent.append(tablet)
-                will.foresee(replace(UNCONFIRMED, tablet=tablet))
+                journal.foresee(replace(UNCONFIRMED, tablet=tablet))
             elif move == "settle" and sent:
                 posted.append(replace(PASSED, tablet=sent.pop(0)))
-                will.add(posted[-1])
+                journal.add(posted[-1])
             elif move.startswith("write"):
                 on_disk = len(posted) if move == "write all" else min(on_disk + 1, len(posted))
-                will.forget(on_disk)
-        entries, foreseen = read_will(will.pages)
+                journal.forget(on_disk)
+        entries, foreseen = read_journal(journal.pages)
     assert min(entries) <= on_disk
     assert entries == dict(list(enumerate(posted))[min(entries) :])
     assert sorted(row.tablet for row in foreseen) == sent
 
 
 def test_it_stays_small_while_the_disk_keeps_up():
-    with closing(Will()) as will:
+    with closing(Journal()) as journal:
         for number in range(1, 1000):
-            will.add(PASSED)
-            will.forget(number - 1)
-        assert len(read_will(will.pages)[0]) < 10
+            journal.add(PASSED)
+            journal.forget(number - 1)
+        assert len(read_journal(journal.pages)[0]) < 10
 
 
 @pytest.fixture
 def salvaging(tmp_path):
     """Of two passes one is on disk; a third is unanswered, and a kill has cut a fourth short."""
     with ExitStack() as stack:
-        will = stack.enter_context(closing(Will()))
+        journal = stack.enter_context(closing(Journal()))
         for entry in (START, replace(PASSED, tablet=1), replace(PASSED, tablet=2)):
-            will.add(entry)
+            journal.add(entry)
         for tablet in (3, 4):
-            will.foresee(replace(UNCONFIRMED, tablet=tablet))
-        os.ftruncate(will.pages[0], os.fstat(will.pages[0]).st_size - 20)
+            journal.foresee(replace(UNCONFIRMED, tablet=tablet))
+        os.ftruncate(journal.pages[0], os.fstat(journal.pages[0]).st_size - 20)
         reserve_room(written(tmp_path, [START, PASSED]), reserve := claim(tmp_path, stack))
         sockets = store.begin_run(tmp_path, "first", reserve)
         for descriptor in sockets:
@@ -69,7 +69,7 @@ def salvaging(tmp_path):
 
         def salvaging():
             with closing(store.Store(tmp_path, sockets, lambda: None)) as opened:
-                salvage(opened, will.pages)
+                salvage(opened, journal.pages)
 
         yield salvaging
 

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from pillgate.imaging.finding import find_outlines
+from pillgate.imaging.finding import find_contours
 from pillgate.imaging.pixels import to_bytes
 
 MM_PER_PX = 0.06
@@ -17,18 +17,18 @@ def with_room(picture):
 
 def with_shadow(picture, depth=0.3, softness_px=2, shift=(10, 8)):
     body = np.zeros(picture.shape[:2], np.float32)
-    cv2.fillPoly(body, [find_outlines(picture)[0].points.astype(np.int32)], 1)
+    cv2.fillPoly(body, [find_contours(picture)[0].points.astype(np.int32)], 1)
     cast = cv2.GaussianBlur(np.roll(body, shift, (0, 1)), (0, 0), softness_px)
     return to_bytes(picture * (1 - depth * cast * (1 - body))[..., None])
 
 
-def with_fragment(picture, size_mm, colour, gap_mm, side, outline=None):
+def with_fragment(picture, size_mm, colour, gap_mm, side, contour=None):
     """`side` is the share of the way round the rim."""
-    outline = outline or find_outlines(picture)[0]
-    rim = np.roll(outline.points, -int(side * len(outline.points)), axis=0)
+    contour = contour or find_contours(picture)[0]
+    rim = np.roll(contour.points, -int(side * len(contour.points)), axis=0)
     along = (rim[12] - rim[-12]) / np.linalg.norm(rim[12] - rim[-12])
     outward = np.array([along[1], -along[0]])
-    outward *= np.sign(outward @ (rim[0] - outline.centre))
+    outward *= np.sign(outward @ (rim[0] - contour.centre))
     length, width = np.divide(size_mm, MM_PER_PX)
     centre = rim[0] + outward * (0.5 + gap_mm / MM_PER_PX + width / 2)
     offsets = np.dstack(np.meshgrid(np.arange(picture.shape[1]), np.arange(picture.shape[0]))) - centre
@@ -48,7 +48,7 @@ def with_powder(picture, per_cm2, seed):
 
 
 def with_weave(picture, levels, pitch_px=16):
-    belt = cv2.fillPoly(np.ones(picture.shape[:2]), [find_outlines(picture)[0].points.astype(np.int32)], 0)
+    belt = cv2.fillPoly(np.ones(picture.shape[:2]), [find_contours(picture)[0].points.astype(np.int32)], 0)
     down, across = (np.sin(2 * np.pi * np.arange(side) / pitch_px) for side in picture.shape[:2])
     return to_bytes(picture + (levels * np.outer(down, across) * belt)[..., None])
 

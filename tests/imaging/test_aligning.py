@@ -9,7 +9,7 @@ import pytest
 
 from pillgate.core.progress import silently
 from pillgate.imaging.files import write_picture
-from pillgate.imaging.finding import find_outlines, has_faint_part
+from pillgate.imaging.finding import find_contours, has_faint_part
 from pillgate.imaging.pixels import plain, to_bytes
 from pillgate.inference.teaching.lesson import gather
 from pillgate.rig.drawn import PRODUCTS, draw_tablet
@@ -79,13 +79,13 @@ def test_a_half_of_nearly_the_belts_shade_is_found_and_its_shadow_is_not(pale):
     picture[body] = np.where(np.arange(500) < 270, 30, pale)[np.nonzero(body)[1], None]
     picture = to_bytes(picture + np.random.default_rng(0).normal(0, 1.5, picture.shape))
     assert has_faint_part([picture])
-    [outline] = find_outlines(picture, faint=True)
-    assert (outline.length, outline.width) == pytest.approx((300, 100), abs=5)
+    [contour] = find_contours(picture, faint=True)
+    assert (contour.length, contour.width) == pytest.approx((300, 100), abs=5)
 
 
 def test_a_fibre_is_no_faint_part():
     picture = pictures_of(PRODUCTS["round"])[0].copy()
     cv2.polylines(picture, [np.array([(300, 190), (350, 150), (360, 220)])], False, (198, 198, 193), 1)
-    assert find_outlines(picture, faint=True)[0].area == pytest.approx(
-        find_outlines(picture)[0].area, rel=0.03
+    assert find_contours(picture, faint=True)[0].area == pytest.approx(
+        find_contours(picture)[0].area, rel=0.03
     )

@@ -8,7 +8,7 @@ import pytest
 
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.aligning import learn_template, signature
-from pillgate.imaging.finding import find_outlines
+from pillgate.imaging.finding import find_contours
 from pillgate.imaging.pixels import plain
 from pillgate.imaging.product import Crop, Product, learn_geometry, shade_of
 from tests.imaging.litter import (
@@ -64,15 +64,15 @@ def test_a_shadow_hides_no_fragment(size_mm, colour):
 
 
 @pytest.mark.parametrize("colour", [WHITE, (165, 190, 200)], ids=["lighter", "darker, of another hue"])
-def test_a_sliver_against_the_rim_that_is_too_faint_for_the_outline_is_no_shadow(colour):
+def test_a_sliver_against_the_rim_that_is_too_faint_for_the_contour_is_no_shadow(colour):
     assert found(ROUND, with_fragment(with_room(tablet(ROUND)), SLIVER, colour, 0, 0.3)) is Reason.TOUCHING
 
 
 def test_slivers_all_round_are_not_taken_for_the_belts_texture():
     picture = with_room(tablet())
-    [outline] = find_outlines(picture)
+    [contour] = find_contours(picture)
     for side in np.arange(8) / 8:
-        picture = with_fragment(picture, SLIVER, BLUE, 0.3, side, outline)
+        picture = with_fragment(picture, SLIVER, BLUE, 0.3, side, contour)
     assert found(OVAL, picture) is Reason.TOUCHING
 
 
@@ -113,7 +113,7 @@ def test_a_tablet_with_hollows_is_not_its_own_fragment(discs):
     for centre in discs:
         cv2.circle(drawn, centre, 88, (220, 220, 210), -1, cv2.LINE_AA)
     pictures = [turned(cv2.GaussianBlur(drawn, (0, 0), 1), 47 * turn) for turn in range(8)]
-    outlines = [find_outlines(picture)[0] for picture in pictures]
-    geometry = learn_geometry(outlines, list(map(shade_of, pictures, outlines)), OVAL.belt, colour=True)
-    template = learn_template(list(map(signature, pictures, outlines)), oblong=geometry.oblong)
+    contours = [find_contours(picture)[0] for picture in pictures]
+    geometry = learn_geometry(contours, list(map(shade_of, pictures, contours)), OVAL.belt, colour=True)
+    template = learn_template(list(map(signature, pictures, contours)), oblong=geometry.oblong)
     assert {type(Product(geometry, template).crops(picture)[0]) for picture in pictures} == {Crop}

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from pillgate.imaging.blemishes import Blemish, paint
-from pillgate.imaging.finding import find_outlines
+from pillgate.imaging.finding import find_contours
 from pillgate.imaging.marring import LEAST_INK, body_of, mar, vary
 from pillgate.imaging.pixels import is_colour
 from pillgate.rig.drawn import draw_tablet
@@ -16,7 +16,7 @@ def crop():
 
 
 def test_the_body_is_the_tablet(crop):
-    assert body_of(crop).sum() == pytest.approx(find_outlines(crop)[0].area, rel=0.04)
+    assert body_of(crop).sum() == pytest.approx(find_contours(crop)[0].area, rel=0.04)
 
 
 def test_a_mark_always_shows_and_leaves_the_belt_alone(crop):
@@ -34,7 +34,7 @@ def test_a_mono_crop_stays_grey(crop):
 @pytest.mark.parametrize("kind", Blemish)
 def test_every_kind_of_defect_can_be_painted_and_drawn(crop, kind):
     rng = np.random.default_rng(0)
-    assert cv2.absdiff(paint(crop, find_outlines(crop)[0], kind, 1, rng), crop).max() > 20
+    assert cv2.absdiff(paint(crop, find_contours(crop)[0], kind, 1, rng), crop).max() > 20
     picture, mask = draw_tablet(OVAL, kind, np.random.default_rng(0), angle_deg=70)
     change = cv2.absdiff(picture, draw_tablet(OVAL, None, np.random.default_rng(0), angle_deg=70)[0]).max(
         axis=2

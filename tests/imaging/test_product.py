@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from pillgate.core.errors import BadInput
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.aligning import learn_template, signature
-from pillgate.imaging.finding import find_outlines
+from pillgate.imaging.finding import find_contours
 from pillgate.imaging.pixels import plain, to_bytes
-from pillgate.imaging.product import Crop, Limits, Product, learn_geometry, shade_of
+from pillgate.imaging.product import Crop, Product, Range, learn_geometry, shade_of
 from tests.kit import OVAL, ROUND, product_of, tablet, turned
 
 
@@ -48,11 +48,11 @@ def test_the_size_is_learnt_from_the_pictures():
 def test_a_lopsided_tablet_is_wholly_in_its_crop_or_else_rejected(corners):
     drawn = cv2.fillPoly(plain(OVAL.belt, 500, 500), [np.array(corners)], (220, 220, 210), cv2.LINE_AA)
     pictures = [turned(drawn, 47 * turn) for turn in range(8)]
-    outlines = [find_outlines(picture)[0] for picture in pictures]
-    geometry = learn_geometry(outlines, list(map(shade_of, pictures, outlines)), OVAL.belt, colour=True)
-    template = learn_template(list(map(signature, pictures, outlines)), oblong=geometry.oblong)
+    contours = [find_contours(picture)[0] for picture in pictures]
+    geometry = learn_geometry(contours, list(map(shade_of, pictures, contours)), OVAL.belt, colour=True)
+    template = learn_template(list(map(signature, pictures, contours)), oblong=geometry.oblong)
     [crop] = Product(geometry, template).crops(turned(drawn, 20))
-    assert not find_outlines(crop.pixels)[0].cut_off
+    assert not find_contours(crop.pixels)[0].cut_off
 
     side = round(geometry.length.high * geometry.crop_scale)
     tight = geometry.model_copy(update={"crop_width": side, "crop_height": side})
@@ -67,8 +67,8 @@ def test_a_two_colour_capsule_is_found_whole_and_without_its_shadow():
     )
     cv2.line(picture, (150, 150), (350, 150), (180, 90, 70), 100)
     picture[:, :250][(picture[:, :250] == (180, 90, 70)).all(axis=2)] = 20
-    [outline] = find_outlines(picture)
-    assert (outline.length, outline.width) == pytest.approx((300, 100), abs=4)
+    [contour] = find_contours(picture)
+    assert (contour.length, contour.width) == pytest.approx((300, 100), abs=4)
 
 
 def pair(gap_px):
@@ -99,7 +99,7 @@ def test_a_lamp_that_fades_a_little_costs_no_tablet():
 
 
 def test_the_shade_takes_in_a_second_face_but_no_stray_stranger():
-    limits = Limits.of_shades([200] * 88 + [150] * 10 + [90, 250])
+    limits = Range.of_shades([200] * 88 + [150] * 10 + [90, 250])
     assert 90 < limits.low < 150 < 200 < limits.high < 250
 
 
@@ -108,20 +108,20 @@ def test_each_of_several_tablets_gets_a_crop():
 
 
 def test_a_large_photograph_is_measured_in_its_own_pixels():
-    [outline] = find_outlines(cv2.resize(tablet(), None, fx=6, fy=6))
-    assert outline.length == pytest.approx(1800, rel=0.01)
+    [contour] = find_contours(cv2.resize(tablet(), None, fx=6, fy=6))
+    assert contour.length == pytest.approx(1800, rel=0.01)
 
 
 def test_pictures_at_mixed_scales_teach_no_geometry():
-    [outline] = find_outlines(tablet())
+    [contour] = find_contours(tablet())
     with pytest.raises(BadInput, match="differ in length"):
         learn_geometry(
-            [replace(outline, length=length) for length in range(200, 400, 10)], [200], OVAL.belt, colour=True
+            [replace(contour, length=length) for length in range(200, 400, 10)], [200], OVAL.belt, colour=True
         )
 
 
 def test_a_tablet_amid_a_large_photograph_gets_the_same_crop():
     [alone] = product_of().crops(tablet())
     [amid] = product_of().crops(np.pad(tablet(), ((300, 300), (3000, 3000), (0, 0)), "edge"))
-    assert abs(amid.outline.length - alone.outline.length) < 1
+    assert abs(amid.contour.length - alone.contour.length) < 1
     assert np.abs(amid.pixels.astype(int) - alone.pixels).mean() < 1

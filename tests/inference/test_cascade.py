@@ -8,7 +8,7 @@ from pillgate.core.verdicts import Reason
 from pillgate.inference.band import Band, cascade_score
 from pillgate.inference.cascade import Cascade, check_cascade, open_verifier
 from pillgate.inference.inspection import inspect_picture
-from pillgate.inference.recipe import Kind, load_recipe
+from pillgate.inference.recipe import SampleKind, load_recipe
 from tests.kit import OVAL, tablet
 
 DOUBT_ALL = Band(low=1e-3, high=1e3, verifier_weight=0.6, limit=1.2)
@@ -30,7 +30,8 @@ def cascade(recipe):
 
 def test_the_verifier_alone_tells_defects_from_good_tablets(recipe, cascade):
     good, plain = (
-        cascade.verifier.reference_scores(recipe.reference.of(kind)) for kind in (Kind.GOOD, Kind.PLAIN)
+        cascade.verifier.reference_scores(recipe.reference.of(kind))
+        for kind in (SampleKind.GOOD, SampleKind.PLAIN)
     )
     assert (plain[:, None] > good).mean() > 0.95
 
@@ -54,12 +55,12 @@ def test_a_verifier_that_fails_rejects_the_tablet(recipe, cascade, monkeypatch):
 def test_a_cascade_that_would_pass_defects_may_not_run(recipe, cascade):
     with pytest.raises(CheckFailed, match="plain synthetic defects"):
         check_cascade(DOUBT_ALL.model_copy(update={"limit": 1e3}), cascade.verifier, recipe.reference)
-    kinds = np.append(Kind.KNOWN, recipe.reference.kinds[1:])
+    kinds = np.append(SampleKind.KNOWN, recipe.reference.kinds[1:])
     reference = replace(
         recipe.reference,
         kinds=kinds,
         known_names=["faint.png"],
-        stage1_scores=np.where(kinds == Kind.PLAIN, 1e4, 0.01),
+        stage1_scores=np.where(kinds == SampleKind.PLAIN, 1e4, 0.01),
     )
     with pytest.raises(CheckFailed, match=r"faint\.png"):
         check_cascade(DOUBT_ALL, cascade.verifier, reference)

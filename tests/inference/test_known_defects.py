@@ -7,8 +7,8 @@ import pytest
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.imaging.files import write_picture
 from pillgate.imaging.pixels import plain
-from pillgate.inference.recipe import DEFECTS, Kind, load_recipe, save_recipe
-from pillgate.inference.scorer import Scorer
+from pillgate.inference.recipe import DEFECTS, SampleKind, load_recipe, save_recipe
+from pillgate.inference.scorer import AnomalyDetector
 from pillgate.inference.teaching.known_defects import crop_defects, gather_defects
 from pillgate.inference.teaching.options import FALSE_REJECT_RATE
 from pillgate.inference.threshold import fit_threshold
@@ -27,26 +27,26 @@ class Replay(Honest):
         return crops / 40
 
 
-def scorer_that_knows(score, recipe_folder):
+def detector_that_knows(score, recipe_folder):
     recipe = load_recipe(recipe_folder)
     crops = np.round(40 * np.array([*GOOD, score, 6])).astype(np.uint8)[:, None, None]
-    kinds = np.array([Kind.GOOD] * len(GOOD) + [Kind.KNOWN, Kind.PLAIN])
+    kinds = np.array([SampleKind.GOOD] * len(GOOD) + [SampleKind.KNOWN, SampleKind.PLAIN])
     reference = replace(recipe.reference, crops=crops, kinds=kinds, known_names=["faint.png"])
-    return Scorer(
+    return AnomalyDetector(
         Replay(), replace(recipe, reference=reference, stage1=replace(recipe.stage1, maps=crops / 40))
     )
 
 
 def test_a_known_defect_tightens_the_threshold_and_never_loosens_it(recipe_folder):
-    assert 1.8 < scorer_that_knows(1.95, recipe_folder).threshold < 1.9
-    assert scorer_that_knows(5, recipe_folder).threshold == pytest.approx(
+    assert 1.8 < detector_that_knows(1.95, recipe_folder).threshold < 1.9
+    assert detector_that_knows(5, recipe_folder).threshold == pytest.approx(
         fit_threshold(GOOD, FALSE_REJECT_RATE)
     )
 
 
 def test_a_known_defect_that_looks_good_is_named(recipe_folder):
     with pytest.raises(CheckFailed, match=r"To catch faint\.png, the recipe would reject 5.%"):
-        scorer_that_knows(1.5, recipe_folder)
+        detector_that_knows(1.5, recipe_folder)
 
 
 def test_known_defects_outlive_their_recipe(recipe_folder, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from pillgate.imaging.dataset import Sample
-from pillgate.inference.evaluation.metrics import Count, PixelTally, Tally
+from pillgate.inference.evaluation.metrics import Count, PixelCollector, ScoreCollector
 
 
 def test_pro_counts_a_small_defect_as_much_as_a_large_one():
@@ -13,19 +13,19 @@ def test_pro_counts_a_small_defect_as_much_as_a_large_one():
     mask[:20, :20] = mask[40:42, 40:42] = 1
     heat = np.random.default_rng(0).uniform(1, 2, mask.shape)
     heat[:20, :20], heat[40:42, 40:42] = 3, 0
-    pixels = PixelTally()
+    pixels = PixelCollector()
     pixels.add(heat, mask)
     assert pixels.au_pro() == pytest.approx(50)
 
 
 def test_a_map_that_knows_nothing_scores_by_chance():
-    pixels = PixelTally()
+    pixels = PixelCollector()
     pixels.add(np.ones((9, 9)), np.eye(9, dtype=np.uint8))
     assert (pixels.auroc(), pixels.au_pro()) == pytest.approx((50, 15))
 
 
 def test_counting_pixels_gives_the_auroc_that_sorting_them_does():
-    rng, pixels = np.random.default_rng(0), PixelTally()
+    rng, pixels = np.random.default_rng(0), PixelCollector()
     masks = (rng.random((3, 60, 80)) < 0.1).astype(np.uint8)
     heats = np.exp(rng.normal(masks, 1))
     for heat, mask in zip(heats, masks, strict=True):
@@ -34,7 +34,7 @@ def test_counting_pixels_gives_the_auroc_that_sorting_them_does():
 
 
 def test_the_figures_of_a_few_pictures():
-    tally = Tally()
+    tally = ScoreCollector()
     for kind, scores in {"good": (0.5, 0.6, 0.7, 1.2), "chip": (0.9, 2), "spot": (3, np.nan)}.items():
         for score in scores:
             tally.add(Sample(Path(), kind, None), score)

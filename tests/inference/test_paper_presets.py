@@ -20,7 +20,7 @@ from pillgate.inference.networks.verifier import paper as stage2
 from pillgate.inference.recipe import load_recipe, save_recipe
 from pillgate.inference.teaching.learning import learn
 from pillgate.inference.teaching.lesson import gather
-from pillgate.inference.teaching.options import Options
+from pillgate.inference.teaching.options import TeachOptions
 from tests.inference.gpu.networks import (
     assert_tensorrt_rtx_builds,
     assert_the_fp16_graph_is_sound,
@@ -117,7 +117,7 @@ def test_augmentation_changes_a_picture_by_at_most_a_fifth():
 def test_distilling_brings_the_teacher_towards_its_source(natural, weights, tmp_path):
     out, options = (
         tmp_path / "teacher.safetensors",
-        distilling.Options("resnet18.a1_in1k", 60, 2, 48, 3e-3, 0, 16, weights),
+        distilling.DistilOptions("resnet18.a1_in1k", 60, 2, 48, 3e-3, 0, 16, weights),
     )
     done = distilling.distil(natural, out, options, silently)
     assert done.correlation > abs(done.correlation_before) + 0.05
@@ -136,7 +136,7 @@ def recipe(natural, weights, tmp_path_factory):
         write_picture(
             folder / "good" / f"{number}.png", turned(tablet(seed=number % 2), 11 * number)[::6, ::6]
         )
-    options = Options(
+    options = TeachOptions(
         0,
         0.02,
         3,
@@ -200,9 +200,9 @@ def test_the_picture_reaches_the_denoiser_only_through_ar():
 
 def test_what_the_preset_lacks_is_named(weights, tmp_path):
     with pytest.raises(BadInput, match="pillgate distil"):
-        Options(0, 0.02, preset="paper")
+        TeachOptions(0, 0.02, preset="paper")
     with pytest.raises(BadInput, match="belong to --preset paper"):
-        replace(Options(0, 0.02), denoiser=tmp_path)
+        replace(TeachOptions(0, 0.02), denoiser=tmp_path)
     with pytest.raises(BadInput, match="Make one with"):
         stage1.load_teacher(weights / "resnet18.a1_in1k/model.safetensors")
     with pytest.raises(BadInput, match="Download stabilityai/sd-vae-ft-mse"):

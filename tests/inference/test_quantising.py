@@ -6,8 +6,8 @@ import pytest
 
 from pillgate.inference.engines import on_openvino
 from pillgate.inference.engines.on_openvino import cpu_precisions, has_exact_int8
-from pillgate.inference.recipe import Kind, load_recipe, save_recipe
-from pillgate.inference.scorer import open_scorer
+from pillgate.inference.recipe import SampleKind, load_recipe, save_recipe
+from pillgate.inference.scorer import open_detector
 from pillgate.inference.teaching import quantising
 
 
@@ -19,19 +19,19 @@ def recipe(recipe_folder):
 
 def tried(recipe):
     reference = recipe.reference
-    plain = reference.crops[reference.of(Kind.PLAIN)][:6]
+    plain = reference.crops[reference.of(SampleKind.PLAIN)][:6]
     return quantising.with_int8(recipe.stage1, reference.crops[::5], reference, plain)
 
 
 @pytest.mark.skipif(not has_exact_int8(), reason="this CPU has no VNNI")
 def test_int8_is_kept_saved_and_run_only_while_it_gives_the_maps_that_it_was_tried_on(recipe, tmp_path):
     stage1 = tried(recipe)
-    good = recipe.reference.of(Kind.GOOD)
+    good = recipe.reference.of(SampleKind.GOOD)
     assert 0 < np.abs(stage1.int8_maps - stage1.maps)[good].max() < 0.3 * stage1.maps[good].max()
     save_recipe(replace(recipe, stage1=stage1), tmp_path)
-    assert open_scorer(load_recipe(tmp_path), engine="openvino").engine.name == "openvino-int8"
+    assert open_detector(load_recipe(tmp_path), engine="openvino").engine.name == "openvino-int8"
     bent = replace(recipe, stage1=replace(stage1, int8_maps=1.2 * stage1.int8_maps))
-    assert "differs" in open_scorer(bent, engine="openvino").choice.passed_over["openvino-int8"]
+    assert "differs" in open_detector(bent, engine="openvino").choice.passed_over["openvino-int8"]
 
 
 def test_a_cpu_whose_int8_overflows_is_not_offered_it(recipe, monkeypatch):

@@ -11,7 +11,7 @@ from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.inference import recipe as recipes
 from pillgate.inference.engines.on_openvino import OpenVinoEngine
 from pillgate.inference.recipe import load_recipe, save_recipe
-from pillgate.inference.scorer import Scorer, open_scorer
+from pillgate.inference.scorer import AnomalyDetector, open_detector
 from pillgate.inference.stage import Stage
 from tests.inference.faults import Honest
 
@@ -95,11 +95,11 @@ class Bent(Honest):
 )
 def test_an_engine_that_disagrees_with_the_reference_may_not_run(recipe, bend):
     with pytest.raises(CheckFailed, match="differs"):
-        Scorer(Bent(recipe, bend), recipe)
+        AnomalyDetector(Bent(recipe, bend), recipe)
 
 
 def test_the_threshold_is_set_on_the_engines_own_scores(recipe):
-    exact, high = (Scorer(Bent(recipe, lambda maps, by=by: by * maps), recipe) for by in (1, 1.03))
+    exact, high = (AnomalyDetector(Bent(recipe, lambda maps, by=by: by * maps), recipe) for by in (1, 1.03))
     assert high.threshold == pytest.approx(1.03 * exact.threshold, rel=1e-4)
 
 
@@ -112,8 +112,10 @@ def test_the_export_matches_the_taught_network(recipe, stage):
 
 def test_neither_batching_nor_threads_change_a_score(recipe):
     crops = recipe.reference.crops[:5]
-    alone = open_scorer(recipe, threads=1)
-    assert np.array_equal(open_scorer(recipe, threads=2).heat_maps(crops)[3], alone.heat_maps(crops[3:4])[0])
+    alone = open_detector(recipe, threads=1)
+    assert np.array_equal(
+        open_detector(recipe, threads=2).heat_maps(crops)[3], alone.heat_maps(crops[3:4])[0]
+    )
 
 
 def test_scoring_loads_neither_torch_nor_telemetry(recipe_folder):

@@ -11,12 +11,12 @@ from pillgate.core.errors import CheckFailed
 from pillgate.inference.cascade import Cascade, open_verifier
 from pillgate.inference.engines import candidates
 from pillgate.inference.engines.on_openvino import cpu_precisions
-from pillgate.inference.recipe import Kind, load_recipe
-from pillgate.inference.scorer import open_scorer
+from pillgate.inference.recipe import SampleKind, load_recipe
+from pillgate.inference.scorer import open_detector
 from tests.inference import faults
 from tests.inference.test_cascade import DOUBT_ALL, with_band
 
-BOTH_STAGES = pytest.mark.parametrize("opened", [open_scorer, open_verifier])
+BOTH_STAGES = pytest.mark.parametrize("opened", [open_detector, open_verifier])
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def recipe(recipe_folder):
 
 @pytest.fixture(scope="module")
 def good(recipe):
-    return recipe.reference.crops[recipe.reference.of(Kind.GOOD)]
+    return recipe.reference.crops[recipe.reference.of(SampleKind.GOOD)]
 
 
 def blotted(crop):
@@ -54,7 +54,7 @@ def test_the_first_stale_result_is_refused(recipe, good, opened, fault):
 
 @pytest.mark.parametrize("fault", [faults.last_map, faults.stale_map, faults.stopped_layer])
 def test_and_so_it_is_on_torch(recipe, good, fault):
-    assert_the_first_stale_result_is_refused(open_scorer(recipe, engine="torch-cpu"), fault, good[0])
+    assert_the_first_stale_result_is_refused(open_detector(recipe, engine="torch-cpu"), fault, good[0])
 
 
 @pytest.mark.parametrize("precision", ["int8", "bf16", "f32"])
@@ -62,7 +62,7 @@ def test_the_checksum_is_exact_and_sees_one_level_of_one_pixel(recipe, good, pre
     if precision not in cpu_precisions(recipe.stage1):
         pytest.skip("this CPU or recipe lacks that precision")
     monkeypatch.setattr(candidates, "cpu_precisions", lambda network: [precision])
-    stage, switch = open_scorer(recipe, 1, "openvino"), []
+    stage, switch = open_detector(recipe, 1, "openvino"), []
     faults.no_run(stage.engine, lambda: switch)
     white = np.full_like(good[0], 255)  # which has the largest sums
     assert stage.score(white) > 1
@@ -73,7 +73,7 @@ def test_the_checksum_is_exact_and_sees_one_level_of_one_pixel(recipe, good, pre
 
 
 def test_a_layer_that_stops_only_once_is_found_out(recipe, good):
-    stage, switch = open_scorer(recipe, 1, "openvino"), []
+    stage, switch = open_detector(recipe, 1, "openvino"), []
     faults.stopped_layer(stage.engine, lambda: switch and switch.pop())
     stage.score(good[0])
     switch.append("once")
@@ -82,7 +82,7 @@ def test_a_layer_that_stops_only_once_is_found_out(recipe, good):
 
 
 def test_a_sound_engine_may_give_two_crops_the_same_map(recipe, good):
-    stage = open_scorer(recipe, 1, "openvino")
+    stage = open_detector(recipe, 1, "openvino")
     sound, nearly = stage.engine.heat_maps, good[0].copy()
     nearly[0, 0, 0] ^= 1
     shared = sound(good[:1])
@@ -110,14 +110,14 @@ def test_a_probe_finds_the_fault_with_no_tablet_in_between(recipe, opened, fault
 @BOTH_STAGES
 def test_the_probes_are_defects_that_the_stage_rejects_whatever_comes_first(recipe, opened):
     kinds = recipe.reference.kinds.copy()
-    kinds[recipe.reference.stage1_scores.argmin()] = Kind.PLAIN  # a defect that is missed
+    kinds[recipe.reference.stage1_scores.argmin()] = SampleKind.PLAIN  # a defect that is missed
     stage = opened(with_band(replace(recipe, reference=replace(recipe.reference, kinds=kinds)), None))
     assert [stage.score(crop) > 1 for crop in stage.probe_crops] == [True, True]
 
 
 def test_a_verifier_that_rejects_no_defect_may_decide_nothing(recipe):
     crops, maps = recipe.reference.crops.copy(), recipe.stage2.maps.copy()
-    plain, calmest = recipe.reference.of(Kind.PLAIN), maps.max(axis=(1, 2)).argmin()
+    plain, calmest = recipe.reference.of(SampleKind.PLAIN), maps.max(axis=(1, 2)).argmin()
     crops[plain], maps[plain] = crops[calmest], maps[calmest]
     reference = replace(recipe.reference, crops=crops)
     blind = replace(recipe, reference=reference, stage2=replace(recipe.stage2, maps=maps))
@@ -125,7 +125,7 @@ def test_a_verifier_that_rejects_no_defect_may_decide_nothing(recipe):
         open_verifier(with_band(blind, DOUBT_ALL.model_copy(update={"high": 1.001})), 1, "openvino")
 
 
-@pytest.mark.parametrize("stage", ["scorer", "verifier"])
+@pytest.mark.parametrize("stage", ["detector", "verifier"])
 @pytest.mark.parametrize(("fault", "most_judged"), [(faults.last_map, 1), (faults.blind, 50)])
 def test_judging_pictures_ends_with_an_error_when_an_engine_fails(recipe, good, stage, fault, most_judged):
     """`inspect`, `evaluate` and `replay` all judge through the cascade."""
@@ -141,7 +141,7 @@ def test_judging_pictures_ends_with_an_error_when_an_engine_fails(recipe, good, 
 def test_a_dropped_stage_frees_its_engine_at_once(recipe):
     gc.disable()
     try:
-        engine = weakref.ref(open_scorer(recipe, 1, "openvino").engine)
+        engine = weakref.ref(open_detector(recipe, 1, "openvino").engine)
         assert engine() is None
     finally:
         gc.enable()

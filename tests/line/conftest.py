@@ -4,7 +4,7 @@ import pytest
 
 from pillgate.core.progress import silently
 from pillgate.rig.bench import running_rig
-from pillgate.rig.cutouts import Stock
+from pillgate.rig.cutouts import CutoutSet
 from pillgate.rig.plc import Wiring
 from pillgate.rig.views import LINE_SCAN
 from tests.line.station import Station
@@ -22,7 +22,7 @@ def view():
 
 @pytest.fixture(scope="session")
 def stock(work):
-    return Stock(work / "drawn")
+    return CutoutSet(work / "drawn")
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ import yaml
 
 from pillgate.daemon.station import load_station
 from pillgate.records.database import open_for_writing, remember
-from pillgate.rig.commands import Daemon
+from pillgate.rig.commands import DaemonProcess
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import lay_out
 from pillgate.rig.referee import Referee
@@ -30,7 +30,7 @@ class Station:
     def start(self, *, vouched=True):
         if vouched:
             self.vouch()
-        return closing(Daemon(self.config, self.rig.control_socket, self.log))
+        return closing(DaemonProcess(self.config, self.rig.control_socket, self.log))
 
     def vouch(self, records=None):
         """Enters a sorting test as passed, right or wrong. test_sorting.py takes the real one."""

@@ -11,7 +11,7 @@ from pillgate.core.scanning import Direction, Scan
 from pillgate.rig.cutouts import canaries
 from pillgate.rig.faults import Fault, Script
 from pillgate.rig.referee import Referee
-from pillgate.rig.views import LINE_SCAN, View
+from pillgate.rig.views import LINE_SCAN, CameraView
 from tests.gentl.producer import SOURCE_VARIABLE
 from tests.kit import pillgate, refusal_of, report_of, wait_for
 from tests.line.station import in_turn
@@ -43,7 +43,9 @@ def gentl_station(station, view, producer, line_producer, monkeypatch):
     return station
 
 
-@pytest.mark.parametrize("view", [LINE_SCAN, View(Scan.AREA, belt_runs=Direction.DOWN)], ids=["line", "area"])
+@pytest.mark.parametrize(
+    "view", [LINE_SCAN, CameraView(Scan.AREA, belt_runs=Direction.DOWN)], ids=["line", "area"]
+)
 def test_tablets_go_from_a_gentl_camera_to_the_gate_and_again_after_it_is_pulled(gentl_station):
     station = gentl_station
     report_of("calibrate", "belt", "--config", station.config)
@@ -60,7 +62,7 @@ def test_tablets_go_from_a_gentl_camera_to_the_gate_and_again_after_it_is_pulled
     assert all(json.loads(line)["event"] for line in station.log.read_text().splitlines())
 
 
-@pytest.mark.parametrize("view", [View(Scan.TRIGGERED)], ids=["triggered"])
+@pytest.mark.parametrize("view", [CameraView(Scan.TRIGGERED)], ids=["triggered"])
 def test_a_camera_that_repeats_good_tablets_passes_nothing_and_recovers(station):
     rig = station.rig
     report_of("calibrate", "belt", "--config", station.config)
@@ -84,7 +86,7 @@ def test_a_setting_that_the_camera_refuses_stops_the_start(gentl_station):
     assert "refuses Width = 2444" in refusal_of("run", "--config", gentl_station.config)
 
 
-@pytest.mark.parametrize("view", [View(thin_window=True)], ids=["thin"])
+@pytest.mark.parametrize("view", [CameraView(thin_window=True)], ids=["thin"])
 def test_check_refuses_a_belt_too_fast_for_the_window(station):
     report_of("calibrate", "belt", "--config", station.config)
     change_camera(station, frame_rate_hz=100)
@@ -93,7 +95,7 @@ def test_check_refuses_a_belt_too_fast_for_the_window(station):
     assert "too fast for the camera's window: it needs 134 frames a second" in result.stderr
 
 
-@pytest.mark.parametrize("view", [View(thin_window=True, belt_runs=Direction.DOWN)], ids=["thin"])
+@pytest.mark.parametrize("view", [CameraView(thin_window=True, belt_runs=Direction.DOWN)], ids=["thin"])
 def test_tablets_are_captured_from_a_recording_by_its_own_positions(station, tmp_path):
     report_of("calibrate", "belt", "--config", station.config)
     options = "--config", station.config, "--out", tmp_path / "film", "--seconds", "60"

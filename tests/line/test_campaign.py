@@ -12,8 +12,8 @@ from pillgate.plc.link import LinkKind
 from pillgate.rig.faults import Fault
 from pillgate.rig.plc import Wiring
 from pillgate.rig.simulation import Trial, simulated_line
-from pillgate.rig.views import View
-from pillgate.rig.workshop import open_workshop
+from pillgate.rig.views import CameraView
+from pillgate.rig.workshop import open_work_folder
 from tests.kit import STEPS
 
 RATE = 20
@@ -49,15 +49,15 @@ def cutouts(stock):
 
 @pytest.mark.parametrize(("scan", "link"), MIXTURES)
 def test_faults_pass_nothing_unproven_and_lose_no_count_and_passing_resumes(work, stock, cutouts, scan, link):
-    calm = Trial(RATE, 1.5, 0.1, frozenset(), 0, Wiring(link), View(scan).paced(RATE))
+    calm = Trial(RATE, 1.5, 0.1, frozenset(), 0, Wiring(link), CameraView(scan).paced(RATE))
     struck = [
         replace(calm, seconds=2.5, faults=frozenset(faults), seed=seed)
         for seed, faults in enumerate(MIXTURES[scan, link], start=1)
     ]
-    with open_workshop(work) as workshop:
-        workshop.equip(stock, calm.view, 0, STEPS, True, silently)
-        with simulated_line([*struck, calm], cutouts, stock.belt, workshop) as line:
-            outcomes = [play(line, trial, workshop) for trial in (*struck, calm)]
+    with open_work_folder(work) as work_folder:
+        work_folder.equip(stock, calm.view, 0, STEPS, True, silently)
+        with simulated_line([*struck, calm], cutouts, stock.belt, work_folder) as line:
+            outcomes = [play(line, trial, work_folder) for trial in (*struck, calm)]
     for outcome in outcomes:
         faults = outcome.trial.faults
         assert outcome.breaches == [], faults
@@ -66,4 +66,4 @@ def test_faults_pass_nothing_unproven_and_lose_no_count_and_passing_resumes(work
     last = outcomes[-1]
     assert last.at_gate["passed"] > 0
     assert "rowless" in replace(last, on_record=last.on_record | {"passed": 0, "unconfirmed": 0}).breaches
-    assert all(json.loads(line)["event"] for line in workshop.log.read_text().splitlines())
+    assert all(json.loads(line)["event"] for line in work_folder.log.read_text().splitlines())

@@ -18,7 +18,7 @@ from pillgate.plc import text
 from pillgate.plc.gate import GateController, GateSettings, Inputs
 from pillgate.plc.messages import Code, State
 from pillgate.plc.registers import MAP_WORDS, RegisterMap
-from pillgate.plc.session import Order, Session
+from pillgate.plc.session import GateCommand, ProtocolSession
 
 LANES, MAP = 2, RegisterMap()
 FORMATS = {
@@ -43,7 +43,7 @@ class Granted:
     lane: int
     belt: Span  # in true travel, which no restart changes
     power_up: int
-    pc: Session
+    pc: ProtocolSession
     is_void: bool = False
 
 
@@ -68,7 +68,7 @@ class Wire(RuleBasedStateMachine):
 
     @rule()
     def restart_pc(self):
-        self.pc, self.known = Session(1), None
+        self.pc, self.known = ProtocolSession(1), None
 
     @rule(
         lane=st.integers(0, LANES - 1),
@@ -79,7 +79,7 @@ class Wire(RuleBasedStateMachine):
         orders = []
         if self.known and self.pc.can_pass(self.time):
             position, travel, power_up = self.known
-            orders = [Order(lane, code, Span(lead, lead + 20).shifted(position))]
+            orders = [GateCommand(lane, code, Span(lead, lead + 20).shifted(position))]
             if code is Code.PASS:
                 self.granted.append(Granted(lane, Span(lead, lead + 20).shifted(travel), power_up, self.pc))
         self.requests.append((self.encode_request(self.pc.request(orders, self.time, healthy=True)), self.pc))

@@ -16,13 +16,13 @@ from pillgate.core.clock import now
 from pillgate.core.errors import CheckFailed
 from pillgate.plc.commissioning import Conversation, fire, measure_link
 from pillgate.plc.gate import GateController, GateSettings, Inputs
-from pillgate.plc.link import LinkKind, Pace
+from pillgate.plc.link import LinkKind, LinkTiming
 from pillgate.plc.messages import MOST_VERDICTS, Reply, Request, State
 from pillgate.plc.modbus_link import ModbusLink
 from pillgate.plc.ports import SerialPort, TcpPort
 from pillgate.plc.registers import MAP_WORDS, REPLY_OFFSET, RegisterMap
 from pillgate.rig.cables import LOOPBACK, Pty
-from pillgate.rig.faces import ModbusFace
+from pillgate.rig.faces import ModbusSlave
 
 UNIT, COUNTER = 9, 0x1234_5678
 REGISTERS = struct.Struct(f"={MAP_WORDS}H")
@@ -84,7 +84,7 @@ def connect(slave_program, tmp_path):
         start(run_program, slave, layout, seen := SimpleNamespace(gates=[], requests=[]))
         stack.callback(slave.kill)
         return ModbusLink(
-            port, Pace(kind, 115_200, 0.005, MOST_VERDICTS, 0.03, function_23), layout, UNIT
+            port, LinkTiming(kind, 115_200, 0.005, MOST_VERDICTS, 0.03, function_23), layout, UNIT
         ), seen
 
     with ExitStack() as stack:
@@ -128,7 +128,7 @@ def test_firing_a_lane_that_the_plc_lacks_fails(connect):
 @pytest.mark.parametrize("behind", [1, 2, 3])
 def test_a_late_reply_is_never_taken_for_a_fresh_counter(function_23, behind):
     """From some point on, a slave answers each frame with its reply to an earlier one."""
-    face, queue, clock = ModbusFace(LinkKind.MODBUS_RTU), [], SimpleNamespace(ms=0)
+    face, queue, clock = ModbusSlave(LinkKind.MODBUS_RTU), [], SimpleNamespace(ms=0)
 
     def write(frame):
         queue.append(face.arrive(frame))
@@ -146,7 +146,7 @@ def test_a_late_reply_is_never_taken_for_a_fresh_counter(function_23, behind):
 @pytest.mark.parametrize("function_23", [True, False])
 @pytest.mark.parametrize("stall_ms", [60, 80, 150, 300])
 def test_the_link_gets_back_in_step_after_a_slave_stalls_and_answers_its_backlog(function_23, stall_ms):
-    face, queue, clock = ModbusFace(LinkKind.MODBUS_RTU), [], SimpleNamespace(ms=0)
+    face, queue, clock = ModbusSlave(LinkKind.MODBUS_RTU), [], SimpleNamespace(ms=0)
 
     def write(frame):
         begins = 300 + stall_ms if 300 <= clock.ms < 300 + stall_ms else clock.ms
@@ -162,7 +162,7 @@ def test_the_link_gets_back_in_step_after_a_slave_stalls_and_answers_its_backlog
 
 
 def test_noise_ahead_of_a_reply_neither_loses_it_nor_narrows_the_time_of_its_counter():
-    face, queue, clock = ModbusFace(LinkKind.MODBUS_RTU), [], SimpleNamespace(ms=0)
+    face, queue, clock = ModbusSlave(LinkKind.MODBUS_RTU), [], SimpleNamespace(ms=0)
 
     def write(frame):
         for request in face.requests():
@@ -178,7 +178,7 @@ def test_noise_ahead_of_a_reply_neither_loses_it_nor_narrows_the_time_of_its_cou
 
 
 def converse(port, clock, function_23):
-    pace = Pace(LinkKind.MODBUS_RTU, 115_200, 0.005, 8, 0.01, function_23)
+    pace = LinkTiming(LinkKind.MODBUS_RTU, 115_200, 0.005, 8, 0.01, function_23)
     link = ModbusLink(port, pace, RegisterMap(), 1, lambda: clock.ms / 1000)
     heard, sequence = [], 0
     while clock.ms < 2000:

@@ -7,9 +7,9 @@ from pillgate.plc.controller import HEARTBEAT_TIMEOUT_S
 from pillgate.plc.gate import WINDOWS_PER_LANE, GateController, GateSettings, Inputs
 from pillgate.plc.indexed import IndexedController
 from pillgate.plc.messages import LATCHED, Code, Command, Counts, State
-from pillgate.plc.session import Order, Session
+from pillgate.plc.session import GateCommand, ProtocolSession
 
-PASS = Order(1, Code.PASS, Span(100, 200))
+PASS = GateCommand(1, Code.PASS, Span(100, 200))
 MOST_STEP = 300
 
 
@@ -19,7 +19,7 @@ def taken(answer):
 
 class Ends:
     def __init__(self, counter=0, plc=None, **settings):
-        self.pc = Session(mm_per_count=1)
+        self.pc = ProtocolSession(mm_per_count=1)
         self.plc = plc or GateController(GateSettings(2, MOST_STEP, rollback=10, **settings), 7, counter)
         self.counter, self.time, self.inputs = counter, 0.0, {}
         self.exchange()
@@ -61,18 +61,20 @@ def test_a_pass_opens_its_own_gate_within_its_window_and_only_once(ends):
 
 @pytest.mark.parametrize("code", [Code.DEFECT, Code.LATE, Code.UNPROVEN])
 def test_a_reject_opens_nothing(ends, code):
-    ends.exchange(Order(1, code, PASS.window))
+    ends.exchange(GateCommand(1, code, PASS.window))
     assert not any(ends.gates(150))
 
 
 def test_a_window_may_lie_across_the_counters_wrap():
     ends = Ends(counter=2**32 - 100)
-    assert taken(ends.exchange(Order(0, Code.PASS, Span(2**32 - 50, 2**32 + 50))))
+    assert taken(ends.exchange(GateCommand(0, Code.PASS, Span(2**32 - 50, 2**32 + 50))))
     assert ends.gates(2**32 + 10) == [True, False]
     assert ends.exchange().position_mm == 2**32 + 10
 
 
-@pytest.mark.parametrize("other", [Order(0, Code.PASS, Span(-5, 50)), Order(2, Code.PASS, Span(100, 200))])
+@pytest.mark.parametrize(
+    "other", [GateCommand(0, Code.PASS, Span(-5, 50)), GateCommand(2, Code.PASS, Span(100, 200))]
+)
 def test_one_late_or_misdirected_pass_voids_its_whole_request(ends, other):
     assert not taken(ends.exchange(PASS, other))
     assert not any(ends.gates(150))
@@ -102,7 +104,7 @@ def test_silence_shuts_a_gate_that_is_open():
 def test_a_restart_of_the_pc_voids_its_passes_even_those_still_on_their_way(ends):
     ends.exchange(PASS)
     delayed = ends.pc.request([PASS], ends.time, healthy=True)
-    ends.pc = Session(1)
+    ends.pc = ProtocolSession(1)
     ends.exchange()
     assert not any(ends.gates(150))
     assert not taken(ends.deliver(delayed))
@@ -138,18 +140,18 @@ def test_a_little_roll_back_changes_nothing_and_more_voids_the_passes(ends):
     assert (ends.exchange().position_mm, ends.exchange().restarted) == (105, False)
     assert not any(ends.gates(90) + ends.gates(150))
     assert ends.exchange().restarted
-    assert ends.pc.tally.totals == Counts(dropped=1)
+    assert ends.pc.counters.totals == Counts(dropped=1)
 
 
 def test_a_forward_jump_voids_the_passes_even_those_still_on_their_way(ends):
-    far = Order(1, Code.PASS, Span(MOST_STEP + 10, MOST_STEP + 100))
+    far = GateCommand(1, Code.PASS, Span(MOST_STEP + 10, MOST_STEP + 100))
     ends.exchange(far)
     on_its_way = ends.pc.request([far], ends.time, healthy=True)
     ends.gates(MOST_STEP + 1)
     assert not taken(ends.deliver(on_its_way))
     assert not any(ends.gates(MOST_STEP + 50))
     assert ends.exchange().restarted
-    assert ends.pc.tally.totals == Counts(dropped=1)
+    assert ends.pc.counters.totals == Counts(dropped=1)
 
 
 def test_a_stall_shuts_an_open_gate_until_the_belt_moves(ends):
@@ -195,19 +197,19 @@ def test_a_latch_outlives_its_cause_and_the_pc_and_clears_only_when_acknowledged
     assert not any(ends.gates(150, **{cause: True}))
     assert ends.exchange(command=Command.ACKNOWLEDGE).state & LATCHED == State[cause.upper()]
     ends.gates(150)
-    ends.pc, later = Session(1), Order(0, Code.PASS, Span(300, 400))
+    ends.pc, later = ProtocolSession(1), GateCommand(0, Code.PASS, Span(300, 400))
     assert [taken(ends.exchange(later)) for _ in range(3)] == [False] * 3
     assert taken(ends.exchange(later, command=Command.ACKNOWLEDGE))
 
 
 def test_the_plcs_counts_add_up_across_its_restart(ends):
     for run in (10**6, 10**7):
-        ends.exchange(Order(0, Code.PASS, PASS.window.shifted(ends.counter)))
+        ends.exchange(GateCommand(0, Code.PASS, PASS.window.shifted(ends.counter)))
         ends.gates(ends.counter + 300)
         ends.exchange()
         ends.plc = GateController(GateSettings(2, MOST_STEP), run, ends.counter)
         ends.exchange()
-    assert ends.pc.tally.totals == Counts(opened=2)
+    assert ends.pc.counters.totals == Counts(opened=2)
 
 
 class Machine(Ends):
@@ -218,7 +220,9 @@ class Machine(Ends):
         return self.plc.scan(self.time, trigger=trigger, result_ack=result_ack)
 
     def answer(self, part):
-        return self.exchange(Order(0, Code.DEFECT, Span(part, part)), Order(2, Code.PASS, Span(part, part)))
+        return self.exchange(
+            GateCommand(0, Code.DEFECT, Span(part, part)), GateCommand(2, Code.PASS, Span(part, part))
+        )
 
 
 def test_an_indexed_machine_goes_through_ready_busy_valid_and_acknowledged():

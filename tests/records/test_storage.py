@@ -12,7 +12,7 @@ from pillgate.records.archive import copy_batch
 from pillgate.records.audit import ARCHIVED, verify
 from pillgate.records.database import DATABASE, reading
 from pillgate.records.entries import Change
-from pillgate.records.pictures import PICTURE, Album, picture_path, pictures_of
+from pillgate.records.pictures import PICTURE, ImageStore, picture_path, pictures_of
 from pillgate.records.report import report
 from tests.records.kit import START, USUAL, written
 
@@ -30,31 +30,31 @@ def disk(monkeypatch):
 
 def test_the_oldest_pictures_go_at_the_quota_across_restarts(tmp_path, disk):
     for tablet in (9, 10, 9_999, 10_000, 20_000):
-        Album(tmp_path, quota_mb=0.003).keep(tablet, PICTURE, bytes(1000))
+        ImageStore(tmp_path, quota_mb=0.003).keep(tablet, PICTURE, bytes(1000))
     assert kept(tmp_path) == [9_999, 10_000, 20_000]
 
 
 def test_pictures_give_way_to_rows_on_a_full_disk(tmp_path, disk):
-    album = Album(tmp_path, quota_mb=100)
-    album.keep(1, PICTURE, bytes(1000))
+    image_store = ImageStore(tmp_path, quota_mb=100)
+    image_store.keep(1, PICTURE, bytes(1000))
     disk.free = 1e6
     with pytest.raises(BadInput, match="no room"):
-        album.keep(2, PICTURE, bytes(1000))
-    assert (kept(tmp_path), album.given_up) == ([], 1)
+        image_store.keep(2, PICTURE, bytes(1000))
+    assert (kept(tmp_path), image_store.given_up) == ([], 1)
 
 
 def test_pictures_beyond_the_last_row_are_set_aside(tmp_path, disk):
-    album = Album(tmp_path, quota_mb=1)
+    image_store = ImageStore(tmp_path, quota_mb=1)
     for tablet in (1, 2, 3):
-        album.keep(tablet, PICTURE, b"picture")
-    album.set_aside(last=1)
+        image_store.keep(tablet, PICTURE, b"picture")
+    image_store.set_aside(last=1)
     assert (kept(tmp_path), len(list(tmp_path.glob("pictures-without-rows-*/*")))) == ([1], 2)
 
 
 def test_an_archive_verifies_and_reports_by_itself_and_the_records_still_verify(tmp_path, disk):
     records, archive = written(tmp_path / "records", USUAL), tmp_path / "archive"
     for tablet in (3, 10):
-        Album(records, 1).keep(tablet, PICTURE, b"picture")
+        ImageStore(records, 1).keep(tablet, PICTURE, b"picture")
     with reading(records) as database:
         before = report(database, "A")
     assert copy_batch(records, "A", archive) == 9

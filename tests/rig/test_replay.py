@@ -13,14 +13,14 @@ from pillgate.rig.faults import Fault, Script
 from pillgate.rig.feeder import spread
 from pillgate.rig.replay import Replay
 from pillgate.rig.sensor import Sheet
-from pillgate.rig.views import LINE_SCAN, View
+from pillgate.rig.views import LINE_SCAN, CameraView
 from tests.calibration.workbench import unused_sensor
 from tests.kit import OVAL, cutout_of
 
 FROZEN = frozenset([Fault.CAMERA_FROZEN])
 
 
-@pytest.mark.parametrize("view", [LINE_SCAN, View(thin_window=True)], ids=lambda view: view.name)
+@pytest.mark.parametrize("view", [LINE_SCAN, CameraView(thin_window=True)], ids=lambda view: view.name)
 @pytest.mark.parametrize("has_card", [False, True])
 def test_the_sensors_noise_never_comes_twice_even_in_the_same_feed_again(view, has_card):
     sensor, seen = deepcopy(unused_sensor(OVAL, PixelFormat.BAYER_RG8, view)), set()
@@ -44,7 +44,7 @@ def sent_by(replay, script, frames):
 
 def test_a_frozen_belt_camera_loops_its_last_frames():
     script = Script([], FROZEN, faults_begin=6, faults_last_s=6)
-    sent = sent_by(Replay(View(Scan.AREA, area_hz=10), []), script, range(13))
+    sent = sent_by(Replay(CameraView(Scan.AREA, area_hz=10), []), script, range(13))
     assert sent == [0, 1, 2, 3, 4, 5, 2, 3, 4, 5, 2, 3, 12]
 
 
@@ -52,4 +52,4 @@ def test_a_frozen_triggered_camera_repeats_its_last_good_tablet():
     cutouts = [cutout_of(), cutout_of(truth=Truth.DEFECTIVE)]
     good, bad = (spread(cutouts, [index], 50, np.random.default_rng(0))[0] for index in range(2))
     script = Script([good.shifted(120), bad.shifted(220)], FROZEN, faults_begin=4, faults_last_s=2)
-    assert sent_by(Replay(View(Scan.TRIGGERED), cutouts), script, range(7)) == [0, 1, 2, 3, 1, 1, 6]
+    assert sent_by(Replay(CameraView(Scan.TRIGGERED), cutouts), script, range(7)) == [0, 1, 2, 3, 1, 1, 6]

@@ -9,23 +9,23 @@ from pillgate.core.processes import keep_to_one_of_two_cores, settle_memory
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.bench.loop import Loop
 from pillgate.daemon.children import Parent, serve
-from pillgate.daemon.events import Sighting
-from pillgate.daemon.shelf import Shelf
+from pillgate.daemon.events import Detection
+from pillgate.daemon.shelf import ImageRing
 from pillgate.imaging.product import Crop
 
 
-def feed(loop: Loop, shelf_descriptor: int, parent: Parent) -> None:
-    """Sends each block's time of exposure and its sightings. A rate of 0 stops it."""
-    shelf, strip = Shelf(shelf_descriptor), loop.strip()
+def feed(loop: Loop, ring_descriptor: int, parent: Parent) -> None:
+    """Sends each block's time of exposure and its detections. A rate of 0 stops it."""
+    ring, strip = ImageRing(ring_descriptor), loop.strip()
 
-    def sighting(blob: Blob) -> Sighting:
+    def detection(blob: Blob) -> Detection:
         crop = loop.isolate(blob)
         if not isinstance(crop, Crop) or blob.patch is None:
-            return Sighting(blob.box, Reason.CUT_OFF)
-        raw = blob.raw_cut(crop.cut) if shelf.wants_raw else None
-        return Sighting(blob.box, shelf.put(blob.patch, raw or crop.pixels))
+            return Detection(blob.box, Reason.CUT_OFF)
+        raw = blob.raw_cut(crop.cut) if ring.wants_raw else None
+        return Detection(blob.box, ring.put(blob.patch, raw or crop.pixels))
 
-    shelf.prepare()
+    ring.prepare()
     settle_memory()
     keep_to_one_of_two_cores(0)
     rate_per_s, exposed = 0.0, now()
@@ -38,7 +38,7 @@ def feed(loop: Loop, shelf_descriptor: int, parent: Parent) -> None:
         exposed = HostTime(exposed + loop.tablets_a_block / rate_per_s)
         time.sleep(max(0, exposed - now()))
         advance = strip.push(loop.blocks[number % len(loop.blocks)], number)
-        parent.send((exposed, list(map(sighting, advance.blobs if advance else ()))))
+        parent.send((exposed, list(map(detection, advance.blobs if advance else ()))))
 
 
 if __name__ == "__main__":

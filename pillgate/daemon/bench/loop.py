@@ -13,7 +13,7 @@ from pillgate.imaging.aligning import placement
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.pixels import PixelFormat, Raw, mosaic, plain
 from pillgate.imaging.product import Crop, Product
-from pillgate.inference.recipe import Kind, Recipe
+from pillgate.inference.recipe import Recipe, SampleKind
 
 LANES, TABLETS_A_LANE = 7, 6
 BLOCK_ROWS = 128
@@ -45,7 +45,7 @@ def make_loop(recipe: Recipe) -> Loop:
     pitch = BLOCK_ROWS * round(PITCH * side / BLOCK_ROWS + 0.5)
     empty = mosaic(plain(geometry.backdrop, 2, LANES * side), pixel_format)
     belt = np.tile(empty, (TABLETS_A_LANE * pitch // 2, 1))
-    good = recipe.reference.of(Kind.GOOD)
+    good = recipe.reference.of(SampleKind.GOOD)
     for place in range(LANES * TABLETS_A_LANE):
         crop = recipe.reference.crops[good[place % len(good)]]
         middle = crop.shape[1] / 2, crop.shape[0] / 2

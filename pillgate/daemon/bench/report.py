@@ -8,7 +8,7 @@ from typing import Any
 import cv2
 
 from pillgate.core.processes import settle_memory
-from pillgate.core.progress import Track, phase
+from pillgate.core.progress import Progress, phase
 from pillgate.daemon.bench.loop import make_loop
 from pillgate.daemon.bench.steps import BATCHES, time_pictures, time_stage
 from pillgate.daemon.bench.trial import Course
@@ -16,17 +16,17 @@ from pillgate.daemon.config import InferenceConfig
 from pillgate.daemon.logs import silence_log
 from pillgate.inference.cascade import open_verifier
 from pillgate.inference.recipe import Recipe
-from pillgate.inference.scorer import open_scorer
+from pillgate.inference.scorer import open_detector
 
 
 def measure(
-    recipe: Recipe, settings: InferenceConfig, deadline_ms: float, tablets: int, track: Track
+    recipe: Recipe, settings: InferenceConfig, deadline_ms: float, tablets: int, progress: Progress
 ) -> dict[str, Any]:
     silence_log()
     cv2.setNumThreads(1)  # as in the daemon
-    openers = [open_scorer, open_verifier][: 1 + bool(settings.verifier and recipe.settings.band)]
-    stages = [opened(recipe, settings.threads, settings.engine, track) for opened in openers]
-    with phase(track, "Timing each step"):
+    openers = [open_detector, open_verifier][: 1 + bool(settings.verifier and recipe.settings.band)]
+    stages = [opened(recipe, settings.threads, settings.engine, progress) for opened in openers]
+    with phase(progress, "Timing each step"):
         loop = make_loop(recipe)
         settle_memory()
         seconds, crops = time_pictures(loop)
@@ -41,7 +41,7 @@ def measure(
     ceiling_per_s = min(1 / acquiring_s, max(rates.values()))
     trials = []
     if 1000 * seconds["stage 1"] < deadline_ms:
-        with phase(track, "Trying rates"), ExitStack() as stack:
+        with phase(progress, "Trying rates"), ExitStack() as stack:
             trials = list(
                 Course(recipe, loop, settings, stack).trials(ceiling_per_s, tablets, deadline_ms / 1000)
             )

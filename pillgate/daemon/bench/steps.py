@@ -10,7 +10,7 @@ from pillgate.acquisition.blobs import Blob
 from pillgate.core.clock import now
 from pillgate.core.errors import CheckFailed
 from pillgate.daemon.bench.loop import Loop
-from pillgate.imaging.cutting import Tablet
+from pillgate.imaging.cutting import CropSource
 from pillgate.imaging.product import Crop
 from pillgate.inference.stage import Stage
 
@@ -52,7 +52,7 @@ def time_pictures(loop: Loop) -> tuple[dict[str, float], list[Crop]]:
     return seconds, crops
 
 
-def time_stage(stage: Stage, tablets: Sequence[Tablet], batch: int = 1) -> float:
+def time_stage(stage: Stage, tablets: Sequence[CropSource], batch: int = 1) -> float:
     """Seconds a crop, with any copies to and from a card."""
     endless = cycle(tablets)
     batches = [list(islice(endless, batch)) for _ in range(max(ROUNDS, len(tablets) // batch))]

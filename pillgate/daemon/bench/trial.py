@@ -12,14 +12,14 @@ from pillgate.core.clock import HostTime, now
 from pillgate.core.errors import CheckFailed
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.bench.loop import Loop
-from pillgate.daemon.children import Child
+from pillgate.daemon.children import Worker
 from pillgate.daemon.config import InferenceConfig
-from pillgate.daemon.docket import Docket
-from pillgate.daemon.events import Sighting
-from pillgate.daemon.ledger import Ledger, Stage, Tablet
+from pillgate.daemon.docket import Scheduler
+from pillgate.daemon.events import Detection
+from pillgate.daemon.ledger import Ledger, Part, PartState
 from pillgate.daemon.line import LONGEST_WAIT_S
 from pillgate.daemon.workers import start_stages
-from pillgate.inference.recipe import Kind, Recipe
+from pillgate.inference.recipe import Recipe, SampleKind
 from pillgate.plc.messages import Code
 
 MOST_LATE = 0.001
@@ -30,14 +30,14 @@ REST_S = 0.3
 
 
 @dataclass(frozen=True)
-class Trial:
+class RateTrial:
     rate_per_s: float
     tablets: int  # a trial ends as soon as too many are late
     late: int
     held: bool
 
 
-class _Race(Docket):
+class _Race(Scheduler):
     """Stage 1's scores are replaced by the recipe's recorded ones, since the loop's tablets are copies.
 
     That sends stage 2 as many as a line would, where one tablet in ten is defective.
@@ -46,7 +46,8 @@ class _Race(Docket):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(Ledger(), exchange_s=0)
         good, bad = (
-            recipe.reference.stage1_scores[recipe.reference.of(of)] for of in (Kind.GOOD, Kind.PLAIN)
+            recipe.reference.stage1_scores[recipe.reference.of(of)]
+            for of in (SampleKind.GOOD, SampleKind.PLAIN)
         )
         self._scores = cycle([*good.tolist(), *bad[: round(DEFECT_SHARE * len(good))].tolist()])
         self.fed = self.late = 0
@@ -55,24 +56,24 @@ class _Race(Docket):
     def is_over(self) -> bool:
         return not self._undecided
 
-    def enter(self, sighting: Sighting, exposed: HostTime, deadline_s: float) -> None:
-        tablet = self._ledger.open(sighting, range(1), exposed)
+    def enter(self, detection: Detection, exposed: HostTime, deadline_s: float) -> None:
+        tablet = self._ledger.open(detection, range(1), exposed)
         tablet.deadline = HostTime(exposed + deadline_s)
         self._undecided.append(tablet)
         self.fed += 1
 
-    def scored(self, tablet: Tablet, score: float | None) -> None:
-        super().scored(tablet, score and (next(self._scores) if tablet.stage is Stage.SCORING else score))
+    def scored(self, tablet: Part, score: float | None) -> None:
+        super().scored(tablet, score and (next(self._scores) if tablet.stage is PartState.SCORING else score))
 
     def settle(self, time: HostTime) -> None:
         for tablet in list(self._undecided):
             if tablet.deadline <= time:
                 self._reject(tablet, Reason.LATE, out_of_time=True)
-            elif tablet.stage is Stage.SCORED:
-                tablet.stage = Stage.SENT
+            elif tablet.stage is PartState.SCORED:
+                tablet.stage = PartState.SENT
                 self._undecided.remove(tablet)
 
-    def _announce(self, tablet: Tablet, code: Code) -> None:
+    def _announce(self, tablet: Part, code: Code) -> None:
         self.late += code is not Code.DEFECT
 
 
@@ -80,18 +81,18 @@ class Course:
     """The processes of a line, but for its link, records and page."""
 
     def __init__(self, recipe: Recipe, loop: Loop, settings: InferenceConfig, stack: ExitStack) -> None:
-        shelf = os.memfd_create("pillgate-shelf")
-        stack.callback(os.close, shelf)
+        ring = os.memfd_create("pillgate-images")
+        stack.callback(os.close, ring)
         self._race = _Race(recipe)
         self._race.band = recipe.settings.band if settings.verifier else None
-        self._stages = start_stages(recipe, settings, self._race, shelf, stack)
-        self._feeder = stack.enter_context(closing(Child("pillgate.daemon.bench.feeder", loop, shelf)))
+        self._stages = start_stages(recipe, settings, self._race, ring, stack)
+        self._feeder = stack.enter_context(closing(Worker("pillgate.daemon.bench.feeder", loop, ring)))
         self._feeder.keep_running(now())
         has_spoken = False
         while not (has_spoken and all(stage.engine for stage in self._stages)):
             has_spoken |= bool(self._step())
 
-    def trials(self, from_per_s: float, tablets: int, deadline_s: float) -> Iterator[Trial]:
+    def trials(self, from_per_s: float, tablets: int, deadline_s: float) -> Iterator[RateTrial]:
         """Ever slower, until one holds."""
         rate_per_s = from_per_s
         while rate_per_s >= LOWEST_RATE_PER_S:
@@ -100,22 +101,22 @@ class Course:
                 return
             rate_per_s *= STEP_DOWN
 
-    def _try(self, rate_per_s: float, tablets: int, deadline_s: float) -> Trial:
+    def _try(self, rate_per_s: float, tablets: int, deadline_s: float) -> RateTrial:
         race, began = self._race, now()
         race.fed = race.late = 0
         self._feeder.send(rate_per_s)
         while race.fed < tablets and race.late < MOST_LATE * tablets:
-            for exposed, sightings in self._step():
-                for sighting in sightings:
-                    if exposed > began and not isinstance(sighting.crop, Reason):
-                        race.enter(sighting, exposed, deadline_s)
+            for exposed, detections in self._step():
+                for detection in detections:
+                    if exposed > began and not isinstance(detection.crop, Reason):
+                        race.enter(detection, exposed, deadline_s)
         self._feeder.send(0.0)
         rested = now() + REST_S
         while not race.is_over or now() < rested:
             self._step()
-        return Trial(rate_per_s, race.fed, race.late, held=race.late < MOST_LATE * tablets)
+        return RateTrial(rate_per_s, race.fed, race.late, held=race.late < MOST_LATE * tablets)
 
-    def _step(self) -> list[tuple[HostTime, list[Sighting]]]:
+    def _step(self) -> list[tuple[HostTime, list[Detection]]]:
         for stage in self._stages:
             stage.step(now())
         self._race.settle(now())
@@ -126,4 +127,4 @@ class Course:
             raise CheckFailed(
                 "The process that feeds the trial has ended. Check that the PC has memory free."
             )
-        return cast(list[tuple[HostTime, list[Sighting]]], blocks)
+        return cast(list[tuple[HostTime, list[Detection]]], blocks)

@@ -9,40 +9,40 @@ from pillgate.core.alarms import Role
 from pillgate.core.clock import now
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.daemon.callers import Caller
-from pillgate.daemon.service import Service
+from pillgate.daemon.service import Daemon
 
 PATIENCE_S = 10.0
 NOT_YET_RECORDED = "It was done, but the records cannot be written yet. See `pillgate status`."
 
 
-class Desk:
-    def __init__(self, service: Service) -> None:
-        self.service, self.records = service, service.line.station.config.records.path
+class CommandContext:
+    def __init__(self, daemon: Daemon) -> None:
+        self.daemon, self.records = daemon, daemon.line.station.config.records.path
         self.one_at_a_time = threading.Lock()
 
     def role_of(self, caller: Caller) -> Role:
-        return caller.role(self.service.line.station.config.technicians)
+        return caller.role(self.daemon.line.station.config.technicians)
 
     def check_technician(self, caller: Caller, reason: str) -> None:
-        caller.check_technician(self.service.line.station.config.technicians, reason)
+        caller.check_technician(self.daemon.line.station.config.technicians, reason)
 
     def check_between_batches(self) -> None:
-        if self.service.batch:
-            raise BadInput(f"Batch {self.service.batch} is open. End it first, with `pillgate batch end`.")
+        if self.daemon.batch:
+            raise BadInput(f"Batch {self.daemon.batch} is open. End it first, with `pillgate batch end`.")
         self.check_no_challenge()
 
     def check_not_lent(self) -> None:
-        if self.service.is_lent:
+        if self.daemon.is_lent:
             raise BadInput("The camera is being calibrated. Wait for that to end.")
 
     def check_not_sorting(self) -> None:
-        if now() < self.service.sorts_until:
+        if now() < self.daemon.sorts_until:
             raise BadInput("A sorting test is running. Wait for it to end.")
 
     def check_no_challenge(self) -> None:
         self.check_not_lent()
         self.check_not_sorting()
-        if self.service.ledger.challenge:
+        if self.daemon.ledger.challenge:
             raise BadInput("A challenge is running. End it first, with `pillgate challenge end`.")
 
     @contextmanager
@@ -52,30 +52,30 @@ class Desk:
             self.wait_for_records()
             yield
             self.wait_for_records(NOT_YET_RECORDED)
-            self.service.call(self.service.update_hold)
-            self.service.call(self.service.publish_status)
+            self.daemon.call(self.daemon.update_hold)
+            self.daemon.call(self.daemon.publish_status)
 
     @contextmanager
     def holding(self) -> Iterator[None]:
         """No pass outlives the start of this, so both ends' counts are final for what came before."""
-        service = self.service
-        service.is_changing = True
+        daemon = self.daemon
+        daemon.is_changing = True
         try:
-            service.call(service.update_hold)
+            daemon.call(daemon.update_hold)
             self._wait(
-                lambda: service.call(service.line.is_settled), "The line did not come to rest. Try again."
+                lambda: daemon.call(daemon.line.is_settled), "The line did not come to rest. Try again."
             )
             yield
             self.wait_for_records(NOT_YET_RECORDED)
         finally:
-            service.is_changing = False
+            daemon.is_changing = False
 
     def wait_for_records(
         self, otherwise: str = "The records cannot be written. See `pillgate status`."
     ) -> None:
-        clerk = self.service.clerk
-        posted = clerk.posted
-        self._wait(lambda: clerk.written >= posted, otherwise)
+        recorder_client = self.daemon.recorder_client
+        posted = recorder_client.posted
+        self._wait(lambda: recorder_client.written >= posted, otherwise)
 
     @staticmethod
     def _wait(condition: Callable[[], bool], otherwise: str) -> None:

@@ -13,7 +13,7 @@ from pillgate.core.clock import HostTime, now
 from pillgate.core.errors import BadInput, CheckFailed, PillgateError
 from pillgate.daemon.callers import Caller
 from pillgate.daemon.commands.changeovers import Changeovers
-from pillgate.daemon.commands.desk import Desk
+from pillgate.daemon.commands.desk import CommandContext
 from pillgate.daemon.control import explain
 from pillgate.daemon.logs import log
 from pillgate.records.writer import DAEMON
@@ -22,7 +22,7 @@ LEASE_S = 4.0
 
 
 @dataclass
-class _Loan:
+class _Lease:
     caller: Caller
     reason: str
     disproved: list[Alarm] = field(default_factory=list)
@@ -32,22 +32,22 @@ class _Loan:
     outcome: Future[dict[str, Any]] = field(default_factory=Future)
 
 
-class Loans:
-    def __init__(self, desk: Desk, changeovers: Changeovers) -> None:
-        self._desk, self._service, self._changeovers = desk, desk.service, changeovers
-        self._loan: _Loan | None = None
+class DeviceLeases:
+    def __init__(self, context: CommandContext, changeovers: Changeovers) -> None:
+        self._context, self._daemon, self._changeovers = context, context.daemon, changeovers
+        self._loan: _Lease | None = None
 
     def borrow_camera(self, caller: Caller, reason: str) -> dict[str, Any]:
-        service = self._service
-        self._desk.check_technician(caller, reason)
-        with self._desk.changing():
-            self._desk.check_between_batches()
-            if now() < service.captures_until:
+        daemon = self._daemon
+        self._context.check_technician(caller, reason)
+        with self._context.changing():
+            self._context.check_between_batches()
+            if now() < daemon.captures_until:
                 raise BadInput("Tablets are being captured. Wait for that to end.")
-            with self._desk.holding():
-                service.call(service.lend)
-                service.call(lambda: service.audit(caller.name, "camera_lent", why=reason))
-                self._loan = loan = _Loan(caller, reason)
+            with self._context.holding():
+                daemon.call(daemon.lend)
+                daemon.call(lambda: daemon.audit(caller.name, "camera_lent", why=reason))
+                self._loan = loan = _Lease(caller, reason)
                 threading.Thread(target=self._await_end, args=(loan,), name="loan", daemon=True).start()
         loan.renewed = now()
         return {"token": loan.token}
@@ -63,38 +63,38 @@ class Loans:
         loan.ended.set()
         return loan.outcome.result()
 
-    def _current(self, token: str) -> _Loan:
+    def _current(self, token: str) -> _Lease:
         if self._loan is None or self._loan.token != token or self._loan.ended.is_set():
             raise CheckFailed("The daemon has taken its camera back. Calibrate again.")
         return self._loan
 
-    def _await_end(self, loan: _Loan) -> None:
+    def _await_end(self, loan: _Lease) -> None:
         while not (was_returned := loan.ended.wait(0.1)) and now() - loan.renewed < LEASE_S:
             pass
         loan.ended.set()
-        service = self._service
+        daemon = self._daemon
         who, why = (loan.caller.name, loan.reason) if was_returned else (DAEMON, "`calibrate` fell silent.")
         refusal: str | None = "The daemon failed while it read it."
-        with self._desk.one_at_a_time:  # and even if the records are down
+        with self._context.one_at_a_time:  # and even if the records are down
             try:
-                service.call(lambda: self._take_back(loan, who, why))
+                daemon.call(lambda: self._take_back(loan, who, why))
                 refusal = self._adopt_calibration(loan)
             finally:
-                service.call(lambda: service.end_loan(refusal))
-                station = service.line.station
+                daemon.call(lambda: daemon.end_loan(refusal))
+                station = daemon.line.station
                 loan.outcome.set_result(
                     {"calibration": station.calibration.id, "trouble": refusal or station.misfit}
                 )
 
-    def _take_back(self, loan: _Loan, who: str, why: str) -> None:
-        health = self._service.health
+    def _take_back(self, loan: _Lease, who: str, why: str) -> None:
+        health = self._daemon.health
         ended = sorted(alarm.value for alarm in loan.disproved if alarm in DRIFTS and alarm in health.alarms)
-        self._service.audit(who, "camera_taken_back", new={"disproved": ended} if ended else None, why=why)
+        self._daemon.audit(who, "camera_taken_back", new={"disproved": ended} if ended else None, why=why)
         health.interlocks.disprove(map(Alarm, ended))
 
-    def _adopt_calibration(self, loan: _Loan) -> str | None:
+    def _adopt_calibration(self, loan: _Lease) -> str | None:
         """Why not. The old one describes light that may be gone, so nothing then passes under it."""
-        station = self._service.line.station
+        station = self._daemon.line.station
         try:
             if read_calibration(station.config.calibration).id != station.calibration.id:
                 self._changeovers.load_again(loan.caller, "calibration_changed", loan.reason, any_recipe=True)

@@ -7,8 +7,8 @@ from typing import Any
 from pillgate.core.clock import LONG_AGO, HostTime, now
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.daemon.callers import Caller
-from pillgate.daemon.commands.desk import Desk
-from pillgate.daemon.sorting import Goal, Progress, Side, SortingRound
+from pillgate.daemon.commands.desk import CommandContext
+from pillgate.daemon.sorting import Goal, RoundState, Side, SortingRound
 
 LEASE_S = 4.0
 CURES = {
@@ -33,62 +33,62 @@ class _Test:
 class SortingTests:
     """The gates are live only while the technician's terminal keeps asking."""
 
-    def __init__(self, desk: Desk) -> None:
-        self._desk, self._service = desk, desk.service
+    def __init__(self, context: CommandContext) -> None:
+        self._context, self._daemon = context, context.daemon
         self._test: _Test | None = None
 
     def start_sorting_test(self, caller: Caller, reason: str) -> dict[str, Any]:
         """It voids the last proof, so that a test which goes badly cannot simply be given up."""
-        service = self._service
-        self._desk.check_technician(caller, reason)
+        daemon = self._daemon
+        self._context.check_technician(caller, reason)
 
         def start() -> None:
-            service.proved, service.sorts_until = None, HostTime(now() + LEASE_S)
-            service.audit(caller.name, "sorting_test_started", why=reason, sorting=None)
+            daemon.proved, daemon.sorts_until = None, HostTime(now() + LEASE_S)
+            daemon.audit(caller.name, "sorting_test_started", why=reason, sorting=None)
 
-        with self._desk.changing():
-            self._desk.check_between_batches()
-            with self._desk.holding():
+        with self._context.changing():
+            self._context.check_between_batches()
+            with self._context.holding():
                 self._test = test = _Test(reason)
-                service.call(start)
-        config = service.line.station.config
+                daemon.call(start)
+        config = daemon.line.station.config
         return {"token": test.token, "lanes": config.belt.lanes, "is_indexed": config.is_indexed}
 
     def start_sorting_round(self, caller: Caller, token: str) -> dict[str, Any]:
         """The next, or the same again."""
-        service = self._service
-        test, config = self._renewed(token), service.line.station.config
+        daemon = self._daemon
+        test, config = self._renewed(token), daemon.line.station.config
         # A gate's sensor proves the distance itself, and would latch an alarm for a gate opened on nothing.
         sides = {Side.ABREAST} if config.is_indexed else set() if test.has_sensors else set(Side)
 
         def start() -> None:
-            service.line.sorting = SortingRound(test.goal, config.belt.lanes, sides, service.tally.totals)
-            service.ledger.note("info", "sorting_round", goal=test.goal.value)
+            daemon.line.sorting = SortingRound(test.goal, config.belt.lanes, sides, daemon.counters.totals)
+            daemon.ledger.note("info", "sorting_round", goal=test.goal.value)
 
-        with self._desk.changing(), self._desk.holding():
-            service.call(start)
+        with self._context.changing(), self._context.holding():
+            daemon.call(start)
         return {"goal": test.goal}
 
     def watch_sorting_test(self, caller: Caller, token: str) -> dict[str, Any]:
-        test, service = self._renewed(token), self._service
+        test, daemon = self._renewed(token), self._daemon
 
         def look() -> dict[str, Any]:
-            if (sorting := service.line.sorting) is None:
+            if (sorting := daemon.line.sorting) is None:
                 return {}
-            if sorting.progress is Progress.FEEDING:
-                test.speed_mm_s = service.status["belt_speed_mm_s"]
+            if sorting.progress is RoundState.FEEDING:
+                test.speed_mm_s = daemon.status["belt_speed_mm_s"]
             return {"progress": sorting.progress, "lanes": sorting.shares_done(), "trouble": sorting.trouble}
 
-        return service.call(look) | {key: service.status[key] for key in ("alarms", "tablets")}
+        return daemon.call(look) | {key: daemon.status[key] for key in ("alarms", "tablets")}
 
     def count_sorting_round(self, caller: Caller, token: str, in_good_bin: int) -> dict[str, Any]:
-        test, service = self._renewed(token), self._service
+        test, daemon = self._renewed(token), self._daemon
 
         def judge() -> dict[str, Any]:
-            sorting, station = service.line.sorting, service.line.station
-            if sorting is None or sorting.progress is not Progress.COUNTABLE:
+            sorting, station = daemon.line.sorting, daemon.line.station
+            if sorting is None or sorting.progress is not RoundState.COUNTABLE:
                 raise BadInput("This round cannot be counted. Run `pillgate sorting-test` again.")
-            service.line.sorting = None
+            daemon.line.sorting = None
             test.has_sensors |= sorting.sensed > 0 and not station.config.is_indexed
             counts = {"expected": sorting.expected, "in_good_bin": in_good_bin}
             test.rounds.append({"goal": sorting.goal.value, **counts, "belt_speed_mm_s": test.speed_mm_s})
@@ -96,19 +96,19 @@ class SortingTests:
             is_proved = is_right and sorting.goal is Goal.EJECT
             result = {"rounds": test.rounds, "gate_sensors": test.has_sensors, "settings": station.placement}
             if is_proved or not is_right:
-                service.proved, service.sorts_until = station.placement if is_proved else None, LONG_AGO
+                daemon.proved, daemon.sorts_until = station.placement if is_proved else None, LONG_AGO
                 action = "sorting_test_passed" if is_proved else "sorting_test_failed"
-                service.audit(caller.name, action, new=result, why=test.reason, sorting=service.proved)
+                daemon.audit(caller.name, action, new=result, why=test.reason, sorting=daemon.proved)
             return result | {"proved": is_proved, "cure": None if is_right else CURES[sorting.goal]}
 
-        with self._desk.changing():
-            return service.call(judge)
+        with self._context.changing():
+            return daemon.call(judge)
 
     def _renewed(self, token: str) -> _Test:
         def renew() -> _Test:
-            if self._test is None or self._test.token != token or now() > self._service.sorts_until:
+            if self._test is None or self._test.token != token or now() > self._daemon.sorts_until:
                 raise CheckFailed("The sorting test has lapsed. Run `pillgate sorting-test` again.")
-            self._service.sorts_until = HostTime(now() + LEASE_S)
+            self._daemon.sorts_until = HostTime(now() + LEASE_S)
             return self._test
 
-        return self._service.call(renew)
+        return self._daemon.call(renew)

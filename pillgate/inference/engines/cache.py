@@ -32,7 +32,7 @@ def digest(*parts: str | bytes | memoryview) -> str:
     return whole.hexdigest()
 
 
-class Entry:
+class CacheEntry:
     """One file, found by all that its content depends on."""
 
     def __init__(self, kind: str, *depends_on: str) -> None:

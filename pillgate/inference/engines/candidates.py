@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pillgate.core.progress import Track
+from pillgate.core.progress import Progress
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.engines.cache import digest
 from pillgate.inference.engines.engine import Engine
@@ -30,7 +30,7 @@ class Wanted:
     network: Network
     recipe: Recipe
     threads: int  # 0 for every core
-    track: Track
+    progress: Progress
     anew: bool  # whatever the cache holds
 
     @property
@@ -74,8 +74,8 @@ def _tensorrt(wanted: Wanted) -> list[Candidate]:
     trt, network = building.load_tensorrt(), wanted.network
 
     def opened(precision: str) -> Engine:
-        order = building.Order(network.onnx, network.onnx_data, precision, wanted.batches)
-        runner = partial(TensorRtRunner.of, trt, card, order, wanted.track, wanted.anew)
+        order = building.BuildRequest(network.onnx, network.onnx_data, precision, wanted.batches)
+        runner = partial(TensorRtRunner.of, trt, card, order, wanted.progress, wanted.anew)
         return GpuEngine(f"tensorrt-{precision}", runner, wanted.recipe.reference.crops, wanted.patch_px)
 
     library = building.describe(trt)

@@ -11,15 +11,15 @@ from pillgate.core.errors import CheckFailed, PillgateError
 from pillgate.core.progress import phase
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.choice import Choice, EngineFault, EngineName
-from pillgate.inference.engines.cache import Entry
+from pillgate.inference.engines.cache import CacheEntry
 from pillgate.inference.engines.candidates import FAMILIES, Candidate, Wanted
 from pillgate.inference.engines.engine import Engine
-from pillgate.inference.engines.evidence import Evidence
+from pillgate.inference.engines.evidence import ReferenceScores
 from pillgate.inference.stage import Stage
 
 S = TypeVar("S", bound=Stage)
 _METHOD = "2"  # raise it when a proof made the earlier way must no longer count
-Prove = Callable[[Engine, Evidence], S]
+Prove = Callable[[Engine, ReferenceScores], S]
 
 
 def best_proven(wanted: Wanted, name: EngineName, prove: Prove[S]) -> S:
@@ -50,10 +50,12 @@ def _fastest_of(family: str, wanted: Wanted, prove: Prove[S], passed_over: dict[
 def _proven(
     candidate: Candidate, wanted: Wanted, prove: Prove[S], passed_over: dict[str, str], *, last: bool
 ) -> S:
-    entry = Entry("proof", wanted.fingerprint, candidate.name, candidate.device, candidate.library, _METHOD)
+    entry = CacheEntry(
+        "proof", wanted.fingerprint, candidate.name, candidate.device, candidate.library, _METHOD
+    )
     kept = None if wanted.anew else entry.read()
     unopened, stage = _Unopened(candidate), None
-    evidence = Evidence.from_bytes(kept) if kept else Evidence()
+    evidence = ReferenceScores.from_bytes(kept) if kept else ReferenceScores()
     with _blaming_the_engine():
         if kept:
             try:
@@ -63,10 +65,10 @@ def _proven(
                     raise
         engine = unopened.engine
         cached = stage is not None and evidence.still_holds(engine, wanted.recipe.reference)
-        evidence = evidence if cached else Evidence()
+        evidence = evidence if cached else ReferenceScores()
         try:
             if stage is None or not cached:
-                with phase(wanted.track, f"Proving {candidate.name}"):
+                with phase(wanted.progress, f"Proving {candidate.name}"):
                     stage = prove(engine, evidence)
         finally:
             if evidence.map_gaps and evidence.to_bytes() != kept:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
-from pillgate.imaging.cutting import Tablet
+from pillgate.imaging.cutting import CropSource
 from pillgate.imaging.pixels import Floats
 
 
@@ -27,4 +27,6 @@ class BatchEngine(Protocol):
     Only it sees those crops, so it checks their checksums itself.
     """
 
-    def score(self, tablets: Sequence[Tablet], maps_above: float) -> list[tuple[float, Floats | None]]: ...
+    def score(
+        self, tablets: Sequence[CropSource], maps_above: float
+    ) -> list[tuple[float, Floats | None]]: ...

@@ -10,13 +10,13 @@ import numpy as np
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.engines.checksums import checked_maps
 from pillgate.inference.engines.engine import Engine
-from pillgate.inference.recipe import Kind, Network, Reference
+from pillgate.inference.recipe import Network, Reference, SampleKind
 
 SAME_SHARE = 1e-5  # of a score
 
 
 @dataclass
-class Evidence:
+class ReferenceScores:
     """Raw measurements, made when first asked for. Thresholds and verdicts are always worked out anew."""
 
     scores: dict[int, float] = field(default_factory=dict)  # by the crop's place in the reference
@@ -39,7 +39,7 @@ class Evidence:
 
     def still_holds(self, engine: Engine, reference: Reference) -> bool:
         """Tries the good crop that weighs most on the threshold, the worst defect, and two by lot."""
-        known, good = list(self.scores), reference.of(Kind.GOOD)
+        known, good = list(self.scores), reference.of(SampleKind.GOOD)
         worst = (max(among, key=self.scores.__getitem__) for among in (good, known))
         tried = sorted({*worst, *random.sample(known, 2)})
         scores = scores_of(checked_maps(engine, reference.crops[tried]))
@@ -49,7 +49,7 @@ class Evidence:
         return json.dumps({"scores": list(self.scores.items()), "map_gaps": self.map_gaps}).encode()
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "Evidence":
+    def from_bytes(cls, content: bytes) -> "ReferenceScores":
         stored = json.loads(content)
         return cls(dict(stored["scores"]), stored["map_gaps"])
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 import cv2
 import numpy as np
 
-from pillgate.core.progress import Track
+from pillgate.core.progress import Progress
 from pillgate.imaging.dataset import Sample
-from pillgate.imaging.finding import find_outlines
+from pillgate.imaging.finding import find_contours
 from pillgate.imaging.heat import enlarged
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.imaging.product import Crop, Product
 from pillgate.inference.band import Triage, triage
 from pillgate.inference.cascade import Cascade, Judgement
 from pillgate.inference.choice import EngineName
-from pillgate.inference.evaluation.metrics import UNSCORED, Count, Figures, Tally
+from pillgate.inference.evaluation.metrics import UNSCORED, Count, Figures, ScoreCollector
 from pillgate.inference.heatmaps import draw_panels
 from pillgate.inference.inspection import Finding, inspect_files
 from pillgate.inference.recipe import Recipe
@@ -56,7 +56,7 @@ class Case:
 class Exhibits:
     """What the report draws."""
 
-    tallies: dict[str, Tally]
+    tallies: dict[str, ScoreCollector]
     worst_good: list[Case]
     worst_defective: list[Case]
 
@@ -64,16 +64,16 @@ class Exhibits:
 def evaluate(
     recipe: Recipe,
     samples: Sequence[Sample],
-    track: Track,
+    progress: Progress,
     engine: EngineName = "auto",
     dust_mm: float | None = None,
 ) -> tuple[Evaluation, Exhibits]:
     cascade = Cascade(recipe, verify_all=True, engine=engine)
-    tallies = {name: Tally() for name in TITLES if recipe.stage2 or name != "stage2"}
+    tallies = {name: ScoreCollector() for name in TITLES if recipe.stage2 or name != "stage2"}
     has_masks = all(sample.mask for sample in samples if sample.defective)
     worst: dict[bool, list[Case]] = {False: [], True: []}
     doubted = {False: 0, True: 0}
-    inspected = inspect_files([sample.path for sample in samples], recipe, cascade, track, dust_mm)
+    inspected = inspect_files([sample.path for sample in samples], recipe, cascade, progress, dust_mm)
     for sample, findings in zip(samples, inspected, strict=True):
         scores = {name: max(_score(finding.judgement, name) for finding in findings) for name in tallies}
         for name, tally in tallies.items():
@@ -108,7 +108,7 @@ def evaluate(
         cascade_escapes_at_equal_false_rejects=tallies["cascade"].escapes_when_rejecting(false_rejects.count),
         good_sent_to_stage2=Count.among(doubted[False], false_rejects.of),
         defective_sent_to_stage2=Count.among(doubted[True], escapes.of),
-        engines={"stage1": cascade.scorer.engine.name}
+        engines={"stage1": cascade.detector.engine.name}
         | ({"stage2": cascade.verifier.engine.name} if recipe.stage2 else {}),
         parameters={name: size.parameters for name, size in sizes.items()}
         | {"cascade": sum(size.parameters for size in sizes.values())},
@@ -131,14 +131,18 @@ def on_picture(maps: Iterable[tuple[Crop, Floats]], shape: tuple[int, ...]) -> F
 
 
 def _add_pixels(
-    tallies: dict[str, Tally], sample: Sample, findings: list[Finding], product: Product, cascade: Cascade
+    tallies: dict[str, ScoreCollector],
+    sample: Sample,
+    findings: list[Finding],
+    product: Product,
+    cascade: Cascade,
 ) -> None:
     picture = findings[0].picture
     judged = [(finding.crop, finding.judgement) for finding in findings if finding.crop and finding.judgement]
-    if not judged:  # its outline has rejected it, but its pixels count like any others
+    if not judged:  # its contour has rejected it, but its pixels count like any others
         crops = [
-            product.crop(picture, outline)
-            for outline in find_outlines(picture, faint=product.geometry.faint)[:1]
+            product.crop(picture, contour)
+            for contour in find_contours(picture, faint=product.geometry.faint)[:1]
         ]
         judged = [(crop, cascade.judge(crop.pixels)) for crop in crops]
     mask = sample.read_mask(picture.shape)

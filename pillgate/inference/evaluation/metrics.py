@@ -47,7 +47,7 @@ class Figures:
     escapes_by_kind: dict[str, Count]
 
 
-class PixelTally:
+class PixelCollector:
     """Counts pixels by their level, so that memory does not grow with the pictures' size or number."""
 
     def __init__(self) -> None:
@@ -78,13 +78,13 @@ class PixelTally:
         return 100 * float(np.trapezoid(*curve)) / limit
 
 
-class Tally:
+class ScoreCollector:
     """Scores are in units of the threshold."""
 
     def __init__(self) -> None:
         self.samples: list[Sample] = []
         self.scores: list[float] = []
-        self.pixels = PixelTally()
+        self.pixels = PixelCollector()
 
     def add(self, sample: Sample, score: float) -> None:
         self.samples.append(sample)

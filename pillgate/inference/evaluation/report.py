@@ -11,7 +11,7 @@ import numpy as np
 from pillgate.imaging.pixels import Picture
 from pillgate.inference.band import Band
 from pillgate.inference.evaluation.evaluate import TITLES, Evaluation, Exhibits
-from pillgate.inference.evaluation.metrics import UNSCORED, Count, Figures, Tally
+from pillgate.inference.evaluation.metrics import UNSCORED, Count, Figures, ScoreCollector
 
 BARS = 40
 OCTAVES = -2.5, 3.5  # a histogram's range, around the threshold
@@ -92,7 +92,7 @@ class _Bar:
     height: float
 
 
-def _bars(tally: Tally) -> list[_Bar]:
+def _bars(tally: ScoreCollector) -> list[_Bar]:
     # The threshold falls on the edge of a bar, so no bar mixes passes with rejects.
     width = _place(1) / round(_place(1) / 100 * BARS)
     last = int(100 / width) - 1

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from pillgate.core.errors import CheckFailed
-from pillgate.imaging.cutting import Tablet
+from pillgate.imaging.cutting import CropSource
 from pillgate.imaging.pixels import Floats, PixelFormat
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.gpu.compiling import cubin_for
@@ -23,7 +23,7 @@ from pillgate.inference.gpu.cuda import Card, Cuda
 from pillgate.inference.gpu.drivers import open_cuda
 from pillgate.inference.gpu.engine import GpuEngine
 from pillgate.inference.gpu.pipeline import MakeRunner
-from pillgate.inference.gpu.tensorrt_building import Order, Plan, build, describe, load_tensorrt
+from pillgate.inference.gpu.tensorrt_building import BuildRequest, Plan, build, describe, load_tensorrt
 from pillgate.inference.gpu.tensorrt_running import TensorRtRunner
 from pillgate.inference.gpu.trying import random_tablet, try_kernels
 from pillgate.inference.gpu.with_bindings import CudaBindings
@@ -185,7 +185,7 @@ class _Subject:
                 raise
             card, context = ABSENT_CARD, nullcontext()
         with context:
-            self._plans[precision] = build(trt, Order(*self._exported, precision, self._batches), card)
+            self._plans[precision] = build(trt, BuildRequest(*self._exported, precision, self._batches), card)
         return {"library": describe(trt), "plan_mb": round(len(self._plans[precision].content) / 1e6, 1)}
 
     def on_tensorrt(self, precision: str) -> Figures:
@@ -219,7 +219,7 @@ class _Subject:
         }
 
 
-def _typical_s(engine: GpuEngine, tablets: Sequence[Tablet]) -> float:
+def _typical_s(engine: GpuEngine, tablets: Sequence[CropSource]) -> float:
     """From the host's pixels to the host's scores, with packing and both copies."""
     times = [time.perf_counter()]
     while times[-1] - times[0] < TIMING_S:

@@ -4,7 +4,7 @@ from importlib.resources import files
 from typing import Any
 
 from pillgate.inference.choice import EngineFault
-from pillgate.inference.engines.cache import Entry
+from pillgate.inference.engines.cache import CacheEntry
 
 SOURCE = files(__package__) / "kernels.cu"
 # Without fused multiply-adds it rounds as its build for the host does, which the tests compare with OpenCV.
@@ -16,7 +16,7 @@ def cubin_for(capability: tuple[int, int]) -> bytes:
 
     source, options = SOURCE.read_text(), [*OPTIONS, "--gpu-architecture=sm_{}{}".format(*capability)]
     _, *version = nvrtc.nvrtcVersion()
-    entry = Entry("kernels", source, *options, str(version))
+    entry = CacheEntry("kernels", source, *options, str(version))
     if not (cubin := entry.read()):
         cubin = _compiled(nvrtc, source, options)
         entry.write(cubin)

@@ -19,7 +19,7 @@ from typing import Protocol
 
 import numpy as np
 
-from pillgate.imaging.cutting import Tablet
+from pillgate.imaging.cutting import CropSource
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.engines.checksums import CURE, check_result
@@ -77,7 +77,7 @@ class _Slot:
         self.count = self.serial = 0
 
 
-class Pipeline:
+class GpuPipeline:
     """All memory is allocated here, once. `patch_px` is the longest side that a raw patch can have."""
 
     def __init__(
@@ -98,7 +98,7 @@ class Pipeline:
         self.checksums: list[Floats] = []  # the graph's, for each tablet of the last call
         self._is_sound, self._serial = True, 0
 
-    def score(self, tablets: Sequence[Tablet] | Floats, maps_above: float) -> list[Scored]:
+    def score(self, tablets: Sequence[CropSource] | Floats, maps_above: float) -> list[Scored]:
         """Only the maps of scores above `maps_above`, or NaN, are copied back."""
         if not (self._is_sound and self.close.alive):
             raise EngineFault("The engine failed earlier, and may still hold other tablets. Restart it.")

@@ -8,7 +8,7 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from pillgate.imaging.cutting import RawCut, Tablet
+from pillgate.imaging.cutting import CropSource, RawCrop
 from pillgate.imaging.pixels import Floats, Picture, PixelFormat
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.networks.levels import Levels
@@ -47,7 +47,7 @@ class Staging:
     def packed(self) -> Floats:
         return self._memory[: self._used]
 
-    def pack(self, tablets: Sequence[Tablet] | Floats, serial: int) -> int:
+    def pack(self, tablets: Sequence[CropSource] | Floats, serial: int) -> int:
         """Returns how many of them there was room for.
 
         At `sums_at`, each gets the batch's serial number, and then a zero for the kernel's sum of each row.
@@ -58,7 +58,7 @@ class Staging:
         self.sums_at, _ = self._put(sums, np.int32)
         for count, tablet in enumerate(tablets):
             try:
-                job = self._raw_job(tablet) if isinstance(tablet, RawCut) else self._crop_job(tablet)
+                job = self._raw_job(tablet) if isinstance(tablet, RawCrop) else self._crop_job(tablet)
             except _Full:
                 if count:
                     return count
@@ -76,7 +76,7 @@ class Staging:
         layout = *crop.shape, *_NO_SITE, 1, 0
         return *_SAME_PLACE, 0, 0, 0, *self._levels, *layout, raw, *[_ABSENT] * 4
 
-    def _raw_job(self, tablet: RawCut) -> tuple[float, ...]:
+    def _raw_job(self, tablet: RawCrop) -> tuple[float, ...]:
         cut, shape = tablet.cut, tablet.raw.shape
         given = [table for table in (tablet.dark, tablet.gains) if table is not None]
         table_rows = len(given[0]) if given else len(tablet.raw)

@@ -9,9 +9,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from pillgate.core.progress import Track, phase
+from pillgate.core.progress import Progress, phase
 from pillgate.inference.choice import EngineFault
-from pillgate.inference.engines.cache import Entry, digest
+from pillgate.inference.engines.cache import CacheEntry, digest
 from pillgate.inference.gpu.cuda import Card
 from pillgate.inference.networks.levels import Levels
 
@@ -20,7 +20,7 @@ _METHOD = "2"  # raise it when the same order would give another plan
 
 
 @dataclass(frozen=True)
-class Order:
+class BuildRequest:
     onnx: bytes
     onnx_data: bytes
     precision: str
@@ -73,20 +73,22 @@ def require(trt: Any, result: Any, doing: str) -> Any:
     return result
 
 
-def plan_for(trt: Any, card: Card, order: Order, track: Track, *, anew: bool) -> tuple[Plan, bool]:
+def plan_for(
+    trt: Any, card: Card, order: BuildRequest, progress: Progress, *, anew: bool
+) -> tuple[Plan, bool]:
     """With whether it came from the cache."""
     model = digest(order.onnx, order.onnx_data)
-    entry = Entry("plan", model, order.precision, str(order.batches), str(card), describe(trt), _METHOD)
+    entry = CacheEntry("plan", model, order.precision, str(order.batches), str(card), describe(trt), _METHOD)
     if not anew and (kept := entry.read()):
         levels, _, content = kept.partition(b"\n")
         return Plan(content, Levels(*map(tuple, json.loads(levels)))), True
-    with phase(track, f"Building tensorrt-{order.precision}"):
+    with phase(progress, f"Building tensorrt-{order.precision}"):
         plan = build(trt, order, card)
     entry.write(json.dumps(plan.levels).encode() + b"\n" + plan.content)
     return plan, False
 
 
-def build(trt: Any, order: Order, card: Card) -> Plan:
+def build(trt: Any, order: BuildRequest, card: Card) -> Plan:
     builder = trt.Builder(logger_of(trt))
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, logger_of(trt))  # it owns the weights, so it must outlive the build
@@ -103,7 +105,7 @@ def build(trt: Any, order: Order, card: Card) -> Plan:
         profile.set_shape("pictures", *[(size, *picture)] * 3)
         require(trt, config.add_optimization_profile(profile) >= 0, f"take batches of {size}")
     # How fast each kernel was on this card, which shortens the build of any later recipe.
-    timings = Entry("timings", str(card), describe(trt))
+    timings = CacheEntry("timings", str(card), describe(trt))
     timing_cache = config.create_timing_cache(timings.read() or b"")
     if timing_cache is None or not config.set_timing_cache(timing_cache, False):
         timing_cache = require(trt, config.create_timing_cache(b""), "make a timing cache")
@@ -122,7 +124,7 @@ def _aim_at(card: Card, trt: Any, config: Any) -> None:
     require(trt, config.set_compute_capability(target, 0), f"build for {card}")
 
 
-def _parse(parser: Any, order: Order) -> Levels:
+def _parse(parser: Any, order: BuildRequest) -> Levels:
     import onnx  # a start from the cache does without it
 
     from pillgate.inference.gpu.graph import add_checksums, begin_at_pictures, halve, read_graph

@@ -3,11 +3,18 @@
 import math
 from typing import Any
 
-from pillgate.core.progress import Track
+from pillgate.core.progress import Progress
 from pillgate.inference.choice import EngineFault
-from pillgate.inference.engines.cache import Entry, digest
+from pillgate.inference.engines.cache import CacheEntry, digest
 from pillgate.inference.gpu.cuda import Card, Cuda, Stream
-from pillgate.inference.gpu.tensorrt_building import Order, Plan, describe, logger_of, plan_for, require
+from pillgate.inference.gpu.tensorrt_building import (
+    BuildRequest,
+    Plan,
+    describe,
+    logger_of,
+    plan_for,
+    require,
+)
 
 _FLOAT_BYTES = 4
 
@@ -15,16 +22,23 @@ _FLOAT_BYTES = 4
 class TensorRtRunner:
     @classmethod
     def of(
-        cls, trt: Any, card: Card, order: Order, track: Track, anew: bool, cuda: Cuda, stream: Stream
+        cls,
+        trt: Any,
+        card: Card,
+        order: BuildRequest,
+        progress: Progress,
+        anew: bool,
+        cuda: Cuda,
+        stream: Stream,
     ) -> "TensorRtRunner":
-        plan, was_kept = plan_for(trt, card, order, track, anew=anew)
+        plan, was_kept = plan_for(trt, card, order, progress, anew=anew)
         try:
             return cls(trt, plan, order.batches, cuda, stream)
         except EngineFault:
             if not was_kept:
                 raise
         # Whatever made it stale was not in its key.
-        return cls(trt, plan_for(trt, card, order, track, anew=True)[0], order.batches, cuda, stream)
+        return cls(trt, plan_for(trt, card, order, progress, anew=True)[0], order.batches, cuda, stream)
 
     def __init__(self, trt: Any, plan: Plan, batches: tuple[int, ...], cuda: Cuda, stream: Stream) -> None:
         self.levels, self.batches = plan.levels, batches
@@ -42,7 +56,7 @@ class TensorRtRunner:
         self.checksums = cuda.allocate(max(batches) * checksum_length * _FLOAT_BYTES)
 
         late = _LateKernels(
-            trt, engine, Entry("late-kernels", digest(plan.content), str(cuda.card), describe(trt))
+            trt, engine, CacheEntry("late-kernels", digest(plan.content), str(cuda.card), describe(trt))
         )
         self._late_kernels, self._contexts = late, {}
         for profile, size in enumerate(batches):
@@ -69,7 +83,7 @@ class TensorRtRunner:
 class _LateKernels:
     """TensorRT-RTX compiles on the card that runs. Left alone, it would swap kernels, and scores, mid-run."""
 
-    def __init__(self, trt: Any, engine: Any, entry: Entry) -> None:
+    def __init__(self, trt: Any, engine: Any, entry: CacheEntry) -> None:
         self.config: list[Any] = []
         self._entry, self._compiled = entry, None
         if hasattr(trt, "DynamicShapesKernelSpecializationStrategy"):

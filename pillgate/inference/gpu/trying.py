@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 
 from pillgate.imaging.aligning import placement
-from pillgate.imaging.cutting import Cut, RawCut, Tablet
+from pillgate.imaging.cutting import CropSource, CropTransform, RawCrop
 from pillgate.imaging.pixels import Floats, PixelFormat, mosaic
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.gpu.cuda import Cuda, Stream
-from pillgate.inference.gpu.pipeline import Pipeline
+from pillgate.inference.gpu.pipeline import GpuPipeline
 from pillgate.inference.networks.levels import Levels
 
 LEVELS = Levels((120, 110, 100), (60, 58, 56))  # unequal, so that no colour can pass for another
@@ -30,11 +30,13 @@ def try_kernels(cuda: Cuda, crop_shape: tuple[int, ...], scales: Sequence[float]
         for whole in (False, True)
     ]
     patch_px = max(max(tablet.raw.shape) for tablet in tablets)
-    with closing(Pipeline(cuda, partial(Mirror, crop_shape, (1, 4, 16)), crop_shape, patch_px)) as pipeline:
+    with closing(
+        GpuPipeline(cuda, partial(Mirror, crop_shape, (1, 4, 16)), crop_shape, patch_px)
+    ) as pipeline:
         crops, reversed_crops = (mirrored_crops(pipeline, each) for each in (tablets, tablets[::-1]))
         scores, maps = zip(*pipeline.score(tablets, -np.inf), strict=True)
     nan_in_green = partial(Mirror, crop_shape, (1,), levels=LEVELS._replace(mean=(0, np.nan, 0)))
-    with closing(Pipeline(cuda, nan_in_green, crop_shape, patch_px)) as pipeline:
+    with closing(GpuPipeline(cuda, nan_in_green, crop_shape, patch_px)) as pipeline:
         [(spoilt, _)] = pipeline.score(tablets[:1], np.inf)
 
     gaps: Floats = np.abs(crops - [tablet.crop() for tablet in tablets]).round()
@@ -75,7 +77,7 @@ class Mirror:
         """It holds nothing of its own."""
 
 
-def mirrored_crops(pipeline: Pipeline, tablets: Sequence[Tablet]) -> Floats:
+def mirrored_crops(pipeline: GpuPipeline, tablets: Sequence[CropSource]) -> Floats:
     """The crops that a pipeline with a `Mirror` makes, in levels."""
     maps = np.array([heat_map for _, heat_map in pipeline.score(tablets, -np.inf)])
     pictures = maps.reshape(len(maps), 3, -1, maps.shape[2]).transpose(0, 2, 3, 1)
@@ -90,8 +92,8 @@ def random_tablet(
     rng: np.random.Generator,
     *,
     whole_tables: bool = False,
-) -> RawCut:
-    """Harsher than a real one: sharp noise, clipped levels, dead pixels, and an outline past its patch."""
+) -> RawCrop:
+    """Harsher than a real one: sharp noise, clipped levels, dead pixels, and a contour past its patch."""
     height, width = crop_shape[:2]
     turn_deg, reach = rng.uniform(0, 360), np.array([width, height]) / (2 * scale)
     axes = int(0.9 * reach[0]), int(0.9 * reach[1])
@@ -106,11 +108,11 @@ def random_tablet(
     dead = np.array(
         [(1, columns // 2, columns // 2 + 2), (table[0] // 2 - 1, columns // 3, columns // 3 - 2)]
     )
-    return RawCut(
+    return RawCrop(
         raw,
         pixel_format,
         rng.integers(0, 16, table, np.uint8),
         rng.uniform(0.8, 1.4, table).astype(np.float32),
         dead,
-        Cut.round((rim + centre).astype(np.float32), matrix, crop_shape, (210, 200, 190)),
+        CropTransform.round((rim + centre).astype(np.float32), matrix, crop_shape, (210, 200, 190)),
     )

@@ -35,18 +35,22 @@ def blank(blueprint: dict[str, Any], height: int, width: int) -> HeatNetwork:
     """With random weights."""
     match blueprint.get("network"):
         case "compact detector":
-            return compact_stage1.Detector(Features(), height, width)
+            return compact_stage1.CompactDetector(Features(), height, width)
         case "compact verifier":
-            return compact_stage2.Verifier(Features(), height, width)
+            return compact_stage2.CompactVerifier(Features(), height, width)
         case "paper detector":
-            return paper_stage1.Detector(paper_stage1.PatchNetwork(blueprint["channels"], blueprint["width"]))
+            return paper_stage1.PaperDetector(
+                paper_stage1.PatchNetwork(blueprint["channels"], blueprint["width"])
+            )
         case "paper verifier":
             from diffusers import AutoencoderKL, UNet2DConditionModel  # takes seconds to import
 
-            from pillgate.inference.networks.verifier.paper import Verifier
+            from pillgate.inference.networks.verifier.paper import PaperVerifier
 
             autoencoder = AutoencoderKL.from_config(blueprint["autoencoder"])
-            return Verifier(autoencoder, UNet2DConditionModel.from_config(blueprint["unet"]), height, width)
+            return PaperVerifier(
+                autoencoder, UNet2DConditionModel.from_config(blueprint["unet"]), height, width
+            )
     raise CheckFailed(
         "The recipe's weights are of a network that this pillgate does not know. Teach it again."
     )

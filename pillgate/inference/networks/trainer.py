@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from pillgate.core.files import write_whole
-from pillgate.core.progress import Track
+from pillgate.core.progress import Progress
 
 CHECKPOINT_EVERY_S = 120.0
 _SUFFIX = ".checkpoint"
@@ -34,8 +34,10 @@ def checkpoints_beside(out: Path) -> Path:
 class Trainer:
     """`lesson` names all that the teaching depends on: a checkpoint of another lesson is not resumed."""
 
-    def __init__(self, seed: int, track: Track, checkpoints: Path | None = None, lesson: str = "") -> None:
-        self.track = track
+    def __init__(
+        self, seed: int, progress: Progress, checkpoints: Path | None = None, lesson: str = ""
+    ) -> None:
+        self.progress = progress
         self._seed, self._checkpoints, self._lesson = seed, checkpoints, lesson
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         # Without the instructions for it, bf16 is many times slower than FP32.
@@ -62,7 +64,7 @@ class Trainer:
     ) -> Tensor:
         starts = range(0, len(inputs), batch)
         outputs = None
-        for start in self.track(starts, title) if title else starts:
+        for start in self.progress(starts, title) if title else starts:
             with self.autocast():
                 some = network(self.take(inputs[start : start + batch]))
             if outputs is None:
@@ -87,7 +89,7 @@ class Trainer:
         first = _resume(path, stamp, learners, optimiser) if path else 0
         saved_at = time.monotonic()
         learners.train()
-        for step in self.track(range(first, steps), f"{title}, from step {first}" if first else title):
+        for step in self.progress(range(first, steps), f"{title}, from step {first}" if first else title):
             torch.manual_seed(self._seed * 1_000_003 + step)
             for group in optimiser.param_groups:
                 group["lr"] = schedule(step / steps)

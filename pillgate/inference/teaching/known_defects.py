@@ -42,7 +42,7 @@ def gather_defects(folder: Path | None, replaced: Path | None) -> dict[str, byte
 def crop_defects(
     files: dict[str, bytes], product: Product, dust_px: float | None = None
 ) -> list[tuple[str, Picture]]:
-    """Every tablet in them counts as defective. One that its outline rejects needs no crop."""
+    """Every tablet in them counts as defective. One that its contour rejects needs no crop."""
     crops, scale = [], ScaleCheck(product)
     for name, content in files.items():
         picture = decode_picture(content, name)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from pillgate.core.errors import BadInput
-from pillgate.core.progress import Track, phase
+from pillgate.core.progress import Progress, phase
 from pillgate.imaging.fragments import dust_in_px
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.networks.conditioning import condition
@@ -19,8 +19,8 @@ from pillgate.inference.networks.pretrained import FineFeatures
 from pillgate.inference.networks.trainer import Trainer, checkpoints_beside
 from pillgate.inference.recipe import Recipe, Settings
 from pillgate.inference.teaching.known_defects import crop_defects
-from pillgate.inference.teaching.lesson import Lesson
-from pillgate.inference.teaching.options import Options
+from pillgate.inference.teaching.lesson import Dataset
+from pillgate.inference.teaching.options import TeachOptions
 from pillgate.inference.teaching.presets import PRESETS, Material
 from pillgate.inference.teaching.proving import (
     calibration_crops,
@@ -36,7 +36,11 @@ MOST_HELD_OUT = 200  # every engine scores them all before it may run
 
 
 def learn(
-    lesson: Lesson, defects: dict[str, bytes], options: Options, rng: np.random.Generator, trainer: Trainer
+    lesson: Dataset,
+    defects: dict[str, bytes],
+    options: TeachOptions,
+    rng: np.random.Generator,
+    trainer: Trainer,
 ) -> tuple[Recipe, Material]:
     """A recipe that has yet to be proved."""
     settings, preset = _settings(lesson, options), PRESETS[options.preset]
@@ -44,13 +48,13 @@ def learn(
     material = prepare(lesson, options.weights, rng, trainer)
     reference = make_reference(material.held_out, known, preset.parity_stride, rng)
     networks = preset.teach(material, options, rng, trainer)
-    with phase(trainer.track, "Exporting"):
+    with phase(trainer.progress, "Exporting"):
         crops = torch.from_numpy(reference.crops[:: reference.stride].copy())
         frozen = [freeze(network, crops) for network in networks if network is not None]
     settings = settings.model_copy(update={"sizes": [size for _, size in frozen]})
     stage1, stage2 = frozen[0][0], frozen[1][0] if options.verifier else None
     if preset.has_int8:  # the verifier magnifies small differences, and loses too much
-        with phase(trainer.track, "Quantising"):
+        with phase(trainer.progress, "Quantising"):
             ranges, faint = (
                 calibration_crops(material.taught_on, rng),
                 faintly_defective(material.held_out, rng),
@@ -59,11 +63,11 @@ def learn(
     return Recipe(settings, lesson.product.template, reference, stage1, stage2, defects), material
 
 
-def prepare(lesson: Lesson, weights: Path | None, rng: np.random.Generator, trainer: Trainer) -> Material:
+def prepare(lesson: Dataset, weights: Path | None, rng: np.random.Generator, trainer: Trainer) -> Material:
     """Sets aside what looks defective, and splits the rest."""
     sources = [path for path, crops in lesson.crops.items() for _ in crops]
     crops = torch.from_numpy(lesson.stacked(list(lesson.crops)))
-    with phase(trainer.track, "Looking for defective ones"):
+    with phase(trainer.progress, "Looking for defective ones"):
         features = FineFeatures(weights, crops, trainer)
         condition(features, torch.from_numpy(calibration_crops(crops.numpy(), rng)))
         oddities = oddness(trainer.run(lambda some: smoothed(features(some)), crops))
@@ -74,7 +78,7 @@ def prepare(lesson: Lesson, weights: Path | None, rng: np.random.Generator, trai
     return Material(*split(lesson, oddest_of_each, rng), features)
 
 
-def split(lesson: Lesson, oddities: dict[Path, float], rng: np.random.Generator) -> tuple[Floats, Floats]:
+def split(lesson: Dataset, oddities: dict[Path, float], rng: np.random.Generator) -> tuple[Floats, Floats]:
     """Crops to teach on, and crops to hold out. Those of one photograph stay together.
 
     One photograph is held out from each run of about equally odd ones. A plain draw can catch most of
@@ -87,7 +91,7 @@ def split(lesson: Lesson, oddities: dict[Path, float], rng: np.random.Generator)
     return lesson.stacked(taught_on), rng.permutation(lesson.stacked(held_out))[:MOST_HELD_OUT]
 
 
-def _settings(lesson: Lesson, options: Options) -> Settings:
+def _settings(lesson: Dataset, options: TeachOptions) -> Settings:
     captured_scale = lesson.origins[0].mm_per_px if lesson.origins else None
     if captured_scale and options.mm_per_px not in (None, captured_scale):
         raise BadInput(f"{lesson.folder} was captured at {captured_scale} mm a pixel. Leave out --mm-per-px.")
@@ -101,12 +105,12 @@ def _settings(lesson: Lesson, options: Options) -> Settings:
     )
 
 
-def trainer_for(lesson: Lesson, options: Options, out: Path, track: Track) -> Trainer:
+def trainer_for(lesson: Dataset, options: TeachOptions, out: Path, progress: Progress) -> Trainer:
     """It resumes an interrupted teaching of the same lesson to the same place."""
-    return Trainer(options.seed, track, checkpoints_beside(out), _fingerprint(lesson, options))
+    return Trainer(options.seed, progress, checkpoints_beside(out), _fingerprint(lesson, options))
 
 
-def _fingerprint(lesson: Lesson, options: Options) -> str:
+def _fingerprint(lesson: Dataset, options: TeachOptions) -> str:
     """Of all that the networks depend on. Thresholds are set afterwards, so their options may change."""
     digest = hashlib.sha256(
         repr(replace(options, false_reject_rate=0, defects=None, forget_defects=False)).encode()

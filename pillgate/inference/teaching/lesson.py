@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from pillgate.core.errors import BadInput
-from pillgate.core.progress import Track
+from pillgate.core.progress import Progress
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.aligning import Signature, learn_template, signature
 from pillgate.imaging.files import check_picture, list_pictures, read_picture
-from pillgate.imaging.finding import FAINT_PART_PICTURES, Outline, belt_colour, find_outlines, has_faint_part
+from pillgate.imaging.finding import FAINT_PART_PICTURES, Contour, belt_colour, find_contours, has_faint_part
 from pillgate.imaging.fragments import dust_in_px
 from pillgate.imaging.origin import Origin, read_origins
 from pillgate.imaging.pixels import Floats, Picture, is_colour
@@ -23,7 +23,7 @@ TEMPLATE_FACES = 100
 
 
 @dataclass
-class Lesson:
+class Dataset:
     folder: Path
     product: Product
     origins: list[Origin]
@@ -41,17 +41,17 @@ class Lesson:
         _check_count(self.folder, len(self.crops), "different, usable pictures")
 
 
-def gather(folder: Path, track: Track) -> Lesson:
+def gather(folder: Path, progress: Progress) -> Dataset:
     """Reads each picture twice rather than keep them all in memory."""
     paths = list_pictures(folder)
     _check_count(folder, len(paths), "pictures")
     origins = read_origins(paths)
     for path in paths:
         check_picture(path)
-    lesson = Lesson(folder, _learn_product(folder, paths, track), origins)
+    lesson = Dataset(folder, _learn_product(folder, paths, progress), origins)
     dust_px = dust_in_px(origins[0].mm_per_px if origins else None)
     first_with: dict[bytes, Path] = {}
-    for path in track(paths, "Cropping"):
+    for path in progress(paths, "Cropping"):
         picture = read_picture(path)
         # A copy on each side of the split would make the held-out scores look better than they are.
         original = first_with.setdefault(hashlib.sha256(picture.tobytes()).digest(), path)
@@ -69,22 +69,22 @@ def gather(folder: Path, track: Track) -> Lesson:
     return lesson
 
 
-def _learn_product(folder: Path, paths: list[Path], track: Track) -> Product:
-    outlines: list[Outline] = []
-    faces: list[tuple[Outline, Signature]] = []
+def _learn_product(folder: Path, paths: list[Path], progress: Progress) -> Product:
+    contours: list[Contour] = []
+    faces: list[tuple[Contour, Signature]] = []
     shades: list[float] = []
     belts = []
     example_by_colour: dict[bool, Path] = {}
     faint = has_faint_part(map(read_picture, paths[:: len(paths) // FAINT_PART_PICTURES]))
     # Drawn from the whole folder, since one face's pictures may all come first.
     every = -(-len(paths) // TEMPLATE_FACES)
-    for number, path in enumerate(track(paths, "Measuring")):
+    for number, path in enumerate(progress(paths, "Measuring")):
         picture = read_picture(path)
-        whole = [outline for outline in find_outlines(picture, faint=faint) if not outline.cut_off]
+        whole = [contour for contour in find_contours(picture, faint=faint) if not contour.cut_off]
         if not whole:
             continue
-        tablets = [outline for outline in whole if outline.area > whole[0].area / 3]
-        outlines += tablets
+        tablets = [contour for contour in whole if contour.area > whole[0].area / 3]
+        contours += tablets
         shades += [shade_of(picture, tablet) for tablet in tablets]
         if number % every == 0 or not faces:
             faces += [
@@ -97,19 +97,19 @@ def _learn_product(folder: Path, paths: list[Path], track: Track) -> Product:
                 f"{example_by_colour[False]} is grey, but {example_by_colour[True]} is in colour. "
                 "Teach from one camera's pictures."
             )
-        if len(outlines) > MOST_TABLETS:
+        if len(contours) > MOST_TABLETS:
             raise BadInput(
                 f"The first {number + 1} pictures in {folder} show over {MOST_TABLETS} tablets, "
                 "which is the limit. Teach from fewer pictures."
             )
 
-    if not outlines:
+    if not contours:
         raise BadInput(f"No picture in {folder} shows a whole tablet. Leave plain belt all round each one.")
-    _check_count(folder, len(outlines), "whole tablets")
+    _check_count(folder, len(contours), "whole tablets")
     geometry = learn_geometry(
-        outlines, shades, np.median(belts, axis=0), colour=True in example_by_colour, faint=faint
+        contours, shades, np.median(belts, axis=0), colour=True in example_by_colour, faint=faint
     )
-    fitting = [face for outline, face in faces if not geometry.fault(outline)] or [faces[0][1]]
+    fitting = [face for contour, face in faces if not geometry.fault(contour)] or [faces[0][1]]
     return Product(geometry, learn_template(fitting, oblong=geometry.oblong))
 
 

@@ -10,7 +10,7 @@ FALSE_REJECT_RATE = 0.01
 
 
 @dataclass(frozen=True)
-class Options:
+class TeachOptions:
     seed: int = 0
     false_reject_rate: float = FALSE_REJECT_RATE
     steps: int | None = None  # the preset's own, if None

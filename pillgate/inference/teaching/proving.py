@@ -7,13 +7,13 @@ import numpy as np
 
 from pillgate.core.errors import CheckFailed
 from pillgate.imaging.blemishes import PLAIN, Blemish, paint
-from pillgate.imaging.finding import find_outlines
+from pillgate.imaging.finding import find_contours
 from pillgate.imaging.marring import body_of, mar
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.inference.cascade import check_cascade, open_verifier
 from pillgate.inference.engines.evidence import scores_of
-from pillgate.inference.recipe import Kind, Recipe, Reference
-from pillgate.inference.scorer import open_scorer
+from pillgate.inference.recipe import Recipe, Reference, SampleKind
+from pillgate.inference.scorer import open_detector
 from pillgate.inference.stage import Stage
 from pillgate.inference.teaching.banding import Comparison, Scores, fit_band
 from pillgate.inference.threshold import likely_rates
@@ -25,7 +25,7 @@ PLAIN_STRENGTHS, FAINT_STRENGTHS = (0.8, 1.0), (0.12, 0.4)
 
 
 @dataclass(frozen=True)
-class Proof:
+class Validation:
     """Counts are of held-out good tablets. `engines` and `parity_errors` have an entry for each stage."""
 
     engines: list[str]
@@ -42,9 +42,9 @@ def make_reference(
     held_out: Floats, known: list[tuple[str, Picture]], stride: int, rng: np.random.Generator
 ) -> Reference:
     groups = {
-        Kind.GOOD: list(held_out),
-        Kind.KNOWN: [crop for _, crop in known],
-        Kind.PLAIN: list(_blemished(held_out, PLAIN_DEFECTS, PLAIN, PLAIN_STRENGTHS, rng)),
+        SampleKind.GOOD: list(held_out),
+        SampleKind.KNOWN: [crop for _, crop in known],
+        SampleKind.PLAIN: list(_blemished(held_out, PLAIN_DEFECTS, PLAIN, PLAIN_STRENGTHS, rng)),
     }
     crops = np.stack([crop for group in groups.values() for crop in group])
     kinds = np.array([kind for kind, group in groups.items() for _ in group])
@@ -57,22 +57,24 @@ def calibration_crops(taught_on: Floats, rng: np.random.Generator) -> Floats:
     return np.concatenate([good, _blemished(taught_on, len(good), PLAIN, PLAIN_STRENGTHS, rng)])
 
 
-def prove(recipe: Recipe, rng: np.random.Generator) -> tuple[Recipe, Proof]:
+def prove(recipe: Recipe, rng: np.random.Generator) -> tuple[Recipe, Validation]:
     # A recipe must be sound on the engine that every PC has, whatever card taught it.
-    scorer = open_scorer(recipe, engine="openvino")
+    detector = open_detector(recipe, engine="openvino")
     reference = replace(
-        recipe.reference, stage1_scores=scorer.reference_scores(range(len(recipe.reference.crops)))
+        recipe.reference, stage1_scores=detector.reference_scores(range(len(recipe.reference.crops)))
     )
     recipe = replace(recipe, reference=reference)
-    stages: list[Stage] = [scorer, open_verifier(recipe, engine="openvino")] if recipe.stage2 else [scorer]
-    good = first = reference.stage1_scores[reference.of(Kind.GOOD)]
-    band, comparison, caught = None, None, scorer.plain_defects_caught
+    stages: list[Stage] = (
+        [detector, open_verifier(recipe, engine="openvino")] if recipe.stage2 else [detector]
+    )
+    good = first = reference.stage1_scores[reference.of(SampleKind.GOOD)]
+    band, comparison, caught = None, None, detector.plain_defects_caught
     if recipe.stage2:
-        crops = faintly_defective(reference.crops[reference.of(Kind.GOOD)], rng)
+        crops = faintly_defective(reference.crops[reference.of(SampleKind.GOOD)], rng)
         faint = Scores(*(scores_of(stage.heat_maps(crops)) for stage in stages))
         held_out, known = (
             Scores(*(stage.reference_scores(reference.of(kind)) for stage in stages))
-            for kind in (Kind.GOOD, Kind.KNOWN)
+            for kind in (SampleKind.GOOD, SampleKind.KNOWN)
         )
         band, comparison = fit_band(held_out, faint, known, recipe.settings.false_reject_rate)
         try:
@@ -80,7 +82,7 @@ def prove(recipe: Recipe, rng: np.random.Generator) -> tuple[Recipe, Proof]:
                 good, caught = held_out.cascade(band), check_cascade(band, stages[1], reference)
         except CheckFailed:  # stage 1 has proved itself, so the recipe is sound without the verifier
             band = None
-    proof = Proof(
+    proof = Validation(
         engines=[stage.engine.name for stage in stages],
         parity_errors=[stage.parity_error for stage in stages],
         held_out_rejected=int((good > 1).sum()),
@@ -107,7 +109,7 @@ def _blemished(
     rng: np.random.Generator,
 ) -> Floats:
     def painted(crop: Picture, kind: Blemish) -> Picture:
-        outline = find_outlines(np.dstack([255 * body_of(crop)] * 3))[0]
-        return paint(crop, outline, kind, rng.uniform(*strengths), rng)
+        contour = find_contours(np.dstack([255 * body_of(crop)] * 3))[0]
+        return paint(crop, contour, kind, rng.uniform(*strengths), rng)
 
     return np.stack(list(map(painted, good[rng.integers(len(good), size=count)], cycle(kinds))))

@@ -13,7 +13,7 @@ from pillgate.imaging.pixels import Floats
 from pillgate.inference.engines.engine import Engine
 from pillgate.inference.engines.evidence import scores_of
 from pillgate.inference.engines.on_openvino import OpenVinoEngine, openvino, read_graph
-from pillgate.inference.recipe import Kind, Network, Reference
+from pillgate.inference.recipe import Network, Reference, SampleKind
 
 # isort: split
 # Only now, since `on_openvino` has barred the telemetry that this import would start.
@@ -27,7 +27,7 @@ MOST_AUROC_LOST = 0.005  # on faint synthetic defects, which are far harder than
 def with_int8(network: Network, ranges: Floats, reference: Reference, faint: Floats) -> Network:
     """`ranges` are the crops to calibrate on, and `faint` has defects that no network has seen."""
     trial = _int8_form(network, ranges)
-    good = reference.crops[reference.of(Kind.GOOD)]
+    good = reference.crops[reference.of(SampleKind.GOOD)]
     int8, exact = (OpenVinoEngine(trial, good.shape[1:], precision, 0) for precision in ("int8", "f32"))
     if not _auroc(int8, good, faint) >= _auroc(exact, good, faint) - MOST_AUROC_LOST:
         return network

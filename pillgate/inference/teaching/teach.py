@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from pillgate.core.progress import Track, phase
+from pillgate.core.progress import Progress, phase
 from pillgate.inference.recipe import check_destination, save_recipe
 from pillgate.inference.teaching.known_defects import gather_defects
 from pillgate.inference.teaching.lesson import gather
-from pillgate.inference.teaching.options import Options
-from pillgate.inference.teaching.proving import Proof, prove
+from pillgate.inference.teaching.options import TeachOptions
+from pillgate.inference.teaching.proving import Validation, prove
 
 LIBRARIES = "torch", "timm", "safetensors", "onnx", "onnxscript", "nncf"  # named before any long work
 
@@ -26,7 +26,7 @@ class Taught:
     false_reject_rate: float
     mm_per_px: float | None
     set_aside: dict[str, str]
-    proof: Proof
+    proof: Validation
 
 
 def check_libraries() -> None:
@@ -35,18 +35,18 @@ def check_libraries() -> None:
             raise ModuleNotFoundError(name=library)
 
 
-def teach(folder: Path, out: Path, options: Options, track: Track) -> Taught:
+def teach(folder: Path, out: Path, options: TeachOptions, progress: Progress) -> Taught:
     check_libraries()
     check_destination(out)
     defects = gather_defects(options.defects, None if options.forget_defects else out)
     rng = np.random.default_rng(options.seed)
-    lesson = gather(folder, track)
+    lesson = gather(folder, progress)
     # Only now, since torch takes seconds to load, and bad input need not wait for that.
     from pillgate.inference.teaching.learning import learn, trainer_for
 
-    trainer = trainer_for(lesson, options, out, track)
+    trainer = trainer_for(lesson, options, out, progress)
     recipe, material = learn(lesson, defects, options, rng, trainer)
-    with phase(track, "Proving"):
+    with phase(progress, "Proving"):
         recipe, proof = prove(recipe, rng)
     recipe_id = save_recipe(recipe, out)
     trainer.forget_checkpoints()

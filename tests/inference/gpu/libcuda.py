@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pillgate.imaging.cutting import RawCut
+from pillgate.imaging.cutting import RawCrop
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.gpu.compiling import cubin_for
-from pillgate.inference.gpu.pipeline import Pipeline
+from pillgate.inference.gpu.pipeline import GpuPipeline
 from pillgate.inference.gpu.trying import Mirror, mirrored_crops, random_tablet
 from pillgate.inference.gpu.with_bindings import CudaBindings
 from pillgate.inference.gpu.with_pycuda import PyCuda
@@ -151,16 +151,16 @@ def main(folder, bindings):
     print(cuda.card)
     if bindings == "pycuda":  # which can be imported only now
         assert len([found(sys.modules["pycuda.driver"], name) for name, _ in members(stand_in)]) > 30
-    pipeline, rng = Pipeline(cuda, partial(Mirror, shape, (1, 4)), shape, 0), np.random.default_rng(0)
+    pipeline, rng = GpuPipeline(cuda, partial(Mirror, shape, (1, 4)), shape, 0), np.random.default_rng(0)
     tablets = [random_tablet(PixelFormat.BAYER_RG8, shape, 1, rng) for _ in range(9)]
     print(
         "gap",
-        round(np.abs(mirrored_crops(pipeline, tablets) - list(map(RawCut.crop, tablets))).max()) <= 1,
+        round(np.abs(mirrored_crops(pipeline, tablets) - list(map(RawCrop.crop, tablets))).max()) <= 1,
     )
     pipeline.close()
     print("left", len(card.buffers), card.pushed, card.misuses)
 
-    pipeline = Pipeline(cuda, partial(Mirror, shape, (1,)), shape, 0)
+    pipeline = GpuPipeline(cuda, partial(Mirror, shape, (1,)), shape, 0)
     card.strike("error")
     try:
         pipeline.score(tablets, 0)

@@ -10,7 +10,7 @@ from pillgate.inference.engines.on_openvino import openvino
 from pillgate.inference.engines.on_torch import TorchCpuEngine, at_precision, checksums_of
 from pillgate.inference.gpu.cuda import Card
 from pillgate.inference.gpu.graph import add_checksums, begin_at_pictures, halve, read_graph
-from pillgate.inference.gpu.tensorrt_building import Order, build
+from pillgate.inference.gpu.tensorrt_building import BuildRequest, build
 from pillgate.inference.networks.rebuilding import rebuild
 
 
@@ -27,7 +27,7 @@ def assert_tensorrt_rtx_builds(network, batches, precision="fp16", capability=(8
     import tensorrt_rtx
 
     card = Card("RTX", capability, 13000)
-    plan = build(tensorrt_rtx, Order(network.onnx, network.onnx_data, precision, batches), card)
+    plan = build(tensorrt_rtx, BuildRequest(network.onnx, network.onnx_data, precision, batches), card)
     assert len(plan.content) > len(network.weights) / 4
 
 

@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 import pytest
 
-from pillgate.imaging.cutting import Cut
+from pillgate.imaging.cutting import CropTransform
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.gpu import compiling, staging
 from pillgate.inference.gpu.drivers import open_cuda
 from pillgate.inference.gpu.engine import GpuEngine
-from pillgate.inference.gpu.pipeline import Pipeline
+from pillgate.inference.gpu.pipeline import GpuPipeline
 from pillgate.inference.gpu.trying import LEVELS, Mirror, mirrored_crops, random_tablet
 from tests.compilers import run_compiler
 
@@ -21,7 +21,7 @@ SHAPE = 40, 72, 3  # no multiple of a tile
 
 @pytest.fixture
 def pipeline(card):
-    pipeline = Pipeline(open_cuda(), partial(Mirror, SHAPE, (1, 4)), SHAPE, 64)
+    pipeline = GpuPipeline(open_cuda(), partial(Mirror, SHAPE, (1, 4)), SHAPE, 64)
     yield pipeline
     pipeline.close()
 
@@ -62,7 +62,7 @@ def test_a_finished_crop_is_only_normalised(pipeline):
 
 def test_a_crop_that_reaches_far_past_its_patch_repeats_the_edge(pipeline):
     tablet = random_tablet(PixelFormat.BAYER_GB8, SHAPE, 0.6, np.random.default_rng(0))
-    cut = Cut(np.array([[0.6, 0, 30], [0, 0.6, 15]]), np.full(SHAPE[:2], 255, np.uint8), (0, 0, 0))
+    cut = CropTransform(np.array([[0.6, 0, 30], [0, 0.6, 15]]), np.full(SHAPE[:2], 255, np.uint8), (0, 0, 0))
     parts = {name: getattr(tablet, name)[:4, :4] for name in ("raw", "dark", "gains")}
     assert_as_on_the_cpu(pipeline, [replace(tablet, **parts, dead=tablet.dead[:0], cut=cut)])
 

@@ -10,7 +10,7 @@ from pillgate.core.errors import CheckFailed
 from pillgate.inference.networks.rebuilding import rebuild
 from pillgate.inference.networks.trainer import packed
 from pillgate.inference.recipe import load_recipe
-from pillgate.inference.scorer import open_scorer
+from pillgate.inference.scorer import open_detector
 from tests.inference.gpu.networks import (
     assert_tensorrt_rtx_builds,
     assert_the_fp16_graph_is_sound,
@@ -43,8 +43,8 @@ def test_it_keeps_its_maps(recipe, stage, check):
 
 
 def test_the_torch_engine_is_the_reference(recipe):
-    scorer = open_scorer(recipe, engine="torch-cpu")
-    assert (scorer.choice.engine, scorer.parity_error < 1e-4) == ("torch-cpu-f32", True)
+    detector = open_detector(recipe, engine="torch-cpu")
+    assert (detector.choice.engine, detector.parity_error < 1e-4) == ("torch-cpu-f32", True)
 
 
 def test_a_nan_in_either_teachers_map_reaches_the_score(recipe):

@@ -9,7 +9,7 @@ from pillgate.inference.choice import EngineFault
 from pillgate.inference.gpu import pipeline as pipelines
 from pillgate.inference.gpu.batching import steady_batches
 from pillgate.inference.gpu.drivers import open_cuda
-from pillgate.inference.gpu.pipeline import Pipeline
+from pillgate.inference.gpu.pipeline import GpuPipeline
 from pillgate.inference.gpu.trying import LEVELS, Mirror
 
 SHAPE = 16, 16, 3
@@ -18,7 +18,7 @@ SUMS_BYTES = 4 * (1 + 16)
 
 
 def opened(cuda=None):
-    return Pipeline(cuda or open_cuda(), partial(Mirror, SHAPE, (1, 4)), SHAPE, 0)
+    return GpuPipeline(cuda or open_cuda(), partial(Mirror, SHAPE, (1, 4)), SHAPE, 0)
 
 
 def greys(count):
@@ -76,7 +76,7 @@ def test_memory_is_freed_with_the_pipeline_or_when_it_fails_to_start(card):
         raise EngineFault("no")
 
     with pytest.raises(EngineFault):
-        Pipeline(open_cuda(), broken, SHAPE, 0)
+        GpuPipeline(open_cuda(), broken, SHAPE, 0)
     assert not card.buffers
 
 

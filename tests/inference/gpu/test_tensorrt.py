@@ -13,20 +13,20 @@ import pytest
 from pillgate.core.clock import LONG_AGO
 from pillgate.core.errors import CheckFailed
 from pillgate.core.progress import silently
-from pillgate.daemon.children import Child
-from pillgate.daemon.shelf import Shelf
+from pillgate.daemon.children import Worker
+from pillgate.daemon.shelf import ImageRing
 from pillgate.daemon.workers import Inference
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.inference.cascade import open_verifier
 from pillgate.inference.engines import candidates
 from pillgate.inference.engines.cache import cache_folder
 from pillgate.inference.gpu.drivers import open_cuda
-from pillgate.inference.gpu.pipeline import Pipeline
-from pillgate.inference.gpu.tensorrt_building import Order
+from pillgate.inference.gpu.pipeline import GpuPipeline
+from pillgate.inference.gpu.tensorrt_building import BuildRequest
 from pillgate.inference.gpu.tensorrt_running import TensorRtRunner
 from pillgate.inference.gpu.trying import random_tablet
-from pillgate.inference.recipe import Kind, load_recipe
-from pillgate.inference.scorer import open_scorer
+from pillgate.inference.recipe import SampleKind, load_recipe
+from pillgate.inference.scorer import open_detector
 from tests.daemon.test_inference import Desk, scores_of, stepped_until
 
 
@@ -35,7 +35,7 @@ def recipe(recipe_folder):
     """With few reference crops, since the stand-in is slow."""
     recipe = load_recipe(recipe_folder)
     whole = recipe.reference
-    few = whole.of(Kind.GOOD)[:10] + whole.of(Kind.PLAIN)[:2]
+    few = whole.of(SampleKind.GOOD)[:10] + whole.of(SampleKind.PLAIN)[:2]
     parts = {name: getattr(whole, name)[few] for name in ("crops", "kinds", "stage1_scores")}
     stage1, stage2 = (replace(network, maps=network.maps[few]) for network in (recipe.stage1, recipe.stage2))
     return replace(recipe, reference=replace(whole, **parts), stage1=stage1, stage2=stage2)
@@ -59,16 +59,16 @@ def trt(rtx):
 
 
 def test_auto_takes_tensorrt_in_fp16_for_both_stages(recipe, card, trt):
-    scorer, verifier = open_scorer(recipe), open_verifier(recipe)
-    for stage in (scorer, verifier):
+    detector, verifier = open_detector(recipe), open_verifier(recipe)
+    for stage in (detector, verifier):
         assert (stage.choice.engine, stage.choice.passed_over) == ("tensorrt-fp16", {})
         assert stage.choice.device == "Stand-in (sm_90, CUDA 13.0)"
         assert stage.parity_error < 0.01
-    assert (scorer.engine.pipeline.batches, verifier.engine.pipeline.batches) == ((1, 4), (1,))
+    assert (detector.engine.pipeline.batches, verifier.engine.pipeline.batches) == ((1, 4), (1,))
 
     good, plain = recipe.reference.crops[[0, -1]]
-    [(low, no_map), (high, heat_map)] = scorer.assess([good, plain], 1)
-    assert (low, high, no_map) == (scorer.score(good), scorer.score(plain), None)
+    [(low, no_map), (high, heat_map)] = detector.assess([good, plain], 1)
+    assert (low, high, no_map) == (detector.score(good), detector.score(plain), None)
     assert heat_map.max() == high
 
 
@@ -103,11 +103,11 @@ def test_rtx_builds_for_turing_compiles_once_and_a_refused_run_is_an_error(recip
 
 def test_fp16_that_overflows_gives_way_to_fp32_and_a_size_that_rounds_otherwise_is_dropped(recipe, card, trt):
     trt._bend = lambda maps, size, precision: maps * (np.nan if precision == "fp16" else 1 + 1e-6 * size)
-    scorer = open_scorer(recipe)
-    assert (scorer.choice.engine, list(scorer.choice.passed_over)) == ("tensorrt-f32", ["tensorrt-fp16"])
+    detector = open_detector(recipe)
+    assert (detector.choice.engine, list(detector.choice.passed_over)) == ("tensorrt-f32", ["tensorrt-fp16"])
     crops = recipe.reference.crops[:4]
-    assert scorer.engine.pipeline.batches == (4,)
-    assert np.array_equal(scorer.heat_maps(crops)[2], scorer.heat_maps(crops[2:3])[0])
+    assert detector.engine.pipeline.batches == (4,)
+    assert np.array_equal(detector.heat_maps(crops)[2], detector.heat_maps(crops[2:3])[0])
 
 
 STEPS = ["upload", "cut_crops", "network", "checksums", "score_maps", "scores", "sums", "map", "second map"]
@@ -116,8 +116,10 @@ STEPS = ["upload", "cut_crops", "network", "checksums", "score_maps", "scores", 
 @pytest.mark.parametrize("fault", [*STEPS, "stale maps", "swapped"])
 def test_whatever_is_lost_on_the_card_raw_tablets_get_no_result_of_others(recipe, card, trt, strike, fault):
     shape, rng, cuda = recipe.settings.geometry.crop_shape, np.random.default_rng(0), open_cuda()
-    order = Order(recipe.stage1.onnx, b"", "fp16", (2,))
-    pipeline = Pipeline(cuda, partial(TensorRtRunner.of, trt, cuda.card, order, silently, False), shape, 400)
+    order = BuildRequest(recipe.stage1.onnx, b"", "fp16", (2,))
+    pipeline = GpuPipeline(
+        cuda, partial(TensorRtRunner.of, trt, cuda.card, order, silently, False), shape, 400
+    )
     tablets = [random_tablet(PixelFormat.BAYER_RG8, shape, 1.08, rng) for _ in range(6)]
     assert all(score > 0 for score, _ in pipeline.score(tablets[:4], 0))  # which fills every buffer
     if fault in STEPS:
@@ -136,13 +138,13 @@ def test_whatever_is_lost_on_the_card_raw_tablets_get_no_result_of_others(recipe
 def test_an_error_a_nan_a_hang_and_a_skipped_run_each_lose_their_tablets_and_the_process(
     recipe, card, trt, strike
 ):
-    memory, desk = os.memfd_create("shelf"), Desk()
-    shelf, crops = Shelf(memory), recipe.reference.crops[:2]
-    with closing(Child("pillgate.daemon.inferrer", (recipe, 1, True, "tensorrt"), memory)) as child:
-        inference = Inference(child, desk, 2, verifying=True)
+    memory, context = os.memfd_create("shelf"), Desk()
+    ring, crops = ImageRing(memory), recipe.reference.crops[:2]
+    with closing(Worker("pillgate.daemon.inferrer", (recipe, 1, True, "tensorrt"), memory)) as child:
+        inference = Inference(child, context, 2, verifying=True)
 
         def scored():
-            return scores_of(inference, desk, [shelf.put(crop, crop) for crop in crops])
+            return scores_of(inference, context, [ring.put(crop, crop) for crop in crops])
 
         sound = scored()
         assert inference.engine == "tensorrt-fp16" and min(sound) > 0

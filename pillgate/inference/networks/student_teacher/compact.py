@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pillgate.inference.networks.exercises import Exercises
+from pillgate.inference.networks.exercises import TrainingPairs
 from pillgate.inference.networks.layers import CELL_PX, HeatNetwork, as_input, convolution, smoothed
 from pillgate.inference.networks.pretrained import FINE_CHANNELS, Features
 from pillgate.inference.networks.student_teacher.losses import COMPACT, Losses
@@ -70,7 +70,7 @@ class Student(nn.Module):
         return self.like_static(shared), self.like_trainable(shared)
 
 
-class Detector(HeatNetwork):
+class CompactDetector(HeatNetwork):
     """A tablet's raw score is its map's maximum."""
 
     levelling: Tensor
@@ -105,14 +105,14 @@ class Detector(HeatNetwork):
 
 
 def teach(
-    detector: Detector,
-    crops: Exercises,
-    features: Exercises,
+    detector: CompactDetector,
+    crops: TrainingPairs,
+    features: TrainingPairs,
     steps: int,
     trainer: Trainer,
     losses: Losses = COMPACT,
 ) -> None:
-    """In half of each batch the student is shown a marred tablet, and must answer for the good one."""
+    """In half of each batch the student is shown a defective tablet, and must answer for the good one."""
     learners = nn.ModuleList([trainer.adopt(detector).student, detector.trainable])
     half = BATCH // 2
 
@@ -134,13 +134,13 @@ def teach(
     trainer.fit("Teaching the student", learners, optimiser, one_cycle(LEARNING_RATE), steps, loss)
 
 
-def level_maps(detector: Detector, taught_on: Tensor, trainer: Trainer) -> None:
+def level_maps(detector: CompactDetector, taught_on: Tensor, trainer: Trainer) -> None:
     """Lifts each place to the level of the busiest, so that an imprint sets no bar for the rest."""
     usual = smoothed(trainer.run(detector.both_maps, taught_on[:512]).float().quantile(USUAL_QUANTILE, dim=0))
     detector.levelling.copy_(usual.amax(dim=(1, 2), keepdim=True) - usual)
 
 
-def weigh_maps(detector: Detector, held_out: Tensor, trainer: Trainer) -> None:
+def weigh_maps(detector: CompactDetector, held_out: Tensor, trainer: Trainer) -> None:
     """Scales each map by its own rare high on good tablets; the detector then takes the greater.
 
     The trainable teacher sees what is missing or misplaced, such as a whole imprint, but its map is the

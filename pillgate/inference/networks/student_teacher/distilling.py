@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from pillgate.core.errors import BadInput
 from pillgate.core.files import can_create, write_whole
-from pillgate.core.progress import Track
+from pillgate.core.progress import Progress
 from pillgate.imaging.files import list_pictures
 from pillgate.inference.networks.layers import Normaliser, as_input, smoothed
 from pillgate.inference.networks.pretrained import load_backbone
@@ -30,7 +30,7 @@ VIEWS_MEASURED = 48
 
 
 @dataclass(frozen=True)
-class Options:
+class DistilOptions:
     source: str
     steps: int
     batch: int
@@ -72,7 +72,7 @@ class Source(nn.Module):
         return features
 
 
-def distil(folder: Path, out: Path, options: Options, track: Track) -> Distilled:
+def distil(folder: Path, out: Path, options: DistilOptions, progress: Progress) -> Distilled:
     paths = list_pictures(folder)
     if len(paths) < FEWEST_PICTURES:
         raise BadInput(f"{folder} has too few pictures: {len(paths)}. Give at least {FEWEST_PICTURES}.")
@@ -80,7 +80,7 @@ def distil(folder: Path, out: Path, options: Options, track: Track) -> Distilled
     held_out = paths[::HELD_OUT_EVERY][:VIEWS_MEASURED]
     taught_on = sorted(set(paths) - set(held_out))
     trainer = Trainer(
-        options.seed, track, checkpoints_beside(out), f"{options} {folder.resolve()} {len(paths)}"
+        options.seed, progress, checkpoints_beside(out), f"{options} {folder.resolve()} {len(paths)}"
     )
     teacher = trainer.adopt(PatchNetwork(CHANNELS * options.width // WIDTH, options.width))
     source = trainer.adopt(Source(options.source, teacher.channels, options.weights))

@@ -72,7 +72,7 @@ def augmented(pictures: Tensor) -> Tensor:
     return (anchor + (pictures - anchor) * (1 + AUGMENTATION * (2 * float(torch.rand(())) - 1))).clamp(0, 255)
 
 
-class Detector(HeatNetwork):
+class PaperDetector(HeatNetwork):
     map_weights: Tensor
 
     def __init__(self, teacher: PatchNetwork) -> None:
@@ -112,7 +112,12 @@ def learning_rate(steps: int) -> Schedule:
 
 
 def teach(
-    detector: Detector, crops: Tensor, natural: Sequence[Path], steps: int, window_px: int, trainer: Trainer
+    detector: PaperDetector,
+    crops: Tensor,
+    natural: Sequence[Path],
+    steps: int,
+    window_px: int,
+    trainer: Trainer,
 ) -> None:
     """One tablet a step. The patch networks see `window_px` of it: the paper's is all of it, 256."""
     trainer.adopt(detector)
@@ -146,7 +151,7 @@ def teach(
     trainer.fit("Teaching the student", learners, optimiser, learning_rate(steps), steps, loss)
 
 
-def weigh_maps(detector: Detector, held_out: Tensor, trainer: Trainer) -> None:
+def weigh_maps(detector: PaperDetector, held_out: Tensor, trainer: Trainer) -> None:
     """0.1 x (map - q90) / (q99.5 - q90), without the shift: it reorders nothing, and a score is positive."""
     maps = (
         trainer.run(detector.both_maps, held_out, "Weighing the maps", 1).float().transpose(0, 1).flatten(1)

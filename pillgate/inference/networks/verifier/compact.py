@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pillgate.inference.networks.exercises import Exercises
+from pillgate.inference.networks.exercises import TrainingPairs
 from pillgate.inference.networks.layers import CELL_PX, HeatNetwork, Normaliser, convolution, smoothed
 from pillgate.inference.networks.pretrained import FINE_CHANNELS, Features
 from pillgate.inference.networks.trainer import Trainer, one_cycle
@@ -32,7 +32,7 @@ class Projection(nn.Module):
         self.components = nn.Conv2d(FINE_CHANNELS, CHANNELS, 1, bias=False).requires_grad_(False)
 
     def fit(self, features: Tensor) -> None:
-        """Fit it to marred tablets, or it would drop the very directions that defects take."""
+        """Fit it to defective tablets, or it would drop the very directions that defects take."""
         self.normaliser.fit(features)
         places = self.normaliser(features.float()).permute(0, 2, 3, 1).flatten(0, 2)
         variances, directions = (each[..., -CHANNELS:] for each in torch.linalg.eigh(places.T.cov()))
@@ -91,7 +91,7 @@ class Redrawer(nn.Module):
         return redrawn
 
 
-class Verifier(HeatNetwork):
+class CompactVerifier(HeatNetwork):
     """The noise is drawn once, and is part of the recipe."""
 
     noise: Tensor
@@ -111,7 +111,7 @@ class Verifier(HeatNetwork):
         return {"network": "compact verifier"}
 
 
-def teach(verifier: Verifier, features: Exercises, steps: int, trainer: Trainer) -> None:
+def teach(verifier: CompactVerifier, features: TrainingPairs, steps: int, trainer: Trainer) -> None:
     """The redrawer learns to undo noise and marks alike, while SF learns where it had a mark to undo."""
     verifier.projection.fit(features.marred[:64])
     contrast = Contrast()

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from pillgate.core.errors import BadInput
 from pillgate.imaging.pixels import Floats
-from pillgate.inference.networks.exercises import Exercises, make_exercises
+from pillgate.inference.networks.exercises import TrainingPairs, make_pairs
 from pillgate.inference.networks.layers import CELL_PX, HeatNetwork, as_input, convolution, smoothed
 from pillgate.inference.networks.levels import SIGNED
 from pillgate.inference.networks.pretrained import FINE_BACKBONE, load_backbone, loading
@@ -106,7 +106,7 @@ class GuidedDenoiser(nn.Module):
         return noise
 
 
-class Verifier(HeatNetwork):
+class PaperVerifier(HeatNetwork):
     """The noise is drawn once, and is part of the recipe."""
 
     levels = SIGNED
@@ -154,7 +154,7 @@ def signed(crops: Tensor) -> Tensor:
 
 
 def teach(
-    verifier: Verifier,
+    verifier: PaperVerifier,
     crops: Floats,
     steps: int | None,
     weights: Path | None,
@@ -162,37 +162,37 @@ def teach(
     trainer: Trainer,
 ) -> None:
     steps = steps or EPOCHS * len(crops) // BATCH
-    exercises = make_exercises(crops, steps, rng, trainer.track)
+    pairs = make_pairs(crops, steps, rng, trainer.progress)
     trainer.adopt(verifier)
-    latents = trainer.run(lambda some: verifier.encode(signed(some)), exercises.good, "Encoding", 1)
-    _teach_denoiser(verifier.denoiser, exercises, latents, steps, trainer)
+    latents = trainer.run(lambda some: verifier.encode(signed(some)), pairs.good, "Encoding", 1)
+    _teach_denoiser(verifier.denoiser, pairs, latents, steps, trainer)
     _distil_fusion(
-        verifier.fusion, load_backbone(FINE_BACKBONE, (1, 2, 3, 4), weights), exercises, steps, trainer
+        verifier.fusion, load_backbone(FINE_BACKBONE, (1, 2, 3, 4), weights), pairs, steps, trainer
     )
 
     # Decoding is the dearest thing here, so a short schedule redraws few tablets.
     few = torch.arange(min(len(crops), max(SF_BATCH, steps // 16)))
     redrawn = trainer.run(
         lambda at: verifier.redraw(
-            signed(trainer.take(exercises.good[at.cpu()])), trainer.take(latents[at.cpu()])
+            signed(trainer.take(pairs.good[at.cpu()])), trainer.take(latents[at.cpu()])
         ),
         few,
         "Redrawing",
         1,
     )
-    pairs = make_exercises(crops[: len(few)], steps, rng, trainer.track)
-    _teach_fusion(verifier, Exercises(redrawn, pairs.marred, pairs.marked), steps, trainer)
+    made = make_pairs(crops[: len(few)], steps, rng, trainer.progress)
+    _teach_fusion(verifier, TrainingPairs(redrawn, made.marred, made.marked), steps, trainer)
 
 
 def _teach_denoiser(
-    denoiser: GuidedDenoiser, exercises: Exercises, latents: Tensor, steps: int, trainer: Trainer
+    denoiser: GuidedDenoiser, pairs: TrainingPairs, latents: Tensor, steps: int, trainer: Trainer
 ) -> None:
-    """Equation 12. AR is shown marred pictures half of the time, or it would learn to copy defects."""
+    """Equation 12. AR is shown defective pictures half of the time, or it would learn to copy defects."""
 
     def loss() -> Tensor:
-        chosen = torch.randint(len(exercises.marred), (BATCH,))
+        chosen = torch.randint(len(pairs.marred), (BATCH,))
         source = torch.cat([torch.randint(len(latents), (BATCH // 2,)), chosen[BATCH // 2 :] % len(latents)])
-        shown = torch.cat([exercises.good[source[: BATCH // 2]], exercises.marred[chosen[BATCH // 2 :]]])
+        shown = torch.cat([pairs.good[source[: BATCH // 2]], pairs.marred[chosen[BATCH // 2 :]]])
         good = trainer.take(latents[source]).float()
         noise, times = (
             torch.randn_like(good),
@@ -210,14 +210,14 @@ def _teach_denoiser(
 
 
 def _distil_fusion(
-    fusion: ScaleFusion, source: nn.Module, exercises: Exercises, steps: int, trainer: Trainer
+    fusion: ScaleFusion, source: nn.Module, pairs: TrainingPairs, steps: int, trainer: Trainer
 ) -> None:
     """Each block learns to tell what the ResNet's layer of its scale sees."""
     heads = nn.ModuleList(nn.Conv2d(ours, 64 * 2**scale, 1) for scale, ours in enumerate(SF_WIDTHS))
     learners, source = trainer.adopt(nn.ModuleList([fusion, heads])), trainer.adopt(source)
 
     def loss() -> Tensor:
-        crops = trainer.take(exercises.draw(SF_BATCH)[1])
+        crops = trainer.take(pairs.draw(SF_BATCH)[1])
         with trainer.autocast():
             told = [
                 head(each).float() for head, each in zip(heads, fusion.features(signed(crops)), strict=True)
@@ -232,7 +232,7 @@ def _distil_fusion(
     trainer.fit("Distilling SF", learners, optimiser, one_cycle(2e-3), steps, loss)
 
 
-def _teach_fusion(verifier: Verifier, pairs: Exercises, steps: int, trainer: Trainer) -> None:
+def _teach_fusion(verifier: PaperVerifier, pairs: TrainingPairs, steps: int, trainer: Trainer) -> None:
     contrast = Contrast()
     learners = trainer.adopt(nn.ModuleList([verifier.fusion, contrast]))
 
