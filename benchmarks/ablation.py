@@ -7,12 +7,12 @@ import typer
 from torch import nn
 
 from benchmarks.measuring import Bench
-from pillgate.inference.networks.student_teacher import compact as stage1
-from pillgate.inference.networks.student_teacher.losses import COMPACT, Losses
-from pillgate.inference.networks.verifier import compact as stage2
-from pillgate.inference.networks.verifier.assisted import Guidance
-from pillgate.inference.networks.verifier.scale_fusion import EUCLIDEAN_SHARE, mixed_distance
-from pillgate.inference.teaching.presets import VERIFIER_SHARE, compact_pairs
+from pillgate.training.learning import VERIFIER_SHARE, compact_pairs
+from pillgate.training.models.diffusion import compact as stage2
+from pillgate.training.models.diffusion.blocks import Guidance
+from pillgate.training.models.diffusion.scale_fusion import EUCLIDEAN_SHARE, mixed_distance
+from pillgate.training.models.student_teacher import compact as stage1
+from pillgate.training.models.student_teacher.losses import COMPACT, Losses
 
 
 class PlainMean(Losses):

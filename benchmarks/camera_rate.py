@@ -17,17 +17,17 @@ import cv2
 import numpy as np
 
 from pillgate.acquisition.camera import frames_of
-from pillgate.acquisition.settings import CameraKind
-from pillgate.calibration.stored import read_calibration
+from pillgate.calibration.store import read_calibration
+from pillgate.config.camera import CameraKind
+from pillgate.config.loader import load_config
 from pillgate.core.scanning import Scan
-from pillgate.daemon.config_file import load_config
 from pillgate.daemon.devices import following_belt, open_camera, open_processor
-from pillgate.rig.bench import running_rig
-from pillgate.rig.commands import run_quietly
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import spread
+from pillgate.rig.layout import CameraView
 from pillgate.rig.plc import Wiring
-from pillgate.rig.views import CameraView
+from pillgate.rig.processes import run_quietly
+from pillgate.rig.rig import running_rig
 from tests.gentl.producer import SOURCE_VARIABLE, build
 from tests.kit import OVAL, cutout_of
 

@@ -23,16 +23,15 @@ import numpy as np
 from pillgate.core.errors import PillgateError
 from pillgate.core.progress import silently
 from pillgate.core.scanning import Scan
-from pillgate.inference.teaching.options import COMPACT_STEPS
-from pillgate.plc.link import LinkKind
+from pillgate.plc.links.base import LinkKind
 from pillgate.rig.cutouts import Cutout, CutoutSet
 from pillgate.rig.faults import FAULT_S, Fault
-from pillgate.rig.layout import LANES, SPEED_MM_S, TABLET_MM
+from pillgate.rig.layout import LANES, SPEED_MM_S, TABLET_MM, CameraView
 from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import Fate
 from pillgate.rig.simulation import SimulatedLine, Trial, simulated_line
-from pillgate.rig.views import CameraView
-from pillgate.rig.workshop import WorkFolder, open_work_folder
+from pillgate.rig.work_folder import WorkFolder, open_work_folder
+from pillgate.training.options import COMPACT_STEPS
 
 RECOVERY_S, RECOVERY_AFTER_KILL_S = 5, 10
 MIXTURE_S = 20

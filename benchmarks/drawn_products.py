@@ -9,15 +9,15 @@ import numpy as np
 import typer
 
 from pillgate.core.progress import silently
-from pillgate.imaging.blemishes import Blemish
-from pillgate.imaging.dataset import labelled_samples
 from pillgate.inference.cascade import Cascade
-from pillgate.inference.evaluation.evaluate import evaluate
 from pillgate.inference.inspection import inspect_picture
 from pillgate.inference.recipe import load_recipe
-from pillgate.inference.teaching.options import TeachOptions
-from pillgate.inference.teaching.teach import teach
 from pillgate.rig.drawn import PRODUCTS, draw_dataset, draw_tablet
+from pillgate.training.evaluation.evaluate import evaluate
+from pillgate.training.labelled import labelled_samples
+from pillgate.training.options import TeachOptions
+from pillgate.training.synthetic_defects import Blemish
+from pillgate.training.teach import teach
 
 COUNTS = 120, 40, 4  # to teach from, good to test, and of each kind of defect
 OF_EACH_STRANGER = 6

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from pillgate.daemon.config_file import load_config
+from pillgate.config.loader import load_config
 from pillgate.daemon.devices import open_link
 from pillgate.plc.commissioning import measure_link
-from pillgate.plc.link import LinkKind
-from pillgate.rig.bench import running_rig
+from pillgate.plc.links.base import LinkKind
 from pillgate.rig.plc import Wiring
+from pillgate.rig.rig import running_rig
 
 TURNAROUND_MS = 10
 SECONDS = 5

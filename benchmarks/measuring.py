@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from pillgate.cli.output import track
-from pillgate.imaging.dataset import labelled_samples
 from pillgate.imaging.files import read_picture
-from pillgate.imaging.finding import find_contours
-from pillgate.inference.evaluation.evaluate import on_picture
-from pillgate.inference.evaluation.metrics import UNSCORED, ScoreCollector
-from pillgate.inference.networks.trainer import Trainer
-from pillgate.inference.teaching.learning import prepare
-from pillgate.inference.teaching.lesson import gather
+from pillgate.imaging.segmentation import find_contours
+from pillgate.training.dataset import gather
+from pillgate.training.evaluation.evaluate import on_picture
+from pillgate.training.evaluation.metrics import UNSCORED, ScoreCollector
+from pillgate.training.labelled import labelled_samples
+from pillgate.training.learning import prepare
+from pillgate.training.models.trainer import Trainer
 
 
 class Bench:

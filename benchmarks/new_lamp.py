@@ -15,13 +15,13 @@ import numpy as np
 from pillgate.calibration.guide import Step
 from pillgate.cli.calibrating import CalibrationRequest, run
 from pillgate.core.progress import silently
-from pillgate.rig.bench import running_rig
 from pillgate.rig.cutouts import CutoutSet, Truth
 from pillgate.rig.feeder import lay_out
+from pillgate.rig.layout import LINE_SCAN
 from pillgate.rig.optics import Optics, Staging
 from pillgate.rig.plc import Wiring
 from pillgate.rig.practice import Hands
-from pillgate.rig.views import LINE_SCAN
+from pillgate.rig.rig import running_rig
 from tests.line.station import Station
 
 BAD_LAMP = Optics(level=0.75, tilt=-0.12, colour=(1.1, 1, 0.85))

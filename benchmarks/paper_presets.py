@@ -12,9 +12,9 @@ import typer
 
 from benchmarks.measuring import Bench
 from pillgate.imaging.files import list_pictures
-from pillgate.inference.engines.on_openvino import OpenVinoEngine, cpu_precisions
-from pillgate.inference.networks.export import freeze
-from pillgate.inference.networks.student_teacher import paper
+from pillgate.inference.engines.openvino import OpenVinoEngine, cpu_precisions
+from pillgate.training.export import freeze
+from pillgate.training.models.student_teacher import paper
 
 app = typer.Typer(pretty_exceptions_enable=False)
 
@@ -33,7 +33,7 @@ def stage1(
 
 @app.command()
 def stage2(dataset: Path, steps: int, checkpoints: Path | None = None) -> None:
-    from pillgate.inference.networks.verifier import paper
+    from pillgate.training.models.diffusion import paper
 
     bench = Bench(dataset, 0, checkpoints)
     verifier = paper.PaperVerifier(paper.load_autoencoder(None), paper.load_denoiser(None), *bench.size)

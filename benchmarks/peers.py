@@ -17,13 +17,13 @@ from statistics import median
 import numpy as np
 import torch
 
-from pillgate.imaging.dataset import labelled_samples
 from pillgate.imaging.files import list_pictures, read_picture
 from pillgate.imaging.product import Crop
-from pillgate.inference.engines.on_openvino import OpenVinoEngine, cpu_precisions, openvino
-from pillgate.inference.evaluation.metrics import UNSCORED, ScoreCollector
+from pillgate.inference.engines.openvino import OpenVinoEngine, cpu_precisions, openvino
 from pillgate.inference.recipe import load_recipe
-from pillgate.inference.teaching.quantising import quantised
+from pillgate.training.evaluation.metrics import UNSCORED, ScoreCollector
+from pillgate.training.labelled import labelled_samples
+from pillgate.training.quantisation import quantised
 
 SIDE_PX = 256
 PATCHES, FEATURES, CORESET = 32 * 32, 1536, 0.01

@@ -21,8 +21,8 @@ from pathlib import Path
 
 from benchmarks.open_pages import watch
 from benchmarks.stations import station_from
-from pillgate.plc.messages import Code
-from pillgate.rig.commands import DaemonProcess
+from pillgate.plc.protocol import Code
+from pillgate.rig.processes import DaemonProcess
 from tests.line.station import Station
 
 WARM_UP_SHARE = 0.2

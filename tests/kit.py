@@ -9,10 +9,10 @@ from functools import cache
 import cv2
 import numpy as np
 
-from pillgate.imaging.aligning import learn_template, signature
-from pillgate.imaging.finding import belt_colour, find_contours
+from pillgate.imaging.alignment import learn_template, signature
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.product import Product, learn_geometry, shade_of
+from pillgate.imaging.segmentation import belt_colour, find_contours
 from pillgate.rig.cutouts import Truth, cut_out
 from pillgate.rig.drawn import Design, draw_tablet
 from pillgate.rig.sensor import Sensor

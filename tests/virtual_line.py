@@ -9,28 +9,25 @@ import numpy as np
 import yaml
 
 from pillgate.acquisition.blobs import Box
-from pillgate.core.clock import Moment
+from pillgate.config.model import Config
 from pillgate.core.position import EncoderHistory, Span
-from pillgate.daemon.belt import BeltTracker
-from pillgate.daemon.config import Config
-from pillgate.daemon.courier import PlcClient
-from pillgate.daemon.events import BeltSeen, Detection
+from pillgate.core.time import Moment
+from pillgate.daemon.ipc.messages import BeltSeen, Detection
 from pillgate.daemon.ledger import Ledger
-from pillgate.daemon.timing import GateTiming
-from pillgate.plc.link import LinkKind
-from pillgate.plc.messages import LATCHED
-from pillgate.plc.modbus_link import ModbusLink
-from pillgate.plc.registers import RegisterMap
-from pillgate.plc.session import ProtocolSession
-from pillgate.plc.text_link import TextLink
+from pillgate.plc.client import PlcClient
+from pillgate.plc.links.base import LinkKind
+from pillgate.plc.links.modbus import ModbusLink
+from pillgate.plc.links.registers import RegisterMap
+from pillgate.plc.links.serial import TextLink
+from pillgate.plc.protocol import LATCHED, ProtocolSession
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import Placement
 from pillgate.rig.layout import BLOCK_MM, BLOCK_ROWS, LANE_MM, LANES, MM_PER_PX, WIDTH_PX, Motion
-from pillgate.rig.machines import BeltPlc
-from pillgate.rig.observations import Delivered
-from pillgate.rig.plc import Wiring
-from pillgate.rig.referee import Referee
+from pillgate.rig.plc import BeltPlc, Wiring
+from pillgate.rig.referee import Delivered, Referee
+from pillgate.tracking.belt import BeltTracker
+from pillgate.tracking.timing import GateTiming
 from tests.kit import STATION
 
 TRUTHS = list(Truth)

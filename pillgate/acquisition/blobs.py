@@ -1,4 +1,4 @@
-"""From a map of occupied cells to the objects in it, each with a picture of its own."""
+"""From a map of occupied cells to the objects in it, each with its lane and a picture of its own."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -7,9 +7,11 @@ import cv2
 import numpy as np
 
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.cutting import CropTransform, RawCrop
+from pillgate.imaging.crop import CropTransform, RawCrop
 from pillgate.imaging.flatfield import CELL_PX, FlatField, RawPatch
 from pillgate.imaging.pixels import Floats, Mask, Picture, plain
+from pillgate.imaging.product import Crop, Product
+from pillgate.imaging.segmentation import Contour
 
 PATCH_MARGIN_PX = 16
 LONGEST_OBJECT_PX = 2048
@@ -174,3 +176,49 @@ class Pieces:
         keep = cv2.resize(keep, None, fx=CELL_PX, fy=CELL_PX, interpolation=cv2.INTER_NEAREST)
         cv2.copyTo(seen, keep, patch[_PAD_PX:-_PAD_PX, _PAD_PX:-_PAD_PX])
         return Blob(box, patch, cells, raw=raw)
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """Equal lanes between two columns, which may be out of view."""
+
+    count: int
+    left: int
+    right: int
+    is_reversed: bool = False  # lane 0 is on the right
+
+    @property
+    def px_per_lane(self) -> float:
+        return (self.right - self.left) / self.count
+
+    def holds(self, box: Box) -> bool:
+        return self.left <= box.left and box.right <= self.right
+
+    def placed(self, box: Box) -> Box:
+        """With columns counted from lane 0's outer edge. What lies beside the lanes blocks the nearest."""
+        width = self.right - self.left
+        left = min(max(box.left - self.left, 0), width - 1)
+        right = min(max(box.right - self.left, left + 1), width)
+        if self.is_reversed:
+            left, right = width - right, width - left
+        return replace(box, left=left, right=right)
+
+
+def isolate(blob: Blob, product: Product, shadow_px: float, dust_px: float) -> Crop | Reason:
+    if blob.patch is None:
+        return blob.fault
+    crop, *others = product.crops(blob.patch, dust_px)
+    if others:
+        return Reason.TOUCHING
+    # Only the line knows its empty belt, so only here can a shadow be held to its reach.
+    if isinstance(crop, Crop) and _area_beyond(blob, crop.contour, shadow_px) > dust_px**2:
+        return Reason.TOUCHING
+    return crop
+
+
+def _area_beyond(blob: Blob, contour: Contour, reach_px: float) -> int:
+    columns, rows = (blob.cells // CELL_PX).T
+    outside = np.ones((rows.max() + 2, columns.max() + 2), np.uint8)
+    cv2.fillPoly(outside, [np.rint(contour.points / CELL_PX).astype(np.int32)], (0,))
+    distances = cv2.distanceTransform(outside, cv2.DIST_L2, 3) * CELL_PX
+    return int((distances[rows, columns] > reach_px).sum()) * CELL_PX**2

@@ -6,12 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
-from pillgate.core.clock import Moment, Ticks, now
+from pillgate.config.camera import LARGEST_SIDE_PX
+from pillgate.core.clock import Ticks, now
 from pillgate.core.errors import BadInput
+from pillgate.core.time import Moment
 from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import PixelFormat, Raw
 
-LARGEST_SIDE_PX = 16_384
 PROMPT_S = 0.003
 
 
@@ -45,22 +46,6 @@ class Identity:
                 f"The camera {self} cannot be used. Give it a width and a height in steps of {CELL_PX}, "
                 f"from {2 * CELL_PX} to {LARGEST_SIDE_PX}."
             )
-
-
-@dataclass(frozen=True)
-class Controls:
-    """All that changes what the same scene looks like."""
-
-    exposure_us: float
-    gain_db: float
-    balance: tuple[float, float, float] = (1, 1, 1)
-    features: tuple[tuple[str, str], ...] = ()
-
-    def __str__(self) -> str:
-        parts = [f"{self.exposure_us:g} us", f"{self.gain_db:g} dB"]
-        if self.balance != (1, 1, 1):
-            parts.append("balance {:g}:{:g}:{:g}".format(*self.balance))
-        return ", ".join(parts + [f"{name}={value}" for name, value in self.features])
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ Only steps that were measured on objects count.
 
 from collections import deque
 
-from pillgate.core.clock import HostTime
-from pillgate.core.odometer import Odometer
+from pillgate.core.position import Odometer
+from pillgate.core.time import HostTime
 
 HINDSIGHT_S = 0.2  # a fit with readings on both sides neither lags nor leans
 MOST_DOUBT = 0.06

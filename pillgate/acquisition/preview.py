@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pillgate.acquisition.camera import Identity
-from pillgate.acquisition.settings import CameraSettings
+from pillgate.config.camera import CameraSettings
 from pillgate.core.scanning import Direction, Scan
 from pillgate.imaging.pixels import Picture, Raw, thumbnail
 

@@ -3,12 +3,13 @@
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean, median
 
 import cv2
 import numpy as np
 
-from pillgate.calibration.limits import Limits
+from pillgate.acquisition.frame_processor import Scene
+from pillgate.config.limits import Limits
 from pillgate.core.alarms import Alarm
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.pixels import Floats, Picture, Raw, thumbnail
@@ -146,3 +147,20 @@ class DriftWatch:
             }
             for alarm, (warning, fault) in self._limits.items()
         }
+
+
+class LightGuard:
+    """The alarm follows a mean, which is a quarter of a second late. This is never late."""
+
+    def __init__(self, scene: Scene, fault: float) -> None:
+        self._meter, self._fault = LightMeter(scene.flat, scene.camera.height, scene.min_contrast), fault
+        self._readings: list[Light] = []
+
+    def admits(self, frame: Raw) -> bool:
+        self._readings.append(light := self._meter.read(frame))
+        return light.is_within(self._fault)
+
+    def mean(self) -> Light:
+        """Since it was last asked, which must be at least a frame ago."""
+        readings, self._readings = self._readings, []
+        return Light(fmean(one.brightness for one in readings), fmean(one.colour for one in readings))

@@ -1,12 +1,58 @@
-"""What calibrating needs of the person at the line, and what it shows them."""
+"""What calibrating needs of the person at the line, what it shows them, and what each step found."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Protocol
 
+from pillgate.core.errors import CheckFailed
+from pillgate.imaging.pixels import Floats
+
+
+class Refused(CheckFailed):
+    """What is under the camera cannot be measured."""
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    value: float | str | None
+    shown: str
+    limit: str = ""  # a plain fact has none
+    passed: bool = True
+    advice: str = ""  # for a failure; with a pass, something worth knowing
+
+
+def at_most(name: str, value: float, limit: float, advice: str, form: str = "{:.1%}") -> Check:
+    passed = bool(value <= limit)
+    shown, most = form.format(value), form.format(limit)
+    return Check(name, float(value), shown, f"at most {most}", passed, "" if passed else advice)
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    x_label: str
+    y_label: str
+    curves: dict[str, tuple[Floats, Floats]]
+    limits: tuple[float, ...] = ()
+    as_dots: bool = False
+
+
+@dataclass
+class Findings:
+    step: str
+    checks: list[Check] = field(default_factory=list)
+    plots: list[Plot] = field(default_factory=list)
+    skipped: bool = False
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+
 if TYPE_CHECKING:  # the command line lists the steps, and need not load OpenCV for that
-    from pillgate.calibration.findings import Findings
+    from pillgate.calibration.guide import Findings
 
 
 class Step(StrEnum):
@@ -21,7 +67,7 @@ class Step(StrEnum):
     GATE = "gate"
 
 
-class Setup(StrEnum):
+class Arrangement(StrEnum):
     CARD = "Stop the belt. Lay the white card under the camera, filling its view, with the lamps on."
     LAMPS_OFF = "Switch the station's lamps off. Leave the room's lights and the card as they are."
     CAP = "Put the cap on the lens."
@@ -72,7 +118,7 @@ class Guide(Protocol):
 
     def begin(self, step: str, number: int, steps: int) -> None: ...
 
-    def ask(self, setup: Setup) -> None:
+    def ask(self, setup: Arrangement) -> None:
         """Returns when the person says that it is done, or at once if there are no prompts."""
         ...
 

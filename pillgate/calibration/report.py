@@ -8,7 +8,7 @@ import jinja2
 import numpy as np
 
 from pillgate.calibration import target
-from pillgate.calibration.findings import Plot
+from pillgate.calibration.guide import Plot
 from pillgate.calibration.run import Run
 from pillgate.imaging.pixels import Floats
 

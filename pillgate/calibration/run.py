@@ -1,24 +1,36 @@
 """A run of steps, from the active calibration to the next. Nothing changes unless every step passes."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from pillgate.acquisition.camera import Controls, Identity
-from pillgate.calibration.belt import measure_belt
-from pillgate.calibration.findings import Check, Findings, Refused
-from pillgate.calibration.flat import measure_flat
-from pillgate.calibration.focus import measure_focus
-from pillgate.calibration.gate import measure_gate
-from pillgate.calibration.geometry import measure_geometry
-from pillgate.calibration.guide import Guide, Skipped, Step
-from pillgate.calibration.inheriting import Inheritance
-from pillgate.calibration.lanes import measure_lanes
-from pillgate.calibration.light import measure_light
+from pillgate.acquisition.camera import Identity
+from pillgate.calibration.guide import Check, Findings, Guide, Refused, Skipped, Step
 from pillgate.calibration.session import CalibrationSession, Site
-from pillgate.calibration.stored import Calibration
-from pillgate.calibration.verifying import check_flat, check_geometry
+from pillgate.calibration.steps.check import check_flat, check_geometry
+from pillgate.calibration.steps.flat import measure_belt, measure_flat
+from pillgate.calibration.steps.focus import measure_focus
+from pillgate.calibration.steps.gate import measure_gate
+from pillgate.calibration.steps.geometry import measure_geometry
+from pillgate.calibration.steps.lanes import measure_lanes
+from pillgate.calibration.steps.light import measure_light
+from pillgate.calibration.store import Calibration, Key
+from pillgate.config.camera import Controls
 from pillgate.core.alarms import Alarm
+from pillgate.core.errors import BadInput
+
+# These place tablets, so none may fall back to the configuration's guess.
+PLACING: dict[Key, Step] = {
+    "camera.mm_per_px": Step.GEOMETRY,
+    "camera.line_rate_hz": Step.GEOMETRY,
+    "camera.encoder_divider": Step.GEOMETRY,
+    "camera.belt_runs": Step.GEOMETRY,
+    "belt.lanes_from_px": Step.LANES,
+    "belt.lanes_to_px": Step.LANES,
+    "gate.distance_mm": Step.GATE,
+}
+NO_FIELD = "Nothing can be saved without a flat field for these settings. Do not leave the flat step out."
+OUTDATED = "{} was measured for another view. Take the {} step in the same run, or edit that key."
 
 Work = Callable[[CalibrationSession, Findings], None]
 MEASURING: dict[Step, Work] = {
@@ -31,6 +43,54 @@ MEASURING: dict[Step, Work] = {
     Step.GATE: measure_gate,
 }
 CHECKING: dict[Step, Work] = {Step.FLAT: check_flat, Step.GEOMETRY: check_geometry}
+
+
+class Inheritance:
+    """What was measured for another camera or window is of no use, nor a flat field at other controls."""
+
+    def __init__(self, session: CalibrationSession, active: Calibration | None) -> None:
+        self._session, self._was = session, session.settings
+        self._dropped: list[Key] = []
+        if active is None:
+            return
+        session.needs_card = active.field.evened_by == "card"
+        if active.camera != session.identity:
+            self._dropped = [key for key in PLACING if key in session.measured]
+            session.measured.clear()
+            return
+        session.last_noise = active.field.noise
+        if active.fits(session.settings):
+            session.field = active.field
+
+    def plan(self, steps: Collection[Step]) -> list[Step]:
+        """Other light needs another flat field, and no calibration is whole without one."""
+        session, wanted = self._session, set(steps)
+        for key in self._dropped:
+            if PLACING[key] not in wanted:
+                raise BadInput(OUTDATED.format(key, PLACING[key]))
+        if Step.LIGHT in wanted:
+            wanted.add(Step.FLAT)
+        if not wanted & {Step.FLAT, Step.BELT} and session.field is None:
+            wanted.add(Step.FLAT if session.needs_card else Step.BELT)
+        return [step for step in Step if step in wanted]
+
+    def lacking(self, done: Collection[str]) -> Iterator[Findings]:
+        """A failure for each thing that a calibration saved now would lack."""
+        if self._session.field is None:
+            yield Findings(Step.FLAT, [Check("Flat field", None, "none", passed=False, advice=NO_FIELD)])
+        outdated: list[Key] = ["gate.distance_mm"] if self._has_moved_the_gate() else self._dropped
+        for step, key in {PLACING[key]: key for key in outdated if PLACING[key] not in done}.items():
+            advice = OUTDATED.format(key, step)
+            yield Findings(step, [Check("Outdated", None, "", passed=False, advice=advice)])
+
+    def _has_moved_the_gate(self) -> bool:
+        """Its distance is from where the belt leaves the view, which moves with the scale and direction."""
+        session, was = self._session, self._was
+        if self._dropped or "gate.distance_mm" not in session.measured:
+            return False
+        settings, rows = session.settings, session.identity.height
+        moved_mm = abs(settings.view_mm(rows) - was.view_mm(rows))
+        return moved_mm > session.limits.gate_doubt_mm or settings.belt_runs != was.belt_runs
 
 
 @dataclass

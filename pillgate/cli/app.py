@@ -26,8 +26,7 @@ from pillgate.cli import (
     teaching,
 )
 from pillgate.cli.output import aside, out
-from pillgate.core.errors import BadInput, PillgateError
-from pillgate.imaging.memory import MEMORY_CURE, is_out_of_memory
+from pillgate.core.errors import MEMORY_CURE, BadInput, PillgateError, is_out_of_memory
 
 app = typer.Typer(
     help="Real-time tablet inspection: a tablet passes only on proof.",

@@ -37,8 +37,8 @@ def bench(
 
     Stop the daemon first: the two would share the processor.
     """
+    from pillgate.config.model import InferenceConfig
     from pillgate.daemon.bench.report import measure
-    from pillgate.daemon.config import InferenceConfig
     from pillgate.inference.recipe import load_recipe
 
     settings = InferenceConfig.model_validate(

@@ -38,8 +38,8 @@ def build(
     Run it as the user that runs the daemon, since each user has a cache of their own.
     """
     from pillgate.inference.cascade import open_verifier
+    from pillgate.inference.detector import open_detector
     from pillgate.inference.recipe import load_recipe
-    from pillgate.inference.scorer import open_detector
 
     recipe, cache = load_recipe(recipe_folder), cache_folder()
     if not can_create(cache / "engine"):

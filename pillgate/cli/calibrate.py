@@ -93,8 +93,8 @@ def _command(name: str, steps: Collection[Step], *, only_checks: bool = False) -
             raise BadInput("Other light needs another flat field. Skip light too, or do not skip flat.")
 
         from pillgate.cli.calibrating import CalibrationRequest, run
+        from pillgate.rig.layout import CameraView
         from pillgate.rig.practice import practice_rig
-        from pillgate.rig.views import CameraView
 
         path = _config_file(config_file, rig, work)
         request = CalibrationRequest(
@@ -133,8 +133,8 @@ def history(
     config_file: DaemonConfig = None, rig: OnRig = False, work: Work = PRACTICE, as_json: AsJson = False
 ) -> None:
     """List the station's calibrations."""
-    from pillgate.calibration.history import History
-    from pillgate.daemon.config_file import load_config
+    from pillgate.calibration.store import History
+    from pillgate.config.loader import load_config
 
     kept = History(load_config(_calibrated_config_file(config_file, rig, work)).calibration)
     versions = kept.listing()
@@ -169,11 +169,11 @@ def rollback(
     as_json: AsJson = False,
 ) -> None:
     """Go back to an earlier calibration and its camera settings."""
-    from pillgate.calibration.history import History
+    from pillgate.calibration.store import History
     from pillgate.cli.calibrating import tell_of_daemon
-    from pillgate.daemon.borrowing import borrowed
-    from pillgate.daemon.calibrated import fitted
-    from pillgate.daemon.config_file import load_config
+    from pillgate.config.loader import load_config
+    from pillgate.daemon.clients import borrowed
+    from pillgate.daemon.station import fitted
 
     config = load_config(_calibrated_config_file(config_file, rig, work))
     kept = History(config.calibration)
@@ -207,11 +207,11 @@ def target(
     ] = None,
 ) -> None:
     """Write the target, to print from a browser."""
-    from pillgate.calibration.limits import Limits
     from pillgate.calibration.report import target_page
     from pillgate.calibration.target import RULER_MM
+    from pillgate.config.limits import Limits
+    from pillgate.config.loader import load_config
     from pillgate.core.files import write_whole
-    from pillgate.daemon.config_file import load_config
 
     if page.suffix != ".html":
         raise BadInput(f"The target is a web page. End {page} with .html.")

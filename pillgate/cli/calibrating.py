@@ -12,19 +12,17 @@ from typing import TYPE_CHECKING
 
 from pillgate.calibration import run as runs
 from pillgate.calibration.guide import Step
-from pillgate.calibration.history import History
 from pillgate.calibration.report import report_page, summary
-from pillgate.calibration.stored import Calibration
-from pillgate.cli.guiding import TerminalGuide
-from pillgate.cli.meters import result_table
+from pillgate.calibration.store import Calibration, History
+from pillgate.cli.guiding import TerminalGuide, result_table
 from pillgate.cli.output import out, print_json
+from pillgate.config.loader import load_config
+from pillgate.config.model import Config
 from pillgate.core.errors import CheckFailed
 from pillgate.core.files import write_whole
-from pillgate.daemon.borrowing import DeviceLease, borrowed, site_of
-from pillgate.daemon.calibrated import fitted, load_calibrated
-from pillgate.daemon.callers import check_reason, name_of
-from pillgate.daemon.config import Config
-from pillgate.daemon.config_file import load_config
+from pillgate.daemon.clients import DeviceLease, borrowed, site_of
+from pillgate.daemon.control.server import check_reason, name_of
+from pillgate.daemon.station import fitted, load_calibrated
 
 if TYPE_CHECKING:
     from pillgate.rig.practice import Hands

@@ -13,7 +13,7 @@ from pillgate.core.errors import BadInput, CheckFailed
 
 if TYPE_CHECKING:
     from pillgate.acquisition.camera import Camera
-    from pillgate.daemon.config import Config
+    from pillgate.config.model import Config
 
 app = typer.Typer(help="Find and try cameras.", epilog="Example: pillgate camera list", no_args_is_help=True)
 
@@ -30,7 +30,7 @@ Seconds = Annotated[float, typer.Option(min=0.1, max=86_400, help="Stop after th
 @app.command("list", epilog="Example: pillgate camera list --producer /opt/MVS/lib/64/MvProducerU3V.cti")
 def list_cameras(producer: Producer = None, as_json: AsJson = False) -> None:
     """Show the GenICam cameras. With none, the status is 1 and it says why."""
-    from pillgate.acquisition.gentl.discovery import IN_USE, Bus
+    from pillgate.acquisition.drivers.gentl.discovery import IN_USE, Bus
 
     with closing(Bus(producer)) as bus:
         devices, troubles, producers = bus.devices, bus.troubles(), list(map(str, bus.producers))
@@ -53,8 +53,8 @@ def list_cameras(producer: Producer = None, as_json: AsJson = False) -> None:
 @app.command(epilog="Example: pillgate camera info --serial DA1234567")
 def info(serial: Serial = None, producer: Producer = None, as_json: AsJson = False) -> None:
     """Show every feature of a camera, with its value and what it accepts. It changes nothing."""
-    from pillgate.acquisition.gentl.discovery import Bus
-    from pillgate.acquisition.gentl.nodes import Nodes
+    from pillgate.acquisition.drivers.gentl.discovery import Bus
+    from pillgate.acquisition.drivers.gentl.nodes import Nodes
 
     with closing(Bus(producer)) as bus:
         device, acquirer = bus.open(serial)
@@ -84,7 +84,7 @@ def grab(
 ) -> None:
     """Take frames, and measure their rate, losses and delay. The status is 1 if any was lost."""
     from pillgate.acquisition.camera import frames_of
-    from pillgate.acquisition.trying import CameraSelfTest, save_pictures
+    from pillgate.acquisition.self_test import CameraSelfTest, save_pictures
 
     with closing(_open(config_file, serial, producer)) as camera, aside.status("Grabbing"):
         tryout = CameraSelfTest(camera, pictures if folder else 0)
@@ -115,7 +115,7 @@ def record(
 ) -> None:
     """Save raw frames with their belt positions, for `camera.kind: files` to play."""
     from pillgate.acquisition.camera import frames_of
-    from pillgate.acquisition.recording import record
+    from pillgate.acquisition.drivers.playback import record
     from pillgate.daemon.devices import following_belt, open_camera
 
     config, numbers = _as_calibrated(config_file), []
@@ -138,7 +138,7 @@ def record(
 
 
 def _open(config_file: Path | None, serial: str | None, producer: Path | None) -> "Camera":
-    from pillgate.acquisition.gentl.stream import GenTLCamera
+    from pillgate.acquisition.drivers.gentl.stream import GenTLCamera
     from pillgate.daemon.devices import open_camera
 
     if config_file is None:
@@ -149,9 +149,9 @@ def _open(config_file: Path | None, serial: str | None, producer: Path | None) -
 
 
 def _as_calibrated(config_file: Path, *, is_measured: bool = True) -> "Config":
-    from pillgate.calibration.history import History
-    from pillgate.daemon.calibrated import with_settings
-    from pillgate.daemon.config_file import load_config
+    from pillgate.calibration.store import History
+    from pillgate.config.loader import load_config
+    from pillgate.daemon.station import with_settings
 
     config = load_config(config_file, is_measured=is_measured)
     calibration = History(config.calibration).active()

@@ -58,8 +58,7 @@ def inspect(
     """Judge pictures. The status is 0 whatever the verdicts."""
     from pillgate.imaging.files import list_pictures, write_picture
     from pillgate.inference.cascade import Cascade
-    from pillgate.inference.heatmaps import draw_finding
-    from pillgate.inference.inspection import inspect_files
+    from pillgate.inference.inspection import draw_finding, inspect_files
     from pillgate.inference.recipe import load_recipe
 
     recipe = load_recipe(recipe_folder)
@@ -130,8 +129,8 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure a recipe on labelled pictures: each stage alone, and the cascade."""
-    from pillgate.imaging.dataset import labelled_samples
     from pillgate.inference.recipe import load_recipe
+    from pillgate.training.labelled import labelled_samples
 
     if page and (page.suffix.lower() not in (".html", ".htm") or page.is_dir() or not can_create(page)):
         raise BadInput(
@@ -139,8 +138,8 @@ def evaluate(
         )
     recipe, samples = load_recipe(recipe_folder), labelled_samples(dataset, category)
     with train_extra():
-        from pillgate.inference.evaluation import report
-        from pillgate.inference.evaluation.evaluate import evaluate as measure
+        from pillgate.training.evaluation import report
+        from pillgate.training.evaluation.evaluate import evaluate as measure
 
     result, exhibits = measure(recipe, samples, track, engine_name(engine), dust_mm)
     if page:

@@ -33,7 +33,7 @@ def run(config_file: ConfigFile) -> None:
     signals: list[int] = []  # caught before the slow imports, so that a stop is clean at any moment
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda number, _: signals.append(number))
-    from pillgate.daemon.running import run
+    from pillgate.daemon.main import run
 
     run(config_file, signals)
 
@@ -41,9 +41,9 @@ def run(config_file: ConfigFile) -> None:
 @app.command(epilog="Example: pillgate check --config station.yaml")
 def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
     """Make the daemon's start-up checks, without running it."""
-    from pillgate.daemon.checking import check_plc_answers, measure_budget, time_verifier
+    from pillgate.daemon.bench.report import check_plc_answers, measure_budget, time_verifier
     from pillgate.daemon.station import check_devices, is_sorting_proved, load_station
-    from pillgate.inference.scorer import open_detector
+    from pillgate.inference.detector import open_detector
 
     station = load_station(config_file)
     for trouble in check_devices(station):
@@ -177,9 +177,8 @@ def capture(
     as_json: AsJson = False,
 ) -> None:
     """Save tablets from the line, to teach from. All are ejected meanwhile, even if the daemon runs."""
-    from pillgate.acquisition.capture import save_captured
-    from pillgate.daemon.capturing import capturing
-    from pillgate.daemon.config_file import load_config
+    from pillgate.config.loader import load_config
+    from pillgate.daemon.clients import capturing, save_captured
 
     saved = 0
     with (

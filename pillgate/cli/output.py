@@ -69,7 +69,7 @@ def facts(rows: Iterable[tuple[str, object]]) -> Table:
 def daemon_socket(config_file: Path | None) -> Path:
     if config_file is None:
         return DEFAULT_SOCKET
-    from pillgate.daemon.config_file import load_config
+    from pillgate.config.loader import load_config
 
     return load_config(config_file, is_measured=False).control_socket
 
@@ -79,7 +79,7 @@ def ask_daemon(config_file: Path | None, command: str, **arguments: object) -> d
 
 
 def records_folder(config_file: Path | None, records: Path | None) -> Path:
-    from pillgate.daemon.config_file import load_config
+    from pillgate.config.loader import load_config
 
     if config_file and records:
         raise BadInput("--config already names the records. Leave one of --config and --records out.")

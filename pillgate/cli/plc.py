@@ -10,12 +10,13 @@ import typer
 from rich.live import Live
 
 from pillgate.cli.output import AsJson, ConfigFile, aside, facts, out, print_json
-from pillgate.core.clock import LONG_AGO, now
+from pillgate.core.clock import now
 from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.core.time import LONG_AGO
 
 if TYPE_CHECKING:
-    from pillgate.daemon.config import Config
-    from pillgate.plc.link import Link
+    from pillgate.config.model import Config
+    from pillgate.plc.links.base import Link
 
 app = typer.Typer(
     help="Commission the link and the gates. The daemon must be stopped.",
@@ -27,8 +28,8 @@ SHOW_S = 0.2
 
 @contextmanager
 def _linked(config_file: Path) -> Iterator[tuple["Config", "Link"]]:
-    from pillgate.daemon.config_file import load_config
-    from pillgate.daemon.control import check_no_daemon
+    from pillgate.config.loader import load_config
+    from pillgate.daemon.control.server import check_no_daemon
     from pillgate.daemon.devices import open_link
 
     config = load_config(config_file)

@@ -46,9 +46,8 @@ def report(
     from pillgate.core.files import write_whole
     from pillgate.records.batches import check_tablets
     from pillgate.records.database import reading
-    from pillgate.records.exports import as_html, write_csv
     from pillgate.records.folder import check_outside_records
-    from pillgate.records.report import report, stored_batch
+    from pillgate.records.report import as_html, report, stored_batch, write_csv
 
     for output in filter(None, (html, csv)):
         check_outside_records(output)

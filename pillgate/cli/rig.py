@@ -10,13 +10,13 @@ from rich.table import Table
 from pillgate.cli.output import AsJson, NoVerifier, Seed, aside, facts, out, print_json, track, train_extra
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.scanning import Direction, Scan
-from pillgate.inference.teaching.options import COMPACT_STEPS
-from pillgate.plc.link import LinkKind
+from pillgate.plc.links.base import LinkKind
 from pillgate.rig.faults import Fault
+from pillgate.training.options import COMPACT_STEPS
 
 if TYPE_CHECKING:
     from pillgate.rig.simulation import Trial
-    from pillgate.rig.workshop import WorkFolder
+    from pillgate.rig.work_folder import WorkFolder
 
 app = typer.Typer()
 
@@ -55,10 +55,10 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Teach from train/good on a simulated line, then feed test/ to the real daemon."""
+    from pillgate.rig.layout import CameraView
     from pillgate.rig.plc import Wiring
     from pillgate.rig.simulation import Trial
-    from pillgate.rig.views import CameraView
-    from pillgate.rig.workshop import open_work_folder
+    from pillgate.rig.work_folder import open_work_folder
 
     if thin_window and scan is not Scan.LINE:
         raise BadInput("--thin-window is for --scan line. Leave one of them out.")
@@ -92,7 +92,7 @@ def demo(
     from pillgate.rig.drawn import Design, draw_dataset
     from pillgate.rig.plc import Wiring
     from pillgate.rig.simulation import Trial
-    from pillgate.rig.workshop import open_work_folder
+    from pillgate.rig.work_folder import open_work_folder
 
     with open_work_folder(work) as work_folder:
         draw_dataset(work / "drawn", Design(), DEMO_COUNTS, seed, track)
@@ -108,7 +108,8 @@ def _run(
     as_json: bool,
     picture: Path | None = None,
 ) -> dict[str, Any]:
-    from pillgate.rig import gallery, simulation
+    from pillgate.rig import simulation
+    from pillgate.rig import simulation as gallery
     from pillgate.rig.cutouts import CutoutSet
 
     stock = CutoutSet(dataset)

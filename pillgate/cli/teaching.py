@@ -18,10 +18,10 @@ from pillgate.cli.output import (
     train_extra,
 )
 from pillgate.core.files import legible
-from pillgate.inference.teaching.options import COMPACT_STEPS, FALSE_REJECT_RATE, TeachOptions
+from pillgate.training.options import COMPACT_STEPS, FALSE_REJECT_RATE, TeachOptions
 
 if TYPE_CHECKING:
-    from pillgate.inference.teaching.teach import Taught
+    from pillgate.training.teach import Taught
 
 app = typer.Typer()
 
@@ -33,7 +33,7 @@ Weights = Annotated[
 ]
 
 
-class Preset(StrEnum):
+class PresetName(StrEnum):
     COMPACT = "compact"
     PAPER = "paper"
 
@@ -48,7 +48,9 @@ def _eights(number: int | None) -> int | None:
 def teach(
     good_dir: Annotated[Path, typer.Argument(help="Photographs or captured pictures of good tablets.")],
     recipe: Annotated[Path, typer.Option("--out", metavar="RECIPE", help="The folder to write.")],
-    preset: Annotated[Preset, typer.Option(help="compact suits a CPU; paper needs a GPU.")] = Preset.COMPACT,
+    preset: Annotated[
+        PresetName, typer.Option(help="compact suits a CPU; paper needs a GPU.")
+    ] = PresetName.COMPACT,
     false_reject_rate: Annotated[
         float, typer.Option(min=0.0001, max=0.2, help="The share of good tablets that may be rejected.")
     ] = FALSE_REJECT_RATE,
@@ -108,7 +110,7 @@ def teach(
         denoiser=denoiser,
         window_px=window_px,
     )
-    from pillgate.inference.teaching.teach import teach as teach_recipe
+    from pillgate.training.teach import teach as teach_recipe
 
     with train_extra():
         taught = teach_recipe(good_dir, recipe, options, track)
@@ -181,7 +183,7 @@ def distil(
 ) -> None:
     """Make the static teacher of preset paper. If interrupted, the same command resumes."""
     with train_extra():
-        from pillgate.inference.networks.student_teacher import distilling
+        from pillgate.training.models.student_teacher import distillation as distilling
 
     options = distilling.DistilOptions(source, steps, batch, side_px, learning_rate, seed, width, weights)
     done = distilling.distil(natural_dir, teacher, options, track)

@@ -3,15 +3,14 @@
 import math
 import time
 from collections import deque
-from dataclasses import dataclass
 from typing import NewType
 
 import numpy as np
 
-HostTime = NewType("HostTime", float)  # seconds; the same in every process, and deaf to the wall clock
+from pillgate.core.time import HostTime
+
 Ticks = NewType("Ticks", int)  # a camera's own clock, in a unit that is not trusted
 
-LONG_AGO = HostTime(float("-inf"))
 
 WARM_UP_S = 1.0
 MEMORY_S = 6.0
@@ -23,28 +22,6 @@ PAUSE_FRAMES = 4
 
 def now() -> HostTime:
     return HostTime(time.monotonic())
-
-
-@dataclass(frozen=True)
-class Moment:
-    """Something happened between these two times."""
-
-    earliest: HostTime
-    latest: HostTime
-
-    @property
-    def length(self) -> float:
-        return self.latest - self.earliest
-
-    @property
-    def middle(self) -> HostTime:
-        return HostTime((self.earliest + self.latest) / 2)
-
-    def moved(self, earliest_by: float, latest_by: float) -> "Moment":
-        return Moment(HostTime(self.earliest + earliest_by), HostTime(self.latest + latest_by))
-
-    def overlaps(self, other: "Moment") -> bool:
-        return self.earliest <= other.latest and other.earliest <= self.latest
 
 
 class ClockFit:

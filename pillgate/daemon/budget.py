@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from pillgate.acquisition import area, thin_windows
+from pillgate.acquisition.scan import area
+from pillgate.acquisition.scan import stitched as thin_windows
+from pillgate.config.model import Config
 from pillgate.core.errors import CheckFailed
 from pillgate.core.scanning import Scan
-from pillgate.daemon.config import Config
-from pillgate.daemon.timing import GateTiming
-from pillgate.plc.controller import HEARTBEAT_TIMEOUT_S
+from pillgate.plc.reference.controller import HEARTBEAT_TIMEOUT_S
+from pillgate.tracking.timing import GateTiming
 
 
 @dataclass(frozen=True)

@@ -7,20 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext
 
 from pillgate.acquisition.camera import Camera
-from pillgate.acquisition.gentl.stream import GenTLCamera
-from pillgate.acquisition.lookout import FrameProcessor, Scene
-from pillgate.acquisition.playback import Playback
-from pillgate.acquisition.settings import CameraKind
-from pillgate.acquisition.shared_camera import SharedCamera
-from pillgate.calibration.stored import Calibration
-from pillgate.core.odometer import Odometer
-from pillgate.daemon.config import Config
+from pillgate.acquisition.drivers.gentl.stream import GenTLCamera
+from pillgate.acquisition.drivers.playback import Playback
+from pillgate.acquisition.drivers.shared_memory import SharedCamera
+from pillgate.acquisition.frame_processor import FrameProcessor, Scene
+from pillgate.calibration.store import Calibration
+from pillgate.config.camera import CameraKind
+from pillgate.config.model import Config
+from pillgate.core.position import Odometer
 from pillgate.plc.commissioning import Conversation, CounterLog
-from pillgate.plc.link import Link, LinkKind
-from pillgate.plc.modbus_link import ModbusLink
-from pillgate.plc.ports import Port, SerialPort, TcpPort
-from pillgate.plc.registers import RegisterMap
-from pillgate.plc.text_link import TextLink
+from pillgate.plc.links.base import Link, LinkKind
+from pillgate.plc.links.modbus import ModbusLink
+from pillgate.plc.links.ports import Port, SerialPort, TcpPort
+from pillgate.plc.links.registers import RegisterMap
+from pillgate.plc.links.serial import TextLink
 
 
 def open_camera(config: Config) -> Camera:

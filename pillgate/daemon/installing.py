@@ -5,10 +5,10 @@ import sys
 from importlib.resources import files
 from pathlib import Path
 
+from pillgate.config.model import MEASURED_ON_SITE, PageConfig
 from pillgate.core.control import DEFAULT_SOCKET
 from pillgate.core.errors import BadInput
 from pillgate.core.files import can_create, write_whole
-from pillgate.daemon.config import MEASURED_ON_SITE, PageConfig
 
 DEFAULT_STATION = "station"
 SHIPPED_PYTHON = "/opt/pillgate/bin/python"

@@ -8,10 +8,11 @@ from enum import Enum, auto
 from typing import Any
 
 from pillgate.acquisition.blobs import Box
-from pillgate.core.clock import LONG_AGO, HostTime, now
+from pillgate.core.clock import now
 from pillgate.core.position import Span
+from pillgate.core.time import LONG_AGO, HostTime
 from pillgate.core.verdicts import Reason
-from pillgate.daemon.events import Detection
+from pillgate.daemon.ipc.messages import Detection
 from pillgate.daemon.logs import log
 from pillgate.daemon.yield_watch import YieldWatch
 from pillgate.records.batches import count_key

@@ -6,25 +6,26 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
+from pydantic import ValidationError
+
+from pillgate.acquisition.blobs import Lanes
 from pillgate.acquisition.camera import CameraUnavailable
-from pillgate.acquisition.lanes import Lanes
-from pillgate.acquisition.settings import CameraKind
-from pillgate.calibration.stored import Calibration
+from pillgate.calibration.store import CURE, Calibration, Key, Value, read_calibration
+from pillgate.config.camera import CameraKind
+from pillgate.config.loader import load_config
+from pillgate.config.model import Config
+from pillgate.core.band import Band
 from pillgate.core.errors import BadInput, PillgateError
-from pillgate.core.odometer import Odometer
+from pillgate.core.position import Odometer
 from pillgate.core.scanning import Scan
 from pillgate.daemon.budget import Budget, reckon
-from pillgate.daemon.calibrated import load_calibrated
-from pillgate.daemon.config import Config
-from pillgate.daemon.config_file import load_config
-from pillgate.daemon.control import check_socket
+from pillgate.daemon.control.server import check_socket
 from pillgate.daemon.devices import open_camera, open_link, open_processor
 from pillgate.imaging.origin import SCALE_TOLERANCE
-from pillgate.inference.band import Band
 from pillgate.inference.recipe import Recipe, load_recipe
-from pillgate.plc.ports import PortUnavailable
+from pillgate.plc.links.ports import PortUnavailable
 from pillgate.records.database import DATABASE, reading, recall
 
 PLACING_KEYS = (
@@ -34,6 +35,42 @@ PLACING_KEYS = (
     *("camera.min_delay_ms", "camera.max_delay_ms", "camera.offset_x", "camera.offset_y"),
     *("camera.line_rate_hz", "camera.encoder_divider", "camera.trigger_source", "camera.trigger_edge"),
 )
+
+
+def configured(config: Config) -> dict[str, Value | None]:
+    """Its own value of each key that a calibration may measure."""
+    values = config.model_dump(mode="json")
+    return {key: values[key.partition(".")[0]][key.partition(".")[2]] for key in get_args(Key)}
+
+
+def with_settings(config: Config, calibration: Calibration) -> Config:
+    values = config.model_dump(exclude_unset=True, exclude_none=True)
+    values["records"] = config.records  # its default path is relative to the file
+    for key, measured in calibration.standing(configured(config)).items():
+        section, _, name = key.partition(".")
+        values.setdefault(section, {})[name] = measured.value
+    try:
+        return Config.model_validate(values)
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise BadInput(f"{config.calibration} does not fit the configuration: {cause}. {CURE}") from None
+
+
+def fitted(config: Config, calibration: Calibration) -> Config:
+    config = with_settings(config, calibration)
+    if calibration.controls != config.camera.controls:
+        raise BadInput(
+            f"{config.calibration} was taken at {calibration.controls}, "
+            f"but the camera is set to {config.camera.controls}. {CURE}"
+        )
+    if not calibration.fits(config.camera):
+        raise BadInput(f"{config.calibration} was taken for another kind of sensor. {CURE}")
+    return config
+
+
+def load_calibrated(config: Config) -> tuple[Config, Calibration]:
+    calibration = read_calibration(config.calibration)
+    return fitted(config, calibration), calibration
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ FEWEST = 40  # for a share to mean something
 LOW, RECOVERED = 0.5, 0.6
 UNSEEN_COUNTS_S = 10.0  # the rare lost frames of an idle belt must not add up
 UNCONFIRMED = "unconfirmed"
+
+
 _CURES: dict[str, str] = {
     Reason.DEFECT: "Look at the rejects, and at the recipe in use.",
     Reason.LATE: "Feed fewer, or see what else runs on this PC; `pillgate bench` gives its rate.",

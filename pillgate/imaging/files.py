@@ -13,9 +13,8 @@ import numpy as np
 from PIL import Image, ImageFile, ImageOps
 from PIL.ExifTags import Base as Tag
 
-from pillgate.core.errors import BadInput
+from pillgate.core.errors import MEMORY_CURE, BadInput, is_out_of_memory
 from pillgate.core.files import write_whole
-from pillgate.imaging.memory import CURE, is_out_of_memory
 from pillgate.imaging.pixels import Floats, Picture
 
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF")
@@ -99,7 +98,7 @@ def _opened(file: IO[bytes], name: Path | str) -> Iterator[ImageFile.ImageFile]:
     # Pillow raises all but the last.
     except (MemoryError, OSError, SyntaxError, ValueError, TypeError, EOFError, cv2.error) as error:
         if is_out_of_memory(error):
-            raise BadInput(f"There is not enough memory to read {name}. {CURE}") from None
+            raise BadInput(f"There is not enough memory to read {name}. {MEMORY_CURE}") from None
         raise BadInput(
             f"{name} is broken, or is not a PNG, JPEG, BMP or TIFF picture of 8 or 16 bits. "
             "Replace it or remove it."

@@ -6,12 +6,12 @@ from typing import Literal
 
 from pydantic import PositiveFloat
 
-from pillgate.core.documents import Document, read_document
 from pillgate.core.errors import BadInput
+from pillgate.core.files import Document, read_document
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.finding import Contour, find_contours
 from pillgate.imaging.pixels import Picture
 from pillgate.imaging.product import Product, shade_of
+from pillgate.imaging.segmentation import Contour, find_contours
 
 ORIGIN_FILE = "capture.json"
 SCALE_TOLERANCE = 0.01

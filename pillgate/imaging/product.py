@@ -10,11 +10,11 @@ from pydantic import BaseModel, ConfigDict
 
 from pillgate.core.errors import BadInput
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.aligning import RotationMatcher, placement, signature
-from pillgate.imaging.cutting import CropTransform
-from pillgate.imaging.finding import DUST_SHARE, Contour, find_contours
+from pillgate.imaging.alignment import RotationMatcher, placement, signature
+from pillgate.imaging.crop import CropTransform
 from pillgate.imaging.fragments import DUST_SHARE_OF_TABLET, has_fragment
 from pillgate.imaging.pixels import Floats, Picture
+from pillgate.imaging.segmentation import DUST_SHARE, Contour, find_contours
 
 CROP_PIXELS = 320 * 128
 CROP_MULTIPLE = 16  # the detector halves a crop four times

@@ -4,19 +4,18 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
+from pillgate.core.band import Band, Triage, cascade_score, triage
 from pillgate.core.errors import CheckFailed
 from pillgate.core.progress import Progress, silently
 from pillgate.core.verdicts import Reason, judge_score
 from pillgate.imaging.pixels import Floats, Picture
-from pillgate.inference.band import Band, Triage, cascade_score, triage
 from pillgate.inference.choice import EngineName
-from pillgate.inference.engines.candidates import Wanted
-from pillgate.inference.engines.choosing import best_proven
-from pillgate.inference.engines.engine import Engine
-from pillgate.inference.engines.evidence import ReferenceScores
+from pillgate.inference.detector import check_catches, open_detector
+from pillgate.inference.engines.base import Engine
+from pillgate.inference.engines.reference_scores import ReferenceScores
+from pillgate.inference.engines.selection import Wanted, best_proven
 from pillgate.inference.probe import PROBE_CROPS
 from pillgate.inference.recipe import Recipe, Reference, SampleKind
-from pillgate.inference.scorer import check_catches, open_detector
 from pillgate.inference.stage import Stage
 
 CROPS_A_PROBE = 50  # off the line, where no clock sets the interval

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pillgate.imaging.cutting import CropSource, RawCrop
+from pillgate.imaging.crop import CropSource, RawCrop
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.inference.choice import EngineFault
-from pillgate.inference.engines.checksums import CURE, row_sums
+from pillgate.inference.engines.base import CURE, row_sums
 
 PROBE_CROPS = 2  # they take turns, so that no engine can pass by repeating itself
 REMEMBERED = 64  # results; twice what the GPU's buffers hold

@@ -14,12 +14,11 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from pillgate.core.documents import Document, read_document
+from pillgate.core.band import Band
 from pillgate.core.errors import BadInput
-from pillgate.core.files import can_create, write_whole
+from pillgate.core.files import Document, can_create, read_document, write_whole
 from pillgate.imaging.pixels import Floats
 from pillgate.imaging.product import Geometry, Product
-from pillgate.inference.band import Band
 
 MANIFEST = "manifest.json"
 DEFECTS = "defects.zip"

@@ -1,4 +1,9 @@
-"""An engine that has proved itself on a recipe's reference crops, with a threshold of its own."""
+"""An engine that has proved itself on a recipe's reference crops, and the threshold that is fitted to it.
+
+A score is a maximum over many places, so it is fitted with a Gumbel distribution, as a line through the
+ranked scores. The highest few are left out: among good pictures are some with dust or a missed defect,
+and a threshold that made room for them would let real defects through.
+"""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
@@ -7,19 +12,45 @@ from typing import cast
 
 import numpy as np
 
-from pillgate.imaging.cutting import CropSource
+from pillgate.imaging.crop import CropSource
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.inference.choice import Choice, EngineFault
-from pillgate.inference.engines.checksums import checked_maps
-from pillgate.inference.engines.engine import BatchEngine, Engine
-from pillgate.inference.engines.evidence import ReferenceScores, scores_of
+from pillgate.inference.engines.base import BatchEngine, Engine, checked_maps
+from pillgate.inference.engines.reference_scores import ReferenceScores, scores_of
 from pillgate.inference.probe import PROBE_CROPS, Assessed, Probe, Run
 from pillgate.inference.recipe import Network, Recipe, SampleKind
-from pillgate.inference.threshold import fit_threshold
+
+LOWEST_SHARE_IGNORED, HIGHEST_SHARE_IGNORED = 0.2, 0.06
+# A real defect must score this far past a threshold, for another engine to catch it too.
+KNOWN_DEFECT_MARGIN = 1.05
 
 # Shares of the threshold, or of the crop's own score where that is higher.
 SCORE_TOLERANCE = 0.06
 MAP_TOLERANCE = 0.15
+
+
+def fit_threshold(good_scores: Floats, false_reject_rate: float) -> float:
+    count = len(good_scores)
+    expected = _gumbel_quantile((np.arange(count) + 0.56) / (count + 0.12))  # Gringorten's positions
+    fitted = slice(int(count * LOWEST_SHARE_IGNORED), -max(1, int(count * HIGHEST_SHARE_IGNORED)))
+    slope, offset = np.polyfit(expected[fitted], np.sort(good_scores)[fitted], 1)
+    return float(offset + slope * _gumbel_quantile(np.asarray(1 - false_reject_rate)))
+
+
+def likely_rates(rejected: int, count: int) -> tuple[float, float]:
+    """Where the real rate lies 9 times in 10, given the count on held-out tablets (Clopper and Pearson).
+
+    The fitted tail would promise a narrower range, but real tablets keep to it too loosely.
+    """
+    rng = np.random.default_rng(0)
+    low = np.quantile(rng.beta(rejected, count - rejected + 1, 20_000), 0.05) if rejected else 0
+    high = np.quantile(rng.beta(rejected + 1, count - rejected, 20_000), 0.95) if rejected < count else 1
+    return float(low), float(high)
+
+
+def _gumbel_quantile(probability: Floats) -> Floats:
+    quantile: Floats = -np.log(-np.log(probability))
+    return quantile
 
 
 class Stage:

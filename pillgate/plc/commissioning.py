@@ -7,13 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pillgate.core.clock import HostTime, Moment, now
+from pillgate.core.clock import now
 from pillgate.core.errors import CheckFailed
-from pillgate.core.odometer import Odometer
-from pillgate.core.position import Span
-from pillgate.plc.link import Link
-from pillgate.plc.messages import LATCHED, Code, State
-from pillgate.plc.session import Answer, GateCommand, ProtocolSession
+from pillgate.core.position import Odometer, Span
+from pillgate.core.time import HostTime, Moment
+from pillgate.plc.links.base import Link
+from pillgate.plc.protocol import LATCHED, Answer, Code, GateCommand, ProtocolSession, State
 
 PATIENCE_S = 2.0
 STANDING_S = 0.3

@@ -1,15 +1,22 @@
-"""The recorder's open database. An entry is written only once it is in a file that is still in the folder."""
+"""The recorder's open database. An entry is written only once it is in a file that is still in the folder.
 
+They wait as a message in a pair of sockets, which the main process keeps open and never reads.
+"""
+
+import array
 import fcntl
 import os
+import pickle
+import secrets
+import socket
 import sqlite3
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from pillgate.records import handover
 from pillgate.records.database import (
     DATABASE,
     INDEX,
@@ -37,11 +44,51 @@ from pillgate.records.restore import (
 )
 from pillgate.records.writer import write
 
+Sockets = tuple[int, int]
+MOST_FILES = 253  # in one message, on Linux
+_TOKEN_BYTES = 16
+
 COMMITS_PER_CHECKPOINT = 100  # about SQLite's own 1000 pages
 CACHE_KIB = 16_000  # several times the log, so that the pages of a truncated log are still in memory
 SETTLE_S = 0.3  # lets whoever is deleting or copying the folder finish
 LOG_MAGIC = b"\x37\x7f\x06"
 Stamps = tuple[tuple[int, int], tuple[int, int]]  # of the database and its log
+
+
+def open_sockets() -> Sockets:
+    sender, receiver = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    return sender.detach(), receiver.detach()
+
+
+def leave(sockets: Sockets, note: object, files: Sequence[int]) -> None:
+    """Replaces what was left before. A kill at any moment leaves the one or the other."""
+    token = secrets.token_bytes(_TOKEN_BYTES)
+    with (
+        closing(_borrowed(sockets[0])) as sender,
+        closing(_borrowed(sockets[1])) as receiver,
+        os.fdopen(os.memfd_create("pillgate-handover"), "wb") as page,
+    ):
+        pickle.dump(note, page)
+        page.flush()
+        socket.send_fds(sender, [token], [page.fileno(), *files])
+        while receiver.recv(_TOKEN_BYTES, socket.MSG_PEEK) != token:
+            receiver.recv(_TOKEN_BYTES)
+
+
+def take_over(sockets: Sockets) -> tuple[Any, list[int]]:
+    """The note and the files, which also stay where they are."""
+    files = array.array("i")
+    with closing(_borrowed(sockets[1])) as receiver:
+        room = socket.CMSG_SPACE(MOST_FILES * files.itemsize)
+        _, [(_, _, data)], _, _ = receiver.recvmsg(_TOKEN_BYTES, room, socket.MSG_PEEK)
+    files.frombytes(data)
+    with os.fdopen(files[0], "rb") as page:
+        page.seek(0)
+        return pickle.load(page), list(files[1:])
+
+
+def _borrowed(descriptor: int) -> socket.socket:
+    return socket.socket(fileno=os.dup(descriptor))
 
 
 @dataclass
@@ -55,7 +102,7 @@ class _Note:
     loss: str = ""
 
 
-def begin_run(folder: Path, run: str, reserve: int) -> handover.Sockets:
+def begin_run(folder: Path, run: str, reserve: int) -> Sockets:
     """For the main process, once it has claimed the folder: tells the first recorder what it must find."""
     with reading(folder) as database:
         check_state(database)
@@ -64,8 +111,8 @@ def begin_run(folder: Path, run: str, reserve: int) -> handover.Sockets:
         files = [os.open(path, os.O_RDONLY) for path in (folder / DATABASE, folder)]
         for file in files:
             stack.callback(os.close, file)
-        sockets = handover.open_sockets()
-        handover.leave(sockets, note, [*files, reserve])
+        sockets = open_sockets()
+        leave(sockets, note, [*files, reserve])
     return sockets
 
 
@@ -74,11 +121,11 @@ def _stamps(path: Path) -> Stamps:
 
 
 class Store:
-    def __init__(self, folder: Path, sockets: handover.Sockets, progress: KeepAlive) -> None:
+    def __init__(self, folder: Path, sockets: Sockets, progress: KeepAlive) -> None:
         """`progress` is called as soon as the files are known to be lost, and all through long work."""
         self.folder, self._sockets, self._progress = folder, sockets, progress
         self._note: _Note
-        self._note, files = handover.take_over(sockets)
+        self._note, files = take_over(sockets)
         # Closing one of these would drop SQLite's locks on that file, so each stays open while it is in use.
         self._files = dict(zip(self._note.suffixes, files, strict=False))
         self._locks = files[len(self._files) :]  # folders and reserves; the last is the present reserve
@@ -262,4 +309,4 @@ class Store:
 
     def _leave_note(self) -> None:
         self._note.suffixes = tuple(self._files)
-        handover.leave(self._sockets, self._note, [*self._files.values(), *self._locks])
+        leave(self._sockets, self._note, [*self._files.values(), *self._locks])

@@ -9,11 +9,17 @@ import numpy as np
 
 from pillgate.core.errors import BadInput
 from pillgate.core.progress import Progress
-from pillgate.imaging.dataset import labelled_samples
 from pillgate.imaging.files import list_pictures, read_picture
-from pillgate.imaging.finding import FAINT_PART_PICTURES, Contour, belt_colour, find_contours, has_faint_part
 from pillgate.imaging.pixels import Floats, Mask, Picture
+from pillgate.imaging.segmentation import (
+    FAINT_PART_PICTURES,
+    Contour,
+    belt_colour,
+    find_contours,
+    has_faint_part,
+)
 from pillgate.rig.layout import MM_PER_PX, TABLET_MM
+from pillgate.training.labelled import labelled_samples
 
 MARGIN_PX = 6
 PHOTOS_MEASURED = 50

@@ -13,25 +13,23 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from pillgate.acquisition.shared_camera import SharedCameraSource
-from pillgate.core.clock import HostTime, now
+from pillgate.acquisition.drivers.shared_memory import SharedCameraSource
+from pillgate.core.clock import now
 from pillgate.core.position import Span
 from pillgate.core.processes import die_with_parent, settle_memory
+from pillgate.core.time import HostTime
 from pillgate.imaging.pixels import Floats
-from pillgate.plc.link import LinkKind
-from pillgate.rig.cables import Loopback, Pty
+from pillgate.plc.links.base import LinkKind
 from pillgate.rig.cutouts import Cutout
 from pillgate.rig.faults import Fault, Script
 from pillgate.rig.feeder import Placement
-from pillgate.rig.layout import MM_PER_PX, TICKS_PER_S, WIDTH_PX, WRAPS_AFTER_S, Motion
-from pillgate.rig.machines import BeltPlc, IndexedPlc
-from pillgate.rig.observations import Delivered, Observation, Staged
+from pillgate.rig.layout import MM_PER_PX, TICKS_PER_S, WIDTH_PX, WRAPS_AFTER_S, CameraView, Motion
+from pillgate.rig.links import Loopback, Pty
 from pillgate.rig.optics import Staging
-from pillgate.rig.plc import Wiring
-from pillgate.rig.replay import Replay
+from pillgate.rig.plc import BeltPlc, IndexedPlc, Wiring
+from pillgate.rig.referee import Delivered, Observation, Staged
 from pillgate.rig.sensor import Sensor
-from pillgate.rig.studio import Studio
-from pillgate.rig.views import CameraView
+from pillgate.rig.studio import Replay, Studio
 
 REPORT_S = 0.1
 PULSE_S = 0.05

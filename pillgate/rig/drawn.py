@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 
 from pillgate.core.progress import Progress
-from pillgate.imaging.blemishes import PLAIN, Blemish, lump, walk
 from pillgate.imaging.files import write_picture
 from pillgate.imaging.pixels import Floats, Mask, Picture, to_bytes
+from pillgate.training.synthetic_defects import PLAIN, Blemish, lump, walk
 
 SIDE_PX = 384
 LAMP = np.array([-0.25, -0.35, 0.90])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
-from pillgate.core.clock import LONG_AGO, HostTime
+from pillgate.core.time import LONG_AGO, HostTime
 from pillgate.rig.layout import Motion
 
 if TYPE_CHECKING:  # the command line lists the faults, and need not load OpenCV for that

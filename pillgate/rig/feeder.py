@@ -10,8 +10,7 @@ import numpy as np
 from pillgate.core.errors import BadInput
 from pillgate.core.position import Span
 from pillgate.rig.cutouts import Cutout, Truth
-from pillgate.rig.layout import CLEAR_MM, LANE_MM, LANES, MM_PER_PX
-from pillgate.rig.views import CameraView
+from pillgate.rig.layout import CLEAR_MM, LANE_MM, LANES, MM_PER_PX, CameraView
 
 CANARY_SHARE = 0.01
 LANE_CLEARANCE_MM = 0.9

@@ -9,19 +9,18 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from pillgate.calibration.guide import Setup
+from pillgate.calibration.guide import Arrangement
 from pillgate.core.clock import now
 from pillgate.core.errors import BadInput
-from pillgate.imaging.finding import find_contours
-from pillgate.rig.bench import Rig, running_rig
+from pillgate.imaging.segmentation import find_contours
 from pillgate.rig.cutouts import Cutout, Truth, cut_out
 from pillgate.rig.drawn import Design, draw_tablet
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import lay_out
-from pillgate.rig.layout import LANES, MM_PER_PX, TABLET_MM
+from pillgate.rig.layout import LANES, MM_PER_PX, TABLET_MM, CameraView
 from pillgate.rig.optics import Prop, Staging, Trouble, troubled
 from pillgate.rig.plc import Wiring
-from pillgate.rig.views import CameraView
+from pillgate.rig.rig import Rig, running_rig
 
 MARK = "# A station on pillgate's simulated rig, written anew by each `calibrate --rig`.\n"
 # As a tape measure would give them, so that there is something to find.
@@ -29,26 +28,33 @@ ROUGH: dict[str, dict[str, float]] = {"camera": {"mm_per_px": 0.062}, "gate": {"
 WARM_UP_WATCH_S = 2
 TILT_STEP, FOCUS_STEP_PX = 0.02, 0.25
 KEYS = {
-    Setup.CARD: "Here, the keys a and d move the lamp left and right.",
-    Setup.BARS: "Here, the keys a and d turn the focus ring.",
+    Arrangement.CARD: "Here, the keys a and d move the lamp left and right.",
+    Arrangement.BARS: "Here, the keys a and d turn the focus ring.",
 }
 PROPS = {
-    Setup.CAP: Prop.CAP,
-    Setup.BARS: Prop.BARS,
+    Arrangement.CAP: Prop.CAP,
+    Arrangement.BARS: Prop.BARS,
     **dict.fromkeys(
-        (Setup.CARD, Setup.UNCAPPED_CARD, Setup.MOVED_CARD, Setup.LAMPS_OFF, Setup.LAMPS_ON), Prop.CARD
+        (
+            Arrangement.CARD,
+            Arrangement.UNCAPPED_CARD,
+            Arrangement.MOVED_CARD,
+            Arrangement.LAMPS_OFF,
+            Arrangement.LAMPS_ON,
+        ),
+        Prop.CARD,
     ),
 }
 
 
-def staged(staging: Staging, setup: Setup) -> Staging:
+def staged(staging: Staging, setup: Arrangement) -> Staging:
     """As it is once the technician has done what was asked."""
-    lamp_is_on = setup is not Setup.LAMPS_OFF
+    lamp_is_on = setup is not Arrangement.LAMPS_OFF
     return replace(
         staging,
         optics=replace(staging.optics, lamp_is_on=lamp_is_on),
         prop=Prop.CAP if staging.cap_is_stuck else PROPS.get(setup),
-        card_slid_mm=20.0 * (setup is Setup.MOVED_CARD),
+        card_slid_mm=20.0 * (setup is Arrangement.MOVED_CARD),
         target_at_mm=None,
     )
 
@@ -56,7 +62,7 @@ def staged(staging: Staging, setup: Setup) -> Staging:
 class Hands:
     def __init__(self, rig: Rig, cutouts: list[Cutout], staging: Staging) -> None:
         self._rig, self._cutouts = rig, cutouts
-        self._staging, self._setup = staging, Setup.BELT
+        self._staging, self._setup = staging, Arrangement.BELT
         self._rng = np.random.default_rng(0)
         self._feeds_again_mm = math.inf
 
@@ -64,21 +70,21 @@ class Hands:
     def keys(self) -> str:
         return KEYS.get(self._setup, "")
 
-    def lay_out(self, setup: Setup) -> None:
+    def lay_out(self, setup: Arrangement) -> None:
         self._feeds_again_mm = math.inf
         self._setup, self._staging = setup, staged(self._staging, setup)
-        if setup is Setup.GATE:
+        if setup is Arrangement.GATE:
             self._rig.play(Script(crawl_from=now()))
         self._rig.stage(self._staging)
 
     def feed(self) -> None:
         rig = self._rig
-        if self._setup is Setup.TARGET:
+        if self._setup is Arrangement.TARGET:
             self._rig.stage(replace(self._staging, target_at_mm=self._target_place()))
             return
         length_mm = 5 * rig.view.pitch_mm if rig.view.is_indexed else 240
         placements = lay_out(self._cutouts, [0] * 4 * LANES, length_mm, rig.view, self._rng)
-        start_mm = rig.feed_from(15 if self._setup is Setup.GATE else 100)
+        start_mm = rig.feed_from(15 if self._setup is Arrangement.GATE else 100)
         rig.play(Script([one.shifted(start_mm) for one in placements]))
         self._feeds_again_mm = start_mm + length_mm + rig.view.gate_mm
 
@@ -93,9 +99,9 @@ class Hands:
 
     def press(self, key: str) -> None:
         optics, way = self._staging.optics, {"a": -1, "d": 1}.get(key, 0)
-        if self._setup is Setup.CARD:
+        if self._setup is Arrangement.CARD:
             optics = replace(optics, tilt=float(np.clip(optics.tilt + way * TILT_STEP, -0.6, 0.6)))
-        elif self._setup is Setup.BARS:
+        elif self._setup is Arrangement.BARS:
             optics = replace(
                 optics, defocus_px=float(np.clip(optics.defocus_px + way * FOCUS_STEP_PX, -6, 6))
             )

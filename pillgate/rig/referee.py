@@ -1,4 +1,4 @@
-"""Counts what reached each bin from the rig's own ground truth. It never asks the daemon."""
+"""Counts what reached each bin, from what the rig's own parts saw. It never asks the daemon."""
 
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -8,18 +8,50 @@ from typing import Any
 import numpy as np
 
 from pillgate.core.position import Span
-from pillgate.plc.messages import Code
+from pillgate.core.time import HostTime
+from pillgate.plc.protocol import Code
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import OVERLOAD_SHARE, Fault, Script
 from pillgate.rig.feeder import Placement
-from pillgate.rig.layout import LANES, SPEED_MM_S, VALVE_S, Motion
-from pillgate.rig.observations import Delivered, GateOpened, Observation, VerdictHeard
-from pillgate.rig.views import LINE_SCAN, CameraView
+from pillgate.rig.layout import LANES, LINE_SCAN, SPEED_MM_S, VALVE_S, CameraView, Motion
 
 # A window is an object's own if both its ends are this near to their places, and it fits no other better.
 MATCH_MM = 10.0
 LEAD_MM = VALVE_S * SPEED_MM_S
 MEMORY_MM = 200.0
+
+
+@dataclass(frozen=True)
+class Delivered:
+    """Belt that the camera handed over."""
+
+    belt: Span
+    time: HostTime
+
+
+@dataclass(frozen=True)
+class VerdictHeard:
+    lane: int
+    code: Code
+    window: Span
+    time: HostTime
+    timely: bool  # before its window began, and if a pass, taken
+
+
+@dataclass(frozen=True)
+class GateOpened:
+    """Belt that met this lane's gate while it was open or moving."""
+
+    lane: int
+    belt: Span
+
+
+@dataclass(frozen=True)
+class Staged:
+    """Every later frame shows the last staging."""
+
+
+Observation = Delivered | VerdictHeard | GateOpened | Staged
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Runs of the real daemon against the rig."""
+"""Runs of the real daemon against the rig, and a picture of their rejects."""
 
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -6,34 +6,42 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pillgate.acquisition.scan.line import Strip
+from pillgate.calibration.store import read_calibration
 from pillgate.core.alarms import Alarm
-from pillgate.core.clock import HostTime, now
+from pillgate.core.clock import now
 from pillgate.core.control import ask
 from pillgate.core.errors import CheckFailed, PillgateError
 from pillgate.core.position import Span
-from pillgate.imaging.pixels import Floats
-from pillgate.rig.bench import Rig, running_rig
-from pillgate.rig.commands import DaemonProcess, alarms_of
+from pillgate.core.time import HostTime
+from pillgate.imaging.files import write_picture
+from pillgate.imaging.pixels import Floats, Picture
+from pillgate.inference.cascade import Cascade
+from pillgate.inference.inspection import contact_sheet, draw_finding, inspect_picture
+from pillgate.inference.recipe import load_recipe
 from pillgate.rig.cutouts import Cutout, Truth
-from pillgate.rig.disk import SmallDisk
 from pillgate.rig.faults import FAULT_S, OVERLOAD_SHARE, Fault, Script
 from pillgate.rig.feeder import Placement, bunch, double_up, lay_out, mixture
-from pillgate.rig.layout import SPEED_MM_S, TABLET_MM
-from pillgate.rig.observations import Delivered
+from pillgate.rig.layout import LINE_SCAN, SPEED_MM_S, TABLET_MM, CameraView
 from pillgate.rig.plc import Wiring
-from pillgate.rig.referee import Fate, Referee
-from pillgate.rig.technician import take_sorting_test
-from pillgate.rig.views import LINE_SCAN, CameraView
-from pillgate.rig.workshop import LEAD_IN_MM, WorkFolder
+from pillgate.rig.processes import DaemonProcess, SmallDisk, alarms_of
+from pillgate.rig.referee import Delivered, Fate, Referee
+from pillgate.rig.rig import Rig, running_rig
+from pillgate.rig.sensor import Sensor
+from pillgate.rig.work_folder import LEAD_IN_MM, WorkFolder, take_sorting_test
 
 SHOW_S = 0.5
 Watcher = Callable[[dict[str, Any]], None]
 Blow = tuple[HostTime, Callable[[], None]]
+
+CARDS = 12
+ROWS = 512
 
 
 @dataclass(frozen=True)
@@ -195,3 +203,40 @@ def _follow(
             watch(referee.report())
     referee.settle(known_to_mm)
     return fed_by or rig.complete_to
+
+
+def draw_rejects(
+    fates: Sequence[Fate], cutouts: Sequence[Cutout], belt: Floats, work_folder: WorkFolder, path: Path
+) -> int:
+    """Shows each kind of defect in turn. Returns how many tablets it shows; with none, there is no file."""
+    by_kind: dict[str, dict[int, Fate]] = {}
+    for fate in fates:
+        if not fate.passed and fate.truth is Truth.DEFECTIVE:
+            kind = cutouts[fate.placement.cutout].name.partition("/")[0]
+            by_kind.setdefault(kind, {})[fate.placement.cutout] = fate
+    in_turn = chain.from_iterable(zip_longest(*(group.values() for group in by_kind.values())))
+
+    recipe = load_recipe(work_folder.recipe)
+    cascade = Cascade(recipe)
+    cards = [
+        draw_finding(finding, cutouts[fate.placement.cutout].name)
+        for fate in islice(filter(None, in_turn), CARDS)
+        for patch in _seen_again(fate, cutouts, belt, work_folder)
+        for finding in inspect_picture(patch, recipe.product, cascade)
+    ]
+    path.unlink(missing_ok=True)
+    if cards:
+        write_picture(path, contact_sheet(cards, columns=3))
+    return len(cards)
+
+
+def _seen_again(
+    fate: Fate, cutouts: Sequence[Cutout], belt: Floats, work_folder: WorkFolder
+) -> Iterator[Picture]:
+    sensor = Sensor(cutouts, belt, seed=0)
+    sensor.load([fate.placement.shifted(3 - fate.placement.span.start)])
+    calibration = read_calibration(work_folder.calibration)
+    sensor.expose(calibration.controls)
+    strip = Strip(calibration.flat_field(), calibration.field.min_contrast, dust_px=10)
+    advance = strip.push(sensor.block(0, ROWS), 0)
+    return (blob.patch for blob in (advance.blobs if advance else []) if blob.patch is not None)

@@ -1,26 +1,32 @@
-"""The rig's camera while it is calibrated: cards and the target before it, and its faults on every frame."""
+"""What can stand between the rig's sensor and its frames: cards, the target, faults, and a frozen picture."""
 
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
 import cv2
 import numpy as np
 
-from pillgate.acquisition.camera import Controls
 from pillgate.calibration import target
-from pillgate.calibration.limits import Limits
+from pillgate.config.camera import Controls
+from pillgate.config.limits import Limits
+from pillgate.core.position import Span
 from pillgate.core.scanning import Direction
 from pillgate.imaging.pixels import Floats, Raw
-from pillgate.rig.layout import MM_PER_PX, WIDTH_PX
+from pillgate.rig.cutouts import Cutout, Truth
+from pillgate.rig.faults import Fault, Script
+from pillgate.rig.layout import MM_PER_PX, SPEED_MM_S, WIDTH_PX, CameraView
 from pillgate.rig.optics import MAINS_FLICKER, WARMING_S, Prop, Staging
 from pillgate.rig.sensor import Sensor, Sheet
-from pillgate.rig.views import CameraView
 
 PAPER, INK = 216, 22  # on the photographs' scale
 LENS_BLUR_PX = 0.5
 ASKEW = np.radians(1.5)  # nobody lays a sheet quite straight
 DUST_PX = 14
 ROW_S = MM_PER_PX / 1000
+
+LOOP_S = 0.4
 
 
 class Studio:
@@ -123,3 +129,33 @@ def _printed(mm_per_px: tuple[float, float]) -> Raw:
     for shape in np.rint(16 * corners).astype(np.int32):
         cv2.fillConvexPoly(sheet, shape, (INK,), cv2.LINE_AA, shift=4)
     return sheet
+
+
+class Replay:
+    """An indexed machine gets its last picture of a good tablet again and again.
+
+    On a belt, one picture would show tablets that stand still. So the last frames are played in a loop,
+    as from a driver's ring of buffers, and the same tablets go by as if they were real.
+    """
+
+    def __init__(self, view: CameraView, cutouts: Sequence[Cutout]) -> None:
+        self._view, self._cutouts = view, cutouts
+        frames_per_s = view.frame_rate_hz or SPEED_MM_S / view.length_mm
+        self._kept: deque[Raw] = deque(maxlen=1 if view.is_indexed else round(LOOP_S * frames_per_s))
+
+    def in_place_of(self, frame: Raw, shown: Span, script: Script, exposed: float) -> Raw:
+        """What the camera sends: this very frame, unless it is frozen."""
+        if Fault.CAMERA_FROZEN not in script.faults or exposed >= script.faults_end:
+            self._kept.clear()
+        elif exposed >= script.faults_begin and self._kept:
+            self._kept.rotate(-1)
+            return self._kept[-1]
+        elif not (self._kept and self._view.is_indexed) or self._holds_good_tablet(shown, script):
+            self._kept.append(frame)
+        return frame
+
+    def _holds_good_tablet(self, shown: Span, script: Script) -> bool:
+        return any(
+            one.span.overlaps(shown) and self._cutouts[one.cutout].truth is Truth.GOOD
+            for one in script.placements
+        )

@@ -8,8 +8,9 @@ from typing import Any
 import jinja2
 
 from pillgate.core.alarms import WORDS
-from pillgate.core.clock import LONG_AGO, HostTime, now
+from pillgate.core.clock import now
 from pillgate.core.control import is_passing
+from pillgate.core.time import LONG_AGO, HostTime
 from pillgate.imaging.files import encode_picture
 from pillgate.imaging.pixels import Picture
 

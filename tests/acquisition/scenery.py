@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 
 from pillgate.acquisition.camera import Frame, Identity
-from pillgate.acquisition.lookout import FrameProcessor, Scene
-from pillgate.acquisition.settings import CameraSettings
-from pillgate.core.clock import Moment
-from pillgate.core.odometer import Odometer
+from pillgate.acquisition.frame_processor import FrameProcessor, Scene
+from pillgate.config.camera import CameraSettings
+from pillgate.core.position import Odometer
+from pillgate.core.time import Moment
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.pixels import PixelFormat, mosaic, plain
 

@@ -4,13 +4,13 @@ import cv2
 import numpy as np
 import pytest
 
-from pillgate.acquisition.area import MOST_TRACKS, Area
 from pillgate.acquisition.blobs import LONGEST_OBJECT_PX, MOST_SCRAPS, Travel
 from pillgate.acquisition.camera import Frame
-from pillgate.acquisition.snapshot import Snapshot
-from pillgate.acquisition.strip import Strip
-from pillgate.core.clock import Moment
-from pillgate.core.odometer import Odometer
+from pillgate.acquisition.scan.area import MOST_TRACKS, Area
+from pillgate.acquisition.scan.line import Strip
+from pillgate.acquisition.scan.triggered import Snapshot
+from pillgate.core.position import Odometer
+from pillgate.core.time import Moment
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.pixels import PixelFormat, plain

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pillgate.acquisition.isolating import isolate
-from pillgate.acquisition.snapshot import Snapshot
+from pillgate.acquisition.blobs import isolate
+from pillgate.acquisition.scan.triggered import Snapshot
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.pixels import PixelFormat, mosaic, plain, to_bytes

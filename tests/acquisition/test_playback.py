@@ -4,13 +4,12 @@ import cv2
 import numpy as np
 import pytest
 
-from pillgate.acquisition.camera import Controls, Frame, Identity, frames_of
-from pillgate.acquisition.playback import Playback
-from pillgate.acquisition.recording import record
-from pillgate.acquisition.settings import CameraSettings
-from pillgate.core.clock import Moment
+from pillgate.acquisition.camera import Frame, Identity, frames_of
+from pillgate.acquisition.drivers.playback import Playback, record
+from pillgate.config.camera import CameraSettings, Controls
 from pillgate.core.errors import BadInput
-from pillgate.core.odometer import Odometer
+from pillgate.core.position import Odometer
+from pillgate.core.time import Moment
 from pillgate.imaging.files import write_picture
 from pillgate.imaging.pixels import PixelFormat, plain
 from tests.acquisition.scenery import LEAD_IN, LENGTH, MM_PER_PX, WIDTH, Film, belt_with_tablets

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from pillgate.acquisition.camera import Frame, Identity
-from pillgate.acquisition.lookout import Scene
+from pillgate.acquisition.frame_processor import Scene
 from pillgate.acquisition.repeats import FrameHistory, Novelty
-from pillgate.acquisition.trying import CameraSelfTest
-from pillgate.core.clock import Moment
+from pillgate.acquisition.self_test import CameraSelfTest
+from pillgate.core.time import Moment
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.pixels import PixelFormat, mosaic, plain
 

@@ -5,8 +5,9 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from pillgate.acquisition.camera import CameraUnavailable, Controls, Identity
-from pillgate.acquisition.shared_camera import SharedCamera, SharedCameraSource
+from pillgate.acquisition.camera import CameraUnavailable, Identity
+from pillgate.acquisition.drivers.shared_memory import SharedCamera, SharedCameraSource
+from pillgate.config.camera import Controls
 from pillgate.imaging.pixels import PixelFormat
 
 IDENTITY = Identity("0042", 16, 8, PixelFormat.BAYER_GB8)

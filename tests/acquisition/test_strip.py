@@ -8,12 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pillgate.acquisition.blobs import LONGEST_OBJECT_PX
-from pillgate.acquisition.isolating import isolate
-from pillgate.acquisition.strip import Strip
+from pillgate.acquisition.blobs import LONGEST_OBJECT_PX, isolate
+from pillgate.acquisition.scan.line import Strip
 from pillgate.core.verdicts import Reason
-from pillgate.daemon.shelf import ImageRing
-from pillgate.imaging.cutting import RawCrop
+from pillgate.daemon.ipc.ring import ImageRing
+from pillgate.imaging.crop import RawCrop
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.imaging.product import Crop
 from pillgate.rig.feeder import spread

@@ -2,18 +2,16 @@ import cv2
 import numpy as np
 import pytest
 
-from pillgate.acquisition.lookout import FrameProcessor
-from pillgate.calibration.drift import DriftWatch, Light, LightMeter, edge_width, light_limits
-from pillgate.calibration.findings import Check, Findings
-from pillgate.calibration.guide import Step
-from pillgate.calibration.light_guard import LightGuard
-from pillgate.calibration.limits import Limits
+from pillgate.acquisition.frame_processor import FrameProcessor
+from pillgate.calibration.drift import DriftWatch, Light, LightGuard, LightMeter, edge_width, light_limits
+from pillgate.calibration.guide import Check, Findings, Step
 from pillgate.calibration.run import Run, disproved_drifts
+from pillgate.config.limits import Limits
 from pillgate.core.alarms import DRIFTS, Alarm
-from pillgate.core.odometer import Odometer
+from pillgate.core.position import Odometer
 from pillgate.daemon.devices import scene_of
 from pillgate.rig.drawn import PRODUCTS
-from pillgate.rig.views import LINE_SCAN, CameraView
+from pillgate.rig.layout import LINE_SCAN, CameraView
 from tests.calibration.workbench import Workbench
 from tests.kit import OVAL, ROUND, product_of, tablet
 

@@ -3,17 +3,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pillgate.acquisition.strip import Strip
-from pillgate.calibration.flat import WHITE
-from pillgate.calibration.guide import Setup, Step
-from pillgate.imaging.finding import find_contours
+from pillgate.acquisition.scan.line import Strip
+from pillgate.calibration.guide import Arrangement, Step
+from pillgate.calibration.steps.flat import WHITE
 from pillgate.imaging.pixels import PixelFormat
+from pillgate.imaging.segmentation import find_contours
 from pillgate.rig.cutouts import Truth, cut_out
 from pillgate.rig.drawn import PRODUCTS
 from pillgate.rig.feeder import spread
+from pillgate.rig.layout import LINE_SCAN, CameraView
 from pillgate.rig.optics import Prop
 from pillgate.rig.sensor import Sensor
-from pillgate.rig.views import LINE_SCAN, CameraView
 from tests.calibration.workbench import Workbench, checks, failures
 from tests.kit import tablet
 
@@ -40,10 +40,10 @@ def test_40_percent_of_vignetting_and_a_colour_cast_are_corrected_within_2_perce
     bench.station["limits"]["evenness"] = 0.55
     run = bench.calibrate(Step.FLAT)
     assert checks(run)["Evenness"].value == pytest.approx(0.6, abs=0.02)
-    card = fresh(bench, run.calibration, Setup.CARD)[4:-4, 4:-4]
+    card = fresh(bench, run.calibration, Arrangement.CARD)[4:-4, 4:-4]
     for axis in (0, 1):
         assert np.abs(card.mean(axis=axis) / WHITE - 1).max() < 0.02
-    belt = fresh(bench, run.calibration, Setup.BELT).mean(axis=0)
+    belt = fresh(bench, run.calibration, Arrangement.BELT).mean(axis=0)
     assert (
         np.abs(belt[8:208].mean(axis=0) - belt[1100:1300].mean(axis=0)).max() < 1.5
     )  # the dark is taken off
@@ -60,7 +60,7 @@ def test_dust_is_told_from_dirt_and_dead_pixels_are_mended(view):
     assert found["Dust on the lens"].shown.startswith("1,")
     assert (found["Dirt on the card"].value > 0, found["Dead pixels"].value) == (True, 2)
     bench.staging = replace(bench.staging, card_is_dirty=False)
-    assert np.abs(fresh(bench, run.calibration, Setup.CARD)[4:-4, 4:-4] / WHITE - 1).max() < 0.04
+    assert np.abs(fresh(bench, run.calibration, Arrangement.CARD)[4:-4, 4:-4] / WHITE - 1).max() < 0.04
 
 
 def test_thick_dust_must_be_cleaned_off():
@@ -73,10 +73,14 @@ def test_thick_dust_must_be_cleaned_off():
 @pytest.mark.parametrize(
     ("setup", "blunder", "cause"),
     [
-        (Setup.UNCAPPED_CARD, {"prop": Prop.CAP}, "the lens is capped"),
-        (Setup.MOVED_CARD, {"tablet_on_card": True}, "A tablet or other object lies on the card, 54 mm"),
-        (Setup.CAP, {"prop": Prop.CARD}, "lens is not capped"),
-        (Setup.CARD, {}, "The card is clipped"),
+        (Arrangement.UNCAPPED_CARD, {"prop": Prop.CAP}, "the lens is capped"),
+        (
+            Arrangement.MOVED_CARD,
+            {"tablet_on_card": True},
+            "A tablet or other object lies on the card, 54 mm",
+        ),
+        (Arrangement.CAP, {"prop": Prop.CARD}, "lens is not capped"),
+        (Arrangement.CARD, {}, "The card is clipped"),
     ],
     ids=["cap", "tablet", "no cap", "clipped"],
 )
@@ -93,7 +97,7 @@ def test_light_that_changes_before_the_proof_fails_it():
     read, slid_at = bench.read, []
 
     def sagging(timeout_s):
-        slid_at.extend([bench.number] * (bench.setup is Setup.MOVED_CARD))
+        slid_at.extend([bench.number] * (bench.setup is Arrangement.MOVED_CARD))
         if slid_at and bench.number == slid_at[0] + 35:
             bench.change(level=0.95)
         return read(timeout_s)
@@ -105,7 +109,7 @@ def test_light_that_changes_before_the_proof_fails_it():
 @pytest.mark.parametrize("pixel_format", [PixelFormat.MONO8, PixelFormat.RGB8, PixelFormat.BAYER_GB8])
 def test_every_kind_of_sensor_is_evened(pixel_format):
     bench = bench_of(pixel_format=pixel_format)
-    card = fresh(bench, bench.calibrate(Step.FLAT).calibration, Setup.CARD, frames=2)
+    card = fresh(bench, bench.calibrate(Step.FLAT).calibration, Arrangement.CARD, frames=2)
     assert card[:, 4:-4].mean(axis=0) == pytest.approx(WHITE, rel=0.01)
 
 
@@ -139,7 +143,7 @@ def test_after_a_dimmer_tilted_warmer_lamp_is_calibrated_tablets_look_as_they_di
 def test_with_no_card_the_belt_evens_the_light(view):
     bench = Workbench(view)
     calibration = bench.calibrate(Step.BELT).calibration
-    belt, flat = fresh(bench, calibration, Setup.BELT), calibration.flat_field()
+    belt, flat = fresh(bench, calibration, Arrangement.BELT), calibration.flat_field()
     assert flat.evenness < 0.8
     for axis in (0, 1):
         assert np.abs(belt[4:-4, 4:-4].mean(axis=axis) / flat.belt_colour - 1).max() < 0.03

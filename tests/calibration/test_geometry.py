@@ -6,20 +6,18 @@ import cv2
 import numpy as np
 import pytest
 
-from pillgate.acquisition.blobs import Box
-from pillgate.acquisition.lanes import Lanes
-from pillgate.calibration.findings import Findings, Refused
-from pillgate.calibration.focus import judge_focus
-from pillgate.calibration.gate import distance_of
-from pillgate.calibration.guide import Setup, Step
+from pillgate.acquisition.blobs import Box, Lanes
+from pillgate.calibration.guide import Arrangement, Findings, Refused, Step
 from pillgate.calibration.session import CalibrationSession
-from pillgate.core.clock import Moment
+from pillgate.calibration.steps.focus import judge_focus
+from pillgate.calibration.steps.gate import distance_of
 from pillgate.core.scanning import Direction, Scan
-from pillgate.daemon.calibrated import fitted
-from pillgate.daemon.dispatcher import lanes_of
+from pillgate.core.time import Moment
+from pillgate.daemon.station import fitted
 from pillgate.plc.commissioning import CounterReading
+from pillgate.rig.layout import CameraView
 from pillgate.rig.optics import Prop
-from pillgate.rig.views import CameraView
+from pillgate.tracking.scheduler import lanes_of
 from tests.calibration.workbench import LINE_RATE_HZ, Workbench, checks, failures
 
 DOWN = Direction.DOWN
@@ -52,7 +50,7 @@ def test_the_focus_meter_holds_its_peak():
 
 def test_one_soft_edge_is_a_leaning_camera():
     bench, findings = Workbench(), Findings("focus")
-    bench.ask(Setup.BARS)
+    bench.ask(Arrangement.BARS)
     raw = bench.read(1).pixels
     raw[:, :600] = cv2.blur(raw[:, :600], (7, 1))
     judge_focus(CalibrationSession(bench.site, bench, {}), findings, raw)
@@ -62,7 +60,7 @@ def test_one_soft_edge_is_a_leaning_camera():
 
 def test_focus_needs_the_target():
     bench = Workbench()
-    bench.blunders = {Setup.BARS: {"prop": Prop.CARD}}
+    bench.blunders = {Arrangement.BARS: {"prop": Prop.CARD}}
     assert "bars do not show" in failures(focus(bench))["Refused"]
 
 

@@ -9,13 +9,12 @@ import yaml
 from typer.testing import CliRunner
 
 from pillgate.calibration.guide import Skipped, Step
-from pillgate.calibration.history import History
 from pillgate.calibration.report import report_page
-from pillgate.calibration.stored import Measured, read_calibration
+from pillgate.calibration.store import History, Measured, read_calibration
 from pillgate.cli.app import app
 from pillgate.core.errors import BadInput
-from pillgate.daemon.calibrated import fitted
-from pillgate.rig.views import CameraView
+from pillgate.daemon.station import fitted
+from pillgate.rig.layout import CameraView
 from tests.calibration.workbench import Workbench, failures
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pillgate.calibration.guide import Setup, Step
+from pillgate.calibration.guide import Arrangement, Step
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.rig.optics import Prop
 from tests.calibration.workbench import Workbench, checks, failures
@@ -79,7 +79,7 @@ def test_the_live_view_shows_where_the_light_is_short():
 )
 def test_what_is_not_a_bare_card_is_refused_and_the_camera_is_put_back(blunder, cause):
     bench = Workbench(level=0.7)
-    bench.blunders = {Setup.CARD: blunder}
+    bench.blunders = {Arrangement.CARD: blunder}
     run = bench.calibrate(Step.LIGHT)
     assert cause in failures(run)["Refused"]
     assert run.calibration is None

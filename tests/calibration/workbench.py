@@ -10,21 +10,20 @@ from functools import cache
 import numpy as np
 
 from pillgate.acquisition.camera import Frame
-from pillgate.calibration.guide import Setup, Step
+from pillgate.calibration.guide import Arrangement, Step
 from pillgate.calibration.report import summary
 from pillgate.calibration.run import Run, calibrate, check
-from pillgate.core.clock import Moment
-from pillgate.daemon.borrowing import site_of
-from pillgate.daemon.config import Config
+from pillgate.config.model import Config
+from pillgate.core.time import Moment
+from pillgate.daemon.clients import site_of
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.plc.commissioning import CounterLog
 from pillgate.rig.feeder import spread
-from pillgate.rig.layout import MM_PER_PX, Motion
+from pillgate.rig.layout import LINE_SCAN, MM_PER_PX, Motion
 from pillgate.rig.optics import Optics, Staging
 from pillgate.rig.practice import staged
 from pillgate.rig.sensor import Sensor
 from pillgate.rig.studio import Studio
-from pillgate.rig.views import LINE_SCAN
 from tests.kit import ROUND, cutout_of
 
 LINE_RATE_HZ = 1000 / MM_PER_PX
@@ -46,7 +45,7 @@ class Workbench:
         self.studio = Studio(deepcopy(unused_sensor(design, pixel_format, view)), view)
         self.identity, self.losses = self.studio.sensor.identity, Counter()
         self.staging, self.blunders = Staging(Optics(**optics)), {}
-        self.number, self.setup, self.lanes_share = 0, Setup.BELT, 1
+        self.number, self.setup, self.lanes_share = 0, Arrangement.BELT, 1
         self.opened_with, self.views = [], []
         self.station = {
             "calibration": "calibration.json",
@@ -120,7 +119,7 @@ class Workbench:
         self.stage()
 
     def watching(self):
-        if self.setup is Setup.TARGET:
+        if self.setup is Arrangement.TARGET:
             rate_hz = self.opened_with[-1].line_rate_hz or LINE_RATE_HZ
             across, along = self.staging.optics.target_mm_per_px
             optics = replace(self.staging.optics, target_mm_per_px=(across, along * LINE_RATE_HZ / rate_hz))

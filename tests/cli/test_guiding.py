@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from pillgate.calibration.guide import Setup, Step
+from pillgate.calibration.guide import Arrangement, Step
 from pillgate.cli import calibrating, guiding
 from pillgate.core.errors import CheckFailed
 from tests.calibration.workbench import Workbench
@@ -16,7 +16,7 @@ from tests.calibration.workbench import Workbench
 
 @pytest.mark.parametrize(
     ("optics", "blunders"),
-    [({}, {Setup.UNCAPPED_CARD: {"tablet_on_card": True}}), ({"dust": ((0.3, 0.2),)}, {})],
+    [({}, {Arrangement.UNCAPPED_CARD: {"tablet_on_card": True}}), ({"dust": ((0.3, 0.2),)}, {})],
     ids=["refused", "over a limit"],
 )
 def test_carrying_on_takes_the_later_steps_and_saves_nothing(optics, blunders, tmp_path, monkeypatch, capsys):

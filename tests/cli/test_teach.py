@@ -12,7 +12,7 @@ from pillgate.cli import teaching
 from pillgate.imaging.files import write_picture
 from pillgate.imaging.pixels import to_bytes
 from pillgate.inference.recipe import MANIFEST, Manifest
-from pillgate.inference.teaching import learning
+from pillgate.training import learning
 from tests.kit import refusal_of, report_of, tablet
 
 pytestmark = pytest.mark.usefixtures("pillgate")

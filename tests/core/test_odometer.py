@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pillgate.core.odometer import Odometer
+from pillgate.core.position import Odometer
 
 
 def following(position_at, seconds=1.0):

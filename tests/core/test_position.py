@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pillgate.core.clock import Moment
 from pillgate.core.position import EncoderHistory
+from pillgate.core.time import Moment
 
 
 def steady(speed=1000):

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from pillgate.daemon.children import serve
-from pillgate.daemon.inferrer import infer
-from pillgate.inference.engines.on_openvino import OpenVinoEngine
+from pillgate.daemon.ipc.supervisor import serve
+from pillgate.daemon.workers.inspection import infer
+from pillgate.inference.engines.openvino import OpenVinoEngine
 from tests.inference import faults
 
 if __name__ == "__main__":

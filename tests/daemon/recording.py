@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from pillgate.daemon.clerk import RecorderClient
-from pillgate.daemon.config import RecordsConfig
-from pillgate.daemon.shelf import ImageRing
-from pillgate.plc.session import PlcCounters
+from pillgate.config.model import RecordsConfig
+from pillgate.daemon.ipc.recorder_client import RecorderClient
+from pillgate.daemon.ipc.ring import ImageRing
+from pillgate.plc.protocol import PlcCounters
 from pillgate.records.database import open_for_writing
 from pillgate.records.folder import claim
 from tests.records.kit import judged

@@ -9,20 +9,20 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
+from pillgate.acquisition.blobs import Lanes
 from pillgate.acquisition.camera import Frame
-from pillgate.acquisition.lanes import Lanes
 from pillgate.calibration.guide import Step
 from pillgate.core.alarms import Alarm
-from pillgate.core.clock import Moment, now
+from pillgate.core.clock import now
 from pillgate.core.scanning import Scan
+from pillgate.core.time import Moment
 from pillgate.core.verdicts import Reason
-from pillgate.daemon.acquirer import Acquirer, AcquirerJob
-from pillgate.daemon.belt import BeltTracker
-from pillgate.daemon.camera_client import CameraClient
-from pillgate.daemon.events import Flush
-from pillgate.daemon.indexer import IndexedTracker
-from pillgate.rig.layout import WIDTH_PX
-from pillgate.rig.views import LINE_SCAN, CameraView
+from pillgate.daemon.ipc.camera_client import CameraClient
+from pillgate.daemon.ipc.messages import Flush
+from pillgate.daemon.workers.acquisition import Acquirer, AcquirerJob
+from pillgate.rig.layout import LINE_SCAN, WIDTH_PX, CameraView
+from pillgate.tracking.belt import BeltTracker
+from pillgate.tracking.indexed import IndexedTracker
 from tests.calibration.workbench import Workbench
 from tests.kit import OVAL, product_of
 
@@ -104,7 +104,7 @@ class Station:
 
 @pytest.fixture
 def station(view, tmp_path, monkeypatch):
-    monkeypatch.setattr("pillgate.daemon.acquirer.FLUSH_JITTER_S", 0)
+    monkeypatch.setattr("pillgate.daemon.workers.acquisition.FLUSH_JITTER_S", 0)
     (history := tmp_path / "history").touch()
     with os.fdopen(os.memfd_create("shelf")) as ring:
         yield Station(view, history, ring.fileno())

@@ -7,14 +7,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from pillgate.core.clock import LONG_AGO, now
-from pillgate.daemon.children import Worker
-from pillgate.daemon.events import Scored
-from pillgate.daemon.shelf import ImageRing
-from pillgate.daemon.workers import PREPARING_S, START_S, Inference
+from pillgate.core.clock import now
+from pillgate.core.time import LONG_AGO
+from pillgate.daemon.ipc.messages import Scored
+from pillgate.daemon.ipc.pool import PREPARING_S, START_S, Inference
+from pillgate.daemon.ipc.ring import ImageRing
+from pillgate.daemon.ipc.supervisor import Worker
 from pillgate.inference.choice import Choice, Preparing
+from pillgate.inference.detector import open_detector
 from pillgate.inference.recipe import load_recipe
-from pillgate.inference.scorer import open_detector
 from tests.kit import wait_for
 
 
@@ -54,7 +55,9 @@ def test_the_process_scores_as_the_detector_does_and_names_a_lost_crop(recipe_fo
         open_detector(recipe, 1, "openvino"),
     )
     image_ids = [ring.put(crop, crop) for crop in crops]
-    with closing(Worker("pillgate.daemon.inferrer", (recipe, 1, False, "openvino"), memory)) as child:
+    with closing(
+        Worker("pillgate.daemon.workers.inspection", (recipe, 1, False, "openvino"), memory)
+    ) as child:
         inference = Inference(child, context, 4)
         scores = scores_of(inference, context, [image_ids[0], 99, image_ids[1]])
     assert scores == [detector.score(crops[0]), None, detector.score(crops[1])]

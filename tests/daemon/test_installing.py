@@ -13,10 +13,10 @@ import pytest
 from typer.testing import CliRunner
 
 from pillgate.cli.app import app
+from pillgate.config.loader import load_config
 from pillgate.core.errors import BadInput
-from pillgate.daemon.config_file import load_config
 from pillgate.daemon.installing import PLACES, install
-from pillgate.daemon.notifier import WATCHDOG_SIGNAL, Notifier
+from pillgate.daemon.main import WATCHDOG_SIGNAL, Notifier
 from tests.compilers import missing
 from tests.kit import refusal_of
 
@@ -115,7 +115,7 @@ def test_systemd_hears_that_it_is_ready_though_the_first_word_was_lost(monkeypat
 
 HUNG = """
 import subprocess, threading
-from pillgate.daemon.notifier import spare_children_the_watchdog
+from pillgate.daemon.main import spare_children_the_watchdog
 threading.Thread(target=threading.Event().wait).start()
 spare_children_the_watchdog()
 subprocess.run(["sed", "-u", "s/^/recorded /"])

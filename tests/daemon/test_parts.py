@@ -10,19 +10,18 @@ import numpy as np
 import pytest
 
 from pillgate.core.alarms import Alarm
-from pillgate.core.clock import LONG_AGO
 from pillgate.core.control import ask
 from pillgate.core.errors import BadInput, CheckFailed
-from pillgate.daemon.callers import Caller, user_name
-from pillgate.daemon.control import serving
-from pillgate.daemon.health import Health, Vitals
-from pillgate.daemon.interlocks import Interlocks
+from pillgate.core.time import LONG_AGO
+from pillgate.daemon.control.server import Caller, serving, user_name
+from pillgate.daemon.daemon import Daemon
+from pillgate.daemon.ipc.ring import RING_BYTES, SLOTS, ImageRing
 from pillgate.daemon.ledger import Ledger
 from pillgate.daemon.logs import MOST_WAITING_LINES, LogWriter
-from pillgate.daemon.service import Daemon
-from pillgate.daemon.shelf import RING_BYTES, SLOTS, ImageRing
+from pillgate.daemon.status import Health, Vitals
 from pillgate.imaging.pixels import plain
-from pillgate.plc.messages import LATCHED, State
+from pillgate.plc.protocol import LATCHED, State
+from pillgate.tracking.holds import Interlocks
 from tests.kit import wait_for
 
 WELL = Vitals(

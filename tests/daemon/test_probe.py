@@ -7,18 +7,19 @@ from pathlib import Path
 
 import pytest
 
-from pillgate.core.clock import LONG_AGO, now
+from pillgate.core.band import Band
+from pillgate.core.clock import now
 from pillgate.core.errors import CheckFailed
-from pillgate.daemon.children import Worker
-from pillgate.daemon.docket import Scheduler
-from pillgate.daemon.events import Failed, Scored
-from pillgate.daemon.health import INFERENCE_SILENCE_S
+from pillgate.core.time import LONG_AGO
+from pillgate.daemon.ipc.messages import Failed, Scored
+from pillgate.daemon.ipc.pool import Inference
+from pillgate.daemon.ipc.ring import ImageRing
+from pillgate.daemon.ipc.supervisor import Worker
 from pillgate.daemon.ledger import Part, PartState
-from pillgate.daemon.shelf import ImageRing
-from pillgate.daemon.workers import Inference
-from pillgate.inference.band import Band
+from pillgate.daemon.status import INFERENCE_SILENCE_S
 from pillgate.inference.choice import Choice
 from pillgate.inference.recipe import load_recipe
+from pillgate.tracking.scheduler import Scheduler
 from tests.daemon.test_inference import Desk, Puppet, scores_of, stepped_until
 from tests.inference.test_stale_results import blotted
 

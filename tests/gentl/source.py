@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pillgate.acquisition.camera import Controls, Identity
-from pillgate.acquisition.shared_camera import HEADER, SharedCameraSource
+from pillgate.acquisition.camera import Identity
+from pillgate.acquisition.drivers.shared_memory import HEADER, SharedCameraSource
+from pillgate.config.camera import Controls
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.rig.layout import TICKS_PER_S
 from tests.kit import wait_for

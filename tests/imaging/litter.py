@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from pillgate.imaging.finding import find_contours
 from pillgate.imaging.pixels import to_bytes
+from pillgate.imaging.segmentation import find_contours
 
 MM_PER_PX = 0.06
 BLUE, WHITE, BLACK = (40, 90, 170), (240, 240, 240), (8, 8, 8)

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.aligning import learn_template, signature
-from pillgate.imaging.finding import find_contours
+from pillgate.imaging.alignment import learn_template, signature
 from pillgate.imaging.pixels import plain
 from pillgate.imaging.product import Crop, Product, learn_geometry, shade_of
+from pillgate.imaging.segmentation import find_contours
 from tests.imaging.litter import (
     BLACK,
     BLUE,

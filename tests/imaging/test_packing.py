@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from harvesters.util import pfnc
 
-from pillgate.imaging.packing import WIRE_FORMATS
-from pillgate.imaging.pixels import PixelFormat, mosaic
+from pillgate.imaging.pixels import WIRE_FORMATS, PixelFormat, mosaic
 
 ROWS, WIDTH = 6, 16
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from pillgate.core.errors import BadInput
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.aligning import learn_template, signature
-from pillgate.imaging.finding import find_contours
+from pillgate.imaging.alignment import learn_template, signature
 from pillgate.imaging.pixels import plain, to_bytes
 from pillgate.imaging.product import Crop, Product, Range, learn_geometry, shade_of
+from pillgate.imaging.segmentation import find_contours
 from tests.kit import OVAL, ROUND, product_of, tablet, turned
 
 

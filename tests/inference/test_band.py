@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pillgate.core.band import Band, Triage, cascade_score, triage
 from pillgate.core.verdicts import Reason, judge_score
-from pillgate.inference.band import Band, Triage, cascade_score, triage
-from pillgate.inference.teaching.banding import Scores, fit_band
+from pillgate.training.validation import Scores, fit_band
 
 BAND = Band(low=0.8, high=1.5, verifier_weight=0.6, limit=0.9)
 NONE = Scores(np.empty(0), np.empty(0))

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from pillgate.core.band import Band, cascade_score
 from pillgate.core.errors import CheckFailed
 from pillgate.core.verdicts import Reason
-from pillgate.inference.band import Band, cascade_score
 from pillgate.inference.cascade import Cascade, check_cascade, open_verifier
 from pillgate.inference.inspection import inspect_picture
 from pillgate.inference.recipe import SampleKind, load_recipe

@@ -9,9 +9,9 @@ import pytest
 
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.inference import recipe as recipes
-from pillgate.inference.engines.on_openvino import OpenVinoEngine
+from pillgate.inference.detector import AnomalyDetector, open_detector
+from pillgate.inference.engines.openvino import OpenVinoEngine
 from pillgate.inference.recipe import load_recipe, save_recipe
-from pillgate.inference.scorer import AnomalyDetector, open_detector
 from pillgate.inference.stage import Stage
 from tests.inference.faults import Honest
 
@@ -121,7 +121,7 @@ def test_neither_batching_nor_threads_change_a_score(recipe):
 def test_scoring_loads_neither_torch_nor_telemetry(recipe_folder):
     program = f"""
 import pathlib, sys
-import pillgate.daemon.line
+import pillgate.daemon.pipeline
 from pillgate.inference import cascade
 from pillgate.inference import recipe
 cascade.Cascade(recipe.load_recipe(pathlib.Path({str(recipe_folder)!r}))).verifier

@@ -9,10 +9,10 @@ import pytest
 
 from pillgate.core.errors import CheckFailed
 from pillgate.inference.cascade import Cascade, open_verifier
-from pillgate.inference.engines import candidates
-from pillgate.inference.engines.on_openvino import cpu_precisions
+from pillgate.inference.detector import open_detector
+from pillgate.inference.engines import selection as candidates
+from pillgate.inference.engines.openvino import cpu_precisions
 from pillgate.inference.recipe import SampleKind, load_recipe
-from pillgate.inference.scorer import open_detector
 from tests.inference import faults
 from tests.inference.test_cascade import DOUBT_ALL, with_band
 

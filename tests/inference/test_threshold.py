@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pillgate.inference.threshold import fit_threshold, likely_rates
+from pillgate.inference.stage import fit_threshold, likely_rates
 
 
 def good_scores(count, seed):

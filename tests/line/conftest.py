@@ -3,10 +3,10 @@ import shutil
 import pytest
 
 from pillgate.core.progress import silently
-from pillgate.rig.bench import running_rig
 from pillgate.rig.cutouts import CutoutSet
+from pillgate.rig.layout import LINE_SCAN
 from pillgate.rig.plc import Wiring
-from pillgate.rig.views import LINE_SCAN
+from pillgate.rig.rig import running_rig
 from tests.line.station import Station
 
 

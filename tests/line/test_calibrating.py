@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from pillgate.daemon.config_file import load_config
+from pillgate.config.loader import load_config
 from pillgate.daemon.devices import open_link
 from pillgate.plc.commissioning import Conversation
-from pillgate.plc.messages import State
+from pillgate.plc.protocol import State
 from pillgate.rig.layout import GATE_MM, MM_PER_PX
 from pillgate.rig.optics import Optics, Staging
 from tests.kit import report_of, wait_for

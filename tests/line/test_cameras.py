@@ -10,8 +10,8 @@ import pytest
 from pillgate.core.scanning import Direction, Scan
 from pillgate.rig.cutouts import canaries
 from pillgate.rig.faults import Fault, Script
+from pillgate.rig.layout import LINE_SCAN, CameraView
 from pillgate.rig.referee import Referee
-from pillgate.rig.views import LINE_SCAN, CameraView
 from tests.gentl.producer import SOURCE_VARIABLE
 from tests.kit import pillgate, refusal_of, report_of, wait_for
 from tests.line.station import in_turn

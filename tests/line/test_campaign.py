@@ -8,12 +8,12 @@ import pytest
 from benchmarks.campaign import play
 from pillgate.core.progress import silently
 from pillgate.core.scanning import Scan
-from pillgate.plc.link import LinkKind
+from pillgate.plc.links.base import LinkKind
 from pillgate.rig.faults import Fault
+from pillgate.rig.layout import CameraView
 from pillgate.rig.plc import Wiring
 from pillgate.rig.simulation import Trial, simulated_line
-from pillgate.rig.views import CameraView
-from pillgate.rig.workshop import open_work_folder
+from pillgate.rig.work_folder import open_work_folder
 from tests.kit import STEPS
 
 RATE = 20

@@ -12,17 +12,17 @@ import cv2
 import numpy as np
 import pytest
 
+from pillgate.core.band import Band
 from pillgate.core.clock import now
 from pillgate.core.position import Span
-from pillgate.inference.band import Band
 from pillgate.inference.recipe import load_recipe, save_recipe
-from pillgate.plc.link import LinkKind
+from pillgate.plc.links.base import LinkKind
 from pillgate.records.database import reading
 from pillgate.rig.cutouts import Cutout, Truth
 from pillgate.rig.feeder import Placement
 from pillgate.rig.layout import LANE_MM
-from pillgate.rig.observations import GateOpened
 from pillgate.rig.plc import Wiring
+from pillgate.rig.referee import GateOpened
 from tests.kit import pillgate, refusal_of, report_of, wait_for
 from tests.line.station import in_turn
 from tests.plc import c_gate

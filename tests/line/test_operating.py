@@ -10,8 +10,8 @@ import pytest
 
 from pillgate.imaging.files import list_pictures
 from pillgate.inference.recipe import load_recipe, save_recipe
-from pillgate.rig.commands import alarms_of
 from pillgate.rig.cutouts import canaries
+from pillgate.rig.processes import alarms_of
 from tests.kit import pillgate, report_of, wait_for
 from tests.line.station import in_turn, kill_at_random
 

@@ -9,10 +9,10 @@ import pytest
 
 from pillgate.core.control import ask
 from pillgate.core.errors import CheckFailed
-from pillgate.rig.commands import alarms_of
 from pillgate.rig.layout import LANES
 from pillgate.rig.plc import Wiring
-from pillgate.rig.technician import Technician, take_sorting_test
+from pillgate.rig.processes import alarms_of
+from pillgate.rig.work_folder import Technician, take_sorting_test
 from tests.kit import pillgate, wait_for
 
 

@@ -13,10 +13,10 @@ from pathlib import Path
 import cv2
 import pytest
 
-from pillgate.calibration.stored import read_calibration
+from pillgate.calibration.store import read_calibration
 from pillgate.core.control import ask
-from pillgate.rig.commands import alarms_of
 from pillgate.rig.optics import Optics, Staging
+from pillgate.rig.processes import alarms_of
 from tests.kit import pillgate, wait_for
 from tests.line.station import in_turn
 from tests.line.test_page import fetch

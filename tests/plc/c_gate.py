@@ -5,8 +5,8 @@ from ctypes import c_bool, c_char_p, c_int32, c_size_t, c_uint8, c_uint16, c_uin
 from dataclasses import astuple
 from pathlib import Path
 
-from pillgate.plc import text
-from pillgate.plc.messages import MOST_LANES, State
+from pillgate.plc.links import text
+from pillgate.plc.protocol import MOST_LANES, State
 from tests.compilers import run_compiler
 
 PROGRAMS = Path(text.__file__).parent / "programs"

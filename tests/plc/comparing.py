@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import replace
 from fractions import Fraction
 
-from pillgate.plc.gate import GateController, GateSettings, Inputs
-from pillgate.plc.indexed import IndexedController
-from pillgate.plc.messages import Code, Command, Request, State, Verdict
-from pillgate.plc.registers import MAP_WORDS, REPLY_OFFSET, RegisterMap
+from pillgate.plc.links.registers import MAP_WORDS, REPLY_OFFSET, RegisterMap
+from pillgate.plc.protocol import Code, Command, Request, State, Verdict
+from pillgate.plc.reference.controller import IndexedController
+from pillgate.plc.reference.gate import GateController, GateSettings, Inputs
 from tests.plc.c_gate import PROGRAMS
 from tests.plc.st_runner import Runtime
 

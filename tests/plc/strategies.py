@@ -1,6 +1,6 @@
 from hypothesis import strategies as st
 
-from pillgate.plc.messages import Code, Command, Counts, Reply, Request, State, Verdict
+from pillgate.plc.protocol import Code, Command, Counts, Reply, Request, State, Verdict
 
 
 def bits(count):

@@ -7,9 +7,9 @@ from functools import partial
 
 import pytest
 
-from pillgate.plc import text
-from pillgate.plc.gate import GateController, GateSettings, Inputs
-from pillgate.plc.messages import LATCHED, Code, Command, Request, State, Verdict
+from pillgate.plc.links import text
+from pillgate.plc.protocol import LATCHED, Code, Command, Request, State, Verdict
+from pillgate.plc.reference.gate import GateController, GateSettings, Inputs
 from tests.plc.c_gate import SOURCES, CGate, compile_strictly
 from tests.plc.comparing import (
     SETTINGS,

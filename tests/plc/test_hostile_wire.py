@@ -14,11 +14,10 @@ from hypothesis.stateful import (
 )
 
 from pillgate.core.position import Span
-from pillgate.plc import text
-from pillgate.plc.gate import GateController, GateSettings, Inputs
-from pillgate.plc.messages import Code, State
-from pillgate.plc.registers import MAP_WORDS, RegisterMap
-from pillgate.plc.session import GateCommand, ProtocolSession
+from pillgate.plc.links import text
+from pillgate.plc.links.registers import MAP_WORDS, RegisterMap
+from pillgate.plc.protocol import Code, GateCommand, ProtocolSession, State
+from pillgate.plc.reference.gate import GateController, GateSettings, Inputs
 
 LANES, MAP = 2, RegisterMap()
 FORMATS = {

@@ -15,14 +15,13 @@ import pytest
 from pillgate.core.clock import now
 from pillgate.core.errors import CheckFailed
 from pillgate.plc.commissioning import Conversation, fire, measure_link
-from pillgate.plc.gate import GateController, GateSettings, Inputs
-from pillgate.plc.link import LinkKind, LinkTiming
-from pillgate.plc.messages import MOST_VERDICTS, Reply, Request, State
-from pillgate.plc.modbus_link import ModbusLink
-from pillgate.plc.ports import SerialPort, TcpPort
-from pillgate.plc.registers import MAP_WORDS, REPLY_OFFSET, RegisterMap
-from pillgate.rig.cables import LOOPBACK, Pty
-from pillgate.rig.faces import ModbusSlave
+from pillgate.plc.links.base import LinkKind, LinkTiming
+from pillgate.plc.links.modbus import ModbusLink
+from pillgate.plc.links.ports import SerialPort, TcpPort
+from pillgate.plc.links.registers import MAP_WORDS, REPLY_OFFSET, RegisterMap
+from pillgate.plc.protocol import MOST_VERDICTS, Reply, Request, State
+from pillgate.plc.reference.gate import GateController, GateSettings, Inputs
+from pillgate.rig.links import LOOPBACK, ModbusSlave, Pty
 
 UNIT, COUNTER = 9, 0x1234_5678
 REGISTERS = struct.Struct(f"={MAP_WORDS}H")

@@ -6,12 +6,12 @@ import pytest
 
 from pillgate.core.clock import now
 from pillgate.core.errors import BadInput
-from pillgate.plc.link import LinkKind, LinkTiming
-from pillgate.plc.messages import Reply, Request, State
-from pillgate.plc.ports import PortUnavailable, SerialPort, TcpPort
-from pillgate.plc.text import encode_reply, encode_request
-from pillgate.plc.text_link import TextLink
-from pillgate.rig.cables import LOOPBACK, Loopback, Pty
+from pillgate.plc.links.base import LinkKind, LinkTiming
+from pillgate.plc.links.ports import PortUnavailable, SerialPort, TcpPort
+from pillgate.plc.links.serial import TextLink
+from pillgate.plc.links.text import encode_reply, encode_request
+from pillgate.plc.protocol import Reply, Request, State
+from pillgate.rig.links import LOOPBACK, Loopback, Pty
 from tests.kit import wait_for
 
 

@@ -4,8 +4,8 @@ from functools import partial
 
 import pytest
 
-from pillgate.plc.gate import GateController, GateSettings, Inputs
-from pillgate.plc.messages import Code, Request, State, Verdict
+from pillgate.plc.protocol import Code, Request, State, Verdict
+from pillgate.plc.reference.gate import GateController, GateSettings, Inputs
 from tests.plc.c_gate import CGate
 from tests.plc.comparing import st_gate, step
 

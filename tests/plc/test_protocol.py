@@ -3,11 +3,9 @@
 import pytest
 
 from pillgate.core.position import Span
-from pillgate.plc.controller import HEARTBEAT_TIMEOUT_S
-from pillgate.plc.gate import WINDOWS_PER_LANE, GateController, GateSettings, Inputs
-from pillgate.plc.indexed import IndexedController
-from pillgate.plc.messages import LATCHED, Code, Command, Counts, State
-from pillgate.plc.session import GateCommand, ProtocolSession
+from pillgate.plc.protocol import LATCHED, Code, Command, Counts, GateCommand, ProtocolSession, State
+from pillgate.plc.reference.controller import HEARTBEAT_TIMEOUT_S, IndexedController
+from pillgate.plc.reference.gate import WINDOWS_PER_LANE, GateController, GateSettings, Inputs
 
 PASS = GateCommand(1, Code.PASS, Span(100, 200))
 MOST_STEP = 300

@@ -3,8 +3,8 @@ from dataclasses import replace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pillgate.plc.messages import MOST_VERDICTS, Code, Reply, Request, State, Verdict
-from pillgate.plc.registers import MAP_WORDS, REPLY_OFFSET, RegisterMap, request_words
+from pillgate.plc.links.registers import MAP_WORDS, REPLY_OFFSET, RegisterMap, request_words
+from pillgate.plc.protocol import MOST_VERDICTS, Code, Reply, Request, State, Verdict
 from tests.plc.strategies import replies, requests_across_the_wrap
 
 MAP = RegisterMap()

@@ -2,8 +2,8 @@
 
 import subprocess
 
-from pillgate.plc import text
-from pillgate.plc.messages import Code, Command, Request, State, Verdict
+from pillgate.plc.links import text
+from pillgate.plc.protocol import Code, Command, Request, State, Verdict
 from tests.plc.c_gate import SKETCH, compile_strictly
 
 ARDUINO_H = """

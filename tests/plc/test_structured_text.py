@@ -5,8 +5,8 @@ from fractions import Fraction
 
 import pytest
 
-from pillgate.plc.gate import GateSettings, Inputs
-from pillgate.plc.messages import Code, Request, State, Verdict
+from pillgate.plc.protocol import Code, Request, State, Verdict
+from pillgate.plc.reference.gate import GateSettings, Inputs
 from tests.compilers import missing
 from tests.plc.comparing import (
     HOUR_MS,

@@ -5,7 +5,7 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pillgate.plc.text import LineBuffer, decode_reply, decode_request, encode_reply, encode_request
+from pillgate.plc.links.text import LineBuffer, decode_reply, decode_request, encode_reply, encode_request
 from tests.plc.strategies import replies, requests
 
 

@@ -94,7 +94,7 @@ def test_a_reader_is_told_if_a_daemon_starts_and_writes_under_it(records):
 
 def test_the_one_file_is_whole_after_a_stop_and_says_that_it_is_not_before(tmp_path, monkeypatch):
     records = tmp_path / "records"
-    monkeypatch.setattr("pillgate.daemon.clerk.FLUSH_S", 0)
+    monkeypatch.setattr("pillgate.daemon.ipc.recorder_client.FLUSH_S", 0)
     with recording(records) as run:
         run.write(*USUAL)
         early = copied(records, tmp_path / "early", DATABASE)

@@ -5,12 +5,11 @@ from dataclasses import replace
 import pytest
 
 from pillgate.core.position import Span
-from pillgate.plc.messages import COUNTER_BITS, Code, wrapped
+from pillgate.plc.protocol import COUNTER_BITS, Code, wrapped
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Fault, Script
 from pillgate.rig.layout import MM_PER_COUNT, Motion
-from pillgate.rig.observations import Delivered, GateOpened, VerdictHeard
-from pillgate.rig.referee import Referee
+from pillgate.rig.referee import Delivered, GateOpened, Referee, VerdictHeard
 from tests.virtual_line import TRUTHS, VirtualLine, lying, traffic
 
 PITCH = round(44 / MM_PER_COUNT)

@@ -11,9 +11,9 @@ from pillgate.imaging.pixels import PixelFormat
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Fault, Script
 from pillgate.rig.feeder import spread
-from pillgate.rig.replay import Replay
+from pillgate.rig.layout import LINE_SCAN, CameraView
 from pillgate.rig.sensor import Sheet
-from pillgate.rig.views import LINE_SCAN, CameraView
+from pillgate.rig.studio import Replay
 from tests.calibration.workbench import unused_sensor
 from tests.kit import OVAL, cutout_of
 

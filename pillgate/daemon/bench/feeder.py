@@ -4,13 +4,14 @@ import time
 from itertools import count
 
 from pillgate.acquisition.blobs import Blob
-from pillgate.core.clock import HostTime, now
+from pillgate.core.clock import now
 from pillgate.core.processes import keep_to_one_of_two_cores, settle_memory
+from pillgate.core.time import HostTime
 from pillgate.core.verdicts import Reason
-from pillgate.daemon.bench.loop import Loop
-from pillgate.daemon.children import Parent, serve
-from pillgate.daemon.events import Detection
-from pillgate.daemon.shelf import ImageRing
+from pillgate.daemon.bench.steps import Loop
+from pillgate.daemon.ipc.messages import Detection
+from pillgate.daemon.ipc.ring import ImageRing
+from pillgate.daemon.ipc.supervisor import Parent, serve
 from pillgate.imaging.product import Crop
 
 

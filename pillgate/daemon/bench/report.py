@@ -1,22 +1,27 @@
-"""All that `pillgate bench` measures."""
+"""What `bench` and `check` measure on this PC."""
 
 import os
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import Any
 
 import cv2
 
+from pillgate.config.model import Config, InferenceConfig
 from pillgate.core.processes import settle_memory
 from pillgate.core.progress import Progress, phase
-from pillgate.daemon.bench.loop import make_loop
-from pillgate.daemon.bench.steps import BATCHES, time_pictures, time_stage
+from pillgate.daemon.bench.steps import BATCHES, make_loop, time_pictures, time_stage, typical_s
 from pillgate.daemon.bench.trial import Course
-from pillgate.daemon.config import InferenceConfig
+from pillgate.daemon.budget import Budget
+from pillgate.daemon.devices import open_link
 from pillgate.daemon.logs import silence_log
+from pillgate.daemon.station import Station
+from pillgate.imaging.pixels import Floats
 from pillgate.inference.cascade import open_verifier
+from pillgate.inference.detector import open_detector
 from pillgate.inference.recipe import Recipe
-from pillgate.inference.scorer import open_detector
+from pillgate.plc.commissioning import Conversation
 
 
 def measure(
@@ -55,3 +60,29 @@ def measure(
         "trials": list(map(asdict, trials)),
         "max_rate_per_s": next((trial.rate_per_s for trial in trials if trial.held), None),
     }
+
+
+def check_plc_answers(config: Config) -> None:
+    link = open_link(config)
+    with closing(link.port):
+        Conversation(link, config.plc.mm_per_count).first_answer()
+
+
+def time_verifier(station: Station) -> float | None:
+    """Proves stage 2, if the station uses it, and gives its milliseconds a tablet."""
+    if not station.band:
+        return None
+    settings = station.config.inference
+    verifier = open_verifier(station.recipe, settings.threads, settings.engine)
+    return round(1000 * typical_s(verifier.score, list(station.recipe.reference.crops[:10])), 1)
+
+
+def measure_budget(station: Station, score: Callable[[Floats], Floats]) -> Budget:
+    """Times this PC on the recipe's own crops."""
+    recipe = station.recipe
+    crops = recipe.reference.crops[:10]
+    scale = 1 / recipe.settings.geometry.crop_scale
+    pictures = [cv2.resize(crop, None, fx=scale, fy=scale) for crop in crops]
+    cropping_s = typical_s(recipe.product.crops, pictures)
+    inference_s = typical_s(score, list(crops[:, None]))
+    return station.budget(cropping_s, inference_s)

@@ -8,19 +8,20 @@ from dataclasses import dataclass
 from itertools import cycle
 from typing import cast
 
-from pillgate.core.clock import HostTime, now
+from pillgate.config.model import InferenceConfig
+from pillgate.core.clock import now
 from pillgate.core.errors import CheckFailed
+from pillgate.core.time import HostTime
 from pillgate.core.verdicts import Reason
-from pillgate.daemon.bench.loop import Loop
-from pillgate.daemon.children import Worker
-from pillgate.daemon.config import InferenceConfig
-from pillgate.daemon.docket import Scheduler
-from pillgate.daemon.events import Detection
+from pillgate.daemon.bench.steps import Loop
+from pillgate.daemon.ipc.messages import Detection
+from pillgate.daemon.ipc.pool import start_stages
+from pillgate.daemon.ipc.supervisor import Worker
 from pillgate.daemon.ledger import Ledger, Part, PartState
-from pillgate.daemon.line import LONGEST_WAIT_S
-from pillgate.daemon.workers import start_stages
+from pillgate.daemon.pipeline import LONGEST_WAIT_S
 from pillgate.inference.recipe import Recipe, SampleKind
-from pillgate.plc.messages import Code
+from pillgate.plc.protocol import Code
+from pillgate.tracking.scheduler import Scheduler
 
 MOST_LATE = 0.001
 STEP_DOWN = 0.9

@@ -2,8 +2,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from pillgate.acquisition.gentl.stream import GenTLCamera
-from pillgate.acquisition.settings import CameraSettings
+from pillgate.acquisition.drivers.gentl.stream import GenTLCamera
+from pillgate.config.camera import CameraSettings
 from tests.gentl.producer import SOURCE_VARIABLE
 from tests.gentl.source import start_source
 

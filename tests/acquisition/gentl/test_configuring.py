@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from pillgate.acquisition.gentl.configuring import configure, unlock
-from pillgate.acquisition.gentl.discovery import Bus
-from pillgate.acquisition.gentl.nodes import Nodes
-from pillgate.acquisition.settings import CameraSettings
+from pillgate.acquisition.drivers.gentl.configuring import configure, unlock
+from pillgate.acquisition.drivers.gentl.discovery import Bus
+from pillgate.acquisition.drivers.gentl.nodes import Nodes
+from pillgate.config.camera import CameraSettings
+from pillgate.config.loader import load_config
 from pillgate.core.errors import BadInput
 from pillgate.daemon.budget import reckon
-from pillgate.daemon.config_file import load_config
 from tests.gentl.producer import SOURCE_VARIABLE, VIKY, build
 from tests.gentl.source import start_source
 

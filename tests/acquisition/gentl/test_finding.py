@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from pillgate.acquisition.gentl.usb import usb_troubles
+from pillgate.acquisition.drivers.gentl.discovery import usb_troubles
 from pillgate.imaging.files import read_picture
 from tests.gentl.producer import VIKY
 from tests.gentl.source import DELAY_S

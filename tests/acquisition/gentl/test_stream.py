@@ -12,9 +12,8 @@ import numpy as np
 import pytest
 
 from pillgate.acquisition.camera import CameraUnavailable
-from pillgate.acquisition.gentl.losses import Numbering
-from pillgate.acquisition.gentl.stream import GenTLCamera
-from pillgate.acquisition.settings import CameraSettings
+from pillgate.acquisition.drivers.gentl.stream import GenTLCamera, Numbering
+from pillgate.config.camera import CameraSettings
 from pillgate.core.errors import BadInput
 from pillgate.imaging.pixels import PixelFormat
 from tests.gentl.producer import SOURCE_VARIABLE, VIKY

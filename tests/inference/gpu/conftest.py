@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pillgate.inference.gpu.compiling import SOURCE
+from pillgate.inference.engines.gpu.cuda import SOURCE
 from tests.compilers import run_compiler
 from tests.inference.gpu import card as stand_in
 

@@ -6,12 +6,12 @@ import torch
 from onnx import TensorProto
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from pillgate.inference.engines.on_openvino import openvino
-from pillgate.inference.engines.on_torch import TorchCpuEngine, at_precision, checksums_of
-from pillgate.inference.gpu.cuda import Card
-from pillgate.inference.gpu.graph import add_checksums, begin_at_pictures, halve, read_graph
-from pillgate.inference.gpu.tensorrt_building import BuildRequest, build
-from pillgate.inference.networks.rebuilding import rebuild
+from pillgate.inference.engines.gpu.cuda import Card
+from pillgate.inference.engines.gpu.graph import add_checksums, begin_at_pictures, halve, read_graph
+from pillgate.inference.engines.gpu.tensorrt import BuildRequest, build
+from pillgate.inference.engines.openvino import openvino
+from pillgate.inference.engines.torch import TorchCpuEngine, at_precision, checksums_of
+from pillgate.training.models.serialisation import rebuild
 
 
 def gap(maps, network):

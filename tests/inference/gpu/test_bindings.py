@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from pillgate.inference.gpu.tensorrt_building import load_tensorrt
+from pillgate.inference.engines.gpu.tensorrt import load_tensorrt
 from tests.inference.gpu.names import found, members
 
 RTX_ALONE = r"IRuntimeC|DynamicShapes|.*[Cc]ompute_?[Cc]apab|.*create_(runtime_config|execution_context)"

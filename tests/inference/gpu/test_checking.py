@@ -7,13 +7,13 @@ import sys
 import pytest
 import torch
 
-from pillgate.inference.gpu import checking
+from pillgate.inference.engines.gpu import __main__ as checking
 
 BARE_MACHINE = """
 import runpy, sys
 sys.modules |= dict.fromkeys("diffusers openvino pycuda pydantic tensorrt tensorrt_rtx typer".split())
-import pillgate.inference.engines.on_torch
-runpy.run_module("pillgate.inference.gpu", run_name="__main__")
+import pillgate.inference.engines.torch
+runpy.run_module("pillgate.inference.engines.gpu", run_name="__main__")
 """
 
 

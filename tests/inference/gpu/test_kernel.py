@@ -6,14 +6,15 @@ from functools import partial
 import numpy as np
 import pytest
 
-from pillgate.imaging.cutting import CropTransform
+from pillgate.imaging.crop import CropTransform
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.inference.choice import EngineFault
-from pillgate.inference.gpu import compiling, staging
-from pillgate.inference.gpu.drivers import open_cuda
-from pillgate.inference.gpu.engine import GpuEngine
-from pillgate.inference.gpu.pipeline import GpuPipeline
-from pillgate.inference.gpu.trying import LEVELS, Mirror, mirrored_crops, random_tablet
+from pillgate.inference.engines.gpu import cuda as compiling
+from pillgate.inference.engines.gpu import staging
+from pillgate.inference.engines.gpu.drivers import open_cuda
+from pillgate.inference.engines.gpu.engine import GpuEngine
+from pillgate.inference.engines.gpu.pipeline import GpuPipeline
+from pillgate.inference.engines.gpu.self_test import LEVELS, Mirror, mirrored_crops, random_tablet
 from tests.compilers import run_compiler
 
 SHAPE = 40, 72, 3  # no multiple of a tile

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from pillgate.core.errors import CheckFailed
-from pillgate.inference.networks.rebuilding import rebuild
-from pillgate.inference.networks.trainer import packed
+from pillgate.inference.detector import open_detector
 from pillgate.inference.recipe import load_recipe
-from pillgate.inference.scorer import open_detector
+from pillgate.training.models.serialisation import rebuild
+from pillgate.training.models.trainer import packed
 from tests.inference.gpu.networks import (
     assert_tensorrt_rtx_builds,
     assert_the_fp16_graph_is_sound,

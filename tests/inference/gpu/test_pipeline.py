@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from pillgate.inference.choice import EngineFault
-from pillgate.inference.gpu import pipeline as pipelines
-from pillgate.inference.gpu.batching import steady_batches
-from pillgate.inference.gpu.drivers import open_cuda
-from pillgate.inference.gpu.pipeline import GpuPipeline
-from pillgate.inference.gpu.trying import LEVELS, Mirror
+from pillgate.inference.engines.gpu import pipeline as pipelines
+from pillgate.inference.engines.gpu.drivers import open_cuda
+from pillgate.inference.engines.gpu.engine import steady_batches
+from pillgate.inference.engines.gpu.pipeline import GpuPipeline
+from pillgate.inference.engines.gpu.self_test import LEVELS, Mirror
 
 SHAPE = 16, 16, 3
 MAP_BYTES = 4 * 16 * 16 * 3

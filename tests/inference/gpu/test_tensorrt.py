@@ -10,23 +10,22 @@ from functools import partial
 import numpy as np
 import pytest
 
-from pillgate.core.clock import LONG_AGO
 from pillgate.core.errors import CheckFailed
 from pillgate.core.progress import silently
-from pillgate.daemon.children import Worker
-from pillgate.daemon.shelf import ImageRing
-from pillgate.daemon.workers import Inference
+from pillgate.core.time import LONG_AGO
+from pillgate.daemon.ipc.pool import Inference
+from pillgate.daemon.ipc.ring import ImageRing
+from pillgate.daemon.ipc.supervisor import Worker
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.inference.cascade import open_verifier
-from pillgate.inference.engines import candidates
+from pillgate.inference.detector import open_detector
+from pillgate.inference.engines import selection as candidates
 from pillgate.inference.engines.cache import cache_folder
-from pillgate.inference.gpu.drivers import open_cuda
-from pillgate.inference.gpu.pipeline import GpuPipeline
-from pillgate.inference.gpu.tensorrt_building import BuildRequest
-from pillgate.inference.gpu.tensorrt_running import TensorRtRunner
-from pillgate.inference.gpu.trying import random_tablet
+from pillgate.inference.engines.gpu.drivers import open_cuda
+from pillgate.inference.engines.gpu.pipeline import GpuPipeline
+from pillgate.inference.engines.gpu.self_test import random_tablet
+from pillgate.inference.engines.gpu.tensorrt import BuildRequest, TensorRtRunner
 from pillgate.inference.recipe import SampleKind, load_recipe
-from pillgate.inference.scorer import open_detector
 from tests.daemon.test_inference import Desk, scores_of, stepped_until
 
 
@@ -140,7 +139,9 @@ def test_an_error_a_nan_a_hang_and_a_skipped_run_each_lose_their_tablets_and_the
 ):
     memory, context = os.memfd_create("shelf"), Desk()
     ring, crops = ImageRing(memory), recipe.reference.crops[:2]
-    with closing(Worker("pillgate.daemon.inferrer", (recipe, 1, True, "tensorrt"), memory)) as child:
+    with closing(
+        Worker("pillgate.daemon.workers.inspection", (recipe, 1, True, "tensorrt"), memory)
+    ) as child:
         inference = Inference(child, context, 2, verifying=True)
 
         def scored():

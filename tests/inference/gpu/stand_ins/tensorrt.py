@@ -7,7 +7,7 @@ from enum import IntEnum
 import numpy as np
 import onnx
 
-from pillgate.inference.engines.on_openvino import openvino
+from pillgate.inference.engines.openvino import openvino
 from tests.inference.gpu.card import card
 
 __version__ = "11.4.0"

@@ -1,0 +1,142 @@
+"""From a camera's frames to the objects that go by, in whichever way the station scans."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from pillgate.acquisition.blobs import Advance, Pieces, Travel
+from pillgate.acquisition.camera import Frame, Identity
+from pillgate.acquisition.frame_clock import FrameClock, Stamp
+from pillgate.acquisition.gauge import Gauge
+from pillgate.acquisition.scan.area import Area
+from pillgate.acquisition.scan.line import TALLEST_BLOCK, Strip
+from pillgate.acquisition.scan.stitched import LOWEST_WINDOW, TALLEST_WINDOW, ThinWindows
+from pillgate.acquisition.scan.triggered import Snapshot
+from pillgate.config.camera import CameraKind, CameraSettings
+from pillgate.core.errors import BadInput
+from pillgate.core.position import Odometer
+from pillgate.core.scanning import Direction, Scan
+from pillgate.core.time import LONG_AGO, HostTime, Moment
+from pillgate.imaging.flatfield import CELL_PX, EmptyBelt, FlatField
+from pillgate.imaging.pixels import Raw
+
+Scanner = Strip | ThinWindows | Area | Snapshot
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What a calibrated camera's empty belt looks like, and what counts as an object on it."""
+
+    camera: Identity
+    flat: FlatField
+    min_contrast: float
+    dust_px: float
+    tablet_px: float | None = None  # the product's length; with it, the work on other objects is bounded
+    gate_px: float = 0  # from the view to the gate
+
+    def shows_object(self, frame: Raw) -> bool:
+        cells = self._empty_belt.occupied(frame[: len(frame) - len(frame) % CELL_PX])
+        return bool(cells.any() and Pieces(cells, self.dust_px).is_object.any())
+
+    @cached_property
+    def _empty_belt(self) -> EmptyBelt:
+        return EmptyBelt(self.flat, self.min_contrast)
+
+
+def open_scanner(settings: CameraSettings, scene: Scene) -> Scanner:
+    """Scanners see a belt that runs up, so they are given the frames of any other upside down."""
+    height = scene.camera.height
+    lowest, tallest = (LOWEST_WINDOW, TALLEST_WINDOW) if settings.thin_window else (0, TALLEST_BLOCK)
+    if settings.scan is Scan.LINE and not lowest <= height <= tallest:
+        rows = f"{lowest} to {tallest}" if lowest else f"at most {tallest}"
+        raise BadInput(
+            f"The camera is {scene.camera}, but this way of scanning takes {rows} rows. Set its height."
+        )
+    finding = scene.min_contrast, scene.dust_px, scene.tablet_px
+    if settings.is_line_sensor:
+        return Strip(scene.flat, *finding)
+    flat = scene.flat.upside_down() if _is_turned(settings) else scene.flat
+    if settings.thin_window:
+        return ThinWindows(flat, *finding)
+    snapshot = Snapshot(flat, *finding)
+    return Area(snapshot, scene.gate_px) if settings.scan is Scan.AREA else snapshot
+
+
+def _is_turned(settings: CameraSettings) -> bool:
+    return settings.belt_runs is Direction.DOWN and settings.scan is not Scan.TRIGGERED
+
+
+def _may_mark_first_row(settings: CameraSettings) -> bool:
+    return settings.is_line_sensor and settings.kind is CameraKind.GENTL
+
+
+class FrameProcessor:
+    def __init__(
+        self, settings: CameraSettings, scene: Scene, max_speed_mm_s: float, odometer: Odometer
+    ) -> None:
+        self._settings, self._max_speed, self._odometer = settings, max_speed_mm_s, odometer
+        self._scanner = open_scanner(settings, scene)
+        self._clock = FrameClock(
+            waits_for_fit=settings.scan is not Scan.TRIGGERED,
+            may_mark_first_row=_may_mark_first_row(settings),
+        )
+        self._last: Stamp | None = None
+        self.gauge = Gauge(odometer)
+        self.losses: Counter[str] = Counter()  # the frames that gave nothing, by cause
+
+    def drop(self, frame: Frame, cause: str) -> None:
+        """Leaves a frame's belt unseen. Its ticks are still followed, so that no wrap is missed."""
+        self._clock.stamp(frame)
+        self.losses[cause] += 1
+
+    def see(
+        self, frame: Frame, stale_before: HostTime = LONG_AGO, *, is_lit: bool = True
+    ) -> tuple[Advance, Moment] | None:
+        """What the frame adds, and when it was exposed. None leaves its belt unseen."""
+        stamp = self._clock.stamp(frame)
+        if stamp is None or stamp.due.latest < stale_before or not is_lit:
+            self.losses["unplaced" if stamp is None else "stale" if is_lit else "unlit"] += 1
+            return None
+        exposed = self._exposed(frame, stamp)
+        if frame.position_mm is not None:
+            self._odometer.add(exposed.middle, frame.position_mm)
+        advance = self._scan(frame, stamp, exposed)
+        if advance is None:
+            self.losses["cluttered"] += 1
+            return None
+        if _is_turned(self._settings):  # or every imprint would be its mirror image
+            advance = replace(advance, blobs=[blob.upside_down() for blob in advance.blobs])
+        return advance, exposed
+
+    def _exposed(self, frame: Frame, stamp: Stamp) -> Moment:
+        settings, due = self._settings, stamp.due
+        if _may_mark_first_row(settings):  # the ticks then say nothing of how long the other rows took
+            due = Moment(min(due.earliest, frame.arrival.latest), max(due.latest, frame.arrival.latest))
+        return due.moved(-settings.max_delay_ms / 1000, -settings.min_delay_ms / 1000)
+
+    def _scan(self, frame: Frame, stamp: Stamp, exposed: Moment) -> Advance | None:
+        scanner = self._scanner
+        if isinstance(scanner, Strip):
+            return scanner.push(frame.pixels, frame.number)
+        if isinstance(scanner, Snapshot):
+            return scanner.push(frame.pixels)
+        pixels: Raw = frame.pixels[::-1] if _is_turned(self._settings) else frame.pixels
+        last, self._last = self._last, stamp
+        if last is None:
+            return scanner.push(pixels, None)
+        seconds, doubt_s = self._clock.between(last, stamp)
+        middle = HostTime(exposed.middle - seconds / 2)
+        advance = scanner.push(pixels, self._travel(middle, seconds, doubt_s))
+        rows = advance.measured_rows if advance else None
+        self.gauge.note(middle, seconds, rows and rows * self._settings.mm_per_px)
+        return advance
+
+    def _travel(self, time: HostTime, seconds: float, doubt_s: float) -> Travel | None:
+        fix = self._odometer.at(time)
+        if fix is None or seconds <= 0:
+            return None
+        speed = min(max(fix.speed_mm_s, 0), self._max_speed)
+        likely, doubt = speed * seconds, fix.doubt_mm_s * seconds + speed * doubt_s
+        return Travel(
+            *(mm / self._settings.mm_per_px for mm in (likely, doubt, self._max_speed * (seconds + doubt_s)))
+        )

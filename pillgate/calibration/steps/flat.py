@@ -1,0 +1,240 @@
+"""The flat and belt steps: the dark frame, the card's frame, and what the empty belt looks like."""
+
+from contextlib import suppress
+
+import cv2
+import numpy as np
+
+from pillgate.acquisition.blobs import Pieces
+from pillgate.calibration.drift import light_limits
+from pillgate.calibration.guide import Arrangement, Check, Findings, Plot, Refused, at_most
+from pillgate.calibration.session import CalibrationSession
+from pillgate.calibration.steps.card import (
+    CardReading,
+    cleaned,
+    dead_pixels,
+    dust_spots,
+    no_cap,
+    object_on,
+    place_of,
+    tiles_of,
+    unfit_card,
+)
+from pillgate.calibration.store import MOST_GAIN, Field
+from pillgate.imaging.flatfield import EmptyBelt, FlatField
+from pillgate.imaging.pixels import Floats, Mask, Raw, thumbnail, to_bytes
+
+LEAST_EVENNESS = 0.4
+CONTRASTS = 12.0, 25.0  # as low as the belt allows, since what is fainter is painted over
+LIKE_THE_CARD = 0.03
+
+WHITE = 204  # the card, once corrected. Being fixed, it lets a recipe outlive its lamp
+NOISIER = 0.1
+RUN_LIGHT = "Run `pillgate calibrate light`."
+
+
+def measure_belt(session: CalibrationSession, findings: Findings) -> None:
+    """With no card, the belt itself shows how the light falls."""
+    if session.needs_card:
+        raise Refused(
+            "The light was evened with a card, and learning the belt alone would hide a change in it. "
+            "Run `pillgate calibrate flat`."
+        )
+    session.ask(Arrangement.BELT)
+    session.field = learn_belt(session, findings, None)
+
+
+def wait_for_card_to_go(session: CalibrationSession, card: CardReading) -> None:
+    def is_still_there(raw: Raw) -> str | None:
+        change = np.abs(tiles_of(raw, session.identity.pixel_format) / card.tiles - 1)
+        return "The card seems to be still there." if np.quantile(change, 0.1) < LIKE_THE_CARD else None
+
+    with suppress(Refused):  # a belt can be as white as the card
+        session.wait_for(is_still_there)
+
+
+def learn_belt(session: CalibrationSession, findings: Findings, by_card: FlatField | None) -> Field:
+    session.guide.tell("Measuring the belt")
+    frames, limits, pixel_format = session.grab(), session.limits, session.identity.pixel_format
+    if CardReading.of(frames[:2], pixel_format).clipped > limits.clipped + limits.dead_pixels:
+        raise Refused(
+            "The belt is too bright to measure. Run `pillgate calibrate light`, with a whiter card."
+        )
+    levels = session.mean(frames)
+    if by_card:
+        dead = [(row, column) for row, column, _ in by_card.dead.tolist()]
+        flat = FlatField(levels, pixel_format, by_card.gains, by_card.dark, dead)
+    else:
+        flat = FlatField(levels, pixel_format)
+
+    min_contrast = _least_contrast(flat, frames)
+    if has_objects(session, flat, min_contrast, frames):
+        raise Refused("The belt is not empty. Clear it and clean it.")
+    if (evenness := flat.evenness) < LEAST_EVENNESS:
+        raise Refused(
+            f"The dimmest part of the view gets {evenness:.0%} of the brightest part's light, "
+            f"and {LEAST_EVENNESS:.0%} is needed. Move the lamps, and keep all but the belt out of view."
+        )
+
+    warning, fault = light_limits(limits, flat, session.min_contrast(min_contrast))
+    is_tight = fault < limits.light_fault
+    findings.checks += [
+        Check("Belt's colour", float(flat.belt_colour.mean()), "{}, {}, {} of 255".format(*flat.belt_colour)),
+        Check("Faintest object", min_contrast, f"{min_contrast:.0f} levels"),
+        Check(
+            "Light may drift",
+            fault,
+            f"{fault:.1%}; warns at {warning:.1%}",
+            advice="On so pale a belt, more would look like objects. A darker belt allows more." * is_tight,
+        ),
+    ]
+    profile = tiles_of(levels, pixel_format).mean(axis=(0, 2))
+    curves = {"belt": (session.across_mm(len(profile)), profile)}
+    findings.plots.append(Plot("The empty belt", "mm from the left", "raw level", curves))
+    return Field.of(flat, "card" if by_card else "belt", min_contrast)
+
+
+def _least_contrast(flat: FlatField, frames: list[Raw]) -> float:
+    period, step = len(flat.levels), 7  # odd, so that every colour is sampled
+    rows = np.arange(0, len(frames[0]), step)
+    levels, gains = flat.levels[rows % period], flat.gains[rows % period]
+    spread = np.quantile([np.abs(frame[::step] - levels) * gains for frame in frames], 0.9999)
+    return float(np.clip(round(2 * spread), *CONTRASTS))
+
+
+def has_objects(session: CalibrationSession, flat: FlatField, min_contrast: float, frames: list[Raw]) -> bool:
+    belt = EmptyBelt(flat, session.min_contrast(min_contrast))
+    return any(Pieces(belt.occupied(frame), session.dust_px).is_object.any() for frame in frames)
+
+
+def measure_flat(session: CalibrationSession, findings: Findings) -> None:
+    limits, pixel_format = session.limits, session.identity.pixel_format
+    dark = _dark_frame(session)
+    advice = "The capped picture is not black. Check the cap, and lower the camera's BlackLevel or gain."
+    findings.checks.append(at_most("Dark level", float(dark.mean()), limits.dark_level, advice, "{:.1f}"))
+
+    first = session.mean(take_card(session, Arrangement.UNCAPPED_CARD))
+    frames = take_card(session, Arrangement.MOVED_CARD)
+    card, dirt = cleaned(first, session.mean(frames))
+    reading = CardReading.of(frames[:4], pixel_format)
+    findings.checks += [
+        *reading.exposure_checks(
+            limits, f"The card is too dim. {RUN_LIGHT}", f"It is too bright. {RUN_LIGHT}"
+        ),
+        CardReading.of(frames[:4], pixel_format, float(dark.mean())).evenness_check(limits),
+    ]
+
+    dead = dead_pixels(dark, card)
+    findings.checks.append(_dead_check(session, dead))
+    if not findings.checks[-1].passed:
+        return
+    places = [(row, column) for row, column in np.argwhere(dead).tolist()]
+    light = card - to_bytes(dark)
+    for row, column, donor in FlatField(card, pixel_format, np.ones_like(card), dead=places).dead.tolist():
+        light[row, column] = light[row, donor]
+    flat = FlatField(
+        card, pixel_format, (WHITE / light.clip(min=1)).clip(max=MOST_GAIN), to_bytes(dark), places
+    )
+    findings.checks += [_dust_check(session, light), _dirt_fact(dirt)]
+    fresh = session.grab(0.5)
+    prove_on_card(session, findings, flat, fresh)
+    noise = _noise(flat, *fresh[:2])
+    findings.checks.append(_noise_fact(noise, session.last_noise))
+    if findings.passed:
+        session.ask(Arrangement.BELT)
+        wait_for_card_to_go(session, reading)
+        session.field = learn_belt(session, findings, flat).model_copy(update={"noise": noise})
+
+
+def take_card(session: CalibrationSession, setup: Arrangement) -> list[Raw]:
+    mm_per_px = session.settings.mm_per_px
+    session.ask(setup)
+    session.wait_for(lambda raw: unfit_card(raw, mm_per_px, session.limits))
+    session.guide.tell("Measuring the card")
+    frames = session.grab()
+    # A line sensor shows what goes by in only a few of its blocks.
+    for raw in frames if session.settings.is_line_sensor else frames[-1:]:
+        if trouble := object_on(raw, mm_per_px):
+            raise Refused(trouble)
+    return frames
+
+
+def _dark_frame(session: CalibrationSession) -> Floats:
+    session.ask(Arrangement.CAP)
+    session.wait_for(no_cap)
+    session.guide.tell("Measuring the dark")
+    frames = session.grab()
+    dark = session.mean(frames)
+    if np.median(frames[0][::2]) == 0:  # noise that is cut off at 0 has a mean, which a lit pixel lacks
+        dark = (dark - np.median(dark[::2])).clip(min=0)
+    return dark
+
+
+def _dead_check(session: CalibrationSession, dead: Mask) -> Check:
+    pixels = dead.any(axis=0) if session.settings.is_line_sensor else dead
+    advice = "Too many pixels are dead, or the card is speckled. Try a new card, then another camera."
+    return at_most(
+        "Dead pixels", pixels.sum(), int(session.limits.dead_pixels * pixels.size), advice, "{:.0f}"
+    )
+
+
+def _dust_check(session: CalibrationSession, light: Floats) -> Check:
+    spots, limit = dust_spots(light, session.settings.mm_per_px), session.limits.dust
+    if not spots:
+        return Check("Dust on the lens", 0, "none", f"at most {limit:.0%}")
+    worst = spots[0]
+    passed = worst.depth <= limit
+    advice = (
+        f"A spot {worst.from_left_mm:.0f} mm from the left stayed when the card moved, so it is dust. "
+        + ("It is corrected." if passed else "Clean the lens and its window.")
+    )
+    shown = f"{len(spots)}, to {worst.depth:.0%} deep"
+    return Check("Dust on the lens", worst.depth, shown, f"at most {limit:.0%}", passed, advice)
+
+
+def _noise(flat: FlatField, first: Raw, second: Raw) -> float:
+    change = cv2.subtract(flat.correct(first), flat.correct(second), dtype=cv2.CV_32F)
+    return round(float(thumbnail(change, flat.pixel_format, 2).std(axis=(0, 1)).max() / np.sqrt(2)), 2)
+
+
+def _noise_fact(noise: float, before: float | None) -> Check:
+    """No correction can take noise away, and a recipe knows only what it was taught with."""
+    rise = noise / before - 1 if before else 0
+    advice = (
+        f"That is {rise:.0%} more than before. If more good tablets are rejected, "
+        "use brighter, whiter lamps, or teach again."
+    )
+    return Check("Noise", noise, f"{noise:.1f} levels", advice=advice * (rise > NOISIER))
+
+
+def _dirt_fact(dirt: Mask) -> Check:
+    spots = int(cv2.connectedComponents(dirt)[0]) - 1
+    advice = "Some spots moved with the card, so they are dirt on it. They were left out." if spots else ""
+    return Check("Dirt on the card", spots, f"{spots} seen" if spots else "none", advice=advice)
+
+
+def prove_on_card(
+    session: CalibrationSession, findings: Findings, flat: FlatField, frames: list[Raw], cure: str = ""
+) -> None:
+    """Corrected, fresh frames of the card must be evenly white."""
+    mean = session.mean([flat.correct(frame) for frame in frames])
+    # A speck of dirt darkens one tile, and bad light many.
+    errors = cv2.medianBlur(tiles_of(mean, flat.pixel_format), 3) / WHITE - 1
+    _, band, _ = worst = np.unravel_index(np.abs(errors).argmax(), errors.shape)
+    advice = (
+        f"Corrected, the {place_of(float(band) / errors.shape[1])} is {abs(errors[worst]):.0%} too "
+        f"{'bright' if errors[worst] > 0 else 'dark'}. "
+        + (cure or "Use a clean, flat card, and keep out of the light.")
+    )
+    limit = session.limits.flatness
+    findings.checks.append(at_most("Corrected card", abs(errors[worst]), limit, advice))
+    across_mm = session.across_mm(errors.shape[1])
+    raw = tiles_of(session.mean(frames), flat.pixel_format).mean(axis=(0, 2))
+    curves = {
+        "raw": (across_mm, 100 * (raw / raw.max() - 1)),
+        "corrected": (across_mm, 100 * errors.mean(axis=(0, 2))),
+    }
+    plot = Plot(
+        "Fresh frames of the card", "mm from the left", "% from white", curves, (-100 * limit, 100 * limit)
+    )
+    findings.plots.append(plot)

@@ -1,0 +1,1 @@
+"""The station's YAML file: its model, and its loader."""

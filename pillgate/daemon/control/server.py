@@ -1,0 +1,176 @@
+"""Serves the control socket from threads, so that no client can hold the line up, and knows who calls."""
+
+import errno
+import grp
+import json
+import os
+import pwd
+import socket
+import socketserver
+import struct
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError, validate_call
+
+from pillgate.core.alarms import Role
+from pillgate.core.control import TIMEOUT_S
+from pillgate.core.errors import BadInput, PillgateError
+from pillgate.core.files import can_create
+from pillgate.daemon.logs import log
+
+SO_PEERGROUPS = 59
+NO_LOGIN = 2**32 - 1
+LONGEST_REASON = 500
+
+LONGEST_REQUEST = 16_384
+LONGEST_PATH = 107  # the kernel's limit
+Command = Callable[..., dict[str, Any]]  # takes the caller, and the request's other keys
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Anyone who can open the socket is an operator."""
+
+    name: str
+    groups: frozenset[int] = frozenset()
+    is_privileged: bool = False  # root or the daemon's own user, who could change the files anyway
+
+    def role(self, technicians: str) -> Role:
+        try:
+            is_member = grp.getgrnam(technicians).gr_gid in self.groups
+        except KeyError:
+            is_member = False
+        return Role.TECHNICIAN if is_member or self.is_privileged else Role.OPERATOR
+
+    def check_technician(self, group: str, reason: str) -> None:
+        if self.role(group) is not Role.TECHNICIAN:
+            raise BadInput(
+                f"{self.name} is not in the group {group}. Ask a technician, or join it and log in again."
+            )
+        if not is_reason(reason):
+            raise BadInput("This needs a reason for the audit trail. Give one in words, with --reason.")
+        check_reason(reason)
+
+
+def is_reason(text: str) -> bool:
+    return any(map(str.isalnum, text))
+
+
+def check_reason(reason: str) -> None:
+    if len(reason) > LONGEST_REASON or not reason.isprintable():
+        raise BadInput(f"A reason is one line of at most {LONGEST_REASON} characters.")
+
+
+def caller_of(connection: socket.socket) -> Caller:
+    pid, user, group = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    groups = {group}
+    with suppress(OSError):  # over 256 groups
+        groups |= set(memoryview(connection.getsockopt(socket.SOL_SOCKET, SO_PEERGROUPS, 1024)).cast("I"))
+    return Caller(name_of(user, pid), frozenset(groups), user in (0, os.geteuid()))
+
+
+def name_of(user: int, pid: int) -> str:
+    with suppress(OSError, ValueError):  # sudo changes the user, but not who logged in
+        if (login := int(Path(f"/proc/{pid}/loginuid").read_text())) not in (user, NO_LOGIN):
+            return f"{user_name(login)} as {user_name(user)}"
+    return user_name(user)
+
+
+def user_name(user: int) -> str:
+    try:
+        return pwd.getpwuid(user).pw_name
+    except KeyError:
+        return f"user {user}"
+
+
+def check_socket(path: Path) -> None:
+    if len(bytes(path)) > LONGEST_PATH:
+        raise BadInput(f"control_socket {path} is longer than {LONGEST_PATH} bytes. Choose a shorter path.")
+    if path.exists() and not path.is_socket():
+        raise BadInput(f"control_socket {path} is not a socket. Choose another path.")
+    check_no_daemon(path)
+
+
+def is_served(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(TIMEOUT_S)
+        # A socket that this user may not open can still have a daemon behind it.
+        return path.is_socket() and probe.connect_ex(str(path)) != errno.ECONNREFUSED
+
+
+def check_no_daemon(path: Path) -> None:
+    if is_served(path):
+        raise BadInput(f"A daemon already runs at {path}. Stop it first.")
+
+
+def _answer(commands: dict[str, Command], caller: Caller, line: bytes) -> dict[str, Any]:
+    try:
+        arguments = json.loads(line)
+        command = commands[arguments.pop("command")]
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise BadInput(f'Send {{"command": NAME}}, where NAME is one of: {", ".join(commands)}') from None
+    try:
+        return command(caller, **arguments)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise BadInput(f"The argument {problem['loc'][0]} is wrong: {problem['msg']}.") from None
+
+
+def explain(error: PillgateError | OSError) -> str:
+    if isinstance(error, PillgateError):
+        return str(error)
+    return f"The daemon cannot use {error.filename}: {error.strerror}. Check the path and its rights."
+
+
+def _refusal(error: Exception) -> dict[str, Any]:
+    if isinstance(error, PillgateError | OSError):
+        return {"error": explain(error), "status": getattr(error, "exit_status", BadInput.exit_status)}
+    log.error("command_failed", trace="".join(traceback.format_exception(error)))
+    return {
+        "error": f"The command failed in the daemon: {error!r}. See `pillgate status`, and report this.",
+        "status": PillgateError.exit_status,
+    }
+
+
+@contextmanager
+def serving(path: Path, commands: dict[str, Command]) -> Iterator[threading.Thread]:
+    checked = {name: validate_call(command) for name, command in commands.items()}
+
+    class Handler(socketserver.StreamRequestHandler):
+        timeout = TIMEOUT_S
+
+        def handle(self) -> None:
+            with suppress(OSError):
+                line = self.rfile.readline(LONGEST_REQUEST)
+                try:
+                    answer = _answer(checked, caller_of(self.connection), line)
+                except Exception as error:
+                    answer = _refusal(error)
+                self.wfile.write(json.dumps(answer).encode() + b"\n")
+
+    class Server(socketserver.ThreadingUnixStreamServer):
+        daemon_threads, request_queue_size = True, 64
+
+        def server_bind(self) -> None:
+            super().server_bind()
+            path.chmod(0o660)  # before it listens
+
+    check_socket(path)
+    if not can_create(path):
+        raise BadInput(f"control_socket {path} cannot be made by this user. Choose another path.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)  # left by a daemon that was killed
+    with Server(str(path), Handler) as server:
+        thread = threading.Thread(target=server.serve_forever, args=(0.05,), name="control", daemon=True)
+        thread.start()
+        try:
+            yield thread
+        finally:
+            server.shutdown()
+            path.unlink(missing_ok=True)

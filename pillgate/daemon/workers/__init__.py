@@ -1,0 +1,1 @@
+"""The worker processes. Each module is the main function of one."""

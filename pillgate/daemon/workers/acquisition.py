@@ -1,0 +1,240 @@
+"""The acquisition process: from the camera's frames to detections, and crops in the image ring.
+
+It opens the camera once, as harvesters leaks otherwise. When the camera is lost it ends, and is replaced.
+"""
+
+import os
+import random
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+from pillgate.acquisition.blobs import Advance, Blob, Lanes, isolate
+from pillgate.acquisition.camera import Camera, Frame
+from pillgate.acquisition.frame_processor import FrameProcessor
+from pillgate.acquisition.preview import Preview
+from pillgate.acquisition.repeats import FrameHistory, Novelty
+from pillgate.calibration.drift import LightGuard, edge_width
+from pillgate.calibration.store import Calibration
+from pillgate.config.model import Config
+from pillgate.core.clock import now
+from pillgate.core.position import Odometer
+from pillgate.core.processes import keep_to_one_of_two_cores, settle_memory
+from pillgate.core.time import LONG_AGO, HostTime, Moment
+from pillgate.core.verdicts import Reason
+from pillgate.daemon.devices import open_camera, scene_of
+from pillgate.daemon.ipc.messages import (
+    BeltSeen,
+    CameraAnswers,
+    CameraFrozen,
+    CameraOpened,
+    CameraRecovered,
+    CycleSeen,
+    Detection,
+    Flush,
+    FramesLost,
+    LightRead,
+)
+from pillgate.daemon.ipc.ring import ImageRing
+from pillgate.daemon.ipc.supervisor import Parent, serve
+from pillgate.imaging.product import Product
+
+PREVIEW_S = 0.5
+DRIFT_S = 0.25
+FLUSH_JITTER_S = 0.1
+EDGES_MEASURED = 3  # of the tablets in that time
+
+
+@cache
+def _history_file() -> Path:
+    """Memory of the main process's, so that a frozen camera is known to each acquisition process in turn."""
+    return Path("/proc/self/fd").resolve() / str(os.memfd_create("pillgate-frame-history"))
+
+
+@dataclass(frozen=True)
+class AcquirerJob:
+    config: Config
+    calibration: Calibration
+    product: Product
+    lanes: Lanes
+    stale_s: float  # a frame this old is past helping
+    light_fault: float
+    history: Path = field(default_factory=_history_file)
+
+
+class Acquirer:
+    def __init__(self, job: AcquirerJob, ring: int, parent: Parent) -> None:
+        self._job, self._parent = job, parent
+        self._ring = ImageRing(ring)
+        self._scene = replace(
+            scene_of(job.config, job.calibration),
+            tablet_px=job.product.geometry.length.typical,
+            gate_px=job.config.gate.distance_mm / job.config.camera.mm_per_px,
+        )
+        self._preview = Preview(job.config.camera, job.calibration.camera)
+        self._light = LightGuard(self._scene, job.light_fault)
+        self._edge_widths: list[float] = []
+        self._shown = self._light_told = LONG_AGO
+        self._odometer = Odometer()
+        self._processor = FrameProcessor(
+            job.config.camera, self._scene, job.config.belt.max_speed_mm_s, self._odometer
+        )
+        with job.history.open("r+b") as file:
+            self._history = FrameHistory(self._scene.shows_object, file.fileno())
+        self._is_first = True  # the next frame, since the camera was opened or flushed
+        self._losses_told: Counter[str] = Counter()
+
+    def run(self) -> None:
+        self._ring.prepare()
+        settle_memory()
+        camera = open_camera(self._job.config)
+        keep_to_one_of_two_cores(0)  # this thread alone, and not the driver's
+        self.begin(camera)
+        while True:
+            self.step(camera)
+
+    def begin(self, camera: Camera) -> None:
+        opened = now()
+        self._job.calibration.check_camera(camera.identity)
+        if self._history.is_frozen:
+            self._parent.send(CameraFrozen())
+        self._parent.send(CameraOpened(opened))
+
+    def step(self, camera: Camera) -> None:
+        self._remember_dropped(camera)  # at once after a flush, before they are overwritten
+        frame = camera.read(timeout_s=0.05)
+        self._remember_dropped(camera)
+        is_asked_to_flush = False
+        for message in self._parent.waiting():
+            if isinstance(message, Flush):
+                is_asked_to_flush = True
+            else:
+                self._odometer.add(message.read.middle, message.position_mm)
+        if is_asked_to_flush:
+            self._flush(camera, frame)
+        elif frame:
+            self._check(camera, frame)
+        else:
+            self._parent.send(CameraAnswers())
+        self._tell_losses(camera)
+
+    def _remember_dropped(self, camera: Camera) -> None:
+        """A picture that was never looked at can be repeated too."""
+        for pixels in camera.dropped():
+            self._history.note(pixels)
+
+    def _check(self, camera: Camera, frame: Frame) -> None:
+        """Only a frame that is no repeat is looked at."""
+        history = self._history
+        novelty = history.note(frame.pixels)
+        if novelty is Novelty.REPEATED:
+            history.is_frozen, self._is_first = True, False
+            self._processor.drop(frame, "repeated")
+            self._parent.send(CameraFrozen())
+        elif novelty is Novelty.BLANK and history.is_frozen:
+            self._processor.drop(frame, "repeated")
+        elif self._is_first:
+            self._is_first = False
+            self._reject_first(frame)
+            if history.is_frozen:
+                history.is_frozen = False
+                self._parent.send(CameraRecovered())
+        elif history.is_frozen:
+            # The pictures that the repeats displaced may follow now, each under a later one's number.
+            self._flush(camera, frame)
+        else:
+            self._look(frame)
+
+    def _reject_first(self, frame: Frame) -> None:
+        """It could repeat a picture that never reached us, so only the next frame shows that they change."""
+        if not self._job.config.is_indexed:
+            self._processor.drop(frame, "first")
+            self._parent.send(CameraAnswers())
+        elif seen := self._see(frame):  # the count of parts begins with this frame, so it must be told
+            advance, exposed = seen
+            boxes = (self._job.lanes.placed(blob.box) for blob in advance.blobs)
+            self._processor.losses["first"] += 1
+            self._parent.send(
+                CycleSeen(frame.number, exposed, [Detection(box, Reason.UNSEEN_BELT) for box in boxes])
+            )
+
+    def _look(self, frame: Frame) -> None:
+        seen = self._see(frame)
+        for event in self._events(frame, *seen, self._processor.gauge.error) if seen else [CameraAnswers()]:
+            self._parent.send(event)
+        self._show(frame, seen[0] if seen else None)
+
+    def _see(self, frame: Frame) -> tuple[Advance, Moment] | None:
+        stale_before = HostTime(now() - self._job.stale_s)
+        return self._processor.see(frame, stale_before, is_lit=self._light.admits(frame.pixels))
+
+    def _flush(self, camera: Camera, frame: Frame | None) -> None:
+        """`frame` has been read, and is dropped with those that wait."""
+        if frame:
+            self._drop_flushed(frame)
+        # It proves nothing if it ends just after a trigger, so each try falls elsewhere in the cycle.
+        until = now() + random.uniform(0, FLUSH_JITTER_S)
+        while (left_s := until - now()) > 0:
+            if frame := camera.read(left_s):
+                self._drop_flushed(frame)
+        camera.flush()
+        self._is_first = True
+        self._parent.send(CameraOpened(now()))
+
+    def _drop_flushed(self, frame: Frame) -> None:
+        self._history.note(frame.pixels)
+        self._processor.drop(frame, "flushed")
+
+    def _tell_losses(self, camera: Camera) -> None:
+        losses = camera.losses + self._processor.losses
+        if new := losses - self._losses_told:
+            self._losses_told = losses
+            self._parent.send(FramesLost(dict(new)))
+
+    def _show(self, frame: Frame, advance: Advance | None) -> None:
+        if advance:
+            self._preview.follow(frame.pixels, advance.rows)
+        if now() - self._shown > PREVIEW_S:
+            self._shown = now()
+            self._ring.put_preview(self._preview.picture(frame.pixels))
+        if now() - self._light_told > DRIFT_S:
+            self._parent.send(LightRead(self._light.mean(), self._edge_widths))
+            self._light_told, self._edge_widths = now(), []
+
+    def _events(
+        self, frame: Frame, advance: Advance, exposed: Moment, scale_error: float | None
+    ) -> Iterator[BeltSeen | CycleSeen]:
+        if self._job.config.is_indexed:
+            yield CycleSeen(frame.number, exposed, list(map(self._detection, advance.blobs)))
+            return
+        placed = self._job.lanes.placed
+        unfinished = list(map(placed, advance.unfinished))
+        belt = BeltSeen(
+            advance.stretch, advance.rows, exposed, advance.settled_rows, [], unfinished, scale_error
+        )
+        # Earlier tablets wait for news of the empty belt behind them, so it goes ahead of the new crops.
+        waiting = [placed(blob.box) for blob in advance.blobs]
+        yield replace(belt, unfinished=unfinished + waiting)
+        for done, blob in enumerate(advance.blobs, 1):
+            yield replace(belt, detections=[self._detection(blob)], unfinished=unfinished + waiting[done:])
+
+    def _detection(self, blob: Blob) -> Detection:
+        config, box = self._job.config, self._job.lanes.placed(blob.box)
+        crop = isolate(
+            blob, self._job.product, config.belt.shadow_mm / config.camera.mm_per_px, config.dust_px
+        )
+        if not isinstance(crop, Reason) and not self._job.lanes.holds(blob.box):
+            crop = Reason.ACROSS_LANES
+        if isinstance(crop, Reason):
+            return Detection(box, crop, 0 if blob.patch is None else self._ring.put(blob.patch, None))
+        assert blob.patch is not None
+        if len(self._edge_widths) < EDGES_MEASURED:
+            self._edge_widths.append(edge_width(crop.pixels))
+        raw = blob.raw_cut(crop.cut) if self._ring.wants_raw else None
+        return Detection(box, self._ring.put(blob.patch, raw or crop.pixels))
+
+
+if __name__ == "__main__":
+    serve(lambda job, ring, parent: Acquirer(job, ring, parent).run())

@@ -1,0 +1,246 @@
+"""The records process: rows to the database first, and pictures to the disk as time and room allow.
+
+It outlives the main process for as long as it takes to write what that left in its journal.
+"""
+
+import os
+import queue
+import sqlite3
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pillgate.config.model import RecordsConfig
+from pillgate.core.clock import now
+from pillgate.core.errors import BadInput, PillgateError
+from pillgate.core.processes import settle_memory
+from pillgate.core.time import LONG_AGO
+from pillgate.daemon.ipc.messages import Failed, PictureCounts, Restoring, Written
+from pillgate.daemon.ipc.ring import ImageRing
+from pillgate.daemon.ipc.supervisor import Parent, serve
+from pillgate.imaging.crop import overlay
+from pillgate.imaging.files import encode_picture
+from pillgate.imaging.pixels import Floats, Picture
+from pillgate.records import audit
+from pillgate.records.batches import find_batch
+from pillgate.records.database import explaining
+from pillgate.records.entries import Change, Entry, Judged, Row, Salvaged
+from pillgate.records.folder import FolderTaken, free_room, reserve_room
+from pillgate.records.journal import Pages, read_journal
+from pillgate.records.pictures import HEAT_MAP, PICTURE, ImageStore
+from pillgate.records.store import Sockets, Store
+
+MOST_WAITING_PICTURES = 64  # beyond this, a tablet keeps its row but not its pictures
+LAST_PICTURES_S = 1.0  # how long the recorder's end waits for them
+REJECTS_SHOWN = 8
+NICENESS = 10
+PROGRESS_S = 0.1
+SALVAGED_AT_ONCE, ROOM_AT_ONCE = 1000, 1 << 20
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class RecorderJob:
+    config: RecordsConfig
+    journal: Pages
+    handover: Sockets
+
+
+class ImageWriter:
+    """Its thread alone touches the image store, and gives way to the line."""
+
+    def __init__(self, config: RecordsConfig, ring: ImageRing) -> None:
+        self._config, self._ring = config, ring
+        self._errands: queue.Queue[Callable[[ImageStore], object]] = queue.Queue()
+        self._counting = threading.Lock()
+        self._lost = self._waiting = 0
+        self._cause = ""
+        self.rejects: deque[dict[str, Any]] = deque(maxlen=REJECTS_SHOWN)
+        threading.Thread(target=self._work, name="pictures", daemon=True).start()
+
+    @property
+    def counts(self) -> PictureCounts:
+        with self._counting:
+            return PictureCounts(self._lost, self._waiting, self._cause)
+
+    def wants(self, entry: Entry) -> bool:
+        return isinstance(entry, Judged) and bool(entry.image_id and self._config.picture_quota_mb)
+
+    def expect(self, entries: Sequence[Entry], tablets: dict[int, Judged]) -> dict[int, Judged]:
+        """Returns those of the new `tablets` whose pictures are wanted. Each counts as waiting from now."""
+        wanted = {number: judged for number, judged in tablets.items() if self.wants(judged)}
+        self._count(waiting=len(wanted))
+        if missed := sum(map(self.wants, entries)) - len(wanted):  # rows that were sent a second time
+            self._count(lost=missed, cause="The recorder was interrupted between a row and its picture.")
+        return wanted
+
+    def take(self, number: int, judged: Judged) -> None:
+        """Call `expect` first."""
+        ring, image_id = self._ring, judged.image_id
+        if self._errands.qsize() >= MOST_WAITING_PICTURES:
+            self._count(waiting=-1, lost=1, cause="Pictures come faster than the disk takes them.")
+        elif (patch := ring.patch(image_id)) is None:
+            self._count(
+                waiting=-1, lost=1, cause="A picture was gone from memory before its row was written."
+            )
+        else:
+            self.ask(partial(self._save, number, judged.row, patch, ring.crop(image_id), ring.heat(image_id)))
+
+    def ask(self, errand: Callable[[ImageStore], object]) -> None:
+        self._errands.put(errand)
+
+    def rescan(self, image_store: ImageStore) -> None:
+        self._count(lost=image_store.rescan(), cause="Pictures went with the records' folder.")
+
+    def finish(self, patience_s: float) -> None:
+        done = threading.Event()
+        self.ask(lambda _: done.set())
+        done.wait(patience_s)
+
+    def _count(self, *, lost: int = 0, waiting: int = 0, cause: str = "") -> None:
+        with self._counting:
+            self._lost += lost
+            self._waiting += waiting
+            if lost:
+                self._cause = cause
+
+    def _work(self) -> None:
+        os.nice(NICENESS)  # on Linux, of this thread alone
+        image_store = ImageStore(self._config.path, self._config.picture_quota_mb)
+        while True:
+            errand, given_up = self._errands.get(), image_store.given_up
+            with suppress(OSError):  # in tidying the folder; `_save` counts its own failures
+                errand(image_store)
+            cause = "The disk is nearly full, so the oldest pictures were deleted."
+            self._count(lost=image_store.given_up - given_up, cause=cause)
+
+    def _save(
+        self,
+        number: int,
+        row: Row,
+        patch: Picture,
+        crop: Picture | None,
+        heat_map: Floats | None,
+        image_store: ImageStore,
+    ) -> None:
+        try:
+            image_store.keep(number, PICTURE, encode_picture(patch, ".png"))
+            if crop is not None and heat_map is not None:
+                image_store.keep(number, HEAT_MAP, encode_picture(overlay(crop, heat_map), ".jpg"))
+        except Exception as error:  # whatever it is, the next picture must get its turn
+            self._count(waiting=-1, lost=1, cause=str(error))
+            return
+        self._count(waiting=-1)
+        if row.verdict == "reject":
+            has_heat = crop is not None and heat_map is not None
+            self.rejects.appendleft({"tablet": number, "has_heat_map": has_heat, **row._asdict()})
+
+
+class _ProgressSender:
+    """Stops the passing at once, and keeps the main loop from taking long work for a hang."""
+
+    def __init__(self, parent: Parent) -> None:
+        self._parent, self._sent = parent, LONG_AGO
+
+    def __call__(self) -> None:
+        if now() - self._sent > PROGRESS_S:
+            self._sent = now()
+            with suppress(ConnectionError):  # the work goes on without the main process
+                self._parent.send(Restoring())
+
+
+def keep_records(job: RecorderJob, ring: int, parent: Parent) -> None:
+    store = Store(job.config.path, job.handover, _ProgressSender(parent))
+    image_writer = ImageWriter(job.config, ImageRing(ring))
+    image_writer.ask(partial(ImageStore.set_aside, last=store.last_tablet))
+    image_writer.ask(ImageStore.make_room)
+    with suppress(ConnectionError, EOFError):
+        _serve(store, image_writer, parent)
+    with suppress(PillgateError):
+        with closing(store):
+            tablets = salvage(store, job.journal)
+        for number, judged in image_writer.expect(list(tablets.values()), tablets).items():
+            image_writer.take(number, judged)
+        image_writer.finish(LAST_PICTURES_S)
+        os._exit(0)  # at once, as the image writer's thread may be inside OpenCV
+    os._exit(1)
+
+
+def _serve(store: Store, image_writer: ImageWriter, parent: Parent) -> None:
+    """Each message is a bundle of entries. An empty one asks only whether the files are still there."""
+    settle_memory()
+    known_losses, _ = store.losses
+    while True:
+        first, entries = parent.receive()
+        try:
+            with _explaining(store.folder):
+                store.checked()
+                reserve_room(store.folder, store.reserve)
+                tablets = store.write(first, entries) if entries else {}
+                if entries and isinstance(entries[0], Change) and entries[0].action == audit.ARCHIVED:
+                    oldest, newest = find_batch(store.checked(), entries[0].old).ids
+                    image_writer.ask(partial(ImageStore.forget, first=oldest, last=newest))
+        except PillgateError as error:
+            image_writer.ask(ImageStore.make_room)
+            parent.send(Failed(error))
+            continue
+        losses, loss = store.losses
+        if losses > known_losses:
+            known_losses = losses
+            image_writer.ask(image_writer.rescan)
+        wanted = image_writer.expect(entries, tablets)
+        rejects = list(image_writer.rejects.copy())
+        parent.send(Written(first + len(entries), rejects, losses, loss, image_writer.counts))
+        for number, judged in wanted.items():
+            image_writer.take(number, judged)
+
+
+def salvage(store: Store, journal: Pages) -> dict[int, Judged]:
+    """Writes what the main process left, and returns the new tablets.
+
+    Passes come first in it, as passing stops when rows wait.
+    """
+    left, foreseen = read_journal(journal)
+    entries: list[Entry] = [*left.values(), *foreseen, Salvaged(time.time())] if left else []
+    tablets: dict[int, Judged] = {}
+    with _explaining(store.folder):
+        try:
+            _with_room(store, store.checked)
+        except FolderTaken:
+            store.move_aside()
+        store.unlock_folder()
+        for at in range(0, len(entries), SALVAGED_AT_ONCE):
+            bundle = entries[at : at + SALVAGED_AT_ONCE]
+            tablets |= _with_room(store, partial(store.write, min(left) + at, bundle))
+    return tablets
+
+
+def _with_room(store: Store, work: Callable[[], T]) -> T:
+    while True:
+        try:
+            return work()
+        except (sqlite3.OperationalError, OSError):
+            if not free_room(store.reserve, ROOM_AT_ONCE):
+                raise
+
+
+@contextmanager
+def _explaining(folder: Path) -> Iterator[None]:
+    try:
+        with explaining(folder):
+            yield
+    except OSError as error:
+        raise BadInput(
+            f"{error.filename or folder} cannot be used: {error.strerror}. "
+            "Check its rights and the disk's free space."
+        ) from None
+
+
+if __name__ == "__main__":
+    serve(keep_records, outlives_parent=True)

@@ -1,0 +1,197 @@
+"""Tells which way round a tablet lies, from its face.
+
+A signature is the face in polar coordinates, counted from the contour's long axis. Turning the
+tablet slides its signature sideways, so one circular correlation with a template tries every angle.
+
+Print turns with the tablet, but an embossing is lit from another side at each angle. So a template has
+three terms for each face of the product: at angle a it expects  print + cos(a) x relief1 + sin(a) x relief2.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from pillgate.imaging.pixels import Floats, Picture
+from pillgate.imaging.segmentation import Contour
+
+RINGS = 32
+ANGLES = 192
+LOUDEST_DETAIL = 8  # levels; a dark speckle then counts for no more than a faint embossing
+SECOND_FACE_SHARE = 0.1
+FEWEST_OF_A_FACE = 6
+SECOND_FACE_GAIN = 0.75  # what is left unexplained with two faces, over what is left with one
+LEAST_SECOND_FACE = 0.03  # of a signature's energy; less is only a better fit to the first
+_STARTS = 8
+_ROUNDS = 4
+_FACE_PX = 2 * RINGS + 16
+
+_radius = np.arange(1, RINGS + 1, dtype=np.float32)[:, None]
+_angle = np.linspace(0, 2 * np.pi, ANGLES, endpoint=False, dtype=np.float32)
+_POLAR_X = _FACE_PX / 2 + _radius * np.cos(_angle)
+_POLAR_Y = _FACE_PX / 2 + _radius * np.sin(_angle)
+_RING_WEIGHT = np.tile(np.sqrt(_radius)[..., None], (1, ANGLES, 4))
+_CORE = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
+
+
+class Signature(NamedTuple):
+    layers: Floats  # rings x angles x (RGB detail, silhouette)
+    axis_deg: float
+
+
+class _Fit(NamedTuple):
+    template: Floats
+    sides: Floats  # which face each tablet shows
+    turns: Floats  # in steps of the signature
+    misfits: Floats
+
+    @property
+    def unexplained(self) -> float:
+        """Allows for the terms that were fitted. Strangers do not count."""
+        spare = max(1, len(self.sides) - 3 * len(self.template))
+        return float(np.minimum(self.misfits, np.quantile(self.misfits, 0.9)).sum() / spare)
+
+
+def placement(
+    centre: tuple[float, float], angle_deg: float, scale: float, target: tuple[float, float]
+) -> Floats:
+    """The affine map that moves `centre` to `target` and lays the given direction along +x."""
+    matrix: Floats = cv2.getRotationMatrix2D(centre, angle_deg, scale)
+    matrix[:, 2] += np.subtract(target, centre)
+    return matrix
+
+
+def signature(picture: Picture, contour: Contour) -> Signature:
+    oversample = 2
+    # Shrunk beforehand, a large picture needs no more samples than that against aliasing.
+    shrink = max(1, int(contour.length / (2 * RINGS * oversample)))
+    side = _FACE_PX * oversample
+    middle = (side + oversample - 1) / 2
+    scale = 2 * RINGS * oversample / contour.length
+    matrix = placement(contour.centre, contour.axis_deg, scale, (middle, middle))
+    small = cv2.resize(picture, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
+    from_small = matrix @ [[shrink, 0, (shrink - 1) / 2], [0, shrink, (shrink - 1) / 2], [0, 0, 1]]
+    warped = cv2.warpAffine(small, from_small, (side, side), borderMode=cv2.BORDER_REPLICATE)
+    face = cv2.resize(warped, (_FACE_PX, _FACE_PX), interpolation=cv2.INTER_AREA).astype(np.float32)
+
+    # The rim and the shading follow the lamp, not the tablet: keep only the detail inside the rim.
+    inside = np.zeros((_FACE_PX, _FACE_PX), np.float32)
+    rim = cv2.transform(contour.points[None], matrix) / oversample
+    cv2.fillPoly(inside, [np.rint(rim).astype(np.int32)], (1.0,))
+    core = cv2.erode(inside, _CORE)
+    weight = cv2.merge([cv2.blur(core, (9, 9)) + 1e-3] * 3)
+    core = cv2.merge([core] * 3)  # numpy is slow to broadcast over three channels
+    detail = (face - cv2.blur(face * core, (9, 9)) / weight) * core
+    detail = LOUDEST_DETAIL * np.tanh(detail / LOUDEST_DETAIL)
+    # The silhouette is what turns a square or a triangle with a blank face.
+    layers = cv2.merge([*cv2.split(detail), 8 * cv2.blur(inside, (5, 5))])
+
+    polar = cv2.remap(layers, _POLAR_X, _POLAR_Y, cv2.INTER_LINEAR) * _RING_WEIGHT
+    polar -= cv2.repeat(cv2.reduce(polar, 1, cv2.REDUCE_AVG), 1, ANGLES)
+    return Signature(polar / (np.linalg.norm(polar) + 1e-6), contour.axis_deg)
+
+
+class RotationMatcher:
+    """A template, made ready for many tablets. An oblong one can only lie end for end."""
+
+    def __init__(self, template: Floats, *, oblong: bool) -> None:
+        self._oblong, self._faces = oblong, len(template)
+        flat = template.reshape(*template.shape[:2], -1)
+        self._overlaps = flat @ flat.transpose(0, 2, 1)
+        if oblong:
+            self._turns = np.array([0, ANGLES // 2])
+            self._patterns = np.stack([template, np.roll(template, ANGLES // 2, axis=3)], axis=2)
+        else:
+            self._turns = np.arange(ANGLES)
+            self._patterns = np.fft.rfft(template, axis=3).conj()
+
+    def turn_deg(self, face: Signature) -> float:
+        """How far past its long axis the tablet is turned."""
+        [misfits] = self.misfits([face])
+        side, best = divmod(int(misfits.argmin()), ANGLES)
+        if self._oblong:
+            return best * 360 / ANGLES
+        before, least, after = misfits[side, [best - 1, best, (best + 1) % ANGLES]]
+        between = 0.5 * (before - after) / max(before - 2 * least + after, 1e-9)
+        return float((best + between) * 360 / ANGLES)
+
+    def misfits(self, faces: Sequence[Signature]) -> Floats:
+        """Tablets x faces x turns: the squared distance from what the template expects."""
+        layers = np.stack([face.layers for face in faces])
+        if self._oblong:
+            likeness = np.tensordot(layers, self._patterns, ((1, 2, 3), (3, 4, 5)))
+        else:
+            ours = np.fft.rfft(layers, axis=2)
+            likeness = np.fft.irfft(
+                np.einsum("nrac,ftrac->nfta", ours, self._patterns, optimize=True), ANGLES
+            )
+        terms = _terms(np.array([face.axis_deg for face in faces])[:, None], self._turns)
+        expected = np.einsum("nat,ftu,nau->nfa", terms, self._overlaps, terms)
+        misfits = np.full((len(faces), self._faces, ANGLES), np.inf)
+        misfits[..., self._turns] = 1 + expected - 2 * np.einsum("nfta,nat->nfa", likeness, terms)
+        return misfits
+
+
+def learn_template(faces: Sequence[Signature], *, oblong: bool) -> Floats:
+    """Faces x terms x a signature's shape."""
+    one = _fit_one_face(faces, oblong)
+    fewest = max(FEWEST_OF_A_FACE, SECOND_FACE_SHARE * len(faces))
+    if len(faces) < 2 * fewest:
+        return one.template
+    # A second face is among the tablets that fit worst, though the very worst may be strangers.
+    ranked = np.argsort(one.misfits)
+    pairs = np.linspace((0, 0.95), (0.4, 0.55), _STARTS) * len(faces)
+    two = _best_fit(faces, [[faces[at] for at in ranked[pair]] for pair in pairs.astype(int)], oblong)
+    if (
+        two.unexplained > min(SECOND_FACE_GAIN * one.unexplained, one.unexplained - LEAST_SECOND_FACE)
+        or np.bincount(two.sides, minlength=2).min() < fewest
+    ):
+        return one.template
+    turns = two.turns.copy()
+    for side in (0, 1):
+        shown = np.flatnonzero(two.sides == side)
+        alone = _fit_one_face([faces[at] for at in shown.tolist()], oblong).turns
+        # Each face lies as it mostly did with one template, so whatever the two share is in one place.
+        turns[shown] = (alone + np.bincount((one.turns[shown] - alone) % ANGLES).argmax()) % ANGLES
+    return _regress(faces, two.sides, turns, 2)
+
+
+def _fit_one_face(faces: Sequence[Signature], oblong: bool) -> _Fit:
+    return _best_fit(faces, [[start] for start in faces[:: -(-len(faces) // _STARTS)]], oblong)
+
+
+def _best_fit(faces: Sequence[Signature], starts: Sequence[Sequence[Signature]], oblong: bool) -> _Fit:
+    """Aligns the faces to a template and fits it to them, by turns. That can stick, so it starts often."""
+
+    def improved(template: Floats, rounds: int) -> _Fit:
+        for _ in range(rounds):
+            misfits = RotationMatcher(template, oblong=oblong).misfits(faces).reshape(len(faces), -1)
+            sides, turns = np.divmod(misfits.argmin(axis=1), ANGLES)
+            template = _regress(faces, sides, turns, len(template))
+        return _Fit(template, sides, turns, misfits.min(axis=1))
+
+    fits = (improved(_seeded(seeds, relief=relief), _ROUNDS) for seeds in starts for relief in (False, True))
+    return improved(min(fits, key=lambda fit: fit.unexplained).template, 2 * _ROUNDS)
+
+
+def _seeded(seeds: Sequence[Signature], *, relief: bool) -> Floats:
+    shares = [_terms(seed.axis_deg, np.array(0)) * ((0, 1, 1) if relief else (1, 0, 0)) for seed in seeds]
+    return np.stack(
+        [np.multiply.outer(share, seed.layers) for share, seed in zip(shares, seeds, strict=True)]
+    )
+
+
+def _regress(faces: Sequence[Signature], sides: Floats, turns: Floats, count: int) -> Floats:
+    terms = _terms(np.array([face.axis_deg for face in faces]), turns)
+    aligned = np.stack([np.roll(face.layers, -turn, axis=1) for face, turn in zip(faces, turns, strict=True)])
+    # If the tablets all lie one way, print cannot be told from relief, and is the likelier.
+    prior = np.diag([1e-6, 0.5, 0.5])
+    shown = (terms * (sides == side)[:, None] for side in range(count))
+    weights = np.stack([np.linalg.solve(each.T @ each + prior, each.T) for each in shown])
+    return np.tensordot(weights.astype(np.float32), aligned, 1)
+
+
+def _terms(axis_deg: Floats | float, turns: Floats) -> Floats:
+    angle = np.radians(axis_deg) + turns * (2 * np.pi / ANGLES)
+    return np.stack([np.ones_like(angle), np.cos(angle), np.sin(angle)], axis=-1)

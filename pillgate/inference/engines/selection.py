@@ -1,0 +1,245 @@
+"""Takes the best engine that proves itself on this PC. Only OpenVINO is loaded before it is asked for."""
+
+import platform
+import re
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from pillgate.core.errors import CheckFailed, PillgateError
+from pillgate.core.progress import Progress, phase
+from pillgate.imaging.pixels import Floats
+from pillgate.inference.choice import Choice, EngineFault, EngineName
+from pillgate.inference.engines.base import Engine
+from pillgate.inference.engines.cache import CacheEntry, digest
+from pillgate.inference.engines.openvino import OpenVinoEngine, cpu_precisions
+from pillgate.inference.engines.reference_scores import ReferenceScores
+from pillgate.inference.recipe import Network, Recipe
+from pillgate.inference.stage import Stage
+
+GPU_PRECISIONS = "fp16", "f32"
+GPU_BATCHES = 1, 4, 16
+MOST_FLOPS_A_BATCH = 1e12  # a lone tablet may be padded to the largest batch, and must not wait long for that
+PATCH_SHARE, PATCH_MARGIN_PX = 1.5, 64  # more than acquisition ever leaves round a tablet
+
+S = TypeVar("S", bound=Stage)
+_METHOD = "2"  # raise it when a proof made the earlier way must no longer count
+Prove = Callable[[Engine, ReferenceScores], S]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """One stage of a recipe, and how it is to be opened."""
+
+    network: Network
+    recipe: Recipe
+    threads: int  # 0 for every core
+    progress: Progress
+    anew: bool  # whatever the cache holds
+
+    @property
+    def crop_shape(self) -> tuple[int, int, int]:
+        return self.recipe.settings.geometry.crop_shape
+
+    @property
+    def batches(self) -> tuple[int, ...]:
+        if self.network is self.recipe.stage2:  # it gets one tablet at a time
+            return (1,)
+        most = max(1, MOST_FLOPS_A_BATCH / self.recipe.settings.sizes[0].flops)
+        return tuple(size for size in GPU_BATCHES if size <= most)
+
+    @property
+    def patch_px(self) -> int:
+        return round(PATCH_SHARE * self.recipe.settings.geometry.length.high) + PATCH_MARGIN_PX
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the network and of the crops that it is proved on."""
+        parts = (*vars(self.network).values(), self.recipe.reference.crops)
+        return digest(*(part if isinstance(part, bytes) else np.asarray(part).tobytes() for part in parts))
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    device: str
+    library: str
+    open: Callable[[], Engine]
+
+
+def _tensorrt(wanted: Wanted) -> list[Candidate]:
+    from pillgate.inference.engines.gpu.drivers import find_card
+
+    card = find_card()  # first, since TensorRT can crash a process that has no driver
+    from pillgate.inference.engines.gpu import tensorrt as building
+    from pillgate.inference.engines.gpu.engine import GpuEngine
+    from pillgate.inference.engines.gpu.tensorrt import TensorRtRunner
+
+    trt, network = building.load_tensorrt(), wanted.network
+
+    def opened(precision: str) -> Engine:
+        order = building.BuildRequest(network.onnx, network.onnx_data, precision, wanted.batches)
+        runner = partial(TensorRtRunner.of, trt, card, order, wanted.progress, wanted.anew)
+        return GpuEngine(f"tensorrt-{precision}", runner, wanted.recipe.reference.crops, wanted.patch_px)
+
+    library = building.describe(trt)
+    return [
+        Candidate(f"tensorrt-{each}", str(card), library, partial(opened, each)) for each in GPU_PRECISIONS
+    ]
+
+
+def _torch_cuda(wanted: Wanted) -> list[Candidate]:
+    from pillgate.inference.engines.gpu.drivers import find_card
+
+    card = find_card()  # first, since importing torch takes seconds
+    from pillgate.inference.engines import torch as on_torch
+    from pillgate.inference.engines.gpu.engine import GpuEngine
+    from pillgate.training.models.serialisation import rebuild
+
+    if not on_torch.sees_card():
+        raise EngineFault(
+            f"{on_torch.LIBRARY} cannot use the card. Install a CUDA build that fits the driver."
+        )
+
+    def opened(precision: str) -> Engine:
+        network = rebuild(wanted.network.weights, *wanted.crop_shape[:2])
+        runner = partial(on_torch.GraphRunner, network, wanted.crop_shape, precision, wanted.batches)
+        return GpuEngine(f"torch-cuda-{precision}", runner, wanted.recipe.reference.crops, wanted.patch_px)
+
+    library = on_torch.LIBRARY
+    return [
+        Candidate(f"torch-cuda-{each}", str(card), library, partial(opened, each)) for each in GPU_PRECISIONS
+    ]
+
+
+def _openvino(wanted: Wanted) -> list[Candidate]:
+    network, library = wanted.network, f"OpenVINO {version('openvino')}"
+
+    def opened(precision: str) -> Engine:
+        return OpenVinoEngine(network, wanted.crop_shape, precision, wanted.threads)
+
+    return [
+        Candidate(f"openvino-{each}", _cpu(), library, partial(opened, each))
+        for each in cpu_precisions(network)
+    ]
+
+
+def _torch_cpu(wanted: Wanted) -> list[Candidate]:
+    from pillgate.inference.engines.torch import LIBRARY, TorchCpuEngine
+
+    opened = partial(TorchCpuEngine, wanted.network.weights, wanted.crop_shape, wanted.threads)
+    return [Candidate(TorchCpuEngine.name, _cpu(), LIBRARY, opened)]
+
+
+def _cpu() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return model[1] if model else platform.machine()
+
+
+# The best first. Each gives its precisions, from the fastest to FP32.
+FAMILIES: dict[str, Callable[[Wanted], list[Candidate]]] = {
+    "tensorrt": _tensorrt,
+    "torch-cuda": _torch_cuda,
+    "openvino": _openvino,
+    "torch-cpu": _torch_cpu,
+}
+
+
+def best_proven(wanted: Wanted, name: EngineName, prove: Prove[S]) -> S:
+    """`prove` raises CheckFailed to refuse an engine."""
+    passed_over: dict[str, str] = {}
+    for family in FAMILIES if name == "auto" else [name]:
+        try:
+            return _fastest_of(family, wanted, prove, passed_over)
+        except EngineFault as fault:
+            passed_over[family] = str(fault)
+    if name == "auto":
+        raise CheckFailed(f"No engine can run this recipe. With openvino: {passed_over['openvino']}")
+    raise CheckFailed(f"The engine {name} cannot start. {passed_over[name]} Or choose the engine `auto`.")
+
+
+def _fastest_of(family: str, wanted: Wanted, prove: Prove[S], passed_over: dict[str, str]) -> S:
+    """What FP32 scores rightly and still refuses is the recipe's fault, so no other family is tried."""
+    with _blaming_the_engine():
+        *faster, exact = FAMILIES[family](wanted)
+    for candidate in faster:
+        try:
+            return _proven(candidate, wanted, prove, passed_over, last=False)
+        except CheckFailed as refusal:
+            passed_over[candidate.name] = str(refusal)
+    return _proven(exact, wanted, prove, passed_over, last=True)
+
+
+def _proven(
+    candidate: Candidate, wanted: Wanted, prove: Prove[S], passed_over: dict[str, str], *, last: bool
+) -> S:
+    entry = CacheEntry(
+        "proof", wanted.fingerprint, candidate.name, candidate.device, candidate.library, _METHOD
+    )
+    kept = None if wanted.anew else entry.read()
+    unopened, stage = _Unopened(candidate), None
+    evidence = ReferenceScores.from_bytes(kept) if kept else ReferenceScores()
+    with _blaming_the_engine():
+        if kept:
+            try:
+                stage = prove(unopened, evidence)
+            except CheckFailed:
+                if not last:  # a stale refusal may cost speed, but never the start
+                    raise
+        engine = unopened.engine
+        cached = stage is not None and evidence.still_holds(engine, wanted.recipe.reference)
+        evidence = evidence if cached else ReferenceScores()
+        try:
+            if stage is None or not cached:
+                with phase(wanted.progress, f"Proving {candidate.name}"):
+                    stage = prove(engine, evidence)
+        finally:
+            if evidence.map_gaps and evidence.to_bytes() != kept:
+                entry.write(evidence.to_bytes())
+        stage.engine = engine
+        stage.start_probing()
+    stage.choice = Choice(
+        candidate.name, stage.threshold, candidate.device, candidate.library, cached, dict(passed_over)
+    )
+    return stage
+
+
+class _Unopened:
+    """Opens its engine when first needed, so that a remembered refusal costs nothing."""
+
+    def __init__(self, candidate: Candidate) -> None:
+        self.name, self._candidate = candidate.name, candidate
+
+    @cached_property
+    def engine(self) -> Engine:
+        return self._candidate.open()
+
+    @property
+    def checksums(self) -> Floats:
+        return self.engine.checksums
+
+    def heat_maps(self, crops: Floats) -> Floats:
+        return self.engine.heat_maps(crops)
+
+
+@contextmanager
+def _blaming_the_engine() -> Iterator[None]:
+    try:
+        yield
+    except PillgateError:
+        raise
+    except ModuleNotFoundError as error:
+        extra = "gpu" if (error.name or "").startswith(("cuda", "onnx", "pycuda", "tensorrt")) else "train"
+        cure = shlex.join([sys.executable, "-m", "pip", "install", f"pillgate[{extra}]"])
+        raise EngineFault(f"It needs {error.name}. Run: {cure}") from None
+    except Exception as error:  # each library raises its own kinds
+        cause = " ".join(str(error).split())[:300].rstrip(".")
+        raise EngineFault(f"It failed ({type(error).__name__}: {cause}). Reinstall its library.") from error

@@ -1,0 +1,120 @@
+"""The taught network itself as an engine: the reference on a CPU, and the way to a card without TensorRT."""
+
+import gc
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pillgate.imaging.pixels import Floats
+from pillgate.inference.engines.gpu.cuda import Cuda, Stream
+from pillgate.training.models.layers import CELL_PX, HeatNetwork
+from pillgate.training.models.serialisation import rebuild
+
+LIBRARY = f"torch {torch.__version__}"
+WARM_UPS = 2
+
+
+def sees_card() -> bool:
+    return torch.cuda.is_available()
+
+
+class TorchCpuEngine:
+    name = "torch-cpu-f32"
+
+    def __init__(self, weights: bytes, crop_shape: tuple[int, int, int], threads: int) -> None:
+        if threads:
+            torch.set_num_threads(threads)
+        self._network = rebuild(weights, *crop_shape[:2])
+        self.checksums: Floats = np.empty(0)
+
+    def heat_maps(self, crops: Floats) -> Floats:
+        """One at a time, so that the size of a batch cannot change a score."""
+        with torch.inference_mode():
+            given = torch.tensor(crops)
+            maps = torch.cat([self._network(crop[None]) for crop in given])
+            self.checksums = _checksums(given.sum((2, 3), dtype=torch.int32), maps).numpy()
+        heat_maps: Floats = maps.numpy()
+        return heat_maps
+
+
+def checksums_of(pictures: Tensor, levels: Tensor, maps: Tensor) -> Tensor:
+    """Rounding gives the crops' bytes back from the pictures, which `levels` normalised."""
+    mean, deviation = levels[:, :, None, None]
+    return _checksums((pictures * deviation + mean).round().sum((1, 3)), maps)
+
+
+def _checksums(sums: Tensor, maps: Tensor) -> Tensor:
+    return torch.cat([sums.float(), maps.amax((1, 2))[:, None]], 1)
+
+
+def at_precision(network: HeatNetwork, precision: str, device: str) -> Callable[[Tensor], Tensor]:
+    """From pictures to FP32 maps. In FP16, norms and the final comparison stay FP32."""
+    half = precision == "fp16"
+    network.to(device).to(memory_format=torch.channels_last)
+    for layer in network.modules():
+        if half and isinstance(layer, nn.Conv2d | nn.Linear):  # or autocast would convert them at every run
+            layer.half()
+
+    def maps_of(pictures: Tensor) -> Tensor:
+        with torch.no_grad(), torch.autocast(device, torch.float16, enabled=half, cache_enabled=False):
+            return network.maps_of(pictures.contiguous(memory_format=torch.channels_last)).float()
+
+    return maps_of
+
+
+class GraphRunner:
+    """A CUDA graph for each size of batch, so that the whole network costs the host one call."""
+
+    def __init__(
+        self,
+        network: HeatNetwork,
+        crop_shape: tuple[int, ...],
+        precision: str,
+        batches: tuple[int, ...],
+        cuda: Cuda,
+        stream: Stream,
+    ) -> None:
+        height, width = crop_shape[:2]
+        self.levels, self.batches = network.levels, batches
+        self.map_shape = height // CELL_PX, width // CELL_PX
+        self._stream = torch.cuda.ExternalStream(stream)
+        self._maps_of = at_precision(network, precision, "cuda")  # the graphs read its weights
+        self._pictures = torch.zeros(max(batches), 3, height, width, device="cuda")
+        self._maps = torch.zeros(max(batches), *self.map_shape, device="cuda")
+        self._checksums = torch.zeros(max(batches), height + 1, device="cuda")
+        self._levels = torch.tensor(network.levels, dtype=torch.float32, device="cuda")
+        self.pictures, self.maps = self._pictures.data_ptr(), self._maps.data_ptr()
+        self.checksums = self._checksums.data_ptr()
+        cuda.drain()
+        # Kernels chosen by a race would differ from one start to the next, and so would the scores.
+        with torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False):
+            self._graphs = {size: self._captured(size) for size in batches}
+        cuda.drain()
+
+    def _captured(self, size: int) -> torch.cuda.CUDAGraph:
+        def run() -> None:
+            pictures = self._pictures[:size]
+            maps = self._maps_of(pictures)
+            self._maps[:size].copy_(maps)
+            self._checksums[:size].copy_(checksums_of(pictures, self._levels, maps))
+
+        aside, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        with torch.cuda.stream(aside):
+            for _ in range(WARM_UPS):
+                run()
+        aside.synchronize()
+        gc.collect()  # an engine that was freed during the capture would spoil it
+        with torch.cuda.graph(graph, stream=aside):
+            run()
+        return graph
+
+    def enqueue(self, size: int) -> None:
+        with torch.cuda.stream(self._stream):
+            self._graphs[size].replay()
+
+    def close(self) -> None:
+        self._graphs.clear()
+        del self._maps_of, self._pictures, self._maps, self._checksums, self._levels
+        torch.cuda.empty_cache()

@@ -1,0 +1,1 @@
+"""Wires to the PLC. Each implements `base.Link`, and `daemon.devices.open_link` opens it."""

@@ -1,0 +1,148 @@
+"""Byte pipes to a PLC. None ever waits, and none raises once open: a broken one is opened again."""
+
+import errno
+import os
+import socket
+import termios
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+import serial
+import serial.rs485
+
+from pillgate.core.clock import now
+from pillgate.core.errors import BadInput
+from pillgate.core.time import LONG_AGO
+
+REOPEN_S = 0.25
+TCP_SILENCE_S = 1.0
+_ERRORS = (OSError, termios.error)  # a pulled serial port raises either, and the second is no OSError
+_ABSENT = errno.ENOENT, errno.ENODEV, errno.ENXIO  # a pulled adapter may leave its node behind
+_TAKEN = errno.EAGAIN, errno.EBUSY  # by flock, or by TIOCEXCL as terminal programs do
+
+
+class PortUnavailable(BadInput):
+    """The port is missing or in use. It may come back."""
+
+
+class Port(Protocol):
+    def fileno(self) -> int | None: ...
+
+    def write(self, data: bytes) -> None: ...
+
+    def read(self) -> bytes: ...
+
+    def close(self) -> None: ...
+
+
+class _Reopening(ABC):
+    _handle: serial.Serial | socket.socket | None = None
+    _lost = LONG_AGO
+
+    @abstractmethod
+    def _open(self) -> serial.Serial | socket.socket: ...
+
+    @abstractmethod
+    def _read(self) -> bytes: ...
+
+    def fileno(self) -> int | None:
+        return self._handle.fileno() if self._handle else None
+
+    def write(self, data: bytes) -> None:
+        if self._handle is None and now() - self._lost < REOPEN_S:
+            return
+        try:
+            self._handle = self._handle or self._open()
+            # pyserial's own write waits while the buffer is full. A torn message fails its check.
+            os.write(self._handle.fileno(), data)
+        except BlockingIOError:
+            pass
+        except _ERRORS:
+            self.close()
+
+    def read(self) -> bytes:
+        try:
+            return self._read() if self._handle else b""
+        except BlockingIOError:
+            pass
+        except _ERRORS:
+            self.close()
+        return b""
+
+    def close(self) -> None:
+        handle, self._handle, self._lost = self._handle, None, now()
+        if isinstance(handle, serial.Serial):
+            with suppress(*_ERRORS):
+                handle.reset_output_buffer()  # or closing waits for it to drain
+        if handle:
+            with suppress(*_ERRORS):
+                handle.close()
+
+
+class SerialPort(_Reopening):
+    def __init__(
+        self, path: Path, baud: int, parity: str = "none", *, rs485: bool = False, waits: bool = False
+    ) -> None:
+        """If it `waits`, it is opened only when first written to, and nothing is raised."""
+        self._path, self._baud, self._parity, self._rs485 = path, baud, parity, rs485
+        try:
+            self._handle = None if waits else self._open()
+        except _ERRORS as error:
+            cure = {
+                **dict.fromkeys(_ABSENT, "does not exist. Plug the PLC in, or correct plc.port"),
+                **dict.fromkeys(_TAKEN, "is in use. Stop the daemon or program that has it"),
+                errno.EACCES: "is not open to this user. Add the user to the port's group, usually dialout",
+                errno.EINVAL: "refuses these settings. Correct plc.baud or plc.parity",
+                errno.EOPNOTSUPP: "cannot switch RS-485 by RTS. Remove plc.rs485_rts",
+            }.get(error.args[0], "is not a working serial port. Correct plc.port")
+            kind = PortUnavailable if error.args[0] in _ABSENT + _TAKEN else BadInput
+            raise kind(f"The PLC's port {path} {cure}.") from None
+
+    def _open(self) -> serial.Serial:
+        parity = self._parity[0].upper()
+        try:
+            port = serial.Serial(str(self._path), self._baud, parity=parity, timeout=0, exclusive=True)
+        except ValueError:
+            raise OSError(errno.EINVAL, "no such speed") from None
+        if self._rs485:
+            try:
+                port.rs485_mode = serial.rs485.RS485Settings()
+            except ValueError:
+                port.close()
+                raise OSError(errno.EOPNOTSUPP, "no RS-485 mode") from None
+        return port
+
+    def _read(self) -> bytes:
+        assert isinstance(self._handle, serial.Serial)
+        return self._handle.read(4096)
+
+
+class TcpPort(_Reopening):
+    """Takes an address and not a name, because looking a name up can wait."""
+
+    def __init__(self, address: str, port: int) -> None:
+        self._target = address, port
+        self._heard = now()
+
+    def write(self, data: bytes) -> None:
+        # A pulled cable sends no error, and TCP's own retries grow to minutes apart.
+        if self._handle and now() - self._heard > TCP_SILENCE_S:
+            self.close()
+        super().write(data)
+
+    def _open(self) -> socket.socket:
+        connection = socket.socket(socket.AF_INET6 if ":" in self._target[0] else socket.AF_INET)
+        connection.setblocking(False)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.connect_ex(self._target)
+        self._heard = now()
+        return connection
+
+    def _read(self) -> bytes:
+        assert isinstance(self._handle, socket.socket)
+        if not (data := self._handle.recv(4096)):
+            raise ConnectionResetError
+        self._heard = now()
+        return data

@@ -1,0 +1,224 @@
+"""The PLC's half on a moving belt: a gate for each lane, its sensors, and dead reckoning of the belt."""
+
+from dataclasses import dataclass, field
+
+from pillgate.core.time import HostTime
+from pillgate.plc.protocol import Code, State, Verdict, ahead
+from pillgate.plc.reference.controller import Controller
+
+# These keep the arithmetic within 32 bits.
+MOST_COUNTS = 0xFFFF
+LONGEST_MS = 10_000
+# A real stop comes from a crawl. Counting ends at a stall, so what was missed by then stands for more.
+STALL_WEIGHT = 4
+
+WINDOWS_PER_LANE = 16
+REJECTS_PER_LANE = 16
+
+
+@dataclass
+class _Stride:
+    counts: int = 0
+    ms: int = 1
+
+
+class DropOutWatch:
+    """At a crawl, an encoder that dies looks just like a belt that stops. Only the drive can tell which."""
+
+    def __init__(self, stall_ms: int) -> None:
+        self._stall_ms = stall_ms
+        self._explained_ms: int | None = None
+
+    def has_dropped_out(self, advance: int, now_ms: int, *, drive_stopped: bool) -> bool:
+        """True once, when the counter has stood for too long under a running drive."""
+        if advance > 0 or drive_stopped:
+            self._explained_ms = now_ms
+        elif self._explained_ms is not None and now_ms - self._explained_ms > self._stall_ms:
+            self._explained_ms = None
+            return True
+        return False
+
+
+class Reckoning:
+    """The pace is that of the stride before last, as a dying encoder cuts the last one short."""
+
+    def __init__(self, stall_ms: int) -> None:
+        self._stall_ms, self._advanced_ms = stall_ms, 0
+        self.stop()
+
+    def stop(self) -> None:
+        self.is_moving = False
+        self._earlier, self._latest = _Stride(), _Stride()
+
+    def follow(self, advance: int, now_ms: int) -> tuple[int, int]:
+        """How many counts the belt is ahead of its counter if it has kept its pace: likely, and at least."""
+        since = now_ms - self._advanced_ms
+        if advance > 0:
+            if self.is_moving:
+                self._add(advance, since)
+            self.is_moving, self._advanced_ms, since = True, now_ms, 0
+        likely, least = (
+            max(0, self._expected(min(since, LONGEST_MS), slack_ms) - self._latest.counts)
+            for slack_ms in (0, 1)
+        )
+        if since > self._stall_ms:
+            self.stop()
+            least = min(least, MOST_COUNTS) * STALL_WEIGHT
+        return likely, least
+
+    def _add(self, advance: int, since: int) -> None:
+        # No belt halves its speed in one stride, so such a stride goes on rather than set the pace.
+        if since and 2 * self._latest.counts >= self._expected(0, slack_ms=1):
+            self._earlier, self._latest = self._latest, _Stride(0, 0)
+        self._latest.counts = min(self._latest.counts + advance, MOST_COUNTS)
+        self._latest.ms = min(self._latest.ms + since, LONGEST_MS)
+
+    def _expected(self, since: int, slack_ms: int) -> int:
+        """The slack allows for a clock that counts only whole milliseconds."""
+        return self._earlier.counts * (self._latest.ms + since) // (self._earlier.ms + slack_ms)
+
+
+@dataclass(frozen=True)
+class GateSettings:
+    """Distances are in counts."""
+
+    lanes: int
+    most_step: int  # the most that the belt can advance in one scan; more voids the passes
+    rollback: int = 0  # how far the belt may roll back without voiding the passes
+    slip: int = 0  # how far a tablet's tail may be from its window's end; 0 if the gates have no sensors
+    closing: int = 0  # belt that goes by while a gate closes; at least `slip`
+    confirm: int = 0  # belt within which a reject must show in its chute; 0 for no check; needs `slip`
+    stall_ms: int = 20  # how long the position may stand before the gates shut
+
+
+@dataclass(frozen=True)
+class Inputs:
+    counter: int
+    at_speed: bool = True
+    gate_beams: int = 0  # a bit for each lane, set while an object breaks the beam
+    chute_beams: int = 0
+    bin_full: bool = False
+    low_air: bool = False
+    drive_stopped: bool = False  # without it, every stop of the counter voids the passes
+
+
+@dataclass
+class _Window:
+    start: int
+    length: int
+    used: bool = False
+    entered: bool = False  # its tablet has broken the gate's beam
+    left: bool = False
+
+
+@dataclass
+class _Lane:
+    windows: list[_Window] = field(default_factory=list)
+    rejects: list[int] = field(default_factory=list)  # where each unconfirmed one met the gate
+    at_gate: bool = False
+    in_chute: bool = False
+
+
+class GateController(Controller):
+    def __init__(self, settings: GateSettings, run: int, counter: int, latched: State = State.NONE) -> None:
+        super().__init__(run, latched)
+        self._settings, self._position, self._at_speed = settings, counter, True
+        self._lanes = [_Lane() for _ in range(settings.lanes)]
+        self._reckoning, self._drop_outs = Reckoning(settings.stall_ms), DropOutWatch(settings.stall_ms)
+
+    def scan(self, inputs: Inputs, time: HostTime) -> list[bool]:
+        """Which gates to energise."""
+        self._begin_scan(time, bin_full=inputs.bin_full, low_air=inputs.low_air)
+        # The position is the furthest that the belt has been, so a little roll-back changes nothing.
+        advance = ahead(inputs.counter, self._position)
+        now_ms = round(time * 1000)
+        lead, missed = self._reckoning.follow(advance, now_ms)
+        has_dropped_out = self._drop_outs.has_dropped_out(advance, now_ms, drive_stopped=inputs.drive_stopped)
+        # A jump either way, or a stop too sudden for a belt, would move the held passes on to other tablets.
+        has_jumped = advance < -self._settings.rollback or max(advance, missed) > self._settings.most_step
+        is_lost = has_jumped or has_dropped_out or inputs.at_speed != self._at_speed
+        if is_lost:
+            self._at_speed = inputs.at_speed
+            self._reckoning.stop()
+            self._begin_run()
+        if is_lost or advance >= 0:
+            self._position = inputs.counter
+            for number, lane in enumerate(self._lanes):
+                self._watch_gate(lane, bool(inputs.gate_beams >> number & 1))
+        for number, lane in enumerate(self._lanes):
+            self._watch_chute(lane, bool(inputs.chute_beams >> number & 1))
+            self._retire(lane)
+        return [self.is_ready and self._is_open(lane, lead) for lane in self._lanes]
+
+    def _is_open(self, lane: _Lane, lead: int) -> bool:
+        """A dead encoder must not hold a gate open. Length 0 is for firing one on a standing belt."""
+        return any(
+            0 <= self._into(window) <= window.length - lead
+            and (self._reckoning.is_moving or not window.length)
+            for window in lane.windows
+        )
+
+    def _into(self, window: _Window) -> int:
+        return ahead(self._position, window.start)
+
+    def _watch_gate(self, lane: _Lane, beam: bool) -> None:
+        came, went, lane.at_gate = beam and not lane.at_gate, lane.at_gate and not beam, beam
+        if not self._settings.slip:
+            return
+        if came:
+            self._sensed += 1
+            begun = [window for window in lane.windows if self._into(window) >= 0]
+            free = [window for window in begun if not window.entered and self._into(window) <= window.length]
+            if free:
+                max(free, key=self._into).entered = True
+            elif any(self._into(window) <= window.length + self._settings.closing for window in begun):
+                self._latched |= State.PASS_MET_TWO
+            elif self._settings.confirm and len(lane.rejects) < REJECTS_PER_LANE:
+                lane.rejects.append(self._position)
+        for window in lane.windows:
+            if went and window.entered and not window.left:
+                window.left = True
+                if abs(self._into(window) - window.length) > self._settings.slip:
+                    self._latched |= State.BELT_SLIP
+
+    def _watch_chute(self, lane: _Lane, beam: bool) -> None:
+        came, lane.in_chute = beam and not lane.in_chute, beam
+        if lane.rejects and came:
+            del lane.rejects[0]
+        elif lane.rejects and ahead(self._position, lane.rejects[0]) > self._settings.confirm:
+            del lane.rejects[0]
+            self._latched |= State.REJECT_NOT_CONFIRMED
+
+    def _retire(self, lane: _Lane) -> None:
+        for window in list(lane.windows):
+            beyond = self._into(window) - window.length
+            if beyond > 0 and not window.used:
+                window.used = True
+                self._opened += 1
+            if beyond > self._settings.closing:
+                lane.windows.remove(window)
+                if self._settings.slip and not window.left:
+                    self._latched |= State.BELT_SLIP if window.entered else State.PASS_MET_NOTHING
+
+    def _take(self, verdicts: tuple[Verdict, ...]) -> bool:
+        """All or none, because close tablets pass only together."""
+        passes = [verdict for verdict in verdicts if verdict.code is Code.PASS]
+        lanes = [verdict.lane for verdict in passes]
+        possible = all(
+            verdict.lane < len(self._lanes)
+            and len(self._lanes[verdict.lane].windows) + lanes.count(verdict.lane) <= WINDOWS_PER_LANE
+            and ahead(verdict.start, self._position) >= 0
+            for verdict in passes
+        )
+        if possible:
+            for verdict in passes:
+                self._lanes[verdict.lane].windows.append(_Window(verdict.start, verdict.length))
+        return possible
+
+    def _void(self) -> None:
+        for lane in self._lanes:
+            self._dropped += sum(not window.used for window in lane.windows)
+            lane.windows.clear()
+
+    def _state(self) -> State:
+        return State.AT_SPEED if self._at_speed else State.NONE

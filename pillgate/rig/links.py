@@ -1,0 +1,165 @@
+"""The PLC's end of each link: its cable, and a free port or a Modbus slave."""
+
+import os
+import socket
+import tty
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+from pymodbus.exceptions import ModbusException
+from pymodbus.pdu import ExceptionResponse, ModbusPDU
+from pymodbus.pdu import register_message as pdus
+
+from pillgate.plc.links.base import LinkKind
+from pillgate.plc.links.modbus import framer_for
+from pillgate.plc.links.registers import MAP_WORDS, REPLY_OFFSET, RegisterMap
+from pillgate.plc.links.text import LineBuffer, decode_request, encode_reply
+from pillgate.plc.protocol import Reply, Request
+
+LOOPBACK = "127.0.0.1"
+
+
+class Pty:
+    """`path` is a link to the port."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._end, self._far_end = os.openpty()
+        tty.setraw(self._far_end)
+        os.set_blocking(self._end, False)
+        path.symlink_to(os.ttyname(self._far_end))
+
+    def filenos(self) -> list[int]:
+        return [self._end]
+
+    def read(self) -> bytes:
+        with suppress(BlockingIOError):
+            return os.read(self._end, 4096)
+        return b""
+
+    def write(self, data: bytes) -> None:
+        with suppress(BlockingIOError):
+            os.write(self._end, data)
+
+    def pull(self) -> None:
+        self._path.unlink()
+        os.close(self._end)
+        os.close(self._far_end)
+
+
+class Loopback:
+    """`path` holds the port's number. A new connection replaces the old."""
+
+    def __init__(self, path: Path) -> None:
+        self._listener = socket.create_server((LOOPBACK, int(path.read_text()) if path.exists() else 0))
+        self._listener.setblocking(False)
+        self._connection: socket.socket | None = None
+        path.write_text(str(self._listener.getsockname()[1]))
+
+    def filenos(self) -> list[int]:
+        return [end.fileno() for end in (self._listener, self._connection) if end]
+
+    def read(self) -> bytes:
+        with suppress(BlockingIOError):
+            connection, _ = self._listener.accept()
+            connection.setblocking(False)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._hang_up()
+            self._connection = connection
+        with suppress(BlockingIOError):
+            with suppress(ConnectionError):
+                if self._connection and (data := self._connection.recv(4096)):
+                    return data
+            self._hang_up()
+        return b""
+
+    def write(self, data: bytes) -> None:
+        if self._connection:
+            with suppress(OSError):
+                self._connection.send(data)
+
+    def pull(self) -> None:
+        self._hang_up()
+        self._listener.close()
+
+    def _hang_up(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+
+class SlaveLink(Protocol):
+    def arrive(self, data: bytes) -> bytes:
+        """Between scans. Returns what is answered without the program."""
+        ...
+
+    def requests(self) -> list[Request]: ...
+
+    def publish(self, reply: Reply, *, asked: bool) -> bytes: ...
+
+
+class TextSlave:
+    def __init__(self) -> None:
+        self._buffer = LineBuffer()
+        self._lines: list[bytes] = []
+
+    def arrive(self, data: bytes) -> bytes:
+        self._lines += self._buffer.feed(data)
+        return b""
+
+    def requests(self) -> list[Request]:
+        lines, self._lines = self._lines, []
+        return [request for request in map(decode_request, lines) if request]
+
+    def publish(self, reply: Reply, *, asked: bool) -> bytes:
+        return encode_reply(reply) if asked else b""
+
+
+class ModbusSlave:
+    def __init__(self, kind: LinkKind) -> None:
+        self._framer, self._layout = framer_for(kind, is_server=True), RegisterMap()
+        self._registers = [0] * MAP_WORDS
+
+    def arrive(self, data: bytes) -> bytes:
+        try:
+            _, request = self._framer.handleFrame(data, 1, 0)
+        except ModbusException:
+            return b""
+        if request is None:
+            return b""
+        response = self._serve(request)
+        response.dev_id, response.transaction_id = request.dev_id, request.transaction_id
+        return self._framer.buildFrame(response)
+
+    def _serve(self, request: ModbusPDU) -> ModbusPDU:
+        if isinstance(request, pdus.ReadWriteMultipleRegistersRequest):
+            words = self._write(request.write_address, list(request.write_registers))
+            if words and (words := self._read(request.read_address, request.read_count)):
+                return pdus.ReadWriteMultipleRegistersResponse(registers=words)
+        elif isinstance(request, pdus.WriteMultipleRegistersRequest):
+            if words := self._write(request.address, list(request.registers)):
+                return pdus.WriteMultipleRegistersResponse(address=request.address, count=len(words))
+        elif request.function_code == pdus.ReadHoldingRegistersRequest.function_code:
+            if words := self._read(request.address, request.count):
+                return pdus.ReadHoldingRegistersResponse(registers=words)
+        else:
+            return ExceptionResponse(request.function_code, 1)
+        return ExceptionResponse(request.function_code, 2)
+
+    def _write(self, address: int, words: list[int]) -> list[int]:
+        if address + len(words) > REPLY_OFFSET:
+            return []
+        self._registers[address : address + len(words)] = words
+        return words
+
+    def _read(self, address: int, count: int) -> list[int]:
+        return self._registers[address : address + count] if address + count <= MAP_WORDS else []
+
+    def requests(self) -> list[Request]:
+        request = self._layout.decode_request(self._registers)
+        return [request] if request else []
+
+    def publish(self, reply: Reply, *, asked: bool) -> bytes:
+        self._registers[REPLY_OFFSET:] = self._layout.encode_reply(reply)
+        return b""

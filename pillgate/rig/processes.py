@@ -1,0 +1,255 @@
+"""Runs pillgate's own commands against the rig, and strikes the daemon from outside."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from pillgate.core.alarms import Alarm
+from pillgate.core.clock import now
+from pillgate.core.control import ask
+from pillgate.core.errors import BadInput, CheckFailed, PillgateError
+from pillgate.core.processes import die_with_parent
+
+TURN_S = 0.002
+
+READY_S = 90
+FOR_A_PERSON = {Alarm.SORTING_UNPROVEN, Alarm.BATCH_DISTURBED, Alarm.RECORDS_LOST}
+
+SIZE_MB = 64
+MOUNT = 'mount -t tmpfs -o size=$1m tmpfs "$2" && echo mounted && exec cat'
+
+
+class Throttle:
+    """It learns what the process needs between `watch` and `tighten`."""
+
+    def __init__(self, pid: int, share: float) -> None:
+        self._process, self._share = os.pidfd_open(pid), share
+        self._clock = ~pid << 3 | 2  # what clock_getcpuclockid(3) gives
+        self._released = threading.Event()
+        self._holding = threading.Thread(target=self._hold, name="throttle", daemon=True)
+
+    def watch(self) -> None:
+        self._since = now(), time.clock_gettime(self._clock)
+
+    def tighten(self) -> None:
+        self._holding.start()
+
+    def _hold(self) -> None:
+        with suppress(OSError):  # the process has been replaced
+            began, used = now(), time.clock_gettime(self._clock)
+            allowance = self._share * (used - self._since[1]) / (began - self._since[0])
+            while not self._released.wait(TURN_S):
+                is_ahead = time.clock_gettime(self._clock) - used > allowance * (now() - began)
+                signal.pidfd_send_signal(self._process, signal.SIGSTOP if is_ahead else signal.SIGCONT)
+            signal.pidfd_send_signal(self._process, signal.SIGCONT)
+
+    def release(self) -> None:
+        self._released.set()
+        if self._holding.is_alive():
+            self._holding.join()
+        os.close(self._process)
+
+
+def alarms_of(status: dict[str, Any]) -> set[str]:
+    return {one["alarm"] for one in status["alarms"]}
+
+
+def _failure(process: subprocess.Popen[bytes]) -> type[PillgateError]:
+    return BadInput if process.returncode == BadInput.exit_status else CheckFailed
+
+
+def _start(
+    *arguments: object,
+    output: IO[bytes] | None = None,
+    errors: IO[bytes] | None = None,
+    within: Sequence[str] = (),
+) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [*within, sys.executable, "-P", "-m", "pillgate", *map(str, arguments)],
+        stdin=subprocess.DEVNULL,
+        stdout=output or sys.stderr,  # our own standard output is kept for the report
+        stderr=errors,
+        preexec_fn=partial(die_with_parent, signal.SIGTERM),
+    )
+
+
+@contextmanager
+def command(*arguments: object) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs during the block, which then waits for it to succeed."""
+    process = _start(*arguments)
+    try:
+        yield process
+        if process.wait():
+            # A command that fails says why itself, unless a signal ended it.
+            raise _failure(process)(f"`{arguments[0]}` was killed." if process.returncode < 0 else "")
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def run_command(*arguments: object) -> None:
+    with command(*arguments):
+        pass
+
+
+def run_quietly(*arguments: object) -> None:
+    """For a command whose words are meant for somebody at a real line. Only its failure is passed on."""
+    with tempfile.TemporaryFile() as words:
+        process = _start(*arguments, output=words, errors=words)
+        if process.wait():
+            words.seek(0)
+            raise _failure(process)(f"`{arguments[0]}` failed:\n{words.read().decode(errors='replace')}")
+
+
+class DaemonProcess:
+    def __init__(self, config: Path, control_socket: Path, log: Path, within: Sequence[str] = ()) -> None:
+        """`within` is a command that runs it in a namespace."""
+        self._within = within
+        self._config, self._socket, self._log = config, control_socket, log
+        self._frozen: int | None = None
+        log.write_bytes(b"")
+        self.start()
+
+    def start(self) -> None:
+        self._was_killed = False
+        with self._log.open("ab") as log:
+            self.process = _start("run", "--config", self._config, errors=log, within=self._within)
+
+    def status(self) -> dict[str, Any] | None:
+        try:
+            return ask(self._socket, "status")
+        except CheckFailed:
+            return None
+
+    def wait_until_running(self, state: str = "running") -> dict[str, Any]:
+        return self._wait_until(lambda status: status["state"] == state)
+
+    def wait_until_sound(self) -> dict[str, Any]:
+        """Until no alarm stands but those that a person must see to."""
+        return self._wait_until(lambda status: alarms_of(status) <= FOR_A_PERSON)
+
+    def _wait_until(self, condition: Callable[[dict[str, Any]], bool]) -> dict[str, Any]:
+        give_up = now() + READY_S
+        while not ((status := self.status()) and condition(status)):
+            self.check_alive()
+            if now() > give_up:
+                raise CheckFailed(f"The daemon did not get ready. {self._last_words()}")
+            time.sleep(0.1)
+        return status
+
+    def restart(self) -> None:
+        self.close()
+        self.start()
+
+    def page(self, patience_s: float = 2) -> str | None:
+        give_up = now() + patience_s
+        while not (url := (self.status() or {}).get("page")) and now() < give_up:
+            time.sleep(0.05)
+        return url
+
+    def check_alive(self) -> None:
+        if not self._was_killed and self.process.poll() is not None:
+            raise _failure(self.process)(f"The daemon has ended. {self._last_words()}")
+
+    def _last_words(self) -> str:
+        return f"{self._log} ends: " + self._log.read_text(encoding="utf-8").strip().rpartition("\n")[2]
+
+    def kill(self) -> None:
+        self._was_killed = True
+        self.process.kill()
+        self.process.wait()
+
+    def _inference_pid(self) -> int:
+        status = self.status()
+        if not status or not status["pids"]["inference"]:
+            raise CheckFailed(f"The daemon had no inference process to strike. {self._last_words()}")
+        return int(status["pids"]["inference"])
+
+    def throttle_inference(self, share: float) -> Throttle:
+        return Throttle(self._inference_pid(), share)
+
+    def freeze_inference(self) -> None:
+        self._frozen = os.pidfd_open(self._inference_pid())
+        signal.pidfd_send_signal(self._frozen, signal.SIGSTOP)
+
+    def thaw_inference(self) -> None:
+        if self._frozen is not None:
+            with suppress(ProcessLookupError):  # the daemon has replaced it
+                signal.pidfd_send_signal(self._frozen, signal.SIGCONT)
+            os.close(self._frozen)
+            self._frozen = None
+
+    def close(self) -> None:
+        self.process.terminate()
+        try:
+            self.process.wait(timeout=10)
+        except subprocess.TimeoutExpired:
+            self.kill()
+
+
+class SmallDisk:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        # It holds the namespace open until its input ends, as it does if the rig dies.
+        self._holder = subprocess.Popen(
+            [
+                "unshare",
+                "--map-root-user",
+                "--mount",
+                "sh",
+                "-c",
+                MOUNT,
+                "sh",
+                str(SIZE_MB),
+                folder.resolve(),
+            ],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        assert self._holder.stdout
+        if not self._holder.stdout.readline():
+            raise CheckFailed("--fault disk-full needs user namespaces. Allow them, or run it as root.")
+        self.folder = Path(f"/proc/{self._holder.pid}/root{folder.resolve()}")
+        self._filler = self.folder / "filler"
+        self._emptied = threading.Event()
+        self._filling: threading.Thread | None = None
+        self.entrance = [
+            "nsenter",
+            f"--target={self._holder.pid}",
+            "--user",
+            "--mount",
+            "--preserve-credentials",
+            "--wd=.",
+        ]
+
+    def fill(self) -> None:
+        self._emptied.clear()
+        self._filling = threading.Thread(target=self._keep_full, name="filler", daemon=True)
+        self._filling.start()
+
+    def _keep_full(self) -> None:
+        """It takes whatever the daemon frees, too."""
+        with self._filler.open("wb", buffering=0) as file:
+            while not self._emptied.wait(0.002):
+                with suppress(OSError):
+                    while file.write(bytes(1 << 20)):
+                        pass
+        self._filler.unlink()
+
+    def empty(self) -> None:
+        self._emptied.set()
+        if self._filling:
+            self._filling.join()
+
+    def close(self) -> None:
+        self.empty()
+        self._holder.communicate()

@@ -1,0 +1,155 @@
+"""The work folder, and the rig's technician, who calibrates, teaches and takes the sorting test."""
+
+import fcntl
+import hashlib
+import shutil
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pillgate.calibration.store import History
+from pillgate.core.control import ask
+from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.core.progress import Progress
+from pillgate.imaging.origin import ORIGIN_FILE
+from pillgate.rig.cutouts import Cutout, CutoutSet, Truth
+from pillgate.rig.faults import Script
+from pillgate.rig.feeder import lay_out, one_at_a_time
+from pillgate.rig.layout import SPEED_MM_S, CameraView
+from pillgate.rig.plc import Wiring
+from pillgate.rig.processes import command, run_command, run_quietly
+from pillgate.rig.referee import Referee
+from pillgate.rig.rig import Rig, calibration_file, running_rig
+from pillgate.training.teach import check_libraries
+
+HAND_LEAD_IN_MM, LEAD_OUT_MM = 200, 80
+MOST_HANDFULS = 12
+ATTEMPTS = 4
+HANDFUL = 3  # tablets for each lane that needs more
+
+CAPTURE_PER_S = 30
+LEAD_IN_MM = 500
+
+
+class Technician:
+    def __init__(self, rig: Rig, cutouts: Sequence[Cutout]) -> None:
+        self._rig, self._cutouts = rig, cutouts
+        self._good = [index for index, cutout in enumerate(cutouts) if cutout.truth is Truth.GOOD]
+        self._rng = np.random.default_rng(0)
+
+    def feed(self, lanes: list[int], meanwhile: Callable[[], object] = lambda: None) -> int:
+        """A tablet in each of these lanes in turn. Gives how many reached the tray."""
+        rig = self._rig
+        order = self._rng.choice(self._good, len(lanes)).tolist()
+        placements = one_at_a_time(self._cutouts, order, lanes, rig.view, self._rng)
+        start_mm = rig.feed_from(HAND_LEAD_IN_MM)
+        rig.play(script := Script([one.shifted(start_mm) for one in placements]))
+        referee = Referee(script, [cutout.truth for cutout in self._cutouts], rig.motion, rig.view)
+        last_mm = max((one.span.end for one in script.placements), default=start_mm)
+        while (known_mm := rig.motion.travel_at(rig.complete_to)) < last_mm + rig.view.gate_mm + LEAD_OUT_MM:
+            referee.note(rig.observe(wait_s=0.1))
+            meanwhile()
+        referee.settle(known_mm)
+        return sum(fate.passed for fate in referee.fates)
+
+
+def take_sorting_test(rig: Rig, cutouts: Sequence[Cutout]) -> dict[str, Any]:
+    """The daemon's result, whether the test passed or failed."""
+    token = ask(rig.control_socket, "start_sorting_test", reason="the rig's own test")["token"]
+    technician, tell = Technician(rig, cutouts), partial(ask, rig.control_socket, token=token)
+    while True:
+        result = tell("count_sorting_round", in_good_bin=_take_round(technician, tell))
+        if result["proved"] or result["cure"]:
+            return result
+
+
+def _take_round(technician: Technician, tell: Callable[[str], dict[str, Any]]) -> int:
+    watch = partial(tell, "watch_sorting_test")
+    for _ in range(ATTEMPTS):
+        tell("start_sorting_round")
+        in_tray = 0
+        for _ in range(MOST_HANDFULS):
+            state = watch()
+            if state["progress"] == "countable":
+                return in_tray
+            if state["progress"] == "spoiled":
+                break
+            wanting = [lane for lane, share in enumerate(state["lanes"]) if share < 1]
+            in_tray += technician.feed(wanting * HANDFUL, watch)
+    raise CheckFailed(f"The rig could not finish its sorting test. {state['trouble'] or 'Is this PC busy?'}")
+
+
+class WorkFolder:
+    def __init__(self, folder: Path) -> None:
+        self.config = folder / "station.yaml"
+        self.calibration = folder / "calibration.json"
+        self.captured = folder / "captured"
+        self.recipe = folder / "recipe"
+        self.records = folder / "records"
+        self.log = folder / "daemon.log"
+        self.mark = (
+            folder / "rig.txt"
+        )  # says that the folder is the rig's, and what its recipe was taught from
+
+    def equip(
+        self, stock: CutoutSet, view: CameraView, seed: int, steps: int, verifier: bool, progress: Progress
+    ) -> None:
+        """Calibrates, captures and teaches, unless that was done for these very pictures.
+
+        A recipe serves every view, but each view has a calibration of its own.
+        """
+        digest = hashlib.sha256()
+        for path in stock.teaching_paths:
+            digest.update(path.read_bytes())
+        lesson = f"pictures {digest.hexdigest()}, steps {steps}, stage 1{' and 2' * verifier}".encode()
+        is_taught = self.mark.read_bytes().startswith(lesson) and self.recipe.is_dir()
+        calibration = self.config.with_name(calibration_file(view))
+        if not is_taught:
+            check_libraries()
+            self.mark.write_bytes(b"")
+            shutil.rmtree(self.captured, ignore_errors=True)
+            for stale in self.config.parent.glob("calibration*.json"):
+                stale.unlink()
+        elif History(calibration).active():
+            return
+        cutouts = [] if is_taught else stock.for_teaching(progress)
+        with running_rig(cutouts, stock.belt, Wiring(), seed, view.paced(CAPTURE_PER_S)) as rig:
+            rig.write_config(self.config)
+            calibration.unlink(missing_ok=True)
+            run_quietly("calibrate", "belt", "--config", self.config, "--yes")
+            if is_taught:
+                return
+            self._capture(rig, cutouts, seed)
+        options = "--seed", seed, "--steps", steps, *["--no-verifier"] * (not verifier)
+        run_command("teach", self.captured, "--out", self.recipe, *options)
+        self.mark.write_bytes(lesson)
+
+    def _capture(self, rig: Rig, cutouts: list[Cutout], seed: int) -> None:
+        """Each photograph goes by once, so no tablet can be both taught on and held out."""
+        seconds, rng = len(cutouts) / CAPTURE_PER_S + 0.1, np.random.default_rng(seed)
+        placements = lay_out(cutouts, range(len(cutouts)), seconds * SPEED_MM_S, rig.view, rng)
+        options = "--out", self.captured, "--count", len(cutouts), "--seconds", seconds + 6
+        with command("capture", "--config", self.config, *options) as capture:
+            while capture.poll() is None and not (self.captured / ORIGIN_FILE).exists():
+                time.sleep(0.05)
+            start_mm = rig.feed_from(LEAD_IN_MM)
+            rig.play(Script([placement.shifted(start_mm) for placement in placements]))
+
+
+@contextmanager
+def open_work_folder(folder: Path) -> Iterator[WorkFolder]:
+    work_folder = WorkFolder(folder)
+    if folder.exists() and not work_folder.mark.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise BadInput(f"{folder} holds files that the rig did not make. Name a new folder for --work.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with work_folder.mark.open("ab") as mark:
+        try:
+            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BadInput(f"Another simulation is using {folder}. Name another folder for --work.") from None
+        yield work_folder

@@ -1,0 +1,249 @@
+"""Exercises for the networks: good crops as they might also have looked, and the same with marks on them.
+
+A mark is a random shape with a random effect. Few of the pairs are a defect that has a name, and that is
+the point: a network cannot learn them by heart, only that they are not the product.
+"""
+
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from pillgate.imaging.crop import RIM_PX
+from pillgate.imaging.pixels import Floats, Mask, Picture, is_colour, to_bytes
+from pillgate.training.synthetic_defects import lump, walk
+
+Rng = np.random.Generator
+
+WINDOW_PX = 96  # a mark fits in this square. Sizes here are in a crop's pixels, whatever the product
+FAINTEST_LEVELS = 7
+LEAST_INK = 350  # pixels x levels: less than this is what dust leaves
+MISPRINTED_SHARE = 0.15
+_MIDDLE = np.full(2, WINDOW_PX / 2)
+
+
+def body_of(crop: Picture) -> Mask:
+    """Where the tablet is. The rest of a crop is painted in one colour."""
+    differs = cv2.bitwise_not(cv2.inRange(crop, crop[0, 0], crop[0, 0]))
+    contours, _ = cv2.findContours(differs, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    body = np.zeros_like(differs)
+    cv2.fillPoly(body, [max(contours, key=cv2.contourArea)], (1,))
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * RIM_PX + 3,) * 2)
+    return cv2.erode(body, disc, borderValue=(0,))
+
+
+def vary(crop: Picture, rng: Rng) -> Picture:
+    """Another good tablet: aligned a little off, printed a little to one side, a little darker or paler."""
+    height, width = crop.shape[:2]
+    body = body_of(crop)
+    depth = cv2.distanceTransform(body, cv2.DIST_L2, 3)
+    inner = np.minimum(depth / (0.6 * depth.max()), 1)
+    y, x = np.mgrid[:height, :width].astype(np.float32)
+    turn, (right, down), (print_right, print_down) = (
+        rng.normal(0, 0.004),
+        *rng.normal(0, [[0.7], [3.5]], (2, 2)),
+    )
+    from_x = x + right + inner * print_right - turn * (y - height / 2)
+    from_y = y + down + inner * print_down + turn * (x - width / 2)
+    lit = crop * (1 + rng.normal(0, 0.025) * body[..., None])
+    # Dust on the belt shows in the margin that a crop keeps, and is no fault of the tablet's.
+    margin = np.argwhere(cv2.dilate(body, _square(7)) > cv2.dilate(body, _square(3)))
+    dust = np.zeros_like(body)
+    for row, column in margin[rng.integers(len(margin), size=rng.integers(4))]:
+        cv2.circle(dust, (int(column), int(row)), 1, (int(rng.integers(60, 220)),), -1, cv2.LINE_AA)
+    lit += _softened(dust, 0.7)[..., None] * ((30 if crop[0, 0].mean() > 128 else 160) - lit)
+    places = from_x.astype(np.float32), from_y.astype(np.float32)
+    return cv2.remap(to_bytes(lit), *places, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+
+
+def mar(crop: Picture, marks: int, rng: Rng) -> Picture:
+    half = WINDOW_PX // 2
+    marked = _misprinted(crop, rng) if rng.random() < MISPRINTED_SHARE else crop
+    canvas = np.pad(marked, ((half, half), (half, half), (0, 0)), "edge").astype(np.float32)
+    body = np.pad(body_of(crop), half)
+    rim = body - cv2.erode(body, _square(7))
+    # Print and rims are where defects hide best, so they get more than their share.
+    detail = cv2.morphologyEx(canvas[..., 1], cv2.MORPH_GRADIENT, _square(3)) * (body - rim)
+    anywhere, on_rim, on_detail = (np.cumsum(odds, dtype=float) for odds in (body, rim, detail**2 + body))
+    colour, painted = is_colour(crop), 0
+    for _ in range(20 * marks):
+        odds, shapes, effects = [
+            (anywhere, _SHAPES, (_tint, _tint, _relief, _roughen, _graft)),
+            (on_detail, (_patch, _patch, _scuff, _crack), (_wipe, _wipe, _graft, _tint, _roughen)),
+            (on_rim, (_patch, _patch, _crack), (_bite, _dent, _tint, _relief, _roughen)),
+        ][rng.choice(3, p=(0.55, 0.25, 0.2))]
+        row, column = divmod(int(np.searchsorted(odds, rng.uniform(0, odds[-1]))), body.shape[1])
+        window = slice(row - half, row + half), slice(column - half, column + half)
+        shape, effect = shapes[rng.integers(len(shapes))], effects[rng.integers(len(effects))]
+        change = effect(canvas[window], shape(rng), rng)
+        if effect not in (_bite, _dent):
+            change *= body[window][..., None]
+        if not colour:
+            change[:] = change[..., 1:2]
+        shown = np.abs(np.clip(canvas[window] + change, 0, 255) - canvas[window]).max(axis=2)
+        if shown[shown > FAINTEST_LEVELS].sum() >= LEAST_INK:
+            canvas[window] += change
+            painted += 1
+        if painted == marks:
+            break
+    return to_bytes(canvas[half:-half, half:-half])
+
+
+def _misprinted(crop: Picture, rng: Rng) -> Picture:
+    """Without some of its imprint, or with another: every place looks fine, and the whole does not."""
+    inner = cv2.erode(body_of(crop), _square(21))
+    ground = cv2.medianBlur(crop, 45)
+    seams = cv2.morphologyEx(ground, cv2.MORPH_GRADIENT, _square(7)).max(axis=2) > 30  # as between two halves
+    strength = cv2.blur(cv2.absdiff(crop, ground).max(axis=2), (3, 3)) * inner * ~seams
+    strong = (strength > max(FAINTEST_LEVELS, 0.35 * strength.max())).astype(np.uint8)
+    printed = cv2.dilate(cv2.morphologyEx(strong, cv2.MORPH_CLOSE, _square(11)), _square(7)) * ~seams
+
+    # Any ghost of the print, or a place too smooth, would give the lesson away.
+    bare = cv2.GaussianBlur(cv2.inpaint(crop, printed, 3, cv2.INPAINT_NS), (0, 0), rng.uniform(2, 6)).astype(
+        np.float32
+    )
+    grain = (crop - cv2.GaussianBlur(crop.astype(np.float32), (0, 0), 2)) * (inner > printed)[..., None]
+    bare += np.roll(grain, rng.choice((-1, 1)) * int(crop.shape[1] * rng.uniform(0.3, 0.5)), axis=1).clip(
+        -6, 6
+    )
+    imprint = (crop - bare) * _softened(255 * printed, 1.5)[..., None]
+    other = rng.choice((0, 0, 0, 1)) * imprint[::-1] * inner[..., None]
+    columns = np.arange(crop.shape[1]) / crop.shape[1]
+    part = np.clip(rng.choice((-30, 30)) * (columns - rng.uniform(0.1, 0.9)), rng.choice((0, 1)), 1)
+    return to_bytes(crop + part[:, None] * (other - imprint))
+
+
+# Shapes: how much of each pixel of the window a mark covers.
+
+
+def _patch(rng: Rng) -> Floats:
+    corners = lump(np.zeros(2), 16 * _between(2.5, 18, rng), rng) * (1, rng.uniform(0.4, 1))
+    turn = cv2.getRotationMatrix2D((0, 0), rng.uniform(0, 180), 1)[:, :2]
+    cover = _blank()
+    cv2.fillPoly(cover, [(corners @ turn + 16 * _MIDDLE).astype(np.int32)], (255,), cv2.LINE_AA, shift=4)
+    return _softened(cover, _between(0.5, 2, rng))
+
+
+def _cloud(rng: Rng) -> Floats:
+    cover = _blank()
+    cv2.fillPoly(cover, [lump(_MIDDLE, rng.uniform(10, 30), rng)], (255,))
+    return _softened(cover, rng.uniform(2, 5)) * np.clip(0.8 + 0.4 * _noise(_between(3, 12, rng), rng), 0, 1)
+
+
+def _dots(rng: Rng) -> Floats:
+    cover = _blank()
+    for x, y in rng.normal(_MIDDLE, rng.uniform(3, 9), (rng.integers(4, 16), 2)):
+        cv2.circle(cover, (int(x), int(y)), int(rng.integers(1, 3)), (255,), -1, cv2.LINE_AA)
+    return _softened(cover, 0.7)
+
+
+def _lines(count: int, wobble: float, rng: Rng) -> Floats:
+    cover = _blank()
+    angle = rng.uniform(0, np.pi)
+    heading = np.array([np.cos(angle), np.sin(angle)])
+    for _ in range(count):
+        length = _between(20, 85, rng)
+        start = _MIDDLE - heading * length / 2 + rng.normal(0, count - 1, 2)
+        path = walk(16 * start, heading, 16 * length, wobble, rng)
+        level, thickness = int(rng.integers(150, 256)), 1 if count > 1 else int(rng.choice((1, 1, 2, 3)))
+        cv2.polylines(cover, [path], False, (level,), thickness, cv2.LINE_AA, shift=4)
+    return _softened(cover, 0.6) * np.clip(1.2 + 0.4 * _noise(6, rng), 0, 1.5)
+
+
+def _scratch(rng: Rng) -> Floats:
+    return _lines(1, 0.06, rng)
+
+
+def _scuff(rng: Rng) -> Floats:
+    return _lines(int(rng.integers(2, 7)), 0.05, rng)
+
+
+def _crack(rng: Rng) -> Floats:
+    return _lines(1, 0.6, rng)
+
+
+_SHAPES: tuple[Callable[[Rng], Floats], ...] = (
+    _patch,
+    _patch,
+    _patch,
+    _cloud,
+    _dots,
+    _scratch,
+    _scuff,
+    _crack,
+)
+
+
+# Effects: what a mark adds to the window's levels.
+
+
+def _tint(window: Floats, cover: Floats, rng: Rng) -> Floats:
+    hue = rng.choice((-1, 1)) + rng.normal(0, rng.choice((0.1, 0.1, 1)), 3)
+    return np.asarray(cover[..., None] * hue * _between(10, 120, rng), np.float32)
+
+
+def _relief(window: Floats, cover: Floats, rng: Rng) -> Floats:
+    """A pit or a bump, lit from one side."""
+    ground = cv2.GaussianBlur(cover * (1 + rng.uniform(0, 0.6) * _noise(3, rng)), (0, 0), rng.uniform(0.6, 2))
+    slope = np.tensordot(rng.normal(size=2), np.gradient(ground), 1)
+    light = slope / (np.abs(slope).max() + 1e-6) + rng.normal(0, 0.3) * cover
+    return np.asarray(light[..., None] * np.ones(3) * _between(15, 100, rng), np.float32)
+
+
+def _roughen(window: Floats, cover: Floats, rng: Rng) -> Floats:
+    grain = cover * (_noise(_between(1.5, 5, rng), rng) + rng.normal(0, 0.7))
+    return np.asarray(grain[..., None] * np.ones(3) * _between(8, 50, rng), np.float32)
+
+
+def _graft(window: Floats, cover: Floats, rng: Rng) -> Floats:
+    """Something of the product's own, in the wrong place."""
+    moved = np.roll(window, rng.integers(4, 24, 2) * rng.choice((-1, 1), 2), (0, 1))
+    return np.asarray(cover[..., None] * (moved - window), np.float32)
+
+
+def _wipe(window: Floats, cover: Floats, rng: Rng) -> Floats:
+    """Print that is worn or missing."""
+    blank = cv2.medianBlur(to_bytes(window), 31)
+    wear = np.clip(1 + rng.uniform(0, 0.6) * _noise(3, rng), 0, 1)
+    return np.asarray((cover * wear)[..., None] * (blank - window), np.float32)
+
+
+def _bite(window: Floats, cover: Floats, rng: Rng) -> Floats:
+    corners = window[:: WINDOW_PX - 1, :: WINDOW_PX - 1].reshape(4, 3)
+    farthest = corners[np.abs(corners - window[WINDOW_PX // 2, WINDOW_PX // 2]).sum(axis=1).argmax()]
+    return np.asarray(np.minimum(cover, 1)[..., None] * (farthest - window), np.float32)
+
+
+def _dent(window: Floats, cover: Floats, rng: Rng) -> Floats:
+    """The rim pushed in or out."""
+    push = cv2.GaussianBlur(cover, (0, 0), rng.uniform(4, 9))
+    push = push / (push.max() + 1e-6)
+    angle, reach = rng.uniform(0, 2 * np.pi), rng.uniform(4, 9)
+    y, x = np.mgrid[:WINDOW_PX, :WINDOW_PX]
+    places = (
+        (x + reach * np.cos(angle) * push).astype(np.float32),
+        (y + reach * np.sin(angle) * push).astype(np.float32),
+    )
+    return np.asarray(cv2.remap(window, *places, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) - window)
+
+
+def _square(side: int) -> Mask:
+    return np.ones((side, side), np.uint8)
+
+
+def _blank() -> Mask:
+    return np.zeros((WINDOW_PX, WINDOW_PX), np.uint8)
+
+
+def _softened(cover: Mask, sigma: float) -> Floats:
+    return cv2.GaussianBlur(cover.astype(np.float32) / 255, (0, 0), sigma)
+
+
+def _noise(grain_px: float, rng: Rng) -> Floats:
+    coarse = rng.standard_normal((round(WINDOW_PX / grain_px),) * 2, np.float32)
+    return cv2.resize(coarse, (WINDOW_PX, WINDOW_PX), interpolation=cv2.INTER_CUBIC)
+
+
+def _between(low: float, high: float, rng: Rng) -> float:
+    """As often near the low end as within a like factor of the high one."""
+    return float(low * (high / low) ** rng.random())

@@ -1,0 +1,70 @@
+"""Pretrained networks, from Hugging Face or from a local folder."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pillgate.core.errors import BadInput
+from pillgate.training.models.layers import Normaliser, as_input
+from pillgate.training.models.trainer import Trainer
+
+FINE_BACKBONE = "resnet18.a1_in1k"
+FINE_STAGES = 1, 2
+FINE_CHANNELS = 192
+
+
+@contextmanager
+def loading(what: str, source: object, cure: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError:
+        raise
+    except Exception as error:  # the hub, safetensors and torch each raise their own kinds
+        raise BadInput(f"{what} did not load from {source} ({type(error).__name__}). {cure}") from error
+
+
+def load_backbone(name: str, stages: Sequence[int], weights: Path | None) -> nn.Module:
+    """Some stages of a timm model, frozen. `weights` is its file, or has a subfolder of its name."""
+    file = weights / name / "model.safetensors" if weights and weights.is_dir() else weights
+    cure = f"Download timm/{name} to FOLDER/{name}, and give FOLDER to --weights."
+    with loading(f"The weights of {name}", file or "huggingface.co", cure):
+        backbone = timm.create_model(
+            name,
+            pretrained=True,
+            pretrained_cfg_overlay={"file": str(file)} if file else None,
+            features_only=True,
+            out_indices=stages,
+        )
+    return backbone.eval().requires_grad_(False)
+
+
+class Features(nn.Module):
+    """Layers 1 and 2 of a ResNet-18 at 1/8 scale. With no backbone given, its weights are random."""
+
+    def __init__(self, backbone: nn.Module | None = None) -> None:
+        super().__init__()
+        self.backbone = backbone or timm.create_model(
+            FINE_BACKBONE, features_only=True, out_indices=FINE_STAGES
+        )
+        self.normaliser = Normaliser(FINE_CHANNELS)
+
+    def forward(self, crops: Tensor) -> Tensor:
+        return self.of(as_input(crops))
+
+    def of(self, pictures: Tensor) -> Tensor:
+        fine, coarse = self.backbone(pictures)
+        features: Tensor = self.normaliser(torch.cat([F.max_pool2d(fine, 2), coarse], dim=1))
+        return features
+
+
+class FineFeatures(Features):
+    """Pretrained, and normalised per channel over good tablets."""
+
+    def __init__(self, weights: Path | None, good: Tensor, trainer: Trainer) -> None:
+        super().__init__(load_backbone(FINE_BACKBONE, FINE_STAGES, weights))
+        self.normaliser.fit(trainer.run(trainer.adopt(self), good[:: 1 + len(good) // 128]))

@@ -1,0 +1,62 @@
+"""Learns a product from good tablets alone, and proves the recipe before saving it."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from pillgate.core.progress import Progress, phase
+from pillgate.inference.recipe import check_destination, save_recipe
+from pillgate.training.dataset import gather, gather_defects
+from pillgate.training.options import TeachOptions
+from pillgate.training.validation import Validation, prove
+
+LIBRARIES = "torch", "timm", "safetensors", "onnx", "onnxscript", "nncf"  # named before any long work
+
+
+@dataclass(frozen=True)
+class Taught:
+    recipe: str
+    faces: int
+    taught_on: int
+    held_out: int
+    known_defects: int
+    false_reject_rate: float
+    mm_per_px: float | None
+    set_aside: dict[str, str]
+    proof: Validation
+
+
+def check_libraries() -> None:
+    for library in LIBRARIES:
+        if not find_spec(library):
+            raise ModuleNotFoundError(name=library)
+
+
+def teach(folder: Path, out: Path, options: TeachOptions, progress: Progress) -> Taught:
+    check_libraries()
+    check_destination(out)
+    defects = gather_defects(options.defects, None if options.forget_defects else out)
+    rng = np.random.default_rng(options.seed)
+    lesson = gather(folder, progress)
+    # Only now, since torch takes seconds to load, and bad input need not wait for that.
+    from pillgate.training.learning import learn, trainer_for
+
+    trainer = trainer_for(lesson, options, out, progress)
+    recipe, material = learn(lesson, defects, options, rng, trainer)
+    with phase(progress, "Proving"):
+        recipe, proof = prove(recipe, rng)
+    recipe_id = save_recipe(recipe, out)
+    trainer.forget_checkpoints()
+    return Taught(
+        recipe=recipe_id,
+        faces=len(recipe.template),
+        taught_on=len(material.taught_on),
+        held_out=len(material.held_out),
+        known_defects=len(defects),
+        false_reject_rate=options.false_reject_rate,
+        mm_per_px=recipe.settings.mm_per_px,
+        set_aside={str(path): why for path, why in sorted(lesson.set_aside.items())},
+        proof=proof,
+    )

@@ -1,0 +1,160 @@
+"""Validates a new recipe on the engines that will run it, and sets its doubt band."""
+
+from dataclasses import dataclass, replace
+from itertools import cycle
+from typing import NamedTuple
+
+import numpy as np
+
+from pillgate.core.band import Band, cascade_score
+from pillgate.core.errors import CheckFailed
+from pillgate.imaging.pixels import Floats, Picture
+from pillgate.imaging.segmentation import find_contours
+from pillgate.inference.cascade import check_cascade, open_verifier
+from pillgate.inference.detector import open_detector
+from pillgate.inference.engines.reference_scores import scores_of
+from pillgate.inference.recipe import Recipe, Reference, SampleKind
+from pillgate.inference.stage import KNOWN_DEFECT_MARGIN, Stage, fit_threshold, likely_rates
+from pillgate.training.augment import body_of, mar
+from pillgate.training.synthetic_defects import PLAIN, Blemish, paint
+
+DOUBTED_SHARE = 0.06  # of good tablets, unless more than half as many may be rejected
+HIGH_LIMITS = 1.2, 1.6  # above that, no second opinion can save a tablet
+VERIFIER_WEIGHTS = 0.5, 0.3, 0.15  # the first that does no harm is taken
+
+PLAIN_DEFECTS = 40
+CALIBRATION_CROPS = 32
+FAINT_DEFECTS = 56  # of each family
+PLAIN_STRENGTHS, FAINT_STRENGTHS = (0.8, 1.0), (0.12, 0.4)
+
+
+class Scores(NamedTuple):
+    stage1: Floats
+    stage2: Floats
+
+    def joint(self, verifier_weight: float) -> Floats:
+        joint: Floats = self.stage1 ** (1 - verifier_weight) * self.stage2**verifier_weight
+        return joint
+
+    def cascade(self, band: Band) -> Floats:
+        return np.array([cascade_score(band, float(one), float(two)) for one, two in zip(*self, strict=True)])
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Shares of faint synthetic defects caught, when each rejects as many of the held-out good tablets."""
+
+    stage1: float
+    cascade: float
+
+
+def fit_band(good: Scores, faint: Scores, known: Scores, rate: float) -> tuple[Band | None, Comparison]:
+    """No band, if at every weight the verifier would let more through than stage 1 alone does."""
+    low = min(fit_threshold(good.stage1, max(DOUBTED_SHARE, 2 * rate)), 0.97)
+    high = float(np.clip(fit_threshold(good.stage1, rate / 20), *HIGH_LIMITS))
+    alone = _caught(good.stage1, faint.stage1, rate)
+    for weight in VERIFIER_WEIGHTS:
+        doubted = known.joint(weight)[known.stage1 <= high * KNOWN_DEFECT_MARGIN]
+        limit = min(
+            fit_threshold(good.joint(weight), rate), doubted.min(initial=np.inf) / KNOWN_DEFECT_MARGIN
+        )
+        band = Band(low=low, high=high, verifier_weight=weight, limit=limit)
+        together = _caught(good.cascade(band), faint.cascade(band), rate)
+        if together >= alone:
+            return band, Comparison(alone, together)
+    return None, Comparison(alone, alone)
+
+
+def _caught(good: Floats, defective: Floats, rate: float) -> float:
+    return float((defective > np.quantile(good, 1 - rate, method="lower")).mean())
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Counts are of held-out good tablets. `engines` and `parity_errors` have an entry for each stage."""
+
+    engines: list[str]
+    parity_errors: list[float]
+    held_out_rejected: int
+    likely_false_reject_rates: tuple[float, float]
+    plain_defects_caught: float
+    doubt_band: tuple[float, float] | None = None
+    held_out_doubted: int = 0
+    faint_defects_caught: Comparison | None = None
+
+
+def make_reference(
+    held_out: Floats, known: list[tuple[str, Picture]], stride: int, rng: np.random.Generator
+) -> Reference:
+    groups = {
+        SampleKind.GOOD: list(held_out),
+        SampleKind.KNOWN: [crop for _, crop in known],
+        SampleKind.PLAIN: list(_blemished(held_out, PLAIN_DEFECTS, PLAIN, PLAIN_STRENGTHS, rng)),
+    }
+    crops = np.stack([crop for group in groups.values() for crop in group])
+    kinds = np.array([kind for kind, group in groups.items() for _ in group])
+    return Reference(crops, kinds, [name for name, _ in known], stride, stage1_scores=np.empty(0))
+
+
+def calibration_crops(taught_on: Floats, rng: np.random.Generator) -> Floats:
+    """They set int8's ranges, which must hold defects too. None is a reference crop."""
+    good = taught_on[rng.integers(len(taught_on), size=CALIBRATION_CROPS // 2)]
+    return np.concatenate([good, _blemished(taught_on, len(good), PLAIN, PLAIN_STRENGTHS, rng)])
+
+
+def prove(recipe: Recipe, rng: np.random.Generator) -> tuple[Recipe, Validation]:
+    # A recipe must be sound on the engine that every PC has, whatever card taught it.
+    detector = open_detector(recipe, engine="openvino")
+    reference = replace(
+        recipe.reference, stage1_scores=detector.reference_scores(range(len(recipe.reference.crops)))
+    )
+    recipe = replace(recipe, reference=reference)
+    stages: list[Stage] = (
+        [detector, open_verifier(recipe, engine="openvino")] if recipe.stage2 else [detector]
+    )
+    good = first = reference.stage1_scores[reference.of(SampleKind.GOOD)]
+    band, comparison, caught = None, None, detector.plain_defects_caught
+    if recipe.stage2:
+        crops = faintly_defective(reference.crops[reference.of(SampleKind.GOOD)], rng)
+        faint = Scores(*(scores_of(stage.heat_maps(crops)) for stage in stages))
+        held_out, known = (
+            Scores(*(stage.reference_scores(reference.of(kind)) for stage in stages))
+            for kind in (SampleKind.GOOD, SampleKind.KNOWN)
+        )
+        band, comparison = fit_band(held_out, faint, known, recipe.settings.false_reject_rate)
+        try:
+            if band:
+                good, caught = held_out.cascade(band), check_cascade(band, stages[1], reference)
+        except CheckFailed:  # stage 1 has proved itself, so the recipe is sound without the verifier
+            band = None
+    proof = Validation(
+        engines=[stage.engine.name for stage in stages],
+        parity_errors=[stage.parity_error for stage in stages],
+        held_out_rejected=int((good > 1).sum()),
+        likely_false_reject_rates=likely_rates(int((good > 1).sum()), len(good)),
+        plain_defects_caught=caught,
+        doubt_band=(band.low, band.high) if band else None,
+        held_out_doubted=int(((band.low < first) & (first <= band.high)).sum()) if band else 0,
+        faint_defects_caught=comparison,
+    )
+    return replace(recipe, settings=recipe.settings.model_copy(update={"band": band})), proof
+
+
+def faintly_defective(good: Floats, rng: np.random.Generator) -> Floats:
+    """Half are of the family that the networks practised on, and half of one that they never saw."""
+    marred = [mar(crop, 1, rng) for crop in good[rng.integers(len(good), size=FAINT_DEFECTS)]]
+    return np.concatenate([marred, _blemished(good, FAINT_DEFECTS, tuple(Blemish), FAINT_STRENGTHS, rng)])
+
+
+def _blemished(
+    good: Floats,
+    count: int,
+    kinds: tuple[Blemish, ...],
+    strengths: tuple[float, float],
+    rng: np.random.Generator,
+) -> Floats:
+    def painted(crop: Picture, kind: Blemish) -> Picture:
+        contour = find_contours(np.dstack([255 * body_of(crop)] * 3))[0]
+        return paint(crop, contour, kind, rng.uniform(*strengths), rng)
+
+    return np.stack(list(map(painted, good[rng.integers(len(good), size=count)], cycle(kinds))))

@@ -1,0 +1,63 @@
+import pytest
+import torch
+from torch import nn
+
+from pillgate.core.progress import silently
+from pillgate.training.models import trainer as trainers
+from pillgate.training.models.trainer import Trainer, one_cycle
+
+STEPS = 12
+
+
+@pytest.fixture(autouse=True)
+def checkpoint_every_step(monkeypatch):
+    monkeypatch.setattr(trainers, "CHECKPOINT_EVERY_S", -1)
+
+
+def taught(folder, lesson="a", interrupt_at=None):
+    """The weights, and the number of steps that this call took."""
+    trainer = Trainer(0, silently, folder, lesson)
+    network = trainer.adopt(
+        nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout(), nn.Conv2d(4, 2, 3))
+    )
+    taken = []
+
+    def loss():
+        if len(taken) == interrupt_at:
+            raise KeyboardInterrupt
+        taken.append(1)
+        return (network(trainer.take(torch.randn(2, 3, 8, 8))) - 1).square().mean()
+
+    trainer.fit(
+        "Teaching", network, torch.optim.AdamW(network.parameters(), fused=True), one_cycle(0.1), STEPS, loss
+    )
+    return torch.cat([each.flatten().float() for each in network.state_dict().values()]), len(taken)
+
+
+@pytest.fixture
+def interrupted(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        taught(tmp_path / "checkpoints", interrupt_at=5)
+    return tmp_path / "checkpoints"
+
+
+def test_resuming_ends_where_unbroken_teaching_does(interrupted):
+    resumed, steps = taught(interrupted)
+    assert steps == STEPS - 5
+    assert torch.allclose(resumed, taught(None)[0], atol=1e-4)
+
+
+def test_a_checkpoint_of_another_lesson_is_not_resumed(interrupted):
+    assert taught(interrupted, lesson="b")[1] == STEPS
+
+
+def test_a_damaged_checkpoint_is_not_resumed(interrupted):
+    [path] = interrupted.iterdir()
+    path.write_bytes(path.read_bytes()[:-9])
+    assert taught(interrupted)[1] == STEPS
+
+
+def test_only_checkpoints_are_cleared_away(interrupted):
+    (interrupted / "notes.txt").touch()
+    Trainer(0, silently, interrupted).forget_checkpoints()
+    assert [path.name for path in interrupted.iterdir()] == ["notes.txt"]
