@@ -1,15 +1,12 @@
 """The cascade's rules: which tablets get a second look, and what the two scores then make together."""
 
 import math
+from dataclasses import dataclass
 from enum import StrEnum
 
 from pydantic import BaseModel, ConfigDict, Field
 
-
-class Triage(StrEnum):
-    PASS = "pass"
-    DOUBTFUL = "doubtful"
-    REJECT = "reject"
+from pillgate.core.verdicts import Reason, judge_score
 
 
 class Band(BaseModel):
@@ -23,30 +20,64 @@ class Band(BaseModel):
     limit: float = Field(gt=0)  # of the two scores' weighted geometric mean
 
 
+@dataclass(frozen=True)
+class Scores:
+    """One tablet's anomaly scores so far, and what follows from them. With no band, stage 1 judges alone."""
+
+    band: Band | None
+    stage1: float
+    stage2: float | None = None
+
+    @property
+    def doubtful(self) -> bool:
+        return self.band is not None and self.band.low < self.stage1 <= self.band.high
+
+    @property
+    def needs_stage2(self) -> bool:
+        return self.doubtful and self.stage2 is None
+
+    @property
+    def score(self) -> float:
+        """The one scale: at most 1 passes. Stage 2 moves a tablet within the band, and never out of it.
+
+        A doubtful tablet with no second look goes to the top of the band. A broken second look gives NaN.
+        """
+        band = self.band
+        if band is None or not self.doubtful:
+            return self.stage1
+        if self.stage2 is None:
+            return band.high
+        if judge_score(self.stage2) is Reason.BAD_SCORE:
+            return math.nan
+        weight = band.verifier_weight
+        joint = math.pow(self.stage1, 1 - weight) * math.pow(self.stage2, weight) / band.limit
+        if joint <= 1:
+            return 1 - (1 - band.low) * (1 - joint)
+        return max(1 + (band.high - 1) * (1 - 1 / joint), math.nextafter(1, 2))
+
+    @property
+    def reason(self) -> Reason:
+        """BAD_SCORE if either score is no positive number."""
+        if self.stage2 is not None and judge_score(self.stage2) is Reason.BAD_SCORE:
+            return Reason.BAD_SCORE
+        return judge_score(self.score)
+
+
+# Only the scheduler still uses what follows.
+
+
+class Triage(StrEnum):
+    PASS = "pass"
+    DOUBTFUL = "doubtful"
+    REJECT = "reject"
+
+
 def triage(band: Band | None, stage1_score: float) -> Triage:
-    """With no band, stage 1 judges alone. A score that no tablet could have is a reject."""
-    low, high = (band.low, band.high) if band else (1, 1)
-    if 0 < stage1_score <= low:
-        return Triage.PASS
-    return Triage.DOUBTFUL if low < stage1_score <= high else Triage.REJECT
+    scores = Scores(band, stage1_score)
+    if scores.doubtful:
+        return Triage.DOUBTFUL
+    return Triage.PASS if scores.reason is Reason.GOOD else Triage.REJECT
 
 
 def cascade_score(band: Band | None, stage1_score: float, verifier_score: float | None) -> float:
-    """The one scale: at most 1 passes. Stage 2 moves a tablet within the band, and never out of it.
-
-    A doubtful tablet with no second look goes to the top of the band. A broken score gives NaN.
-    """
-    if band is None or triage(band, stage1_score) is not Triage.DOUBTFUL:
-        return stage1_score
-    if verifier_score is None:
-        return band.high
-    if not 0 < verifier_score < math.inf:
-        return math.nan
-    joint = (
-        math.pow(stage1_score, 1 - band.verifier_weight)
-        * math.pow(verifier_score, band.verifier_weight)
-        / band.limit
-    )
-    if joint <= 1:
-        return 1 - (1 - band.low) * (1 - joint)
-    return max(1 + (band.high - 1) * (1 - 1 / joint), math.nextafter(1, 2))
+    return Scores(band, stage1_score, verifier_score).score

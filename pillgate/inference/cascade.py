@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from pillgate.core.band import Band, Triage, cascade_score, triage
+from pillgate.core.band import Band, Scores
 from pillgate.core.errors import CheckFailed
 from pillgate.core.progress import Progress, silently
-from pillgate.core.verdicts import Reason, judge_score
+from pillgate.core.verdicts import Reason
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.inference.choice import EngineName
 from pillgate.inference.detector import check_catches, open_detector
@@ -52,8 +52,8 @@ def check_cascade(band: Band, verifier: Stage, reference: Reference) -> float:
         )
     scores = reference.stage1_scores.astype(float)
     for index in reference.of(SampleKind.KNOWN) + reference.of(SampleKind.PLAIN):
-        if triage(band, scores[index]) is Triage.DOUBTFUL:
-            scores[index] = cascade_score(band, scores[index], verifier.reference_scores([index])[0])
+        if Scores(band, scores[index]).needs_stage2:
+            scores[index] = Scores(band, scores[index], verifier.reference_scores([index])[0]).score
     return check_catches(scores, reference)
 
 
@@ -66,8 +66,12 @@ class Judgement:
     verifier_map: Floats | None
 
     @property
+    def scores(self) -> Scores:
+        return Scores(self.band, self.stage1_score, self.verifier_score)
+
+    @property
     def score(self) -> float:
-        return cascade_score(self.band, self.stage1_score, self.verifier_score)
+        return self.scores.score
 
     @property
     def heat_map(self) -> Floats:
@@ -76,7 +80,7 @@ class Judgement:
 
     @property
     def reason(self) -> Reason:
-        return judge_score(self.score)
+        return self.scores.reason
 
     @property
     def stage1_score(self) -> float:
@@ -111,7 +115,7 @@ class Cascade:
 
     def judge(self, crop: Picture) -> Judgement:
         first = self._heat_map(self.detector, crop)
-        doubtful = triage(self.band, float(first.max())) is Triage.DOUBTFUL
+        doubtful = Scores(self.band, float(first.max())).needs_stage2
         second = self._heat_map(self.verifier, crop) if doubtful or self._verify_all else None
         return Judgement(self.band, first, second)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pillgate.core.band import Band, cascade_score
+from pillgate.core.band import Band, Scores
 from pillgate.core.errors import CheckFailed
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.imaging.segmentation import find_contours
@@ -28,7 +28,9 @@ FAINT_DEFECTS = 56  # of each family
 PLAIN_STRENGTHS, FAINT_STRENGTHS = (0.8, 1.0), (0.12, 0.4)
 
 
-class Scores(NamedTuple):
+class ScoreTable(NamedTuple):
+    """Both stages' scores for a set of crops."""
+
     stage1: Floats
     stage2: Floats
 
@@ -37,7 +39,7 @@ class Scores(NamedTuple):
         return joint
 
     def cascade(self, band: Band) -> Floats:
-        return np.array([cascade_score(band, float(one), float(two)) for one, two in zip(*self, strict=True)])
+        return np.array([Scores(band, float(one), float(two)).score for one, two in zip(*self, strict=True)])
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,9 @@ class Comparison:
     cascade: float
 
 
-def fit_band(good: Scores, faint: Scores, known: Scores, rate: float) -> tuple[Band | None, Comparison]:
+def fit_band(
+    good: ScoreTable, faint: ScoreTable, known: ScoreTable, rate: float
+) -> tuple[Band | None, Comparison]:
     """No band, if at every weight the verifier would let more through than stage 1 alone does."""
     low = min(fit_threshold(good.stage1, max(DOUBTED_SHARE, 2 * rate)), 0.97)
     high = float(np.clip(fit_threshold(good.stage1, rate / 20), *HIGH_LIMITS))
@@ -116,9 +120,9 @@ def prove(recipe: Recipe, rng: np.random.Generator) -> tuple[Recipe, Validation]
     band, comparison, caught = None, None, detector.plain_defects_caught
     if recipe.stage2:
         crops = faintly_defective(reference.crops[reference.of(SampleKind.GOOD)], rng)
-        faint = Scores(*(scores_of(stage.heat_maps(crops)) for stage in stages))
+        faint = ScoreTable(*(scores_of(stage.heat_maps(crops)) for stage in stages))
         held_out, known = (
-            Scores(*(stage.reference_scores(reference.of(kind)) for stage in stages))
+            ScoreTable(*(stage.reference_scores(reference.of(kind)) for stage in stages))
             for kind in (SampleKind.GOOD, SampleKind.KNOWN)
         )
         band, comparison = fit_band(held_out, faint, known, recipe.settings.false_reject_rate)
@@ -134,7 +138,7 @@ def prove(recipe: Recipe, rng: np.random.Generator) -> tuple[Recipe, Validation]
         likely_false_reject_rates=likely_rates(int((good > 1).sum()), len(good)),
         plain_defects_caught=caught,
         doubt_band=(band.low, band.high) if band else None,
-        held_out_doubted=int(((band.low < first) & (first <= band.high)).sum()) if band else 0,
+        held_out_doubted=sum(Scores(band, float(score)).doubtful for score in first),
         faint_defects_caught=comparison,
     )
     return replace(recipe, settings=recipe.settings.model_copy(update={"band": band})), proof

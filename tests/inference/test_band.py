@@ -5,55 +5,69 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pillgate.core.band import Band, Triage, cascade_score, triage
-from pillgate.core.verdicts import Reason, judge_score
-from pillgate.training.validation import Scores, fit_band
+from pillgate.core.band import Band, Scores
+from pillgate.core.verdicts import Reason
+from pillgate.training.validation import ScoreTable, fit_band
 
 BAND = Band(low=0.8, high=1.5, verifier_weight=0.6, limit=0.9)
-NONE = Scores(np.empty(0), np.empty(0))
+NONE = ScoreTable(np.empty(0), np.empty(0))
 doubtful = st.floats(BAND.low, BAND.high, exclude_min=True)
 scores = st.floats(1e-3, 1e3)
 
 
 @given(stage1=scores, verifier=st.none() | st.floats())
 def test_the_verifier_has_no_say_outside_the_band(stage1, verifier):
-    if triage(BAND, stage1) is not Triage.DOUBTFUL:
-        assert cascade_score(BAND, stage1, verifier) == stage1
-        assert (triage(BAND, stage1) is Triage.PASS) == (stage1 <= 1)
+    if not Scores(BAND, stage1).needs_stage2:
+        assert Scores(BAND, stage1, verifier).score == stage1
+        assert (Scores(BAND, stage1).reason is Reason.GOOD) == (stage1 <= 1)
 
 
 @given(stage1=doubtful, verifier=scores)
 def test_the_verifier_moves_a_tablet_only_within_the_band(stage1, verifier):
-    score = cascade_score(BAND, stage1, verifier)
-    assert BAND.low < score < cascade_score(BAND, stage1, 1.1 * verifier) < BAND.high
+    score = Scores(BAND, stage1, verifier).score
+    assert BAND.low < score < Scores(BAND, stage1, 1.1 * verifier).score < BAND.high
     assert (score <= 1) == (stage1**0.4 * verifier**0.6 <= 0.9)
 
 
 @pytest.mark.parametrize("verifier", [None, math.nan, math.inf, 0, -1])
 def test_a_doubtful_tablet_without_a_sound_second_look_is_rejected(verifier):
-    assert judge_score(cascade_score(BAND, 0.81, verifier)) is not Reason.GOOD
+    assert Scores(BAND, 0.81, verifier).reason is not Reason.GOOD
 
 
 @pytest.mark.parametrize("band", [BAND, None])
 @pytest.mark.parametrize("stage1", [math.nan, math.inf, 0, -1])
 def test_a_broken_first_score_is_a_reject(band, stage1):
-    assert triage(band, stage1) is Triage.REJECT
-    assert judge_score(cascade_score(band, stage1, 0.1)) is Reason.BAD_SCORE
+    assert not Scores(band, stage1).needs_stage2
+    assert Scores(band, stage1, 0.1).reason is Reason.BAD_SCORE
 
 
 def test_without_a_band_nothing_is_doubtful():
-    assert [triage(None, score) for score in (0.99, 1, 1.01)] == [Triage.PASS, Triage.PASS, Triage.REJECT]
+    alone = [Scores(None, score) for score in (0.99, 1, 1.01)]
+    assert not any(one.needs_stage2 for one in alone)
+    assert [one.reason for one in alone] == [Reason.GOOD, Reason.GOOD, Reason.DEFECT]
+
+
+@given(stage1=doubtful, verifier=st.floats())
+def test_a_doubtful_tablet_gets_one_second_look(stage1, verifier):
+    assert Scores(BAND, stage1).needs_stage2
+    assert not Scores(BAND, stage1, verifier).needs_stage2
+
+
+@pytest.mark.parametrize("stage1", [0.5, 0.9, 2])
+@pytest.mark.parametrize("verifier", [math.nan, math.inf, 0, -1])
+def test_a_broken_second_score_is_a_reject(stage1, verifier):
+    assert Scores(BAND, stage1, verifier).reason is Reason.BAD_SCORE
 
 
 def drawn(count, stage1, stage2, seed):
     """With `stage1` and `stage2` at 1, good tablets: 2% of them score above 1 in each stage."""
-    return Scores(*np.random.default_rng(seed).gumbel(0.61, 0.1, (2, count)) * [[stage1], [stage2]])
+    return ScoreTable(*np.random.default_rng(seed).gumbel(0.61, 0.1, (2, count)) * [[stage1], [stage2]])
 
 
 def test_the_band_keeps_to_the_rates_asked_for():
     band, caught = fit_band(drawn(2000, 1, 1, 0), drawn(500, 1.7, 3, 1), NONE, 0.02)
     line = drawn(20_000, 1, 1, 2)
-    assert 0.04 < np.mean([triage(band, score) is Triage.DOUBTFUL for score in line.stage1]) < 0.08
+    assert 0.04 < np.mean([Scores(band, score).doubtful for score in line.stage1]) < 0.08
     assert 0.005 < (line.cascade(band) > 1).mean() < 0.025
     assert caught.cascade > caught.stage1 + 0.15
 
@@ -63,6 +77,10 @@ def test_a_verifier_that_lets_defects_through_gets_no_band():
 
 
 def test_a_known_defect_that_the_verifier_likes_is_still_caught():
-    good, faint, known = drawn(200, 1, 1, 0), drawn(500, 1.7, 3, 1), Scores(np.array([1.1]), np.array([0.55]))
+    good, faint, known = (
+        drawn(200, 1, 1, 0),
+        drawn(500, 1.7, 3, 1),
+        ScoreTable(np.array([1.1]), np.array([0.55])),
+    )
     assert known.cascade(fit_band(good, faint, NONE, 0.02)[0]) < 1
     assert known.cascade(fit_band(good, faint, known, 0.02)[0]) > 1

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pillgate.core.band import Band, cascade_score
+from pillgate.core.band import Band, Scores
 from pillgate.core.errors import CheckFailed
 from pillgate.core.verdicts import Reason
 from pillgate.inference.cascade import Cascade, check_cascade, open_verifier
@@ -40,7 +40,7 @@ def test_the_verifier_opens_without_stage_1_and_gives_the_same_verdict(recipe, c
     crop = recipe.reference.crops[0]
     judgement = cascade.judge(crop)
     verifier = open_verifier(with_band(replace(recipe, stage1=None), DOUBT_ALL), threads=1)
-    assert cascade_score(DOUBT_ALL, judgement.stage1_score, verifier.score(crop)) == pytest.approx(
+    assert Scores(DOUBT_ALL, judgement.stage1_score, verifier.score(crop)).score == pytest.approx(
         judgement.score, rel=0.01
     )
     assert verifier.score(crop) == verifier.score(crop)

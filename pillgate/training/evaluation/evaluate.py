@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import cv2
 import numpy as np
 
-from pillgate.core.band import Triage, triage
 from pillgate.core.progress import Progress
 from pillgate.imaging.crop import enlarged
 from pillgate.imaging.pixels import Floats, Picture
@@ -80,8 +79,7 @@ def evaluate(
         if has_masks:
             _add_pixels(tallies, sample, findings, recipe.product, cascade)
         doubted[sample.defective] += any(
-            triage(cascade.band, _score(finding.judgement, "stage1")) is Triage.DOUBTFUL
-            for finding in findings
+            finding.judgement.scores.doubtful for finding in findings if finding.judgement
         )
         shown = max(findings, key=lambda finding: _score(finding.judgement, "cascade"))
         case = Case(
