@@ -5,11 +5,12 @@ from ctypes import c_bool, c_char_p, c_int32, c_size_t, c_uint8, c_uint16, c_uin
 from dataclasses import astuple
 from pathlib import Path
 
+from pillgate import plc
 from pillgate.plc.links import text
 from pillgate.plc.protocol import MOST_LANES, State
 from tests.compilers import run_compiler
 
-PROGRAMS = Path(text.__file__).parent / "programs"
+PROGRAMS = Path(plc.__file__).parent / "programs"
 SKETCH = PROGRAMS / "arduino_gate"
 SOURCES = [SKETCH / "pillgate_gate.c", Path(__file__).with_name("c_gate_host.c")]
 WARNINGS = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
