@@ -16,9 +16,9 @@ from pillgate.calibration.guide import Step
 from pillgate.cli.calibrating import CalibrationRequest, run
 from pillgate.core.progress import silently
 from pillgate.rig.cutouts import CutoutSet, Truth
+from pillgate.rig.faults import Optics, Staging
 from pillgate.rig.feeder import lay_out
 from pillgate.rig.layout import LINE_SCAN
-from pillgate.rig.optics import Optics, Staging
 from pillgate.rig.plc import Wiring
 from pillgate.rig.practice import Hands
 from pillgate.rig.rig import running_rig

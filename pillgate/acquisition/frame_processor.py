@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pillgate.acquisition.blobs import Advance, Pieces, Travel
-from pillgate.acquisition.camera import Frame, Identity
-from pillgate.acquisition.frame_clock import FrameClock, Stamp
+from pillgate.acquisition.camera import Frame, FrameClock, Identity, Stamp
 from pillgate.acquisition.gauge import Gauge
 from pillgate.acquisition.scan.area import Area
 from pillgate.acquisition.scan.line import TALLEST_BLOCK, Strip

@@ -1,4 +1,4 @@
-"""One sitting at the camera: its settings so far, and patient ways to get frames and test tablets."""
+"""A calibration in progress: the camera, the settings measured so far, and ways to get frames."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
@@ -8,17 +8,13 @@ from itertools import islice
 import cv2
 import numpy as np
 
-from pillgate.acquisition.blobs import Advance
 from pillgate.acquisition.camera import Camera, EndOfRecording, Frame, Identity
-from pillgate.acquisition.frame_processor import FrameProcessor, Scene
 from pillgate.calibration.guide import Arrangement, Guide, Refused
 from pillgate.calibration.store import Field, Key, Measured, Value
 from pillgate.config.camera import CameraKind, CameraSettings
 from pillgate.config.limits import Limits
 from pillgate.core.errors import PillgateError
-from pillgate.core.position import Odometer
 from pillgate.core.scanning import Scan
-from pillgate.core.time import Moment
 from pillgate.imaging.flatfield import row_pair
 from pillgate.imaging.pixels import Floats, Raw
 from pillgate.plc.commissioning import CounterLog
@@ -28,9 +24,6 @@ LINE_ROWS = 4096
 READ_S = 0.1
 SILENCE_S = 75  # over an indexed machine's longest cycle
 MOST_QUEUED = 1024
-
-FEEDING_S = 180
-WARM_UP_S = 10
 
 
 @dataclass(frozen=True)
@@ -182,25 +175,3 @@ class CalibrationSession:
             cv2.accumulate(frame, total)
         total /= len(frames)
         return row_pair(total) if self.site.camera.is_line_sensor else total
-
-
-def feed(
-    session: CalibrationSession, setup: Arrangement, odometer: Odometer
-) -> Iterator[tuple[Advance, Moment]]:
-    """Each look at the belt and when it was taken, until the time is up."""
-    if session.field is None:
-        raise Refused("Tablets cannot be found without a flat field. Run the flat step first.")
-    session.ask(setup)
-    camera, min_contrast = session.identity, session.min_contrast(session.field.min_contrast)
-    scene = Scene(camera, session.field.unpacked(camera), min_contrast, session.dust_px)
-    processor = FrameProcessor(session.settings, scene, session.site.max_speed_mm_s, odometer)
-    began, is_watching = None, False
-    for frame in session.frames():
-        began = frame.arrival.latest if began is None else began
-        if look := processor.see(frame):
-            if not is_watching:  # the camera's clock takes a second to fit
-                session.guide.watching()
-            is_watching = True
-            yield look
-        if frame.arrival.latest - began > (FEEDING_S if is_watching else WARM_UP_S):
-            return

@@ -11,7 +11,7 @@ from pillgate.calibration.guide import Step
 from pillgate.cli.output import DEFAULT_CONFIG, AsJson, DaemonConfig, out, print_json, table
 from pillgate.core.errors import BadInput
 from pillgate.core.scanning import Direction, Scan
-from pillgate.rig.optics import Trouble
+from pillgate.rig.faults import Trouble
 
 PRACTICE = Path("pillgate-practice")
 ALL_STEPS = [step for step in Step if step is not Step.BELT]

@@ -1,13 +1,13 @@
-"""What can go wrong on the rig. All of it is done to the daemon from outside."""
+"""What can go wrong on the rig: faults during a run, and troubles of lamp, lens and card in a calibration."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pillgate.core.time import LONG_AGO, HostTime
-from pillgate.rig.layout import Motion
+from pillgate.rig.layout import MM_PER_PX, Motion
 
 if TYPE_CHECKING:  # the command line lists the faults, and need not load OpenCV for that
     from pillgate.rig.feeder import Placement
@@ -15,9 +15,13 @@ if TYPE_CHECKING:  # the command line lists the faults, and need not load OpenCV
 FAULT_S = 1.5
 FADE = 0.3  # of the lamp's light, by the fault's end
 OVERLOAD_SHARE = 0.5  # of what the feed needs
+WARMING_S = 30.0
+MAINS_FLICKER = 2 * math.pi * 100.3  # the mains is never quite in step with the camera
 
 
 class Fault(StrEnum):
+    """Each is done to the daemon from outside."""
+
     FRAME_LOSS = "frame-loss"
     CAMERA_UNPLUG = "camera-unplug"
     CAMERA_FROZEN = "camera-frozen"
@@ -64,3 +68,85 @@ class Script:
 
     def strikes(self, fault: Fault, time: float) -> bool:
         return fault in self.faults and self.faults_begin <= time < self.faults_end
+
+
+@dataclass(frozen=True)
+class Optics:
+    level: float = 1.0
+    tilt: float = 0.0  # the light that the right edge gains, and the left loses
+    colour: tuple[float, float, float] = (1, 1, 1)
+    vignetting: float = 0.2  # the light lost at the edges
+    flicker: float = 0.0  # its swing, at 100 Hz
+    stray: float = 0.0  # the room's light, which stays with the lamp off
+    warming: float = 0.0  # the light that a cold lamp will lose, by e-folds of `WARMING_S`
+    defocus_px: float = 0.0
+    dust: tuple[tuple[float, float], ...] = ()  # where across the view, and the light that it takes
+    dead: tuple[tuple[int, int, int], ...] = ()  # row, column, and the level at which it is stuck
+    black: int = 0
+    target_mm_per_px: tuple[float, float] = (MM_PER_PX, MM_PER_PX)  # across and along
+    lamp_is_on: bool = True
+
+
+class Prop(StrEnum):
+    """What stands before the camera, hiding the belt."""
+
+    CAP = "cap"
+    CARD = "card"
+    BARS = "bars"
+
+
+@dataclass(frozen=True)
+class Staging:
+    optics: Optics = Optics()
+    prop: Prop | None = None
+    card_slid_mm: float = 0.0
+    card_is_dirty: bool = False
+    tablet_on_card: bool = False
+    cap_is_stuck: bool = False
+    target_at_mm: float | None = None  # where on the belt the target's sheet begins
+
+
+class Trouble(StrEnum):
+    """For practice."""
+
+    DIM_LAMP = "dim-lamp"
+    TILTED_LAMP = "tilted-lamp"
+    WARM_LAMP = "warm-lamp"
+    COLD_LAMP = "cold-lamp"
+    VIGNETTING = "vignetting"
+    FLICKER = "flicker"
+    STRAY_LIGHT = "stray-light"
+    DEFOCUS = "defocus"
+    DUST = "dust"
+    DEAD_PIXELS = "dead-pixels"
+    CLIPPED_CARD = "clipped-card"
+    CAPPED_LENS = "capped-lens"
+    DIRTY_CARD = "dirty-card"
+    TABLET_ON_CARD = "tablet-on-card"
+
+
+_CHANGES: dict[Trouble, dict[str, Any]] = {
+    Trouble.DIM_LAMP: {"level": 0.75},
+    Trouble.TILTED_LAMP: {"tilt": 0.14},
+    Trouble.WARM_LAMP: {"colour": (1.1, 1, 0.85)},
+    Trouble.COLD_LAMP: {"warming": 0.0007},
+    Trouble.VIGNETTING: {"vignetting": 0.36},
+    Trouble.FLICKER: {"flicker": 0.04},
+    Trouble.STRAY_LIGHT: {"stray": 0.06},
+    Trouble.DEFOCUS: {"defocus_px": 2.0},
+    Trouble.DUST: {"dust": ((0.3, 0.2),)},
+    Trouble.DEAD_PIXELS: {"dead": ((20, 700, 0), (41, 1801, 255))},
+    Trouble.CLIPPED_CARD: {"level": 1.4},
+}
+
+
+def troubled(troubles: frozenset[Trouble]) -> Staging:
+    optics = Optics()
+    for trouble in sorted(troubles):
+        optics = replace(optics, **_CHANGES.get(trouble, {}))
+    return Staging(
+        optics,
+        card_is_dirty=Trouble.DIRTY_CARD in troubles,
+        tablet_on_card=Trouble.TABLET_ON_CARD in troubles,
+        cap_is_stuck=Trouble.CAPPED_LENS in troubles,
+    )

@@ -15,10 +15,9 @@ from pillgate.core.errors import BadInput
 from pillgate.imaging.segmentation import find_contours
 from pillgate.rig.cutouts import Cutout, Truth, cut_out
 from pillgate.rig.drawn import Design, draw_tablet
-from pillgate.rig.faults import Script
+from pillgate.rig.faults import Prop, Script, Staging, Trouble, troubled
 from pillgate.rig.feeder import lay_out
 from pillgate.rig.layout import LANES, MM_PER_PX, TABLET_MM, CameraView
-from pillgate.rig.optics import Prop, Staging, Trouble, troubled
 from pillgate.rig.plc import Wiring
 from pillgate.rig.rig import Rig, running_rig
 

@@ -12,9 +12,9 @@ from pillgate.config.camera import Controls
 from pillgate.core.scanning import Direction
 from pillgate.imaging.pixels import Floats, PixelFormat, Raw, mosaic, plain, to_bytes
 from pillgate.rig.cutouts import Cutout
+from pillgate.rig.faults import Optics
 from pillgate.rig.feeder import Placement
 from pillgate.rig.layout import LINE_SCAN, MM_PER_PX, WIDTH_PX, CameraView
-from pillgate.rig.optics import Optics
 
 MARGIN_PX = 8
 

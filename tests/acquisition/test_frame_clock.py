@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from pillgate.acquisition.camera import Frame
-from pillgate.acquisition.frame_clock import FrameClock
+from pillgate.acquisition.camera import Frame, FrameClock
 from pillgate.core.time import Moment
 
 

@@ -10,9 +10,9 @@ from pillgate.imaging.pixels import PixelFormat
 from pillgate.imaging.segmentation import find_contours
 from pillgate.rig.cutouts import Truth, cut_out
 from pillgate.rig.drawn import PRODUCTS
+from pillgate.rig.faults import Prop
 from pillgate.rig.feeder import spread
 from pillgate.rig.layout import LINE_SCAN, CameraView
-from pillgate.rig.optics import Prop
 from pillgate.rig.sensor import Sensor
 from tests.calibration.workbench import Workbench, checks, failures
 from tests.kit import tablet

@@ -9,14 +9,14 @@ import pytest
 from pillgate.acquisition.blobs import Box, Lanes
 from pillgate.calibration.guide import Arrangement, Findings, Refused, Step
 from pillgate.calibration.session import CalibrationSession
-from pillgate.calibration.steps.focus import judge_focus
-from pillgate.calibration.steps.gate import distance_of
+from pillgate.calibration.steps.focus_and_geometry import judge_focus
+from pillgate.calibration.steps.lanes_and_gate import distance_of
 from pillgate.core.scanning import Direction, Scan
 from pillgate.core.time import Moment
 from pillgate.daemon.station import fitted
 from pillgate.plc.commissioning import CounterReading
+from pillgate.rig.faults import Prop
 from pillgate.rig.layout import CameraView
-from pillgate.rig.optics import Prop
 from pillgate.tracking.scheduler import lanes_of
 from tests.calibration.workbench import LINE_RATE_HZ, Workbench, checks, failures
 

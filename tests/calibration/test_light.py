@@ -3,7 +3,7 @@ import pytest
 
 from pillgate.calibration.guide import Arrangement, Step
 from pillgate.imaging.pixels import PixelFormat
-from pillgate.rig.optics import Prop
+from pillgate.rig.faults import Prop
 from tests.calibration.workbench import Workbench, checks, failures
 
 

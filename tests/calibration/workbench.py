@@ -18,9 +18,9 @@ from pillgate.core.time import Moment
 from pillgate.daemon.clients import site_of
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.plc.commissioning import CounterLog
+from pillgate.rig.faults import Optics, Staging
 from pillgate.rig.feeder import spread
 from pillgate.rig.layout import LINE_SCAN, MM_PER_PX, Motion
-from pillgate.rig.optics import Optics, Staging
 from pillgate.rig.practice import staged
 from pillgate.rig.sensor import Sensor
 from pillgate.rig.studio import Studio

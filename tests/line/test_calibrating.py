@@ -12,8 +12,8 @@ from pillgate.config.loader import load_config
 from pillgate.daemon.devices import open_link
 from pillgate.plc.commissioning import Conversation
 from pillgate.plc.protocol import State
+from pillgate.rig.faults import Optics, Staging
 from pillgate.rig.layout import GATE_MM, MM_PER_PX
-from pillgate.rig.optics import Optics, Staging
 from tests.kit import report_of, wait_for
 
 

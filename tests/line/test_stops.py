@@ -15,7 +15,7 @@ import pytest
 
 from pillgate.calibration.store import read_calibration
 from pillgate.core.control import ask
-from pillgate.rig.optics import Optics, Staging
+from pillgate.rig.faults import Optics, Staging
 from pillgate.rig.processes import alarms_of
 from tests.kit import pillgate, wait_for
 from tests.line.station import in_turn

@@ -12,8 +12,7 @@ from typing import Literal
 import cv2
 from pydantic import BaseModel, ConfigDict
 
-from pillgate.acquisition.camera import EndOfRecording, Frame, Identity
-from pillgate.acquisition.frame_clock import FrameClock
+from pillgate.acquisition.camera import EndOfRecording, Frame, FrameClock, Identity
 from pillgate.config.camera import CameraSettings, Controls
 from pillgate.core.errors import BadInput
 from pillgate.core.files import Document, read_document, write_whole

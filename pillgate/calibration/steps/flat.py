@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from pillgate.acquisition.blobs import Pieces
-from pillgate.calibration.drift import light_limits
+from pillgate.calibration.drift import LightMeter, light_limits
 from pillgate.calibration.guide import Arrangement, Check, Findings, Plot, Refused, at_most
 from pillgate.calibration.session import CalibrationSession
 from pillgate.calibration.steps.card import (
@@ -31,6 +31,7 @@ LIKE_THE_CARD = 0.03
 WHITE = 204  # the card, once corrected. Being fixed, it lets a recipe outlive its lamp
 NOISIER = 0.1
 RUN_LIGHT = "Run `pillgate calibrate light`."
+CLEAN_OR_RUN_LIGHT = "Clean the lens and lamps, or run `pillgate calibrate light`."
 
 
 def measure_belt(session: CalibrationSession, findings: Findings) -> None:
@@ -238,3 +239,31 @@ def prove_on_card(
         "Fresh frames of the card", "mm from the left", "% from white", curves, (-100 * limit, 100 * limit)
     )
     findings.plots.append(plot)
+
+
+def check_flat(session: CalibrationSession, findings: Findings) -> None:
+    """For `calibrate check`: whether the active flat field still holds."""
+    field, camera = session.field, session.identity
+    assert field
+    flat, min_contrast = field.unpacked(camera), session.min_contrast(field.min_contrast)
+    if field.evened_by == "card":
+        frames = take_card(session, Arrangement.CARD)
+        prove_on_card(session, findings, flat, frames, CLEAN_OR_RUN_LIGHT)
+        session.ask(Arrangement.BELT)
+        wait_for_card_to_go(session, CardReading.of(frames[:4], camera.pixel_format))
+    else:
+        session.ask(Arrangement.BELT)
+
+    frames, meter = session.grab(), LightMeter(flat, camera.height, min_contrast)
+    brightness, colour = np.mean([(one.brightness, one.colour) for one in map(meter.read, frames)], axis=0)
+    limit, _ = light_limits(session.limits, flat, min_contrast)
+    way = "brighter" if brightness > 0 else "darker"
+    is_empty = not has_objects(session, flat, min_contrast, frames)
+    marked = "The belt shows objects. Clear it and clean it, or run `pillgate calibrate flat`."
+    findings.checks += [
+        at_most("Belt's brightness", abs(brightness), limit, f"The belt looks {way}. {CLEAN_OR_RUN_LIGHT}"),
+        at_most("Belt's colour", abs(colour), limit, f"The belt's colour has changed. {CLEAN_OR_RUN_LIGHT}"),
+        Check(
+            "Belt is empty", is_empty, "yes" if is_empty else "no", "yes", is_empty, marked * (not is_empty)
+        ),
+    ]

@@ -1,17 +1,28 @@
-"""The gate step: how far the belt carries a tablet from the camera to the gate's sensor."""
+"""The steps that measure with tablets on the running belt: where the lanes lie, and how far the gate is."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
+from pillgate.acquisition.blobs import Advance, Box, Lanes
+from pillgate.acquisition.frame_processor import FrameProcessor, Scene
 from pillgate.calibration.guide import Arrangement, Check, Findings, Plot, Refused, at_most
-from pillgate.calibration.session import CalibrationSession, feed
+from pillgate.calibration.session import CalibrationSession
+from pillgate.core.position import Odometer
 from pillgate.core.time import Moment
 from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import Floats
 from pillgate.plc.commissioning import CounterLog, CounterReading
+
+FEEDING_S = 180
+WARM_UP_S = 10
+
+PER_LANE, MOST_PER_LANE = 3, 30
+UNEQUAL = 0.2  # of a lane
+SURE = 3  # standard errors
 
 TABLETS, MOST_TABLETS = 20, 60
 MATCHED = 0.85  # a beam may miss a tablet, or take two for one
@@ -21,6 +32,113 @@ NO_SENSOR = (
     "The PLC sensed {} of the {} tablets. Check the gate's sensors and their inputs; "
     "with none, measure gate.distance_mm with a tape, and leave this step out."
 )
+
+
+def _feed(
+    session: CalibrationSession, setup: Arrangement, odometer: Odometer
+) -> Iterator[tuple[Advance, Moment]]:
+    """Each look at the belt and when it was taken, until the time is up."""
+    if session.field is None:
+        raise Refused("Tablets cannot be found without a flat field. Run the flat step first.")
+    session.ask(setup)
+    camera, min_contrast = session.identity, session.min_contrast(session.field.min_contrast)
+    scene = Scene(camera, session.field.unpacked(camera), min_contrast, session.dust_px)
+    processor = FrameProcessor(session.settings, scene, session.site.max_speed_mm_s, odometer)
+    began, is_watching = None, False
+    for frame in session.frames():
+        began = frame.arrival.latest if began is None else began
+        if look := processor.see(frame):
+            if not is_watching:  # the camera's clock takes a second to fit
+                session.guide.watching()
+            is_watching = True
+            yield look
+        if frame.arrival.latest - began > (FEEDING_S if is_watching else WARM_UP_S):
+            return
+
+
+def measure_lanes(session: CalibrationSession, findings: Findings) -> None:
+    count, mm_per_px, width = session.site.lanes, session.settings.mm_per_px, session.identity.width
+    if count == 1:
+        findings.checks.append(Check("Lanes", 1, "one, the whole view"))
+        return
+    groups = _watch_lanes(session, count)
+    left, right = session.value("belt.lanes_from_px"), session.value("belt.lanes_to_px")
+    lanes = fit_lanes(groups, Lanes(count, int(left or 0), int(right or width)))
+    if (lanes.left, lanes.right) != (left or 0, right or width):
+        session.set("belt.lanes_from_px", lanes.left)
+        session.set("belt.lanes_to_px", lanes.right)
+
+    edges = np.linspace(lanes.left, lanes.right, count + 1).tolist()
+    crossing = sum(
+        box.left < edges[lane] or box.right > edges[lane + 1]
+        for lane, group in enumerate(groups)
+        for box in group
+    )
+    advice = "Tablets reach over their lanes' edges, and would be rejected. Set the guides, or feed more."
+    findings.checks += [
+        Check("First edge", lanes.left * mm_per_px, f"{lanes.left * mm_per_px:.1f} mm from the left"),
+        Check("Lane width", lanes.px_per_lane * mm_per_px, f"{lanes.px_per_lane * mm_per_px:.2f} mm"),
+        Check("Over an edge", crossing, f"{crossing} tablets", "none", not crossing, advice * bool(crossing)),
+    ]
+    boxes = [box for group in groups for box in group]
+    numbers = np.repeat(np.arange(count), list(map(len, groups)))
+    curves = {
+        side: (numbers, np.array([getattr(box, side) for box in boxes]) * mm_per_px)
+        for side in ("left", "right")
+    }
+    plot = Plot(
+        "Tablets' sides, and the lanes' edges",
+        "lane",
+        "mm from the left",
+        curves,
+        tuple(edge * mm_per_px for edge in edges),
+        True,
+    )
+    findings.plots.append(plot)
+
+
+def _watch_lanes(session: CalibrationSession, count: int) -> list[list[Box]]:
+    boxes: list[Box] = []
+    with session.site.follow_counter() if session.settings.overlaps else nullcontext(CounterLog()) as counter:
+        for advance, _ in _feed(session, Arrangement.LANES, counter.odometer):
+            boxes += [blob.box for blob in advance.blobs if blob.patch is not None]
+            groups = in_lanes(boxes)
+            filled = sum(len(group) >= PER_LANE for group in groups)
+            session.guide.tell(f"{len(boxes)} tablets seen; {filled} of {count} lanes have enough")
+            if filled == count == len(groups):
+                return groups
+            if filled > count:
+                raise Refused(f"Tablets came in {len(groups)} lanes. Correct belt.lanes, which is {count}.")
+            if len(boxes) > MOST_PER_LANE * count:
+                break
+    raise Refused(
+        f"Tablets came in {len(in_lanes(boxes))} lanes, and {PER_LANE} are needed in each of {count}. "
+        "Feed every lane, keep tablets within their lanes, and check belt.lanes."
+    )
+
+
+def in_lanes(boxes: list[Box]) -> list[list[Box]]:
+    """Lanes are parted by columns that no tablet has touched."""
+    groups: list[list[Box]] = []
+    for box in sorted(boxes, key=lambda box: box.left):
+        if not groups or box.left >= max(other.right for other in groups[-1]):
+            groups.append([])
+        groups[-1].append(box)
+    return groups
+
+
+def fit_lanes(groups: list[list[Box]], present: Lanes) -> Lanes:
+    """Equal lanes through the tablets' middles. They sway, so the present edges stay unless surely wrong."""
+    numbers = np.repeat(np.arange(len(groups)), list(map(len, groups))) + 0.5
+    middles = np.array([(box.left + box.right) / 2 for group in groups for box in group])
+    (pitch, left), covariance = np.polyfit(numbers, middles, 1, cov=True)
+    if np.abs(middles - left - pitch * numbers).mean() > UNEQUAL * pitch:
+        raise Refused("The lanes are not equally wide. Set the guides so that they are.")
+    ends = np.array([(0, 1), (len(groups), 1)])
+    fitted, errors = ends @ (pitch, left), np.sqrt(np.diag(ends @ covariance @ ends.T))
+    if (np.abs(fitted - (present.left, present.right)) <= SURE * errors).all():
+        return present
+    return Lanes(len(groups), round(fitted[0]), round(fitted[1]))
 
 
 @dataclass(frozen=True)
@@ -43,7 +161,7 @@ def measure_gate(session: CalibrationSession, findings: Findings) -> None:
         findings.checks.append(Check("Gate distance", None, "none: it is indexed"))
         return
     with session.site.follow_counter() as counter:
-        distance = _watch(session, counter)
+        distance = _watch_gate(session, counter)
     view_mm = session.settings.view_mm(session.identity.height)
     found_mm, before = round(distance.mm - view_mm, 1), session.value("gate.distance_mm")
     if not NEAREST_MM <= found_mm <= FURTHEST_MM:
@@ -64,7 +182,7 @@ def _fronts(session: CalibrationSession, counter: CounterLog) -> Iterator[list[M
     """After each look, when every tablet's front so far crossed the camera's line."""
     fronts: list[Moment] = []
     stretch, rows, times = None, list[int](), list[float]()
-    for advance, exposed in feed(session, Arrangement.GATE, counter.odometer):
+    for advance, exposed in _feed(session, Arrangement.GATE, counter.odometer):
         if advance.stretch != stretch:
             stretch, rows, times = advance.stretch, [], []
         if not rows or advance.rows > rows[-1]:
@@ -78,7 +196,7 @@ def _fronts(session: CalibrationSession, counter: CounterLog) -> Iterator[list[M
         yield fronts
 
 
-def _watch(session: CalibrationSession, counter: CounterLog) -> Distance:
+def _watch_gate(session: CalibrationSession, counter: CounterLog) -> Distance:
     fronts, last_mm, tried_at, refusal = list[Moment](), 0.0, 0, None
     for fronts in _fronts(session, counter):
         session.guide.tell(f"{len(fronts)} tablets seen, of {TABLETS} needed; {counter.sensed} at the gate")
