@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.stations import station_from
 from pillgate.records.database import DATABASE, open_for_writing
-from pillgate.records.entries import BatchChange, Judged, Row, Setup
+from pillgate.records.entries import BatchChange, Judged, Row, Setup, ViewRow
 from pillgate.records.writer import write
 
 BATCHES, TABLETS, BUNDLE = 10, 1_000_000, 10_000
@@ -25,7 +25,8 @@ def tablet(rng: random.Random) -> Judged:
     score, latency_ms = round(rng.lognormvariate(-0.5, 0.35), 6), round(rng.uniform(20, 90), 1)
     verdict = ("pass", "good") if score <= 1 else ("reject", "defect")
     place = rng.randrange(7), round(rng.uniform(0, 2e8), 1), None
-    return Judged(Row(round(time.time(), 3), *place, score, score, None, *verdict, latency_ms, None), SETUP)
+    row = Row(round(time.time(), 3), *place, score, score, None, *verdict, latency_ms, None)
+    return Judged(row, SETUP, views=(ViewRow(0, row.reason, score),))
 
 
 def fill(folder: Path) -> None:

@@ -10,7 +10,7 @@ from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.files import sync_folder, write_whole
 from pillgate.records import audit
 from pillgate.records.batches import Batch, find_batch
-from pillgate.records.database import DATABASE, create, explaining, reading, remember
+from pillgate.records.database import DATABASE, DETAIL_TABLES, create, explaining, reading, remember
 from pillgate.records.folder import check_outside_records
 from pillgate.records.pictures import digest_of, pictures_of
 
@@ -77,6 +77,7 @@ def _copy_rows(database: sqlite3.Connection, batch: Batch, copy: sqlite3.Connect
         "setups": ("", ()),
         "state": ("WHERE key = 'audit'", ()),
         "tablets": ("WHERE id BETWEEN ? AND ?", batch.ids),
+        **dict.fromkeys(DETAIL_TABLES, ("WHERE tablet BETWEEN ? AND ?", batch.ids)),
         "events": ("WHERE batch = ?", (batch.id,)),
     }
     for table, (clause, values) in selections.items():

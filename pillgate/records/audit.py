@@ -16,9 +16,9 @@ from pillgate.records.batches import (
     link_of,
     recount,
     stored_events,
-    tablets_of,
+    stored_tablets,
 )
-from pillgate.records.database import RecordsSnapshot, check_state, recall, remember
+from pillgate.records.database import DETAIL_TABLES, RecordsSnapshot, check_state, recall, remember
 from pillgate.records.entries import Change
 from pillgate.records.pictures import picture_faults
 
@@ -133,6 +133,9 @@ def _verify_contents(
     last_id = max((batch.ids[1] for batch in stored.values()), default=0)
     if database.execute("SELECT 1 FROM tablets WHERE id < ? OR id > ?", (first_id, last_id)).fetchone():
         faults.append("There are tablets that belong to no batch: rows were added, or a batch was removed.")
+    for table in DETAIL_TABLES:
+        if database.execute(f"SELECT 1 FROM {table} WHERE tablet NOT IN (SELECT id FROM tablets)").fetchone():
+            faults.append(f"There are {table} that belong to no tablet: rows were added or removed.")
     pictures = recall(database, "archive_pictures")
     if pictures is not None:
         faults += picture_faults(database.folder, pictures)
@@ -191,10 +194,10 @@ def _follow_chain(database: sqlite3.Connection) -> tuple[list[str], list[str]]:
 
 def _faults_in(database: sqlite3.Connection, batch: Batch) -> Iterator[str]:
     running, expected = "", batch.first_tablet
-    for row in tablets_of(database, batch):
-        running = _rehashed(running, row[:-1])
-        if row[0] != expected or link_of(running) != row[-1]:
-            fate = "altered" if row[0] == expected else "removed"
+    for values, link in stored_tablets(database, batch):
+        running = _rehashed(running, values)
+        if values[0] != expected or link_of(running) != link:
+            fate = "altered" if values[0] == expected else "removed"
             yield f"tablet {expected} was {fate}, and later ones cannot be checked"
             break
         expected += 1

@@ -1,6 +1,7 @@
 """A batch: a run of tablets' rows and of events, each under a running hash."""
 
 import hashlib
+import itertools
 import json
 import sqlite3
 from collections import Counter
@@ -12,6 +13,7 @@ from typing import Any
 from pillgate.core.errors import BadInput
 from pillgate.core.verdicts import Reason
 from pillgate.records import cells
+from pillgate.records.database import DETAIL_TABLES
 from pillgate.records.entries import Row, Setup
 
 LONGEST_NAME = 64
@@ -148,14 +150,34 @@ def recount(database: sqlite3.Connection, batch: Batch) -> Counter[str]:
     return counts
 
 
-def tablets_of(database: sqlite3.Connection, batch: Batch) -> sqlite3.Cursor:
-    """All that the hash covers, and then the link."""
+def hashed_values(tablet: Sequence[Any], views: Sequence[Any], defects: Sequence[Any]) -> Sequence[Any]:
+    """What a tablet adds to its batch's hash. With no views, that is just what it added in format 1."""
+    return (*tablet, views, defects) if views or defects else tablet
+
+
+def stored_tablets(database: sqlite3.Connection, batch: Batch) -> Iterator[tuple[Sequence[Any], Any]]:
+    """Each tablet's hashed values, which begin with its id, and its link. They are unchecked."""
     columns = ", ".join(["tablets.id", *TABLET_COLUMNS[1:], "link"])
-    return database.execute(
+    tablets = database.execute(
         f"SELECT {columns} FROM tablets LEFT JOIN setups ON setups.id = setup "
         "WHERE tablets.id BETWEEN ? AND ? ORDER BY tablets.id",
         batch.ids,
     )
+    details = [_rows_by_tablet(database, table, batch) for table in DETAIL_TABLES]
+    for row, views, defects in zip(tablets, *details, strict=False):
+        yield hashed_values(row[:-1], views, defects), row[-1]
+
+
+def _rows_by_tablet(database: sqlite3.Connection, table: str, batch: Batch) -> Iterator[list[Any]]:
+    """A list for each id from the batch's first on, in one pass over the table."""
+    rows = database.execute(f"SELECT * FROM {table} WHERE tablet BETWEEN ? AND ? ORDER BY 1, 2, 3", batch.ids)
+    row = rows.fetchone()
+    for tablet in itertools.count(batch.first_tablet):
+        own = []
+        while row and row[0] == tablet:
+            own.append(row)
+            row = rows.fetchone()
+        yield own
 
 
 def check_tablets(database: sqlite3.Connection, batch: Batch) -> None:

@@ -1,6 +1,7 @@
 """The records' SQLite file: its schema, its migrations and how it is opened."""
 
 import json
+import re
 import shutil
 import sqlite3
 from collections.abc import Iterator
@@ -22,8 +23,10 @@ RESTORE = "Keep it for QA, and restore a backup or name a new records.path"
 # While the recorder runs, this key of the state is set in the database's file, and unset by its log.
 # So only the file without its log shows it.
 NEEDS_LOG = "needs_log"
+_LOG_LOST = "lost"  # its value once the file is known to lack its log, whatever log is begun later
 
 # The schema's version is the number of these that it has been through. A released one never changes.
+# Each only adds tables, so migrating touches no row, and older records can be read where they lie.
 MIGRATIONS = [
     """
     CREATE TABLE state (key TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -52,7 +55,19 @@ MIGRATIONS = [
     );
     CREATE INDEX events_by_batch ON events (batch);
     """,
+    """
+    CREATE TABLE views (
+        tablet INTEGER NOT NULL REFERENCES tablets, camera INTEGER NOT NULL, reason TEXT,
+        stage1_score REAL, stage2_score REAL, length_mm REAL, width_mm REAL, colour_delta_e REAL,
+        PRIMARY KEY (tablet, camera)
+    ) WITHOUT ROWID;
+    CREATE TABLE defects (
+        tablet INTEGER NOT NULL REFERENCES tablets, camera INTEGER NOT NULL, rank INTEGER NOT NULL,
+        kind TEXT, size_mm REAL, size_px REAL, x_px REAL, y_px REAL, PRIMARY KEY (tablet, camera, rank)
+    ) WITHOUT ROWID;
+    """,
 ]
+DETAIL_TABLES = "views", "defects"  # their rows belong to a tablet, and are under its hash
 
 # What the state's keys may hold. Any other key may hold any JSON.
 _STATE: dict[str, cells.Check] = {
@@ -129,9 +144,12 @@ def open_existing(folder: Path) -> sqlite3.Connection:
         version = _version(database, folder)
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")  # anything less may lose commits in a power cut
+        if recall(database, NEEDS_LOG) is True:
+            if had_log:  # the recorder ended in the middle of a checkpoint
+                forget(database, NEEDS_LOG)
+            elif version < len(MIGRATIONS):  # after a kill, the migration's log would pass for the lost one
+                remember(database, NEEDS_LOG, _LOG_LOST)
         _migrate(database, version)
-        if had_log and recall(database, NEEDS_LOG):  # the recorder ended in the middle of a checkpoint
-            forget(database, NEEDS_LOG)
         stack.pop_all()
     return database
 
@@ -175,13 +193,13 @@ def reading(folder: Path, name: str = DATABASE) -> Iterator[RecordsSnapshot]:
         else:
             stack.enter_context(_unchanging(path))
             database = _connect(path, "mode=ro&immutable=1", stack)
-        if (version := _version(database, folder)) < len(MIGRATIONS):
-            older, database = database, _connect(_scratch(stack), "mode=rwc", stack)
-            older.backup(database)
-            _migrate(database, version)
-        database.execute("BEGIN")
+        database.execute("BEGIN")  # first, as a daemon may migrate the file at any moment
+        for script in MIGRATIONS[_version(database, folder) :]:
+            for statement in script.split(";"):  # the tables that older records lack are read as empty
+                database.execute(statement.replace("CREATE TABLE", "CREATE TEMP TABLE"))
         database.folder = folder
-        database.lacks_log = bool(recall(database, NEEDS_LOG)) and not has_log(path)
+        mark = recall(database, NEEDS_LOG)
+        database.lacks_log = mark == _LOG_LOST or (bool(mark) and not has_log(path))
         yield database
 
 
@@ -190,12 +208,8 @@ def _connect(path: Path, options: str, stack: ExitStack) -> RecordsSnapshot:
     return stack.enter_context(closing(database))
 
 
-def _scratch(stack: ExitStack) -> Path:
-    return Path(stack.enter_context(TemporaryDirectory(prefix="pillgate-"))) / DATABASE
-
-
 def _private_copy(path: Path, stack: ExitStack) -> RecordsSnapshot:
-    copy = _scratch(stack)
+    copy = Path(stack.enter_context(TemporaryDirectory(prefix="pillgate-"))) / DATABASE
     for suffix in ("", LOG):
         shutil.copyfile(beside(path, suffix), beside(copy, suffix))
     return _connect(copy, "mode=ro", stack)
@@ -233,12 +247,13 @@ def _version(database: sqlite3.Connection, folder: Path) -> int:
 
 
 def _has_tables_of(database: sqlite3.Connection, version: int) -> bool:
+    """Those of that version, and none of a later one."""
     columns = "SELECT name, pk FROM pragma_table_info(?)"
     with closing(sqlite3.connect(":memory:")) as model:
         model.executescript(";".join(MIGRATIONS[:version]))
         return all(
-            database.execute(columns, table).fetchall() == model.execute(columns, table).fetchall()
-            for table in model.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+            database.execute(columns, (table,)).fetchall() == model.execute(columns, (table,)).fetchall()
+            for table in re.findall(r"CREATE TABLE (\w+)", "".join(MIGRATIONS))
         )
 
 

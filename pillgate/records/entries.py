@@ -27,12 +27,34 @@ class Row(NamedTuple):
     challenge: int | None
 
 
+class DefectRow(NamedTuple):
+    kind: str | None
+    size_mm: float | None = None
+    size_px: float | None = None
+    x_px: float | None = None  # its centre in the picture
+    y_px: float | None = None
+
+
+class ViewRow(NamedTuple):
+    """What one camera saw of a tablet."""
+
+    camera: int  # its index; a tablet has at most one view for each
+    reason: str | None = None
+    stage1_score: float | None = None
+    stage2_score: float | None = None
+    length_mm: float | None = None
+    width_mm: float | None = None
+    colour_delta_e: float | None = None
+    defects: tuple[DefectRow, ...] = ()  # worst first
+
+
 @dataclass(frozen=True)
 class Judged:
     row: Row
     setup: Setup
     image_id: int = 0  # of its pictures, if they are to be kept
     tablet: int = 0  # its number in this run of the daemon
+    views: tuple[ViewRow, ...] = ()
 
 
 @dataclass(frozen=True)

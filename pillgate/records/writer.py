@@ -1,14 +1,25 @@
 """Puts the daemon's entries into the database: each exactly once, and each bundle whole or not at all."""
 
 import json
+import math
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
+from typing import Any
 
 from pillgate.records import audit
-from pillgate.records.batches import UNNAMED, Batch, chained, count_key, find_batch, last_batch, link_of
-from pillgate.records.database import recall, remember
+from pillgate.records.batches import (
+    UNNAMED,
+    Batch,
+    chained,
+    count_key,
+    find_batch,
+    hashed_values,
+    last_batch,
+    link_of,
+)
+from pillgate.records.database import DETAIL_TABLES, recall, remember
 from pillgate.records.entries import (
     Alive,
     BatchChange,
@@ -17,14 +28,14 @@ from pillgate.records.entries import (
     Event,
     Judged,
     Remembered,
-    Row,
     Salvaged,
     Setup,
+    ViewRow,
 )
 
 DAEMON = "pillgate"
 FORGOTTEN_AT_ONCE = 10_000  # rows of an archived batch; more would hold the next bundle up
-_INSERT_TABLET = f"INSERT INTO tablets VALUES ({', '.join('?' * (len(Row._fields) + 3))})"
+Rows = list[tuple[Any, ...]]
 
 
 def write(database: sqlite3.Connection, run: str, first: int, entries: Sequence[Entry]) -> dict[int, Judged]:
@@ -53,6 +64,7 @@ class _Bundle:
     def __init__(self, database: sqlite3.Connection, run: str, time: float) -> None:
         self._database = database
         self._setups: dict[Setup, int] = {}
+        self._rows: dict[str, Rows] = {"tablets": [], "views": [], "defects": []}
         self.tablets: dict[int, Judged] = {}
         self._batch = last_batch(database) or _new_batch(None, BatchChange(time, DAEMON, None))
         self.run = last = recall(database, "run")
@@ -86,26 +98,38 @@ class _Bundle:
                 self.run["salvaged"] = True
 
     def finish(self, written: int) -> None:
+        for table, rows in self._rows.items():
+            if rows:
+                marks = ", ".join("?" * len(rows[0]))
+                self._database.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
         self._batch.save(self._database)
         remember(self._database, "run", self.run | {"written": max(written, self.run["written"])})
-        if spans := recall(self._database, "forgetting"):
-            (first, last), *others = spans
-            upto = min(last, first + FORGOTTEN_AT_ONCE - 1)
-            self._database.execute("DELETE FROM tablets WHERE id BETWEEN ? AND ?", (first, upto))
-            remember(self._database, "forgetting", [(upto + 1, last)] * (upto < last) + others)
+        self._forget_archived()
+
+    def _forget_archived(self) -> None:
+        if not (spans := recall(self._database, "forgetting")):
+            return
+        (first, last), *left = spans
+        upto = min(last, first + FORGOTTEN_AT_ONCE - 1)
+        self._database.execute("DELETE FROM tablets WHERE id BETWEEN ? AND ?", (first, upto))
+        for table in DETAIL_TABLES:
+            self._database.execute(f"DELETE FROM {table} WHERE tablet BETWEEN ? AND ?", (first, upto))
+        if upto < last:
+            left.insert(0, (upto + 1, last))
+        remember(self._database, "forgetting", left)
 
     def _tablet(self, judged: Judged) -> None:
         batch, row = self._batch, judged.row
-        number, counted_as = (
-            batch.first_tablet + batch.tablets,
-            count_key(row.verdict, row.reason, row.challenge),
-        )
+        number = batch.first_tablet + batch.tablets
+        counted_as = count_key(row.verdict, row.reason, row.challenge)
         batch.tablets += 1
         batch.counts[counted_as] = batch.counts.get(counted_as, 0) + 1
-        batch.tablets_hash = chained(batch.tablets_hash, (number, *row, *judged.setup))
-        self._database.execute(
-            _INSERT_TABLET, (number, *row, self._setup(judged.setup), link_of(batch.tablets_hash))
-        )
+        views, defects = _detail_rows(number, judged.views)
+        values = hashed_values((number, *row, *judged.setup), views, defects)
+        batch.tablets_hash = chained(batch.tablets_hash, values)
+        self._rows["tablets"].append((number, *row, self._setup(judged.setup), link_of(batch.tablets_hash)))
+        self._rows["views"] += views
+        self._rows["defects"] += defects
         self.tablets[number] = judged
 
     def _setup(self, setup: Setup) -> int:
@@ -135,6 +159,22 @@ class _Bundle:
         remember(self._database, "batch_facts", change.facts)
         if change.name:
             audit.append(self._database, Change(change.time, change.who, audit.STARTED, None, change.name))
+
+
+def _detail_rows(tablet: int, seen: Sequence[ViewRow]) -> tuple[Rows, Rows]:
+    """A tablet's rows of views and of defects, in the order and the form in which they are read back."""
+    views: Rows = []
+    defects: Rows = []
+    for camera, reason, *numbers, found in sorted(seen):
+        views.append((tablet, camera, reason, *map(_as_stored, numbers)))
+        for rank, (kind, *measures) in enumerate(found, start=1):
+            defects.append((tablet, camera, rank, kind, *map(_as_stored, measures)))
+    return views, defects
+
+
+def _as_stored(number: float | None) -> float | None:
+    """SQLite gives back 3 as 3.0, -0.0 as 0.0 and NaN as null. The hash must be of what it gives back."""
+    return None if number is None or math.isnan(number) else float(number) + 0.0
 
 
 def _new_batch(last: Batch | None, change: BatchChange) -> Batch:

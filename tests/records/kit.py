@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from pillgate.records.database import open_for_writing
-from pillgate.records.entries import Alive, BatchChange, Change, Event, Judged, Row, Setup
+from pillgate.records.entries import Alive, BatchChange, Change, DefectRow, Event, Judged, Row, Setup, ViewRow
 from pillgate.records.writer import write
 
 START = 1_800_000_000.0
@@ -11,9 +11,12 @@ SETUP = Setup("123e45678901", "cafe00000000", "openvino-f32", 0.06)
 
 
 def judged(verdict="pass", reason="good", lane=0, score=0.5, challenge=None):
-    return Judged(
-        Row(START + 1, lane, 10.0, None, score, score, None, verdict, reason, 40.5, challenge), SETUP
-    )
+    row = Row(START + 1, lane, 10.0, None, score, score, None, verdict, reason, 40.5, challenge)
+    views = [ViewRow(0, reason, score)]
+    if reason == "defect":
+        defects = DefectRow("chip", 0.9, 15.0, 40.5, 12.0), DefectRow("spot", None, 4.0, 8.0, 9.0)
+        views.append(ViewRow(1, reason, score, score, 12.1, 6.05, 1.5, defects))
+    return Judged(row, SETUP, views=tuple(views))
 
 
 def counted(opened, dropped=0, is_stopping=False):

@@ -1,15 +1,15 @@
+import math
 import sqlite3
 from contextlib import closing
-from pathlib import Path
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from pillgate.core.errors import BadInput
-from pillgate.records import database as schema
-from pillgate.records.audit import entries, verify
+from pillgate.core.verdicts import Reason
+from pillgate.records.audit import verify
 from pillgate.records.database import DATABASE, open_for_writing, reading
-from pillgate.records.entries import Change
-from pillgate.records.report import report
+from pillgate.records.entries import Change, DefectRow, ViewRow
 from pillgate.records.writer import write
 from tests.kit import pillgate, refusal_of, report_of
 from tests.records.kit import START, USUAL, judged, written
@@ -48,6 +48,19 @@ def test_untouched_records_verify_and_say_who_changed_what(tmp_path):
         ("DELETE FROM tablets WHERE id = 4", "Batch A: tablet 4 was removed"),
         ("DELETE FROM tablets WHERE id = 9", "Batch A: tablet 9 was removed"),
         ("UPDATE setups SET recipe = 'another'", "tablet 1 was altered"),
+        ("UPDATE views SET reason = 'good' WHERE tablet = 3", "Batch A: tablet 3 was altered"),
+        ("UPDATE views SET length_mm = 12 WHERE tablet = 11", "Batch B: tablet 11 was altered"),
+        ("UPDATE views SET camera = 2 WHERE camera = 1", "Batch A: tablet 3 was altered"),
+        ("UPDATE views SET width_mm = x'00' WHERE tablet = 2", "Batch A: tablet 2 was altered"),
+        ("DELETE FROM views WHERE tablet = 10", "Batch B: tablet 10 was altered"),
+        ("INSERT INTO views (tablet, camera) VALUES (4, 1)", "Batch A: tablet 4 was altered"),
+        ("INSERT INTO views (tablet, camera) VALUES (12, 0)", "views that belong to no tablet"),
+        ("INSERT INTO views (tablet, camera) VALUES (9.5, 0)", "views that belong to no tablet"),
+        ("UPDATE defects SET x_px = 41 WHERE tablet = 6", "Batch A: tablet 6 was altered"),
+        ("UPDATE defects SET rank = 3 WHERE rank = 1", "Batch A: tablet 3 was altered"),
+        ("DELETE FROM defects WHERE tablet = 9 AND rank = 2", "Batch A: tablet 9 was altered"),
+        ("INSERT INTO defects (tablet, camera, rank) VALUES (1, 5, 1)", "Batch A: tablet 1 was altered"),
+        ("INSERT INTO defects (tablet, camera, rank) VALUES ('x', 0, 1)", "defects that belong to no tablet"),
         ("DELETE FROM events", "an event was altered, added or removed"),
         ("UPDATE batches SET plc_counts = '{}' WHERE name = 'A'", "Batch A differs from its seal"),
         ("UPDATE batches SET ended = NULL WHERE name = 'A'", "Batch A differs from its seal"),
@@ -101,25 +114,13 @@ def test_a_bundle_that_fails_leaves_nothing(tmp_path):
     assert verified(tmp_path) == before
 
 
-@pytest.mark.parametrize(
-    "later", [[], ["ALTER TABLE events ADD COLUMN note TEXT"]], ids=["as it is", "migrated"]
-)
-def test_records_of_version_1_open_whole(tmp_path, monkeypatch, later):
-    edit(tmp_path, Path(__file__).with_name("version1.sql").read_text())
-    monkeypatch.setattr(schema, "MIGRATIONS", schema.MIGRATIONS + later)
+def test_views_verify_in_whatever_order_and_form_their_numbers_come(tmp_path):
+    defect = DefectRow(None, math.nan, 12, np.float32(0.1), -0.0)
+    views = ViewRow(1, Reason.DEFECT, 2, math.inf, defects=(defect,)), ViewRow(0)
+    assert verified(written(tmp_path, [replace(judged(), views=views)])).faults == []
     with reading(tmp_path) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (len(schema.MIGRATIONS),)
-        assert (verify(database).faults, len(list(entries(database)))) == ([], 6)
-        assert report(database, "A")["reasons"] == {"defect": 3}
-
-
-def test_a_migration_that_fails_changes_nothing(tmp_path, monkeypatch):
-    written(tmp_path, USUAL)
-    with monkeypatch.context() as patch:
-        patch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, "DELETE FROM tablets; NONSENSE"])
-        with pytest.raises(BadInput, match="cannot be used"):
-            verified(tmp_path)
-    assert not verified(tmp_path).faults
+        [row] = database.execute("SELECT * FROM defects")
+    assert row == (1, 1, 1, None, None, 12, pytest.approx(0.1), 0)
 
 
 def test_what_is_not_records_of_this_version_is_refused(tmp_path):

@@ -22,6 +22,7 @@ EVERYTHING = [
     Change(START, "technician", ARCHIVED, "old", "/mnt/qa/old"),
     *batch_of(
         "A",
+        judged("reject", "defect", score=2.0),
         judged(),
         judged("reject", "too_small", score=None, challenge=1),
         Event(START, "gap", {"since": START}),
@@ -37,7 +38,9 @@ def edit(folder, script):
         database.executescript(f"PRAGMA synchronous = OFF; {script}")
 
 
-@pytest.mark.parametrize("table", ["state", "audit", "batches", "setups", "tablets", "events"])
+@pytest.mark.parametrize(
+    "table", ["state", "audit", "batches", "setups", "tablets", "views", "defects", "events"]
+)
 def test_no_value_in_any_column_gives_a_traceback(tmp_path, table):
     sound = (written(tmp_path, EVERYTHING) / DATABASE).read_bytes()
     with reading(tmp_path) as database:

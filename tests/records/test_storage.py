@@ -62,9 +62,12 @@ def test_an_archive_verifies_and_reports_by_itself_and_the_records_still_verify(
 
     with reading(archive) as database:
         assert (report(database, "A"), verify(database).faults, verify(database).tablets) == (before, [], 9)
+        assert database.execute("SELECT count(*) FROM defects").fetchone() == (6,)
     assert (kept(archive), picture_path(archive, 3).read_bytes()) == ([3], b"picture")
     with reading(records) as database:
         assert database.execute("SELECT count(*) FROM tablets").fetchone() == (2,)
+        assert database.execute("SELECT tablet FROM views").fetchall() == [(10,), (11,)]
+        assert database.execute("SELECT count(*) FROM defects").fetchone() == (0,)
         assert (verify(database).faults, verify(database).elsewhere) == ([], ["A"])
         with pytest.raises(BadInput, match=f"are in {archive}"):
             report(database, "A")
