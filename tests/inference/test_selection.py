@@ -1,6 +1,10 @@
 """Which engine is taken, and what the cache may and may not spare it."""
 
 import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -141,7 +145,7 @@ def test_a_proof_belongs_to_its_model_and_library_but_not_to_the_settings(recipe
 def test_a_proof_made_without_checksums_does_not_count(recipe, offer):
     offer(openvino=[Parrot(recipe, "exact")])
     open_detector(recipe)
-    [path] = cache_folder().iterdir()
+    [path] = cache_folder().glob("*.cached")
     content = b"{" + path.read_bytes().partition(b"{")[2]
     path.unlink()
     fingerprint = candidates.Wanted(recipe.stage1, recipe, 0, silently, False).fingerprint
@@ -157,7 +161,7 @@ def test_a_proof_made_without_checksums_does_not_count(recipe, offer):
 def test_a_damaged_proof_is_made_again(recipe, offer, damage):
     offer(openvino=[Parrot(recipe, "exact")])
     before = open_detector(recipe).threshold
-    [path] = cache_folder().iterdir()
+    [path] = cache_folder().glob("*.cached")
     path.write_bytes(damage(path.read_bytes()))
     detector = open_detector(recipe)
     assert (detector.choice.cached, detector.threshold) == (False, before)
@@ -168,6 +172,69 @@ def test_a_cache_that_cannot_be_written_stops_nothing(recipe, offer):
     cache_folder().write_text("in the way")
     offer(openvino=[Parrot(recipe, "exact")])
     assert [open_detector(recipe).choice.cached for _ in range(2)] == [False, False]
+
+
+@pytest.mark.parametrize("stale", [False, True])
+def test_of_several_starts_at_once_one_proves_and_the_others_say_that_they_wait(recipe, offer, stale):
+    if stale:
+        offer(openvino=[Parrot(recipe, "exact", 1.001)])
+        open_detector(recipe)
+    offer(openvino=[candidate := Parrot(recipe, "exact")])
+    candidate.open = lambda: Parrot(recipe, "exact")
+    all_announced, announced = threading.Barrier(3, timeout=30), []
+
+    def progress(steps, work):
+        announced.append(work.split()[0])
+        if len(announced) <= 3:
+            all_announced.wait()
+        return steps
+
+    with ThreadPoolExecutor(3) as pool:
+        choices = list(pool.map(lambda _: open_detector(recipe, progress=progress).choice, range(3)))
+    assert announced.count("Proving") == 1
+    assert announced.count("Waiting") >= 2
+    assert sorted(choice.cached for choice in choices) == [False, True, True]
+    assert len({choice.threshold for choice in choices}) == 1
+
+
+HOLDER = """
+from pillgate.core.progress import silently
+from pillgate.inference.engines.cache import CacheEntry
+with CacheEntry("plan", "a").lock(silently, "a"):
+    print(flush=True)
+    input()
+"""
+
+
+def test_a_lock_holds_up_no_other_entry_and_ends_with_its_killed_holder():
+    waited_for = []
+
+    def kill_the_holder(steps, work):
+        waited_for.append(work.split()[-1])
+        holder.kill()
+        return steps
+
+    with subprocess.Popen(
+        [sys.executable, "-c", HOLDER], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as holder:
+        holder.stdout.readline()
+        for name in "ba":
+            with CacheEntry("plan", name).lock(kill_the_holder, name):
+                pass
+    assert waited_for == ["a"]
+
+
+def test_writers_of_one_entry_never_leave_it_damaged():
+    contents = [bytes([value]) * 200_000 for value in range(4)]
+
+    def write_and_read(content):
+        entry = CacheEntry("plan", "a")
+        entry.write(content)
+        return entry.read()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(write_and_read, 25 * contents)) <= set(contents)
+    assert len(list(cache_folder().iterdir())) == 1
 
 
 def test_an_entry_is_never_anothers_and_goes_when_long_unused():

@@ -1,13 +1,15 @@
-"""What is costly to make again at each start: engines and their proofs. Any of it may be deleted."""
+"""Built engines and their reference scores, kept on disk for all processes. Any of it may be deleted."""
 
+import fcntl
 import hashlib
 import os
 import time
-from contextlib import suppress
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from pillgate.core.errors import BadInput
-from pillgate.core.files import write_whole
+from pillgate.core.progress import Progress, phase
 
 SERVICE_FOLDER = Path("/var/cache/pillgate")
 UNUSED_S = 90 * 86_400
@@ -54,11 +56,33 @@ class CacheEntry:
 
     def write(self, content: bytes) -> None:
         """A full or read-only disk only makes the next start slower."""
-        with suppress(OSError, BadInput):
-            write_whole(self.path, self._seal(content) + content, durably=False)
+        draft = self.path.with_stem(f"draft-{uuid.uuid4().hex}")  # each writer has its own
+        with suppress(OSError):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                draft.write_bytes(self._seal(content) + content)
+                draft.replace(self.path)
+            finally:
+                draft.unlink(missing_ok=True)
             for other in self.path.parent.glob(f"*{_SUFFIX}"):
                 if time.time() - other.stat().st_mtime > UNUSED_S:
                     other.unlink()
+                    other.with_suffix(".lock").unlink(missing_ok=True)
+
+    @contextmanager
+    def lock(self, progress: Progress, name: str) -> Iterator[None]:
+        """Held while the entry is made, so that only one process makes it. It ends if its holder dies."""
+        with ExitStack() as held:
+            with suppress(OSError):  # a cache that cannot be written has no result to wait for
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                descriptor = os.open(self.path.with_suffix(".lock"), os.O_RDONLY | os.O_CREAT, 0o666)
+                held.callback(os.close, descriptor)
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    with phase(progress, f"Waiting for another process to prepare {name}"):
+                        fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
 
     def _seal(self, content: bytes) -> bytes:
         return _FORMAT + digest(self._key, content).encode()

@@ -172,62 +172,72 @@ def _fastest_of(family: str, wanted: Wanted, prove: Prove[S], passed_over: dict[
         *faster, exact = FAMILIES[family](wanted)
     for candidate in faster:
         try:
-            return _proven(candidate, wanted, prove, passed_over, last=False)
+            return _Attempt(candidate, wanted, last=False).open(prove, passed_over)
         except CheckFailed as refusal:
             passed_over[candidate.name] = str(refusal)
-    return _proven(exact, wanted, prove, passed_over, last=True)
+    return _Attempt(exact, wanted, last=True).open(prove, passed_over)
 
 
-def _proven(
-    candidate: Candidate, wanted: Wanted, prove: Prove[S], passed_over: dict[str, str], *, last: bool
-) -> S:
-    entry = CacheEntry(
-        "proof", wanted.fingerprint, candidate.name, candidate.device, candidate.library, _METHOD
-    )
-    kept = None if wanted.anew else entry.read()
-    unopened, stage = _Unopened(candidate), None
-    evidence = ReferenceScores.from_bytes(kept) if kept else ReferenceScores()
-    with _blaming_the_engine():
-        if kept:
-            try:
-                stage = prove(unopened, evidence)
-            except CheckFailed:
-                if not last:  # a stale refusal may cost speed, but never the start
-                    raise
-        engine = unopened.engine
-        cached = stage is not None and evidence.still_holds(engine, wanted.recipe.reference)
-        evidence = evidence if cached else ReferenceScores()
+class _Attempt:
+    """One try of a candidate. It stands in for the engine, so that a cached refusal need not open it."""
+
+    def __init__(self, candidate: Candidate, wanted: Wanted, *, last: bool) -> None:
+        self.name, self._candidate, self._wanted, self._last = candidate.name, candidate, wanted, last
+        self._entry = CacheEntry(
+            "proof", wanted.fingerprint, candidate.name, candidate.device, candidate.library, _METHOD
+        )
+
+    def open(self, prove: Prove[S], passed_over: dict[str, str]) -> S:
+        """With a cold or stale cache, one process scores the reference crops, and others take its result."""
+        stage, anew = None, self._wanted.anew
+        with _blaming_the_engine():
+            while stage is None:
+                kept = None if anew else self._entry.read()
+                stage = self._from_cache(prove, kept) if kept else None
+                cached = stage is not None
+                if not cached:
+                    with self._entry.lock(self._wanted.progress, self.name):
+                        if anew or self._entry.read() == kept:
+                            stage = self._from_scratch(prove)
+            stage.engine = self._engine
+            stage.start_probing()
+        device, library = self._candidate.device, self._candidate.library
+        stage.choice = Choice(self.name, stage.threshold, device, library, cached, dict(passed_over))
+        return stage
+
+    def _from_cache(self, prove: Prove[S], kept: bytes) -> S | None:
+        scores = ReferenceScores.from_bytes(kept)
         try:
-            if stage is None or not cached:
-                with phase(wanted.progress, f"Proving {candidate.name}"):
-                    stage = prove(engine, evidence)
+            stage = prove(self, scores)
+        except CheckFailed:
+            if self._last:  # a stale refusal may cost speed, but never the start
+                return None
+            raise
+        if not scores.still_holds(self._engine, self._wanted.recipe.reference):
+            return None
+        if scores.to_bytes() != kept:
+            self._entry.write(scores.to_bytes())
+        return stage
+
+    def _from_scratch(self, prove: Prove[S]) -> S:
+        engine, scores = self._engine, ReferenceScores()
+        try:
+            with phase(self._wanted.progress, f"Proving {self.name}"):
+                return prove(engine, scores)
         finally:
-            if evidence.map_gaps and evidence.to_bytes() != kept:
-                entry.write(evidence.to_bytes())
-        stage.engine = engine
-        stage.start_probing()
-    stage.choice = Choice(
-        candidate.name, stage.threshold, candidate.device, candidate.library, cached, dict(passed_over)
-    )
-    return stage
-
-
-class _Unopened:
-    """Opens its engine when first needed, so that a remembered refusal costs nothing."""
-
-    def __init__(self, candidate: Candidate) -> None:
-        self.name, self._candidate = candidate.name, candidate
+            if scores.map_gaps:  # a refusal is cached too
+                self._entry.write(scores.to_bytes())
 
     @cached_property
-    def engine(self) -> Engine:
+    def _engine(self) -> Engine:
         return self._candidate.open()
 
     @property
     def checksums(self) -> Floats:
-        return self.engine.checksums
+        return self._engine.checksums
 
     def heat_maps(self, crops: Floats) -> Floats:
-        return self.engine.heat_maps(crops)
+        return self._engine.heat_maps(crops)
 
 
 @contextmanager

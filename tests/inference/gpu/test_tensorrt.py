@@ -1,5 +1,6 @@
 """From a recipe to scores in the daemon's process, on stand-ins for the card, pycuda and TensorRT."""
 
+import fcntl
 import math
 import os
 import re
@@ -88,6 +89,25 @@ def test_a_plan_is_built_once_and_again_when_it_is_stale(recipe, card, trt, stri
     monkeypatch.setattr(trt, "__version__", "8.6.1")
     with pytest.raises(CheckFailed, match="too old"):
         builds()
+
+
+def test_a_plan_that_another_process_is_building_is_waited_for_and_taken(recipe, card, trt):
+    open_verifier(recipe, engine="tensorrt")
+    [path] = cache_folder().glob("plan-*.cached")
+    plan, builds, announced = path.read_bytes(), card.calls["build"], []
+    path.unlink()
+
+    def finish_building(steps, work):
+        announced.append(work)
+        path.write_bytes(plan)
+        lock.close()
+        return steps
+
+    with path.with_suffix(".lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        open_verifier(recipe, engine="tensorrt", progress=finish_building)
+    assert announced == ["Waiting for another process to prepare tensorrt-fp16"]
+    assert card.calls["build"] == builds
 
 
 def test_rtx_builds_for_turing_compiles_once_and_a_refused_run_is_an_error(recipe, card, rtx, strike):

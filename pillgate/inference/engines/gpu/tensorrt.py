@@ -3,6 +3,7 @@
 import json
 import math
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -76,21 +77,6 @@ def require(trt: Any, result: Any, doing: str) -> Any:
     return result
 
 
-def plan_for(
-    trt: Any, card: Card, order: BuildRequest, progress: Progress, *, anew: bool
-) -> tuple[Plan, bool]:
-    """With whether it came from the cache."""
-    model = digest(order.onnx, order.onnx_data)
-    entry = CacheEntry("plan", model, order.precision, str(order.batches), str(card), describe(trt), _METHOD)
-    if not anew and (kept := entry.read()):
-        levels, _, content = kept.partition(b"\n")
-        return Plan(content, Levels(*map(tuple, json.loads(levels)))), True
-    with phase(progress, f"Building tensorrt-{order.precision}"):
-        plan = build(trt, order, card)
-    entry.write(json.dumps(plan.levels).encode() + b"\n" + plan.content)
-    return plan, False
-
-
 def build(trt: Any, order: BuildRequest, card: Card) -> Plan:
     builder = trt.Builder(logger_of(trt))
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
@@ -158,14 +144,23 @@ class TensorRtRunner:
         cuda: Cuda,
         stream: Stream,
     ) -> "TensorRtRunner":
-        plan, was_kept = plan_for(trt, card, order, progress, anew=anew)
-        try:
-            return cls(trt, plan, order.batches, cuda, stream)
-        except EngineFault:
-            if not was_kept:
-                raise
-        # Whatever made it stale was not in its key.
-        return cls(trt, plan_for(trt, card, order, progress, anew=True)[0], order.batches, cuda, stream)
+        """Loads the cached plan. If there is none that loads, one process builds it while others wait."""
+        name, model = f"tensorrt-{order.precision}", digest(order.onnx, order.onnx_data)
+        key = model, order.precision, str(order.batches), str(card), describe(trt), _METHOD
+        entry = CacheEntry("plan", *key)
+        while True:
+            kept = None if anew else entry.read()
+            if kept:
+                levels, _, content = kept.partition(b"\n")
+                plan = Plan(content, Levels(*map(tuple, json.loads(levels))))
+                with suppress(EngineFault):  # whatever made it stale was not in its key
+                    return cls(trt, plan, order.batches, cuda, stream)
+            with entry.lock(progress, name):
+                if anew or entry.read() == kept:
+                    with phase(progress, f"Building {name}"):
+                        plan = build(trt, order, card)
+                    entry.write(json.dumps(plan.levels).encode() + b"\n" + plan.content)
+                    return cls(trt, plan, order.batches, cuda, stream)
 
     def __init__(self, trt: Any, plan: Plan, batches: tuple[int, ...], cuda: Cuda, stream: Stream) -> None:
         self.levels, self.batches = plan.levels, batches
