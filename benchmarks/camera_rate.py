@@ -18,7 +18,7 @@ import numpy as np
 
 from pillgate.acquisition.camera import frames_of
 from pillgate.calibration.store import read_calibration
-from pillgate.config.camera import CameraKind
+from pillgate.config.camera import GenTLSettings
 from pillgate.config.loader import load_config
 from pillgate.core.scanning import Scan
 from pillgate.daemon.devices import following_belt, open_camera, open_processor
@@ -53,7 +53,8 @@ def main(seconds: float) -> None:
         run_quietly("calibrate", "belt", "--config", path, "--yes")
         config = load_config(path)
         calibration = read_calibration(config.calibration)
-        settings = config.camera.model_copy(update={"kind": CameraKind.GENTL, "producer": build(folder)})
+        shared = config.camera.model_dump(exclude_unset=True, exclude={"kind", "path"})
+        settings = GenTLSettings(**shared, producer=build(folder))
         config = config.model_copy(update={"camera": settings})
         with closing(open_camera(config)) as camera, following_belt(config, asks_plc=True) as odometer:
             processor = open_processor(config, calibration, odometer)

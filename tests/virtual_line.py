@@ -9,9 +9,10 @@ import numpy as np
 import yaml
 
 from pillgate.acquisition.blobs import Box
-from pillgate.config.model import Config
+from pillgate.config.model import parse_config
 from pillgate.core.position import EncoderHistory, Span
 from pillgate.core.time import Moment
+from pillgate.daemon.budget import gate_timing
 from pillgate.daemon.ipc.messages import BeltSeen, Detection
 from pillgate.daemon.ledger import Ledger
 from pillgate.plc.client import PlcClient
@@ -27,7 +28,6 @@ from pillgate.rig.layout import BLOCK_MM, BLOCK_ROWS, LANE_MM, LANES, MM_PER_PX,
 from pillgate.rig.plc import BeltPlc, Wiring
 from pillgate.rig.referee import Delivered, Referee
 from pillgate.tracking.belt import BeltTracker
-from pillgate.tracking.timing import GateTiming
 from tests.kit import STATION
 
 TRUTHS = list(Truth)
@@ -59,8 +59,8 @@ class VirtualPort:
 
 def link_for(config, port, clock):
     if config.plc.link is LinkKind.SERIAL:
-        return TextLink(port, config.plc.pace, clock)
-    return ModbusLink(port, config.plc.pace, RegisterMap(), 1, clock)
+        return TextLink(port, config.plc.timing, clock)
+    return ModbusLink(port, config.plc.timing, RegisterMap(), 1, clock)
 
 
 @dataclass
@@ -88,10 +88,10 @@ class VirtualLine:
         station = self.station + f"  link: {self.wiring.link}\n  address: 127.0.0.1\n"
         if self.wiring.link is LinkKind.MODBUS_RTU:
             station = station.replace("gate:", "gate:\n  max_position_error_mm: 7")
-        config = Config.model_validate(yaml.safe_load(station))
+        config = parse_config(yaml.safe_load(station))
         self.placements = sorted(self.placements, key=lambda placement: placement.span.start)
         script = Script(self.placements, self.faults, self.faults_begin)
-        timing, self.motion, self.time = GateTiming.of(config, BLOCK_ROWS), script.disturb(Motion(0.0)), 0.0
+        timing, self.motion, self.time = gate_timing(config, BLOCK_ROWS), script.disturb(Motion(0.0)), 0.0
         self.plc = BeltPlc(self.motion, self.wiring, seed=0)
         self.plc.play(script)
         self.referee, ledger = Referee(script, TRUTHS, self.motion), Ledger()

@@ -67,7 +67,9 @@ class CalibrationSession:
     def settings(self) -> CameraSettings:
         changes = {key.removeprefix("camera."): one.value for key, one in self.measured.items()}
         known = self.site.camera.model_dump(exclude_unset=True, exclude_none=True)
-        return CameraSettings.model_validate(known | {key: changes[key] for key in changes if "." not in key})
+        return self.site.camera.model_validate(
+            known | {key: changes[key] for key in changes if "." not in key}
+        )
 
     @property
     def identity(self) -> Identity:

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from enum import EnumType
+from enum import EnumType, StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -10,11 +10,13 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
+    Discriminator,
     ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     field_validator,
 )
+from pydantic_core import PydanticCustomError
 
 _EXPONENT = re.compile(r"\d+(\.\d+)?e\+?\d{1,2}", re.IGNORECASE)
 _POINT_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d\d0")  # only a person would type the last zero
@@ -35,7 +37,8 @@ class Section(BaseModel):
 
     @field_validator("*", mode="wrap")
     @classmethod
-    def _as_meant(cls, given: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+    def _read_text(cls, given: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        """Takes a keyword in any case and 1e3 as a whole number, and refuses an ambiguous 1.500."""
         if not isinstance(given, str):
             return validate(given)
         assert info.field_name
@@ -49,9 +52,26 @@ class Section(BaseModel):
                 raise ValueError(f"That may mean {float(given):g} or {thousands:g}. Write one of those")
         return validate(float(given) if int in kinds and _EXPONENT.fullmatch(given) else given)
 
-    def missing_keys(self) -> list[str]:
-        return [key for key in self._needed_keys() if key not in self.model_fields_set]
 
-    def _needed_keys(self) -> list[str]:
-        """Which are needed depends on the others, and a user wants to hear of all at once."""
-        return []
+def by_kind(key: str, default: StrEnum) -> Discriminator:
+    """Chooses a section's class by one of its keys, which may be left out or typed in any case."""
+
+    def kind_of(section: object) -> str:
+        kind = section.get(key, default) if isinstance(section, dict) else getattr(section, key, default)
+        return str(kind).lower()
+
+    *others, last = (repr(kind.value) for kind in type(default))
+    return Discriminator(
+        kind_of,
+        custom_error_type="unknown_kind",
+        custom_error_message=f"It should be {', '.join(others)} or {last}",
+        custom_error_context={"key": key},
+    )
+
+
+def missing(key: str) -> PydanticCustomError:
+    """For a key that another key makes necessary.
+
+    Raise it from a field's validator, so that it is reported together with every other missing key.
+    """
+    return PydanticCustomError("missing", "{key} is missing", {"key": key})

@@ -1,31 +1,23 @@
-"""The `camera` section of the configuration."""
+"""The `camera` section of the configuration: a class for each driver."""
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, Tag, ValidationInfo, field_validator, model_validator
 
-from pillgate.config.base import Location, Section
+from pillgate.config.base import Location, Section, by_kind, missing
 from pillgate.core.scanning import Direction, Scan
 from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import WIRE_FORMATS
 
-_GENTL_ONLY = (
-    *("serial", "producer", "width", "height", "offset_x", "offset_y", "pixel_format", "line_rate_hz"),
-    *(
-        "trigger_source",
-        "trigger_edge",
-        "encoder_a",
-        "encoder_b",
-        "encoder_divider",
-        "strobe_line",
-        "features",
-    ),
-)
-
-
 LARGEST_SIDE_PX = 16_384
+_GENTL_ONLY = (
+    "serial", "producer", "width", "height", "offset_x", "offset_y", "pixel_format", "line_rate_hz",
+    "trigger_source", "trigger_edge", "encoder_a", "encoder_b", "encoder_divider", "strobe_line", "features",
+)  # fmt: skip
+
+MaxDelay = Annotated[float, Field(ge=0.5, le=200, description="The most; `camera grab` measures it.")]
 
 
 @dataclass(frozen=True)
@@ -51,6 +43,8 @@ class CameraKind(StrEnum):
 
 
 class CameraSettings(Section):
+    """Every driver accepts every key, and its own class below says which it cannot do without."""
+
     kind: CameraKind = Field(default=CameraKind.GENTL, description="The driver.")
     serial: str | None = Field(
         default=None, description="`gentl`: which camera; needed if there are several."
@@ -68,13 +62,11 @@ class CameraSettings(Section):
         default=False, description="With `scan: line`: it is an area sensor, whose frames overlap."
     )
     belt_runs: Direction = Field(default=Direction.UP, description="Which way tablets move in the picture.")
-    mm_per_px: float = Field(
-        default=0, ge=0.005, le=1, description="The size of a pixel on the belt, along and across."
-    )
+    mm_per_px: float = Field(ge=0.005, le=1, description="The size of a pixel on the belt, along and across.")
     min_delay_ms: float = Field(
         default=0, ge=0, le=200, description="The least time from a frame's exposure to its prompt arrival."
     )
-    max_delay_ms: float = Field(default=2, ge=0.5, le=200, description="The most; `camera grab` measures it.")
+    max_delay_ms: MaxDelay = 2
 
     width: int | None = Field(
         default=None, ge=8, le=LARGEST_SIDE_PX, multiple_of=CELL_PX, description="Columns; otherwise all."
@@ -84,6 +76,7 @@ class CameraSettings(Section):
         ge=8,
         le=LARGEST_SIDE_PX,
         multiple_of=CELL_PX,
+        validate_default=True,
         description="Rows of a frame; otherwise all. `scan: line` needs it.",
     )
     # Cameras disagree on whether an odd offset changes the Bayer pattern that they name.
@@ -98,18 +91,24 @@ class CameraSettings(Section):
     balance_green: float = Field(default=1, ge=0.1, le=16, description="The same for green.")
     balance_blue: float = Field(default=1, ge=0.1, le=16, description="The same for blue.")
     frame_rate_hz: float | None = Field(
-        default=None, ge=0.5, le=20_000, description="Frames a second; `area` and `thin_window` need it."
+        default=None,
+        ge=0.5,
+        le=20_000,
+        validate_default=True,
+        description="Frames a second; `area` and `thin_window` need it.",
     )
     line_rate_hz: float | None = Field(
         default=None, ge=1, le=1_000_000, description="Rows a second, for a line camera with no trigger."
     )
-    trigger_source: str | None = Field(
-        default=None, description="What starts each row of a line camera, or each `triggered` frame."
-    )
-    trigger_edge: Literal["rising", "falling"] = Field(default="rising", description="Which edge of it.")
     encoder_a: str | None = Field(default=None, description="The camera's input for the encoder's phase A.")
     encoder_b: str | None = Field(default=None, description="The same for phase B.")
     encoder_divider: int = Field(default=1, ge=1, le=65_535, description="Encoder steps for one row.")
+    trigger_source: str | None = Field(
+        default=None,
+        validate_default=True,
+        description="What starts each row of a line camera, or each `triggered` frame.",
+    )
+    trigger_edge: Literal["rising", "falling"] = Field(default="rising", description="Which edge of it.")
     strobe_line: str | None = Field(default=None, description="The output that fires the lamp.")
     features: tuple[tuple[str, str], ...] = Field(
         default=(),
@@ -132,32 +131,12 @@ class CameraSettings(Section):
             raise ValueError("camera.thin_window is for `scan: line`. Remove it")
         if "max_delay_ms" in self.model_fields_set and self.min_delay_ms > self.max_delay_ms:
             raise ValueError("camera.min_delay_ms is over camera.max_delay_ms. Correct one of them")
-        if self.kind is CameraKind.GENTL and self.path:
-            raise ValueError("camera.path is not for a `gentl` camera. Remove it, or set camera.kind")
         return self
-
-    def _needed_keys(self) -> list[str]:
-        is_gentl, is_live = self.kind is CameraKind.GENTL, self.kind is not CameraKind.FILES
-        has_triggered_rows = self.encoder_a or (self.is_line_sensor and not self.line_rate_hz)
-        needs = {
-            "path": not is_gentl,
-            "mm_per_px": True,
-            # No default can be safe: a full frame takes ten times as long to arrive as a thin one.
-            "max_delay_ms": is_live,
-            "height": is_gentl and self.scan is Scan.LINE,
-            "frame_rate_hz": is_live and self.overlaps,
-            "trigger_source": is_gentl and (self.scan is Scan.TRIGGERED or has_triggered_rows),
-            "encoder_a": is_gentl and (self.encoder_b or self.encoder_divider > 1),
-        }
-        return [key for key, is_needed in needs.items() if is_needed]
 
     @property
     def unapplied_keys(self) -> list[str]:
-        """Those that are set, but that a shared-memory source cannot be told."""
-        changed = self.model_dump(exclude_defaults=True).keys()
-        return [
-            f"camera.{key}" for key in _GENTL_ONLY if key in changed and self.kind is CameraKind.SHARED_MEMORY
-        ]
+        """Those that are set, but that this live camera cannot be told."""
+        return []
 
     @property
     def is_line_sensor(self) -> bool:
@@ -175,5 +154,80 @@ class CameraSettings(Section):
 
     def view_mm(self, height: int) -> float:
         """From the row by which positions are reckoned, to where the belt leaves the view."""
-        share = 0.5 if self.scan is Scan.AREA else self.thin_window
-        return share * height * self.mm_per_px
+        if self.scan is Scan.AREA:
+            return height / 2 * self.mm_per_px
+        return height * self.mm_per_px if self.thin_window else 0.0
+
+
+class LiveCameraSettings(CameraSettings):
+    # No default can be safe: a full frame takes ten times as long to arrive as a thin one.
+    max_delay_ms: MaxDelay
+
+    @field_validator("frame_rate_hz")
+    @classmethod
+    def _overlapping_frames_need_a_rate(cls, rate: float | None, info: ValidationInfo) -> float | None:
+        if rate is None and (info.data.get("scan") is Scan.AREA or info.data.get("thin_window")):
+            raise missing("frame_rate_hz")
+        return rate
+
+
+class GenTLSettings(LiveCameraSettings):
+    kind: Literal[CameraKind.GENTL] = CameraKind.GENTL
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_path(cls, given: Any) -> Any:
+        """Checked first: with `kind` forgotten, the keys that this driver needs are beside the point."""
+        if isinstance(given, dict) and given.get("path"):
+            raise ValueError("camera.path is not for a `gentl` camera. Remove it, or set camera.kind")
+        return given
+
+    @field_validator("height")
+    @classmethod
+    def _line_scan_needs_a_height(cls, height: int | None, info: ValidationInfo) -> int | None:
+        if height is None and info.data.get("scan") is Scan.LINE:
+            raise missing("height")
+        return height
+
+    @field_validator("encoder_b", "encoder_divider")
+    @classmethod
+    def _an_encoder_needs_phase_a(cls, value: str | int | None, info: ValidationInfo) -> str | int | None:
+        if value not in (None, 1) and not info.data.get("encoder_a"):
+            raise missing("encoder_a")
+        return value
+
+    @field_validator("trigger_source")
+    @classmethod
+    def _a_trigger_needs_a_source(cls, source: str | None, info: ValidationInfo) -> str | None:
+        scan = info.data.get("scan")
+        is_line_sensor = scan is Scan.LINE and not info.data.get("thin_window")
+        has_triggered_rows = info.data.get("encoder_a") or (
+            is_line_sensor and not info.data.get("line_rate_hz")
+        )
+        if source is None and (scan is Scan.TRIGGERED or has_triggered_rows):
+            raise missing("trigger_source")
+        return source
+
+
+class SharedMemorySettings(LiveCameraSettings):
+    kind: Literal[CameraKind.SHARED_MEMORY] = CameraKind.SHARED_MEMORY
+    path: Location
+
+    @property
+    def unapplied_keys(self) -> list[str]:
+        changed = self.model_dump(exclude_defaults=True)
+        return [f"camera.{key}" for key in _GENTL_ONLY if key in changed]
+
+
+class PlaybackSettings(CameraSettings):
+    kind: Literal[CameraKind.FILES] = CameraKind.FILES
+    path: Location
+
+
+# A new driver gets a kind, a class above, a line here, and a case in `daemon.devices.open_camera`.
+AnyCameraSettings = Annotated[
+    Annotated[GenTLSettings, Tag("gentl")]
+    | Annotated[SharedMemorySettings, Tag("shared-memory")]
+    | Annotated[PlaybackSettings, Tag("files")],
+    by_kind("kind", CameraKind.GENTL),
+]

@@ -5,17 +5,29 @@ Values stay text until the model says what they are, so YAML's guesses (`no` as 
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
 
-from pillgate.config.model import MEASURED_ON_SITE, Config
+from pillgate.config.base import Section
+from pillgate.config.model import Config, parse_config
 from pillgate.core.errors import BadInput
+
+# A pass's place rests on these, and nothing checks them while the line runs. So they have no default.
+# The values only stand in for a blank, in commands that place no tablet.
+MEASURED_ON_SITE = {
+    "camera.max_delay_ms": 200,
+    "gate.distance_mm": 10,
+    "gate.close_ms": 500,
+    "plc.scan_ms": 50,
+}
 
 MAX_FILE_KB = 64
 Key = tuple[str, ...]
@@ -26,6 +38,17 @@ _WELL_FORMED = re.compile(r"(-.*|[{\[\]}].*|[^:]+:( .*)?)?")
 
 def load_config(path: Path, *, is_measured: bool = True) -> Config:
     """A command that places no tablet need not wait for what is still to be measured on site."""
+    lines: dict[Key, int] = {}
+    values = _values(path, _read_yaml(path), (), lines)
+    if not is_measured:
+        _fill_unmeasured(values)
+    try:
+        return parse_config(values, path.absolute().parent.resolve())
+    except ValidationError as error:
+        raise BadInput(f"{path}{_explain_problems(error.errors(), lines)}") from None
+
+
+def _read_yaml(path: Path) -> yaml.MappingNode:
     with path.open("rb") as file:
         content = file.read(MAX_FILE_KB * 1024 + 1)
     if len(content) > MAX_FILE_KB * 1024:
@@ -38,21 +61,36 @@ def load_config(path: Path, *, is_measured: bool = True) -> Config:
         raise BadInput(f"{path} is not YAML text. Save it as UTF-8.") from None
     if not isinstance(root, yaml.MappingNode):
         raise BadInput(f"{path} holds no settings. Write them as `key: value` lines.")
+    return root
 
-    lines: dict[Key, int] = {}
-    try:
-        values = _values(path, root, (), lines)
-        config = Config.model_validate(values, context=path.absolute().parent.resolve())
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key = tuple(map(str, problem["loc"]))
-        line = lines.get(key) or lines.get(key[:-1])
-        explanation = _explain(".".join(key), problem)
-        raise BadInput(f"{path}{f', line {line}' if line else ''}: {explanation}") from None
-    if missing := [key for key in config.missing_keys() if is_measured or key not in MEASURED_ON_SITE]:
-        gaps = "; ".join(_explain_missing(name, lines) for name in missing)
-        raise BadInput(f"{path}, {gaps}. Fill {'it' if len(missing) == 1 else 'them'} in.")
-    return config
+
+def _fill_unmeasured(values: dict[str, Any]) -> None:
+    for name, stand_in in MEASURED_ON_SITE.items():
+        section, _, key = name.partition(".")
+        if isinstance(values.setdefault(section, {}), dict):
+            values[section].setdefault(key, stand_in)
+
+
+def _explain_problems(problems: list[ErrorDetails], lines: dict[Key, int]) -> str:
+    """The first wrong value or, if there is none, every missing key."""
+    for problem in problems:
+        if problem["type"] != "missing":
+            key = _key_of(problem)
+            line = lines.get(key) or lines.get(key[:-1])
+            where = f", line {line}" if line else ""
+            return f"{where}: {_explain_value('.'.join(key), problem)}"
+    missing = {".".join(_key_of(problem)) for problem in problems}
+    gaps = "; ".join(_explain_missing(name, lines) for name in known_keys() if name in missing)
+    return f", {gaps}. Fill {'it' if len(missing) == 1 else 'them'} in."
+
+
+def _key_of(problem: ErrorDetails) -> Key:
+    """Pydantic's location also names the member of each union, which is no part of the key."""
+    _machine, *parts = map(str, problem["loc"])
+    if named := problem.get("ctx", {}).get("key"):
+        return parts[0], named
+    inner = [part for part in parts[1:] if f"{parts[0]}.{part}" in known_keys()]
+    return *parts[:1], *inner
 
 
 def _explain_missing(name: str, lines: dict[Key, int]) -> str:
@@ -85,10 +123,12 @@ def _values(path: Path, mapping: yaml.MappingNode, parent: Key, lines: dict[Key,
     return values
 
 
-def _means_default(node: yaml.ScalarNode, field: FieldInfo) -> bool:
+def _means_default(node: yaml.ScalarNode, fields: list[FieldInfo]) -> bool:
     """The manual gives `none` as the default of the keys that may be left out."""
     text = node.value.strip().lower()
-    return node.tag.endswith(":null") or not text or (text == "none" and field.default is None)
+    if node.tag.endswith(":null") or not text:
+        return True
+    return text == "none" and any(field.default is None for field in fields)
 
 
 def _features(node: yaml.Node, where: str) -> list[tuple[str, str]]:
@@ -146,13 +186,16 @@ def _explain_unknown(key: Key) -> str:
     return "is not a known key. " + (f"Did you mean {guesses[0]}?" if guesses else "Remove it.")
 
 
-def _explain(name: str, problem: Mapping[str, Any]) -> str:
+def _explain_value(name: str, problem: ErrorDetails) -> str:
     given = problem["input"]
     match problem["type"]:
         case "value_error" if isinstance(given, dict):
             return f"{problem['ctx']['error']}."
         case "model_type":
             return f"{name} is a section. Put its keys on indented lines below it, each as `key: value`."
+        case "unknown_kind":
+            given = given[problem["ctx"]["key"]]
+            cure = problem["msg"]
         case "float_parsing":
             cure = "Write a plain number, with a point for decimals and no comma or unit"
         case "int_parsing" | "int_from_float":
@@ -166,10 +209,20 @@ def _explain(name: str, problem: Mapping[str, Any]) -> str:
     return f"{name} is {given!r}. {cure}."
 
 
-def known_keys(model: type[BaseModel] = Config, prefix: str = "") -> dict[str, FieldInfo]:
-    keys = {}
-    for name, field in model.model_fields.items():
-        keys[prefix + name] = field
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            keys |= known_keys(field.annotation, f"{name}.")
+@cache
+def known_keys() -> dict[str, list[FieldInfo]]:
+    """Each key in the manual's order, with its field in each kind of its section."""
+    keys: dict[str, list[FieldInfo]] = {}
+    for name, field in Config.model_fields.items():
+        keys[name] = [field]
+        for section in _sections_in(field.annotation):
+            for key, inner in section.model_fields.items():
+                keys.setdefault(f"{name}.{key}", []).append(inner)
     return keys
+
+
+def _sections_in(annotation: object) -> Iterator[type[Section]]:
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        yield annotation
+    for member in get_args(annotation):
+        yield from _sections_in(member)

@@ -1,23 +1,33 @@
-"""The station, as its one YAML file describes it."""
+"""The station, as its one YAML file describes it: a class for each kind of machine."""
 
+from abc import abstractmethod
 from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, IPvAnyAddress, model_validator
+from pydantic import AliasPath, Discriminator, Field, IPvAnyAddress, Tag, TypeAdapter, model_validator
 
 from pillgate.config.base import Location, Section
-from pillgate.config.camera import LARGEST_SIDE_PX, CameraSettings
+from pillgate.config.camera import LARGEST_SIDE_PX, AnyCameraSettings
 from pillgate.config.limits import Limits
+from pillgate.config.plc import AnyPlcConfig
 from pillgate.core.control import DEFAULT_SOCKET
 from pillgate.core.scanning import Scan
 from pillgate.imaging.fragments import DUST_MM
-from pillgate.plc.links.base import LinkKind, LinkTiming
-from pillgate.plc.links.registers import MAP_WORDS
-from pillgate.plc.protocol import LONGEST_WINDOW, MOST_LANES, MOST_VERDICTS
+from pillgate.plc.protocol import LONGEST_WINDOW, MOST_LANES
 
-# A pass's place rests on these, and nothing checks them while the line runs. So they have no default.
-MEASURED_ON_SITE = "camera.max_delay_ms", "gate.distance_mm", "gate.close_ms", "plc.scan_ms"
+UNSTATED = 0  # a key that only the other kind of machine needs, as the records store it
+
+TopSpeed = Annotated[float, Field(ge=10, le=10_000, description="The belt's top speed, ripple included.")]
+CycleTime = Annotated[
+    float, Field(ge=10, le=60_000, description="With `scan: triggered`: the PLC's `CycleMs`.")
+]
+GateDistance = Annotated[
+    float, Field(ge=10, le=2000, description="From where the belt leaves the camera's view to the gates.")
+]
+ClosingTime = Annotated[
+    float, Field(ge=1, le=500, description="The longest from releasing a gate to fully closed.")
+]
 
 
 class BeltConfig(Section):
@@ -39,12 +49,8 @@ class BeltConfig(Section):
         le=2 * LARGEST_SIDE_PX,
         description="Where they end; otherwise with the view.",
     )
-    max_speed_mm_s: float = Field(
-        default=0, ge=10, le=10_000, description="The belt's top speed, ripple included."
-    )
-    cycle_ms: float = Field(
-        default=0, ge=10, le=60_000, description="With `scan: triggered`: the PLC's `CycleMs`."
-    )
+    max_speed_mm_s: TopSpeed
+    cycle_ms: CycleTime = UNSTATED
     speed_tolerance: float = Field(
         default=0.01,
         ge=0.001,
@@ -67,64 +73,23 @@ class BeltConfig(Section):
     shadow_mm: float = Field(default=1, ge=0.3, le=3, description="How far a tablet's shadow may reach.")
 
 
+class IndexedBeltConfig(BeltConfig):
+    max_speed_mm_s: TopSpeed = UNSTATED
+    cycle_ms: CycleTime
+
+
 class GateConfig(Section):
-    distance_mm: float = Field(
-        default=0, ge=10, le=2000, description="From where the belt leaves the camera's view to the gates."
-    )
+    distance_mm: GateDistance
     open_ms: float = Field(default=15, ge=1, le=500, description="From energising a gate to fully open.")
-    close_ms: float = Field(
-        default=0, ge=1, le=500, description="The longest from releasing a gate to fully closed."
-    )
+    close_ms: ClosingTime
     max_position_error_mm: float = Field(
         default=5, ge=0.1, le=20, description="A tablet whose position is less sure than this is rejected."
     )
 
 
-class PlcConfig(Section):
-    link: LinkKind = Field(default=LinkKind.SERIAL, description="The protocol.")
-    counter: Literal["encoder", "clock"] = Field(default="encoder", description="What the PLC counts.")
-    mm_per_count: float = Field(
-        default=1, ge=0.002, le=2, description="Belt travel for one count of the PLC's counter."
-    )
-    scan_ms: float = Field(default=0, ge=0.1, le=50, description="The PLC's longest scan.")
-    batch: int = Field(default=8, ge=1, le=MOST_VERDICTS, description="The most verdicts in one request.")
-
-    port: Location | None = Field(default=None, description="The serial port, unless on `modbus-tcp`.")
-    baud: int = Field(
-        default=115_200, ge=9600, le=4_000_000, description="Its speed; 8 data bits, 1 stop bit."
-    )
-    parity: Literal["none", "even", "odd"] = Field(default="none", description="Its parity.")
-    rs485_rts: bool = Field(default=False, description="Have the kernel switch an RS-485 driver by RTS.")
-    address: IPvAnyAddress | None = Field(default=None, description="The PLC's IP address, on `modbus-tcp`.")
-    tcp_port: int = Field(default=502, ge=1, le=65535, description="Its TCP port.")
-
-    device_id: int = Field(default=1, ge=1, le=255, description="Modbus: the PLC's unit number.")
-    register_base: int = Field(
-        default=0, ge=0, le=65536 - MAP_WORDS, description="Modbus: the map's first address, from 0."
-    )
-    word_order: Literal["high-first", "low-first"] = Field(
-        default="high-first", description="Modbus: of 32-bit values."
-    )
-    function_23: bool = Field(default=True, description="Modbus: false uses functions 16 and 3.")
-    turnaround_ms: float = Field(
-        default=2, ge=0, le=50, description="Modbus: the PLC's longest time to reply."
-    )
-
-    def _needed_keys(self) -> list[str]:
-        return ["scan_ms", "address" if self.link is LinkKind.MODBUS_TCP else "port"]
-
-    @property
-    def pace(self) -> LinkTiming:
-        turnaround_s = 0 if self.link is LinkKind.SERIAL else self.turnaround_ms / 1000
-        return LinkTiming(
-            self.link,
-            self.baud,
-            self.scan_ms / 1000,
-            self.batch,
-            turnaround_s,
-            self.function_23,
-            self.parity != "none",
-        )
+class IndexedGateConfig(GateConfig):
+    distance_mm: GateDistance = UNSTATED
+    close_ms: ClosingTime = UNSTATED
 
 
 class InferenceConfig(Section):
@@ -135,6 +100,12 @@ class InferenceConfig(Section):
         default=True, description="Use the recipe's stage 2; otherwise stage 1 judges alone."
     )
     threads: int = Field(default=1, ge=1, le=64, description="Cores for each stage; leave one for the rest.")
+    workers: int | None = Field(
+        default=None,
+        ge=1,
+        le=64,
+        description="Processes that crop and score tablets; otherwise one for each core that can be spared.",
+    )
     max_batch: int = Field(
         default=4, ge=1, le=64, description="The most tablets handed to the detector at once."
     )
@@ -166,15 +137,15 @@ class PageConfig(Section):
 
 
 class Config(Section):
+    """What both kinds of machine have. `parse_config` builds the one that `camera.scan` calls for."""
+
     recipe: Location | None = Field(
         default=None, description="The recipe's folder; `run` and `check` need it."
     )
     recipes: Location | None = Field(
         default=None, description="Where `recipe use` looks; otherwise beside `recipe`."
     )
-    calibration: Location = Field(
-        default=Path(), description="The active calibration, which `calibrate` writes."
-    )
+    calibration: Location = Field(description="The active calibration, which `calibrate` writes.")
     control_socket: Location = Field(default=DEFAULT_SOCKET, description="Where `status` finds the daemon.")
     technicians: str = Field(
         default="pillgate-technicians", description="The group that may change recipes and settings."
@@ -182,59 +153,78 @@ class Config(Section):
     log_level: Literal["debug", "info", "warning"] = Field(
         default="info", description="`debug` logs passes too."
     )
-    camera: CameraSettings = CameraSettings()
-    belt: BeltConfig = BeltConfig()
-    gate: GateConfig = GateConfig()
-    plc: PlcConfig = PlcConfig()
+    # A section that is left out is checked as an empty one, so that each key it lacks is named.
+    camera: AnyCameraSettings = Field(default={}, validate_default=True)
+    belt: BeltConfig = Field(default={}, validate_default=True)
+    gate: GateConfig = Field(default={}, validate_default=True)
+    plc: AnyPlcConfig = Field(default={}, validate_default=True)
     inference: InferenceConfig = InferenceConfig()
     records: RecordsConfig = Field(default={}, validate_default=True)
     page: PageConfig = PageConfig()
     limits: Limits = Limits()
 
-    @model_validator(mode="after")
-    def _fits_its_machine(self) -> Self:
-        if self.is_indexed:
-            self._check_indexed()
-        else:
-            self._check_belt()
-        return self
-
-    def _check_indexed(self) -> None:
-        if "mm_per_count" in self.plc.model_fields_set:
-            raise ValueError("With `scan: triggered` the PLC counts parts. Remove plc.mm_per_count")
-        if self.plc.batch < self.belt.lanes:
-            raise ValueError("A part's verdicts go in one request. Raise plc.batch to belt.lanes")
-
-    def _check_belt(self) -> None:
-        if self.gate.distance_mm / self.plc.mm_per_count > LONGEST_WINDOW:
-            raise ValueError(
-                f"The gate is over {LONGEST_WINDOW} counts away. "
-                "Divide the counter in the PLC, and raise plc.mm_per_count"
-            )
-
-    def missing_keys(self) -> list[str]:
-        """Of every section, as `section.key`."""
-        on_a_belt = ["belt.max_speed_mm_s", "gate.distance_mm", "gate.close_ms", "plc.mm_per_count"]
-        given = {
-            f"{name}.{key}"
-            for name, section in self
-            if isinstance(section, Section)
-            for key in section.model_fields_set
-        }
-        return [
-            *super().missing_keys(),
-            *(f"camera.{key}" for key in self.camera.missing_keys()),
-            *(key for key in (["belt.cycle_ms"] if self.is_indexed else on_a_belt) if key not in given),
-            *(f"plc.{key}" for key in self.plc.missing_keys()),
-        ]
-
-    def _needed_keys(self) -> list[str]:
-        return ["calibration"]
-
     @property
-    def is_indexed(self) -> bool:
-        return self.camera.scan is Scan.TRIGGERED
+    @abstractmethod
+    def is_indexed(self) -> bool: ...
 
     @property
     def dust_px(self) -> float:
         return self.belt.dust_mm / self.camera.mm_per_px
+
+
+class BeltMachine(Config):
+    """Tablets ride a moving belt, and the PLC counts its travel."""
+
+    # On a belt this key is required, whichever the link.
+    mm_per_count: float = Field(validation_alias=AliasPath("plc", "mm_per_count"), exclude=True)
+
+    @property
+    def is_indexed(self) -> bool:
+        return False
+
+    @model_validator(mode="after")
+    def _gate_is_within_the_counters_range(self) -> Self:
+        if self.gate.distance_mm / self.mm_per_count > LONGEST_WINDOW:
+            raise ValueError(
+                f"The gate is over {LONGEST_WINDOW} counts away. "
+                "Divide the counter in the PLC, and raise plc.mm_per_count"
+            )
+        return self
+
+
+class IndexedMachine(Config):
+    """Each cycle shows the camera one row of pockets, and the PLC counts cycles."""
+
+    belt: IndexedBeltConfig = Field(default={}, validate_default=True)
+    gate: IndexedGateConfig = IndexedGateConfig()
+
+    @property
+    def is_indexed(self) -> bool:
+        return True
+
+    @model_validator(mode="after")
+    def _plc_counts_parts(self) -> Self:
+        if "mm_per_count" in self.plc.model_fields_set:
+            raise ValueError("With `scan: triggered` the PLC counts parts. Remove plc.mm_per_count")
+        if self.plc.batch < self.belt.lanes:
+            raise ValueError("A part's verdicts go in one request. Raise plc.batch to belt.lanes")
+        return self
+
+
+def _machine_of(values: dict[str, Any]) -> str:
+    camera = values.get("camera")
+    is_triggered = isinstance(camera, dict) and str(camera.get("scan")).lower() == Scan.TRIGGERED
+    return "indexed" if is_triggered else "belt"
+
+
+_MACHINES: TypeAdapter[Config] = TypeAdapter(
+    Annotated[
+        Annotated[BeltMachine, Tag("belt")] | Annotated[IndexedMachine, Tag("indexed")],
+        Discriminator(_machine_of),
+    ]
+)
+
+
+def parse_config(values: dict[str, Any], folder: Path | None = None) -> Config:
+    """Takes the file's sections as dictionaries. Relative paths are taken to be in `folder`."""
+    return _MACHINES.validate_python(values, context=folder)

@@ -1,14 +1,42 @@
-"""The cycle-time budget: whether a station can make its gate and its rate."""
+"""A station's timing, and its cycle-time budget: whether it can make its gate and its rate."""
 
 from dataclasses import dataclass, replace
 
-from pillgate.acquisition.scan import area
-from pillgate.acquisition.scan import stitched as thin_windows
-from pillgate.config.model import Config
+from pillgate.acquisition.scan import area, stitched
+from pillgate.config.model import Config, IndexedMachine
 from pillgate.core.errors import CheckFailed
 from pillgate.core.scanning import Scan
 from pillgate.plc.reference.controller import HEARTBEAT_TIMEOUT_S
-from pillgate.tracking.timing import GateTiming
+from pillgate.tracking.timing import CycleTiming, GateTiming
+
+TRIGGER_DELAY_S = 0.002  # of inputs, outputs and their filters
+
+
+def gate_timing(config: Config, frame_rows: int) -> GateTiming:
+    distance_mm = config.gate.distance_mm + config.camera.view_mm(frame_rows)
+    mm_per_ms = config.belt.max_speed_mm_s / 1000
+    link = config.plc.timing
+    return GateTiming(
+        distance_mm=distance_mm,
+        opening_mm=config.gate.open_ms * mm_per_ms,
+        closing_mm=(config.gate.close_ms + config.plc.scan_ms) * mm_per_ms,
+        max_error_mm=config.gate.max_position_error_mm,
+        speed_error_mm=config.belt.speed_tolerance * distance_mm if config.plc.counter == "clock" else 0.0,
+        notice_s=link.notice_s,
+        exchange_s=link.exchange_s,
+        batch=link.batch,
+        frames_overlap=config.camera.overlaps,
+    )
+
+
+def cycle_timing(config: Config) -> CycleTiming:
+    link = replace(config.plc.timing, batch=config.belt.lanes)
+    idle_s = replace(link, batch=0).exchange_s  # no other verdicts are on the link meanwhile
+    return CycleTiming(
+        answer_s=config.belt.cycle_ms / 1000 - idle_s - link.notice_s,
+        skew_s=link.scan_s + TRIGGER_DELAY_S + config.camera.exposure_us / 1e6,
+        exchange_s=idle_s,
+    )
 
 
 @dataclass(frozen=True)
@@ -72,51 +100,69 @@ class Budget:
                 )
 
 
-def reckon(
+def cycle_budget(
     config: Config, tablet_px: float, frame_rows: int, cropping_s: float = 0, inference_s: float = 0
 ) -> Budget:
     """Without the last two, it is a floor that needs no measuring."""
-    camera, pace = config.camera, config.plc.pace
-    at_once = config.belt.lanes if config.is_indexed else 1
+    if isinstance(config, IndexedMachine):
+        return _budget(config, config.belt.cycle_ms, config.belt.lanes, cropping_s, inference_s)
+    return _belt_budget(config, tablet_px, frame_rows, cropping_s, inference_s)
+
+
+def _budget(
+    config: Config, available_ms: float, tablets: int, cropping_s: float, inference_s: float
+) -> Budget:
+    """The steps that every machine has, for so many tablets that are seen at once."""
+    link = config.plc.timing
     steps = {
-        "exposure": camera.exposure_us / 1000,
-        "transfer": camera.max_delay_ms,
-        "cropping": 1000 * cropping_s * at_once,
-        "inference": 1000 * inference_s * at_once,
-        "the link comes free": 1000 * pace.exchange_s,
-        "wire time": 1000 * pace.request_s,
+        "exposure": config.camera.exposure_us / 1000,
+        "transfer": config.camera.max_delay_ms,
+        "cropping": 1000 * cropping_s * tablets,
+        "inference": 1000 * inference_s * tablets,
+        "the link comes free": 1000 * link.exchange_s,
+        "wire time": 1000 * link.request_s,
         "PLC scan": config.plc.scan_ms,
     }
-    seconds_each = {"link": pace.exchange_s / pace.batch, "cropping": cropping_s, "detector": inference_s}
+    seconds_each = {"link": link.exchange_s / link.batch, "cropping": cropping_s, "detector": inference_s}
     capacity = {part: 1 / seconds for part, seconds in seconds_each.items() if seconds}
-    budget = Budget(config.belt.cycle_ms, steps, capacity, config.belt.max_rate_per_s, 1000 * pace.exchange_s)
-    return budget if config.is_indexed else _on_a_belt(budget, config, tablet_px, frame_rows)
+    return Budget(available_ms, steps, capacity, config.belt.max_rate_per_s, 1000 * link.exchange_s)
 
 
-def _on_a_belt(budget: Budget, config: Config, tablet_px: float, frame_rows: int) -> Budget:
-    camera, gate, timing = config.camera, config.gate, GateTiming.of(config, frame_rows)
+def _belt_budget(
+    config: Config, tablet_px: float, frame_rows: int, cropping_s: float, inference_s: float
+) -> Budget:
+    camera, gate = config.camera, config.gate
+    timing = gate_timing(config, frame_rows)
     ms_per_mm = 1000 / config.belt.max_speed_mm_s
-    ms_per_row, error_ms = camera.mm_per_px * ms_per_mm, gate.max_position_error_mm * ms_per_mm
-    is_area, rate = camera.scan is Scan.AREA, camera.frame_rate_hz if camera.overlaps else None
+    ms_per_row = camera.mm_per_px * ms_per_mm
+    error_ms = gate.max_position_error_mm * ms_per_mm
+    budget = _budget(config, timing.distance_mm * ms_per_mm, 1, cropping_s, inference_s)
+
+    if camera.scan is Scan.AREA:
+        passing_ms = tablet_px * ms_per_row / 2
+        behind_ms = 0.0
+        step_rows = area.usual_step(frame_rows, tablet_px)
+    else:
+        passing_ms = tablet_px * ms_per_row
+        behind_ms = gate.close_ms + config.plc.scan_ms + error_ms
+        step_rows = stitched.USUAL_STEP * frame_rows
+    frames_per_s = camera.frame_rate_hz if camera.overlaps else None
     # The belt behind the tablet goes by, and the counter is read again, while it is being scored.
     scoring_ms = budget.steps_ms["cropping"] + budget.steps_ms["inference"]
-    behind_ms = 0 if is_area else gate.close_ms + config.plc.scan_ms + error_ms
     steps = {
-        "the tablet passes the camera": tablet_px * ms_per_row / (2 if is_area else 1),
-        "its frame comes": 1000 / rate if rate else frame_rows * ms_per_row,
+        "the tablet passes the camera": passing_ms,
+        "its frame comes": 1000 / frames_per_s if frames_per_s else frame_rows * ms_per_row,
         **budget.steps_ms,
         "the rest of the belt behind it is seen": max(0, behind_ms - scoring_ms),
         "the valve opens": gate.open_ms,
         "position error": error_ms,
     }
-    step_rows = area.usual_step(frame_rows, tablet_px) if is_area else thin_windows.USUAL_STEP * frame_rows
-    doubt_ms = 1000 * config.plc.pace.counter_doubt_s + camera.max_delay_ms - camera.min_delay_ms
+    doubt_ms = 1000 * config.plc.timing.counter_doubt_s + camera.max_delay_ms - camera.min_delay_ms
     return replace(
         budget,
-        available_ms=timing.distance_mm * ms_per_mm,
         steps_ms=steps,
         position_error_mm=doubt_ms / 2 / ms_per_mm + timing.speed_error_mm,
         allowed_error_mm=gate.max_position_error_mm,
-        frames_per_s=rate,
-        needed_frames_per_s=rate and 1000 / (step_rows * ms_per_row),
+        frames_per_s=frames_per_s,
+        needed_frames_per_s=1000 / (step_rows * ms_per_row) if frames_per_s else None,
     )

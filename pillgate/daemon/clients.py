@@ -13,7 +13,7 @@ from typing import Any
 from pillgate.acquisition.camera import frames_of
 from pillgate.calibration.session import Site
 from pillgate.config.camera import CameraKind
-from pillgate.config.model import Config
+from pillgate.config.model import Config, IndexedMachine
 from pillgate.core.alarms import Alarm
 from pillgate.core.clock import now
 from pillgate.core.control import ask
@@ -83,7 +83,7 @@ def site_of(config: Config) -> Site:
         limits=config.limits,
         lanes=config.belt.lanes,
         max_speed_mm_s=config.belt.max_speed_mm_s,
-        cycle_ms=config.belt.cycle_ms * config.is_indexed,
+        cycle_ms=config.belt.cycle_ms if isinstance(config, IndexedMachine) else 0,
         min_contrast=config.belt.min_contrast,
         dust_mm=config.belt.dust_mm,
         open_camera=lambda settings: open_camera(config.model_copy(update={"camera": settings})),

@@ -1,10 +1,15 @@
-"""Opens the drivers that a configuration names."""
+"""The one place that opens a camera driver or a PLC link, by the class of its configuration.
+
+A driver is an `acquisition.camera.Camera`, and a link is a `plc.links.base.Link`. Add a class to its
+union in `config/`, and mypy asks for its case here.
+"""
 
 import math
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext
+from typing import assert_never
 
 from pillgate.acquisition.camera import Camera
 from pillgate.acquisition.drivers.gentl.stream import GenTLCamera
@@ -12,25 +17,50 @@ from pillgate.acquisition.drivers.playback import Playback
 from pillgate.acquisition.drivers.shared_memory import SharedCamera
 from pillgate.acquisition.frame_processor import FrameProcessor, Scene
 from pillgate.calibration.store import Calibration
-from pillgate.config.camera import CameraKind
-from pillgate.config.model import Config
+from pillgate.config.camera import GenTLSettings, PlaybackSettings, SharedMemorySettings
+from pillgate.config.model import Config, IndexedMachine
+from pillgate.config.plc import ModbusRtuConfig, ModbusTcpConfig, SerialConfig
 from pillgate.core.position import Odometer
 from pillgate.plc.commissioning import Conversation, CounterLog
-from pillgate.plc.links.base import Link, LinkKind
+from pillgate.plc.links.base import Link
 from pillgate.plc.links.modbus import ModbusLink
-from pillgate.plc.links.ports import Port, SerialPort, TcpPort
+from pillgate.plc.links.ports import SerialPort, TcpPort
 from pillgate.plc.links.registers import RegisterMap
 from pillgate.plc.links.serial import TextLink
 
 
 def open_camera(config: Config) -> Camera:
-    camera = config.camera
-    if camera.kind is CameraKind.GENTL:
-        return GenTLCamera(camera.producer, camera.serial, camera)
-    if camera.kind is CameraKind.FILES:
-        return Playback(camera, config.belt.max_speed_mm_s)
-    assert camera.path
-    return SharedCamera(camera.path, camera.controls)
+    match settings := config.camera:
+        case GenTLSettings():
+            return GenTLCamera(settings.producer, settings.serial, settings)
+        case SharedMemorySettings():
+            return SharedCamera(settings.path, settings.controls)
+        case PlaybackSettings():
+            return Playback(settings, config.belt.max_speed_mm_s)
+        case _:
+            assert_never(settings)
+
+
+def open_link(config: Config, *, waits: bool = False) -> Link:
+    """With `waits`, a serial port that is not there yet is no error: the link keeps trying it."""
+    match plc := config.plc:
+        case SerialConfig():
+            return TextLink(_serial_port(plc, waits), plc.timing)
+        case ModbusRtuConfig():
+            return ModbusLink(_serial_port(plc, waits), plc.timing, _register_map(plc), plc.device_id)
+        case ModbusTcpConfig():
+            port = TcpPort(str(plc.address), plc.tcp_port)
+            return ModbusLink(port, plc.timing, _register_map(plc), plc.device_id)
+        case _:
+            assert_never(plc)
+
+
+def _serial_port(plc: SerialConfig | ModbusRtuConfig, waits: bool) -> SerialPort:
+    return SerialPort(plc.port, plc.baud, plc.parity, rs485=plc.rs485_rts, waits=waits)
+
+
+def _register_map(plc: ModbusRtuConfig | ModbusTcpConfig) -> RegisterMap:
+    return RegisterMap(plc.register_base, plc.word_order == "high-first")
 
 
 def open_processor(config: Config, calibration: Calibration, odometer: Odometer) -> FrameProcessor:
@@ -52,7 +82,7 @@ def following_belt(config: Config, *, asks_plc: bool) -> Iterator[Odometer]:
 def following_counter(config: Config) -> Iterator[CounterLog]:
     """Reads the counter in the daemon's place. There is no heartbeat, so every gate stays shut."""
     log, stop = CounterLog(), threading.Event()
-    if config.is_indexed or config.camera.kind is CameraKind.FILES:
+    if isinstance(config, IndexedMachine) or isinstance(config.camera, PlaybackSettings):
         yield log
         return
     link = open_link(config)
@@ -65,18 +95,3 @@ def following_counter(config: Config) -> Iterator[CounterLog]:
         finally:
             stop.set()
         reading.result()
-
-
-def open_link(config: Config, *, waits: bool = False) -> Link:
-    plc = config.plc
-    port: Port
-    if plc.link is LinkKind.MODBUS_TCP:
-        port = TcpPort(str(plc.address), plc.tcp_port)
-    else:
-        assert plc.port
-        port = SerialPort(plc.port, plc.baud, plc.parity, rs485=plc.rs485_rts, waits=waits)
-    if plc.link is LinkKind.SERIAL:
-        return TextLink(port, plc.pace)
-    return ModbusLink(
-        port, plc.pace, RegisterMap(plc.register_base, plc.word_order == "high-first"), plc.device_id
-    )

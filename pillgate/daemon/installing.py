@@ -5,7 +5,8 @@ import sys
 from importlib.resources import files
 from pathlib import Path
 
-from pillgate.config.model import MEASURED_ON_SITE, PageConfig
+from pillgate.config.loader import MEASURED_ON_SITE
+from pillgate.config.model import PageConfig
 from pillgate.core.control import DEFAULT_SOCKET
 from pillgate.core.errors import BadInput
 from pillgate.core.files import can_create, write_whole

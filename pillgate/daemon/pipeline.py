@@ -13,6 +13,7 @@ from pillgate.core.clock import now
 from pillgate.core.position import EncoderHistory
 from pillgate.core.time import LONG_AGO
 from pillgate.core.verdicts import Reason
+from pillgate.daemon.budget import cycle_timing, gate_timing
 from pillgate.daemon.devices import open_link, scene_of
 from pillgate.daemon.ipc.camera_client import CameraClient
 from pillgate.daemon.ipc.pool import start_stages
@@ -31,7 +32,6 @@ from pillgate.tracking.belt import BeltTracker
 from pillgate.tracking.indexed import IndexedTracker
 from pillgate.tracking.scheduler import AnyTracker
 from pillgate.tracking.sorting import SortingRound
-from pillgate.tracking.timing import CycleTiming, GateTiming
 
 LONGEST_WAIT_S = 0.004
 LIGHT_STALE_S = 5.0
@@ -225,9 +225,9 @@ def _tracker_for(station: Station, ledger: Ledger) -> tuple[AnyTracker, float]:
     """With the age at which a frame is of no more use to it."""
     config = station.config
     if config.is_indexed:
-        indexed = IndexedTracker(CycleTiming.of(config), ledger, config.belt.lanes, station.px_per_lane)
+        indexed = IndexedTracker(cycle_timing(config), ledger, config.belt.lanes, station.px_per_lane)
         return indexed, config.belt.cycle_ms / 1000
-    timing = GateTiming.of(config, station.calibration.camera.height)
+    timing = gate_timing(config, station.calibration.camera.height)
     track = EncoderHistory(config.belt.max_speed_mm_s, config.plc.mm_per_count)
     tracker = BeltTracker(timing, track, ledger, config.camera.mm_per_px, station.px_per_lane)
     return tracker, timing.distance_mm / config.belt.max_speed_mm_s

@@ -15,12 +15,12 @@ from pillgate.acquisition.camera import CameraUnavailable
 from pillgate.calibration.store import CURE, Calibration, Key, Value, read_calibration
 from pillgate.config.camera import CameraKind
 from pillgate.config.loader import load_config
-from pillgate.config.model import Config
+from pillgate.config.model import Config, parse_config
 from pillgate.core.band import Band
 from pillgate.core.errors import BadInput, PillgateError
 from pillgate.core.position import Odometer
 from pillgate.core.scanning import Scan
-from pillgate.daemon.budget import Budget, reckon
+from pillgate.daemon.budget import Budget, cycle_budget
 from pillgate.daemon.control.server import check_socket
 from pillgate.daemon.devices import open_camera, open_link, open_processor
 from pillgate.imaging.origin import SCALE_TOLERANCE
@@ -50,7 +50,7 @@ def with_settings(config: Config, calibration: Calibration) -> Config:
         section, _, name = key.partition(".")
         values.setdefault(section, {})[name] = measured.value
     try:
-        return Config.model_validate(values)
+        return parse_config(values)
     except ValidationError as error:
         cause = error.errors()[0]["msg"].removeprefix("Value error, ")
         raise BadInput(f"{config.calibration} does not fit the configuration: {cause}. {CURE}") from None
@@ -105,7 +105,7 @@ class Station:
 
     def budget(self, cropping_s: float = 0, inference_s: float = 0) -> Budget:
         tablet_px, frame_rows = self.recipe.settings.geometry.length.high, self.calibration.camera.height
-        return reckon(self.config, tablet_px, frame_rows, cropping_s, inference_s)
+        return cycle_budget(self.config, tablet_px, frame_rows, cropping_s, inference_s)
 
     @cached_property
     def facts(self) -> dict[str, Any]:
@@ -115,12 +115,13 @@ class Station:
             "recipe.id": self.recipe.id,
             "calibration.id": self.calibration.id,
         }
-        for key, value in self.config.model_dump(mode="json").items():
-            facts |= (
-                {f"{key}.{name}": one for name, one in value.items()}
-                if isinstance(value, dict)
-                else {key: value}
-            )
+        for name, value in self.config.model_dump(mode="json").items():
+            if isinstance(value, dict):
+                facts |= {f"{name}.{key}": inner for key, inner in value.items()}
+            else:
+                facts[name] = value
+        if self.config.inference.workers is None:
+            del facts["inference.workers"]  # older records lack the key, and an upgrade must disturb no batch
         return facts | {"version": version("pillgate")}
 
     @cached_property

@@ -13,7 +13,7 @@ from pillgate.acquisition.camera import Frame
 from pillgate.calibration.guide import Arrangement, Step
 from pillgate.calibration.report import summary
 from pillgate.calibration.run import Run, calibrate, check
-from pillgate.config.model import Config
+from pillgate.config.model import parse_config
 from pillgate.core.time import Moment
 from pillgate.daemon.clients import site_of
 from pillgate.imaging.pixels import PixelFormat
@@ -53,6 +53,7 @@ class Workbench:
                 "kind": "shared-memory",
                 "path": "camera",
                 "mm_per_px": MM_PER_PX,
+                "max_delay_ms": 2,
                 "scan": view.scan,
                 "thin_window": view.thin_window,
                 **({"frame_rate_hz": view.frame_rate_hz} if view.frame_rate_hz else {}),
@@ -65,7 +66,7 @@ class Workbench:
 
     @property
     def config(self):
-        return Config.model_validate(self.station)
+        return parse_config(self.station)
 
     @property
     def site(self):

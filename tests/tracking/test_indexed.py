@@ -7,11 +7,12 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pillgate.config.model import Config
+from pillgate.config.model import parse_config
 from pillgate.core.alarms import Alarm
 from pillgate.core.position import Span
 from pillgate.core.scanning import Scan
 from pillgate.core.time import Moment
+from pillgate.daemon.budget import cycle_timing
 from pillgate.daemon.ipc.messages import CycleSeen, Detection
 from pillgate.daemon.ledger import Ledger
 from pillgate.plc.client import PlcClient
@@ -23,13 +24,12 @@ from pillgate.rig.layout import LANE_MM, LANES, WIDTH_PX, CameraView, Motion
 from pillgate.rig.plc import IndexedPlc, Wiring
 from pillgate.rig.referee import Delivered, Referee
 from pillgate.tracking.indexed import IndexedTracker
-from pillgate.tracking.timing import CycleTiming
 from tests.virtual_line import TICK_S, TRUTHS, VirtualPort, box_of, link_for, lying
 
 VIEW = CameraView(Scan.TRIGGERED, pitch_mm=200)
 STATION = """
 calibration: calibration.json
-camera: {kind: shared-memory, path: camera, scan: triggered, mm_per_px: 0.06}
+camera: {kind: shared-memory, path: camera, scan: triggered, mm_per_px: 0.06, max_delay_ms: 2}
 belt: {lanes: 7, cycle_ms: 180}
 plc: {port: plc, address: 127.0.0.1, link: LINK, scan_ms: 5}
 """
@@ -63,13 +63,13 @@ class Machine:
         return False
 
     def run(self):
-        config = Config.model_validate(yaml.safe_load(STATION.replace("LINK", self.link)))
+        config = parse_config(yaml.safe_load(STATION.replace("LINK", self.link)))
         script = Script(self.placements, self.faults, self.faults_begin)
         self.motion, self.time, ledger = script.disturb(Motion(0.0)), 0.0, Ledger()
         self.plc = IndexedPlc(self.motion, Wiring(self.link, valves_reversed=self.valves_reversed), 0, VIEW)
         self.plc.play(script)
         self.referee = Referee(script, TRUTHS, self.motion, VIEW)
-        self.tracker = tracker = IndexedTracker(CycleTiming.of(config), ledger, LANES, WIDTH_PX / LANES)
+        self.tracker = tracker = IndexedTracker(cycle_timing(config), ledger, LANES, WIDTH_PX / LANES)
         tracker.sorting = self.sorting
         link = link_for(config, VirtualPort(self), lambda: self.time)
         plc_client = PlcClient(link, ProtocolSession(1), tracker, ledger, max_defects_in_a_row=100)
