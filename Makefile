@@ -30,7 +30,7 @@ lint: $(INSTALLED)
 
 # It installs nothing, so that it also runs on a GPU machine with torch and no network.
 gpu-check:
-	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m pillgate.inference.engines.gpu $(OPTIONS)
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m pillgate.training.gpu_check $(OPTIONS)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

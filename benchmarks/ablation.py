@@ -7,12 +7,11 @@ import typer
 from torch import nn
 
 from benchmarks.measuring import Bench
-from pillgate.training.learning import VERIFIER_SHARE, compact_pairs
 from pillgate.training.models.diffusion import compact as stage2
-from pillgate.training.models.diffusion.blocks import Guidance
-from pillgate.training.models.diffusion.scale_fusion import EUCLIDEAN_SHARE, mixed_distance
+from pillgate.training.models.diffusion.blocks import EUCLIDEAN_SHARE, Guidance, mixed_distance
 from pillgate.training.models.student_teacher import compact as stage1
 from pillgate.training.models.student_teacher.losses import COMPACT, Losses
+from pillgate.training.train import VERIFIER_SHARE, compact_pairs
 
 
 class PlainMean(Losses):
@@ -53,29 +52,29 @@ CHANGES = {
 
 def main(dataset: Path, steps: int = 2000, seed: int = 0) -> None:
     bench = Bench(dataset, seed)
-    material, trainer = bench.material, bench.trainer
-    crops, features = compact_pairs(material, steps, bench.rng, trainer)
+    data, trainer = bench.data, bench.trainer
+    crops, features = compact_pairs(data, steps, bench.rng, trainer)
 
     def report(title, network):
-        def heat_maps(crops):
+        def anomaly_maps(crops):
             return (
                 trainer.run(lambda some: network(some)[:, None], torch.from_numpy(crops))
                 .float()
                 .numpy()[:, 0]
             )
 
-        bench.report(title, heat_maps)
+        bench.report(title, anomaly_maps)
 
     for title, losses in LOSSES.items():
-        detector = stage1.Detector(material.features, *bench.size)
-        stage1.teach(detector, crops, features, steps, trainer, losses)
-        stage1.level_maps(detector, torch.from_numpy(material.taught_on), trainer)
-        stage1.weigh_maps(detector, torch.from_numpy(material.held_out), trainer)
+        detector = stage1.CompactDetector(data.features, *bench.size)
+        stage1.train(detector, crops, features, steps, trainer, losses)
+        stage1.level_maps(detector, torch.from_numpy(data.train), trainer)
+        stage1.weigh_maps(detector, torch.from_numpy(data.held_out), trainer)
         report(title, detector)
     for title, change in CHANGES.items():
-        verifier = stage2.Verifier(material.features, *bench.size)
+        verifier = stage2.CompactVerifier(data.features, *bench.size)
         change(verifier)
-        stage2.teach(verifier, features, round(VERIFIER_SHARE * steps), trainer)
+        stage2.train(verifier, features, round(VERIFIER_SHARE * steps), trainer)
         report(title, verifier)
         if title == "stage 2":  # SF sends the redrawer no gradient, so it can simply be taken away
             verifier.fusion = Direct()

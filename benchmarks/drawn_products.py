@@ -16,7 +16,7 @@ from pillgate.rig.drawn import PRODUCTS, draw_dataset, draw_tablet
 from pillgate.training.evaluation.evaluate import evaluate
 from pillgate.training.labelled import labelled_samples
 from pillgate.training.options import TeachOptions
-from pillgate.training.synthetic_defects import Blemish
+from pillgate.training.synthetic_defects import SyntheticDefect
 from pillgate.training.teach import teach
 
 COUNTS = 120, 40, 4  # to teach from, good to test, and of each kind of defect
@@ -37,7 +37,9 @@ def main(
     for name in names or PRODUCTS:
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
-            draw_dataset(folder, PRODUCTS[name], COUNTS, seed, silently, tuple(Blemish), any_angle=True)
+            draw_dataset(
+                folder, PRODUCTS[name], COUNTS, seed, silently, tuple(SyntheticDefect), any_angle=True
+            )
             teach(folder / "train/good", folder / "recipe", TeachOptions(seed, steps=steps), silently)
             recipe = load_recipe(folder / "recipe")
             stages = evaluate(recipe, labelled_samples(folder), silently)[0].stages

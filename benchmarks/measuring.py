@@ -8,21 +8,21 @@ import numpy as np
 from pillgate.cli.output import track
 from pillgate.imaging.files import read_picture
 from pillgate.imaging.segmentation import find_contours
-from pillgate.training.dataset import gather
+from pillgate.training.dataset import load_dataset
 from pillgate.training.evaluation.evaluate import on_picture
 from pillgate.training.evaluation.metrics import UNSCORED, ScoreCollector
 from pillgate.training.labelled import labelled_samples
-from pillgate.training.learning import prepare
 from pillgate.training.models.trainer import Trainer
+from pillgate.training.train import prepare
 
 
 class Bench:
     def __init__(self, dataset: Path, seed: int, checkpoints: Path | None = None) -> None:
         self.rng, self.trainer = np.random.default_rng(seed), Trainer(seed, track, checkpoints)
-        lesson = gather(dataset / "train/good", track)
-        self.material = prepare(lesson, None, self.rng, self.trainer)
-        self.size = self.material.taught_on.shape[1:3]
-        product, self._tests = lesson.product, []
+        good = load_dataset(dataset / "train/good", track)
+        self.data = prepare(good, None, self.rng, self.trainer)
+        self.size = self.data.train.shape[1:3]
+        product, self._tests = good.product, []
         for sample in labelled_samples(dataset):
             picture = read_picture(sample.path)
             contour = find_contours(picture, faint=product.geometry.faint)[0]
@@ -31,14 +31,14 @@ class Bench:
                 (sample, product.crop(picture, contour), whole, sample.read_mask(picture.shape))
             )
 
-    def report(self, title: str, heat_maps) -> None:
-        """`heat_maps` takes crops and gives their maps. The contour rejects as it does in a recipe."""
+    def report(self, title: str, anomaly_maps) -> None:
+        """`anomaly_maps` takes crops and gives their maps. The contour rejects as it does in a recipe."""
         every, scored = ScoreCollector(), ScoreCollector()
-        maps = heat_maps(np.stack([crop.pixels for _, crop, _, _ in self._tests]))
-        for (sample, crop, whole, mask), heat_map in zip(self._tests, maps, strict=True):
-            every.add(sample, float(heat_map.max()) if whole else UNSCORED)
-            scored.add(sample, float(heat_map.max()))
-            every.pixels.add(on_picture([(crop, heat_map)], mask.shape), mask)
+        maps = anomaly_maps(np.stack([crop.pixels for _, crop, _, _ in self._tests]))
+        for (sample, crop, whole, mask), anomaly_map in zip(self._tests, maps, strict=True):
+            every.add(sample, float(anomaly_map.max()) if whole else UNSCORED)
+            scored.add(sample, float(anomaly_map.max()))
+            every.pixels.add(on_picture([(crop, anomaly_map)], mask.shape), mask)
         figures = every.figures()
         print(
             f"{title:<24} AUROC {figures.image_auroc:.2f} "

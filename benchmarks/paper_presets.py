@@ -25,9 +25,9 @@ def stage1(
 ) -> None:
     bench = Bench(dataset, 0, checkpoints)
     detector = paper.PaperDetector(paper.load_teacher(teacher))
-    crops = torch.from_numpy(bench.material.taught_on)
-    paper.teach(detector, crops, list_pictures(natural), steps, window_px, bench.trainer)
-    paper.weigh_maps(detector, torch.from_numpy(bench.material.held_out), bench.trainer)
+    crops = torch.from_numpy(bench.data.train)
+    paper.train(detector, crops, list_pictures(natural), steps, window_px, bench.trainer)
+    paper.weigh_maps(detector, torch.from_numpy(bench.data.held_out), bench.trainer)
     report("paper stage 1", detector, bench)
 
 
@@ -37,17 +37,17 @@ def stage2(dataset: Path, steps: int, checkpoints: Path | None = None) -> None:
 
     bench = Bench(dataset, 0, checkpoints)
     verifier = paper.PaperVerifier(paper.load_autoencoder(None), paper.load_denoiser(None), *bench.size)
-    paper.teach(verifier, bench.material.taught_on, steps, None, bench.rng, bench.trainer)
+    paper.train(verifier, bench.data.train, steps, None, bench.rng, bench.trainer)
     report("paper stage 2", verifier, bench)
 
 
 def report(title, network, bench):
     print(f"Taught in {time.process_time():.0f} CPU s", flush=True)
-    crops = bench.material.held_out[:2]
+    crops = bench.data.held_out[:2]
     frozen, size = freeze(network, torch.from_numpy(crops))
     engine = OpenVinoEngine(frozen, crops.shape[1:], cpu_precisions(frozen)[0], threads=1)
-    first, began = engine.heat_maps(crops), time.process_time()
-    repeats = np.array_equal(first, engine.heat_maps(crops))
+    first, began = engine.anomaly_maps(crops), time.process_time()
+    repeats = np.array_equal(first, engine.anomaly_maps(crops))
     print(
         f"{size.parameters / 1e6:.1f} M parameters, {size.flops / 1e9:.0f} GFLOP, "
         f"{(time.process_time() - began) / len(crops):.2f} s a crop on one core in {engine.name}, "
@@ -55,7 +55,7 @@ def report(title, network, bench):
         f"repeats exactly: {repeats}",
         flush=True,
     )
-    bench.report(title, engine.heat_maps)
+    bench.report(title, engine.anomaly_maps)
 
 
 if __name__ == "__main__":

@@ -73,18 +73,20 @@ def times_ms(runs: dict) -> dict:
 
 
 def auroc(engine: OpenVinoEngine, tests: list) -> float:
-    tally = ScoreCollector()
+    collector = ScoreCollector()
     for sample, crop in tests:
         is_scored = isinstance(crop, Crop)
-        tally.add(sample, float(engine.heat_maps(crop.pixels[None]).max()) if is_scored else UNSCORED)
-    return tally.figures().image_auroc
+        collector.add(sample, float(engine.anomaly_maps(crop.pixels[None]).max()) if is_scored else UNSCORED)
+    return collector.figures().image_auroc
 
 
 def main(recipe_folder: Path, dataset: Path) -> None:
     recipe = load_recipe(recipe_folder)
     product, crop, precisions = recipe.product, recipe.reference.crops[:1], cpu_precisions(recipe.stage1)
     ours = {each: OpenVinoEngine(recipe.stage1, crop.shape[1:], each, THREADS) for each in precisions}
-    runs = {("pillgate", each): lambda engine=engine: engine.heat_maps(crop) for each, engine in ours.items()}
+    runs = {
+        ("pillgate", each): lambda engine=engine: engine.anomaly_maps(crop) for each, engine in ours.items()
+    }
     models = peers(len(list_pictures(dataset / "train/good")))
     runs |= {
         (name, each): runner(model, each, precisions[1])

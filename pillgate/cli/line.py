@@ -52,7 +52,7 @@ def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
     detector = open_detector(
         station.recipe, station.config.inference.threads, station.config.inference.engine
     )
-    budget = measure_budget(station, detector.heat_maps)
+    budget = measure_budget(station, detector.anomaly_maps)
     report = {
         "recipe": station.recipe.id,
         "calibration": station.calibration.id,

@@ -12,11 +12,9 @@ from pillgate.imaging.pixels import Floats, Picture
 from pillgate.inference.choice import EngineName
 from pillgate.inference.detector import check_catches, open_detector
 from pillgate.inference.engines.base import Engine
-from pillgate.inference.engines.reference_scores import ReferenceScores
-from pillgate.inference.engines.selection import Wanted, best_proven
-from pillgate.inference.probe import PROBE_CROPS
+from pillgate.inference.engines.selection import EngineRequest, open_best_engine
 from pillgate.inference.recipe import Recipe, Reference, SampleKind
-from pillgate.inference.stage import Stage
+from pillgate.inference.stage import PROBE_CROPS, ReferenceScores, Stage
 
 CROPS_A_PROBE = 50  # off the line, where no clock sets the interval
 
@@ -34,13 +32,13 @@ def open_verifier(
     if network is None:
         raise CheckFailed("The recipe has no verifier. Teach it again without --no-verifier.")
 
-    def proven(engine: Engine, evidence: ReferenceScores) -> Stage:
-        verifier = Stage(engine, network, recipe, evidence)
+    def validated(engine: Engine, raw_scores: ReferenceScores) -> Stage:
+        verifier = Stage(engine, network, recipe, raw_scores)
         if band:
             check_cascade(band, verifier, reference)
         return verifier
 
-    return best_proven(Wanted(network, recipe, threads, progress, anew), engine, proven)
+    return open_best_engine(EngineRequest(network, recipe, threads, progress, anew), engine, validated)
 
 
 def check_cascade(band: Band, verifier: Stage, reference: Reference) -> float:
@@ -74,7 +72,7 @@ class Judgement:
         return self.scores.score
 
     @property
-    def heat_map(self) -> Floats:
+    def anomaly_map(self) -> Floats:
         """Stage 1's, warmed or cooled by what the verifier made of it."""
         return self.stage1_map * (self.score / self.stage1_score)
 
@@ -114,9 +112,9 @@ class Cascade:
         return open_verifier(self._recipe, engine=self._engine)
 
     def judge(self, crop: Picture) -> Judgement:
-        first = self._heat_map(self.detector, crop)
+        first = self._anomaly_map(self.detector, crop)
         doubtful = Scores(self.band, float(first.max())).needs_stage2
-        second = self._heat_map(self.verifier, crop) if doubtful or self._verify_all else None
+        second = self._anomaly_map(self.verifier, crop) if doubtful or self._verify_all else None
         return Judgement(self.band, first, second)
 
     def finish(self) -> None:
@@ -124,9 +122,9 @@ class Cascade:
         for stage in self._judged:
             stage.probe()
 
-    def _heat_map(self, stage: Stage, crop: Picture) -> Floats:
-        heat_map: Floats = stage.heat_maps(crop[None])[0]
+    def _anomaly_map(self, stage: Stage, crop: Picture) -> Floats:
+        anomaly_map: Floats = stage.anomaly_maps(crop[None])[0]
         self._judged[stage] += 1
         if self._judged[stage] % CROPS_A_PROBE == 0:
             stage.probe()
-        return heat_map
+        return anomaly_map

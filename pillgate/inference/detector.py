@@ -5,10 +5,9 @@ from pillgate.core.progress import Progress, silently
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.choice import EngineName
 from pillgate.inference.engines.base import Engine
-from pillgate.inference.engines.reference_scores import ReferenceScores
-from pillgate.inference.engines.selection import Wanted, best_proven
+from pillgate.inference.engines.selection import EngineRequest, open_best_engine
 from pillgate.inference.recipe import Recipe, Reference, SampleKind
-from pillgate.inference.stage import KNOWN_DEFECT_MARGIN, Stage
+from pillgate.inference.stage import KNOWN_DEFECT_MARGIN, ReferenceScores, Stage
 
 LEAST_PLAIN_DEFECTS_CAUGHT = 0.95
 MOST_GOOD_GIVEN_UP = 0.25  # to catch a known defect
@@ -17,8 +16,8 @@ MOST_GOOD_GIVEN_UP = 0.25  # to catch a known defect
 class AnomalyDetector(Stage):
     """Stage 1. It must catch the recipe's defects by itself, since it may have to run alone."""
 
-    def __init__(self, engine: Engine, recipe: Recipe, evidence: ReferenceScores | None = None) -> None:
-        super().__init__(engine, recipe.stage1, recipe, evidence)
+    def __init__(self, engine: Engine, recipe: Recipe, raw_scores: ReferenceScores | None = None) -> None:
+        super().__init__(engine, recipe.stage1, recipe, raw_scores)
         reference = recipe.reference
         known = self.reference_scores(reference.of(SampleKind.KNOWN)) / KNOWN_DEFECT_MARGIN
         if known.min(initial=1) < 1:
@@ -61,5 +60,7 @@ def open_detector(
     anew: bool = False,
 ) -> AnomalyDetector:
     """With 0 threads, a CPU engine takes every core. `anew` builds and proves it whatever the cache holds."""
-    wanted = Wanted(recipe.stage1, recipe, threads, progress, anew)
-    return best_proven(wanted, engine, lambda engine, evidence: AnomalyDetector(engine, recipe, evidence))
+    request = EngineRequest(recipe.stage1, recipe, threads, progress, anew)
+    return open_best_engine(
+        request, engine, lambda engine, raw_scores: AnomalyDetector(engine, recipe, raw_scores)
+    )

@@ -81,10 +81,10 @@ def inspect_picture(
     return [judge(crop) for crop in product.crops(picture, dust_px)]
 
 
-def verifier_overlay(crop: Picture, heat_map: Floats) -> Picture:
+def verifier_overlay(crop: Picture, anomaly_map: Floats) -> Picture:
     """As DTDD draws it, at 0.6 to the picture's 0.4. Dark red is the threshold, or the peak beyond it."""
-    heat = enlarged(heat_map, crop) / max(1.0, float(heat_map.max()))
-    colours = cv2.applyColorMap(to_bytes(255 * np.nan_to_num(heat)), cv2.COLORMAP_JET)[..., ::-1]
+    anomaly = enlarged(anomaly_map, crop) / max(1.0, float(anomaly_map.max()))
+    colours = cv2.applyColorMap(to_bytes(255 * np.nan_to_num(anomaly)), cv2.COLORMAP_JET)[..., ::-1]
     return to_bytes(0.6 * colours + 0.4 * crop)
 
 
@@ -96,7 +96,7 @@ def draw_panels(finding: Finding) -> Picture:
         return cv2.resize(finding.picture, size, interpolation=cv2.INTER_AREA)
     crop, second = finding.crop.pixels, finding.judgement.verifier_map
     verified = [] if second is None else [verifier_overlay(crop, second)]
-    return np.hstack([crop, overlay(crop, finding.judgement.heat_map), *verified])
+    return np.hstack([crop, overlay(crop, finding.judgement.anomaly_map), *verified])
 
 
 def draw_finding(finding: Finding, label: str) -> Picture:

@@ -1,24 +1,35 @@
-"""An engine that has proved itself on a recipe's reference crops, and the threshold that is fitted to it.
+"""One stage of the cascade: an engine, its threshold, and the checks that it still scores as it should.
 
-A score is a maximum over many places, so it is fitted with a Gumbel distribution, as a line through the
-ranked scores. The highest few are left out: among good pictures are some with dust or a missed defect,
-and a threshold that made room for them would let real defects through.
+At the start, the engine's anomaly maps of the recipe's reference crops are compared with the trained
+network's. While the line runs, a probe scores known defects again: a checksum cannot see into the network,
+so it misses damaged weights and a layer that has stopped.
 """
 
-from collections.abc import Iterable, Sequence
+import json
+import math
+import random
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
 from typing import cast
 
 import numpy as np
 
-from pillgate.imaging.crop import CropSource
+from pillgate.imaging.crop import CropSource, RawCrop
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.inference.choice import Choice, EngineFault
-from pillgate.inference.engines.base import BatchEngine, Engine, checked_maps
-from pillgate.inference.engines.reference_scores import ReferenceScores, scores_of
-from pillgate.inference.probe import PROBE_CROPS, Assessed, Probe, Run
-from pillgate.inference.recipe import Network, Recipe, SampleKind
+from pillgate.inference.engines.base import CURE, Engine, RawPatchEngine, checked_maps, row_sums
+from pillgate.inference.recipe import Network, Recipe, Reference, SampleKind
+
+SAME_SHARE = 1e-5  # of a score
+
+PROBE_CROPS = 2  # they take turns, so that no engine can pass by repeating itself
+REMEMBERED = 64  # results; twice what the GPU's buffers hold
+
+Scored = tuple[float, Floats | None]  # a score in units of the threshold, and its map if that came back
+Run = Callable[[Sequence[CropSource], float], list[Scored]]  # given the score above which maps are wanted
 
 LOWEST_SHARE_IGNORED, HIGHEST_SHARE_IGNORED = 0.2, 0.06
 # A real defect must score this far past a threshold, for another engine to catch it too.
@@ -29,23 +40,118 @@ SCORE_TOLERANCE = 0.06
 MAP_TOLERANCE = 0.15
 
 
+@dataclass
+class ReferenceScores:
+    """Raw measurements, made when first asked for. Thresholds and verdicts are always worked out anew."""
+
+    scores: dict[int, float] = field(default_factory=dict)  # by the crop's place in the reference
+    map_gaps: list[float] = field(default_factory=list)  # from each of the taught network's maps
+
+    def compare(self, engine: Engine, network: Network, reference: Reference) -> tuple[Floats, Floats]:
+        """The scores of the crops that the network has maps of, and the widest gap from each map."""
+        indices = range(0, len(reference.crops), reference.stride)
+        if not self.map_gaps:
+            maps = checked_maps(engine, reference.crops[:: reference.stride])
+            self.scores |= zip(indices, scores_of(maps).tolist(), strict=True)
+            self.map_gaps = scores_of(np.abs(maps - network.maps)).tolist()
+        return self.score(engine, reference, indices), np.array(self.map_gaps)
+
+    def score(self, engine: Engine, reference: Reference, indices: Iterable[int]) -> Floats:
+        wanted = list(indices)
+        for index in set(wanted) - set(self.scores):
+            self.scores[index] = float(checked_maps(engine, reference.crops[index][None]).max())
+        return np.array([self.scores[index] for index in wanted], float)
+
+    def still_holds(self, engine: Engine, reference: Reference) -> bool:
+        """Tries the good crop that weighs most on the threshold, the worst defect, and two by lot."""
+        known, good = list(self.scores), reference.of(SampleKind.GOOD)
+        worst = (max(among, key=self.scores.__getitem__) for among in (good, known))
+        tried = sorted({*worst, *random.sample(known, 2)})
+        scores = scores_of(checked_maps(engine, reference.crops[tried]))
+        return bool(np.allclose(scores, [self.scores[index] for index in tried], SAME_SHARE, atol=0))
+
+    def to_bytes(self) -> bytes:
+        return json.dumps({"scores": list(self.scores.items()), "map_gaps": self.map_gaps}).encode()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "ReferenceScores":
+        stored = json.loads(content)
+        return cls(dict(stored["scores"]), stored["map_gaps"])
+
+
+def scores_of(maps: Floats) -> Floats:
+    """A NaN anywhere in a map makes its score NaN."""
+    scores: Floats = maps.max(axis=(1, 2))
+    return scores
+
+
+@dataclass(frozen=True)
+class _Result:
+    sums: bytes  # of the tablet's rows
+    score: float
+    anomaly_map: Floats | None
+
+    def has_values_of(self, other: "_Result") -> bool:
+        if self.score != other.score:
+            return False
+        if self.anomaly_map is None or other.anomaly_map is None:
+            return True
+        return np.array_equal(self.anomaly_map, other.anomaly_map)
+
+
+class Probe:
+    """`defects` are crops that scored above the threshold in the proof. `run` is the way tablets take."""
+
+    def __init__(self, defects: Sequence[Picture], run: Run) -> None:
+        self._defects, self._run = defects, run
+        self._recent: deque[_Result] = deque(maxlen=REMEMBERED)
+        self._turn = 0
+        self._expected = [self._result_of(defect) for defect in defects]
+        self._recent.extend(self._expected)
+        for result in self._expected:
+            if not 1 < result.score < math.inf:
+                raise EngineFault(
+                    f"The engine gives a known defect a score of {result.score:.3g}, so it would pass. {CURE}"
+                )
+
+    def check(self) -> None:
+        """Scores the next defect, whose score and map must be the same as at the start, bit for bit."""
+        if not self._defects:  # only a verifier that decides nothing, since it has no doubt band
+            return
+        result, expected = self._result_of(self._defects[self._turn]), self._expected[self._turn]
+        self._turn = (self._turn + 1) % len(self._defects)
+        if not result.has_values_of(expected):
+            raise EngineFault(
+                f"The engine's result for a known defect has changed: its score was {expected.score:.6g}, "
+                f"and is {result.score:.6g}. {CURE}"
+            )
+        self._recent.append(result)
+
+    def watch(self, tablet: CropSource, assessed: Scored) -> None:
+        """Doubts a result that another tablet has just had. Nearly equal crops can share one in int8."""
+        result = _Result(_sums_of(tablet), *assessed)
+        if any(result.sums != other.sums and result.has_values_of(other) for other in self._recent):
+            for _ in self._defects:
+                self.check()
+            if not self._result_of(tablet).has_values_of(result):
+                raise EngineFault(f"The engine gave one tablet the result of another. {CURE}")
+        self._recent.append(result)
+
+    def _result_of(self, tablet: CropSource) -> _Result:
+        [assessed] = self._run([tablet], -math.inf)
+        return _Result(_sums_of(tablet), *assessed)
+
+
+def _sums_of(tablet: CropSource) -> bytes:
+    return row_sums(tablet.raw if isinstance(tablet, RawCrop) else tablet).tobytes()
+
+
 def fit_threshold(good_scores: Floats, false_reject_rate: float) -> float:
     count = len(good_scores)
     expected = _gumbel_quantile((np.arange(count) + 0.56) / (count + 0.12))  # Gringorten's positions
     fitted = slice(int(count * LOWEST_SHARE_IGNORED), -max(1, int(count * HIGHEST_SHARE_IGNORED)))
     slope, offset = np.polyfit(expected[fitted], np.sort(good_scores)[fitted], 1)
     return float(offset + slope * _gumbel_quantile(np.asarray(1 - false_reject_rate)))
-
-
-def likely_rates(rejected: int, count: int) -> tuple[float, float]:
-    """Where the real rate lies 9 times in 10, given the count on held-out tablets (Clopper and Pearson).
-
-    The fitted tail would promise a narrower range, but real tablets keep to it too loosely.
-    """
-    rng = np.random.default_rng(0)
-    low = np.quantile(rng.beta(rejected, count - rejected + 1, 20_000), 0.05) if rejected else 0
-    high = np.quantile(rng.beta(rejected + 1, count - rejected, 20_000), 0.95) if rejected < count else 1
-    return float(low), float(high)
 
 
 def _gumbel_quantile(probability: Floats) -> Floats:
@@ -57,16 +163,16 @@ class Stage:
     """Gives maps and scores in units of the threshold: alone, this stage would reject above 1."""
 
     def __init__(
-        self, engine: Engine, network: Network, recipe: Recipe, evidence: ReferenceScores | None = None
+        self, engine: Engine, network: Network, recipe: Recipe, raw_scores: ReferenceScores | None = None
     ) -> None:
         self.engine = engine
         self._probe: Probe | None = None
         network = network.as_run_by(engine.name)
-        self._reference, self._evidence = recipe.reference, evidence or ReferenceScores()
-        scores, map_gaps = self._evidence.compare(engine, network, self._reference)
+        self._reference, self._raw_scores = recipe.reference, raw_scores or ReferenceScores()
+        scores, map_gaps = self._raw_scores.compare(engine, network, self._reference)
         expected = scores_of(network.maps)
 
-        good = self._evidence.score(engine, self._reference, self._reference.of(SampleKind.GOOD))
+        good = self._raw_scores.score(engine, self._reference, self._reference.of(SampleKind.GOOD))
         sane = ((good > 0) & (good < np.inf)).all()
         self.threshold = fit_threshold(good, recipe.settings.false_reject_rate) if sane else np.nan
 
@@ -100,22 +206,22 @@ class Stage:
         assert self._probe, "an opened stage has started probing"
         self._probe.check()
 
-    def heat_maps(self, crops: Floats) -> Floats:
-        return np.array([heat_map for _, heat_map in self.assess(list(crops), -np.inf)])
+    def anomaly_maps(self, crops: Floats) -> Floats:
+        return np.array([anomaly_map for _, anomaly_map in self.assess(list(crops), -np.inf)])
 
     def score(self, crop: Picture) -> float:
         return self.assess([crop], np.inf)[0][0]
 
     @cached_property
     def takes_raw(self) -> bool:
-        return isinstance(self.engine, BatchEngine)
+        return isinstance(self.engine, RawPatchEngine)
 
     @property
     def _run(self) -> Run:
         """It does not refer to the stage, or the probe would keep a dropped stage's memory on the card."""
-        return partial(_run_batch if self.takes_raw else _run_each, self.engine, self.threshold)
+        return partial(_run_together if self.takes_raw else _run_each, self.engine, self.threshold)
 
-    def assess(self, tablets: Sequence[CropSource], maps_above: float) -> list[Assessed]:
+    def assess(self, tablets: Sequence[CropSource], maps_above: float) -> list[Scored]:
         """Each tablet's score, with its map at least where the score is above `maps_above`.
 
         Raises EngineFault, and gives no result at all, if any of them is not its tablet's own.
@@ -127,20 +233,20 @@ class Stage:
         return results
 
     def reference_scores(self, indices: Iterable[int]) -> Floats:
-        return self._evidence.score(self.engine, self._reference, indices) / self.threshold
+        return self._raw_scores.score(self.engine, self._reference, indices) / self.threshold
 
 
 def _run_each(
     engine: Engine, threshold: float, tablets: Sequence[CropSource], maps_above: float
-) -> list[Assessed]:
+) -> list[Scored]:
     maps = (checked_maps(engine, cast(Picture, crop)[None])[0] / threshold for crop in tablets)
-    return [(float(heat_map.max()), heat_map) for heat_map in maps]
+    return [(float(anomaly_map.max()), anomaly_map) for anomaly_map in maps]
 
 
-def _run_batch(
+def _run_together(
     engine: Engine, threshold: float, tablets: Sequence[CropSource], maps_above: float
-) -> list[Assessed]:
+) -> list[Scored]:
     return [
-        (float(np.float32(score) / threshold), None if heat_map is None else heat_map / threshold)
-        for score, heat_map in cast(BatchEngine, engine).score(tablets, maps_above * threshold)
+        (float(np.float32(score) / threshold), None if anomaly_map is None else anomaly_map / threshold)
+        for score, anomaly_map in cast(RawPatchEngine, engine).score(tablets, maps_above * threshold)
     ]

@@ -10,7 +10,7 @@ import numpy as np
 from pillgate.core.progress import Progress
 from pillgate.imaging.files import write_picture
 from pillgate.imaging.pixels import Floats, Mask, Picture, to_bytes
-from pillgate.training.synthetic_defects import PLAIN, Blemish, lump, walk
+from pillgate.training.synthetic_defects import PLAIN, SyntheticDefect, lump, walk
 
 SIDE_PX = 384
 LAMP = np.array([-0.25, -0.35, 0.90])
@@ -44,7 +44,7 @@ PRODUCTS = {
 
 
 def draw_tablet(
-    design: Design, blemish: Blemish | None, rng: np.random.Generator, angle_deg: float = 0
+    design: Design, blemish: SyntheticDefect | None, rng: np.random.Generator, angle_deg: float = 0
 ) -> tuple[Picture, Mask]:
     """The picture, and where its defect is. The tablet turns, and the lamp does not."""
     y, x = np.mgrid[:SIDE_PX, :SIDE_PX].astype(np.float32) - SIDE_PX / 2
@@ -86,13 +86,15 @@ def draw_dataset(
     counts: tuple[int, int, int],
     seed: int,
     progress: Progress,
-    kinds: Sequence[Blemish] = PLAIN,
+    kinds: Sequence[SyntheticDefect] = PLAIN,
     *,
     any_angle: bool = False,
 ) -> None:
     """In MVTec layout. `counts`: good to teach from, good to test, and of each kind of defect."""
     to_teach, to_test, of_each = counts
-    jobs: list[tuple[str, Blemish | None, int]] = [("train/good", None, number) for number in range(to_teach)]
+    jobs: list[tuple[str, SyntheticDefect | None, int]] = [
+        ("train/good", None, number) for number in range(to_teach)
+    ]
     jobs += [("test/good", None, number) for number in range(to_test)]
     jobs += [(f"test/{kind}", kind, number) for kind in kinds for number in range(of_each)]
     rng = np.random.default_rng(seed)
@@ -117,31 +119,38 @@ def _coating(design: Design, on_cap: Mask, rng: np.random.Generator) -> Floats:
 
 
 def _damage(
-    blemish: Blemish, flaw: Mask, height: Floats, paint: Floats, cover: Floats, rng: np.random.Generator
+    blemish: SyntheticDefect,
+    flaw: Mask,
+    height: Floats,
+    paint: Floats,
+    cover: Floats,
+    rng: np.random.Generator,
 ) -> None:
     """Changes the relief, the paint and the cover in place."""
     mark = _soft(flaw, 0.8)
     match blemish:
-        case Blemish.SPOT:
+        case SyntheticDefect.SPOT:
             paint += rng.uniform(0.5, 0.85) * mark[..., None] * (np.array([70, 48, 36]) - paint)
-        case Blemish.CRACK:
+        case SyntheticDefect.CRACK:
             height -= 3 * mark
             paint *= 1 - 0.45 * mark[..., None]
-        case Blemish.SCRATCH:
+        case SyntheticDefect.SCRATCH:
             height -= mark * (2 + 0.3 * _grain(1.0, rng))
             paint += 0.7 * mark[..., None] * (250 - paint)
-        case Blemish.CHIP:  # the coating is gone, the pale core shows, and a bite is missing from the rim
+        case (
+            SyntheticDefect.CHIP
+        ):  # the coating is gone, the pale core shows, and a bite is missing from the rim
             height -= _soft(flaw, 2) * (6 + 0.9 * _grain(1.6, rng))
             paint += mark[..., None] * (np.array([244, 242, 236]) - paint)
             cover *= 1 - _soft(cv2.erode(flaw, np.ones((3, 3), np.uint8), iterations=14), 0.8)
-        case Blemish.STAIN:
+        case SyntheticDefect.STAIN:
             paint *= 1 - rng.uniform(0.6, 1) * _soft(flaw, 4)[..., None] * (0.12, 0.22, 0.42)
-        case Blemish.MOULD:
+        case SyntheticDefect.MOULD:
             height += mark * (1 + 0.5 * _grain(1.0, rng))
             paint += 0.6 * mark[..., None] * (np.array([84, 104, 78]) - paint)
-        case Blemish.BUMP:
+        case SyntheticDefect.BUMP:
             height += rng.uniform(4, 7) * _soft(flaw, 3)
-        case Blemish.FRAGMENT:  # of another tablet's core, stuck on
+        case SyntheticDefect.FRAGMENT:  # of another tablet's core, stuck on
             height += _soft(flaw, 1.2) * (5 + 0.6 * _grain(1.6, rng))
             paint += 0.5 * mark[..., None] * (np.array([244, 242, 236]) - paint)
 
@@ -157,26 +166,26 @@ def _imprint(text: str, design: Design) -> Mask:
     return cv2.warpAffine(letters, matrix, (SIDE_PX, SIDE_PX))
 
 
-def _flaw(blemish: Blemish, half: Floats, rng: np.random.Generator) -> Mask:
+def _flaw(blemish: SyntheticDefect, half: Floats, rng: np.random.Generator) -> Mask:
     angle = rng.uniform(0, 2 * np.pi)
     outward = half * (np.cos(angle), np.sin(angle))
     rim, within = SIDE_PX / 2 + 1.02 * outward, SIDE_PX / 2 + rng.uniform(0.3, 0.7) * outward
     flaw = np.zeros((SIDE_PX, SIDE_PX), np.uint8)
     match blemish:
-        case Blemish.SPOT:
+        case SyntheticDefect.SPOT:
             cv2.fillPoly(flaw, [lump(within, rng.uniform(4, 9), rng)], (255,), cv2.LINE_AA)
-        case Blemish.CHIP:
+        case SyntheticDefect.CHIP:
             cv2.fillPoly(flaw, [lump(rim, rng.uniform(22, 36), rng)], (255,), cv2.LINE_AA)
-        case Blemish.CRACK:
+        case SyntheticDefect.CRACK:
             cv2.polylines(flaw, [walk(rim, -outward, rng.uniform(70, 130), 0.5, rng)], False, (255,), 2)
-        case Blemish.SCRATCH:
+        case SyntheticDefect.SCRATCH:
             heading = rng.normal(0, 30, 2) - outward
             cv2.polylines(flaw, [walk(within, heading, rng.uniform(50, 90), 0.06, rng)], False, (255,), 2)
-        case Blemish.MOULD:
+        case SyntheticDefect.MOULD:
             for colony in rng.normal(within, 7, (16, 2)):
                 cv2.fillPoly(flaw, [lump(colony, rng.uniform(1.5, 4), rng)], (255,), cv2.LINE_AA)
         case _:
-            radius = rng.uniform(14, 24) if blemish is Blemish.STAIN else rng.uniform(8, 14)
+            radius = rng.uniform(14, 24) if blemish is SyntheticDefect.STAIN else rng.uniform(8, 14)
             cv2.fillPoly(flaw, [lump(within, radius, rng)], (255,), cv2.LINE_AA)
     return flaw
 

@@ -52,32 +52,32 @@ class Dataset:
         _check_count(self.folder, len(self.crops), "different, usable pictures")
 
 
-def gather(folder: Path, progress: Progress) -> Dataset:
+def load_dataset(folder: Path, progress: Progress) -> Dataset:
     """Reads each picture twice rather than keep them all in memory."""
     paths = list_pictures(folder)
     _check_count(folder, len(paths), "pictures")
     origins = read_origins(paths)
     for path in paths:
         check_picture(path)
-    lesson = Dataset(folder, _learn_product(folder, paths, progress), origins)
+    dataset = Dataset(folder, _learn_product(folder, paths, progress), origins)
     dust_px = dust_in_px(origins[0].mm_per_px if origins else None)
     first_with: dict[bytes, Path] = {}
     for path in progress(paths, "Cropping"):
         picture = read_picture(path)
         # A copy on each side of the split would make the held-out scores look better than they are.
         original = first_with.setdefault(hashlib.sha256(picture.tobytes()).digest(), path)
-        found = lesson.product.crops(picture, dust_px)
+        found = dataset.product.crops(picture, dust_px)
         crops = [crop.pixels for crop in found if isinstance(crop, Crop)]
         if original != path:
-            lesson.put_aside(path, f"a copy of {original.name}")
+            dataset.put_aside(path, f"a copy of {original.name}")
         elif crops:
-            lesson.crops[path] = crops
+            dataset.crops[path] = crops
         else:
-            lesson.put_aside(
+            dataset.put_aside(
                 path, next(str(why) for why in found if isinstance(why, Reason)).replace("_", " ")
             )
-    lesson.check_enough()
-    return lesson
+    dataset.check_enough()
+    return dataset
 
 
 def _learn_product(folder: Path, paths: list[Path], progress: Progress) -> Product:
@@ -134,7 +134,7 @@ def _check_count(folder: Path, count: int, what: str) -> None:
         raise BadInput(f"{folder} has too many {what}: {count}. Teach from at most {MOST_TABLETS}.")
 
 
-def gather_defects(folder: Path | None, replaced: Path | None) -> dict[str, bytes]:
+def load_defects(folder: Path | None, replaced: Path | None) -> dict[str, bytes]:
     """The files in `folder`, after those that the recipe to be replaced has kept."""
     files: dict[str, bytes] = {}
     if replaced and (replaced / DEFECTS).exists():

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from pillgate.inference.engines.base import Levels
+from pillgate.inference.engines.torch import AnomalyNetwork, as_input
 from pillgate.inference.recipe import ONNX_DATA, Network, Size
-from pillgate.training.models.layers import HeatNetwork, as_input
 from pillgate.training.models.serialisation import pack_network
 
 LARGEST_ONNX_BYTES = 1_900_000_000  # protobuf stops at 2 GiB
@@ -26,7 +26,7 @@ LARGEST_ONNX_BYTES = 1_900_000_000  # protobuf stops at 2 GiB
 @torch.no_grad()
 def freeze(network: nn.Module, crops: Tensor) -> tuple[Network, Size]:
     """The reference maps of `crops` are made on the CPU in FP32, whatever taught the network."""
-    assert isinstance(network, HeatNetwork)
+    assert isinstance(network, AnomalyNetwork)
     network = network.cpu().eval().requires_grad_(False)
     with FlopCounterMode(display=False) as counter:
         first = network(crops[:1])
@@ -41,7 +41,7 @@ def freeze(network: nn.Module, crops: Tensor) -> tuple[Network, Size]:
 
 
 class _FromPictures(nn.Module):
-    def __init__(self, network: HeatNetwork) -> None:
+    def __init__(self, network: AnomalyNetwork) -> None:
         super().__init__()
         self.network = network
 
@@ -49,7 +49,7 @@ class _FromPictures(nn.Module):
         return self.network.maps_of(pictures)
 
 
-def _traced(network: HeatNetwork, crop: Tensor) -> onnx.ModelProto:
+def _traced(network: AnomalyNetwork, crop: Tensor) -> onnx.ModelProto:
     pictures = as_input(torch.stack([crop, crop])).contiguous()  # torch would take a batch of one as fixed
     # The exporter's notices are about its own insides. The parity check is what proves the result.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

@@ -22,9 +22,9 @@ from torch import Tensor, nn
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.engines.base import Engine
 from pillgate.inference.engines.openvino import OpenVinoEngine, openvino, read_graph
-from pillgate.inference.engines.reference_scores import scores_of
 from pillgate.inference.recipe import Network, Reference, SampleKind
-from pillgate.training.models.pretrained import Features
+from pillgate.inference.stage import scores_of
+from pillgate.training.models.layers import Features
 
 NARROWEST_FILTER = 0.01  # of the widest
 ACTIVATION_SHARE = 0.75  # of the unevenness; the weights that read a channel keep the rest
@@ -115,11 +115,11 @@ def with_int8(network: Network, ranges: Floats, reference: Reference, faint: Flo
     int8, exact = (OpenVinoEngine(trial, good.shape[1:], precision, 0) for precision in ("int8", "f32"))
     if not _auroc(int8, good, faint) >= _auroc(exact, good, faint) - MOST_AUROC_LOST:
         return network
-    return replace(trial, int8_maps=int8.heat_maps(reference.crops[:: reference.stride]))
+    return replace(trial, int8_maps=int8.anomaly_maps(reference.crops[:: reference.stride]))
 
 
 def _auroc(engine: Engine, good: Floats, defective: Floats) -> float:
-    low, high = (scores_of(engine.heat_maps(crops)) for crops in (good, defective))
+    low, high = (scores_of(engine.anomaly_maps(crops)) for crops in (good, defective))
     return float((low[:, None] < high).mean())
 
 

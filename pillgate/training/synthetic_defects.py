@@ -1,15 +1,30 @@
-"""Paints synthetic defects on good tablets, so that teaching needs no real ones."""
+"""Paints synthetic defects on good tablets, so that training needs no real ones.
 
+`paint` draws defects of named kinds, which validate a recipe. `add_marks` draws the ones that the networks
+train on. A mark is a random shape with a random effect, so a network cannot memorise marks. It can only
+learn that they are not the product.
+"""
+
+from collections.abc import Callable
 from enum import StrEnum
 
 import cv2
 import numpy as np
 
-from pillgate.imaging.pixels import Floats, Picture, to_bytes
+from pillgate.imaging.crop import RIM_PX
+from pillgate.imaging.pixels import Floats, Mask, Picture, is_colour, to_bytes
 from pillgate.imaging.segmentation import Contour, belt_colour
 
+Rng = np.random.Generator
 
-class Blemish(StrEnum):
+WINDOW_PX = 96  # a mark fits in this square. Sizes here are in a crop's pixels, whatever the product
+FAINTEST_LEVELS = 7
+LEAST_INK = 350  # pixels x levels: less than this is what dust leaves
+MISPRINTED_SHARE = 0.15
+_MIDDLE = np.full(2, WINDOW_PX / 2)
+
+
+class SyntheticDefect(StrEnum):
     SPOT = "spot"
     SCRATCH = "scratch"
     CRACK = "crack"
@@ -20,11 +35,11 @@ class Blemish(StrEnum):
     FRAGMENT = "fragment"
 
 
-PLAIN = (Blemish.SPOT, Blemish.SCRATCH, Blemish.CRACK, Blemish.CHIP)
+PLAIN = (SyntheticDefect.SPOT, SyntheticDefect.SCRATCH, SyntheticDefect.CRACK, SyntheticDefect.CHIP)
 
 
 def paint(
-    picture: Picture, contour: Contour, blemish: Blemish, strength: float, rng: np.random.Generator
+    picture: Picture, contour: Contour, kind: SyntheticDefect, strength: float, rng: np.random.Generator
 ) -> Picture:
     """At strength 1 anybody would reject the tablet at a glance; at 0.3 it takes a close look."""
     size = contour.area**0.5
@@ -33,29 +48,29 @@ def paint(
     place = rim + rng.uniform(0.35, 1) * inward
     cover = np.zeros(picture.shape[:2], np.uint8)
     thickness = max(1, round(0.018 * size * strength))
-    match blemish:
-        case Blemish.SPOT:
+    match kind:
+        case SyntheticDefect.SPOT:
             cv2.fillPoly(cover, [lump(place, 0.06 * size * strength**0.7, rng)], (255,), cv2.LINE_AA)
-        case Blemish.CHIP:
+        case SyntheticDefect.CHIP:
             cv2.fillPoly(cover, [lump(rim, 0.16 * size * strength, rng)], (255,), cv2.LINE_AA)
-        case Blemish.SCRATCH:
+        case SyntheticDefect.SCRATCH:
             heading = np.subtract(contour.centre, place) + rng.normal(0, 0.1 * size, 2)
             path = walk(place, heading, 0.35 * size * strength**0.5, 0.08, rng)
             cv2.polylines(cover, [path], False, (255,), thickness, cv2.LINE_AA)
-        case Blemish.CRACK:
+        case SyntheticDefect.CRACK:
             path = walk(rim, inward, 0.5 * size * strength**0.5, 0.6, rng)
             cv2.polylines(cover, [path], False, (255,), thickness, cv2.LINE_AA)
-        case Blemish.MOULD:
+        case SyntheticDefect.MOULD:
             for place_of_one in rng.normal(place, 0.05 * size, (14, 2)):
                 cv2.fillPoly(cover, [lump(place_of_one, 0.012 * size, rng)], (255,), cv2.LINE_AA)
         case _:
             cv2.fillPoly(cover, [lump(place, 0.09 * size, rng)], (255,), cv2.LINE_AA)
 
-    softness = {Blemish.STAIN: 0.04 * size, Blemish.BUMP: 0.015 * size}.get(blemish, 0.8)
+    softness = {SyntheticDefect.STAIN: 0.04 * size, SyntheticDefect.BUMP: 0.015 * size}.get(kind, 0.8)
     weight = cv2.GaussianBlur(cover, (0, 0), softness)[..., None] / np.float32(255)
-    if blemish in (Blemish.BUMP, Blemish.FRAGMENT):  # only the relief shows
+    if kind in (SyntheticDefect.BUMP, SyntheticDefect.FRAGMENT):  # only the relief shows
         weight = np.roll(weight, (2, 2), (0, 1)) - weight
-    if blemish is Blemish.CHIP:
+    if kind is SyntheticDefect.CHIP:
         return to_bytes(picture + weight * (belt_colour(picture) - picture))
     tablet = np.zeros_like(cover)
     cv2.fillPoly(tablet, [np.rint(contour.points).astype(np.int32)], (1,))
@@ -77,3 +92,206 @@ def walk(start: Floats, heading: Floats, length: float, wobble: float, rng: np.r
     strides = length / len(angles) * np.column_stack([np.cos(angles), np.sin(angles)])
     path: Floats = np.rint(np.vstack([start, start + strides.cumsum(axis=0)]))
     return path.astype(np.int32)
+
+
+def tablet_mask(crop: Picture) -> Mask:
+    """Where the tablet is. The rest of a crop is painted in one colour."""
+    differs = cv2.bitwise_not(cv2.inRange(crop, crop[0, 0], crop[0, 0]))
+    contours, _ = cv2.findContours(differs, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    body = np.zeros_like(differs)
+    cv2.fillPoly(body, [max(contours, key=cv2.contourArea)], (1,))
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * RIM_PX + 3,) * 2)
+    return cv2.erode(body, disc, borderValue=(0,))
+
+
+def add_marks(crop: Picture, marks: int, rng: Rng) -> Picture:
+    half = WINDOW_PX // 2
+    marked = _misprinted(crop, rng) if rng.random() < MISPRINTED_SHARE else crop
+    canvas = np.pad(marked, ((half, half), (half, half), (0, 0)), "edge").astype(np.float32)
+    body = np.pad(tablet_mask(crop), half)
+    rim = body - cv2.erode(body, square(7))
+    # Print and rims are where defects hide best, so they get more than their share.
+    detail = cv2.morphologyEx(canvas[..., 1], cv2.MORPH_GRADIENT, square(3)) * (body - rim)
+    anywhere, on_rim, on_detail = (np.cumsum(odds, dtype=float) for odds in (body, rim, detail**2 + body))
+    colour, painted = is_colour(crop), 0
+    for _ in range(20 * marks):
+        odds, shapes, effects = [
+            (anywhere, _SHAPES, (_tint, _tint, _relief, _roughen, _graft)),
+            (on_detail, (_patch, _patch, _scuff, _crack), (_wipe, _wipe, _graft, _tint, _roughen)),
+            (on_rim, (_patch, _patch, _crack), (_bite, _dent, _tint, _relief, _roughen)),
+        ][rng.choice(3, p=(0.55, 0.25, 0.2))]
+        row, column = divmod(int(np.searchsorted(odds, rng.uniform(0, odds[-1]))), body.shape[1])
+        window = slice(row - half, row + half), slice(column - half, column + half)
+        shape, effect = shapes[rng.integers(len(shapes))], effects[rng.integers(len(effects))]
+        change = effect(canvas[window], shape(rng), rng)
+        if effect not in (_bite, _dent):
+            change *= body[window][..., None]
+        if not colour:
+            change[:] = change[..., 1:2]
+        shown = np.abs(np.clip(canvas[window] + change, 0, 255) - canvas[window]).max(axis=2)
+        if shown[shown > FAINTEST_LEVELS].sum() >= LEAST_INK:
+            canvas[window] += change
+            painted += 1
+        if painted == marks:
+            break
+    return to_bytes(canvas[half:-half, half:-half])
+
+
+def _misprinted(crop: Picture, rng: Rng) -> Picture:
+    """Without some of its imprint, or with another: every place looks fine, and the whole does not."""
+    inner = cv2.erode(tablet_mask(crop), square(21))
+    ground = cv2.medianBlur(crop, 45)
+    seams = cv2.morphologyEx(ground, cv2.MORPH_GRADIENT, square(7)).max(axis=2) > 30  # as between two halves
+    strength = cv2.blur(cv2.absdiff(crop, ground).max(axis=2), (3, 3)) * inner * ~seams
+    strong = (strength > max(FAINTEST_LEVELS, 0.35 * strength.max())).astype(np.uint8)
+    printed = cv2.dilate(cv2.morphologyEx(strong, cv2.MORPH_CLOSE, square(11)), square(7)) * ~seams
+
+    # Any ghost of the print, or a place too smooth, would give the lesson away.
+    bare = cv2.GaussianBlur(cv2.inpaint(crop, printed, 3, cv2.INPAINT_NS), (0, 0), rng.uniform(2, 6)).astype(
+        np.float32
+    )
+    grain = (crop - cv2.GaussianBlur(crop.astype(np.float32), (0, 0), 2)) * (inner > printed)[..., None]
+    bare += np.roll(grain, rng.choice((-1, 1)) * int(crop.shape[1] * rng.uniform(0.3, 0.5)), axis=1).clip(
+        -6, 6
+    )
+    imprint = (crop - bare) * softened(255 * printed, 1.5)[..., None]
+    other = rng.choice((0, 0, 0, 1)) * imprint[::-1] * inner[..., None]
+    columns = np.arange(crop.shape[1]) / crop.shape[1]
+    part = np.clip(rng.choice((-30, 30)) * (columns - rng.uniform(0.1, 0.9)), rng.choice((0, 1)), 1)
+    return to_bytes(crop + part[:, None] * (other - imprint))
+
+
+# Shapes: how much of each pixel of the window a mark covers.
+
+
+def _patch(rng: Rng) -> Floats:
+    corners = lump(np.zeros(2), 16 * _between(2.5, 18, rng), rng) * (1, rng.uniform(0.4, 1))
+    turn = cv2.getRotationMatrix2D((0, 0), rng.uniform(0, 180), 1)[:, :2]
+    cover = _blank()
+    cv2.fillPoly(cover, [(corners @ turn + 16 * _MIDDLE).astype(np.int32)], (255,), cv2.LINE_AA, shift=4)
+    return softened(cover, _between(0.5, 2, rng))
+
+
+def _cloud(rng: Rng) -> Floats:
+    cover = _blank()
+    cv2.fillPoly(cover, [lump(_MIDDLE, rng.uniform(10, 30), rng)], (255,))
+    return softened(cover, rng.uniform(2, 5)) * np.clip(0.8 + 0.4 * _noise(_between(3, 12, rng), rng), 0, 1)
+
+
+def _dots(rng: Rng) -> Floats:
+    cover = _blank()
+    for x, y in rng.normal(_MIDDLE, rng.uniform(3, 9), (rng.integers(4, 16), 2)):
+        cv2.circle(cover, (int(x), int(y)), int(rng.integers(1, 3)), (255,), -1, cv2.LINE_AA)
+    return softened(cover, 0.7)
+
+
+def _lines(count: int, wobble: float, rng: Rng) -> Floats:
+    cover = _blank()
+    angle = rng.uniform(0, np.pi)
+    heading = np.array([np.cos(angle), np.sin(angle)])
+    for _ in range(count):
+        length = _between(20, 85, rng)
+        start = _MIDDLE - heading * length / 2 + rng.normal(0, count - 1, 2)
+        path = walk(16 * start, heading, 16 * length, wobble, rng)
+        level, thickness = int(rng.integers(150, 256)), 1 if count > 1 else int(rng.choice((1, 1, 2, 3)))
+        cv2.polylines(cover, [path], False, (level,), thickness, cv2.LINE_AA, shift=4)
+    return softened(cover, 0.6) * np.clip(1.2 + 0.4 * _noise(6, rng), 0, 1.5)
+
+
+def _scratch(rng: Rng) -> Floats:
+    return _lines(1, 0.06, rng)
+
+
+def _scuff(rng: Rng) -> Floats:
+    return _lines(int(rng.integers(2, 7)), 0.05, rng)
+
+
+def _crack(rng: Rng) -> Floats:
+    return _lines(1, 0.6, rng)
+
+
+_SHAPES: tuple[Callable[[Rng], Floats], ...] = (
+    _patch,
+    _patch,
+    _patch,
+    _cloud,
+    _dots,
+    _scratch,
+    _scuff,
+    _crack,
+)
+
+
+# Effects: what a mark adds to the window's levels.
+
+
+def _tint(window: Floats, cover: Floats, rng: Rng) -> Floats:
+    hue = rng.choice((-1, 1)) + rng.normal(0, rng.choice((0.1, 0.1, 1)), 3)
+    return np.asarray(cover[..., None] * hue * _between(10, 120, rng), np.float32)
+
+
+def _relief(window: Floats, cover: Floats, rng: Rng) -> Floats:
+    """A pit or a bump, lit from one side."""
+    ground = cv2.GaussianBlur(cover * (1 + rng.uniform(0, 0.6) * _noise(3, rng)), (0, 0), rng.uniform(0.6, 2))
+    slope = np.tensordot(rng.normal(size=2), np.gradient(ground), 1)
+    light = slope / (np.abs(slope).max() + 1e-6) + rng.normal(0, 0.3) * cover
+    return np.asarray(light[..., None] * np.ones(3) * _between(15, 100, rng), np.float32)
+
+
+def _roughen(window: Floats, cover: Floats, rng: Rng) -> Floats:
+    grain = cover * (_noise(_between(1.5, 5, rng), rng) + rng.normal(0, 0.7))
+    return np.asarray(grain[..., None] * np.ones(3) * _between(8, 50, rng), np.float32)
+
+
+def _graft(window: Floats, cover: Floats, rng: Rng) -> Floats:
+    """Something of the product's own, in the wrong place."""
+    moved = np.roll(window, rng.integers(4, 24, 2) * rng.choice((-1, 1), 2), (0, 1))
+    return np.asarray(cover[..., None] * (moved - window), np.float32)
+
+
+def _wipe(window: Floats, cover: Floats, rng: Rng) -> Floats:
+    """Print that is worn or missing."""
+    blank = cv2.medianBlur(to_bytes(window), 31)
+    wear = np.clip(1 + rng.uniform(0, 0.6) * _noise(3, rng), 0, 1)
+    return np.asarray((cover * wear)[..., None] * (blank - window), np.float32)
+
+
+def _bite(window: Floats, cover: Floats, rng: Rng) -> Floats:
+    corners = window[:: WINDOW_PX - 1, :: WINDOW_PX - 1].reshape(4, 3)
+    farthest = corners[np.abs(corners - window[WINDOW_PX // 2, WINDOW_PX // 2]).sum(axis=1).argmax()]
+    return np.asarray(np.minimum(cover, 1)[..., None] * (farthest - window), np.float32)
+
+
+def _dent(window: Floats, cover: Floats, rng: Rng) -> Floats:
+    """The rim pushed in or out."""
+    push = cv2.GaussianBlur(cover, (0, 0), rng.uniform(4, 9))
+    push = push / (push.max() + 1e-6)
+    angle, reach = rng.uniform(0, 2 * np.pi), rng.uniform(4, 9)
+    y, x = np.mgrid[:WINDOW_PX, :WINDOW_PX]
+    places = (
+        (x + reach * np.cos(angle) * push).astype(np.float32),
+        (y + reach * np.sin(angle) * push).astype(np.float32),
+    )
+    return np.asarray(cv2.remap(window, *places, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) - window)
+
+
+def square(side: int) -> Mask:
+    return np.ones((side, side), np.uint8)
+
+
+def _blank() -> Mask:
+    return np.zeros((WINDOW_PX, WINDOW_PX), np.uint8)
+
+
+def softened(cover: Mask, sigma: float) -> Floats:
+    return cv2.GaussianBlur(cover.astype(np.float32) / 255, (0, 0), sigma)
+
+
+def _noise(grain_px: float, rng: Rng) -> Floats:
+    coarse = rng.standard_normal((round(WINDOW_PX / grain_px),) * 2, np.float32)
+    return cv2.resize(coarse, (WINDOW_PX, WINDOW_PX), interpolation=cv2.INTER_CUBIC)
+
+
+def _between(low: float, high: float, rng: Rng) -> float:
+    """As often near the low end as within a like factor of the high one."""
+    return float(low * (high / low) ** rng.random())

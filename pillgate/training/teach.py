@@ -8,9 +8,9 @@ import numpy as np
 
 from pillgate.core.progress import Progress, phase
 from pillgate.inference.recipe import check_destination, save_recipe
-from pillgate.training.dataset import gather, gather_defects
+from pillgate.training.dataset import load_dataset, load_defects
 from pillgate.training.options import TeachOptions
-from pillgate.training.validation import Validation, prove
+from pillgate.training.validation import Validation, validate
 
 LIBRARIES = "torch", "timm", "safetensors", "onnx", "onnxscript", "nncf"  # named before any long work
 
@@ -37,26 +37,26 @@ def check_libraries() -> None:
 def teach(folder: Path, out: Path, options: TeachOptions, progress: Progress) -> Taught:
     check_libraries()
     check_destination(out)
-    defects = gather_defects(options.defects, None if options.forget_defects else out)
+    defects = load_defects(options.defects, None if options.forget_defects else out)
     rng = np.random.default_rng(options.seed)
-    lesson = gather(folder, progress)
+    dataset = load_dataset(folder, progress)
     # Only now, since torch takes seconds to load, and bad input need not wait for that.
-    from pillgate.training.learning import learn, trainer_for
+    from pillgate.training.train import train_recipe, trainer_for
 
-    trainer = trainer_for(lesson, options, out, progress)
-    recipe, material = learn(lesson, defects, options, rng, trainer)
+    trainer = trainer_for(dataset, options, out, progress)
+    recipe, data = train_recipe(dataset, defects, options, rng, trainer)
     with phase(progress, "Proving"):
-        recipe, proof = prove(recipe, rng)
+        recipe, proof = validate(recipe, rng)
     recipe_id = save_recipe(recipe, out)
     trainer.forget_checkpoints()
     return Taught(
         recipe=recipe_id,
         faces=len(recipe.template),
-        taught_on=len(material.taught_on),
-        held_out=len(material.held_out),
+        taught_on=len(data.train),
+        held_out=len(data.held_out),
         known_defects=len(defects),
         false_reject_rate=options.false_reject_rate,
         mm_per_px=recipe.settings.mm_per_px,
-        set_aside={str(path): why for path, why in sorted(lesson.set_aside.items())},
+        set_aside={str(path): why for path, why in sorted(dataset.set_aside.items())},
         proof=proof,
     )

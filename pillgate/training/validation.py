@@ -12,11 +12,9 @@ from pillgate.imaging.pixels import Floats, Picture
 from pillgate.imaging.segmentation import find_contours
 from pillgate.inference.cascade import check_cascade, open_verifier
 from pillgate.inference.detector import open_detector
-from pillgate.inference.engines.reference_scores import scores_of
 from pillgate.inference.recipe import Recipe, Reference, SampleKind
-from pillgate.inference.stage import KNOWN_DEFECT_MARGIN, Stage, fit_threshold, likely_rates
-from pillgate.training.augment import body_of, mar
-from pillgate.training.synthetic_defects import PLAIN, Blemish, paint
+from pillgate.inference.stage import KNOWN_DEFECT_MARGIN, Stage, fit_threshold, scores_of
+from pillgate.training.synthetic_defects import PLAIN, SyntheticDefect, add_marks, paint, tablet_mask
 
 DOUBTED_SHARE = 0.06  # of good tablets, unless more than half as many may be rejected
 HIGH_LIMITS = 1.2, 1.6  # above that, no second opinion can save a tablet
@@ -93,20 +91,20 @@ def make_reference(
     groups = {
         SampleKind.GOOD: list(held_out),
         SampleKind.KNOWN: [crop for _, crop in known],
-        SampleKind.PLAIN: list(_blemished(held_out, PLAIN_DEFECTS, PLAIN, PLAIN_STRENGTHS, rng)),
+        SampleKind.PLAIN: list(_with_defects(held_out, PLAIN_DEFECTS, PLAIN, PLAIN_STRENGTHS, rng)),
     }
     crops = np.stack([crop for group in groups.values() for crop in group])
     kinds = np.array([kind for kind, group in groups.items() for _ in group])
     return Reference(crops, kinds, [name for name, _ in known], stride, stage1_scores=np.empty(0))
 
 
-def calibration_crops(taught_on: Floats, rng: np.random.Generator) -> Floats:
+def calibration_crops(train: Floats, rng: np.random.Generator) -> Floats:
     """They set int8's ranges, which must hold defects too. None is a reference crop."""
-    good = taught_on[rng.integers(len(taught_on), size=CALIBRATION_CROPS // 2)]
-    return np.concatenate([good, _blemished(taught_on, len(good), PLAIN, PLAIN_STRENGTHS, rng)])
+    good = train[rng.integers(len(train), size=CALIBRATION_CROPS // 2)]
+    return np.concatenate([good, _with_defects(train, len(good), PLAIN, PLAIN_STRENGTHS, rng)])
 
 
-def prove(recipe: Recipe, rng: np.random.Generator) -> tuple[Recipe, Validation]:
+def validate(recipe: Recipe, rng: np.random.Generator) -> tuple[Recipe, Validation]:
     # A recipe must be sound on the engine that every PC has, whatever card taught it.
     detector = open_detector(recipe, engine="openvino")
     reference = replace(
@@ -120,7 +118,7 @@ def prove(recipe: Recipe, rng: np.random.Generator) -> tuple[Recipe, Validation]
     band, comparison, caught = None, None, detector.plain_defects_caught
     if recipe.stage2:
         crops = faintly_defective(reference.crops[reference.of(SampleKind.GOOD)], rng)
-        faint = ScoreTable(*(scores_of(stage.heat_maps(crops)) for stage in stages))
+        faint = ScoreTable(*(scores_of(stage.anomaly_maps(crops)) for stage in stages))
         held_out, known = (
             ScoreTable(*(stage.reference_scores(reference.of(kind)) for stage in stages))
             for kind in (SampleKind.GOOD, SampleKind.KNOWN)
@@ -131,7 +129,7 @@ def prove(recipe: Recipe, rng: np.random.Generator) -> tuple[Recipe, Validation]
                 good, caught = held_out.cascade(band), check_cascade(band, stages[1], reference)
         except CheckFailed:  # stage 1 has proved itself, so the recipe is sound without the verifier
             band = None
-    proof = Validation(
+    validation = Validation(
         engines=[stage.engine.name for stage in stages],
         parity_errors=[stage.parity_error for stage in stages],
         held_out_rejected=int((good > 1).sum()),
@@ -141,24 +139,37 @@ def prove(recipe: Recipe, rng: np.random.Generator) -> tuple[Recipe, Validation]
         held_out_doubted=sum(Scores(band, float(score)).doubtful for score in first),
         faint_defects_caught=comparison,
     )
-    return replace(recipe, settings=recipe.settings.model_copy(update={"band": band})), proof
+    return replace(recipe, settings=recipe.settings.model_copy(update={"band": band})), validation
 
 
 def faintly_defective(good: Floats, rng: np.random.Generator) -> Floats:
     """Half are of the family that the networks practised on, and half of one that they never saw."""
-    marred = [mar(crop, 1, rng) for crop in good[rng.integers(len(good), size=FAINT_DEFECTS)]]
-    return np.concatenate([marred, _blemished(good, FAINT_DEFECTS, tuple(Blemish), FAINT_STRENGTHS, rng)])
+    defective = [add_marks(crop, 1, rng) for crop in good[rng.integers(len(good), size=FAINT_DEFECTS)]]
+    return np.concatenate(
+        [defective, _with_defects(good, FAINT_DEFECTS, tuple(SyntheticDefect), FAINT_STRENGTHS, rng)]
+    )
 
 
-def _blemished(
+def _with_defects(
     good: Floats,
     count: int,
-    kinds: tuple[Blemish, ...],
+    kinds: tuple[SyntheticDefect, ...],
     strengths: tuple[float, float],
     rng: np.random.Generator,
 ) -> Floats:
-    def painted(crop: Picture, kind: Blemish) -> Picture:
-        contour = find_contours(np.dstack([255 * body_of(crop)] * 3))[0]
+    def painted(crop: Picture, kind: SyntheticDefect) -> Picture:
+        contour = find_contours(np.dstack([255 * tablet_mask(crop)] * 3))[0]
         return paint(crop, contour, kind, rng.uniform(*strengths), rng)
 
     return np.stack(list(map(painted, good[rng.integers(len(good), size=count)], cycle(kinds))))
+
+
+def likely_rates(rejected: int, count: int) -> tuple[float, float]:
+    """Where the real rate lies 9 times in 10, given the count on held-out tablets (Clopper and Pearson).
+
+    The fitted tail would promise a narrower range, but real tablets keep to it too loosely.
+    """
+    rng = np.random.default_rng(0)
+    low = np.quantile(rng.beta(rejected, count - rejected + 1, 20_000), 0.05) if rejected else 0
+    high = np.quantile(rng.beta(rejected + 1, count - rejected, 20_000), 0.95) if rejected < count else 1
+    return float(low), float(high)

@@ -12,7 +12,7 @@ from pillgate.cli import teaching
 from pillgate.imaging.files import write_picture
 from pillgate.imaging.pixels import to_bytes
 from pillgate.inference.recipe import MANIFEST, Manifest
-from pillgate.training import learning
+from pillgate.training import train
 from tests.kit import refusal_of, report_of, tablet
 
 pytestmark = pytest.mark.usefixtures("pillgate")
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("pillgate")
 @pytest.fixture(autouse=True)
 def no_int8(monkeypatch):
     """It takes seconds, and has tests of its own."""
-    monkeypatch.setattr(learning, "with_int8", lambda network, *_: network)
+    monkeypatch.setattr(train, "with_int8", lambda network, *_: network)
 
 
 @pytest.fixture

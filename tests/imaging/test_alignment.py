@@ -12,7 +12,7 @@ from pillgate.imaging.files import write_picture
 from pillgate.imaging.pixels import plain, to_bytes
 from pillgate.imaging.segmentation import find_contours, has_faint_part
 from pillgate.rig.drawn import PRODUCTS, draw_tablet
-from pillgate.training.dataset import gather
+from pillgate.training.dataset import load_dataset
 
 ANGLES = 137.5 * np.arange(48) % 360
 TAUGHT = 40
@@ -27,7 +27,7 @@ def pictures_of(design, count=TAUGHT + 8):
 def learnt(pictures, folder):
     for number, picture in enumerate(pictures):
         write_picture(folder / f"{number:02}.bmp", picture)
-    lesson = gather(folder, silently)
+    lesson = load_dataset(folder, silently)
     assert not lesson.set_aside
     return lesson.product
 

@@ -6,16 +6,16 @@ import numpy as np
 
 
 def _after(engine, is_on, spoil):
-    """`spoil(run, last)` takes the place of `heat_maps`."""
-    sound, last = engine.heat_maps, []
+    """`spoil(run, last)` takes the place of `anomaly_maps`."""
+    sound, last = engine.anomaly_maps, []
 
-    def heat_maps(crops):
+    def anomaly_maps(crops):
         if is_on():
             return spoil(lambda: sound(crops), *last)
         last[:] = [sound(crops)]
         return last[0]
 
-    engine.heat_maps = heat_maps
+    engine.anomaly_maps = anomaly_maps
 
 
 def _inside(engine, is_on, spoil):
@@ -29,11 +29,11 @@ def _inside(engine, is_on, spoil):
     engine._request = SimpleNamespace(infer=lambda: spoil(run, earlier) if is_on() else run())
 
 
-def with_own_maximum(engine, heat_maps):
+def with_own_maximum(engine, anomaly_maps):
     """The fault lies inside the network, so the rest of the graph is in order."""
     if hasattr(engine, "checksums"):
-        engine.checksums[:, -1] = heat_maps.max()
-    return heat_maps
+        engine.checksums[:, -1] = anomaly_maps.max()
+    return anomaly_maps
 
 
 def last_map(engine, is_on):
@@ -67,7 +67,7 @@ STALE = last_map, stale_map, no_run, one_behind, stopped_layer
 class Honest:
     """The base of an engine that makes its maps up, and their checksums as a graph would."""
 
-    def heat_maps(self, crops):
+    def anomaly_maps(self, crops):
         maps = self.maps_of(crops)
         sums = crops.reshape(*crops.shape[:2], -1).sum(axis=2)
         self.checksums = np.column_stack([sums, maps.max(axis=(1, 2))])

@@ -44,11 +44,13 @@ def test_the_verifier_opens_without_stage_1_and_gives_the_same_verdict(recipe, c
         judgement.score, rel=0.01
     )
     assert verifier.score(crop) == verifier.score(crop)
-    assert judgement.heat_map.max() == pytest.approx(judgement.score)
+    assert judgement.anomaly_map.max() == pytest.approx(judgement.score)
 
 
 def test_a_verifier_that_fails_rejects_the_tablet(recipe, cascade, monkeypatch):
-    monkeypatch.setattr(cascade.verifier.engine, "heat_maps", lambda crops: np.nan * recipe.stage2.maps[:1])
+    monkeypatch.setattr(
+        cascade.verifier.engine, "anomaly_maps", lambda crops: np.nan * recipe.stage2.maps[:1]
+    )
     assert inspect_picture(tablet(), recipe.product, cascade)[0].reason is Reason.BAD_SCORE
 
 

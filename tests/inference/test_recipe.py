@@ -114,7 +114,7 @@ def test_neither_batching_nor_threads_change_a_score(recipe):
     crops = recipe.reference.crops[:5]
     alone = open_detector(recipe, threads=1)
     assert np.array_equal(
-        open_detector(recipe, threads=2).heat_maps(crops)[3], alone.heat_maps(crops[3:4])[0]
+        open_detector(recipe, threads=2).anomaly_maps(crops)[3], alone.anomaly_maps(crops[3:4])[0]
     )
 
 

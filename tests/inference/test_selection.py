@@ -148,7 +148,7 @@ def test_a_proof_made_without_checksums_does_not_count(recipe, offer):
     [path] = cache_folder().glob("*.cached")
     content = b"{" + path.read_bytes().partition(b"{")[2]
     path.unlink()
-    fingerprint = candidates.Wanted(recipe.stage1, recipe, 0, silently, False).fingerprint
+    fingerprint = candidates.EngineRequest(recipe.stage1, recipe, 0, silently, False).fingerprint
     CacheEntry("proof", fingerprint, "exact", "bench", "1.0").write(content)  # where such a proof was kept
     assert not open_detector(recipe).choice.cached
 

@@ -83,7 +83,7 @@ def test_a_layer_that_stops_only_once_is_found_out(recipe, good):
 
 def test_a_sound_engine_may_give_two_crops_the_same_map(recipe, good):
     stage = open_detector(recipe, 1, "openvino")
-    sound, nearly = stage.engine.heat_maps, good[0].copy()
+    sound, nearly = stage.engine.anomaly_maps, good[0].copy()
     nearly[0, 0, 0] ^= 1
     shared = sound(good[:1])
 
@@ -91,7 +91,7 @@ def test_a_sound_engine_may_give_two_crops_the_same_map(recipe, good):
         maps = sound(crops)
         return faults.with_own_maximum(stage.engine, shared) if np.array_equal(crops[0], nearly) else maps
 
-    stage.engine.heat_maps = coarse
+    stage.engine.anomaly_maps = coarse
     assert stage.score(good[0]) == stage.score(nearly) == stage.score(good[0])
 
 

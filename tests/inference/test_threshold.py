@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from pillgate.inference.stage import fit_threshold, likely_rates
+from pillgate.inference.stage import fit_threshold
+from pillgate.training.validation import likely_rates
 
 
 def good_scores(count, seed):

@@ -5,8 +5,8 @@ import pytest
 from pillgate.imaging.pixels import is_colour
 from pillgate.imaging.segmentation import find_contours
 from pillgate.rig.drawn import draw_tablet
-from pillgate.training.augment import LEAST_INK, body_of, mar, vary
-from pillgate.training.synthetic_defects import Blemish, paint
+from pillgate.training.pairs import augment
+from pillgate.training.synthetic_defects import LEAST_INK, SyntheticDefect, add_marks, paint, tablet_mask
 from tests.kit import OVAL, product_of, tablet
 
 
@@ -16,22 +16,22 @@ def crop():
 
 
 def test_the_body_is_the_tablet(crop):
-    assert body_of(crop).sum() == pytest.approx(find_contours(crop)[0].area, rel=0.04)
+    assert tablet_mask(crop).sum() == pytest.approx(find_contours(crop)[0].area, rel=0.04)
 
 
 def test_a_mark_always_shows_and_leaves_the_belt_alone(crop):
     for seed in range(40):
-        change = cv2.absdiff(mar(crop, 1, np.random.default_rng(seed)), crop).max(axis=2)
+        change = cv2.absdiff(add_marks(crop, 1, np.random.default_rng(seed)), crop).max(axis=2)
         assert change.sum() > 0.8 * LEAST_INK
         assert change[0, 0] == 0 and (change > 5).mean() < 0.25
 
 
 def test_a_mono_crop_stays_grey(crop):
     rng = np.random.default_rng(0)
-    assert not any(is_colour(mar(vary(crop[..., [1, 1, 1]], rng), 4, rng)) for _ in range(10))
+    assert not any(is_colour(add_marks(augment(crop[..., [1, 1, 1]], rng), 4, rng)) for _ in range(10))
 
 
-@pytest.mark.parametrize("kind", Blemish)
+@pytest.mark.parametrize("kind", SyntheticDefect)
 def test_every_kind_of_defect_can_be_painted_and_drawn(crop, kind):
     rng = np.random.default_rng(0)
     assert cv2.absdiff(paint(crop, find_contours(crop)[0], kind, 1, rng), crop).max() > 20

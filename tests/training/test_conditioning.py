@@ -1,7 +1,7 @@
 import torch
 
 from pillgate.training import quantisation as conditioning
-from pillgate.training.models.pretrained import Features
+from pillgate.training.models.layers import Features
 
 
 def uneven_features():

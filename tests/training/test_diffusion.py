@@ -3,8 +3,14 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from pillgate.training.models.diffusion.blocks import Sela, denoised, noised
-from pillgate.training.models.diffusion.scale_fusion import Contrast, ScaleFusion, mixed_distance
+from pillgate.training.models.diffusion.blocks import (
+    Contrast,
+    ScaleFusion,
+    Sela,
+    denoised,
+    mixed_distance,
+    noised,
+)
 
 
 @pytest.fixture(autouse=True)

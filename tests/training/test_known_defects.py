@@ -10,7 +10,7 @@ from pillgate.imaging.pixels import plain
 from pillgate.inference.detector import AnomalyDetector
 from pillgate.inference.recipe import DEFECTS, SampleKind, load_recipe, save_recipe
 from pillgate.inference.stage import fit_threshold
-from pillgate.training.dataset import crop_defects, gather_defects
+from pillgate.training.dataset import crop_defects, load_defects
 from pillgate.training.options import FALSE_REJECT_RATE
 from tests.inference.faults import Honest
 from tests.kit import OVAL, product_of, tablet, turned
@@ -53,23 +53,23 @@ def test_known_defects_outlive_their_recipe(recipe_folder, tmp_path):
     for folder, seed in (("old", 0), ("new", 1)):
         write_picture(tmp_path / folder / "a.png", tablet(seed=seed))
     shutil.copy(tmp_path / "old/a.png", tmp_path / "new/same again.png")
-    old, out = gather_defects(tmp_path / "old", None), tmp_path / "recipe"
+    old, out = load_defects(tmp_path / "old", None), tmp_path / "recipe"
     save_recipe(replace(load_recipe(recipe_folder), defects=old), out)
-    assert gather_defects(None, out) == old
-    assert list(gather_defects(tmp_path / "new", out).values()) == [
+    assert load_defects(None, out) == old
+    assert list(load_defects(tmp_path / "new", out).values()) == [
         old["a.png"],
         (tmp_path / "new/a.png").read_bytes(),
     ]
 
     (out / DEFECTS).write_bytes(b"")
     with pytest.raises(BadInput, match="--forget-defects"):
-        gather_defects(None, out)
+        load_defects(None, out)
 
 
 def test_a_known_defect_needs_a_tablet_but_not_a_whole_one(tmp_path):
     write_picture(tmp_path / "small.png", turned(tablet(), 0, 0.7))
     write_picture(tmp_path / "whole.png", tablet())
-    assert [name for name, _ in crop_defects(gather_defects(tmp_path, None), product_of())] == ["whole.png"]
+    assert [name for name, _ in crop_defects(load_defects(tmp_path, None), product_of())] == ["whole.png"]
     write_picture(tmp_path / "empty.png", plain(OVAL.belt, 99, 99))
     with pytest.raises(BadInput, match=r"empty\.png shows no tablet"):
-        crop_defects(gather_defects(tmp_path, None), product_of())
+        crop_defects(load_defects(tmp_path, None), product_of())

@@ -14,13 +14,13 @@ from pillgate.imaging.files import write_picture
 from pillgate.inference.engines.openvino import OpenVinoEngine
 from pillgate.inference.recipe import load_recipe, save_recipe
 from pillgate.training import export
-from pillgate.training.dataset import gather
-from pillgate.training.learning import learn
+from pillgate.training.dataset import load_dataset
 from pillgate.training.models.diffusion import paper as stage2
 from pillgate.training.models.student_teacher import distillation as distilling
 from pillgate.training.models.student_teacher import paper as stage1
 from pillgate.training.models.trainer import Trainer, packed
 from pillgate.training.options import TeachOptions
+from pillgate.training.train import train_recipe
 from tests.inference.gpu.networks import (
     assert_tensorrt_rtx_builds,
     assert_the_fp16_graph_is_sound,
@@ -82,7 +82,7 @@ def weights(tmp_path_factory):
 
 def test_stage_1_has_the_published_layers():
     with torch.device("meta"):
-        detector = stage1.Detector(stage1.PatchNetwork())
+        detector = stage1.CompactDetector(stage1.PatchNetwork())
         picture = torch.empty(1, 3, 256, 256)
 
     def layers(network):
@@ -147,13 +147,15 @@ def recipe(natural, weights, tmp_path_factory):
         denoiser=weights / "unet",
         window_px=64,
     )
-    lesson, trainer = gather(folder / "good", silently), Trainer(0, silently)
+    dataset, trainer = load_dataset(folder / "good", silently), Trainer(0, silently)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stage2, "SAMPLING_TIMES", (400, 200))
         patch.setattr(
             export, "LARGEST_ONNX_BYTES", 10_000_000
         )  # the verifier is larger, as a real one may be
-        save_recipe(learn(lesson, {}, options, np.random.default_rng(0), trainer)[0], folder / "recipe")
+        save_recipe(
+            train_recipe(dataset, {}, options, np.random.default_rng(0), trainer)[0], folder / "recipe"
+        )
         yield load_recipe(folder / "recipe")
 
 
@@ -166,15 +168,15 @@ def test_both_stages_run_on_the_cpu_engine(recipe, crops):
     assert recipe.stage2.onnx_data and not recipe.stage1.onnx_data
     for network in (recipe.stage1, recipe.stage2):
         engine = OpenVinoEngine(network, crops.shape[1:], "f32", 1)
-        maps = engine.heat_maps(crops)
+        maps = engine.anomaly_maps(crops)
         assert maps.shape == (len(crops), crops.shape[1] // 8, crops.shape[2] // 8)
         assert np.abs(maps - network.maps).max() < 0.02 * network.maps.max()
-        assert np.array_equal(engine.heat_maps(crops[1:2])[0], maps[1])
+        assert np.array_equal(engine.anomaly_maps(crops[1:2])[0], maps[1])
 
 
 @pytest.mark.parametrize(("stage", "batches"), [("stage1", (1, 4)), ("stage2", (1,))])
-def test_tensorrt_rtx_builds_it(recipe, stage, batches):
-    assert_tensorrt_rtx_builds(getattr(recipe, stage), batches)
+def test_tensorrt_rtx_builds_it(recipe, stage, batch_sizes):
+    assert_tensorrt_rtx_builds(getattr(recipe, stage), batch_sizes)
 
 
 @pytest.mark.parametrize("stage", ["stage1", "stage2"])

@@ -6,7 +6,7 @@ import pytest
 from pillgate.core.errors import BadInput
 from pillgate.imaging.origin import ORIGIN_FILE, Origin, read_origins
 from pillgate.training.dataset import Dataset
-from pillgate.training.learning import split
+from pillgate.training.train import split
 
 
 def test_teaching_names_what_it_set_aside_and_how_sure_it_is(taught):
@@ -20,8 +20,8 @@ def test_teaching_names_what_it_set_aside_and_how_sure_it_is(taught):
 
 def test_the_tablets_of_one_photograph_stay_on_one_side_of_the_split():
     crops = {Path(f"{number}.png"): [np.full((1, 1, 3), number)] * 3 for number in range(60)}
-    oddities = {path: int(path.stem) for path in crops}
-    taught_on, held_out = split(Dataset(Path(), None, [], crops), oddities, np.random.default_rng(0))
+    scores = {path: int(path.stem) for path in crops}
+    taught_on, held_out = split(Dataset(Path(), None, [], crops), scores, np.random.default_rng(0))
     assert (len(taught_on), len(held_out)) == (135, 45)
     assert not set(taught_on.flat) & set(held_out.flat)
     assert {number // 4 for number in held_out.flat} == set(range(15))  # from ordinary to odd

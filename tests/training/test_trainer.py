@@ -14,9 +14,9 @@ def checkpoint_every_step(monkeypatch):
     monkeypatch.setattr(trainers, "CHECKPOINT_EVERY_S", -1)
 
 
-def taught(folder, lesson="a", interrupt_at=None):
+def taught(folder, fingerprint="a", interrupt_at=None):
     """The weights, and the number of steps that this call took."""
-    trainer = Trainer(0, silently, folder, lesson)
+    trainer = Trainer(0, silently, folder, fingerprint)
     network = trainer.adopt(
         nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout(), nn.Conv2d(4, 2, 3))
     )
@@ -48,7 +48,7 @@ def test_resuming_ends_where_unbroken_teaching_does(interrupted):
 
 
 def test_a_checkpoint_of_another_lesson_is_not_resumed(interrupted):
-    assert taught(interrupted, lesson="b")[1] == STEPS
+    assert taught(interrupted, fingerprint="b")[1] == STEPS
 
 
 def test_a_damaged_checkpoint_is_not_resumed(interrupted):

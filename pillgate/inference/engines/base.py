@@ -35,13 +35,13 @@ class Engine(Protocol):
         """What its graph returned beside each map of the last call. `checksums.checked_maps` reads it."""
         ...
 
-    def heat_maps(self, crops: Floats) -> Floats:
+    def anomaly_maps(self, crops: Floats) -> Floats:
         """From N x H x W x RGB bytes to N maps at 1/8 scale."""
         ...
 
 
 @runtime_checkable
-class BatchEngine(Protocol):
+class RawPatchEngine(Protocol):
     """One that takes whole batches, cuts crops from raw pixels, and sends back only the maps that matter.
 
     Only it sees those crops, so it checks their checksums itself.
@@ -68,9 +68,9 @@ def check_result(score: float, sums: Floats, checksum: Floats) -> None:
 
 
 def checked_maps(engine: Engine, crops: Floats) -> Floats:
-    maps = engine.heat_maps(crops)
+    maps = engine.anomaly_maps(crops)
     if not len(maps) == len(engine.checksums) == len(crops):
         raise EngineFault(f"The engine's results are not those of the crops it was given. {CURE}")
-    for crop, heat_map, checksum in zip(crops, maps, engine.checksums, strict=True):
-        check_result(heat_map.max(), row_sums(crop), checksum)
+    for crop, anomaly_map, checksum in zip(crops, maps, engine.checksums, strict=True):
+        check_result(anomaly_map.max(), row_sums(crop), checksum)
     return maps

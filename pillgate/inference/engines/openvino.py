@@ -58,15 +58,15 @@ class OpenVinoEngine:
         self._crop = self._request.get_input_tensor().data[0]
         self.checksums: Floats = np.empty(0)
 
-    def heat_maps(self, crops: Floats) -> Floats:
+    def anomaly_maps(self, crops: Floats) -> Floats:
         maps, checksums = zip(*map(self._infer, crops), strict=True)
         self.checksums = np.concatenate(checksums)
         return np.concatenate(maps)
 
     def _infer(self, crop: Picture) -> tuple[Floats, Floats]:
         np.copyto(self._crop, crop)
-        heat_map, checksum = self._request.infer().to_tuple()
-        return heat_map, checksum
+        anomaly_map, checksum = self._request.infer().to_tuple()
+        return anomaly_map, checksum
 
 
 def _add_checksums(model: openvino.Model) -> None:

@@ -21,22 +21,21 @@ from pillgate.inference.choice import Choice, EngineFault, EngineName
 from pillgate.inference.engines.base import Engine
 from pillgate.inference.engines.cache import CacheEntry, digest
 from pillgate.inference.engines.openvino import OpenVinoEngine, cpu_precisions
-from pillgate.inference.engines.reference_scores import ReferenceScores
 from pillgate.inference.recipe import Network, Recipe
-from pillgate.inference.stage import Stage
+from pillgate.inference.stage import ReferenceScores, Stage
 
 GPU_PRECISIONS = "fp16", "f32"
-GPU_BATCHES = 1, 4, 16
-MOST_FLOPS_A_BATCH = 1e12  # a lone tablet may be padded to the largest batch, and must not wait long for that
+GPU_BATCH_SIZES = 1, 4, 16
+MOST_FLOPS_A_RUN = 1e12  # a lone tablet may be padded to the largest batch, and must not wait long for that
 PATCH_SHARE, PATCH_MARGIN_PX = 1.5, 64  # more than acquisition ever leaves round a tablet
 
 S = TypeVar("S", bound=Stage)
 _METHOD = "2"  # raise it when a proof made the earlier way must no longer count
-Prove = Callable[[Engine, ReferenceScores], S]
+Validate = Callable[[Engine, ReferenceScores], S]
 
 
 @dataclass(frozen=True)
-class Wanted:
+class EngineRequest:
     """One stage of a recipe, and how it is to be opened."""
 
     network: Network
@@ -50,11 +49,11 @@ class Wanted:
         return self.recipe.settings.geometry.crop_shape
 
     @property
-    def batches(self) -> tuple[int, ...]:
+    def batch_sizes(self) -> tuple[int, ...]:
         if self.network is self.recipe.stage2:  # it gets one tablet at a time
             return (1,)
-        most = max(1, MOST_FLOPS_A_BATCH / self.recipe.settings.sizes[0].flops)
-        return tuple(size for size in GPU_BATCHES if size <= most)
+        most = max(1, MOST_FLOPS_A_RUN / self.recipe.settings.sizes[0].flops)
+        return tuple(size for size in GPU_BATCH_SIZES if size <= most)
 
     @property
     def patch_px(self) -> int:
@@ -75,20 +74,20 @@ class Candidate:
     open: Callable[[], Engine]
 
 
-def _tensorrt(wanted: Wanted) -> list[Candidate]:
-    from pillgate.inference.engines.gpu.drivers import find_card
+def _tensorrt(request: EngineRequest) -> list[Candidate]:
+    from pillgate.inference.engines.gpu.cuda import find_card
 
     card = find_card()  # first, since TensorRT can crash a process that has no driver
     from pillgate.inference.engines.gpu import tensorrt as building
     from pillgate.inference.engines.gpu.engine import GpuEngine
     from pillgate.inference.engines.gpu.tensorrt import TensorRtRunner
 
-    trt, network = building.load_tensorrt(), wanted.network
+    trt, network = building.load_tensorrt(), request.network
 
     def opened(precision: str) -> Engine:
-        order = building.BuildRequest(network.onnx, network.onnx_data, precision, wanted.batches)
-        runner = partial(TensorRtRunner.of, trt, card, order, wanted.progress, wanted.anew)
-        return GpuEngine(f"tensorrt-{precision}", runner, wanted.recipe.reference.crops, wanted.patch_px)
+        order = building.BuildRequest(network.onnx, network.onnx_data, precision, request.batch_sizes)
+        runner = partial(TensorRtRunner.of, trt, card, order, request.progress, request.anew)
+        return GpuEngine(f"tensorrt-{precision}", runner, request.recipe.reference.crops, request.patch_px)
 
     library = building.describe(trt)
     return [
@@ -96,8 +95,8 @@ def _tensorrt(wanted: Wanted) -> list[Candidate]:
     ]
 
 
-def _torch_cuda(wanted: Wanted) -> list[Candidate]:
-    from pillgate.inference.engines.gpu.drivers import find_card
+def _torch_cuda(request: EngineRequest) -> list[Candidate]:
+    from pillgate.inference.engines.gpu.cuda import find_card
 
     card = find_card()  # first, since importing torch takes seconds
     from pillgate.inference.engines import torch as on_torch
@@ -110,9 +109,9 @@ def _torch_cuda(wanted: Wanted) -> list[Candidate]:
         )
 
     def opened(precision: str) -> Engine:
-        network = rebuild(wanted.network.weights, *wanted.crop_shape[:2])
-        runner = partial(on_torch.GraphRunner, network, wanted.crop_shape, precision, wanted.batches)
-        return GpuEngine(f"torch-cuda-{precision}", runner, wanted.recipe.reference.crops, wanted.patch_px)
+        network = rebuild(request.network.weights, *request.crop_shape[:2])
+        runner = partial(on_torch.GraphRunner, network, request.crop_shape, precision, request.batch_sizes)
+        return GpuEngine(f"torch-cuda-{precision}", runner, request.recipe.reference.crops, request.patch_px)
 
     library = on_torch.LIBRARY
     return [
@@ -120,11 +119,11 @@ def _torch_cuda(wanted: Wanted) -> list[Candidate]:
     ]
 
 
-def _openvino(wanted: Wanted) -> list[Candidate]:
-    network, library = wanted.network, f"OpenVINO {version('openvino')}"
+def _openvino(request: EngineRequest) -> list[Candidate]:
+    network, library = request.network, f"OpenVINO {version('openvino')}"
 
     def opened(precision: str) -> Engine:
-        return OpenVinoEngine(network, wanted.crop_shape, precision, wanted.threads)
+        return OpenVinoEngine(network, request.crop_shape, precision, request.threads)
 
     return [
         Candidate(f"openvino-{each}", _cpu(), library, partial(opened, each))
@@ -132,10 +131,13 @@ def _openvino(wanted: Wanted) -> list[Candidate]:
     ]
 
 
-def _torch_cpu(wanted: Wanted) -> list[Candidate]:
+def _torch_cpu(request: EngineRequest) -> list[Candidate]:
     from pillgate.inference.engines.torch import LIBRARY, TorchCpuEngine
+    from pillgate.training.models.serialisation import rebuild
 
-    opened = partial(TorchCpuEngine, wanted.network.weights, wanted.crop_shape, wanted.threads)
+    def opened() -> Engine:
+        return TorchCpuEngine(rebuild(request.network.weights, *request.crop_shape[:2]), request.threads)
+
     return [Candidate(TorchCpuEngine.name, _cpu(), LIBRARY, opened)]
 
 
@@ -145,7 +147,7 @@ def _cpu() -> str:
 
 
 # The best first. Each gives its precisions, from the fastest to FP32.
-FAMILIES: dict[str, Callable[[Wanted], list[Candidate]]] = {
+FAMILIES: dict[str, Callable[[EngineRequest], list[Candidate]]] = {
     "tensorrt": _tensorrt,
     "torch-cuda": _torch_cuda,
     "openvino": _openvino,
@@ -153,12 +155,12 @@ FAMILIES: dict[str, Callable[[Wanted], list[Candidate]]] = {
 }
 
 
-def best_proven(wanted: Wanted, name: EngineName, prove: Prove[S]) -> S:
+def open_best_engine(request: EngineRequest, name: EngineName, validate: Validate[S]) -> S:
     """`prove` raises CheckFailed to refuse an engine."""
     passed_over: dict[str, str] = {}
     for family in FAMILIES if name == "auto" else [name]:
         try:
-            return _fastest_of(family, wanted, prove, passed_over)
+            return _fastest_of(family, request, validate, passed_over)
         except EngineFault as fault:
             passed_over[family] = str(fault)
     if name == "auto":
@@ -166,49 +168,49 @@ def best_proven(wanted: Wanted, name: EngineName, prove: Prove[S]) -> S:
     raise CheckFailed(f"The engine {name} cannot start. {passed_over[name]} Or choose the engine `auto`.")
 
 
-def _fastest_of(family: str, wanted: Wanted, prove: Prove[S], passed_over: dict[str, str]) -> S:
+def _fastest_of(family: str, request: EngineRequest, validate: Validate[S], passed_over: dict[str, str]) -> S:
     """What FP32 scores rightly and still refuses is the recipe's fault, so no other family is tried."""
     with _blaming_the_engine():
-        *faster, exact = FAMILIES[family](wanted)
+        *faster, exact = FAMILIES[family](request)
     for candidate in faster:
         try:
-            return _Attempt(candidate, wanted, last=False).open(prove, passed_over)
+            return _Attempt(candidate, request, last=False).open(validate, passed_over)
         except CheckFailed as refusal:
             passed_over[candidate.name] = str(refusal)
-    return _Attempt(exact, wanted, last=True).open(prove, passed_over)
+    return _Attempt(exact, request, last=True).open(validate, passed_over)
 
 
 class _Attempt:
     """One try of a candidate. It stands in for the engine, so that a cached refusal need not open it."""
 
-    def __init__(self, candidate: Candidate, wanted: Wanted, *, last: bool) -> None:
-        self.name, self._candidate, self._wanted, self._last = candidate.name, candidate, wanted, last
+    def __init__(self, candidate: Candidate, request: EngineRequest, *, last: bool) -> None:
+        self.name, self._candidate, self._wanted, self._last = candidate.name, candidate, request, last
         self._entry = CacheEntry(
-            "proof", wanted.fingerprint, candidate.name, candidate.device, candidate.library, _METHOD
+            "proof", request.fingerprint, candidate.name, candidate.device, candidate.library, _METHOD
         )
 
-    def open(self, prove: Prove[S], passed_over: dict[str, str]) -> S:
+    def open(self, validate: Validate[S], passed_over: dict[str, str]) -> S:
         """With a cold or stale cache, one process scores the reference crops, and others take its result."""
         stage, anew = None, self._wanted.anew
         with _blaming_the_engine():
             while stage is None:
                 kept = None if anew else self._entry.read()
-                stage = self._from_cache(prove, kept) if kept else None
+                stage = self._from_cache(validate, kept) if kept else None
                 cached = stage is not None
                 if not cached:
                     with self._entry.lock(self._wanted.progress, self.name):
                         if anew or self._entry.read() == kept:
-                            stage = self._from_scratch(prove)
+                            stage = self._from_scratch(validate)
             stage.engine = self._engine
             stage.start_probing()
         device, library = self._candidate.device, self._candidate.library
         stage.choice = Choice(self.name, stage.threshold, device, library, cached, dict(passed_over))
         return stage
 
-    def _from_cache(self, prove: Prove[S], kept: bytes) -> S | None:
+    def _from_cache(self, validate: Validate[S], kept: bytes) -> S | None:
         scores = ReferenceScores.from_bytes(kept)
         try:
-            stage = prove(self, scores)
+            stage = validate(self, scores)
         except CheckFailed:
             if self._last:  # a stale refusal may cost speed, but never the start
                 return None
@@ -219,11 +221,11 @@ class _Attempt:
             self._entry.write(scores.to_bytes())
         return stage
 
-    def _from_scratch(self, prove: Prove[S]) -> S:
+    def _from_scratch(self, validate: Validate[S]) -> S:
         engine, scores = self._engine, ReferenceScores()
         try:
             with phase(self._wanted.progress, f"Proving {self.name}"):
-                return prove(engine, scores)
+                return validate(engine, scores)
         finally:
             if scores.map_gaps:  # a refusal is cached too
                 self._entry.write(scores.to_bytes())
@@ -236,8 +238,8 @@ class _Attempt:
     def checksums(self) -> Floats:
         return self._engine.checksums
 
-    def heat_maps(self, crops: Floats) -> Floats:
-        return self._engine.heat_maps(crops)
+    def anomaly_maps(self, crops: Floats) -> Floats:
+        return self._engine.anomaly_maps(crops)
 
 
 @contextmanager

@@ -2,18 +2,42 @@
 
 import gc
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pillgate.imaging.pixels import Floats
+from pillgate.inference.engines.base import IMAGENET, Levels
 from pillgate.inference.engines.gpu.cuda import Cuda, Stream
-from pillgate.training.models.layers import CELL_PX, HeatNetwork
-from pillgate.training.models.serialisation import rebuild
 
 LIBRARY = f"torch {torch.__version__}"
 WARM_UPS = 2
+CELL_PX = 8  # of a heat map, in the crop's pixels
+
+
+def as_input(crops: Tensor, levels: Levels = IMAGENET) -> Tensor:
+    """From bytes, N x H x W x RGB, to normalised pictures, N x RGB x H x W."""
+    mean, deviation = (torch.tensor(each, device=crops.device) for each in levels)
+    return ((crops.float() - mean) / deviation).permute(0, 3, 1, 2)
+
+
+class AnomalyNetwork(nn.Module):
+    """From crops to heat maps at 1/8 scale. A GPU's kernel normalises the crops, and enters at `maps_of`."""
+
+    levels = IMAGENET
+
+    def forward(self, crops: Tensor) -> Tensor:
+        return self.maps_of(as_input(crops, self.levels))
+
+    def maps_of(self, pictures: Tensor) -> Tensor:
+        """It may copy nothing from the host, or it could not be part of a CUDA graph."""
+        raise NotImplementedError
+
+    def blueprint(self) -> dict[str, Any]:
+        """What `rebuilding` needs beside the weights, as JSON."""
+        raise NotImplementedError
 
 
 def sees_card() -> bool:
@@ -23,20 +47,20 @@ def sees_card() -> bool:
 class TorchCpuEngine:
     name = "torch-cpu-f32"
 
-    def __init__(self, weights: bytes, crop_shape: tuple[int, int, int], threads: int) -> None:
+    def __init__(self, network: AnomalyNetwork, threads: int) -> None:
         if threads:
             torch.set_num_threads(threads)
-        self._network = rebuild(weights, *crop_shape[:2])
+        self._network = network
         self.checksums: Floats = np.empty(0)
 
-    def heat_maps(self, crops: Floats) -> Floats:
+    def anomaly_maps(self, crops: Floats) -> Floats:
         """One at a time, so that the size of a batch cannot change a score."""
         with torch.inference_mode():
             given = torch.tensor(crops)
             maps = torch.cat([self._network(crop[None]) for crop in given])
             self.checksums = _checksums(given.sum((2, 3), dtype=torch.int32), maps).numpy()
-        heat_maps: Floats = maps.numpy()
-        return heat_maps
+        anomaly_maps: Floats = maps.numpy()
+        return anomaly_maps
 
 
 def checksums_of(pictures: Tensor, levels: Tensor, maps: Tensor) -> Tensor:
@@ -49,7 +73,7 @@ def _checksums(sums: Tensor, maps: Tensor) -> Tensor:
     return torch.cat([sums.float(), maps.amax((1, 2))[:, None]], 1)
 
 
-def at_precision(network: HeatNetwork, precision: str, device: str) -> Callable[[Tensor], Tensor]:
+def at_precision(network: AnomalyNetwork, precision: str, device: str) -> Callable[[Tensor], Tensor]:
     """From pictures to FP32 maps. In FP16, norms and the final comparison stay FP32."""
     half = precision == "fp16"
     network.to(device).to(memory_format=torch.channels_last)
@@ -69,28 +93,28 @@ class GraphRunner:
 
     def __init__(
         self,
-        network: HeatNetwork,
+        network: AnomalyNetwork,
         crop_shape: tuple[int, ...],
         precision: str,
-        batches: tuple[int, ...],
+        batch_sizes: tuple[int, ...],
         cuda: Cuda,
         stream: Stream,
     ) -> None:
         height, width = crop_shape[:2]
-        self.levels, self.batches = network.levels, batches
+        self.levels, self.batch_sizes = network.levels, batch_sizes
         self.map_shape = height // CELL_PX, width // CELL_PX
         self._stream = torch.cuda.ExternalStream(stream)
         self._maps_of = at_precision(network, precision, "cuda")  # the graphs read its weights
-        self._pictures = torch.zeros(max(batches), 3, height, width, device="cuda")
-        self._maps = torch.zeros(max(batches), *self.map_shape, device="cuda")
-        self._checksums = torch.zeros(max(batches), height + 1, device="cuda")
+        self._pictures = torch.zeros(max(batch_sizes), 3, height, width, device="cuda")
+        self._maps = torch.zeros(max(batch_sizes), *self.map_shape, device="cuda")
+        self._checksums = torch.zeros(max(batch_sizes), height + 1, device="cuda")
         self._levels = torch.tensor(network.levels, dtype=torch.float32, device="cuda")
         self.pictures, self.maps = self._pictures.data_ptr(), self._maps.data_ptr()
         self.checksums = self._checksums.data_ptr()
         cuda.drain()
         # Kernels chosen by a race would differ from one start to the next, and so would the scores.
         with torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False):
-            self._graphs = {size: self._captured(size) for size in batches}
+            self._graphs = {size: self._captured(size) for size in batch_sizes}
         cuda.drain()
 
     def _captured(self, size: int) -> torch.cuda.CUDAGraph:

@@ -51,10 +51,10 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Exhibits:
+class ReportData:
     """What the report draws."""
 
-    tallies: dict[str, ScoreCollector]
+    collectors: dict[str, ScoreCollector]
     worst_good: list[Case]
     worst_defective: list[Case]
 
@@ -65,19 +65,19 @@ def evaluate(
     progress: Progress,
     engine: EngineName = "auto",
     dust_mm: float | None = None,
-) -> tuple[Evaluation, Exhibits]:
+) -> tuple[Evaluation, ReportData]:
     cascade = Cascade(recipe, verify_all=True, engine=engine)
-    tallies = {name: ScoreCollector() for name in TITLES if recipe.stage2 or name != "stage2"}
+    collectors = {name: ScoreCollector() for name in TITLES if recipe.stage2 or name != "stage2"}
     has_masks = all(sample.mask for sample in samples if sample.defective)
     worst: dict[bool, list[Case]] = {False: [], True: []}
     doubted = {False: 0, True: 0}
     inspected = inspect_files([sample.path for sample in samples], recipe, cascade, progress, dust_mm)
     for sample, findings in zip(samples, inspected, strict=True):
-        scores = {name: max(_score(finding.judgement, name) for finding in findings) for name in tallies}
-        for name, tally in tallies.items():
-            tally.add(sample, scores[name])
+        scores = {name: max(_score(finding.judgement, name) for finding in findings) for name in collectors}
+        for name, collector in collectors.items():
+            collector.add(sample, scores[name])
         if has_masks:
-            _add_pixels(tallies, sample, findings, recipe.product, cascade)
+            _add_pixels(collectors, sample, findings, recipe.product, cascade)
         doubted[sample.defective] += any(
             finding.judgement.scores.doubtful for finding in findings if finding.judgement
         )
@@ -91,18 +91,22 @@ def evaluate(
         )
         worst[sample.defective] = heapq.nlargest(WORST_CASES, [*worst[sample.defective], case])
 
-    stages = {name: tally.figures() for name, tally in tallies.items()}
+    stages = {name: collector.figures() for name, collector in collectors.items()}
     false_rejects, escapes = stages["cascade"].false_rejects, stages["cascade"].escapes
-    sizes = dict(zip(tallies, recipe.settings.sizes, strict=False))
+    sizes = dict(zip(collectors, recipe.settings.sizes, strict=False))
     flops = {name: size.flops for name, size in sizes.items()}
     evaluation = Evaluation(
         recipe=recipe.id,
         good=false_rejects.of,
         defective=escapes.of,
-        rejected_unscored=tallies["cascade"].scores.count(UNSCORED),
+        rejected_unscored=collectors["cascade"].scores.count(UNSCORED),
         stages=stages,
-        stage1_escapes_at_equal_false_rejects=tallies["stage1"].escapes_when_rejecting(false_rejects.count),
-        cascade_escapes_at_equal_false_rejects=tallies["cascade"].escapes_when_rejecting(false_rejects.count),
+        stage1_escapes_at_equal_false_rejects=collectors["stage1"].escapes_when_rejecting(
+            false_rejects.count
+        ),
+        cascade_escapes_at_equal_false_rejects=collectors["cascade"].escapes_when_rejecting(
+            false_rejects.count
+        ),
         good_sent_to_stage2=Count.among(doubted[False], false_rejects.of),
         defective_sent_to_stage2=Count.among(doubted[True], escapes.of),
         engines={"stage1": cascade.detector.engine.name}
@@ -112,23 +116,23 @@ def evaluate(
         flops=flops
         | {"cascade": flops["stage1"] + flops.get("stage2", 0) * doubted[False] // false_rejects.of},
     )
-    return evaluation, Exhibits(tallies, worst[False], worst[True])
+    return evaluation, ReportData(collectors, worst[False], worst[True])
 
 
 def on_picture(maps: Iterable[tuple[Crop, Floats]], shape: tuple[int, ...]) -> Floats:
     """Heat maps of crops, laid back on their photograph. The rest of it is cold."""
-    heat = np.zeros(shape[:2], np.float32)
+    anomaly = np.zeros(shape[:2], np.float32)
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    for crop, heat_map in maps:
+    for crop, anomaly_map in maps:
         laid = cv2.warpAffine(
-            enlarged(heat_map, crop.pixels), crop.cut.from_picture, shape[1::-1], flags=flags
+            enlarged(anomaly_map, crop.pixels), crop.cut.from_picture, shape[1::-1], flags=flags
         )
-        np.fmax(heat, laid, out=heat)
-    return heat
+        np.fmax(anomaly, laid, out=anomaly)
+    return anomaly
 
 
 def _add_pixels(
-    tallies: dict[str, ScoreCollector],
+    collectors: dict[str, ScoreCollector],
     sample: Sample,
     findings: list[Finding],
     product: Product,
@@ -143,18 +147,18 @@ def _add_pixels(
         ]
         judged = [(crop, cascade.judge(crop.pixels)) for crop in crops]
     mask = sample.read_mask(picture.shape)
-    for name, tally in tallies.items():
-        tally.pixels.add(
+    for name, collector in collectors.items():
+        collector.pixels.add(
             on_picture([(crop, _map(judgement, name)) for crop, judgement in judged], mask.shape), mask
         )
 
 
 def _map(judgement: Judgement, stage: str) -> Floats:
-    heat_map = {"stage1": judgement.stage1_map, "stage2": judgement.verifier_map}.get(
-        stage, judgement.heat_map
+    anomaly_map = {"stage1": judgement.stage1_map, "stage2": judgement.verifier_map}.get(
+        stage, judgement.anomaly_map
     )
-    assert heat_map is not None
-    return heat_map
+    assert anomaly_map is not None
+    return anomaly_map
 
 
 def _score(judgement: Judgement | None, stage: str) -> float:

@@ -53,9 +53,9 @@ class PixelCollector:
     def __init__(self) -> None:
         self._clean, self._marked, self._by_region = np.zeros((3, _LEVELS))
 
-    def add(self, heat: Floats, mask: Mask) -> None:
+    def add(self, anomaly: Floats, mask: Mask) -> None:
         # Positive floats sort as their bits do.
-        levels = np.abs(heat, dtype=np.float32).view(np.int32) >> (23 - _LEVEL_BITS)
+        levels = np.abs(anomaly, dtype=np.float32).view(np.int32) >> (23 - _LEVEL_BITS)
         marked = mask > 0
         regions = np.asarray(cv2.connectedComponents(mask)[1], int)[marked]
         self._clean += np.bincount(levels[~marked], minlength=_LEVELS)

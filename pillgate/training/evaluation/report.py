@@ -10,7 +10,7 @@ import numpy as np
 
 from pillgate.core.band import Band
 from pillgate.imaging.pixels import Picture
-from pillgate.training.evaluation.evaluate import TITLES, Evaluation, Exhibits
+from pillgate.training.evaluation.evaluate import TITLES, Evaluation, ReportData
 from pillgate.training.evaluation.metrics import UNSCORED, Count, Figures, ScoreCollector
 
 BARS = 40
@@ -61,7 +61,7 @@ def summary(evaluation: Evaluation) -> list[tuple[str, str]]:
     ]
 
 
-def to_html(evaluation: Evaluation, exhibits: Exhibits, band: Band | None, dataset: str) -> bytes:
+def to_html(evaluation: Evaluation, data: ReportData, band: Band | None, dataset: str) -> bytes:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("pillgate.training.evaluation", ""),
         autoescape=True,
@@ -73,9 +73,9 @@ def to_html(evaluation: Evaluation, exhibits: Exhibits, band: Band | None, datas
         summary=summary(evaluation),
         table=table(evaluation),
         titles=TITLES,
-        histograms={name: _bars(tally) for name, tally in exhibits.tallies.items()},
+        histograms={name: _bars(collector) for name, collector in data.collectors.items()},
         band=band,
-        exhibits=exhibits,
+        data=data,
         unscored=UNSCORED,
     )
     return page.encode(errors="replace")
@@ -92,12 +92,13 @@ class _Bar:
     height: float
 
 
-def _bars(tally: ScoreCollector) -> list[_Bar]:
+def _bars(collector: ScoreCollector) -> list[_Bar]:
     # The threshold falls on the edge of a bar, so no bar mixes passes with rejects.
     width = _place(1) / round(_place(1) / 100 * BARS)
     last = int(100 / width) - 1
     counts = [
-        np.bincount([min(last, int(_place(score) / width)) for score in scores]) for scores in tally.split()
+        np.bincount([min(last, int(_place(score) / width)) for score in scores])
+        for scores in collector.split()
     ]
     most = max(each.max() for each in counts)
     return [

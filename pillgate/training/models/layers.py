@@ -1,22 +1,21 @@
-"""What the networks of both stages share: small layers, and the pairs of crops that they train on."""
+"""What the networks of both stages are built from: small layers, and pretrained backbones."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
-import numpy as np
+import timm
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pillgate.core.progress import Progress
-from pillgate.imaging.pixels import Floats
-from pillgate.inference.engines.base import IMAGENET, Levels
-from pillgate.training.augment import FAINTEST_LEVELS, mar, vary
+from pillgate.core.errors import BadInput
+from pillgate.inference.engines.torch import as_input
+from pillgate.training.models.trainer import Trainer
 
-CELL_PX = 8  # of a heat map, in the crop's pixels
-
-MARKS = 4
-MOST_PAIRS = 2400  # these and their features take about 1.3 GB
+FINE_BACKBONE = "resnet18.a1_in1k"
+FINE_STAGES = 1, 2
+FINE_CHANNELS = 192
 
 
 def convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
@@ -29,29 +28,6 @@ def convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> 
 
 def smoothed(maps: Tensor) -> Tensor:
     return F.avg_pool2d(maps, 3, 1, 1)
-
-
-def as_input(crops: Tensor, levels: Levels = IMAGENET) -> Tensor:
-    """From bytes, N x H x W x RGB, to normalised pictures, N x RGB x H x W."""
-    mean, deviation = (torch.tensor(each, device=crops.device) for each in levels)
-    return ((crops.float() - mean) / deviation).permute(0, 3, 1, 2)
-
-
-class HeatNetwork(nn.Module):
-    """From crops to heat maps at 1/8 scale. A GPU's kernel normalises the crops, and enters at `maps_of`."""
-
-    levels = IMAGENET
-
-    def forward(self, crops: Tensor) -> Tensor:
-        return self.maps_of(as_input(crops, self.levels))
-
-    def maps_of(self, pictures: Tensor) -> Tensor:
-        """It may copy nothing from the host, or it could not be part of a CUDA graph."""
-        raise NotImplementedError
-
-    def blueprint(self) -> dict[str, Any]:
-        """What `rebuilding` needs beside the weights, as JSON."""
-        raise NotImplementedError
 
 
 class Normaliser(nn.Module):
@@ -75,36 +51,53 @@ class Normaliser(nn.Module):
         return (features - self.mean) / self.deviation
 
 
-@dataclass(frozen=True)
-class TrainingPairs:
-    """`good` and `defective` hold crops, or a network's features of them."""
-
-    good: Tensor
-    marred: Tensor
-    marked: Tensor  # for each defective crop, the share of each cell that a mark has changed
-
-    def draw(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Good, defective and marked, for some at random."""
-        chosen = torch.randint(len(self.marred), (count,))
-        return self.good[chosen % len(self.good)], self.marred[chosen], self.marked[chosen]
+@contextmanager
+def loading(what: str, source: object, cure: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError:
+        raise
+    except Exception as error:  # the hub, safetensors and torch each raise their own kinds
+        raise BadInput(f"{what} did not load from {source} ({type(error).__name__}). {cure}") from error
 
 
-def varied(crops: Floats, steps: int, rng: np.random.Generator) -> Floats:
-    """Enough good crops for so many steps: each tablet in turn, as it might also have looked."""
-    count = int(np.clip(len(crops), _count(steps) // 3, _count(steps)))
-    return np.stack([vary(crops[at], rng) for at in np.resize(rng.permutation(len(crops)), count)])
+def load_backbone(name: str, stages: Sequence[int], weights: Path | None) -> nn.Module:
+    """Some stages of a timm model, frozen. `weights` is its file, or has a subfolder of its name."""
+    file = weights / name / "model.safetensors" if weights and weights.is_dir() else weights
+    cure = f"Download timm/{name} to FOLDER/{name}, and give FOLDER to --weights."
+    with loading(f"The weights of {name}", file or "huggingface.co", cure):
+        backbone = timm.create_model(
+            name,
+            pretrained=True,
+            pretrained_cfg_overlay={"file": str(file)} if file else None,
+            features_only=True,
+            out_indices=stages,
+        )
+    return backbone.eval().requires_grad_(False)
 
 
-def make_pairs(good: Floats, steps: int, rng: np.random.Generator, progress: Progress) -> TrainingPairs:
-    marred = np.empty((_count(steps), *good.shape[1:]), np.uint8)
-    marked = []
-    for index in progress(range(len(marred)), "Painting synthetic defects"):
-        source = good[index % len(good)]
-        marred[index] = mar(source, MARKS, rng)
-        changed = (np.abs(marred[index] - source.astype(np.int16)) >= FAINTEST_LEVELS - 1).any(axis=2)
-        marked.append(F.avg_pool2d(torch.from_numpy(changed).float()[None], CELL_PX))
-    return TrainingPairs(torch.from_numpy(good), torch.from_numpy(marred), torch.stack(marked))
+class Features(nn.Module):
+    """Layers 1 and 2 of a ResNet-18 at 1/8 scale. With no backbone given, its weights are random."""
+
+    def __init__(self, backbone: nn.Module | None = None) -> None:
+        super().__init__()
+        self.backbone = backbone or timm.create_model(
+            FINE_BACKBONE, features_only=True, out_indices=FINE_STAGES
+        )
+        self.normaliser = Normaliser(FINE_CHANNELS)
+
+    def forward(self, crops: Tensor) -> Tensor:
+        return self.of(as_input(crops))
+
+    def of(self, pictures: Tensor) -> Tensor:
+        fine, coarse = self.backbone(pictures)
+        features: Tensor = self.normaliser(torch.cat([F.max_pool2d(fine, 2), coarse], dim=1))
+        return features
 
 
-def _count(steps: int) -> int:
-    return min(MOST_PAIRS, round(0.9 * steps))
+class FineFeatures(Features):
+    """Pretrained, and normalised per channel over good tablets."""
+
+    def __init__(self, weights: Path | None, good: Tensor, trainer: Trainer) -> None:
+        super().__init__(load_backbone(FINE_BACKBONE, FINE_STAGES, weights))
+        self.normaliser.fit(trainer.run(trainer.adopt(self), good[:: 1 + len(good) // 128]))

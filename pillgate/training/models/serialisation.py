@@ -7,9 +7,9 @@ import safetensors.torch
 
 from pillgate.core.errors import CheckFailed
 from pillgate.inference.engines.base import Levels
+from pillgate.inference.engines.torch import AnomalyNetwork
 from pillgate.training.models.diffusion import compact as compact_stage2
-from pillgate.training.models.layers import HeatNetwork
-from pillgate.training.models.pretrained import Features
+from pillgate.training.models.layers import Features
 from pillgate.training.models.student_teacher import compact as compact_stage1
 from pillgate.training.models.student_teacher import paper as paper_stage1
 from pillgate.training.models.trainer import packed
@@ -18,11 +18,11 @@ _NOTE = "blueprint"
 _LENGTH_BYTES = 8  # a safetensors file begins with the length of its JSON header
 
 
-def pack_network(network: HeatNetwork) -> bytes:
+def pack_network(network: AnomalyNetwork) -> bytes:
     return packed(network.state_dict(), {_NOTE: json.dumps(network.blueprint() | {"levels": network.levels})})
 
 
-def rebuild(weights: bytes, height: int, width: int) -> HeatNetwork:
+def rebuild(weights: bytes, height: int, width: int) -> AnomalyNetwork:
     header = weights[_LENGTH_BYTES : _LENGTH_BYTES + int.from_bytes(weights[:_LENGTH_BYTES], "little")]
     blueprint = json.loads(json.loads(header).get("__metadata__", {}).get(_NOTE, "{}"))
     network = blank(blueprint, height, width)
@@ -31,7 +31,7 @@ def rebuild(weights: bytes, height: int, width: int) -> HeatNetwork:
     return network.eval().requires_grad_(False)
 
 
-def blank(blueprint: dict[str, Any], height: int, width: int) -> HeatNetwork:
+def blank(blueprint: dict[str, Any], height: int, width: int) -> AnomalyNetwork:
     """With random weights."""
     match blueprint.get("network"):
         case "compact detector":

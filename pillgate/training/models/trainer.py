@@ -35,10 +35,10 @@ class Trainer:
     """`lesson` names all that the teaching depends on: a checkpoint of another lesson is not resumed."""
 
     def __init__(
-        self, seed: int, progress: Progress, checkpoints: Path | None = None, lesson: str = ""
+        self, seed: int, progress: Progress, checkpoints: Path | None = None, fingerprint: str = ""
     ) -> None:
         self.progress = progress
-        self._seed, self._checkpoints, self._lesson = seed, checkpoints, lesson
+        self._seed, self._checkpoints, self._fingerprint = seed, checkpoints, fingerprint
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         # Without the instructions for it, bf16 is many times slower than FP32.
         on_gpu = self.device.type == "cuda"
@@ -60,17 +60,17 @@ class Trainer:
 
     @torch.no_grad()
     def run(
-        self, network: Callable[[Tensor], Tensor], inputs: Tensor, title: str = "", batch: int = 8
+        self, network: Callable[[Tensor], Tensor], inputs: Tensor, title: str = "", batch_size: int = 8
     ) -> Tensor:
-        starts = range(0, len(inputs), batch)
+        starts = range(0, len(inputs), batch_size)
         outputs = None
         for start in self.progress(starts, title) if title else starts:
             with self.autocast():
-                some = network(self.take(inputs[start : start + batch]))
+                some = network(self.take(inputs[start : start + batch_size]))
             if outputs is None:
                 shape = len(inputs), *some.shape[1:]
                 outputs = torch.empty(shape, dtype=torch.bfloat16, memory_format=torch.channels_last)
-            outputs[start : start + batch] = some
+            outputs[start : start + batch_size] = some
         assert outputs is not None
         return outputs
 
@@ -85,7 +85,7 @@ class Trainer:
     ) -> None:
         """`loss` draws its batch with torch. Each step has its own seed, so resuming changes nothing."""
         path = self._checkpoints and self._checkpoints / (re.sub(r"\W+", "-", title.lower()) + _SUFFIX)
-        stamp = f"{self._lesson} {self._seed} {steps}"
+        stamp = f"{self._fingerprint} {self._seed} {steps}"
         first = _resume(path, stamp, learners, optimiser) if path else 0
         saved_at = time.monotonic()
         learners.train()

@@ -14,10 +14,9 @@ import numpy as np
 from pillgate.imaging.crop import RawCrop
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.inference.choice import EngineFault
-from pillgate.inference.engines.gpu.cuda import cubin_for
-from pillgate.inference.engines.gpu.drivers import CudaBindings, PyCuda
+from pillgate.inference.engines.gpu.cuda import CudaBindings, PyCuda, cubin_for
+from pillgate.inference.engines.gpu.engine import Mirror, mirrored_crops, random_tablet
 from pillgate.inference.engines.gpu.pipeline import GpuPipeline
-from pillgate.inference.engines.gpu.self_test import Mirror, mirrored_crops, random_tablet
 from tests.compilers import run_compiler
 from tests.inference.gpu.card import CardError, card
 from tests.inference.gpu.names import found, members

@@ -22,12 +22,12 @@ def assert_exact(checksums, crops, maps):
     assert np.array_equal(checksums, np.column_stack([crops.sum(axis=(2, 3)), maps.max(axis=(1, 2))]))
 
 
-def assert_tensorrt_rtx_builds(network, batches, precision="fp16", capability=(8, 9)):
+def assert_tensorrt_rtx_builds(network, batch_sizes, precision="fp16", capability=(8, 9)):
     """The real library. It builds with no card, but cannot run what it has built."""
     import tensorrt_rtx
 
     card = Card("RTX", capability, 13000)
-    plan = build(tensorrt_rtx, BuildRequest(network.onnx, network.onnx_data, precision, batches), card)
+    plan = build(tensorrt_rtx, BuildRequest(network.onnx, network.onnx_data, precision, batch_sizes), card)
     assert len(plan.content) > len(network.weights) / 4
 
 
@@ -66,9 +66,9 @@ class NoHostTraffic(TorchDispatchMode):
 
 
 def assert_torch_runs_it(network, crops):
-    assert gap(TorchCpuEngine(network.weights, crops.shape[1:], 0).heat_maps(crops[:2]), network) < 1e-4
-
     rebuilt = rebuild(network.weights, *crops.shape[1:3])
+    assert gap(TorchCpuEngine(rebuilt, 0).anomaly_maps(crops[:2]), network) < 1e-4
+
     mean, deviation = levels = torch.tensor(rebuilt.levels)
     pictures = ((torch.tensor(crops[:1]) - mean) / deviation).permute(0, 3, 1, 2)
     maps = at_precision(rebuilt, "fp16", "cpu")(pictures)

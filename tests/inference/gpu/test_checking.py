@@ -7,13 +7,13 @@ import sys
 import pytest
 import torch
 
-from pillgate.inference.engines.gpu import __main__ as checking
+from pillgate.training import gpu_check
 
 BARE_MACHINE = """
 import runpy, sys
 sys.modules |= dict.fromkeys("diffusers openvino pycuda pydantic tensorrt tensorrt_rtx typer".split())
 import pillgate.inference.engines.torch
-runpy.run_module("pillgate.inference.engines.gpu", run_name="__main__")
+runpy.run_module("pillgate.training.gpu_check", run_name="__main__")
 """
 
 
@@ -33,11 +33,11 @@ def test_it_passes_a_sound_engine_and_fails_a_bent_one(card, monkeypatch):
     import tensorrt
 
     tensorrt._bend = lambda maps, size, precision: maps * (1.1 if precision == "fp16" else 1)
-    small = {"CROP_SHAPE": (32, 48, 3), "BATCHES": {"compact detector": (1, 2)}, "TIMING_S": 1e-6}
+    small = {"CROP_SHAPE": (32, 48, 3), "BATCH_SIZES": {"compact detector": (1, 2)}, "TIMING_S": 1e-6}
     for name, value in small.items():
-        monkeypatch.setattr(checking, name, value)
+        monkeypatch.setattr(gpu_check, name, value)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    outcomes = {each.part: each for each in checking.check_all(["compact"])}
+    outcomes = {each.part: each for each in gpu_check.check_all(["compact"])}
     assert [part for part, each in outcomes.items() if each.result == "failed"] == [
         "TensorRT runs the compact detector in fp16"
     ]
@@ -47,6 +47,6 @@ def test_it_passes_a_sound_engine_and_fails_a_bent_one(card, monkeypatch):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs an NVIDIA card")
 def test_a_real_card_passes():
-    outcomes = {each.part: each for each in checking.check_all(["compact"])}
+    outcomes = {each.part: each for each in gpu_check.check_all(["compact"])}
     assert [each for each in outcomes.values() if each.result == "failed"] == []
     assert outcomes["torch runs the compact detector in fp16"].result == "passed"

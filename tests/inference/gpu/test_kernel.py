@@ -11,10 +11,9 @@ from pillgate.imaging.pixels import PixelFormat
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.engines.gpu import cuda as compiling
 from pillgate.inference.engines.gpu import staging
-from pillgate.inference.engines.gpu.drivers import open_cuda
-from pillgate.inference.engines.gpu.engine import GpuEngine
+from pillgate.inference.engines.gpu.cuda import open_cuda
+from pillgate.inference.engines.gpu.engine import LEVELS, GpuEngine, Mirror, mirrored_crops, random_tablet
 from pillgate.inference.engines.gpu.pipeline import GpuPipeline
-from pillgate.inference.engines.gpu.self_test import LEVELS, Mirror, mirrored_crops, random_tablet
 from tests.compilers import run_compiler
 
 SHAPE = 40, 72, 3  # no multiple of a tile
@@ -128,7 +127,7 @@ def test_a_card_that_nvrtc_does_not_know_is_named():
 
 def test_a_card_whose_crops_are_wrong_gets_no_engine(card, monkeypatch):
     runner, crops = partial(Mirror, SHAPE, (1,)), np.zeros((1, *SHAPE), np.uint8)
-    assert GpuEngine("sound", runner, crops, 64).heat_maps(crops).shape == (1, 120, 72)
+    assert GpuEngine("sound", runner, crops, 64).anomaly_maps(crops).shape == (1, 120, 72)
     monkeypatch.setitem(staging._RED_SITES, PixelFormat.BAYER_GB8, (0, 1))
     with pytest.raises(EngineFault, match="crops differ from the CPU's"):
         GpuEngine("red for blue", runner, crops, 64)

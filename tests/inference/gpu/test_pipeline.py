@@ -7,10 +7,9 @@ import pytest
 
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.engines.gpu import pipeline as pipelines
-from pillgate.inference.engines.gpu.drivers import open_cuda
-from pillgate.inference.engines.gpu.engine import steady_batches
+from pillgate.inference.engines.gpu.cuda import open_cuda
+from pillgate.inference.engines.gpu.engine import LEVELS, Mirror, steady_batch_sizes
 from pillgate.inference.engines.gpu.pipeline import GpuPipeline
-from pillgate.inference.engines.gpu.self_test import LEVELS, Mirror
 
 SHAPE = 16, 16, 3
 MAP_BYTES = 4 * 16 * 16 * 3
@@ -40,8 +39,8 @@ def test_every_tablet_gets_its_own_score_and_nothing_is_allocated_for_it(card, c
 def test_only_scores_come_back_and_the_maps_of_rejects(card):
     crops, scores = greys(11)
     scored = opened().score(crops, (scores[5] + scores[6]) / 2)
-    assert [heat_map is None for _, heat_map in scored] == [True] * 6 + [False] * 5
-    assert all(heat_map.max() == score for score, heat_map in scored[6:])
+    assert [anomaly_map is None for _, anomaly_map in scored] == [True] * 6 + [False] * 5
+    assert all(anomaly_map.max() == score for score, anomaly_map in scored[6:])
     assert card.downloaded_bytes == 11 * (4 + SUMS_BYTES) + 5 * MAP_BYTES
 
 
@@ -107,10 +106,10 @@ def test_no_size_of_batch_is_used_that_could_change_a_score(rounding, steady):
             [rounding(size, at % size, min(size, len(crops))) for at in range(len(crops))]
         )
 
-    assert steady_batches(maps_at, (1, 4, 16), np.arange(40.0)) == steady
+    assert steady_batch_sizes(maps_at, (1, 4, 16), np.arange(40.0)) == steady
 
 
 def test_a_card_that_never_repeats_itself_is_refused():
     rng = np.random.default_rng(0)
     with pytest.raises(EngineFault, match="different scores"):
-        steady_batches(lambda size, crops: rng.random(len(crops)), (1, 4), np.arange(9.0))
+        steady_batch_sizes(lambda size, crops: rng.random(len(crops)), (1, 4), np.arange(9.0))

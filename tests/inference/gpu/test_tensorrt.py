@@ -22,9 +22,9 @@ from pillgate.inference.cascade import open_verifier
 from pillgate.inference.detector import open_detector
 from pillgate.inference.engines import selection as candidates
 from pillgate.inference.engines.cache import cache_folder
-from pillgate.inference.engines.gpu.drivers import open_cuda
+from pillgate.inference.engines.gpu.cuda import open_cuda
+from pillgate.inference.engines.gpu.engine import random_tablet
 from pillgate.inference.engines.gpu.pipeline import GpuPipeline
-from pillgate.inference.engines.gpu.self_test import random_tablet
 from pillgate.inference.engines.gpu.tensorrt import BuildRequest, TensorRtRunner
 from pillgate.inference.recipe import SampleKind, load_recipe
 from tests.daemon.test_inference import Desk, scores_of, stepped_until
@@ -45,7 +45,7 @@ def recipe(recipe_folder):
 def rtx(card, monkeypatch):
     import tensorrt
 
-    monkeypatch.setattr(candidates, "GPU_BATCHES", (1, 4))
+    monkeypatch.setattr(candidates, "GPU_BATCH_SIZES", (1, 4))
     for path in cache_folder().glob("*"):
         if not path.name.startswith("kernels"):
             path.unlink()
@@ -64,12 +64,12 @@ def test_auto_takes_tensorrt_in_fp16_for_both_stages(recipe, card, trt):
         assert (stage.choice.engine, stage.choice.passed_over) == ("tensorrt-fp16", {})
         assert stage.choice.device == "Stand-in (sm_90, CUDA 13.0)"
         assert stage.parity_error < 0.01
-    assert (detector.engine.pipeline.batches, verifier.engine.pipeline.batches) == ((1, 4), (1,))
+    assert (detector.engine.pipeline.batch_sizes, verifier.engine.pipeline.batch_sizes) == ((1, 4), (1,))
 
     good, plain = recipe.reference.crops[[0, -1]]
-    [(low, no_map), (high, heat_map)] = detector.assess([good, plain], 1)
+    [(low, no_map), (high, anomaly_map)] = detector.assess([good, plain], 1)
     assert (low, high, no_map) == (detector.score(good), detector.score(plain), None)
-    assert heat_map.max() == high
+    assert anomaly_map.max() == high
 
 
 def test_a_plan_is_built_once_and_again_when_it_is_stale(recipe, card, trt, strike, monkeypatch):
@@ -125,8 +125,8 @@ def test_fp16_that_overflows_gives_way_to_fp32_and_a_size_that_rounds_otherwise_
     detector = open_detector(recipe)
     assert (detector.choice.engine, list(detector.choice.passed_over)) == ("tensorrt-f32", ["tensorrt-fp16"])
     crops = recipe.reference.crops[:4]
-    assert detector.engine.pipeline.batches == (4,)
-    assert np.array_equal(detector.heat_maps(crops)[2], detector.heat_maps(crops[2:3])[0])
+    assert detector.engine.pipeline.batch_sizes == (4,)
+    assert np.array_equal(detector.anomaly_maps(crops)[2], detector.anomaly_maps(crops[2:3])[0])
 
 
 STEPS = ["upload", "cut_crops", "network", "checksums", "score_maps", "scores", "sums", "map", "second map"]

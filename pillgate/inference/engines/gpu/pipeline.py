@@ -39,7 +39,7 @@ class Runner(Protocol):
     """A network on the card. It reads and writes FP32 at fixed addresses, on the stream it was made for."""
 
     levels: Levels
-    batches: tuple[int, ...]
+    batch_sizes: tuple[int, ...]
     map_shape: tuple[int, int]
     pictures: Address
     maps: Address
@@ -60,7 +60,7 @@ class _Slot:
     """All that one batch in flight needs."""
 
     def __init__(self, cuda: Cuda, runner: Runner, crop_shape: tuple[int, ...], room: int) -> None:
-        most, cells = max(runner.batches), math.prod(runner.map_shape)
+        most, cells = max(runner.batch_sizes), math.prod(runner.map_shape)
         self.stream = cuda.stream()
         self.copied, self.scored, self.back = cuda.event(), cuda.event(), cuda.event()
         self.staging = StagingBuffer(cuda.pinned(room), crop_shape, runner.levels)
@@ -92,7 +92,7 @@ class GpuPipeline:
             [self._runner] = runners
             room = LEAST_STAGING_BYTES + _MOST_BYTES_A_PIXEL * patch_px**2
             self._slots = deque(_Slot(cuda, self._runner, crop_shape, room) for _ in range(2))
-        self.batches = self._runner.batches
+        self.batch_sizes = self._runner.batch_sizes
         self.checksums: list[Floats] = []  # the graph's, for each tablet of the last call
         self._is_sound, self._serial = True, 0
 
@@ -111,7 +111,7 @@ class GpuPipeline:
                     results += self._collect(slot, maps_above)
                 if sent < len(tablets):
                     slot.serial = self._serial = (self._serial + 1) % _SERIALS
-                    slot.count = slot.staging.pack(tablets[sent : sent + max(self.batches)], slot.serial)
+                    slot.count = slot.staging.pack(tablets[sent : sent + max(self.batch_sizes)], slot.serial)
                     self._submit(slot)
                     sent += slot.count
         self._is_sound = True
@@ -119,7 +119,7 @@ class GpuPipeline:
 
     def _submit(self, slot: _Slot) -> None:
         cuda, runner, work, (height, width) = self._cuda, self._runner, self._work, self._size
-        size, tile_px = min(size for size in self.batches if size >= slot.count), slot.staging.tile_px
+        size, tile_px = min(size for size in self.batch_sizes if size >= slot.count), slot.staging.tile_px
         cuda.upload(slot.staged_there, slot.staging.packed, slot.stream)
         cuda.record(slot.copied, slot.stream)
 

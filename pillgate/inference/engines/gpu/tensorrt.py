@@ -28,7 +28,7 @@ class BuildRequest:
     onnx: bytes
     onnx_data: bytes
     precision: str
-    batches: tuple[int, ...]  # each size gets a profile of exactly that shape
+    batch_sizes: tuple[int, ...]  # each size gets a profile of exactly that shape
 
 
 @dataclass(frozen=True)
@@ -77,11 +77,11 @@ def require(trt: Any, result: Any, doing: str) -> Any:
     return result
 
 
-def build(trt: Any, order: BuildRequest, card: Card) -> Plan:
+def build(trt: Any, request: BuildRequest, card: Card) -> Plan:
     builder = trt.Builder(logger_of(trt))
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, logger_of(trt))  # it owns the weights, so it must outlive the build
-    levels = _parse(parser, order)
+    levels = _parse(parser, request)
     (_, *picture), (_, *cells) = network.get_input(0).shape, network.get_output(0).shape
     require(trt, min(*picture, *cells) > 0, "fix the size of a map")
 
@@ -89,7 +89,7 @@ def build(trt: Any, order: BuildRequest, card: Card) -> Plan:
     config.clear_flag(trt.BuilderFlag.TF32)
     if hasattr(trt, "ComputeCapability"):
         _aim_at(card, trt, config)
-    for size in order.batches:
+    for size in request.batch_sizes:
         profile = builder.create_optimization_profile()
         profile.set_shape("pictures", *[(size, *picture)] * 3)
         require(trt, config.add_optimization_profile(profile) >= 0, f"take batches of {size}")
@@ -113,19 +113,19 @@ def _aim_at(card: Card, trt: Any, config: Any) -> None:
     require(trt, config.set_compute_capability(target, 0), f"build for {card}")
 
 
-def _parse(parser: Any, order: BuildRequest) -> Levels:
+def _parse(parser: Any, request: BuildRequest) -> Levels:
     import onnx  # a start from the cache does without it
 
     from pillgate.inference.engines.gpu.graph import add_checksums, begin_at_pictures, halve, read_graph
 
-    model = read_graph(order.onnx, order.onnx_data)
+    model = read_graph(request.onnx, request.onnx_data)
     levels = begin_at_pictures(model.graph)
-    if order.precision == "fp16":
+    if request.precision == "fp16":
         halve(model.graph)
     add_checksums(model.graph, levels)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "graph.onnx")
-        onnx.save_model(model, path, save_as_external_data=bool(order.onnx_data), location="weights")
+        onnx.save_model(model, path, save_as_external_data=bool(request.onnx_data), location="weights")
         if not parser.parse_from_file(str(path)):
             cause = parser.get_error(0).desc() if parser.num_errors else "it gives no reason"
             raise EngineFault(f"TensorRT could not read the network ({cause}). Install a newer TensorRT.")
@@ -138,15 +138,15 @@ class TensorRtRunner:
         cls,
         trt: Any,
         card: Card,
-        order: BuildRequest,
+        request: BuildRequest,
         progress: Progress,
         anew: bool,
         cuda: Cuda,
         stream: Stream,
     ) -> "TensorRtRunner":
         """Loads the cached plan. If there is none that loads, one process builds it while others wait."""
-        name, model = f"tensorrt-{order.precision}", digest(order.onnx, order.onnx_data)
-        key = model, order.precision, str(order.batches), str(card), describe(trt), _METHOD
+        name, model = f"tensorrt-{request.precision}", digest(request.onnx, request.onnx_data)
+        key = model, request.precision, str(request.batch_sizes), str(card), describe(trt), _METHOD
         entry = CacheEntry("plan", *key)
         while True:
             kept = None if anew else entry.read()
@@ -154,16 +154,18 @@ class TensorRtRunner:
                 levels, _, content = kept.partition(b"\n")
                 plan = Plan(content, Levels(*map(tuple, json.loads(levels))))
                 with suppress(EngineFault):  # whatever made it stale was not in its key
-                    return cls(trt, plan, order.batches, cuda, stream)
+                    return cls(trt, plan, request.batch_sizes, cuda, stream)
             with entry.lock(progress, name):
                 if anew or entry.read() == kept:
                     with phase(progress, f"Building {name}"):
-                        plan = build(trt, order, card)
+                        plan = build(trt, request, card)
                     entry.write(json.dumps(plan.levels).encode() + b"\n" + plan.content)
-                    return cls(trt, plan, order.batches, cuda, stream)
+                    return cls(trt, plan, request.batch_sizes, cuda, stream)
 
-    def __init__(self, trt: Any, plan: Plan, batches: tuple[int, ...], cuda: Cuda, stream: Stream) -> None:
-        self.levels, self.batches = plan.levels, batches
+    def __init__(
+        self, trt: Any, plan: Plan, batch_sizes: tuple[int, ...], cuda: Cuda, stream: Stream
+    ) -> None:
+        self.levels, self.batch_sizes = plan.levels, batch_sizes
         self._trt, self._stream = trt, stream
         self._runtime = trt.Runtime(logger_of(trt))
         self._engine = engine = require(
@@ -172,16 +174,16 @@ class TensorRtRunner:
         _, *picture = engine.get_tensor_shape("pictures")
         _, rows, columns = engine.get_tensor_shape("maps")
         self.map_shape = rows, columns
-        self.pictures = cuda.allocate(max(batches) * math.prod(picture) * _FLOAT_BYTES)
-        self.maps = cuda.allocate(max(batches) * rows * columns * _FLOAT_BYTES)
+        self.pictures = cuda.allocate(max(batch_sizes) * math.prod(picture) * _FLOAT_BYTES)
+        self.maps = cuda.allocate(max(batch_sizes) * rows * columns * _FLOAT_BYTES)
         _, checksum_length = engine.get_tensor_shape("checksums")
-        self.checksums = cuda.allocate(max(batches) * checksum_length * _FLOAT_BYTES)
+        self.checksums = cuda.allocate(max(batch_sizes) * checksum_length * _FLOAT_BYTES)
 
         late = _LateKernels(
             trt, engine, CacheEntry("late-kernels", digest(plan.content), str(cuda.card), describe(trt))
         )
         self._late_kernels, self._contexts = late, {}
-        for profile, size in enumerate(batches):
+        for profile, size in enumerate(batch_sizes):
             context = require(trt, engine.create_execution_context(*late.config), "make a context")
             require(trt, context.set_optimization_profile_async(profile, stream), "choose a profile")
             require(trt, context.set_input_shape("pictures", (size, *picture)), f"take batches of {size}")

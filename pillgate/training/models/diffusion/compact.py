@@ -6,31 +6,26 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pillgate.inference.engines.torch import CELL_PX, AnomalyNetwork
 from pillgate.training.models.diffusion.blocks import (
     AssistedReconstruction,
+    Contrast,
     Guidance,
     Residual,
+    ScaleFusion,
     at_time,
     noised,
     time_features,
 )
-from pillgate.training.models.diffusion.scale_fusion import Contrast, ScaleFusion
-from pillgate.training.models.layers import (
-    CELL_PX,
-    HeatNetwork,
-    Normaliser,
-    TrainingPairs,
-    convolution,
-    smoothed,
-)
-from pillgate.training.models.pretrained import FINE_CHANNELS, Features
+from pillgate.training.models.layers import FINE_CHANNELS, Features, Normaliser, convolution, smoothed
 from pillgate.training.models.trainer import Trainer, one_cycle
+from pillgate.training.pairs import TrainingPairs
 
 CHANNELS = 160
 NARROW, WIDE = 64, 96
 TIME = 250
-TIMES_TAUGHT = 50, 450
-BATCH = 4
+TRAINING_TIMES = 50, 450
+BATCH_SIZE = 4
 LEARNING_RATE = 3e-3
 
 
@@ -102,7 +97,7 @@ class Redrawer(nn.Module):
         return redrawn
 
 
-class CompactVerifier(HeatNetwork):
+class CompactVerifier(AnomalyNetwork):
     """The noise is drawn once, and is part of the recipe."""
 
     noise: Tensor
@@ -122,23 +117,23 @@ class CompactVerifier(HeatNetwork):
         return {"network": "compact verifier"}
 
 
-def teach(verifier: CompactVerifier, features: TrainingPairs, steps: int, trainer: Trainer) -> None:
+def train(verifier: CompactVerifier, features: TrainingPairs, steps: int, trainer: Trainer) -> None:
     """The redrawer learns to undo noise and marks alike, while SF learns where it had a mark to undo."""
-    verifier.projection.fit(features.marred[:64])
+    verifier.projection.fit(features.defective[:64])
     contrast = Contrast()
     learners = trainer.adopt(nn.ModuleList([trainer.adopt(verifier).redrawer, verifier.fusion, contrast]))
     # Drawing fresh noise would cost a tenth of each step.
     noises = torch.randn(64, *verifier.noise.shape[1:]).to(torch.bfloat16, memory_format=torch.channels_last)
 
     def loss() -> Tensor:
-        good, marred, marked = map(trainer.take, features.draw(BATCH))
-        noise = trainer.take(noises[torch.randint(len(noises), (BATCH,))])
-        times = trainer.take(torch.randint(*TIMES_TAUGHT, (BATCH,)))
+        good, defective, masks = map(trainer.take, features.draw(BATCH_SIZE))
+        noise = trainer.take(noises[torch.randint(len(noises), (BATCH_SIZE,))])
+        times = trainer.take(torch.randint(*TRAINING_TIMES, (BATCH_SIZE,)))
         with trainer.autocast():
-            wanted, seen = verifier.projection(good), verifier.projection(marred)
+            wanted, seen = verifier.projection(good), verifier.projection(defective)
             redrawn = verifier.redrawer(seen, noise, times)
             maps = verifier.fusion(seen, redrawn.detach())
-        total: Tensor = (redrawn - wanted).float().square().mean() + contrast(maps, marked)
+        total: Tensor = (redrawn - wanted).float().square().mean() + contrast(maps, masks)
         return total
 
     optimiser = torch.optim.AdamW(learners.parameters(), weight_decay=0.05, fused=True)

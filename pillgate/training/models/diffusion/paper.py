@@ -15,33 +15,27 @@ from torch.nn import functional as F
 from pillgate.core.errors import BadInput
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.engines.base import SIGNED
+from pillgate.inference.engines.torch import CELL_PX, AnomalyNetwork, as_input
 from pillgate.training.models.diffusion.blocks import (
     AssistedReconstruction,
+    Contrast,
+    ScaleFusion,
     at_time,
     denoised,
     noised,
     time_features,
 )
-from pillgate.training.models.diffusion.scale_fusion import Contrast, ScaleFusion
-from pillgate.training.models.layers import (
-    CELL_PX,
-    HeatNetwork,
-    TrainingPairs,
-    as_input,
-    convolution,
-    make_pairs,
-    smoothed,
-)
-from pillgate.training.models.pretrained import FINE_BACKBONE, load_backbone, loading
+from pillgate.training.models.layers import FINE_BACKBONE, convolution, load_backbone, loading, smoothed
 from pillgate.training.models.trainer import Trainer, one_cycle
+from pillgate.training.pairs import TrainingPairs, make_pairs
 
 AUTOENCODER = "sd-vae-ft-mse"
 LATENT_CHANNELS = 4
 WIDTHS = 64, 128, 128, 256  # of AR's four encoding blocks, and of a denoiser taught from scratch
 SF_WIDTHS = 48, 96, 128, 192
 SAMPLING_TIMES = 400, 300, 200, 100
-EPOCHS, BATCH = 500, 16
-SF_BATCH = 4
+EPOCHS, BATCH_SIZE = 500, 16
+SF_BATCH_SIZE = 4
 
 diffusers_logging.set_verbosity_error()
 
@@ -117,7 +111,7 @@ class GuidedDenoiser(nn.Module):
         return noise
 
 
-class PaperVerifier(HeatNetwork):
+class PaperVerifier(AnomalyNetwork):
     """The noise is drawn once, and is part of the recipe."""
 
     levels = SIGNED
@@ -164,7 +158,7 @@ def signed(crops: Tensor) -> Tensor:
     return as_input(crops, SIGNED)
 
 
-def teach(
+def train(
     verifier: PaperVerifier,
     crops: Floats,
     steps: int | None,
@@ -172,17 +166,17 @@ def teach(
     rng: np.random.Generator,
     trainer: Trainer,
 ) -> None:
-    steps = steps or EPOCHS * len(crops) // BATCH
+    steps = steps or EPOCHS * len(crops) // BATCH_SIZE
     pairs = make_pairs(crops, steps, rng, trainer.progress)
     trainer.adopt(verifier)
     latents = trainer.run(lambda some: verifier.encode(signed(some)), pairs.good, "Encoding", 1)
-    _teach_denoiser(verifier.denoiser, pairs, latents, steps, trainer)
+    _train_denoiser(verifier.denoiser, pairs, latents, steps, trainer)
     _distil_fusion(
         verifier.fusion, load_backbone(FINE_BACKBONE, (1, 2, 3, 4), weights), pairs, steps, trainer
     )
 
     # Decoding is the dearest thing here, so a short schedule redraws few tablets.
-    few = torch.arange(min(len(crops), max(SF_BATCH, steps // 16)))
+    few = torch.arange(min(len(crops), max(SF_BATCH_SIZE, steps // 16)))
     redrawn = trainer.run(
         lambda at: verifier.redraw(
             signed(trainer.take(pairs.good[at.cpu()])), trainer.take(latents[at.cpu()])
@@ -192,22 +186,24 @@ def teach(
         1,
     )
     made = make_pairs(crops[: len(few)], steps, rng, trainer.progress)
-    _teach_fusion(verifier, TrainingPairs(redrawn, made.marred, made.marked), steps, trainer)
+    _train_fusion(verifier, TrainingPairs(redrawn, made.defective, made.masks), steps, trainer)
 
 
-def _teach_denoiser(
+def _train_denoiser(
     denoiser: GuidedDenoiser, pairs: TrainingPairs, latents: Tensor, steps: int, trainer: Trainer
 ) -> None:
     """Equation 12. AR is shown defective pictures half of the time, or it would learn to copy defects."""
 
     def loss() -> Tensor:
-        chosen = torch.randint(len(pairs.marred), (BATCH,))
-        source = torch.cat([torch.randint(len(latents), (BATCH // 2,)), chosen[BATCH // 2 :] % len(latents)])
-        shown = torch.cat([pairs.good[source[: BATCH // 2]], pairs.marred[chosen[BATCH // 2 :]]])
+        chosen = torch.randint(len(pairs.defective), (BATCH_SIZE,))
+        source = torch.cat(
+            [torch.randint(len(latents), (BATCH_SIZE // 2,)), chosen[BATCH_SIZE // 2 :] % len(latents)]
+        )
+        shown = torch.cat([pairs.good[source[: BATCH_SIZE // 2]], pairs.defective[chosen[BATCH_SIZE // 2 :]]])
         good = trainer.take(latents[source]).float()
         noise, times = (
             torch.randn_like(good),
-            trainer.take(torch.randint(max(SAMPLING_TIMES) + 100, (BATCH,))),
+            trainer.take(torch.randint(max(SAMPLING_TIMES) + 100, (BATCH_SIZE,))),
         )
         with trainer.autocast():
             guessed = denoiser(noised(good, noise, times), times, denoiser.hint(signed(trainer.take(shown))))
@@ -228,7 +224,7 @@ def _distil_fusion(
     learners, source = trainer.adopt(nn.ModuleList([fusion, heads])), trainer.adopt(source)
 
     def loss() -> Tensor:
-        crops = trainer.take(pairs.draw(SF_BATCH)[1])
+        crops = trainer.take(pairs.draw(SF_BATCH_SIZE)[1])
         with trainer.autocast():
             told = [
                 head(each).float() for head, each in zip(heads, fusion.features(signed(crops)), strict=True)
@@ -243,15 +239,15 @@ def _distil_fusion(
     trainer.fit("Distilling SF", learners, optimiser, one_cycle(2e-3), steps, loss)
 
 
-def _teach_fusion(verifier: PaperVerifier, pairs: TrainingPairs, steps: int, trainer: Trainer) -> None:
+def _train_fusion(verifier: PaperVerifier, pairs: TrainingPairs, steps: int, trainer: Trainer) -> None:
     contrast = Contrast()
     learners = trainer.adopt(nn.ModuleList([verifier.fusion, contrast]))
 
     def loss() -> Tensor:
-        redrawn, marred, marked = map(trainer.take, pairs.draw(SF_BATCH))
+        redrawn, defective, masks = map(trainer.take, pairs.draw(SF_BATCH_SIZE))
         with trainer.autocast():
-            maps = verifier.compare(signed(marred), redrawn)
-        total: Tensor = contrast(maps, marked)
+            maps = verifier.compare(signed(defective), redrawn)
+        total: Tensor = contrast(maps, masks)
         return total
 
     optimiser = torch.optim.AdamW(learners.parameters(), fused=True)

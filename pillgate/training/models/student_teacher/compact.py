@@ -6,20 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pillgate.inference.engines.torch import CELL_PX, AnomalyNetwork, as_input
 from pillgate.inference.stage import fit_threshold
-from pillgate.training.models.layers import (
-    CELL_PX,
-    HeatNetwork,
-    TrainingPairs,
-    as_input,
-    convolution,
-    smoothed,
-)
-from pillgate.training.models.pretrained import FINE_CHANNELS, Features
+from pillgate.training.models.layers import FINE_CHANNELS, Features, convolution, smoothed
 from pillgate.training.models.student_teacher.losses import COMPACT, Losses
 from pillgate.training.models.trainer import Trainer, one_cycle
+from pillgate.training.pairs import TrainingPairs
 
-BATCH = 4
+BATCH_SIZE = 4
 LEARNING_RATE = 2e-3
 USUAL_QUANTILE = 0.97
 RARE = 0.01
@@ -76,7 +70,7 @@ class Student(nn.Module):
         return self.like_static(shared), self.like_trainable(shared)
 
 
-class CompactDetector(HeatNetwork):
+class CompactDetector(AnomalyNetwork):
     """A tablet's raw score is its map's maximum."""
 
     levelling: Tensor
@@ -110,7 +104,7 @@ class CompactDetector(HeatNetwork):
         return {"network": "compact detector"}
 
 
-def teach(
+def train(
     detector: CompactDetector,
     crops: TrainingPairs,
     features: TrainingPairs,
@@ -120,13 +114,13 @@ def teach(
 ) -> None:
     """In half of each batch the student is shown a defective tablet, and must answer for the good one."""
     learners = nn.ModuleList([trainer.adopt(detector).student, detector.trainable])
-    half = BATCH // 2
+    half = BATCH_SIZE // 2
 
     def loss() -> Tensor:
-        chosen = torch.randint(len(features.marred), (BATCH,))
+        chosen = torch.randint(len(features.defective), (BATCH_SIZE,))
         source = chosen % len(features.good)
         static = smoothed(trainer.take(features.good[source]))
-        shown = torch.cat([static[:half], smoothed(trainer.take(features.marred[chosen[half:]]))])
+        shown = torch.cat([static[:half], smoothed(trainer.take(features.defective[chosen[half:]]))])
         with trainer.autocast():
             trainable = detector.trainable(as_input(trainer.take(crops.good[source]))).float()
             like_static, like_trainable = detector.student(shown)
@@ -140,9 +134,9 @@ def teach(
     trainer.fit("Teaching the student", learners, optimiser, one_cycle(LEARNING_RATE), steps, loss)
 
 
-def level_maps(detector: CompactDetector, taught_on: Tensor, trainer: Trainer) -> None:
+def level_maps(detector: CompactDetector, crops: Tensor, trainer: Trainer) -> None:
     """Lifts each place to the level of the busiest, so that an imprint sets no bar for the rest."""
-    usual = smoothed(trainer.run(detector.both_maps, taught_on[:512]).float().quantile(USUAL_QUANTILE, dim=0))
+    usual = smoothed(trainer.run(detector.both_maps, crops[:512]).float().quantile(USUAL_QUANTILE, dim=0))
     detector.levelling.copy_(usual.amax(dim=(1, 2), keepdim=True) - usual)
 
 

@@ -11,8 +11,8 @@ from pillgate.core.errors import BadInput
 from pillgate.core.files import can_create, write_whole
 from pillgate.core.progress import Progress
 from pillgate.imaging.files import list_pictures
-from pillgate.training.models.layers import Normaliser, as_input, smoothed
-from pillgate.training.models.pretrained import load_backbone
+from pillgate.inference.engines.torch import as_input
+from pillgate.training.models.layers import Normaliser, load_backbone, smoothed
 from pillgate.training.models.student_teacher.paper import (
     BORDER_CELLS,
     CHANNELS,

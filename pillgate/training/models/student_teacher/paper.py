@@ -15,8 +15,8 @@ from torch.nn import functional as F
 
 from pillgate.imaging.files import read_picture
 from pillgate.imaging.pixels import Picture
-from pillgate.training.models.layers import CELL_PX, HeatNetwork, Normaliser, as_input
-from pillgate.training.models.pretrained import loading
+from pillgate.inference.engines.torch import CELL_PX, AnomalyNetwork, as_input
+from pillgate.training.models.layers import Normaliser, loading
 from pillgate.training.models.student_teacher.losses import PAPER
 from pillgate.training.models.trainer import Schedule, Trainer
 
@@ -103,7 +103,7 @@ def augmented(pictures: Tensor) -> Tensor:
     return (anchor + (pictures - anchor) * (1 + AUGMENTATION * (2 * float(torch.rand(())) - 1))).clamp(0, 255)
 
 
-class PaperDetector(HeatNetwork):
+class PaperDetector(AnomalyNetwork):
     map_weights: Tensor
 
     def __init__(self, teacher: PatchNetwork) -> None:
@@ -142,7 +142,7 @@ def learning_rate(steps: int) -> Schedule:
     return lambda done: rate if done < 0.95 else rate / 10
 
 
-def teach(
+def train(
     detector: PaperDetector,
     crops: Tensor,
     natural: Sequence[Path],

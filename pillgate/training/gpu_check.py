@@ -22,11 +22,9 @@ from pillgate.core.errors import CheckFailed
 from pillgate.imaging.crop import CropSource
 from pillgate.imaging.pixels import Floats, PixelFormat
 from pillgate.inference.choice import EngineFault
-from pillgate.inference.engines.gpu.cuda import Card, Cuda, cubin_for
-from pillgate.inference.engines.gpu.drivers import CudaBindings, PyCuda, open_cuda
-from pillgate.inference.engines.gpu.engine import GpuEngine
+from pillgate.inference.engines.gpu.cuda import Card, Cuda, CudaBindings, PyCuda, cubin_for, open_cuda
+from pillgate.inference.engines.gpu.engine import GpuEngine, random_tablet, self_test
 from pillgate.inference.engines.gpu.pipeline import MakeRunner
-from pillgate.inference.engines.gpu.self_test import random_tablet, try_kernels
 from pillgate.inference.engines.gpu.tensorrt import (
     BuildRequest,
     Plan,
@@ -43,7 +41,7 @@ TOLERANCES = {"fp16": 0.02, "f32": 0.002}  # of the highest score
 RAW_TOLERANCE = 0.02
 TIMING_S = 1.0
 ABSENT_CARD = Card("no card", (8, 6), 13000)  # what TensorRT-RTX builds for, on a PC that has none
-BATCHES = {
+BATCH_SIZES = {
     "compact detector": (1, 4, 16),
     "compact verifier": (1,),
     "paper detector": (1, 4),
@@ -88,7 +86,7 @@ def check_all(presets: Sequence[str]) -> Iterator[Outcome]:
     yield _outcome("kernels compile", _compile)
     for bindings in (PyCuda, CudaBindings):
         yield _outcome(f"kernels run through {bindings.bindings}", partial(_run_kernels, bindings))
-    for subject in (_Subject(name) for name in BATCHES if name.split()[0] in presets):
+    for subject in (_Subject(name) for name in BATCH_SIZES if name.split()[0] in presets):
         for precision in TOLERANCES:
             for title, part in [
                 ("torch runs", subject.on_torch),
@@ -124,7 +122,7 @@ def _compile() -> Figures:
 
 
 def _run_kernels(bindings: Callable[[], Cuda]) -> Figures:
-    gaps = try_kernels(cuda := _card(bindings), CROP_SHAPE, SCALES)
+    gaps = self_test(cuda := _card(bindings), CROP_SHAPE, SCALES)
     off = {"most_levels_off": int(gaps.max()), "mean_levels_off": round(float(gaps.mean()), 5)}
     return {"card": str(cuda.card), "crops": len(gaps), **off}
 
@@ -133,8 +131,8 @@ class _Subject:
     """One network at its full size."""
 
     def __init__(self, name: str) -> None:
-        self.name, self._batches, rng = name, BATCHES[name], np.random.default_rng(0)
-        count = max(2, *self._batches)
+        self.name, self._batch_sizes, rng = name, BATCH_SIZES[name], np.random.default_rng(0)
+        count = max(2, *self._batch_sizes)
         self._raw = [random_tablet(PixelFormat.BAYER_RG8, CROP_SHAPE, 1.08, rng) for _ in range(count)]
         self._crops = np.array([tablet.crop() for tablet in self._raw])
         self._plans: dict[str, Plan] = {}
@@ -180,7 +178,9 @@ class _Subject:
 
         if not on_torch.sees_card():
             raise _Skip(f"{on_torch.LIBRARY} cannot use the card.")
-        runner = partial(on_torch.GraphRunner, deepcopy(self._network), CROP_SHAPE, precision, self._batches)
+        runner = partial(
+            on_torch.GraphRunner, deepcopy(self._network), CROP_SHAPE, precision, self._batch_sizes
+        )
         return {"library": on_torch.LIBRARY, **self._measure(cuda, runner, precision)}
 
     def built(self, precision: str) -> Figures:
@@ -194,7 +194,9 @@ class _Subject:
                 raise
             card, context = ABSENT_CARD, nullcontext()
         with context:
-            self._plans[precision] = build(trt, BuildRequest(*self._exported, precision, self._batches), card)
+            self._plans[precision] = build(
+                trt, BuildRequest(*self._exported, precision, self._batch_sizes), card
+            )
         return {"library": describe(trt), "plan_mb": round(len(self._plans[precision].content) / 1e6, 1)}
 
     def on_tensorrt(self, precision: str) -> Figures:
@@ -202,24 +204,24 @@ class _Subject:
         if precision not in self._plans:
             raise _Skip("It was not built.")
         return self._measure(
-            cuda, partial(TensorRtRunner, trt, self._plans.pop(precision), self._batches), precision
+            cuda, partial(TensorRtRunner, trt, self._plans.pop(precision), self._batch_sizes), precision
         )
 
     def _measure(self, cuda: Cuda, runner: MakeRunner, precision: str) -> Figures:
         engine = GpuEngine(self.name, runner, self._crops, PATCH_PX, cuda)
-        from_raw = np.array([heat_map for _, heat_map in engine.score(self._raw, -np.inf)])
+        from_raw = np.array([anomaly_map for _, anomaly_map in engine.score(self._raw, -np.inf)])
         error, raw_error = (
             float(np.abs(maps - self._expected).max() / self._expected.max())
-            for maps in (engine.heat_maps(self._crops), from_raw)
+            for maps in (engine.anomaly_maps(self._crops), from_raw)
         )
         if not (error <= TOLERANCES[precision] and raw_error <= RAW_TOLERANCE):
             raise CheckFailed(
                 f"It differs from torch on the CPU by {error:.2%}, and from raw pixels by {raw_error:.2%}."
             )
-        raw, crops = self._raw[: max(self._batches)], list(self._crops[: max(self._batches)])
+        raw, crops = self._raw[: max(self._batch_sizes)], list(self._crops[: max(self._batch_sizes)])
         return {
             "parity_error": round(error, 6),
-            "steady_batches": engine.pipeline.batches,
+            "steady_batches": engine.pipeline.batch_sizes,
             "ms_for_1_raw": round(1000 * _typical_s(engine, raw[:1]), 3),
             f"ms_for_{len(raw)}_raw": round(1000 * _typical_s(engine, raw), 3),
             f"ms_for_{len(raw)}_crops": round(1000 * _typical_s(engine, crops), 3),
@@ -238,7 +240,7 @@ def _typical_s(engine: GpuEngine, tablets: Sequence[CropSource]) -> float:
 
 
 def main() -> int:
-    name = "python -m pillgate.inference.engines.gpu"
+    name = "python -m pillgate.training.gpu_check"
     parser = argparse.ArgumentParser(name, description=__doc__, epilog=f"Example: {name} --preset compact")
     parser.add_argument("--preset", choices=PRESETS, help="Only this preset's networks.")
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")

@@ -19,12 +19,12 @@ from pillgate.inference.recipe import Recipe, Settings
 from pillgate.training.dataset import Dataset, crop_defects
 from pillgate.training.export import freeze
 from pillgate.training.models.diffusion import compact as compact_stage2
-from pillgate.training.models.layers import TrainingPairs, make_pairs, smoothed, varied
-from pillgate.training.models.pretrained import FineFeatures
+from pillgate.training.models.layers import FineFeatures, smoothed
 from pillgate.training.models.student_teacher import compact as compact_stage1
 from pillgate.training.models.student_teacher import paper as paper_stage1
 from pillgate.training.models.trainer import Trainer, checkpoints_beside
 from pillgate.training.options import COMPACT_STEPS, TeachOptions
+from pillgate.training.pairs import TrainingPairs, augmented_crops, make_pairs
 from pillgate.training.quantisation import condition, with_int8
 from pillgate.training.validation import (
     calibration_crops,
@@ -45,8 +45,8 @@ MOST_HELD_OUT = 200  # every engine scores them all before it may run
 
 
 @dataclass(frozen=True)
-class Material:
-    taught_on: Floats
+class TrainingData:
+    train: Floats
     held_out: Floats
     features: FineFeatures
 
@@ -55,36 +55,36 @@ Networks = tuple[nn.Module, nn.Module | None]
 
 
 def compact_pairs(
-    material: Material, steps: int, rng: np.random.Generator, trainer: Trainer
+    data: TrainingData, steps: int, rng: np.random.Generator, trainer: Trainer
 ) -> tuple[TrainingPairs, TrainingPairs]:
     """As crops, and as features. Both stages practise on the same ones."""
-    crops = make_pairs(varied(material.taught_on, steps, rng), steps, rng, trainer.progress)
-    good, marred = (
-        trainer.run(material.features, crops.good),
-        trainer.run(material.features, crops.marred, "Encoding"),
+    crops = make_pairs(augmented_crops(data.train, steps, rng), steps, rng, trainer.progress)
+    good, defective = (
+        trainer.run(data.features, crops.good),
+        trainer.run(data.features, crops.defective, "Encoding"),
     )
-    return crops, replace(crops, good=good, marred=marred)
+    return crops, replace(crops, good=good, defective=defective)
 
 
-def teach_compact(
-    material: Material, options: TeachOptions, rng: np.random.Generator, trainer: Trainer
+def train_compact(
+    data: TrainingData, options: TeachOptions, rng: np.random.Generator, trainer: Trainer
 ) -> Networks:
-    steps, size = options.steps or COMPACT_STEPS, material.taught_on.shape[1:3]
+    steps, size = options.steps or COMPACT_STEPS, data.train.shape[1:3]
     verifier_steps = options.verifier_steps or round(VERIFIER_SHARE * steps)
-    crops, features = compact_pairs(material, max(steps, verifier_steps), rng, trainer)
-    detector = compact_stage1.CompactDetector(material.features, *size)
-    compact_stage1.teach(detector, crops, features, steps, trainer)
-    compact_stage1.level_maps(detector, torch.from_numpy(material.taught_on), trainer)
-    compact_stage1.weigh_maps(detector, torch.from_numpy(material.held_out), trainer)
+    crops, features = compact_pairs(data, max(steps, verifier_steps), rng, trainer)
+    detector = compact_stage1.CompactDetector(data.features, *size)
+    compact_stage1.train(detector, crops, features, steps, trainer)
+    compact_stage1.level_maps(detector, torch.from_numpy(data.train), trainer)
+    compact_stage1.weigh_maps(detector, torch.from_numpy(data.held_out), trainer)
     if not options.verifier:
         return detector, None
-    verifier = compact_stage2.CompactVerifier(material.features, *size)
-    compact_stage2.teach(verifier, features, verifier_steps, trainer)
+    verifier = compact_stage2.CompactVerifier(data.features, *size)
+    compact_stage2.train(verifier, features, verifier_steps, trainer)
     return detector, verifier
 
 
-def teach_paper(
-    material: Material, options: TeachOptions, rng: np.random.Generator, trainer: Trainer
+def train_paper(
+    data: TrainingData, options: TeachOptions, rng: np.random.Generator, trainer: Trainer
 ) -> Networks:
     from pillgate.training.models.diffusion import paper as paper_stage2
 
@@ -97,31 +97,31 @@ def teach_paper(
     verifier = None
     if options.verifier:
         parts = paper_stage2.load_autoencoder(options.weights), paper_stage2.load_denoiser(options.denoiser)
-        verifier = paper_stage2.PaperVerifier(*parts, *material.taught_on.shape[1:3])
+        verifier = paper_stage2.PaperVerifier(*parts, *data.train.shape[1:3])
 
     steps, window_px = options.steps or paper_stage1.STEPS, options.window_px or paper_stage1.SIDE_PX
-    paper_stage1.teach(detector, torch.from_numpy(material.taught_on), natural, steps, window_px, trainer)
-    paper_stage1.weigh_maps(detector, torch.from_numpy(material.held_out), trainer)
+    paper_stage1.train(detector, torch.from_numpy(data.train), natural, steps, window_px, trainer)
+    paper_stage1.weigh_maps(detector, torch.from_numpy(data.held_out), trainer)
     if verifier:
         verifier_steps = options.verifier_steps or options.steps
-        paper_stage2.teach(verifier, material.taught_on, verifier_steps, options.weights, rng, trainer)
+        paper_stage2.train(verifier, data.train, verifier_steps, options.weights, rng, trainer)
     return detector, verifier
 
 
 @dataclass(frozen=True)
 class Preset:
-    teach: Callable[[Material, TeachOptions, np.random.Generator, Trainer], Networks]
+    train: Callable[[TrainingData, TeachOptions, np.random.Generator, Trainer], Networks]
     parity_stride: int  # an engine is compared on every nth reference crop
     has_int8: bool
 
 
 PRESETS = {
-    "compact": Preset(teach_compact, 1, has_int8=True),
-    "paper": Preset(teach_paper, 8, has_int8=False),
+    "compact": Preset(train_compact, 1, has_int8=True),
+    "paper": Preset(train_paper, 8, has_int8=False),
 }
 
 
-def oddness(features: Tensor) -> Floats:
+def outlier_scores(features: Tensor) -> Floats:
     """Each tablet's largest distance, over all places, from the same place on its nearest peers."""
     places = features.flatten(2).permute(2, 0, 1)
     peers = torch.linspace(0, len(features) - 1, min(PEERS, len(features))).long()
@@ -133,27 +133,27 @@ def oddness(features: Tensor) -> Floats:
     return worst.square().numpy()
 
 
-def look_defective(oddities: Floats) -> list[bool]:
-    odd = np.log(oddities + 1e-6)
+def find_outliers(scores: Floats) -> list[bool]:
+    odd = np.log(scores + 1e-6)
     typical = np.median(odd)
     deviation = 1.4826 * np.median(np.abs(odd - typical))
     limit = typical + max(ODD_DEVIATIONS * deviation, np.log(ODD_RATIO))
     return [bool(value > limit) for value in odd]
 
 
-def learn(
-    lesson: Dataset,
+def train_recipe(
+    dataset: Dataset,
     defects: dict[str, bytes],
     options: TeachOptions,
     rng: np.random.Generator,
     trainer: Trainer,
-) -> tuple[Recipe, Material]:
+) -> tuple[Recipe, TrainingData]:
     """A recipe that has yet to be proved."""
-    settings, preset = _settings(lesson, options), PRESETS[options.preset]
-    known = crop_defects(defects, lesson.product, dust_in_px(settings.mm_per_px))
-    material = prepare(lesson, options.weights, rng, trainer)
-    reference = make_reference(material.held_out, known, preset.parity_stride, rng)
-    networks = preset.teach(material, options, rng, trainer)
+    settings, preset = _settings(dataset, options), PRESETS[options.preset]
+    known = crop_defects(defects, dataset.product, dust_in_px(settings.mm_per_px))
+    data = prepare(dataset, options.weights, rng, trainer)
+    reference = make_reference(data.held_out, known, preset.parity_stride, rng)
+    networks = preset.train(data, options, rng, trainer)
     with phase(trainer.progress, "Exporting"):
         crops = torch.from_numpy(reference.crops[:: reference.stride].copy())
         frozen = [freeze(network, crops) for network in networks if network is not None]
@@ -162,66 +162,70 @@ def learn(
     if preset.has_int8:  # the verifier magnifies small differences, and loses too much
         with phase(trainer.progress, "Quantising"):
             ranges, faint = (
-                calibration_crops(material.taught_on, rng),
-                faintly_defective(material.held_out, rng),
+                calibration_crops(data.train, rng),
+                faintly_defective(data.held_out, rng),
             )
             stage1 = with_int8(stage1, ranges, reference, faint)
-    return Recipe(settings, lesson.product.template, reference, stage1, stage2, defects), material
+    return Recipe(settings, dataset.product.template, reference, stage1, stage2, defects), data
 
 
-def prepare(lesson: Dataset, weights: Path | None, rng: np.random.Generator, trainer: Trainer) -> Material:
+def prepare(
+    dataset: Dataset, weights: Path | None, rng: np.random.Generator, trainer: Trainer
+) -> TrainingData:
     """Sets aside what looks defective, and splits the rest."""
-    sources = [path for path, crops in lesson.crops.items() for _ in crops]
-    crops = torch.from_numpy(lesson.stacked(list(lesson.crops)))
+    sources = [path for path, crops in dataset.crops.items() for _ in crops]
+    crops = torch.from_numpy(dataset.stacked(list(dataset.crops)))
     with phase(trainer.progress, "Looking for defective ones"):
         features = FineFeatures(weights, crops, trainer)
         condition(features, torch.from_numpy(calibration_crops(crops.numpy(), rng)))
-        oddities = oddness(trainer.run(lambda some: smoothed(features(some)), crops))
-    for path in compress(sources, look_defective(oddities)):
-        lesson.put_aside(path, "looks defective")
-    lesson.check_enough()
-    oddest_of_each = {sources[index]: float(oddities[index]) for index in oddities.argsort()}
-    return Material(*split(lesson, oddest_of_each, rng), features)
+        scores = outlier_scores(trainer.run(lambda some: smoothed(features(some)), crops))
+    for path in compress(sources, find_outliers(scores)):
+        dataset.put_aside(path, "looks defective")
+    dataset.check_enough()
+    oddest_of_each = {sources[index]: float(scores[index]) for index in scores.argsort()}
+    return TrainingData(*split(dataset, oddest_of_each, rng), features)
 
 
-def split(lesson: Dataset, oddities: dict[Path, float], rng: np.random.Generator) -> tuple[Floats, Floats]:
+def split(dataset: Dataset, scores: dict[Path, float], rng: np.random.Generator) -> tuple[Floats, Floats]:
     """Crops to teach on, and crops to hold out. Those of one photograph stay together.
 
     One photograph is held out from each run of about equally odd ones. A plain draw can catch most of
     the unusual tablets or none, and the threshold would swing with that luck.
     """
-    paths = sorted(lesson.crops, key=oddities.__getitem__)
+    paths = sorted(dataset.crops, key=scores.__getitem__)
     count = min(MOST_HELD_OUT, max(FEWEST_HELD_OUT, round(HELD_OUT_SHARE * len(paths))))
     held_out = [paths[rng.choice(run)] for run in np.array_split(np.arange(len(paths)), count)]
-    taught_on = [path for path in paths if path not in held_out]
-    return lesson.stacked(taught_on), rng.permutation(lesson.stacked(held_out))[:MOST_HELD_OUT]
+    train = [path for path in paths if path not in held_out]
+    return dataset.stacked(train), rng.permutation(dataset.stacked(held_out))[:MOST_HELD_OUT]
 
 
-def _settings(lesson: Dataset, options: TeachOptions) -> Settings:
-    captured_scale = lesson.origins[0].mm_per_px if lesson.origins else None
+def _settings(dataset: Dataset, options: TeachOptions) -> Settings:
+    captured_scale = dataset.origins[0].mm_per_px if dataset.origins else None
     if captured_scale and options.mm_per_px not in (None, captured_scale):
-        raise BadInput(f"{lesson.folder} was captured at {captured_scale} mm a pixel. Leave out --mm-per-px.")
+        raise BadInput(
+            f"{dataset.folder} was captured at {captured_scale} mm a pixel. Leave out --mm-per-px."
+        )
     return Settings(
         preset=options.preset,
         seed=options.seed,
         false_reject_rate=options.false_reject_rate,
         mm_per_px=captured_scale or options.mm_per_px,
-        calibrations=sorted({origin.calibration for origin in lesson.origins}),
-        geometry=lesson.product.geometry,
+        calibrations=sorted({origin.calibration for origin in dataset.origins}),
+        geometry=dataset.product.geometry,
     )
 
 
-def trainer_for(lesson: Dataset, options: TeachOptions, out: Path, progress: Progress) -> Trainer:
+def trainer_for(dataset: Dataset, options: TeachOptions, out: Path, progress: Progress) -> Trainer:
     """It resumes an interrupted teaching of the same lesson to the same place."""
-    return Trainer(options.seed, progress, checkpoints_beside(out), _fingerprint(lesson, options))
+    return Trainer(options.seed, progress, checkpoints_beside(out), _fingerprint(dataset, options))
 
 
-def _fingerprint(lesson: Dataset, options: TeachOptions) -> str:
+def _fingerprint(dataset: Dataset, options: TeachOptions) -> str:
     """Of all that the networks depend on. Thresholds are set afterwards, so their options may change."""
     digest = hashlib.sha256(
         repr(replace(options, false_reject_rate=0, defects=None, forget_defects=False)).encode()
     )
-    for crops in lesson.crops.values():
+    for crops in dataset.crops.values():
         digest.update(np.stack(crops).tobytes())
     if options.teacher and options.teacher.is_file():
         digest.update(options.teacher.read_bytes())
