@@ -7,25 +7,8 @@ from typing import Annotated
 
 import typer
 
-from pillgate.cli import (
-    alarms,
-    batch,
-    bench,
-    build,
-    calibrate,
-    camera,
-    challenge,
-    changeover,
-    judging,
-    line,
-    plc,
-    records,
-    rig,
-    service,
-    sorting,
-    teaching,
-)
-from pillgate.cli.output import aside, out
+from pillgate.cli import calibrate, camera, commissioning, line, offline, operating, records, rig, teaching
+from pillgate.cli.output import err, out
 from pillgate.core.errors import MEMORY_CURE, BadInput, PillgateError, is_out_of_memory
 
 app = typer.Typer(
@@ -38,20 +21,19 @@ app = typer.Typer(
 )
 app.add_typer(rig.app)
 app.add_typer(teaching.app)
-app.add_typer(judging.app)
-app.add_typer(build.app)
-app.add_typer(bench.app)
+app.add_typer(offline.app)
 app.add_typer(line.app)
-app.add_typer(sorting.app)
+app.add_typer(commissioning.app)
 app.add_typer(camera.app, name="camera")
 app.add_typer(calibrate.app, name="calibrate")
-app.add_typer(plc.app, name="plc")
-app.add_typer(alarms.app, name="alarms")
-app.add_typer(batch.app, name="batch")
-app.add_typer(changeover.app)
-app.add_typer(challenge.app, name="challenge")
+app.add_typer(commissioning.plc, name="plc")
+app.add_typer(operating.alarms, name="alarms")
+app.add_typer(operating.batch, name="batch")
+app.add_typer(operating.app)
+app.add_typer(operating.recipe, name="recipe")
+app.add_typer(operating.challenge, name="challenge")
 app.add_typer(records.app)
-app.add_typer(service.app, name="service")
+app.add_typer(line.service, name="service")
 
 
 def _show_version(is_asked: bool) -> None:
@@ -78,7 +60,7 @@ def main() -> None:
         app(prog_name="pillgate")
     except PillgateError as error:
         if str(error):
-            aside.print(f"pillgate: {error}", style="red")
+            err.print(f"pillgate: {error}", style="red")
         sys.exit(error.exit_status)
     except Exception as error:
         if is_out_of_memory(error):
@@ -87,7 +69,7 @@ def main() -> None:
             message = _explain(error)
         else:
             raise
-        aside.print(f"pillgate: {message}", style="red")
+        err.print(f"pillgate: {message}", style="red")
         sys.exit(BadInput.exit_status)
 
 

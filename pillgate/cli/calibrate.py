@@ -1,9 +1,9 @@
-"""calibrate, each of its steps, check, history, rollback and target."""
+"""The `calibrate` commands: each step, check, history, rollback and target. `guided` runs the steps."""
 
 from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -85,20 +85,30 @@ def _command(name: str, steps: Collection[Step], *, only_checks: bool = False) -
             if given:
                 raise BadInput(f"Put the options after `{context.invoked_subcommand}`.")
             return
-        if not rig and (stray := sorted(given & {"trouble", "scan", "belt_runs", "work"})):
+        stray = sorted(given & {"trouble", "scan", "belt_runs", "work"})
+        if stray and not rig:
             raise BadInput(f"--{stray[0].replace('_', '-')} is for practice. Add --rig, or leave it out.")
-        if not (wanted := [step for step in steps if step not in (skip or ())]):
+        skipped = skip or []
+        wanted = [step for step in steps if step not in skipped]
+        if not wanted:
             raise BadInput("--skip leaves nothing to do. Leave it out.")
-        if Step.LIGHT in wanted and Step.FLAT in (skip or ()) and not dry_run:
+        if Step.LIGHT in wanted and Step.FLAT in skipped and not dry_run:
             raise BadInput("Other light needs another flat field. Skip light too, or do not skip flat.")
 
-        from pillgate.cli.calibrating import CalibrationRequest, run
+        from pillgate.cli.guided import CalibrationRequest, run
         from pillgate.rig.layout import CameraView
         from pillgate.rig.practice import practice_rig
 
         path = _config_file(config_file, rig, work)
         request = CalibrationRequest(
-            path, wanted, reason or name, not yes and not as_json, patience, as_json, only_checks, not dry_run
+            config_file=path,
+            steps=wanted,
+            reason=reason or name,
+            prompts=not yes and not as_json,
+            patience_s=patience,
+            as_json=as_json,
+            only_checks=only_checks,
+            saves=not dry_run,
         )
         view = CameraView(scan, belt_runs=belt_runs)
         with practice_rig(path, view, frozenset(trouble or ())) if rig else nullcontext() as hands:
@@ -139,22 +149,21 @@ def history(
     kept = History(load_config(_calibrated_config_file(config_file, rig, work)).calibration)
     versions = kept.listing()
     if as_json:
-        return print_json({"versions": versions, "folder": str(kept.folder)})
+        print_json({"versions": versions, "folder": str(kept.folder)})
+        return
     if not versions:
-        return out.print("There is no calibration yet. Run `pillgate calibrate`.")
-    rows = (
-        (
-            f"{one['version']}{' active' * one['active']}",
-            *(
-                (one["id"], one["taken"][:16].replace("T", " "), one["who"], one["why"])
-                if one["id"]
-                else ["damaged"]
-            ),
-        )
-        for one in versions
-    )
+        out.print("There is no calibration yet. Run `pillgate calibrate`.")
+        return
+    rows = map(_history_row, versions)
     out.print(table(("Version", "Id", "Taken, UTC", "By", "Why"), rows))
-    return out.print(f"The reports are in {kept.folder}")
+    out.print(f"The reports are in {kept.folder}")
+
+
+def _history_row(version: dict[str, Any]) -> list[str]:
+    name = f"{version['version']} active" if version["active"] else str(version["version"])
+    if not version["id"]:
+        return [name, "damaged"]
+    return [name, version["id"], version["taken"][:16].replace("T", " "), version["who"], version["why"]]
 
 
 @app.command(
@@ -170,7 +179,7 @@ def rollback(
 ) -> None:
     """Go back to an earlier calibration and its camera settings."""
     from pillgate.calibration.store import History
-    from pillgate.cli.calibrating import tell_of_daemon
+    from pillgate.cli.guided import tell_of_daemon
     from pillgate.config.loader import load_config
     from pillgate.daemon.clients import borrowed
     from pillgate.daemon.station import fitted
@@ -185,16 +194,16 @@ def rollback(
                 f"Version {chosen.version} is for the camera {chosen.camera}. Name it, if that is back."
             )
         fitted(config, chosen)
-        with borrowed(config, reason or f"calibrate rollback {chosen.version}") as loan:
-            loan.confirm()
+        with borrowed(config, reason or f"calibrate rollback {chosen.version}") as lease:
+            lease.confirm()
             kept.activate(chosen, active)
     if as_json:
-        print_json({"calibration": chosen.id, "version": chosen.version, "daemon": loan.outcome})
+        print_json({"calibration": chosen.id, "version": chosen.version, "daemon": lease.outcome})
     else:
         out.print(
             f"Version {chosen.version} ({chosen.id}) is active. Prove it with `pillgate calibrate check`."
         )
-    tell_of_daemon(loan, as_json)
+    tell_of_daemon(lease, as_json)
 
 
 @app.command(epilog="Example: pillgate calibrate target --out target.html")

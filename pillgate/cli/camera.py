@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pillgate.cli.output import AsJson, ConfigFile, aside, facts, out, print_json, table
+from pillgate.cli.output import AsJson, ConfigFile, err, key_values, out, print_json, table
 from pillgate.core.errors import BadInput, CheckFailed
 
 if TYPE_CHECKING:
@@ -33,10 +33,11 @@ def list_cameras(producer: Producer = None, as_json: AsJson = False) -> None:
     from pillgate.acquisition.drivers.gentl.discovery import IN_USE, Bus
 
     with closing(Bus(producer)) as bus:
-        devices, troubles, producers = bus.devices, bus.troubles(), list(map(str, bus.producers))
-    troubles += [
-        f"The camera {device} is in use. {IN_USE}" for device in devices if device.in_use and not troubles
-    ]
+        devices = bus.devices
+        troubles = bus.troubles()
+        producers = list(map(str, bus.producers))
+    if not troubles:
+        troubles = [f"The camera {device} is in use. {IN_USE}" for device in devices if device.in_use]
     if as_json:
         print_json({"cameras": list(map(asdict, devices)), "producers": producers, "troubles": troubles})
     elif devices:
@@ -60,14 +61,14 @@ def info(serial: Serial = None, producer: Producer = None, as_json: AsJson = Fal
         device, acquirer = bus.open(serial)
         features = list(Nodes(acquirer.remote_device.node_map, str(device)).features())
     if as_json:
-        return print_json({**asdict(device), "features": list(map(asdict, features))})
+        print_json({**asdict(device), "features": list(map(asdict, features))})
+        return
     out.print(f"{device.vendor} {device}, through {device.producer}")
     for category, group in groupby(features, lambda feature: feature.category):
         out.print(f"\n{category}", style="bold")
         for one in group:
             accepts = f"({one.accepts})" if one.accepts else ""
             out.print(f"  {one.name:32} {one.access}  {one.value or '':14} {accepts}".rstrip())
-    return None
 
 
 @app.command(epilog="Example: pillgate camera grab --config station.yaml --out first-light")
@@ -86,17 +87,19 @@ def grab(
     from pillgate.acquisition.camera import frames_of
     from pillgate.acquisition.self_test import CameraSelfTest, save_pictures
 
-    with closing(_open(config_file, serial, producer)) as camera, aside.status("Grabbing"):
-        tryout = CameraSelfTest(camera, pictures if folder else 0)
+    with closing(_open(config_file, serial, producer)) as camera, err.status("Grabbing"):
+        self_test = CameraSelfTest(camera, pictures if folder else 0)
         with suppress(KeyboardInterrupt):
             for frame in frames_of(camera, seconds):
-                tryout.note(frame)
-    report = {"camera": str(camera.identity), **tryout.report()}
-    report["pictures"] = list(map(str, save_pictures(tryout.kept, camera.identity, folder))) if folder else []
+                self_test.note(frame)
+    report = {"camera": str(camera.identity), **self_test.report()}
+    report["pictures"] = (
+        list(map(str, save_pictures(self_test.kept, camera.identity, folder))) if folder else []
+    )
     if as_json:
         print_json(report)
     elif report["frames"]:
-        out.print(facts(_rows(report)))
+        out.print(key_values(_rows(report)))
     if not report["frames"] and not report["lost"]:
         raise CheckFailed(NO_FRAME)
     if report["lost"]:
@@ -118,11 +121,12 @@ def record(
     from pillgate.acquisition.drivers.playback import record
     from pillgate.daemon.devices import following_belt, open_camera
 
-    config, numbers = _as_calibrated(config_file), []
+    config = _as_calibrated(config_file)
+    numbers = []
     with (
         closing(open_camera(config)) as camera,
         following_belt(config, asks_plc=not no_plc) as odometer,
-        aside.status("Recording"),
+        err.status("Recording"),
         suppress(KeyboardInterrupt),
     ):
         for entry in record(
@@ -133,8 +137,9 @@ def record(
         raise CheckFailed(NO_FRAME)
     lost = numbers[-1] - numbers[0] + 1 - len(numbers)
     if as_json:
-        return print_json({"frames": len(numbers), "lost": lost, "folder": str(folder)})
-    return out.print(f"Saved {len(numbers)} frames in {folder}; {lost} were lost.")
+        print_json({"frames": len(numbers), "lost": lost, "folder": str(folder)})
+        return
+    out.print(f"Saved {len(numbers)} frames in {folder}; {lost} were lost.")
 
 
 def _open(config_file: Path | None, serial: str | None, producer: Path | None) -> "Camera":

@@ -1,4 +1,4 @@
-"""run, check, status and capture."""
+"""The daemon itself: run, check, status, capture and service install."""
 
 import signal
 from contextlib import suppress
@@ -13,18 +13,21 @@ from pillgate.cli.output import (
     AsJson,
     ConfigFile,
     DaemonConfig,
-    aside,
     ask_daemon,
-    facts,
+    err,
+    key_values,
     out,
     print_alarms,
     print_json,
 )
 from pillgate.core.control import is_passing
-from pillgate.core.errors import CheckFailed
+from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.scanning import Scan
 
 app = typer.Typer()
+service = typer.Typer(
+    help="Run pillgate under systemd.", epilog="Example: pillgate service install", no_args_is_help=True
+)
 
 
 @app.command(epilog="Example: pillgate run --config station.yaml")
@@ -53,6 +56,7 @@ def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
         station.recipe, station.config.inference.threads, station.config.inference.engine
     )
     budget = measure_budget(station, detector.anomaly_maps)
+    verifier_ms = time_verifier(station)
     report = {
         "recipe": station.recipe.id,
         "calibration": station.calibration.id,
@@ -61,7 +65,7 @@ def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
         "engine": detector.engine.name,
         "passed_over": detector.choice.passed_over,
         "parity_error": detector.parity_error,
-        "verifier_ms": (verifier_ms := time_verifier(station)),
+        "verifier_ms": verifier_ms,
         "budget": asdict(budget),
         "spare_ms": round(budget.spare_ms, 1),
         "caution": station.caution,
@@ -69,7 +73,8 @@ def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
     }
     if as_json:
         print_json(report)
-        return budget.check()
+        budget.check()
+        return
     rows = [
         ("Recipe", f"{report['recipe']}, unchanged and at the camera's scale"),
         ("Camera", f"{report['camera']}, as in calibration {report['calibration']}"),
@@ -94,16 +99,17 @@ def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
         ("to spare", budget.spare_ms),
         ("the cycle time" if station.config.is_indexed else "from camera to gate", budget.available_ms),
     ]
-    out.print(facts(rows), "", facts((f"{ms:7.1f} ms", step) for step, ms in times), sep="\n")
+    out.print(key_values(rows), "", key_values((f"{ms:7.1f} ms", step) for step, ms in times), sep="\n")
     budget.check()
     if station.caution:
         out.print(station.caution, style="yellow")
     if not report["sorting_proved"]:
-        return out.print(
+        out.print(
             "The station can start, but passes nothing until `pillgate sorting-test` has proved its gates.",
             style="yellow",
         )
-    return out.print("The station is ready to run.", style="green")
+        return
+    out.print("The station is ready to run.", style="green")
 
 
 @app.command(epilog="Example: pillgate status --config station.yaml")
@@ -113,7 +119,7 @@ def status(config_file: DaemonConfig = None, as_json: AsJson = False) -> None:
     if as_json:
         print_json(report)
     else:
-        out.print(facts(_status_rows(report)))
+        out.print(key_values(_status_rows(report)))
         print_alarms(report["alarms"])
         for one in report["warnings"]:
             out.print(f"Warning, {one['warning']}: {one['advice']}", style="yellow")
@@ -121,12 +127,20 @@ def status(config_file: DaemonConfig = None, as_json: AsJson = False) -> None:
 
 
 def _status_rows(report: dict[str, Any]) -> list[tuple[str, object]]:
-    tablets = report["tablets"]
+    tablets, plc = report["tablets"], report["plc"]
+    state = [report["state"], report["held"], f"up {report['uptime_s']:.0f} s"]
+    if report["scan"] == Scan.TRIGGERED:
+        machine = (
+            "Parts",
+            "{unseen_parts} went by unseen; {empty_pockets} pockets were empty".format(**tablets),
+        )
+    else:
+        machine = "Belt", f"{report['belt_speed_mm_s']} mm/s; {tablets['unseen_mm']} mm went by unseen"
+    drifts = [
+        f"{kind} {one['drift']:+.0%}" for kind, one in report["drift"].items() if one["drift"] is not None
+    ]
     return [
-        (
-            "State",
-            ", ".join(filter(None, [report["state"], report["held"], f"up {report['uptime_s']:.0f} s"])),
-        ),
+        ("State", ", ".join(filter(None, state))),
         ("Batch", report["batch"] or "none"),
         ("Page", report["page"] or "none"),
         (
@@ -134,18 +148,8 @@ def _status_rows(report: dict[str, Any]) -> list[tuple[str, object]]:
             f"{report['recipe_name']} ({report['recipe']}) on {report['engine'] or 'no engine yet'}, "
             f"{' and '.join(map(str, report['ms_per_crop']))} ms each",
         ),
-        ("Parts", "{unseen_parts} went by unseen; {empty_pockets} pockets were empty".format(**tablets))
-        if report["scan"] == Scan.TRIGGERED
-        else ("Belt", f"{report['belt_speed_mm_s']} mm/s; {tablets['unseen_mm']} mm went by unseen"),
-        (
-            "Drift",
-            ", ".join(
-                f"{kind} {one['drift']:+.0%}"
-                for kind, one in report["drift"].items()
-                if one["drift"] is not None
-            )
-            or "not known yet",
-        ),
+        machine,
+        ("Drift", ", ".join(drifts) or "not known yet"),
         ("Lost frames", ", ".join(f"{count} {cause}" for cause, count in report["lost_frames"].items()) or 0),
         ("Lost pictures", report["pictures_lost"]),
         ("Seen", tablets["seen"]),
@@ -155,16 +159,8 @@ def _status_rows(report: dict[str, Any]) -> list[tuple[str, object]]:
         ("To stage 2", tablets["doubtful"]),
         ("Unconfirmed", tablets["unconfirmed"]),
         ("On their way", tablets["in_flight"]),
-        (
-            "By the PLC",
-            "{opened} passes used, {dropped} dropped; {sensed} objects sensed".format(**report["plc"]),
-        ),
-        (
-            "Link errors",
-            f"{report['plc']['errors']}; the last was {report['plc']['last_error']}"
-            if report["plc"]["errors"]
-            else 0,
-        ),
+        ("By the PLC", "{opened} passes used, {dropped} dropped; {sensed} objects sensed".format(**plc)),
+        ("Link errors", f"{plc['errors']}; the last was {plc['last_error']}" if plc["errors"] else 0),
     ]
 
 
@@ -183,7 +179,7 @@ def capture(
     saved = 0
     with (
         capturing(load_config(config_file), seconds) as (origin, pictures),
-        aside.status("Capturing") as progress,
+        err.status("Capturing") as progress,
         suppress(KeyboardInterrupt),
     ):
         for _ in islice(save_captured(pictures, origin, folder), count):
@@ -192,5 +188,41 @@ def capture(
     if not saved:
         raise CheckFailed("No tablet went by. Feed good tablets while this runs, or lower belt.min_contrast.")
     if as_json:
-        return print_json({"captured": saved, "folder": str(folder)})
-    return out.print(f"Saved {saved} tablets. Next: pillgate teach {folder} --out RECIPE")
+        print_json({"captured": saved, "folder": str(folder)})
+        return
+    out.print(f"Saved {saved} tablets. Next: pillgate teach {folder} --out RECIPE")
+
+
+@service.command(epilog="Example: pillgate service install --root /tmp/trial")
+def install(
+    root: Annotated[Path, typer.Option(metavar="DIR", help="Install under this folder, to try it.")] = Path(
+        "/"
+    ),
+    station: Annotated[
+        str, typer.Option(metavar="NAME", help="For each of several stations on one PC.")
+    ] = "station",
+    as_json: AsJson = False,
+) -> None:
+    """Put the units, udev rules, users and a first configuration in place. It keeps a configuration."""
+    from pillgate.daemon.installing import hidden_part, install, unit_of
+
+    if root == Path("/") and (hidden := hidden_part()):
+        raise BadInput(
+            f"The service could not see {hidden}. Install pillgate in /opt, with the system's Python."
+        )
+    written = install(root, station)
+    steps = [
+        "systemd-sysusers && systemd-tmpfiles --create pillgate.conf",
+        "udevadm control --reload && udevadm trigger",
+        f"systemctl daemon-reload && systemctl enable {unit_of(station)}",
+    ]
+    if as_json:
+        print_json({"written": [str(path) for path in written if written[path]], "next": steps})
+        return
+    out.print(key_values(("Wrote" if is_new else "Kept", path) for path, is_new in written.items()))
+    out.print(
+        "\nNext, as root:",
+        *(f"  {step}" for step in steps),
+        "Then set the line up, and start the service.",
+        sep="\n",
+    )

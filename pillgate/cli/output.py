@@ -1,4 +1,4 @@
-"""What every command shares: where results, progress and JSON go."""
+"""What commands share: their common options, and how results, progress and JSON are printed."""
 
 import json
 import shlex
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, cast, get_args
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast, get_args
 
 import rich.progress
 import typer
@@ -18,12 +18,15 @@ from pillgate.core.control import DEFAULT_SOCKET, ask
 from pillgate.core.errors import BadInput
 from pillgate.inference.choice import EngineName
 
+if TYPE_CHECKING:
+    from pillgate.records.database import RecordsSnapshot
+
 T = TypeVar("T")
 DEFAULT_CONFIG = Path("/etc/pillgate/station.yaml")
 
 # File names are text, never markup.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-aside = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 ConfigFile = Annotated[Path, typer.Option("--config", metavar="FILE", help="The station's YAML file.")]
@@ -34,7 +37,8 @@ Records = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A records folder or an archive, in place of --config.")
 ]
 RecipeFolder = Annotated[Path, typer.Argument(metavar="RECIPE", help="A folder made by `teach`.")]
-Why = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the audit trail.")]
+BatchName = Annotated[str, typer.Argument(metavar="BATCH", help="The batch's name.")]
+AuditReason = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the audit trail.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Fixes every random choice.")]
 NoVerifier = Annotated[bool, typer.Option("--no-verifier", help="Use stage 1 alone.")]
 Engine = StrEnum("Engine", {name: name for name in get_args(EngineName)})  # type: ignore[misc]
@@ -46,10 +50,10 @@ def engine_name(engine: Engine) -> EngineName:
 
 
 def track(items: Sequence[T], description: str, /) -> Iterable[T]:
-    if not aside.is_terminal:
-        aside.print(f"{description}...")
+    if not err.is_terminal:
+        err.print(f"{description}...")
         return items
-    return rich.progress.track(items, description, console=aside, transient=True)
+    return rich.progress.track(items, description, console=err, transient=True)
 
 
 def print_json(report: dict[str, Any]) -> None:
@@ -57,13 +61,22 @@ def print_json(report: dict[str, Any]) -> None:
     print()
 
 
-def facts(rows: Iterable[tuple[str, object]]) -> Table:
+def key_values(rows: Iterable[tuple[str, object]]) -> Table:
     table = Table.grid(padding=(0, 3))
     table.add_column(style="bold")
     table.add_column(overflow="fold")
     for name, value in rows:
         table.add_row(name, str(value))
     return table
+
+
+def table(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> Table:
+    listing = Table(box=None, pad_edge=False)
+    for heading in headings:
+        listing.add_column(heading, overflow="fold")
+    for row in rows:
+        listing.add_row(*("" if cell is None else str(cell) for cell in row))
+    return listing
 
 
 def daemon_socket(config_file: Path | None) -> Path:
@@ -88,19 +101,24 @@ def records_folder(config_file: Path | None, records: Path | None) -> Path:
     return records or load_config(config_file or DEFAULT_CONFIG, is_measured=False).records.path
 
 
-def table(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> Table:
-    listing = Table(box=None, pad_edge=False)
-    for heading in headings:
-        listing.add_column(heading, overflow="fold")
-    for row in rows:
-        listing.add_row(*("" if cell is None else str(cell) for cell in row))
-    return listing
-
-
 def print_alarms(alarms: list[dict[str, Any]]) -> None:
     for alarm in alarms:
         then = " Then run `pillgate alarms ack`." if alarm["latched"] else ""
         out.print(f"{alarm['alarm']}: {alarm['advice']}{then}", style="red")
+
+
+def describe_challenge(result: dict[str, Any]) -> str:
+    counts = "{caught} caught, {missed} missed, {unjudged} not judged".format(**result)
+    fed = f", of {result['fed']} fed" if result["fed"] else ""
+    endings = {"all_caught": "all caught", "overridden": "overridden by {ended_by}: {why}".format(**result)}
+    return f"{counts}{fed}; {endings.get(result['outcome'], result['outcome'])}"
+
+
+def warn_if_partial(database: "RecordsSnapshot") -> None:
+    from pillgate.records.audit import NO_LOG
+
+    if database.lacks_log:
+        err.print(NO_LOG, style="yellow")
 
 
 @contextmanager

@@ -7,22 +7,23 @@ from typing import Annotated, Any
 
 import typer
 
-from pillgate.cli.batch import Name, warn_if_partial
-from pillgate.cli.challenge import describe_challenge
 from pillgate.cli.output import (
     AsJson,
+    BatchName,
     DaemonConfig,
     Engine,
     EngineOption,
     Records,
-    aside,
+    describe_challenge,
     engine_name,
-    facts,
+    err,
+    key_values,
     out,
     print_json,
     records_folder,
     table,
     track,
+    warn_if_partial,
 )
 from pillgate.core.errors import BadInput, CheckFailed
 
@@ -35,7 +36,7 @@ app.add_typer(audit, name="audit")
 
 @app.command(epilog="Example: pillgate report 26-0412 --html 26-0412.html --csv 26-0412.csv")
 def report(
-    name: Name,
+    name: BatchName,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page to print.")] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every tablet's row.")] = None,
     config_file: DaemonConfig = None,
@@ -51,7 +52,7 @@ def report(
 
     for output in filter(None, (html, csv)):
         check_outside_records(output)
-    with reading(records_folder(config_file, records)) as database, aside.status("Counting"):
+    with reading(records_folder(config_file, records)) as database, err.status("Counting"):
         warn_if_partial(database)
         batch = stored_batch(database, name)
         check_tablets(database, batch)
@@ -63,17 +64,19 @@ def report(
                 write_csv(database, batch, file)
     if html:
         write_whole(html, as_html(summary).encode(errors="backslashreplace"))
-    return print_json(summary) if as_json else out.print(facts(_rows(summary)))
+    if as_json:
+        print_json(summary)
+    else:
+        out.print(key_values(_rows(summary)))
 
 
 def _rows(report: dict[str, Any]) -> list[tuple[str, object]]:
     plc = report["plc"]
-    settled = (
-        f", of which {plc['unconfirmed_taken']} did arrive"
-        if report["unconfirmed"] and plc["unconfirmed_taken"] is not None
-        else ""
-    )
-    return [
+    settled = ""
+    if report["unconfirmed"] and plc["unconfirmed_taken"] is not None:
+        settled = f", of which {plc['unconfirmed_taken']} did arrive"
+    causes = "; ".join(plc["doubts"]) or "no cause is known"
+    rows = [
         ("Batch", report["batch"]),
         ("Started", f"{report['started']} by {report['started_by']}"),
         ("Ended", f"{report['ended']} by {report['ended_by']}" if report["ended"] else "still open"),
@@ -83,21 +86,14 @@ def _rows(report: dict[str, Any]) -> list[tuple[str, object]]:
         *((f"  {reason}", count) for reason, count in report["reasons"].items()),
         ("Unconfirmed", f"{report['unconfirmed']}{settled}"),
         ("By the PLC", f"{plc['used']} passes used, {plc['dropped']} dropped"),
-        (
-            "Difference",
-            f"{plc['difference']:+}: {'; '.join(plc['doubts']) or 'no cause is known'}"
-            if plc["difference"]
-            else 0,
-        ),
+        ("Difference", f"{plc['difference']:+}: {causes}" if plc["difference"] else 0),
         *(("Gap", f"from {gap['from']} to {gap['to']}") for gap in report["gaps"]),
         *(("Alarm", f"{alarm}, raised {count} x") for alarm, count in report["alarms"].items()),
         *((f"Challenge {one['challenge']}", describe_challenge(one)) for one in report["challenges"]),
-        *(
-            [("Rows in doubt", f"{report['rows_in_doubt']}; run `pillgate audit verify`")]
-            if report["rows_in_doubt"]
-            else []
-        ),
     ]
+    if report["rows_in_doubt"]:
+        rows.append(("Rows in doubt", f"{report['rows_in_doubt']}; run `pillgate audit verify`"))
+    return rows
 
 
 @audit.command(epilog="Example: pillgate audit verify --seal 9f2c41d07ab3e655")
@@ -118,8 +114,8 @@ def verify(
 
     if seal is not None and len(seal) < 16:
         raise BadInput("--seal is too short to prove anything. Give at least 16 of its digits.")
-    with reading(records_folder(config_file, records)) as database, aside.status("Verifying"):
-        result = verify(database, seal and seal.lower(), may_be_archive=records is not None)
+    with reading(records_folder(config_file, records)) as database, err.status("Verifying"):
+        result = verify(database, seal.lower() if seal else None, may_be_archive=records is not None)
     if as_json:
         print_json(asdict(result))
     elif not result.faults:
@@ -156,7 +152,8 @@ def list_entries(
         warn_if_partial(database)
         listed = list(entries(database, "WHERE id > (SELECT max(id) FROM audit) - ?", last))
     if as_json:
-        return print_json({"entries": [asdict(one) | {"time": iso(one.time)} for one in listed]})
+        print_json({"entries": [asdict(one) | {"time": iso(one.time)} for one in listed]})
+        return
     for one in listed:
         out.print(f"{one.id}  {iso(one.time)}  {one.who}  {one.action}", style="bold")
         new = one.hash if one.action == SEALED else one.new
@@ -164,12 +161,11 @@ def list_entries(
             if value:
                 text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
                 out.print(f"    {label}: {text}")
-    return None
 
 
 @app.command(epilog="Example: pillgate replay 26-0412 recipes/aspirin-new")
 def replay(
-    name: Name,
+    name: BatchName,
     recipe: Annotated[Path, typer.Argument(help="The recipe's folder.")],
     config_file: DaemonConfig = None,
     records: Records = None,
@@ -191,17 +187,18 @@ def replay(
         dust_mm = (recall(database, "station") or {}).get("belt.dust_mm", DUST_MM)
         digests = recall(database, "archive_pictures")
     for fault in picture_faults(folder, digests) if digests is not None else []:
-        aside.print(fault, style="yellow")
+        err.print(fault, style="yellow")
     result = replay(folder, name, load_recipe(recipe), track, engine_name(engine), dust_mm)
     if as_json:
-        return print_json(result)
+        print_json(result)
+        return
     rows = [
         (one["tablet"], _verdict(one["was"], one["old_score"]), _verdict(one["would_be"], one["new_score"]))
         for one in result["changes"]
     ]
     if rows:
         out.print(table(("Tablet", "Was", "Would be"), rows))
-    return out.print(
+    out.print(
         f"{len(rows)} of {result['replayed']} saved pictures would change; "
         f"the batch has {result['tablets']} tablets."
     )

@@ -7,7 +7,7 @@ import typer
 from rich.live import Live
 from rich.table import Table
 
-from pillgate.cli.output import AsJson, NoVerifier, Seed, aside, facts, out, print_json, track, train_extra
+from pillgate.cli.output import AsJson, NoVerifier, Seed, err, key_values, out, print_json, track, train_extra
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.scanning import Direction, Scan
 from pillgate.plc.links.base import LinkKind
@@ -109,23 +109,25 @@ def _run(
     picture: Path | None = None,
 ) -> dict[str, Any]:
     from pillgate.rig import simulation
-    from pillgate.rig import simulation as gallery
     from pillgate.rig.cutouts import CutoutSet
 
-    stock = CutoutSet(dataset)
-    cutouts = stock.for_testing(track)
+    cutout_set = CutoutSet(dataset)
+    cutouts = cutout_set.for_testing(track)
     with train_extra():
-        work_folder.equip(stock, trial.view, trial.seed, steps, trial.verifier, track)
-    aside.print(f"Running the line for {trial.seconds:g} s at {trial.rate_per_s:g} tablets a second...")
+        work_folder.equip(cutout_set, trial.view, trial.seed, steps, trial.verifier, track)
+    err.print(f"Running the line for {trial.seconds:g} s at {trial.rate_per_s:g} tablets a second...")
     with (
-        Live(console=aside, auto_refresh=False, transient=True, redirect_stdout=False) as live,
-        simulation.simulated_line([trial], cutouts, stock.belt, work_folder) as line,
+        Live(console=err, auto_refresh=False, transient=True, redirect_stdout=False) as live,
+        simulation.simulated_line([trial], cutouts, cutout_set.belt, work_folder) as line,
     ):
         # A terminal has the address among the live counts.
-        if not (out.is_terminal and aside.is_terminal) and (page := line.daemon.page(patience_s=10)):
-            (aside if as_json else out).print(f"Watch it at {page}")
+        shows_live_counts = out.is_terminal and err.is_terminal
+        page = None if shows_live_counts else line.daemon.page(patience_s=10)
+        if page:
+            console = err if as_json else out
+            console.print(f"Watch it at {page}")
         report, fates = line.play(trial, lambda so_far: live.update(_counts(so_far), refresh=True))
-    if picture and gallery.draw_rejects(fates, cutouts, stock.belt, work_folder, picture):
+    if picture and simulation.draw_rejects(fates, cutouts, cutout_set.belt, work_folder, picture):
         report["picture"] = str(picture)
     return report
 
@@ -162,7 +164,7 @@ def _counts(report: dict[str, Any]) -> Table:
         rows.append(("Batch", report["batch"]))
     if "picture" in report:
         rows.append(("Rejects", f"drawn with their heat maps in {report['picture']}"))
-    return facts(rows)
+    return key_values(rows)
 
 
 def _show(report: dict[str, Any], as_json: bool) -> None:

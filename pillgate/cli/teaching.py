@@ -11,7 +11,7 @@ from pillgate.cli.output import (
     AsJson,
     NoVerifier,
     Seed,
-    facts,
+    key_values,
     out,
     print_json,
     track,
@@ -38,7 +38,7 @@ class PresetName(StrEnum):
     PAPER = "paper"
 
 
-def _eights(number: int | None) -> int | None:
+def _multiple_of_8(number: int | None) -> int | None:
     if number and number % 8:
         raise typer.BadParameter("it must be a multiple of 8.")
     return number
@@ -85,7 +85,7 @@ def teach(
         typer.Option(
             min=48,
             max=256,
-            callback=_eights,
+            callback=_multiple_of_8,
             help="paper: teach stage 1 on windows of this side, for a CPU.",
         ),
     ] = None,
@@ -115,10 +115,11 @@ def teach(
     with train_extra():
         taught = teach_recipe(good_dir, recipe, options, track)
     if as_json:
-        return print_json(asdict(taught))
+        print_json(asdict(taught))
+        return
     for path, why in taught.set_aside.items():
         out.print(legible(f"Set aside {path}: {why}"), style="yellow")
-    return out.print(facts([("Recipe", f"{legible(recipe)} ({taught.recipe})"), *_what_was_taught(taught)]))
+    out.print(key_values([("Recipe", f"{legible(recipe)} ({taught.recipe})"), *_what_was_taught(taught)]))
 
 
 def _what_was_taught(taught: "Taught") -> list[tuple[str, str]]:
@@ -137,7 +138,8 @@ def _what_was_taught(taught: "Taught") -> list[tuple[str, str]]:
         ),
         ("Plain defects", f"{proof.plain_defects_caught:.0%} of synthetic ones caught"),
     ]
-    if (faint := proof.faint_defects_caught) and proof.doubt_band:
+    faint = proof.faint_defects_caught
+    if faint and proof.doubt_band:
         rows += [
             (
                 "Faint defects",
@@ -167,11 +169,13 @@ def distil(
     source: Annotated[str, typer.Option(help="The timm network to follow.")] = "wide_resnet101_2.tv_in1k",
     steps: Annotated[int, typer.Option(min=1, max=1_000_000, help="Teaching steps.")] = 60_000,
     batch: Annotated[int, typer.Option(min=1, max=256, help="Pictures in a step.")] = 16,
-    side_px: Annotated[int, typer.Option(min=48, max=512, callback=_eights, help="Of each picture.")] = 256,
+    side_px: Annotated[
+        int, typer.Option(min=48, max=512, callback=_multiple_of_8, help="Of each picture.")
+    ] = 256,
     width: Annotated[
         int,
         typer.Option(
-            min=8, max=256, callback=_eights, help="Of the first layer; every network scales with it."
+            min=8, max=256, callback=_multiple_of_8, help="Of the first layer; every network scales with it."
         ),
     ] = 256,
     learning_rate: Annotated[
@@ -183,12 +187,13 @@ def distil(
 ) -> None:
     """Make the static teacher of preset paper. If interrupted, the same command resumes."""
     with train_extra():
-        from pillgate.training.models.student_teacher import distillation as distilling
+        from pillgate.training.models.student_teacher import distillation
 
-    options = distilling.DistilOptions(source, steps, batch, side_px, learning_rate, seed, width, weights)
-    done = distilling.distil(natural_dir, teacher, options, track)
+    options = distillation.DistilOptions(source, steps, batch, side_px, learning_rate, seed, width, weights)
+    done = distillation.distil(natural_dir, teacher, options, track)
     if as_json:
-        return print_json(asdict(done))
+        print_json(asdict(done))
+        return
     rows = [
         ("Teacher", legible(teacher)),
         ("Pictures", f"{done.taught_on} taught on, {done.held_out} held out"),
@@ -197,4 +202,4 @@ def distil(
             f"correlation {done.correlation:.2f} on those held out; {done.correlation_before:.2f} at first",
         ),
     ]
-    return out.print(facts(rows))
+    out.print(key_values(rows))

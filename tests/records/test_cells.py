@@ -6,7 +6,7 @@ from io import StringIO
 
 import pytest
 
-from pillgate.cli import batch, records
+from pillgate.cli import operating, records
 from pillgate.core.errors import PillgateError
 from pillgate.records.audit import ARCHIVED
 from pillgate.records.database import DATABASE, reading, recall
@@ -49,8 +49,8 @@ def test_no_value_in_any_column_gives_a_traceback(tmp_path, table):
         lambda: records.report("A", csv=tmp_path / "A.csv", records=tmp_path, as_json=True),
         lambda: records.verify(records=tmp_path, as_json=True),
         lambda: records.list_entries(records=tmp_path, as_json=True),
-        lambda: batch.list_batches(records=tmp_path, as_json=True),
-        lambda: batch.list_batches(records=tmp_path),
+        lambda: operating.list_batches(records=tmp_path, as_json=True),
+        lambda: operating.list_batches(records=tmp_path),
     ]
     for column in set(columns) - {"id"}:
         for value in VALUES:

@@ -1,6 +1,7 @@
-"""inspect and evaluate."""
+"""Runs a recipe with no line: inspect and evaluate on pictures, build and bench on this PC."""
 
 import math
+import time
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -16,17 +17,19 @@ from pillgate.cli.output import (
     NoVerifier,
     RecipeFolder,
     engine_name,
-    facts,
+    key_values,
     out,
     print_json,
     track,
     train_extra,
 )
-from pillgate.core.errors import BadInput
+from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.files import can_create, legible, write_whole
+from pillgate.inference.engines.cache import cache_folder
 
 if TYPE_CHECKING:
     from pillgate.inference.inspection import Finding
+
 
 app = typer.Typer()
 
@@ -75,11 +78,15 @@ def inspect(
         for finding in findings:
             tablets.append(_entry(file, finding))
             if heatmaps:
-                names[name := _short_name(file)] += 1
+                name = _short_name(file)
+                names[name] += 1
                 drawing = heatmaps / f"{name}_{names[name]}.png"
                 write_picture(drawing, draw_finding(finding, file.name))
                 tablets[-1]["heatmap"] = str(drawing)
-    return print_json({"tablets": tablets}) if as_json else _print_verdicts(tablets)
+    if as_json:
+        print_json({"tablets": tablets})
+    else:
+        _print_verdicts(tablets)
 
 
 def _entry(file: Path, finding: "Finding") -> dict[str, Any]:
@@ -136,7 +143,8 @@ def evaluate(
         raise BadInput(
             f"Cannot write the report to {page}. Name an .html file in a folder that you may write to."
         )
-    recipe, samples = load_recipe(recipe_folder), labelled_samples(dataset, category)
+    recipe = load_recipe(recipe_folder)
+    samples = labelled_samples(dataset, category)
     with train_extra():
         from pillgate.training.evaluation import report
         from pillgate.training.evaluation.evaluate import evaluate as measure
@@ -147,11 +155,105 @@ def evaluate(
             page, report.to_html(result, exhibits, recipe.settings.band, category or dataset.resolve().name)
         )
     if as_json:
-        return print_json(asdict(result))
+        print_json(asdict(result))
+        return
     heading, *rows = report.table(result)
     table = Table(*heading, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*map(legible, row))
     out.print(table)
     out.print("Ranges are 95% intervals.\n")
-    return out.print(facts([*report.summary(result), ("Report", legible(page or "add --report FILE.html"))]))
+    out.print(key_values([*report.summary(result), ("Report", legible(page or "add --report FILE.html"))]))
+
+
+@app.command(epilog="Example: pillgate build recipes/aspirin")
+def build(
+    recipe_folder: RecipeFolder,
+    engine: EngineOption = Engine["auto"],
+    anew: Annotated[bool, typer.Option("--anew", help="Build and prove again, whatever is cached.")] = False,
+    no_verifier: NoVerifier = False,
+    as_json: AsJson = False,
+) -> None:
+    """Build and prove a recipe's engines for this PC, so that the daemon starts quickly.
+
+    Run it as the user that runs the daemon, since each user has a cache of their own.
+    """
+    from pillgate.inference.cascade import open_verifier
+    from pillgate.inference.detector import open_detector
+    from pillgate.inference.recipe import load_recipe
+
+    recipe = load_recipe(recipe_folder)
+    cache = cache_folder()
+    if not can_create(cache / "engine"):
+        raise BadInput(f"Cannot write the cache {cache}. Name another folder in the variable PILLGATE_CACHE.")
+    stages = []
+    has_verifier = recipe.stage2 and not no_verifier
+    for open_stage in [open_detector, open_verifier] if has_verifier else [open_detector]:
+        began = time.monotonic()
+        stage = open_stage(recipe, 0, engine_name(engine), track, anew=anew)
+        proof = {"parity_error": stage.parity_error, "threshold": stage.threshold}
+        stages.append(asdict(stage.choice) | proof | {"seconds": round(time.monotonic() - began, 2)})
+    if as_json:
+        print_json({"recipe": recipe.id, "cache": str(cache), "stages": stages})
+        return
+    rows = [row for number, stage in enumerate(stages, 1) for row in _stage_rows(number, stage)]
+    out.print(key_values([("Recipe", recipe.id), *rows, ("Cache", cache)]))
+
+
+def _stage_rows(number: int, stage: dict[str, Any]) -> list[tuple[str, str]]:
+    how = "checked against its cached proof" if stage["cached"] else "proved"
+    return [
+        (f"Stage {number}", f"{stage['engine']} on {stage['device']}, with {stage['library']}"),
+        ("", f"within {stage['parity_error']:.1%} of the reference; {how} in {stage['seconds']:.1f} s"),
+        *(("", f"not {name}: {why}") for name, why in stage["passed_over"].items()),
+    ]
+
+
+@app.command(epilog="Example: pillgate bench recipes/aspirin --deadline-ms 60")
+def bench(
+    recipe_folder: RecipeFolder,
+    engine: EngineOption = Engine["auto"],
+    threads: Annotated[int, typer.Option(min=1, max=64, help="As the station's inference.threads.")] = 1,
+    deadline_ms: Annotated[
+        float,
+        typer.Option(min=0.01, max=60_000, help="From a tablet's last frame until its score is needed."),
+    ] = 80,
+    tablets: Annotated[int, typer.Option(min=10, max=1_000_000, help="To feed at each rate.")] = 3000,
+    no_verifier: NoVerifier = False,
+    as_json: AsJson = False,
+) -> None:
+    """Time each step on this PC, and find the highest rate that it holds with under 0.1% late.
+
+    Stop the daemon first: the two would share the processor.
+    """
+    from pillgate.config.model import InferenceConfig
+    from pillgate.daemon.bench.report import measure
+    from pillgate.inference.recipe import load_recipe
+
+    settings = InferenceConfig.model_validate(
+        {"engine": engine.value, "threads": threads, "verifier": not no_verifier}
+    )
+    report = measure(load_recipe(recipe_folder), settings, deadline_ms, tablets, track)
+    if as_json:
+        print_json(report)
+    else:
+        out.print(key_values(_bench_rows(report)))
+    if report["max_rate_per_s"] is None:
+        raise CheckFailed(f"This PC holds no rate within {deadline_ms:g} ms. Raise --deadline-ms.")
+
+
+def _bench_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
+    rate = report["max_rate_per_s"]
+    return [
+        ("Engine", " + ".join(report["engines"])),
+        *((step.capitalize(), f"{ms:.2f} ms a tablet") for step, ms in report["steps_ms"].items()),
+        *(
+            (f"Batches of {size}", f"{rate:,.0f} crops a second")
+            for size, rate in report["crops_per_s"].items()
+        ),
+        *(
+            (f"At {trial['rate_per_s']:,.0f} a second", "{late} late of {tablets:,}".format(**trial))
+            for trial in report["trials"]
+        ),
+        ("This PC holds", f"{rate:,.0f} tablets a second, {3600 * rate:,.0f} an hour" if rate else "no rate"),
+    ]

@@ -1,0 +1,247 @@
+"""Proves the link and the gates before production: plc test, fire and watch, and sorting-test."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.console import Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from pillgate.cli.output import (
+    AsJson,
+    ConfigFile,
+    DaemonConfig,
+    daemon_socket,
+    err,
+    key_values,
+    out,
+    print_json,
+)
+from pillgate.core.clock import now
+from pillgate.core.control import ask
+from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.core.time import LONG_AGO
+
+if TYPE_CHECKING:
+    from pillgate.config.model import Config
+    from pillgate.plc.links.base import Link
+
+plc = typer.Typer(
+    help="Commission the link and the gates. The daemon must be stopped.",
+    epilog="Example: pillgate plc test --config station.yaml",
+    no_args_is_help=True,
+)
+app = typer.Typer()
+
+
+SHOW_S = 0.2
+Ask = Callable[..., dict[str, Any]]
+POLL_S = 0.2
+ROUNDS = {
+    "pass": "Round 1 of 2. Good tablets pass, and all of those must reach the tray.",
+    "eject": "Round 2 of 2. Every tablet is ejected, and none may reach the tray.",
+}
+
+
+@contextmanager
+def _linked(config_file: Path) -> Iterator[tuple["Config", "Link"]]:
+    from pillgate.config.loader import load_config
+    from pillgate.daemon.control.server import check_no_daemon
+    from pillgate.daemon.devices import open_link
+
+    config = load_config(config_file)
+    check_no_daemon(config.control_socket)
+    link = open_link(config)
+    with closing(link.port):
+        yield config, link
+
+
+@plc.command(epilog="Example: pillgate plc test --config station.yaml --seconds 30")
+def test(
+    config_file: ConfigFile,
+    seconds: Annotated[float, typer.Option(min=0.5, max=3600, help="How long to measure.")] = 5,
+    as_json: AsJson = False,
+) -> None:
+    """Measure the link with full batches of rejects. The status is 1 if it had errors."""
+    from pillgate.plc.commissioning import measure_link
+
+    with _linked(config_file) as (config, link), err.status("Measuring"):
+        report = measure_link(link, config.plc.mm_per_count, config.plc.batch, seconds)
+    rows = [
+        ("Requests", f"{report.requests} of {config.plc.batch} verdicts; {report.answered} acknowledged"),
+        ("Round trip", "{p50} ms median, {p99} ms p99, {max} ms at most".format(**report.round_trip_ms)),
+        ("Rate", f"{report.verdicts_per_s} verdicts a second"),
+        ("Errors", report.errors),
+    ]
+    if as_json:
+        print_json(asdict(report))
+    else:
+        out.print(key_values(rows))
+    if report.errors:
+        raise CheckFailed(f"The last error was {report.last_error}. Check the cable and the plc settings.")
+
+
+@plc.command(epilog="Example: pillgate plc fire --config station.yaml --lane 0")
+def fire(
+    config_file: ConfigFile,
+    lane: Annotated[int, typer.Option(min=0, help="Counted from 0.")],
+    seconds: Annotated[float, typer.Option(min=0.2, max=30, help="How long to hold it open.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Open one lane's gate. The belt must be standing."""
+    from pillgate.config.model import IndexedMachine
+    from pillgate.plc import commissioning
+
+    with _linked(config_file) as (config, link):
+        if isinstance(config, IndexedMachine):
+            raise BadInput("An indexed machine moves its own gates. Try them from its PLC.")
+        if lane >= config.belt.lanes:
+            raise BadInput(f"There is no lane {lane}. Choose from 0 to {config.belt.lanes - 1}.")
+        commissioning.fire(link, config.plc.mm_per_count, lane, seconds)
+    if as_json:
+        print_json({"lane": lane, "seconds": seconds})
+        return
+    out.print(f"The PLC took a pass for lane {lane}, and held it for {seconds:g} s.")
+
+
+@plc.command(epilog="Example: pillgate plc watch --config station.yaml")
+def watch(
+    config_file: ConfigFile,
+    seconds: Annotated[float, typer.Option(min=0.5, help="Stop after this long, or at Ctrl-C.")] = 3600,
+    as_json: AsJson = False,
+) -> None:
+    """Show the PLC's counter, state and counts as they change. Every gate stays shut."""
+    from pillgate.plc.commissioning import Conversation
+
+    view: dict[str, Any] = {}
+    with (
+        _linked(config_file) as (config, link),
+        Live(console=err, auto_refresh=False, transient=True) as live,
+        suppress(KeyboardInterrupt),
+    ):
+        talk = Conversation(link, config.plc.mm_per_count)
+        shown, shown_mm = LONG_AGO, 0.0
+        talk.first_answer()
+        for answer in talk.answers(seconds):
+            if now() - shown > SHOW_S:
+                speed_mm_s = (answer.position_mm - shown_mm) / (now() - shown)
+                view = {
+                    "position_mm": round(answer.position_mm, 1),
+                    "speed_mm_s": None if answer.restarted else round(speed_mm_s),
+                    "state": [str(flag.name).lower() for flag in answer.state],
+                    **asdict(answer.counts),
+                    "link_errors": link.errors,
+                }
+                shown, shown_mm = now(), answer.position_mm
+                live.update(key_values(_watch_rows(view)), refresh=True)
+    if as_json:
+        print_json(view)
+    else:
+        out.print(key_values(_watch_rows(view)))
+
+
+def _watch_rows(view: dict[str, Any]) -> list[tuple[str, object]]:
+    return [(name, ", ".join(value) if isinstance(value, list) else value) for name, value in view.items()]
+
+
+@app.command("sorting-test", epilog='Example: pillgate sorting-test --reason "new valves"')
+def sorting_test(
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the audit trail.")] = "sorting test",
+    config_file: DaemonConfig = None,
+    as_json: AsJson = False,
+) -> None:
+    """Prove each lane's gate and the distance, with tablets and live gates. It says what to do."""
+    socket = daemon_socket(config_file)
+    test = ask(socket, "start_sorting_test", reason=reason)
+    tell = partial(ask, socket, token=test["token"])
+    err.print("The gates will be live. Stop the feeder, and put an empty tray in place of the good bin.")
+    how = "one to a cycle, in every pocket" if test["is_indexed"] else "a hand apart, in every lane"
+    with _keeping_alive(tell):
+        for about in ROUNDS.values():
+            err.print(f"\n{about}", style="bold", soft_wrap=False)
+            _feed_round(tell, f"Run at production speed. Feed good tablets one at a time, {how}.")
+            result = tell("count_sorting_round", in_good_bin=_count())
+            if result["cure"]:
+                break
+    if as_json:
+        print_json(result)
+    if result["cure"]:
+        found = "The tray has {in_good_bin}, and should have {expected}.".format(**result["rounds"][-1])
+        raise CheckFailed(f"{found} {result['cure']} Nothing passes until this test does.")
+    if not as_json:
+        out.print("The gates sort as they should. Put the good bin back.", style="green")
+
+
+@contextmanager
+def _keeping_alive(tell: Ask) -> Iterator[None]:
+    done = threading.Event()
+
+    def renew() -> None:
+        with suppress(CheckFailed):  # the next request says so
+            while not done.wait(5 * POLL_S):
+                tell("watch_sorting_test")
+
+    threading.Thread(target=renew, name="lease", daemon=True).start()
+    try:
+        yield
+    except (KeyboardInterrupt, EOFError):
+        raise CheckFailed("Stopped. Nothing passes until the sorting test has.") from None
+    finally:
+        done.set()
+
+
+def _feed_round(tell: Ask, instruction: str) -> None:
+    while True:
+        _prompt("Press Enter when the belt is clear and the tray is empty. ")
+        tell("start_sorting_round")
+        err.print(instruction, soft_wrap=False)
+        first = state = tell("watch_sorting_test")
+        with Live(console=err, auto_refresh=False, transient=True) as live:
+            while state["progress"] in ("feeding", "clearing"):
+                live.update(_progress(first, state), refresh=True)
+                time.sleep(POLL_S)
+                state = tell("watch_sorting_test")
+        if state["progress"] == "countable":
+            return
+        err.print(f"{state['trouble']} This round must be taken again.", style="yellow", soft_wrap=False)
+        for alarm in state["alarms"]:
+            err.print(alarm["advice"], style="red", soft_wrap=False)
+
+
+def _progress(first: dict[str, Any], state: dict[str, Any]) -> Group:
+    lanes = Table.grid(padding=(0, 2))
+    for lane, share in enumerate(state["lanes"]):
+        lanes.add_row(f"Lane {lane}", ProgressBar(1, share, width=30), "done" if share == 1 else "feed more")
+    before, rejected = first["tablets"]["rejected"], state["tablets"]["rejected"]
+    useless = [
+        f"{count - before.get(why, 0)} {why}"
+        for why, count in rejected.items()
+        if count > before.get(why, 0) and why != "sorting_test"
+    ]
+    notes = [Text(f"Not counted: {', '.join(useless)}")] if useless else []
+    return Group(lanes, *notes, *(Text(f"{one['alarm']}: {one['advice']}", "red") for one in state["alarms"]))
+
+
+def _count() -> int:
+    """It is asked blind, so that nobody types the number that is wanted."""
+    answer = _prompt("Stop feeding, and let the belt clear. How many tablets are in the tray? ")
+    while not (answer.isdecimal() and len(answer) < 6):
+        answer = _prompt("Type a whole number, such as 0 or 12: ")
+    return int(answer)
+
+
+def _prompt(words: str) -> str:
+    err.print(words, end="")
+    if not (line := sys.stdin.readline()):
+        raise EOFError
+    return line.strip()
