@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import TYPE_CHECKING, Protocol
+from enum import Enum, StrEnum, auto
+from typing import Protocol
 
 from pillgate.core.errors import CheckFailed
 from pillgate.imaging.pixels import Floats
@@ -25,8 +25,8 @@ class Check:
 
 def at_most(name: str, value: float, limit: float, advice: str, form: str = "{:.1%}") -> Check:
     passed = bool(value <= limit)
-    shown, most = form.format(value), form.format(limit)
-    return Check(name, float(value), shown, f"at most {most}", passed, "" if passed else advice)
+    most = f"at most {form.format(limit)}"
+    return Check(name, float(value), form.format(value), most, passed, "" if passed else advice)
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,6 @@ class Findings:
     @property
     def passed(self) -> bool:
         return all(check.passed for check in self.checks)
-
-
-if TYPE_CHECKING:  # the command line lists the steps, and need not load OpenCV for that
-    from pillgate.calibration.guide import Findings
 
 
 class Step(StrEnum):
@@ -90,10 +86,12 @@ class Skipped(Exception):
     """The person chose to leave this step out."""
 
 
-def ends_run(findings: "Findings") -> bool:
-    """No step follows one that was refused, or a flat step that failed, unless it is left out."""
-    was_refused = any(check.name == "Refused" for check in findings.checks)
-    return was_refused or (findings.step == Step.FLAT and not findings.passed)
+class Choice(Enum):
+    """What to do once a step has ended."""
+
+    ACCEPT = auto()  # go on, unless later steps cannot build on this one
+    TRY_AGAIN = auto()
+    CARRY_ON = auto()  # go on in any case; a failure still fails the run
 
 
 @dataclass(frozen=True)
@@ -113,6 +111,8 @@ class LiveView:
 
 
 class Guide(Protocol):
+    """A method that waits for the person raises Skipped if they leave the step out."""
+
     settle_s: float  # how long a setup must look right before it is measured
     patience_s: float  # how long it may take to look right
 
@@ -132,6 +132,6 @@ class Guide(Protocol):
 
     def tell(self, progress: str) -> None: ...
 
-    def tries_again(self, findings: "Findings") -> bool:
-        """Shows how a step ended. For a failed one, it may also raise Skipped."""
+    def review(self, findings: Findings) -> Choice:
+        """Shows how a step ended."""
         ...

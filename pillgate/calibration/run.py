@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from pillgate.acquisition.camera import Identity
-from pillgate.calibration.guide import Check, Findings, Guide, Refused, Skipped, Step
+from pillgate.calibration.guide import Check, Choice, Findings, Guide, Refused, Skipped, Step
 from pillgate.calibration.session import CalibrationSession, Site
 from pillgate.calibration.steps.flat import check_flat, measure_belt, measure_flat
 from pillgate.calibration.steps.focus_and_geometry import check_geometry, measure_focus, measure_geometry
@@ -42,11 +42,12 @@ MEASURING: dict[Step, Work] = {
 CHECKING: dict[Step, Work] = {Step.FLAT: check_flat, Step.GEOMETRY: check_geometry}
 
 
-class Inheritance:
-    """What was measured for another camera or window is of no use, nor a flat field at other controls."""
+class _Inheritance:
+    """What a run keeps of the active calibration. Another camera, window or exposure outdates it."""
 
     def __init__(self, session: CalibrationSession, active: Calibration | None) -> None:
-        self._session, self._was = session, session.settings
+        self._session = session
+        self._was = session.settings
         self._dropped: list[Key] = []
         if active is None:
             return
@@ -61,7 +62,8 @@ class Inheritance:
 
     def plan(self, steps: Collection[Step]) -> list[Step]:
         """Other light needs another flat field, and no calibration is whole without one."""
-        session, wanted = self._session, set(steps)
+        session = self._session
+        wanted = set(steps)
         for key in self._dropped:
             if PLACING[key] not in wanted:
                 raise BadInput(OUTDATED.format(key, PLACING[key]))
@@ -85,9 +87,9 @@ class Inheritance:
         session, was = self._session, self._was
         if self._dropped or "gate.distance_mm" not in session.measured:
             return False
-        settings, rows = session.settings, session.identity.height
-        moved_mm = abs(settings.view_mm(rows) - was.view_mm(rows))
-        return moved_mm > session.limits.gate_doubt_mm or settings.belt_runs != was.belt_runs
+        rows = session.identity.height
+        moved_mm = abs(session.settings.view_mm(rows) - was.view_mm(rows))
+        return moved_mm > session.limits.gate_doubt_mm or session.settings.belt_runs != was.belt_runs
 
 
 @dataclass
@@ -124,7 +126,7 @@ def calibrate(
     """Leaves the camera as it was, unless a new calibration has been saved."""
     session = CalibrationSession(site, guide, active.standing(site.configured) if active else {})
     try:
-        inheritance = Inheritance(session, active)
+        inheritance = _Inheritance(session, active)
         if save:
             steps = inheritance.plan(steps)
         _take_steps(run, session, {step: MEASURING[step] for step in steps})
@@ -160,7 +162,7 @@ def check(run: Run, site: Site, guide: Guide, steps: Collection[Step], active: C
 
 
 def disproved_drifts(run: Run, *, is_check: bool) -> list[Alarm]:
-    """What it has shown to be well. The daemon reads the light for itself."""
+    """The drift alarms that this run clears. The daemon measures the light for itself."""
     if not run.passed:
         return []
     has_seen_focus = (Step.GEOMETRY if is_check else Step.FOCUS) in run.done
@@ -173,30 +175,34 @@ def _take_steps(run: Run, session: CalibrationSession, works: Mapping[Step, Work
     run.camera = session.identity
     for number, (step, work) in enumerate(works.items(), start=1):
         session.guide.begin(step, number, len(works))
-        is_measurable = _take_step(run, session, step, work)
+        can_go_on = _take_step(run, session, step, work)
         run.controls = session.settings.controls
-        if not is_measurable:
+        if not can_go_on:
             break
     run.is_complete = True
 
 
 def _take_step(run: Run, session: CalibrationSession, step: Step, work: Work) -> bool:
     """Whether later steps can still be measured. A step that is tried again or skipped leaves no trace."""
-    before = dict(session.measured), session.field
+    measured, flat_field = session.measured, session.field
     run.findings.append(Findings(step))
+    choice = Choice.TRY_AGAIN
     try:
-        while True:
+        while choice is Choice.TRY_AGAIN:
             run.findings[-1] = findings = Findings(step)
-            session.measured, session.field = dict(before[0]), None if step is Step.LIGHT else before[1]
-            was_refused = False
+            session.measured = dict(measured)
+            session.field = None if step is Step.LIGHT else flat_field
             try:
                 work(session, findings)
+                is_usable = findings.passed or step is not Step.FLAT
             except Refused as refusal:
-                findings.checks.append(Check("Refused", None, "", "", False, str(refusal)))
-                was_refused = True
-            if not session.guide.tries_again(findings):
-                return not was_refused and (findings.passed or step is not Step.FLAT)
+                findings.checks.append(Check("Refused", None, "", passed=False, advice=str(refusal)))
+                is_usable = False
+            choice = session.guide.review(findings)
+        if is_usable or choice is Choice.ACCEPT:
+            return is_usable
     except Skipped:
         run.findings[-1] = Findings(step, skipped=True)
-        session.measured, session.field = before
-        return True
+    # It was skipped, or the person carries on: later steps do without what it measured.
+    session.measured, session.field = measured, flat_field
+    return True

@@ -7,10 +7,9 @@ import signal
 import sys
 import termios
 import tty
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,7 +20,7 @@ from rich.table import Table
 from rich.text import Text
 
 from pillgate.calibration import run as runs
-from pillgate.calibration.guide import Arrangement, Check, Findings, LiveView, Meter, Skipped, Step, ends_run
+from pillgate.calibration.guide import Arrangement, Check, Choice, Findings, LiveView, Meter, Skipped, Step
 from pillgate.calibration.report import report_page, summary
 from pillgate.calibration.store import Calibration, History
 from pillgate.cli.output import err, out, print_json
@@ -61,17 +60,9 @@ class CalibrationRequest:
 
 
 class TerminalGuide:
-    def __init__(
-        self,
-        prompts: bool,
-        patience_s: float,
-        hands: "Hands | None",
-        keep_failure: Callable[[Findings], None],
-    ) -> None:
-        """`keep_failure` gets the findings of a step that is given up, so that they still fail the run."""
+    def __init__(self, prompts: bool, patience_s: float, hands: "Hands | None") -> None:
         self._prompts = prompts
         self._hands = hands
-        self._keep_failure = keep_failure
         if hands:
             self.settle_s = 0.1
         elif prompts:
@@ -127,20 +118,15 @@ class TerminalGuide:
                 if key and self._hands:
                     self._hands.press(key)
 
-    def tries_again(self, findings: Findings) -> bool:
+    def review(self, findings: Findings) -> Choice:
         self._clear()
         if not self._prompts:
-            return False
-        self._say(_checks_table(findings.checks))
-        choices = "Enter: try again    c: carry on, saving nothing    s: skip this step    q: quit"
+            return Choice.ACCEPT
+        self._say(checks_table(findings.checks))
         if findings.passed:
-            return False
-        if self._choose(choices, ENTER + "c") == ENTER:
-            return True
-        if ends_run(findings):  # later steps cannot build on it, but they can do without it
-            self._keep_failure(findings)
-            raise Skipped
-        return False
+            return Choice.ACCEPT
+        choices = "Enter: try again    c: carry on, saving nothing    s: skip this step    q: quit"
+        return Choice.TRY_AGAIN if self._choose(choices, ENTER + "c") == ENTER else Choice.CARRY_ON
 
     def _choose(self, choices: str, keys: str) -> str:
         asked = now()
@@ -167,7 +153,7 @@ def run(request: CalibrationRequest, hands: "Hands | None") -> None:
     result = runs.Run(name_of(os.getuid(), os.getpid()), request.reason)
     if request.only_checks:
         load_calibrated(config)
-    guide = _guide_for(result, request.prompts and sys.stdin.isatty(), request.patience_s, hands)
+    guide = TerminalGuide(request.prompts and sys.stdin.isatty(), request.patience_s, hands)
     with ExitStack() as stack:
         stack.enter_context(history.locked())
         stack.enter_context(_stoppable())
@@ -178,7 +164,6 @@ def run(request: CalibrationRequest, hands: "Hands | None") -> None:
             lease.disproved = runs.disproved_drifts(result, is_check=request.only_checks)
         finally:
             _ignore_stops()
-            _drop_skips_of_failed_steps(result)
             if result.findings:
                 write_whole(report, report_page(result, request.config_file.stem))
     if request.as_json:
@@ -199,18 +184,6 @@ def run(request: CalibrationRequest, hands: "Hands | None") -> None:
             "The calibration no longer holds." if request.only_checks else "Nothing was changed."
         )
     tell_of_daemon(lease, request.as_json)
-
-
-def _guide_for(result: runs.Run, prompts: bool, patience_s: float, hands: "Hands | None") -> TerminalGuide:
-    # The run's last findings are those of the step in hand, which a skip replaces.
-    return TerminalGuide(prompts, patience_s, hands, lambda failed: result.findings.insert(-1, failed))
-
-
-def _drop_skips_of_failed_steps(result: runs.Run) -> None:
-    """A step that was given up is shown once, as failed."""
-    for before, after in list(pairwise(result.findings)):
-        if after.skipped and after.step == before.step:
-            result.findings.remove(after)
 
 
 def _measure(

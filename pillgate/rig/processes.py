@@ -29,16 +29,17 @@ MOUNT = 'mount -t tmpfs -o size=$1m tmpfs "$2" && echo mounted && exec cat'
 
 
 class Throttle:
-    """It learns what the process needs between `watch` and `tighten`."""
+    """Holds a process to a share of the processor time that it used between `watch` and `tighten`."""
 
     def __init__(self, pid: int, share: float) -> None:
-        self._process, self._share = os.pidfd_open(pid), share
+        self._process = os.pidfd_open(pid)
+        self._share = share
         self._clock = ~pid << 3 | 2  # what clock_getcpuclockid(3) gives
         self._released = threading.Event()
         self._holding = threading.Thread(target=self._hold, name="throttle", daemon=True)
 
     def watch(self) -> None:
-        self._since = now(), time.clock_gettime(self._clock)
+        self._watched_at, self._used_then = now(), time.clock_gettime(self._clock)
 
     def tighten(self) -> None:
         self._holding.start()
@@ -46,7 +47,7 @@ class Throttle:
     def _hold(self) -> None:
         with suppress(OSError):  # the process has been replaced
             began, used = now(), time.clock_gettime(self._clock)
-            allowance = self._share * (used - self._since[1]) / (began - self._since[0])
+            allowance = self._share * (used - self._used_then) / (began - self._watched_at)
             while not self._released.wait(TURN_S):
                 is_ahead = time.clock_gettime(self._clock) - used > allowance * (now() - began)
                 signal.pidfd_send_signal(self._process, signal.SIGSTOP if is_ahead else signal.SIGCONT)
@@ -102,12 +103,12 @@ def run_command(*arguments: object) -> None:
 
 
 def run_quietly(*arguments: object) -> None:
-    """For a command whose words are meant for somebody at a real line. Only its failure is passed on."""
-    with tempfile.TemporaryFile() as words:
-        process = _start(*arguments, output=words, errors=words)
+    """Shows the command's output only if it fails."""
+    with tempfile.TemporaryFile() as output:
+        process = _start(*arguments, output=output, errors=output)
         if process.wait():
-            words.seek(0)
-            raise _failure(process)(f"`{arguments[0]}` failed:\n{words.read().decode(errors='replace')}")
+            output.seek(0)
+            raise _failure(process)(f"`{arguments[0]}` failed:\n{output.read().decode(errors='replace')}")
 
 
 class DaemonProcess:
@@ -115,7 +116,7 @@ class DaemonProcess:
         """`within` is a command that runs it in a namespace."""
         self._within = within
         self._config, self._socket, self._log = config, control_socket, log
-        self._frozen: int | None = None
+        self._frozen: list[int] = []  # a pidfd for each
         log.write_bytes(b"")
         self.start()
 
@@ -142,7 +143,7 @@ class DaemonProcess:
         while not ((status := self.status()) and condition(status)):
             self.check_alive()
             if now() > give_up:
-                raise CheckFailed(f"The daemon did not get ready. {self._last_words()}")
+                raise CheckFailed(f"The daemon did not get ready. {self._end_of_log()}")
             time.sleep(0.1)
         return status
 
@@ -152,15 +153,17 @@ class DaemonProcess:
 
     def page(self, patience_s: float = 2) -> str | None:
         give_up = now() + patience_s
-        while not (url := (self.status() or {}).get("page")) and now() < give_up:
+        while True:
+            url: str | None = (self.status() or {}).get("page")
+            if url or now() >= give_up:
+                return url
             time.sleep(0.05)
-        return url
 
     def check_alive(self) -> None:
         if not self._was_killed and self.process.poll() is not None:
-            raise _failure(self.process)(f"The daemon has ended. {self._last_words()}")
+            raise _failure(self.process)(f"The daemon has ended. {self._end_of_log()}")
 
-    def _last_words(self) -> str:
+    def _end_of_log(self) -> str:
         return f"{self._log} ends: " + self._log.read_text(encoding="utf-8").strip().rpartition("\n")[2]
 
     def kill(self) -> None:
@@ -168,25 +171,28 @@ class DaemonProcess:
         self.process.kill()
         self.process.wait()
 
-    def _inference_pid(self) -> int:
-        status = self.status()
-        if not status or not status["pids"]["inference"]:
-            raise CheckFailed(f"The daemon had no inference process to strike. {self._last_words()}")
-        return int(status["pids"]["inference"])
+    def _inference_pids(self) -> list[int]:
+        """Of every worker in the pool: `inference`, `inference2` and so on."""
+        status = self.status() or {"pids": {}}
+        pids = [pid for name, pid in status["pids"].items() if name.startswith("inference")]
+        if not pids or not all(pids):
+            raise CheckFailed(f"The daemon had no inference process to strike. {self._end_of_log()}")
+        return pids
 
-    def throttle_inference(self, share: float) -> Throttle:
-        return Throttle(self._inference_pid(), share)
+    def throttle_inference(self, share: float) -> list[Throttle]:
+        return [Throttle(pid, share) for pid in self._inference_pids()]
 
     def freeze_inference(self) -> None:
-        self._frozen = os.pidfd_open(self._inference_pid())
-        signal.pidfd_send_signal(self._frozen, signal.SIGSTOP)
+        self._frozen = [os.pidfd_open(pid) for pid in self._inference_pids()]
+        for process in self._frozen:
+            signal.pidfd_send_signal(process, signal.SIGSTOP)
 
     def thaw_inference(self) -> None:
-        if self._frozen is not None:
+        while self._frozen:
+            process = self._frozen.pop()
             with suppress(ProcessLookupError):  # the daemon has replaced it
-                signal.pidfd_send_signal(self._frozen, signal.SIGCONT)
-            os.close(self._frozen)
-            self._frozen = None
+                signal.pidfd_send_signal(process, signal.SIGCONT)
+            os.close(process)
 
     def close(self) -> None:
         self.process.terminate()
@@ -197,24 +203,14 @@ class DaemonProcess:
 
 
 class SmallDisk:
+    """A tmpfs in a namespace of its own, for `disk-full`. `entrance` runs a command in that namespace."""
+
     def __init__(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
         # It holds the namespace open until its input ends, as it does if the rig dies.
-        self._holder = subprocess.Popen(
-            [
-                "unshare",
-                "--map-root-user",
-                "--mount",
-                "sh",
-                "-c",
-                MOUNT,
-                "sh",
-                str(SIZE_MB),
-                folder.resolve(),
-            ],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-        )
+        unshare = ["unshare", "--map-root-user", "--mount"]
+        mount = ["sh", "-c", MOUNT, "sh", str(SIZE_MB), str(folder.resolve())]
+        self._holder = subprocess.Popen(unshare + mount, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self._holder.stdout
         if not self._holder.stdout.readline():
             raise CheckFailed("--fault disk-full needs user namespaces. Allow them, or run it as root.")
@@ -222,14 +218,8 @@ class SmallDisk:
         self._filler = self.folder / "filler"
         self._emptied = threading.Event()
         self._filling: threading.Thread | None = None
-        self.entrance = [
-            "nsenter",
-            f"--target={self._holder.pid}",
-            "--user",
-            "--mount",
-            "--preserve-credentials",
-            "--wd=.",
-        ]
+        target = f"--target={self._holder.pid}"
+        self.entrance = ["nsenter", target, "--user", "--mount", "--preserve-credentials", "--wd=."]
 
     def fill(self) -> None:
         self._emptied.clear()

@@ -173,9 +173,9 @@ def _blows(
     if Fault.RECORDS_DELETED in script.faults:  # only a person can end that
         struck.insert(0, (partial(shutil.rmtree, records, ignore_errors=True), lambda: None))
     if Fault.OVERLOAD in script.faults:
-        throttle = daemon.throttle_inference(OVERLOAD_SHARE)
-        preparations.append((fed_from, throttle.watch))
-        struck.append((throttle.tighten, throttle.release))
+        for throttle in daemon.throttle_inference(OVERLOAD_SHARE):
+            preparations.append((fed_from, throttle.watch))
+            struck.append((throttle.tighten, throttle.release))
     return [
         *preparations,
         *((script.faults_begin, begin) for begin, _ in struck),

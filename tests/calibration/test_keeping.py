@@ -8,7 +8,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from pillgate.calibration.guide import Skipped, Step
+from pillgate.calibration.guide import Choice, Skipped, Step
 from pillgate.calibration.report import report_page
 from pillgate.calibration.store import History, Measured, read_calibration
 from pillgate.cli.app import app
@@ -138,9 +138,10 @@ def test_new_light_is_not_saved_without_its_flat_field(calibration):
     def skip_flat(findings):
         if findings.step is Step.FLAT:
             raise Skipped
+        return Choice.ACCEPT
 
     bench = Workbench()
-    bench.tries_again = skip_flat
+    bench.review = skip_flat
     run = bench.calibrate(Step.LIGHT, active=calibration)
     assert (run.calibration, list(failures(run))) == (None, ["Flat field"])
 
@@ -148,10 +149,10 @@ def test_new_light_is_not_saved_without_its_flat_field(calibration):
 def test_a_step_that_is_tried_again_is_judged_by_its_last_try():
     def refocus(findings):
         bench.change(defocus_px=0)
-        return not findings.passed
+        return Choice.ACCEPT if findings.passed else Choice.TRY_AGAIN
 
     bench = Workbench(defocus_px=3)
-    bench.tries_again = refocus
+    bench.review = refocus
     assert bench.calibrate(Step.FOCUS).calibration.steps == ["focus", "belt"]
 
 

@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 
 from pillgate.acquisition.camera import Frame
-from pillgate.calibration.guide import Arrangement, Step
+from pillgate.calibration.guide import Arrangement, Choice, Step
 from pillgate.calibration.report import summary
 from pillgate.calibration.run import Run, calibrate, check
 from pillgate.config.model import parse_config
@@ -131,8 +131,8 @@ class Workbench:
     def watch(self, views):
         self.views.append(next(views))
 
-    def tries_again(self, findings):
-        return False
+    def review(self, findings):
+        return Choice.ACCEPT
 
     def begin(self, step, number, steps):
         pass
