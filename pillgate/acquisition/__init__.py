@@ -1,1 +1,1 @@
-"""Cameras, the three ways to look at a belt, and the objects on it."""
+"""Camera drivers, the ways of scanning, and the blobs that they find."""

@@ -149,7 +149,7 @@ class FrameClock:
     def between(self, before: Stamp, after: Stamp) -> tuple[float, float]:
         """The seconds from one frame to the next, and how far that may be out."""
         then = self._fit.at(before.ticks) if before.ticks is not None and after.ticks is not None else None
-        if then is not None:  # both on today's line, so that a refit between them changes nothing
+        if then is not None:  # both by the same fit, so that a refit between them changes nothing
             return after.due.earliest - then, TICK_ERROR_S
         return after.due.middle - before.due.middle, (before.due.length + after.due.length) / 2
 

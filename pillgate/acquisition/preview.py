@@ -15,18 +15,19 @@ STRIP_PX = 384
 
 class Preview:
     def __init__(self, settings: CameraSettings, camera: Identity) -> None:
-        self._format, self._is_strip = camera.pixel_format, settings.scan is Scan.LINE
+        self._format = camera.pixel_format
+        self._is_strip = settings.scan is Scan.LINE
         self._runs_down = settings.belt_runs is Direction.DOWN
         self._is_turned = self._runs_down and settings.thin_window
-        self._step = 2 * math.ceil(
-            max(camera.width / WIDEST_PX, 0 if self._is_strip else camera.height / TALLEST_PX) / 2
-        )
-        self._strip = np.zeros((STRIP_PX, -(-camera.width // self._step), 3), np.uint8)
+        shrink = max(camera.width / WIDEST_PX, 0 if self._is_strip else camera.height / TALLEST_PX)
+        self._step = 2 * math.ceil(shrink / 2)
+        self._strip = np.zeros((STRIP_PX, math.ceil(camera.width / self._step), 3), np.uint8)
         self._rows = 0
 
     def follow(self, frame: Raw, strip_rows: int) -> None:
         """Cheap enough for every frame."""
-        fresh, self._rows = strip_rows // self._step - self._rows, strip_rows // self._step
+        fresh = strip_rows // self._step - self._rows
+        self._rows += fresh
         if self._is_strip and fresh > 0:
             small = thumbnail(frame, self._format, self._step)
             newest = (small[::-1] if self._is_turned else small)[-min(fresh, STRIP_PX) :]

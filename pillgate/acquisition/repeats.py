@@ -23,17 +23,13 @@ SAME_COLOUR_SEGMENTS = 3  # the same for segments
 SEGMENTS_AT_ONCE = 256
 FRAMES_KEPT = 4096  # four times the most buffers that a driver is given
 SLOT_BITS = 22
+SLOTS = 1 << SLOT_BITS
 
 Hashes = NDArray[np.uint64]
 _MULTIPLIERS = np.random.default_rng(0).integers(2**64, size=SEGMENT_BYTES // 8, dtype=np.uint64) | 1
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which spreads any sequence evenly
 _HISTORY = np.dtype(
-    [
-        ("count", "<u8"),
-        ("is_frozen", "<u8"),
-        ("frames", "<u8", FRAMES_KEPT),
-        ("segments", "<u4", 1 << SLOT_BITS),
-    ]
+    [("count", "<u8"), ("is_frozen", "<u8"), ("frames", "<u8", FRAMES_KEPT), ("segments", "<u4", SLOTS)]
 )
 
 
@@ -50,9 +46,8 @@ class FrameHistory:
         """A history in a `file` goes on from where the last one in it ended."""
         if file is not None:
             os.ftruncate(file, _HISTORY.itemsize)
-        memory = mmap.mmap(
-            -1 if file is None else file, _HISTORY.itemsize, mmap.MAP_SHARED | mmap.MAP_POPULATE
-        )
+        flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
+        memory = mmap.mmap(-1 if file is None else file, _HISTORY.itemsize, flags)
         self._memory = np.frombuffer(memory, _HISTORY)[0]
         self._frames, self._segments = self._memory["frames"], self._memory["segments"]
         self._shows_object = shows_object
@@ -94,7 +89,8 @@ class FrameHistory:
         count = int(self._memory["count"])
         if (self._frames[:count] == frame_hash).any():
             return True
-        self._frames[count % FRAMES_KEPT], self._memory["count"] = frame_hash, count + 1
+        self._frames[count % FRAMES_KEPT] = frame_hash
+        self._memory["count"] = count + 1
         return False
 
 

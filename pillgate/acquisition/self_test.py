@@ -35,18 +35,18 @@ class CameraSelfTest:
         self._latches: list[_Latch] = []
 
     def note(self, frame: Frame) -> None:
-        self._first, self._last, self._count = self._first or frame, frame, self._count + 1
+        self._first = self._first or frame
+        self._last = frame
+        self._count += 1
         self._latch(frame)
-        self._repeated += self._history.note(frame.pixels) is Novelty.REPEATED
+        if self._history.note(frame.pixels) is Novelty.REPEATED:
+            self._repeated += 1
         if len(self.kept) < self._pictures:
             self.kept.append(replace(frame, pixels=frame.pixels.copy()))
 
     def _latch(self, frame: Frame) -> None:
-        if (
-            frame.ticks is None
-            or frame.queued
-            or (self._latches and now() - self._latches[-1].asked < LATCH_S)
-        ):
+        is_due = not self._latches or now() - self._latches[-1].asked >= LATCH_S
+        if frame.ticks is None or frame.queued or not is_due:
             return
         asked = now()
         if (ticks := self._camera.read_clock()) is not None:

@@ -1,1 +1,1 @@
-"""What belongs to one camera and its lighting."""
+"""Calibrates a camera, its light, the lanes and the gate, stores the result, and watches for drift."""

@@ -17,12 +17,13 @@ from pillgate.imaging.pixels import Floats, Picture, Raw, thumbnail
 ZONES, ZONE_COLUMNS, ROW_PAIRS = 3, 48, 8
 LEAST_BELT = 1 / 16  # of a zone's samples
 DARKEST_BELT = 16.0  # on a darker one, a level's change counts as it would on this
-FINDER_SHARE = 0.6  # of the faintest object's contrast; noise takes the rest
+CONTRAST_SHARE = 0.6  # of the faintest object's contrast; noise takes the rest
 EDGE_BLUR_PX = 2.0
 CROPS, SCORES = 25, 100  # in a median
 FEWEST_CROPS = 5
 LEAST_HEADROOM = 0.1
 RELEASE = 0.9  # of its limit, to which a drift must come back
+WARNING, FAULT = 0, 1  # places in a pair of limits
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Light:
 
 def light_limits(limits: Limits, flat: FlatField, min_contrast: float) -> tuple[float, float]:
     """To warn and to stop. A pale belt tightens both, since a small change would make it an object."""
-    bearable = FINDER_SHARE * min_contrast / max(1, int(flat.belt_colour.max()))
+    bearable = CONTRAST_SHARE * min_contrast / max(1, int(flat.belt_colour.max()))
     share = min(1, bearable / limits.light_fault)
     return share * limits.light_warning, share * limits.light_fault
 
@@ -120,23 +121,24 @@ class DriftWatch:
             width = median(self._widths) if len(self._widths) == CROPS else min(self._widths)
             drifts[Alarm.FOCUS_DRIFT] = max(0, width / self._usual_width - 1)
         if len(self._scores) == SCORES:
-            rise, usual = median(self._scores) - self._usual_score, self._usual_score
+            usual = self._usual_score
+            rise = median(self._scores) - usual
             drifts[Alarm.SCORE_DRIFT] = rise / (max(1 - usual, LEAST_HEADROOM) if rise > 0 else usual)
         unmeasured = self.faults - drifts.keys()
-        self.warnings, self.faults = (
-            {
-                alarm
-                for alarm, drift in drifts.items()
-                if not abs(drift) <= self._limits[alarm][level] * (RELEASE if alarm in standing else 1)
-            }
-            for level, standing in enumerate((self.warnings, self.faults))
-        )
-        self.faults |= unmeasured
+        self.warnings = self._beyond(WARNING, self.warnings)
+        self.faults = self._beyond(FAULT, self.faults) | unmeasured
+
+    def _beyond(self, level: int, standing: set[Alarm]) -> set[Alarm]:
+        """A drift that is not a number counts as beyond its limit."""
+        return {
+            alarm
+            for alarm, drift in self._drifts.items()
+            if not abs(drift) <= self._limits[alarm][level] * (RELEASE if alarm in standing else 1)
+        }
 
     def forget_light(self) -> None:
         """A machine that waits for Ready sends no frame that could clear the alarm."""
-        for alarm in (Alarm.LIGHT_DRIFT, Alarm.COLOUR_DRIFT):
-            self.faults.discard(alarm)
+        self.faults -= {Alarm.LIGHT_DRIFT, Alarm.COLOUR_DRIFT}
 
     def status(self) -> dict[str, dict[str, float | None]]:
         return {
@@ -150,14 +152,16 @@ class DriftWatch:
 
 
 class LightGuard:
-    """The alarm follows a mean, which is a quarter of a second late. This is never late."""
+    """Checks the light in every frame. The drift alarm follows a mean, which is a quarter second late."""
 
     def __init__(self, scene: Scene, fault: float) -> None:
-        self._meter, self._fault = LightMeter(scene.flat, scene.camera.height, scene.min_contrast), fault
+        self._meter = LightMeter(scene.flat, scene.camera.height, scene.min_contrast)
+        self._fault = fault
         self._readings: list[Light] = []
 
     def admits(self, frame: Raw) -> bool:
-        self._readings.append(light := self._meter.read(frame))
+        light = self._meter.read(frame)
+        self._readings.append(light)
         return light.is_within(self._fault)
 
     def mean(self) -> Light:

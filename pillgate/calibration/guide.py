@@ -8,6 +8,8 @@ from typing import Protocol
 from pillgate.core.errors import CheckFailed
 from pillgate.imaging.pixels import Floats
 
+FROM_LEFT = "mm from the left"  # the label of a plot's axis across the belt
+
 
 class Refused(CheckFailed):
     """What is under the camera cannot be measured."""
@@ -49,6 +51,12 @@ class Findings:
     @property
     def passed(self) -> bool:
         return all(check.passed for check in self.checks)
+
+    @property
+    def result(self) -> str:
+        if self.skipped:
+            return "skipped"
+        return "pass" if self.passed else "fail"
 
 
 class Step(StrEnum):

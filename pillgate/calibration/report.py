@@ -1,5 +1,6 @@
 """A run's report, and the printed target, as HTML pages that need nothing beside them."""
 
+import math
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from typing import Any
@@ -22,18 +23,14 @@ def summary(run: Run) -> dict[str, Any]:
     new = run.calibration
     return {
         "passed": run.passed,
-        "calibration": new and new.id,
-        "version": new and new.version,
+        "calibration": new.id if new else None,
+        "version": new.version if new else None,
         "taken": run.taken.isoformat(),
         "who": run.who,
-        "camera": run.camera and str(run.camera),
+        "camera": str(run.camera) if run.camera else None,
         "settings": {key: one.value for key, one in new.settings.items()} if new else {},
         "steps": [
-            {
-                "step": one.step,
-                "result": "skipped" if one.skipped else "pass" if one.passed else "fail",
-                "checks": list(map(asdict, one.checks)),
-            }
+            {"step": one.step, "result": one.result, "checks": list(map(asdict, one.checks))}
             for one in run.findings
         ],
     }
@@ -78,7 +75,7 @@ def _drawn(plot: Plot) -> dict[str, Any]:
     up = _Axis.over(np.concatenate([plot.limits, *(y for _, y in plot.curves.values())]), -HEIGHT)
     curves = []
     for number, (name, (x, y)) in enumerate(plot.curves.items()):
-        step = -(-len(x) // MOST_POINTS)
+        step = math.ceil(len(x) / MOST_POINTS)
         points = list(zip(across.place(x[::step]), up.place(y[::step]), strict=True))
         curves.append((name, NAMED_COLOURS.get(name) or COLOURS[number % len(COLOURS)], points))
     return {

@@ -10,7 +10,7 @@ import numpy as np
 
 from pillgate.acquisition.camera import Camera, EndOfRecording, Frame, Identity
 from pillgate.calibration.guide import Arrangement, Guide, Refused
-from pillgate.calibration.store import Field, Key, Measured, Value
+from pillgate.calibration.store import Key, Measured, StoredFlatField, Value
 from pillgate.config.camera import CameraKind, CameraSettings
 from pillgate.config.limits import Limits
 from pillgate.core.errors import PillgateError
@@ -24,6 +24,7 @@ LINE_ROWS = 4096
 READ_S = 0.1
 SILENCE_S = 75  # over an indexed machine's longest cycle
 MOST_QUEUED = 1024
+ON_RUNNING_BELT = {Arrangement.BELT, Arrangement.TARGET, Arrangement.LANES, Arrangement.GATE}
 
 
 @dataclass(frozen=True)
@@ -41,16 +42,21 @@ class Site:
     open_camera: Callable[[CameraSettings], Camera]
     follow_counter: Callable[[], AbstractContextManager[CounterLog]]
 
+    @property
+    def has_belt(self) -> bool:
+        return self.camera.scan is not Scan.TRIGGERED
+
 
 class CalibrationSession:
     """Time is told by the frames, so that a test needs no clock."""
 
     def __init__(self, site: Site, guide: Guide, measured: Mapping[Key, Measured]) -> None:
-        self.site, self.guide, self.limits = site, guide, site.limits
+        self.site, self.guide = site, guide
+        self.limits = site.limits
         self.measured = dict(measured)
-        self.field: Field | None = None
+        self.field: StoredFlatField | None = None
         self.last_noise: float | None = None
-        self.needs_card = False  # recipes were taught to its white
+        self.needs_card = False  # recipes were taught on pictures evened by the white card
         self._camera: Camera | None = None
         self._opened_with: CameraSettings | None = None
         self._at_start = self.settings
@@ -102,7 +108,7 @@ class CalibrationSession:
         rate: dict[str, object] = {}
         if settings.is_line_sensor:
             rate = {"line_rate_hz": site.max_speed_mm_s / settings.mm_per_px}
-        elif settings.scan is Scan.TRIGGERED:
+        elif not site.has_belt:
             rate = {"frame_rate_hz": max(1, 1000 / site.cycle_ms)}
         return settings.model_copy(update={"trigger_source": None, "encoder_a": None, **rate})
 
@@ -120,20 +126,16 @@ class CalibrationSession:
                 self.site.open_camera(wanted).close()
 
     def ask(self, setup: Arrangement) -> None:
-        self.belt_stands = setup not in (
-            Arrangement.BELT,
-            Arrangement.TARGET,
-            Arrangement.LANES,
-            Arrangement.GATE,
-        )
+        self.belt_stands = setup not in ON_RUNNING_BELT
         self._open()
         self.guide.ask(setup)
 
     def frames(self) -> Iterator[Frame]:
         """From now on: those that were waiting are dropped."""
-        camera, silent_s = self._open(), 0.0
+        camera = self._open()
+        silent_s = 0.0
         try:
-            for _ in range(MOST_QUEUED * (self.site.camera.kind is not CameraKind.FILES)):
+            for _ in range(0 if self.site.camera.kind is CameraKind.FILES else MOST_QUEUED):
                 if not (frame := camera.read(0)) or not frame.queued:
                     break
             while silent_s < SILENCE_S:

@@ -53,7 +53,7 @@ class Measured(_StoredPart):
     configured: Value | None
 
 
-class Field(_StoredPart):
+class StoredFlatField(_StoredPart):
     """The flat field. Each table is a 16-bit PNG in base64, and its checksums show any damage."""
 
     evened_by: Literal["card", "belt"]
@@ -114,7 +114,7 @@ class Calibration(Document):
     camera: Identity
     controls: Controls
     settings: dict[Key, Measured]
-    field: Field
+    field: StoredFlatField
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -125,7 +125,7 @@ class Calibration(Document):
         return self
 
     @cached_property
-    def id(self) -> str:  # an area sensor's runs to megabytes
+    def id(self) -> str:  # cached: an area sensor's calibration is megabytes to hash
         return super().id
 
     def flat_field(self) -> FlatField:
@@ -149,7 +149,8 @@ def read_calibration(path: Path) -> Calibration:
 
 class History:
     def __init__(self, active: Path) -> None:
-        self.path, self.folder = active, active.with_name(f"{active.stem}-history")
+        self.path = active
+        self.folder = active.with_name(f"{active.stem}-history")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -183,8 +184,10 @@ class History:
 
     def listing(self) -> list[dict[str, Any]]:
         """A version that is damaged has no id."""
-        active, listed = self.active(), []
-        for version in sorted({*self.versions(), *([active.version] if active else [])}):
+        active = self.active()
+        versions = {*self.versions(), active.version} if active else self.versions()
+        listed = []
+        for version in sorted(versions):
             is_active = active is not None and active.version == version
             entry: dict[str, Any] = {"version": version, "active": is_active, "id": None}
             with suppress(BadInput):

@@ -5,6 +5,7 @@ Beside each square is a small one, placed so that the grid differs from its mirr
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -26,8 +27,7 @@ MOST_SQUARES = 4000
 ASTRAY = 0.2  # of a pitch
 
 
-@dataclass(frozen=True)
-class Rectangle:
+class Rectangle(NamedTuple):
     """In millimetres from the sheet's top left corner."""
 
     x: float
@@ -122,7 +122,8 @@ def _marks(raw: Raw, pitch_px: float) -> tuple[Floats, Floats]:
     likely = area[is_compact & (np.abs(np.log(area / (SQUARE * pitch_px / 2) ** 2)) < np.log(4))]
     if not len(likely):
         return np.empty((0, 2)), np.empty((0, 2))
-    size, places = area / np.quantile(likely, 0.75), 2 * _centres(labels, grey, paper) + 0.5
+    size = area / np.quantile(likely, 0.75)
+    places = 2 * _centres(labels, grey, paper) + 0.5
     is_small = np.abs(np.log(size / (SMALL_SQUARE / SQUARE) ** 2)) < np.log(2.5)
     return places[is_compact & (np.abs(size - 1) < 0.25)], places[is_compact & is_small]
 

@@ -1,1 +1,1 @@
-"""Pure picture code: pixel formats, flat field, finding, aligning, cropping."""
+"""Image processing: pixel formats, flat-field correction, segmentation, alignment, crops and files."""

@@ -1,4 +1,4 @@
-"""Tells which way round a tablet lies, from its face.
+"""Alignment: finds a tablet's rotation from its face.
 
 A signature is the face in polar coordinates, counted from the contour's long axis. Turning the
 tablet slides its signature sideways, so one circular correlation with a template tries every angle.
@@ -7,6 +7,7 @@ Print turns with the tablet, but an embossing is lit from another side at each a
 three terms for each face of the product: at angle a it expects  print + cos(a) x relief1 + sin(a) x relief2.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -48,7 +49,7 @@ class _Fit(NamedTuple):
 
     @property
     def unexplained(self) -> float:
-        """Allows for the terms that were fitted. Strangers do not count."""
+        """The residual for each degree of freedom, with outliers capped."""
         spare = max(1, len(self.sides) - 3 * len(self.template))
         return float(np.minimum(self.misfits, np.quantile(self.misfits, 0.9)).sum() / spare)
 
@@ -60,6 +61,11 @@ def placement(
     matrix: Floats = cv2.getRotationMatrix2D(centre, angle_deg, scale)
     matrix[:, 2] += np.subtract(target, centre)
     return matrix
+
+
+def subpixel_minimum(before: float, least: float, after: float) -> float:
+    """Where a parabola through three even samples is lowest, in steps from the middle one."""
+    return 0.5 * (before - after) / max(before - 2 * least + after, 1e-9)
 
 
 def signature(picture: Picture, contour: Contour) -> Signature:
@@ -96,7 +102,8 @@ class RotationMatcher:
     """A template, made ready for many tablets. An oblong one can only lie end for end."""
 
     def __init__(self, template: Floats, *, oblong: bool) -> None:
-        self._oblong, self._faces = oblong, len(template)
+        self._oblong = oblong
+        self._faces = len(template)
         flat = template.reshape(*template.shape[:2], -1)
         self._overlaps = flat @ flat.transpose(0, 2, 1)
         if oblong:
@@ -112,24 +119,22 @@ class RotationMatcher:
         side, best = divmod(int(misfits.argmin()), ANGLES)
         if self._oblong:
             return best * 360 / ANGLES
-        before, least, after = misfits[side, [best - 1, best, (best + 1) % ANGLES]]
-        between = 0.5 * (before - after) / max(before - 2 * least + after, 1e-9)
+        between = subpixel_minimum(*misfits[side, [best - 1, best, (best + 1) % ANGLES]])
         return float((best + between) * 360 / ANGLES)
 
     def misfits(self, faces: Sequence[Signature]) -> Floats:
         """Tablets x faces x turns: the squared distance from what the template expects."""
         layers = np.stack([face.layers for face in faces])
         if self._oblong:
-            likeness = np.tensordot(layers, self._patterns, ((1, 2, 3), (3, 4, 5)))
+            correlation = np.tensordot(layers, self._patterns, ((1, 2, 3), (3, 4, 5)))
         else:
             ours = np.fft.rfft(layers, axis=2)
-            likeness = np.fft.irfft(
-                np.einsum("nrac,ftrac->nfta", ours, self._patterns, optimize=True), ANGLES
-            )
+            spectra = np.einsum("nrac,ftrac->nfta", ours, self._patterns, optimize=True)
+            correlation = np.fft.irfft(spectra, ANGLES)
         terms = _terms(np.array([face.axis_deg for face in faces])[:, None], self._turns)
         expected = np.einsum("nat,ftu,nau->nfa", terms, self._overlaps, terms)
         misfits = np.full((len(faces), self._faces, ANGLES), np.inf)
-        misfits[..., self._turns] = 1 + expected - 2 * np.einsum("nfta,nat->nfa", likeness, terms)
+        misfits[..., self._turns] = 1 + expected - 2 * np.einsum("nfta,nat->nfa", correlation, terms)
         return misfits
 
 
@@ -139,14 +144,12 @@ def learn_template(faces: Sequence[Signature], *, oblong: bool) -> Floats:
     fewest = max(FEWEST_OF_A_FACE, SECOND_FACE_SHARE * len(faces))
     if len(faces) < 2 * fewest:
         return one.template
-    # A second face is among the tablets that fit worst, though the very worst may be strangers.
+    # A second face is among the tablets that fit worst, though the very worst may be outliers.
     ranked = np.argsort(one.misfits)
     pairs = np.linspace((0, 0.95), (0.4, 0.55), _STARTS) * len(faces)
     two = _best_fit(faces, [[faces[at] for at in ranked[pair]] for pair in pairs.astype(int)], oblong)
-    if (
-        two.unexplained > min(SECOND_FACE_GAIN * one.unexplained, one.unexplained - LEAST_SECOND_FACE)
-        or np.bincount(two.sides, minlength=2).min() < fewest
-    ):
+    most_unexplained = min(SECOND_FACE_GAIN * one.unexplained, one.unexplained - LEAST_SECOND_FACE)
+    if two.unexplained > most_unexplained or np.bincount(two.sides, minlength=2).min() < fewest:
         return one.template
     turns = two.turns.copy()
     for side in (0, 1):
@@ -158,11 +161,11 @@ def learn_template(faces: Sequence[Signature], *, oblong: bool) -> Floats:
 
 
 def _fit_one_face(faces: Sequence[Signature], oblong: bool) -> _Fit:
-    return _best_fit(faces, [[start] for start in faces[:: -(-len(faces) // _STARTS)]], oblong)
+    return _best_fit(faces, [[start] for start in faces[:: math.ceil(len(faces) / _STARTS)]], oblong)
 
 
 def _best_fit(faces: Sequence[Signature], starts: Sequence[Sequence[Signature]], oblong: bool) -> _Fit:
-    """Aligns the faces to a template and fits it to them, by turns. That can stick, so it starts often."""
+    """Aligns the faces to a template and refits it, by turns. It starts often, against local minima."""
 
     def improved(template: Floats, rounds: int) -> _Fit:
         for _ in range(rounds):
@@ -177,9 +180,8 @@ def _best_fit(faces: Sequence[Signature], starts: Sequence[Sequence[Signature]],
 
 def _seeded(seeds: Sequence[Signature], *, relief: bool) -> Floats:
     shares = [_terms(seed.axis_deg, np.array(0)) * ((0, 1, 1) if relief else (1, 0, 0)) for seed in seeds]
-    return np.stack(
-        [np.multiply.outer(share, seed.layers) for share, seed in zip(shares, seeds, strict=True)]
-    )
+    faces = [np.multiply.outer(share, seed.layers) for share, seed in zip(shares, seeds, strict=True)]
+    return np.stack(faces)
 
 
 def _regress(faces: Sequence[Signature], sides: Floats, turns: Floats, count: int) -> Floats:

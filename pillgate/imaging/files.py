@@ -134,7 +134,7 @@ def _levels(file: IO[bytes], name: Path | str) -> Floats:
         if np.max(tags.get(Tag.BitsPerSample, 8)) > 8:
             # OpenCV misreads separate planes, and zero for white, unless it brings them to 8 bits itself.
             is_plain = tags.get(Tag.PlanarConfiguration) != 2 and tags.get(Tag.PhotometricInterpretation) != 0
-            return _deep_levels(file, cv2.IMREAD_ANYDEPTH * is_plain)
+            return _deep_levels(file, cv2.IMREAD_ANYDEPTH if is_plain else 0)
         _decode(image)
         ImageOps.exif_transpose(image, in_place=True)
         return _rgb_levels(image)

@@ -1,4 +1,4 @@
-"""How a camera and its light differ from place to place: it evens that out, and tells objects from belt."""
+"""Flat-field correction of raw pixels, and the background model that tells objects from empty belt."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -158,8 +158,7 @@ class EmptyBelt:
         row_pairs = raw.reshape(shape[0], CELL_PX, *raw.shape[1:])[:, :2]
         # Bytes wrap, so one comparison finds both the too dark and the too bright.
         outside = row_pairs - self._low > self._span
-        pixel_pairs = (
-            (outside[:, 0] | outside[:, 1]).reshape(*shape, CELL_PX * self._channels).view(np.uint16)
-        )
+        in_either_row = outside[:, 0] | outside[:, 1]
+        pixel_pairs = in_either_row.reshape(*shape, CELL_PX * self._channels).view(np.uint16)
         found: Mask = np.logical_or.reduce([pixel_pairs[..., word] != 0 for word in range(self._channels)])
         return found.view(np.uint8)

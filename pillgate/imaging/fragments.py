@@ -6,6 +6,7 @@ abruptly darker, and never change colour abruptly. A fragment breaks one of thes
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import cv2
 import numpy as np
@@ -41,15 +42,15 @@ _SUM = np.ones((3, 3), np.float32)
 
 
 @dataclass(frozen=True)
-class Ring:
-    """Where each sample lies in the picture."""
+class _Ring:
+    """Samples on rays out from a contour: a row for each distance, and a column for each ray."""
 
     x: Floats
     y: Floats
     step_px: float
 
     @classmethod
-    def round(cls, contour: Floats, first_px: float, last_px: float, step_px: float, overlap: int) -> "Ring":
+    def around(cls, contour: Floats, first_px: float, last_px: float, step_px: float, overlap: int) -> Self:
         """It goes on for `overlap` columns past each end, so that nothing is cut in two by the join."""
         contour = contour.astype(np.float32)
         points = contour[:: max(1, round(step_px * len(contour) / cv2.arcLength(contour, True)))]
@@ -126,7 +127,7 @@ def has_fragment(
     fragment_px = max(LEAST_FRAGMENT_PX, FRAGMENT_SHARE_OF_DUST * dust_px)
     step = fragment_px / FRAGMENT
     reach_px = max(reach_px, LEAST_REACH * step)
-    ring = Ring.round(tablet.points, RIM_BLUR * step, reach_px, step, overlap=2 * END)
+    ring = _Ring.around(tablet.points, RIM_BLUR * step, reach_px, step, overlap=2 * END)
     samples = ring.of(picture)
     smooth = _without_specks(samples)
     specks, edges = _speck_contrast(samples, smooth), _edge_contrast(smooth)
@@ -201,7 +202,7 @@ def _standing_out(contrast: Mask, usual: Mask) -> Mask:
     return marks
 
 
-def _largest_area(marks: Mask, ring: Ring) -> float:
+def _largest_area(marks: Mask, ring: _Ring) -> float:
     rows, columns = np.divmod(np.flatnonzero(marks), marks.shape[1])
     if not len(rows):
         return 0

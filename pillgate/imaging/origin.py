@@ -20,7 +20,7 @@ _CONTOUR_FAULTS = {Reason.TOO_SMALL, Reason.TOO_LARGE, Reason.TOUCHING, Reason.C
 
 
 class Origin(Document):
-    """It carries their scale and calibration into a recipe."""
+    """The note beside captured pictures, which carries their scale and calibration into a recipe."""
 
     format: Literal[1] = 1
     mm_per_px: PositiveFloat
@@ -35,7 +35,7 @@ def read_origin(folder: Path) -> Origin | None:
 def read_origins(pictures: Sequence[Path]) -> list[Origin]:
     """Where the pictures were captured, all at one scale. Plain photographs have no origin."""
     origins = {folder: read_origin(folder) for folder in sorted({path.parent for path in pictures})}
-    scales = {origin and origin.mm_per_px: folder for folder, origin in origins.items()}
+    scales = {origin.mm_per_px if origin else None: folder for folder, origin in origins.items()}
     if len(scales) > 1:
         first, second, *_ = scales.values()
         raise BadInput(f"{first} and {second} were not captured at one scale. Teach from only one of them.")

@@ -73,14 +73,12 @@ def demosaic(raw: Raw, pixel_format: PixelFormat) -> Picture:
     green, from_row, from_column, from_corners = (
         cv2.filter2D(raw, -1, weights) for weights in (_GREEN, _FROM_ROW, _FROM_ROW.T, _FROM_CORNERS)
     )
-    red, blue, cell = from_corners, from_corners.copy(), _CELLS[pixel_format]
+    red, blue = from_corners, from_corners.copy()
     for plane, colour in ((red, "R"), (blue, "B")):
-        row, column = SITES[cell.index(colour)]
-        own, beside, below = (
-            np.s_[row::2, column::2],
-            np.s_[row::2, 1 - column :: 2],
-            np.s_[1 - row :: 2, column::2],
-        )
+        row, column = SITES[_CELLS[pixel_format].index(colour)]
+        own = np.s_[row::2, column::2]
+        beside = np.s_[row::2, 1 - column :: 2]
+        below = np.s_[1 - row :: 2, column::2]
         plane[own], plane[beside], plane[below] = raw[own], from_row[beside], from_column[below]
         green[beside] = raw[beside]
     return cv2.merge([red, green, blue])
@@ -119,7 +117,7 @@ def plain(colour: ArrayLike, height: int, width: int) -> Picture:
 
 
 @dataclass(frozen=True)
-class Packing:
+class _Packing:
     """Pixels come in groups of whole bytes, with the lowest bit first."""
 
     group_bytes: int
@@ -127,21 +125,21 @@ class Packing:
 
 
 _PACKINGS = {
-    "8": Packing(1, (0,)),
-    "10": Packing(2, (2,)),
-    "12": Packing(2, (4,)),
-    "10p": Packing(5, (2, 12, 22, 32)),
-    "12p": Packing(3, (4, 16)),
+    "8": _Packing(1, (0,)),
+    "10": _Packing(2, (2,)),
+    "12": _Packing(2, (4,)),
+    "10p": _Packing(5, (2, 12, 22, 32)),
+    "12p": _Packing(3, (4, 16)),
     # GigE Vision's older packing keeps the low bits of both pixels in the middle byte.
-    "10Packed": Packing(3, (0, 16)),
-    "12Packed": Packing(3, (0, 16)),
+    "10Packed": _Packing(3, (0, 16)),
+    "12Packed": _Packing(3, (0, 16)),
 }
 
 
 @dataclass(frozen=True)
 class WireFormat:
     pixel_format: PixelFormat
-    packing: Packing
+    packing: _Packing
     is_bgr: bool = False
 
     def row_bytes(self, width: int) -> int:

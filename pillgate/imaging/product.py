@@ -42,7 +42,7 @@ class Range(BaseModel):
 
     @classmethod
     def of_shades(cls, shades: Sequence[float]) -> "Range":
-        """From quantiles, which take in a second face but not a stray stranger."""
+        """From quantiles, which take in a second face but not an outlier."""
         dark, typical, light = (float(shade) for shade in np.quantile(shades, (0.04, 0.5, 0.96)))
         reach = max(SHADE_SHARE * typical, LEAST_SHADE_LEVELS)
         return cls(low=dark - reach, typical=typical, high=light + reach)
@@ -56,7 +56,7 @@ class Geometry(BaseModel):
     length: Range
     width: Range
     area: Range
-    shade: Range  # the networks are taught to overlook brightness, so it is checked here
+    shade: Range  # the networks are trained to ignore brightness, so it is checked here
     solidity: float
     colour: bool
     faint: bool  # a part of it is near the belt's shade
@@ -99,9 +99,8 @@ class Crop:
     @property
     def holds_all(self) -> bool:
         """Whether no part of the contour lies beyond the crop, where no network would see it."""
-        left, top, width, height = cv2.boundingRect(
-            cv2.transform(self.contour.points[None], self.cut.from_picture)
-        )
+        in_crop = cv2.transform(self.contour.points[None], self.cut.from_picture)
+        left, top, width, height = cv2.boundingRect(in_crop)
         rows, columns = self.cut.weight.shape
         return min(left, top, columns - left - width, rows - top - height) >= 0
 
@@ -111,10 +110,8 @@ class Crop:
         rows, columns = self.cut.weight.shape
         corners = np.array([[(0, 0), (columns, 0), (columns, rows), (0, rows)]], np.float32)
         [corners] = cv2.transform(corners, cv2.invertAffineTransform(self.cut.from_picture))
-        return max(
-            -cv2.pointPolygonTest(self.contour.points.astype(np.float32), corner, True)
-            for corner in corners.tolist()
-        )
+        rim = self.contour.points.astype(np.float32)
+        return max(-cv2.pointPolygonTest(rim, corner, True) for corner in corners.tolist())
 
 
 @dataclass(frozen=True)
@@ -161,11 +158,8 @@ class Product:
         turn = self._rotation_matcher.turn_deg(signature(picture, contour))
         middle = (geometry.crop_width - 1) / 2, (geometry.crop_height - 1) / 2
         matrix = placement(contour.centre, contour.axis_deg + turn, geometry.crop_scale, middle)
-        return Crop(
-            picture,
-            CropTransform.round(contour.points, matrix, geometry.crop_shape, geometry.backdrop),
-            contour,
-        )
+        transform = CropTransform.round(contour.points, matrix, geometry.crop_shape, geometry.backdrop)
+        return Crop(picture, transform, contour)
 
     @cached_property
     def _rotation_matcher(self) -> RotationMatcher:
@@ -227,6 +221,6 @@ def _crop_side(limits: Range, reaches: Sequence[float], scale: float) -> int:
 
 
 def _spread(values: Sequence[float]) -> float:
-    """Standard deviation over mean, from medians so that strangers do not widen it."""
+    """Standard deviation over mean, from medians so that outliers do not widen it."""
     typical = np.median(values)
     return float(1.4826 * np.median(np.abs(np.subtract(values, typical))) / typical)

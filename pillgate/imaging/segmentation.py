@@ -1,8 +1,6 @@
-"""Segmentation: the contour of each object that lies on a plain belt, light or dark.
+"""Segmentation: the contour of each object that lies on a plain belt, light or dark."""
 
-Contrast cannot tell that part from a shadow. Its edge can: it is sharp, and it closes round.
-"""
-
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -10,15 +8,6 @@ import cv2
 import numpy as np
 
 from pillgate.imaging.pixels import Floats, Mask, Picture
-
-FAINTEST_SLOPE = 0.5  # levels a pixel; a step of about four levels
-NOISE_MARGIN = 2.5
-LEAST_EDGE_SEEN = 0.8  # of the rim that completing adds
-LEAST_GAIN = 1.02
-SHORTEST_EDGE_PX = 30  # in area; less is noise or dust
-WIDEST_GAP_PX = 15
-SMALLEST_PART_PX = 200
-_NEAR = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5))
 
 WORKING_SIDE_PX = 1024
 FAINTEST_CONTRAST = 16
@@ -28,39 +17,15 @@ FAINT_PART_PICTURES = 12  # enough for `has_faint_part`
 HUE_WEIGHT = 2.0  # a shadow changes brightness but not hue, so hue is the better evidence
 _CUBES = np.arange(256, dtype=np.float32) ** 3
 
-
-def with_faint_parts(view: Picture, solid: Mask) -> Mask:
-    """`solid` marks what stands out from the belt."""
-    edges: Mask = _sharp_edges(view, solid) | solid
-    near_edge, near_solid = cv2.dilate(edges, _NEAR), cv2.dilate(solid, _NEAR, iterations=2)
-    bridged = cv2.dilate(edges, np.ones((WIDEST_GAP_PX, WIDEST_GAP_PX), np.uint8))
-    count, groups = cv2.connectedComponents(bridged)
-    whole = solid.copy()
-    solid_areas = np.bincount(np.asarray(groups, int)[solid > 0], minlength=count)
-    for group in np.flatnonzero(solid_areas > SMALLEST_PART_PX):
-        hull = np.zeros_like(solid)
-        cv2.fillConvexPoly(hull, cv2.convexHull(cv2.findNonZero(edges & (groups == group))), (1,))
-        hull = cv2.erode(hull, _NEAR)  # an edge shows on both sides of the rim
-        new_rim = (hull > cv2.erode(hull, np.ones((3, 3), np.uint8))) & (near_solid == 0)
-        gains = np.count_nonzero(hull) > LEAST_GAIN * np.count_nonzero(hull & solid)
-        if gains and new_rim.any() and near_edge[new_rim].mean() >= LEAST_EDGE_SEEN:
-            whole |= hull
-    return whole
-
-
-def _sharp_edges(view: Picture, solid: Mask) -> Mask:
-    def slope(sigma: float) -> Picture:
-        smooth = cv2.GaussianBlur(view.astype(np.float32), (0, 0), sigma)
-        across, down = (cv2.Sobel(smooth, -1, *order, scale=1 / 8) for order in ((1, 0), (0, 1)))
-        return cv2.sqrt(cv2.transform(across * across + down * down, np.full((1, 3), 1 / 3)))
-
-    fine = slope(1.15)
-    noise = float(np.median(fine[::4, ::4][solid[::4, ::4] == 0])) if not solid[::4, ::4].all() else 0
-    # A shadow is as steep from afar as from close by.
-    sharp = np.asarray(fine - slope(4.0) > max(FAINTEST_SLOPE, NOISE_MARGIN * noise), np.uint8)
-    _, pieces, stats, _ = cv2.connectedComponentsWithStats(sharp)
-    long_enough = stats[:, cv2.CC_STAT_AREA] >= SHORTEST_EDGE_PX
-    return np.asarray(sharp & long_enough[np.asarray(pieces, int)])
+# For faint parts.
+FAINTEST_SLOPE = 0.5  # levels a pixel; a step of about four levels
+NOISE_MARGIN = 2.5
+LEAST_EDGE_SEEN = 0.8  # of the rim that completing adds
+LEAST_GAIN = 1.02
+SHORTEST_EDGE_PX = 30  # in area; less is noise or dust
+WIDEST_GAP_PX = 15
+SMALLEST_PART_PX = 200
+_NEAR = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5))
 
 
 @dataclass(frozen=True)
@@ -84,7 +49,7 @@ def belt_colour(picture: Picture) -> Floats:
 
 def find_contours(picture: Picture, *, faint: bool = False) -> list[Contour]:
     """Largest first. `faint` also looks for parts near the belt's shade."""
-    step = -(-max(picture.shape[:2]) // WORKING_SIDE_PX)
+    step = math.ceil(max(picture.shape[:2]) / WORKING_SIDE_PX)
     if min(picture.shape[:2]) < 8 * step:
         return []
     view = cv2.resize(picture, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_AREA)
@@ -93,7 +58,7 @@ def find_contours(picture: Picture, *, faint: bool = False) -> list[Contour]:
     # Opening parts an object from the specks and fibres that graze it.
     solid = cv2.morphologyEx(mask, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
     if faint:
-        solid = with_faint_parts(view, solid)
+        solid = _with_faint_parts(view, solid)
     borders, _ = cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
     areas = [cv2.contourArea(border) for border in borders]
     smallest = max(16.0, DUST_SHARE * max(areas, default=0))
@@ -111,7 +76,8 @@ def _sharpened(rough: Contour, picture: Picture, step: int, faint: bool) -> list
     """A small object in a large picture is looked at again, alone and with finer steps."""
     margin = 4 * step + rough.length / 10
     corner = np.maximum(rough.points.min(axis=0) - margin, 0).astype(int)
-    (left, top), (right, bottom) = corner, (rough.points.max(axis=0) + margin).astype(int)
+    left, top = corner
+    right, bottom = (rough.points.max(axis=0) + margin).astype(int)
     window = picture[top:bottom, left:right]
     if rough.cut_off or max(window.shape[:2]) > (step - 1) * WORKING_SIDE_PX:
         return [rough]
@@ -176,3 +142,40 @@ def _measure(corners: Floats, step: int, shape: tuple[int, ...]) -> Contour:
         solidity=area / cv2.contourArea(cv2.convexHull(points)),
         cut_off=cut_off,
     )
+
+
+def _with_faint_parts(view: Picture, solid: Mask) -> Mask:
+    """Adds to `solid` the parts of an object that are near the belt's shade.
+
+    Contrast cannot tell such a part from a shadow, but its edge is sharp and closes round it.
+    """
+    edges: Mask = _sharp_edges(view, solid) | solid
+    near_edge, near_solid = cv2.dilate(edges, _NEAR), cv2.dilate(solid, _NEAR, iterations=2)
+    bridged = cv2.dilate(edges, np.ones((WIDEST_GAP_PX, WIDEST_GAP_PX), np.uint8))
+    count, groups = cv2.connectedComponents(bridged)
+    whole = solid.copy()
+    solid_areas = np.bincount(np.asarray(groups, int)[solid > 0], minlength=count)
+    for group in np.flatnonzero(solid_areas > SMALLEST_PART_PX):
+        hull = np.zeros_like(solid)
+        cv2.fillConvexPoly(hull, cv2.convexHull(cv2.findNonZero(edges & (groups == group))), (1,))
+        hull = cv2.erode(hull, _NEAR)  # an edge shows on both sides of the rim
+        new_rim = (hull > cv2.erode(hull, np.ones((3, 3), np.uint8))) & (near_solid == 0)
+        gains = np.count_nonzero(hull) > LEAST_GAIN * np.count_nonzero(hull & solid)
+        if gains and new_rim.any() and near_edge[new_rim].mean() >= LEAST_EDGE_SEEN:
+            whole |= hull
+    return whole
+
+
+def _sharp_edges(view: Picture, solid: Mask) -> Mask:
+    def slope(sigma: float) -> Picture:
+        smooth = cv2.GaussianBlur(view.astype(np.float32), (0, 0), sigma)
+        across, down = (cv2.Sobel(smooth, -1, *order, scale=1 / 8) for order in ((1, 0), (0, 1)))
+        return cv2.sqrt(cv2.transform(across * across + down * down, np.full((1, 3), 1 / 3)))
+
+    fine = slope(1.15)
+    noise = float(np.median(fine[::4, ::4][solid[::4, ::4] == 0])) if not solid[::4, ::4].all() else 0
+    # A shadow is as steep from afar as from close by.
+    sharp = np.asarray(fine - slope(4.0) > max(FAINTEST_SLOPE, NOISE_MARGIN * noise), np.uint8)
+    _, pieces, stats, _ = cv2.connectedComponentsWithStats(sharp)
+    long_enough = stats[:, cv2.CC_STAT_AREA] >= SHORTEST_EDGE_PX
+    return np.asarray(sharp & long_enough[np.asarray(pieces, int)])

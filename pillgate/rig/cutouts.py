@@ -9,15 +9,10 @@ import numpy as np
 
 from pillgate.core.errors import BadInput
 from pillgate.core.progress import Progress
+from pillgate.imaging import segmentation
 from pillgate.imaging.files import list_pictures, read_picture
 from pillgate.imaging.pixels import Floats, Mask, Picture
-from pillgate.imaging.segmentation import (
-    FAINT_PART_PICTURES,
-    Contour,
-    belt_colour,
-    find_contours,
-    has_faint_part,
-)
+from pillgate.imaging.segmentation import Contour, belt_colour, find_contours
 from pillgate.rig.layout import MM_PER_PX, TABLET_MM
 from pillgate.training.labelled import labelled_samples
 
@@ -51,7 +46,8 @@ class CutoutSet:
     def __init__(self, dataset: Path) -> None:
         self.teaching_paths = list_pictures(dataset / "train" / "good")
         self._samples = labelled_samples(dataset)
-        self._faint = has_faint_part(map(read_picture, self.teaching_paths[:FAINT_PART_PICTURES]))
+        first_few = self.teaching_paths[: segmentation.FAINT_PART_PICTURES]
+        self._faint = segmentation.has_faint_part(map(read_picture, first_few))
         photos = [_photograph(path, self._faint) for path in self.teaching_paths[:PHOTOS_MEASURED]]
         self._scale = TABLET_MM / MM_PER_PX / float(np.median([contour.length for _, contour in photos]))
         self.belt: Floats = np.median([belt_colour(picture) for picture, _ in photos], axis=0)
@@ -74,15 +70,14 @@ def cut_out(name: str, truth: Truth, picture: Picture, contour: Contour, scale: 
     small = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     points = (contour.points + 0.5) * scale - 0.5
     left, top, width, height = cv2.boundingRect(points.astype(np.float32))
-    padded = cv2.copyMakeBorder(small, *[MARGIN_PX] * 4, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    padded = np.pad(small, [(MARGIN_PX, MARGIN_PX), (MARGIN_PX, MARGIN_PX), (0, 0)], mode="edge")
     pixels = padded[top : top + height + 2 * MARGIN_PX, left : left + width + 2 * MARGIN_PX].copy()
     alpha = np.zeros(pixels.shape[:2], np.uint8)
     corners = np.rint((points - (left - MARGIN_PX, top - MARGIN_PX)) * 16).astype(np.int32)
     cv2.fillPoly(alpha, [corners], (255,), cv2.LINE_AA, shift=4)
     # Grown a little, so that the edge is the photograph's own.
-    return Cutout(
-        name, truth, pixels, cv2.GaussianBlur(cv2.dilate(alpha, np.ones((3, 3), np.uint8)), (3, 3), 0)
-    )
+    grown = cv2.dilate(alpha, np.ones((3, 3), np.uint8))
+    return Cutout(name, truth, pixels, cv2.GaussianBlur(grown, (3, 3), 0))
 
 
 def canaries(good: Cutout) -> list[Cutout]:
@@ -91,13 +86,8 @@ def canaries(good: Cutout) -> list[Cutout]:
     half, blotted = good.alpha.copy(), good.pixels.copy()
     half[:, width // 2 :] = 0
     is_dark = good.pixels[good.alpha > 127].mean() < 128
-    cv2.circle(
-        blotted,
-        (width // 2, height // 2),
-        min(height, width) // 3,
-        (250, 240, 60) if is_dark else (90, 20, 110),
-        -1,
-    )
+    colour = (250, 240, 60) if is_dark else (90, 20, 110)
+    cv2.circle(blotted, (width // 2, height // 2), min(height, width) // 3, colour, cv2.FILLED)
     return [
         replace(good, name="canary/half", truth=Truth.CANARY, alpha=half),
         replace(good, name="canary/blot", truth=Truth.CANARY, pixels=blotted),

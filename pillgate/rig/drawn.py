@@ -111,9 +111,8 @@ def _coating(design: Design, on_cap: Mask, rng: np.random.Generator) -> Floats:
     if design.speckles:
         speckles = np.zeros((SIDE_PX, SIDE_PX), np.uint8)
         for place in rng.uniform(0, SIDE_PX, (3 * design.speckles, 2)):  # a third land on the tablet
-            cv2.fillPoly(
-                speckles, [lump(place, rng.uniform(1, 4), rng)], (rng.uniform(60, 220),), cv2.LINE_AA
-            )
+            speckle = lump(place, rng.uniform(1, 4), rng)
+            cv2.fillPoly(speckles, [speckle], (rng.uniform(60, 220),), cv2.LINE_AA)
         paint += _soft(speckles, 0.9)[..., None] * (np.array([150, 70, 90]) - paint)
     return paint
 
@@ -156,9 +155,10 @@ def _damage(
 
 
 def _imprint(text: str, design: Design) -> Mask:
-    font, thickness = cv2.FONT_HERSHEY_SIMPLEX, 3
     letters = np.zeros((200, 800), np.uint8)
-    cv2.putText(letters, text, (10, 150), font, 3, (255,), thickness, cv2.LINE_AA)
+    cv2.putText(
+        letters, text, (10, 150), cv2.FONT_HERSHEY_SIMPLEX, 3, (255,), thickness=3, lineType=cv2.LINE_AA
+    )
     left, top, width, height = cv2.boundingRect(letters)
     scale = min(0.58 * design.length_px / width, 0.6 * design.width_px / height)
     matrix = np.array([[scale, 0, -scale * (left + width / 2)], [0, scale, -scale * (top + height / 2)]])

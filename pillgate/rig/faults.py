@@ -1,13 +1,15 @@
 """What can go wrong on the rig: faults during a run, and troubles of lamp, lens and card in a calibration."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
+from pillgate.core.position import Span
 from pillgate.core.time import LONG_AGO, HostTime
-from pillgate.rig.layout import MM_PER_PX, Motion
+from pillgate.rig.layout import LANES, MM_PER_PX, Motion
 
 if TYPE_CHECKING:  # the command line lists the faults, and need not load OpenCV for that
     from pillgate.rig.feeder import Placement
@@ -52,19 +54,20 @@ class Script:
     def faults_end(self) -> HostTime:
         return HostTime(self.faults_begin + self.faults_last_s)
 
+    def spans_by_lane(self) -> list[deque[Span]]:
+        return [deque(one.span for one in self.placements if one.lane == lane) for lane in range(LANES)]
+
     def disturb(self, motion: Motion) -> Motion:
         motion = replace(motion, crawl=min(motion.crawl, self.crawl_from))
-        return (
-            motion.stopping(self.faults_begin, self.faults_end) if Fault.BELT_STOP in self.faults else motion
-        )
+        if Fault.BELT_STOP in self.faults:
+            return motion.stopping(self.faults_begin, self.faults_end)
+        return motion
 
     def lamp(self, time: float) -> float:
         """The share of its light that the lamp gives."""
-        return (
-            1 - FADE * (time - self.faults_begin) / self.faults_last_s
-            if self.strikes(Fault.LAMP_FADE, time)
-            else 1
-        )
+        if not self.strikes(Fault.LAMP_FADE, time):
+            return 1
+        return 1 - FADE * (time - self.faults_begin) / self.faults_last_s
 
     def strikes(self, fault: Fault, time: float) -> bool:
         return fault in self.faults and self.faults_begin <= time < self.faults_end
@@ -97,6 +100,8 @@ class Prop(StrEnum):
 
 @dataclass(frozen=True)
 class Staging:
+    """What is in front of the camera, and the state of its lamp and lens."""
+
     optics: Optics = Optics()
     prop: Prop | None = None
     card_slid_mm: float = 0.0
@@ -107,7 +112,7 @@ class Staging:
 
 
 class Trouble(StrEnum):
-    """For practice."""
+    """What a practice calibration can be given to find."""
 
     DIM_LAMP = "dim-lamp"
     TILTED_LAMP = "tilted-lamp"

@@ -16,7 +16,6 @@ CANARY_SHARE = 0.01
 LANE_CLEARANCE_MM = 0.9
 MOST_SWAY_MM = 1.5
 FALL_MM = 3.0  # more, and the referee would not know a narrow tablet by its pocket
-BY_HAND_MM = 64.0
 ANGLES = 61  # few enough to draw beforehand; being prime, no two are a quarter or half turn apart
 
 
@@ -36,20 +35,15 @@ class Placement:
 def mixture(
     cutouts: Sequence[Cutout], count: int, defect_share: float, rng: np.random.Generator
 ) -> list[int]:
-    """Which cutouts to feed, in order. Within each truth they are drawn in turn, so all get their go."""
-    turns = {
-        truth: cycle(
-            rng.permutation([index for index, cutout in enumerate(cutouts) if cutout.truth is truth])
-        )
-        for truth in Truth
-    }
-    canaries = int(np.ceil(count * CANARY_SHARE))
+    """Which cutouts to feed, in order. Each is fed once before any of the same truth is fed again."""
+    turns = {}
+    for truth in Truth:
+        indices = [index for index, cutout in enumerate(cutouts) if cutout.truth is truth]
+        turns[truth] = cycle(rng.permutation(indices))
+    canaries = math.ceil(count * CANARY_SHARE)
     defective = min(round(count * defect_share), count - canaries)
-    truths = (
-        [Truth.CANARY] * canaries
-        + [Truth.DEFECTIVE] * defective
-        + [Truth.GOOD] * (count - canaries - defective)
-    )
+    good = count - canaries - defective
+    truths = [Truth.CANARY] * canaries + [Truth.DEFECTIVE] * defective + [Truth.GOOD] * good
     return [int(next(turns[truths[index]])) for index in rng.permutation(count)]
 
 
@@ -68,26 +62,7 @@ def spread(
         for one, gap in zip(lying, free_mm * rng.dirichlet(np.ones(len(lying) + 1)), strict=False):
             placements.append(one.shifted(front + gap - one.span.start))
             front = placements[-1].span.end + CLEAR_MM
-    return sorted(placements, key=lambda placement: placement.span.start)
-
-
-def pocket(
-    cutouts: Sequence[Cutout],
-    order: Sequence[int],
-    length_mm: float,
-    view: CameraView,
-    rng: np.random.Generator,
-) -> list[Placement]:
-    """Puts each cutout amid a pocket of an indexed machine, and leaves the other pockets empty."""
-    pockets = LANES * math.ceil(length_mm / view.pitch_mm)
-    placements = []
-    for index, place in zip(
-        order, np.sort(rng.choice(pockets, len(order), replace=False)).tolist(), strict=True
-    ):
-        part, lane = divmod(place, LANES)
-        lying = _lay(index, cutouts[index].rim() * MM_PER_PX, lane, rng)
-        placements.append(lying.shifted(part * view.pitch_mm + view.length_mm / 2 - lying.span.middle))
-    return sorted(placements, key=lambda placement: placement.span.start)
+    return _foremost_first(placements)
 
 
 def lay_out(
@@ -97,11 +72,17 @@ def lay_out(
     view: CameraView,
     rng: np.random.Generator,
 ) -> list[Placement]:
-    return (
-        pocket(cutouts, order, length_mm, view, rng)
-        if view.is_indexed
-        else spread(cutouts, order, length_mm, rng)
-    )
+    """Spreads the cutouts over a belt, or puts each in a random pocket of an indexed machine."""
+    if not view.is_indexed:
+        return spread(cutouts, order, length_mm, rng)
+    pockets = LANES * math.ceil(length_mm / view.pitch_mm)
+    chosen = sorted(rng.choice(pockets, len(order), replace=False).tolist())
+    placements = []
+    for index, pocket in zip(order, chosen, strict=True):
+        row, lane = divmod(pocket, LANES)
+        lying = _lay(index, cutouts[index].rim() * MM_PER_PX, lane, rng)
+        placements.append(lying.shifted(row * view.pitch_mm + view.length_mm / 2 - lying.span.middle))
+    return _foremost_first(placements)
 
 
 def one_at_a_time(
@@ -112,7 +93,7 @@ def one_at_a_time(
     rng: np.random.Generator,
 ) -> list[Placement]:
     """Each in the lane that is named for it, with nothing abreast of it."""
-    pitch_mm = view.pitch_mm if view.is_indexed else BY_HAND_MM
+    pitch_mm = view.machine.by_hand_mm
     placements = []
     for number, (index, lane) in enumerate(zip(order, lanes, strict=True)):
         lying = _lay(index, cutouts[index].rim() * MM_PER_PX, lane, rng)
@@ -128,7 +109,7 @@ def double_up(placements: Sequence[Placement], where: Span) -> list[Placement]:
             centre = one.centre_mm[0] - LANE_MM, one.centre_mm[1]
             one = replace(one, lane=one.lane - 1, centre_mm=centre).shifted(FALL_MM)
         doubled.append(one)
-    return sorted(doubled, key=lambda placement: placement.span.start)
+    return _foremost_first(doubled)
 
 
 def bunch(placements: Sequence[Placement], where: Span) -> list[Placement]:
@@ -143,7 +124,11 @@ def bunch(placements: Sequence[Placement], where: Span) -> list[Placement]:
         else:
             bunched.append(placement)
             leaders[placement.lane] = placement
-    return sorted(bunched, key=lambda placement: placement.span.start)
+    return _foremost_first(bunched)
+
+
+def _foremost_first(placements: list[Placement]) -> list[Placement]:
+    return sorted(placements, key=lambda placement: placement.span.start)
 
 
 def _lay(index: int, rim: np.ndarray, lane: int, rng: np.random.Generator) -> Placement:
@@ -152,10 +137,5 @@ def _lay(index: int, rim: np.ndarray, lane: int, rng: np.random.Generator) -> Pl
     along = rim @ (-np.sin(angle), np.cos(angle))
     sway = np.clip((LANE_MM - np.ptp(across)) / 2 - LANE_CLEARANCE_MM, 0, MOST_SWAY_MM)
     middle = (lane + 0.5) * LANE_MM - (across.min() + across.max()) / 2 + rng.uniform(-sway, sway)
-    return Placement(
-        index,
-        lane,
-        float(np.degrees(angle)),
-        (float(middle), 0.0),
-        Span(float(along.min()), float(along.max())),
-    )
+    span = Span(float(along.min()), float(along.max()))
+    return Placement(index, lane, float(np.degrees(angle)), (float(middle), 0.0), span)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from pillgate.core.position import Span
 from pillgate.core.scanning import Direction, Scan
@@ -31,6 +32,8 @@ VALVE_S = 0.015
 BAUD = 115_200
 MM_PER_COUNT = 0.05
 
+FRAME_ROWS = {Scan.LINE: BLOCK_ROWS, Scan.AREA: 2048, Scan.TRIGGERED: 512}
+THIN_WINDOW_ROWS, THIN_WINDOW_HZ = 256, 150
 JITTER = 0.08  # of a free-running camera's period
 LONGEST_PITCH_MM = 250.0
 FULL_POCKETS = LANES - 1
@@ -50,7 +53,7 @@ class Motion:
     stood_s: float = 0.0  # in earlier stops
 
     def stopping(self, slows: float, runs: float) -> "Motion":
-        """An earlier stop is no longer told apart, so it holds only from now on."""
+        """Earlier stops are merged into `stood_s`, so the result is right only from now on."""
         last_s = self.stop[1] - self.stop[0] - RAMP_S if self.stop[1] < slows else 0
         return replace(self, stop=(slows, runs), stood_s=self.stood_s + last_s)
 
@@ -58,7 +61,8 @@ class Motion:
         """The furthest that the belt has been."""
         slows, runs = self.stop
         lost_s = _ramp(time - slows) - _ramp(time - runs + RAMP_S) + (1 - CRAWL) * _ramp(time - self.crawl)
-        elapsed, turn = time - self.started - self.stood_s - lost_s, 2 * math.pi * RIPPLE_HZ
+        elapsed = time - self.started - self.stood_s - lost_s
+        turn = 2 * math.pi * RIPPLE_HZ
         return SPEED_MM_S * (elapsed + RIPPLE * math.sin(turn * elapsed) / turn)
 
     def encoder_at(self, time: float) -> float:
@@ -86,8 +90,6 @@ def _ramp(seconds: float) -> float:
 
 @dataclass(frozen=True)
 class CameraView:
-    """An indexed machine is a belt with a row of pockets every `pitch_mm`, and a trigger for each row."""
-
     scan: Scan = Scan.LINE
     thin_window: bool = False
     belt_runs: Direction = Direction.UP
@@ -105,17 +107,17 @@ class CameraView:
     def is_indexed(self) -> bool:
         return self.scan is Scan.TRIGGERED
 
+    @cached_property
+    def machine(self) -> "Belt | IndexedMachine":
+        return IndexedMachine(self) if self.is_indexed else Belt(self)
+
     @property
     def is_line_sensor(self) -> bool:
         return self.scan is Scan.LINE and not self.thin_window
 
     @property
     def rows(self) -> int:
-        return (
-            256
-            if self.thin_window
-            else {Scan.LINE: BLOCK_ROWS, Scan.AREA: 2048, Scan.TRIGGERED: 512}[self.scan]
-        )
+        return THIN_WINDOW_ROWS if self.thin_window else FRAME_ROWS[self.scan]
 
     @property
     def length_mm(self) -> float:
@@ -123,7 +125,9 @@ class CameraView:
 
     @property
     def frame_rate_hz(self) -> float | None:
-        return 150 if self.thin_window else self.area_hz if self.scan is Scan.AREA else None
+        if self.thin_window:
+            return THIN_WINDOW_HZ
+        return self.area_hz if self.scan is Scan.AREA else None
 
     @property
     def cycle_s(self) -> float:
@@ -131,28 +135,64 @@ class CameraView:
 
     @property
     def gate_mm(self) -> float:
-        return self.pitch_mm if self.is_indexed else GATE_MM
+        return self.machine.gate_mm
 
     def number_at(self, motion: Motion, time: float) -> int:
         """The frame that is due at about this time."""
         if self.frame_rate_hz:
             return int((time - motion.started) * self.frame_rate_hz)
-        return int(motion.travel_at(time) / (self.pitch_mm if self.is_indexed else self.length_mm))
+        return int(motion.travel_at(time) / self.machine.trigger_mm)
 
     def shot(self, motion: Motion, number: int, jitter: float) -> tuple[int, HostTime]:
         """A frame's first row on the belt, and when it is exposed. `jitter` is from -1 to 1."""
         if self.frame_rate_hz:
             exposed = HostTime(motion.started + (number + JITTER * jitter) / self.frame_rate_hz)
             return round(motion.encoder_at(exposed) / MM_PER_PX), exposed
-        if self.is_indexed:
-            return round(number * self.pitch_mm / MM_PER_PX), motion.time_at(number * self.pitch_mm)
-        return number * self.rows, motion.time_at((number + 1) * self.length_mm)
+        return self.machine.triggered_shot(motion, number)
+
+
+class Belt:
+    by_hand_mm = 64.0  # between tablets that are fed one at a time
+    practice_feed_mm = 240.0
+    target_offset_mm = 0.0
+    lost_share = 0.1  # of the frames, during `frame-loss`
+    frozen_loop_s = 0.4  # one frozen picture would show tablets that stand still
+    gate_mm = GATE_MM
+
+    def __init__(self, view: CameraView) -> None:
+        self._view = view
+        self.trigger_mm = view.length_mm
+
+    def triggered_shot(self, motion: Motion, number: int) -> tuple[int, HostTime]:
+        return number * self._view.rows, motion.time_at((number + 1) * self.trigger_mm)
 
     def shown_at_mm(self, span: Span) -> float:
         """The travel at which all of an object has been exposed."""
-        if self.is_indexed:
-            return span.start // self.pitch_mm * self.pitch_mm
-        return span.end if self.is_line_sensor else span.end - self.length_mm
+        return span.end if self._view.is_line_sensor else span.end - self._view.length_mm
+
+    def feed_start_mm(self, earliest_mm: float) -> float:
+        return math.ceil(earliest_mm / BLOCK_MM) * BLOCK_MM
+
+
+class IndexedMachine:
+    """A belt with a row of pockets every `pitch_mm`, and a trigger for each row."""
+
+    target_offset_mm = -100.0  # the camera sees only what lies on the pockets
+    lost_share = 0.5  # it takes few frames
+    frozen_loop_s = 0.0
+
+    def __init__(self, view: CameraView) -> None:
+        self.trigger_mm = self.gate_mm = self.by_hand_mm = view.pitch_mm
+        self.practice_feed_mm = 5 * view.pitch_mm
+
+    def triggered_shot(self, motion: Motion, number: int) -> tuple[int, HostTime]:
+        return round(number * self.trigger_mm / MM_PER_PX), motion.time_at(number * self.trigger_mm)
+
+    def shown_at_mm(self, span: Span) -> float:
+        return span.start // self.trigger_mm * self.trigger_mm
+
+    def feed_start_mm(self, earliest_mm: float) -> float:
+        return math.ceil(earliest_mm / self.trigger_mm + 1) * self.trigger_mm
 
 
 LINE_SCAN = CameraView()

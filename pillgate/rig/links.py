@@ -18,6 +18,7 @@ from pillgate.plc.links.text import LineBuffer, decode_request, encode_reply
 from pillgate.plc.protocol import Reply, Request
 
 LOOPBACK = "127.0.0.1"
+ILLEGAL_FUNCTION, ILLEGAL_ADDRESS = 1, 2  # Modbus exception codes
 
 
 class Pty:
@@ -118,7 +119,8 @@ class TextSlave:
 
 class ModbusSlave:
     def __init__(self, kind: LinkKind) -> None:
-        self._framer, self._layout = framer_for(kind, is_server=True), RegisterMap()
+        self._framer = framer_for(kind, is_server=True)
+        self._layout = RegisterMap()
         self._registers = [0] * MAP_WORDS
 
     def arrive(self, data: bytes) -> bytes:
@@ -134,8 +136,8 @@ class ModbusSlave:
 
     def _serve(self, request: ModbusPDU) -> ModbusPDU:
         if isinstance(request, pdus.ReadWriteMultipleRegistersRequest):
-            words = self._write(request.write_address, list(request.write_registers))
-            if words and (words := self._read(request.read_address, request.read_count)):
+            written = self._write(request.write_address, list(request.write_registers))
+            if written and (words := self._read(request.read_address, request.read_count)):
                 return pdus.ReadWriteMultipleRegistersResponse(registers=words)
         elif isinstance(request, pdus.WriteMultipleRegistersRequest):
             if words := self._write(request.address, list(request.registers)):
@@ -144,8 +146,8 @@ class ModbusSlave:
             if words := self._read(request.address, request.count):
                 return pdus.ReadHoldingRegistersResponse(registers=words)
         else:
-            return ExceptionResponse(request.function_code, 1)
-        return ExceptionResponse(request.function_code, 2)
+            return ExceptionResponse(request.function_code, ILLEGAL_FUNCTION)
+        return ExceptionResponse(request.function_code, ILLEGAL_ADDRESS)
 
     def _write(self, address: int, words: list[int]) -> list[int]:
         if address + len(words) > REPLY_OFFSET:
@@ -163,3 +165,7 @@ class ModbusSlave:
     def publish(self, reply: Reply, *, asked: bool) -> bytes:
         self._registers[REPLY_OFFSET:] = self._layout.encode_reply(reply)
         return b""
+
+
+def slave_for(link: LinkKind) -> SlaveLink:
+    return TextSlave() if link is LinkKind.SERIAL else ModbusSlave(link)

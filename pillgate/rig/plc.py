@@ -14,21 +14,10 @@ from pillgate.plc.links.base import LinkKind, LinkTiming
 from pillgate.plc.protocol import COUNTER_BITS, LATCHED, RUN_BITS, Code, Reply, Request, State, ahead, wrapped
 from pillgate.plc.reference.controller import Controller, IndexedController
 from pillgate.plc.reference.gate import GateController, GateSettings, Inputs
+from pillgate.rig import layout
 from pillgate.rig.faults import Fault, Script
-from pillgate.rig.layout import (
-    BAUD,
-    GATE_MM,
-    LANES,
-    MM_PER_COUNT,
-    SCAN_S,
-    SPEED_MM_S,
-    TABLET_MM,
-    VALVE_S,
-    WRAPS_AFTER_S,
-    CameraView,
-    Motion,
-)
-from pillgate.rig.links import ModbusSlave, SlaveLink, TextSlave
+from pillgate.rig.layout import GATE_MM, LANES, MM_PER_COUNT, SCAN_S, SPEED_MM_S, VALVE_S, CameraView, Motion
+from pillgate.rig.links import SlaveLink, slave_for
 from pillgate.rig.referee import GateOpened, Observation, VerdictHeard
 
 NOISY_BYTES = 0.005
@@ -59,7 +48,7 @@ class SimulatedPlc(ABC, Generic[Program]):
     def __init__(self, motion: Motion, wiring: Wiring, seed: int) -> None:
         self.observations: list[Observation] = []
         self._motion, self._wiring = motion, wiring
-        self._pace = LinkTiming(wiring.link, BAUD, SCAN_S, batch=0)
+        self._timing = LinkTiming(wiring.link, layout.BAUD, SCAN_S, batch=0)
         self._rng = np.random.default_rng(seed)
         self._next_scan = motion.started
         self._running: tuple[Program, SlaveLink] | None = None
@@ -77,7 +66,7 @@ class SimulatedPlc(ABC, Generic[Program]):
 
     def hear(self, data: bytes, time: HostTime) -> None:
         turnaround_s = 0 if self._wiring.link is LinkKind.SERIAL else self._wiring.turnaround_s
-        self._put_on_wire(self._inbound, data, time + self._pace.gap_s + turnaround_s)
+        self._put_on_wire(self._inbound, data, time + self._timing.gap_s + turnaround_s)
 
     def advance(self, time: HostTime) -> bytes:
         """Does all that is due, each thing at its own time. Returns what has come out of the wire."""
@@ -99,27 +88,25 @@ class SimulatedPlc(ABC, Generic[Program]):
             flips = (1 << self._rng.integers(8, size=len(data))) * (self._rng.random(len(data)) < NOISY_BYTES)
             data = bytes(byte ^ int(flip) for byte, flip in zip(data, flips, strict=True))
         if data:
-            wire.append((max(time, wire[-1][0] if wire else time) + self._pace.wire_s(len(data)), data))
+            wire.append((max(time, wire[-1][0] if wire else time) + self._timing.wire_s(len(data)), data))
 
     def _scan(self, time: HostTime) -> None:
         if self.script.strikes(Fault.PLC_RESTART, time):
-            self._retained = self._running[0].reply().state & LATCHED if self._running else self._retained
+            if self._running:
+                self._retained = self._running[0].reply().state & LATCHED
             self._running = None
             return
         if self._running is None:
-            link, run = self._wiring.link, int(self._rng.integers(1, 1 << RUN_BITS))
-            self._running = (
-                self._power_up(run, time),
-                TextSlave() if link is LinkKind.SERIAL else ModbusSlave(link),
-            )
-        controller, face = self._running
+            run = int(self._rng.integers(1, 1 << RUN_BITS))
+            self._running = self._power_up(run, time), slave_for(self._wiring.link)
+        controller, slave = self._running
         self._drive(controller, time)
-        for request in face.requests():
+        for request in slave.requests():
             if controller.hear(request):
                 reply = controller.reply()
                 self._note(request, reply, time)
-                self._put_on_wire(self._outbound, face.publish(reply, asked=True), time)
-        face.publish(controller.reply(), asked=False)
+                self._put_on_wire(self._outbound, slave.publish(reply, asked=True), time)
+        slave.publish(controller.reply(), asked=False)
 
     @abstractmethod
     def _power_up(self, run: int, time: HostTime) -> Program: ...
@@ -141,19 +128,16 @@ class BeltPlc(SimulatedPlc[GateController]):
 
     def play(self, script: Script) -> None:
         super().play(script)
-        self._coming = [
-            deque(one.span for one in script.placements if one.lane == lane) for lane in range(LANES)
-        ]
+        self._coming = script.spans_by_lane()
 
     def _power_up(self, run: int, time: HostTime) -> GateController:
         is_first = self._zero_mm is None
-        self._zero_mm = WRAPS_AFTER_S * SPEED_MM_S if is_first else self._motion.encoder_at(time)
+        self._zero_mm = layout.WRAPS_AFTER_S * SPEED_MM_S if is_first else self._motion.encoder_at(time)
         return self._wiring.program(self._wiring.settings, run, self._counter(time), self._retained)
 
     def _counter(self, time: HostTime) -> int:
-        return wrapped(
-            int((self._motion.encoder_at(time) - (self._zero_mm or 0)) // MM_PER_COUNT), COUNTER_BITS
-        )
+        travel_mm = self._motion.encoder_at(time) - (self._zero_mm or 0)
+        return wrapped(int(travel_mm // MM_PER_COUNT), COUNTER_BITS)
 
     def _drive(self, controller: GateController, time: HostTime) -> None:
         travel = self._motion.encoder_at(time)
@@ -194,7 +178,8 @@ class IndexedPlc(SimulatedPlc[IndexedController]):
 
     def __init__(self, motion: Motion, wiring: Wiring, seed: int, view: CameraView) -> None:
         super().__init__(motion, wiring, seed)
-        self._view, self._part = view, 0
+        self._view = view
+        self._part = 0
 
     def _power_up(self, run: int, time: HostTime) -> IndexedController:
         self._part = self._view.number_at(self._motion, time)
@@ -206,9 +191,8 @@ class IndexedPlc(SimulatedPlc[IndexedController]):
         passes = controller.scan(time, trigger=trigger, result_ack=False)
         if controller.result_valid:
             pockets = self._pockets(part)
-            self.observations += [
-                GateOpened(self._wiring.lane_of(bit), pockets) for bit in range(LANES) if passes >> bit & 1
-            ]
+            lanes = [self._wiring.lane_of(bit) for bit in range(LANES) if passes >> bit & 1]
+            self.observations += [GateOpened(lane, pockets) for lane in lanes]
             controller.scan(time, trigger=trigger, result_ack=True)
 
     def _pockets(self, part: int) -> Span:
@@ -218,9 +202,8 @@ class IndexedPlc(SimulatedPlc[IndexedController]):
         """A verdict is given the window that it would have on a belt, for a tablet amid its pocket."""
         for verdict in request.verdicts:
             middle = self._pockets(self._part + ahead(verdict.start, reply.counter)).middle
-            window = Span(-TABLET_MM / 2 - VALVE_S * SPEED_MM_S, TABLET_MM / 2).shifted(middle)
-            timely = State.TAKEN in reply.state or (
-                verdict.code is not Code.PASS and State.BUSY in reply.state
-            )
+            window = Span(-layout.TABLET_MM / 2 - VALVE_S * SPEED_MM_S, layout.TABLET_MM / 2).shifted(middle)
+            is_reject_in_cycle = verdict.code is not Code.PASS and State.BUSY in reply.state
+            timely = State.TAKEN in reply.state or is_reject_in_cycle
             lane = self._wiring.lane_of(verdict.lane)
             self.observations.append(VerdictHeard(lane, verdict.code, window, time, timely))

@@ -33,16 +33,11 @@ KEYS = {
 PROPS = {
     Arrangement.CAP: Prop.CAP,
     Arrangement.BARS: Prop.BARS,
-    **dict.fromkeys(
-        (
-            Arrangement.CARD,
-            Arrangement.UNCAPPED_CARD,
-            Arrangement.MOVED_CARD,
-            Arrangement.LAMPS_OFF,
-            Arrangement.LAMPS_ON,
-        ),
-        Prop.CARD,
-    ),
+    Arrangement.CARD: Prop.CARD,
+    Arrangement.UNCAPPED_CARD: Prop.CARD,
+    Arrangement.MOVED_CARD: Prop.CARD,
+    Arrangement.LAMPS_OFF: Prop.CARD,
+    Arrangement.LAMPS_ON: Prop.CARD,
 }
 
 
@@ -53,12 +48,14 @@ def staged(staging: Staging, setup: Arrangement) -> Staging:
         staging,
         optics=replace(staging.optics, lamp_is_on=lamp_is_on),
         prop=Prop.CAP if staging.cap_is_stuck else PROPS.get(setup),
-        card_slid_mm=20.0 * (setup is Arrangement.MOVED_CARD),
+        card_slid_mm=20.0 if setup is Arrangement.MOVED_CARD else 0.0,
         target_at_mm=None,
     )
 
 
 class Hands:
+    """Does on the rig what the guide asks of a technician."""
+
     def __init__(self, rig: Rig, cutouts: list[Cutout], staging: Staging) -> None:
         self._rig, self._cutouts = rig, cutouts
         self._staging, self._setup = staging, Arrangement.BELT
@@ -79,9 +76,10 @@ class Hands:
     def feed(self) -> None:
         rig = self._rig
         if self._setup is Arrangement.TARGET:
-            self._rig.stage(replace(self._staging, target_at_mm=self._target_place()))
+            at_mm = rig.feed_from(600) + rig.view.machine.target_offset_mm
+            rig.stage(replace(self._staging, target_at_mm=at_mm))
             return
-        length_mm = 5 * rig.view.pitch_mm if rig.view.is_indexed else 240
+        length_mm = rig.view.machine.practice_feed_mm
         placements = lay_out(self._cutouts, [0] * 4 * LANES, length_mm, rig.view, self._rng)
         start_mm = rig.feed_from(15 if self._setup is Arrangement.GATE else 100)
         rig.play(Script([one.shifted(start_mm) for one in placements]))
@@ -92,18 +90,14 @@ class Hands:
         if self._rig.motion.travel_at(now()) > self._feeds_again_mm:
             self.feed()
 
-    def _target_place(self) -> float:
-        """An indexed machine shows only what lies on its pockets."""
-        return self._rig.feed_from(600) - 100 * self._rig.view.is_indexed
-
     def press(self, key: str) -> None:
-        optics, way = self._staging.optics, {"a": -1, "d": 1}.get(key, 0)
+        optics = self._staging.optics
+        way = {"a": -1, "d": 1}.get(key, 0)
         if self._setup is Arrangement.CARD:
             optics = replace(optics, tilt=float(np.clip(optics.tilt + way * TILT_STEP, -0.6, 0.6)))
         elif self._setup is Arrangement.BARS:
-            optics = replace(
-                optics, defocus_px=float(np.clip(optics.defocus_px + way * FOCUS_STEP_PX, -6, 6))
-            )
+            defocus_px = float(np.clip(optics.defocus_px + way * FOCUS_STEP_PX, -6, 6))
+            optics = replace(optics, defocus_px=defocus_px)
         self._staging = replace(self._staging, optics=optics)
         self._rig.stage(self._staging)
 

@@ -70,12 +70,10 @@ class Referee:
         self, script: Script, truths: Sequence[Truth], motion: Motion, view: CameraView = LINE_SCAN
     ) -> None:
         self.fates: list[Fate] = []
-        self._view = view
+        self._machine = view.machine
         self._script, self._truths, self._motion = script, truths, motion
         self._coming = deque(script.placements)
-        self._lanes = [
-            deque(one.span for one in script.placements if one.lane == lane) for lane in range(LANES)
-        ]
+        self._lanes = script.spans_by_lane()
         self._delivered: list[Span] = []
         self._verdicts: list[list[VerdictHeard]] = [[] for _ in range(LANES)]
         self._openings: list[list[Span]] = [[] for _ in range(LANES)]
@@ -92,11 +90,12 @@ class Referee:
 
     def settle(self, known_to_mm: float) -> None:
         """Judges the objects that had left the gate by this travel. All observations up to it must be in."""
-        while self._coming and self._coming[0].span.end + self._view.gate_mm < known_to_mm:
+        while self._coming and self._coming[0].span.end + self._machine.gate_mm < known_to_mm:
             self.fates.append(self._fate(self._coming.popleft()))
 
     def _fate(self, placement: Placement) -> Fate:
-        span, truth = placement.span, self._truths[placement.cutout]
+        span = placement.span
+        truth = self._truths[placement.cutout]
         verdicts, openings = self._verdicts[placement.lane], self._openings[placement.lane]
         verdicts[:] = [verdict for verdict in verdicts if verdict.window.end > span.start - MEMORY_MM]
         openings[:] = [opening for opening in openings if opening.end > span.start - MEMORY_MM]
@@ -109,7 +108,7 @@ class Referee:
             if (misfit := _misfit_mm(verdict.window, span)) <= MATCH_MM
             and not (lane and _misfit_mm(verdict.window, lane[0]) < misfit)
         ]
-        deadline = self._motion.time_at(span.start + self._view.gate_mm) - VALVE_S
+        deadline = self._motion.time_at(span.start + self._machine.gate_mm) - VALVE_S
         passes = [verdict for verdict in own if verdict.code is Code.PASS and _in_time(verdict, deadline)]
         for used in passes:
             verdicts.remove(used)
@@ -121,17 +120,16 @@ class Referee:
 
         passed = any(opening.overlaps(span) for opening in openings)
         was_shown = any(belt.start <= span.start and span.end <= belt.end for belt in self._delivered)
+        in_time = [verdict for verdict in heard if _in_time(verdict, deadline)]
+        shown = self._motion.time_at(self._machine.shown_at_mm(span))
         return Fate(
             placement,
             truth,
             passed,
             unproven=passed and (truth is Truth.CANARY or not was_shown or len(passes) != 1),
-            late=not any(_in_time(verdict, deadline) and verdict.code is not Code.LATE for verdict in heard),
-            latency_s=heard[0].time - self._motion.time_at(self._view.shown_at_mm(span)) if heard else None,
-            judged=next(
-                (one for one in own if one.code in (Code.PASS, Code.DEFECT) and _in_time(one, deadline)),
-                None,
-            ),
+            late=all(verdict.code is Code.LATE for verdict in in_time),
+            latency_s=heard[0].time - shown if heard else None,
+            judged=next((one for one in in_time if own and one.code in (Code.PASS, Code.DEFECT)), None),
         )
 
     def report(self) -> dict[str, Any]:
@@ -154,15 +152,15 @@ class Referee:
         }
 
     def _recovered_s(self) -> float | None:
-        ended, gate_mm = self._script.faults_end, self._view.gate_mm
+        ended = self._script.faults_end
         calm_mm = self._motion.travel_at(ended)
-        at_gate = (fate.placement.span.start + gate_mm for fate in self.fates if fate.passed)
+        at_gate = (fate.placement.span.start + self._machine.gate_mm for fate in self.fates if fate.passed)
         return next((round(self._motion.time_at(mm) - ended, 2) for mm in at_gate if mm >= calm_mm), None)
 
     def _under_overload(self) -> dict[str, int]:
         """While it lasted: how many the slowed engine could score, and how many were judged in time."""
         begins, ends = map(self._motion.travel_at, (self._script.faults_begin, self._script.faults_end))
-        fed = sum(begins <= self._view.shown_at_mm(fate.placement.span) < ends for fate in self.fates)
+        fed = sum(begins <= self._machine.shown_at_mm(fate.placement.span) < ends for fate in self.fates)
         heard = (fate.judged.time for fate in self.fates if fate.judged)
         judged = sum(self._script.strikes(Fault.OVERLOAD, time) for time in heard)
         return {"could_score": round(OVERLOAD_SHARE * fed), "judged_in_time": judged}

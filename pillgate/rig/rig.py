@@ -1,6 +1,5 @@
 """The running rig: a camera and a PLC, each a process behind an ordinary port, and their configuration."""
 
-import math
 import multiprocessing
 import os
 import queue
@@ -33,12 +32,12 @@ from pillgate.rig import layout
 from pillgate.rig.cutouts import Cutout
 from pillgate.rig.faults import Fault, Script, Staging
 from pillgate.rig.feeder import Placement
-from pillgate.rig.layout import LINE_SCAN, MM_PER_PX, TICKS_PER_S, WIDTH_PX, WRAPS_AFTER_S, CameraView, Motion
+from pillgate.rig.layout import LINE_SCAN, MM_PER_PX, CameraView, Motion
 from pillgate.rig.links import LOOPBACK, Loopback, Pty
 from pillgate.rig.plc import BeltPlc, IndexedPlc, Wiring
 from pillgate.rig.referee import Delivered, Observation, Staged
 from pillgate.rig.sensor import NOMINAL, Sensor
-from pillgate.rig.studio import Replay, Studio
+from pillgate.rig.studio import FrameFreezer, Studio
 
 REPORT_S = 0.1
 PULSE_S = 0.05
@@ -47,15 +46,14 @@ MOST_SLOTS = 64
 DELAY_JITTER_S = 0.001  # of a frame's way from the camera
 STAMP_JITTER_S = 0.00002
 CAMERA_BUFFER_S = 0.1  # a block that cannot be drawn within this is lost, as the belt will not wait
-LOST_FRAMES = 0.1
-LOST_PARTS = 0.5  # an indexed machine takes few frames
 
 
-class Reporter:
+class _Reporter:
     """Sends observations in bundles, each with the time up to which they are complete."""
 
     def __init__(self, name: str, reports: "Queue[tuple[str, HostTime, list[Observation]]]") -> None:
-        self._name, self._reports, self._sent = name, reports, 0.0
+        self._name, self._reports = name, reports
+        self._sent = 0.0
 
     def offer(self, observations: list[Observation], complete_to: HostTime) -> None:
         if complete_to - self._sent > REPORT_S:
@@ -64,7 +62,7 @@ class Reporter:
             self._sent = complete_to
 
 
-def run_camera(
+def _run_camera(
     path: Path,
     cutouts: Sequence[Cutout],
     belt: Floats,
@@ -73,27 +71,30 @@ def run_camera(
     motion: Motion,
     seed: int,
     orders: Connection,
-    reporter: Reporter,
+    reporter: _Reporter,
 ) -> None:
     die_with_parent()
     cv2.setNumThreads(1)
-    sensor, script, rng = Sensor(cutouts, belt, seed, view=view), Script(), np.random.default_rng(seed)
-    sensor.rehearse(planned)
+    rng = np.random.default_rng(seed)
+    sensor = Sensor(cutouts, belt, seed, view=view)
+    sensor.prerender(planned)
     studio = Studio(sensor, view)
-    source = SharedCameraSource(
-        path, sensor.identity, min(MOST_SLOTS, SLOTS_MB * 10**6 // (view.rows * WIDTH_PX))
-    )
-    replay = Replay(view, cutouts)
+    slots = min(MOST_SLOTS, SLOTS_MB * 10**6 // (view.rows * layout.WIDTH_PX))
+    source = SharedCameraSource(path, sensor.identity, slots)
+    freezer = FrameFreezer(view, cutouts)
     observations: list[Observation] = []
     settle_memory()
-    number, ticks_wrap_at = 0, motion.started + WRAPS_AFTER_S
+    script = Script()
+    number = 0
+    ticks_wrap_at = motion.started + layout.WRAPS_AFTER_S
     while True:
         if orders.poll():
             if isinstance(order := orders.recv(), Staging):
                 studio.stage(order, now())
                 observations.append(Staged())
             else:
-                script, motion = order, order.disturb(motion)
+                script = order
+                motion = script.disturb(motion)
                 sensor.load(script.placements)
         if source.wanted and source.wanted != sensor.controls:
             studio.expose(source.wanted)
@@ -109,12 +110,11 @@ def run_camera(
         time.sleep(max(0, exposed + delay_s - now()))
         if not script.strikes(Fault.CAMERA_UNPLUG, exposed):
             source.pulse(sensor.controls)
-            lost_share = LOST_PARTS if view.is_indexed else LOST_FRAMES
-            if not script.strikes(Fault.FRAME_LOSS, exposed) or rng.random() > lost_share:
+            if not script.strikes(Fault.FRAME_LOSS, exposed) or rng.random() > view.machine.lost_share:
                 since_wrap_s = exposed + rng.normal(0, STAMP_JITTER_S) - ticks_wrap_at
                 shown = Span(top * MM_PER_PX, (top + view.rows) * MM_PER_PX)
-                sent = replay.in_place_of(block, shown, script, exposed)
-                source.publish(sent, number, int(since_wrap_s * TICKS_PER_S) % 2**64)
+                sent = freezer.in_place_of(block, shown, script, exposed)
+                source.publish(sent, number, int(since_wrap_s * layout.TICKS_PER_S) % 2**64)
                 if sent is block:
                     observations.append(Delivered(shown, now()))
         reporter.offer(observations, exposed)
@@ -131,14 +131,14 @@ def _clear_up_after_parent(ports: Path) -> None:
     die_with_parent(signal.SIGTERM)
 
 
-def run_plc(
+def _run_plc(
     path: Path,
     wiring: Wiring,
     view: CameraView,
     motion: Motion,
     seed: int,
     orders: Connection,
-    reporter: Reporter,
+    reporter: _Reporter,
 ) -> None:
     _clear_up_after_parent(path.parent)
     plc = IndexedPlc(motion, wiring, seed, view) if view.is_indexed else BeltPlc(motion, wiring, seed)
@@ -178,18 +178,18 @@ class Rig:
         # The ports live in memory: the camera writes up to 300 MB/s, and a socket's path must be short.
         ports = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pillgate-rig-", dir="/dev/shm")))
         self.camera, self.port, self.control_socket = ports / "camera", ports / "plc", ports / "control"
-        self.motion = layout.Motion(now())
+        self.motion = Motion(now())
         context = multiprocessing.get_context("spawn")
         self._reports: multiprocessing.Queue[tuple[str, HostTime, list[Observation]]] = context.Queue()
         self._complete_to = {"camera": LONG_AGO, "plc": LONG_AGO}
         self._orders, self._processes = [], []
         for name, device, arguments in (
-            ("camera", run_camera, (self.camera, cutouts, belt, planned, view, self.motion, seed)),
-            ("plc", run_plc, (self.port, wiring, view, self.motion, seed)),
+            ("camera", _run_camera, (self.camera, cutouts, belt, planned, view, self.motion, seed)),
+            ("plc", _run_plc, (self.port, wiring, view, self.motion, seed)),
         ):
             theirs, ours = context.Pipe(duplex=False)
             process = context.Process(
-                target=device, args=(*arguments, theirs, Reporter(name, self._reports)), name=name
+                target=device, args=(*arguments, theirs, _Reporter(name, self._reports)), name=name
             )
             process.start()
             stack.callback(process.join)
@@ -217,17 +217,13 @@ class Rig:
 
     def feed_from(self, lead_mm: float) -> float:
         """Where a feed can begin that leaves this much belt empty before it."""
-        start_mm = self.motion.travel_at(now()) + self.view.length_mm + lead_mm
-        if self.view.is_indexed:
-            return math.ceil(start_mm / self.view.pitch_mm + 1) * self.view.pitch_mm
-        return math.ceil(start_mm / layout.BLOCK_MM) * layout.BLOCK_MM
+        return self.view.machine.feed_start_mm(self.motion.travel_at(now()) + self.view.length_mm + lead_mm)
 
     def observe(self, wait_s: float) -> list[Observation]:
         for process in self._processes:
             if not process.is_alive():
-                raise CheckFailed(
-                    f"The rig's {process.name} has stopped. Check that /dev/shm has 48 MB free."
-                )
+                cure = "Check that /dev/shm has 48 MB free."
+                raise CheckFailed(f"The rig's {process.name} has stopped. {cure}")
         observations = []
         with suppress(queue.Empty):
             while True:
@@ -260,7 +256,7 @@ class Rig:
             "thin_window": view.thin_window,
             "belt_runs": view.belt_runs.value,
             "frame_rate_hz": view.frame_rate_hz,
-            "mm_per_px": layout.MM_PER_PX,
+            "mm_per_px": MM_PER_PX,
             "exposure_us": NOMINAL.exposure_us,
             "gain_db": NOMINAL.gain_db,
             "max_delay_ms": 2 if view.scan is Scan.LINE else 3,
@@ -273,20 +269,18 @@ class Rig:
             end = {"address": LOOPBACK, "tcp_port": int(self.port.read_text())}
         plc = {"link": link.value, **end, "scan_ms": 1000 * layout.SCAN_S}
         if self.view.is_indexed:
-            return {
-                "belt": {"lanes": layout.LANES, "cycle_ms": round(1000 * self.view.cycle_s, 1)},
-                "plc": plc,
-            }
+            cycle_ms = round(1000 * self.view.cycle_s, 1)
+            return {"belt": {"lanes": layout.LANES, "cycle_ms": cycle_ms}, "plc": plc}
+        error_mm = 6 if self.view.scan is Scan.AREA else 5  # a large frame's delay blurs its time
+        if link is LinkKind.MODBUS_RTU:
+            error_mm += 2  # its gaps blur the counter
         return {
             "belt": {"lanes": layout.LANES, "max_speed_mm_s": layout.SPEED_MM_S * (1 + layout.RIPPLE) + 10},
             "gate": {
                 "distance_mm": layout.GATE_MM,
                 "open_ms": 1000 * layout.VALVE_S,
                 "close_ms": 1000 * layout.VALVE_S,
-                # RTU's gaps blur the counter, and a large frame's delay blurs its time.
-                "max_position_error_mm": 5
-                + 2 * (link is LinkKind.MODBUS_RTU)
-                + (self.view.scan is Scan.AREA),
+                "max_position_error_mm": error_mm,
             },
             "plc": {**plc, "mm_per_count": layout.MM_PER_COUNT},
         }

@@ -34,26 +34,26 @@ MIXTURES_PER_FEED = 65_536
 
 
 @dataclass(frozen=True)
-class Sprite:
-    top: int  # from the tablet's centre; both are even
+class _Sprite:
+    top: int  # both are even: from the tablet's centre, or once it is placed, on the belt
     left: int
-    differences: list[Floats]  # from the empty belt, in raw levels: one for each format
+    differences: list[Floats]  # from the empty belt, in raw levels: to begin on an even row, and an odd one
 
 
-class Sprites:
+class _Poses:
     def __init__(
         self, cutouts: Sequence[Cutout], belt: Floats, formats: Sequence[PixelFormat], *, mirrored: bool
     ) -> None:
         """A `mirrored` tablet is turned upside down within the rows that it covers."""
         self._cutouts, self._belt, self._formats, self._mirrored = cutouts, to_bytes(belt), formats, mirrored
-        self._drawn: dict[tuple[int, float], Sprite] = {}
+        self._drawn: dict[tuple[int, float], _Sprite] = {}
 
-    def posed(self, cutout: int, angle_deg: float) -> Sprite:
+    def posed(self, cutout: int, angle_deg: float) -> _Sprite:
         if (cutout, angle_deg) not in self._drawn:
             self._drawn[cutout, angle_deg] = self._draw(self._cutouts[cutout], angle_deg)
         return self._drawn[cutout, angle_deg]
 
-    def _draw(self, cutout: Cutout, angle_deg: float) -> Sprite:
+    def _draw(self, cutout: Cutout, angle_deg: float) -> _Sprite:
         middle = (np.array(cutout.alpha.shape[::-1]) - 1) / 2
         matrix = cv2.getRotationMatrix2D(tuple(middle), angle_deg, 1)
         rim = cutout.rim() @ matrix[:, :2].T
@@ -61,9 +61,8 @@ class Sprites:
         matrix[:, 2] -= middle
         if self._mirrored:
             matrix[1] = (0, 0, least[1] + most[1]) - matrix[1]
-        (left, top), (right, bottom) = (
-            (corner.astype(int) & ~1).tolist() for corner in (least - MARGIN_PX, most + MARGIN_PX)
-        )
+        left, top = ((least - MARGIN_PX).astype(int) & ~1).tolist()
+        right, bottom = ((most + MARGIN_PX).astype(int) & ~1).tolist()
         matrix[:, 2] -= left, top
         size = right - left, bottom - top
         turned = cv2.warpAffine(cutout.pixels, matrix, size, flags=cv2.INTER_CUBIC)
@@ -73,16 +72,7 @@ class Sprites:
             belt = mosaic(plain(self._belt, *size[::-1]), pixel_format)
             difference = mosaic(turned, pixel_format).astype(np.float32) - belt
             differences.append(np.rint((difference.T * cover.T).T).astype(np.int16))
-        return Sprite(top, left, differences)
-
-
-@dataclass(frozen=True)
-class _Sprite:
-    top: int
-    left: int
-    differences: list[
-        Floats
-    ]  # from the empty belt, in raw levels: beginning on an even row, and on an odd one
+        return _Sprite(top, left, differences)
 
 
 @dataclass(frozen=True)
@@ -91,6 +81,10 @@ class Sheet:
 
     levels: Raw
     top: int = 0
+
+
+def _noise(shape: tuple[int, ...], rng: np.random.Generator) -> Raw:
+    return np.rint(NOISE_STEPS * rng.standard_normal(shape, np.float32)).clip(-127, 127).astype(np.int8)
 
 
 def _two_offsets(rng: np.random.Generator, spare_rows: int) -> list[int]:
@@ -113,19 +107,13 @@ class Sensor:
         # Frames are drawn in the order in which the belt comes, and turned over at the end if need be.
         self._is_turned = view.belt_runs is Direction.DOWN and not view.is_line_sensor
         self._format = pixel_format.upside_down if self._is_turned else pixel_format
-        self._formats = [self._format, self._format.upside_down][: 1 if view.is_line_sensor else 2]
-        self._poses = Sprites(cutouts, belt, self._formats, mirrored=view.belt_runs is Direction.DOWN)
+        self._formats = [self._format] if view.is_line_sensor else [self._format, self._format.upside_down]
+        self._poses = _Poses(cutouts, belt, self._formats, mirrored=view.belt_runs is Direction.DOWN)
         self._rng = np.random.default_rng(seed)
         self._coming: deque[Placement] = deque()
         self._sprites: list[_Sprite] = []
         shape = pixel_format.shape(BELT_ROWS if view.is_line_sensor else view.rows, WIDTH_PX)
-        self._noise = [
-            (NOISE_STEPS * self._rng.standard_normal(shape, np.float32))
-            .round()
-            .clip(-127, 127)
-            .astype(np.int8)
-            for _ in range(1 if view.is_line_sensor else EMPTY_FRAMES)
-        ]
+        self._noise = [_noise(shape, self._rng) for _ in range(1 if view.is_line_sensor else EMPTY_FRAMES)]
         self._coins = self._rng.integers(2, size=MIXTURES + self._noise[0].size, dtype=np.uint8)
         self._seed = seed
         self._feeds = self._first_block = self._frames_taken = 0
@@ -135,20 +123,19 @@ class Sensor:
         self.controls, self._defocus_px = controls, abs(optics.defocus_px)
         gains = np.multiply(controls.balance, 10 ** (controls.gain_db / 20), dtype=np.float32)
         across = np.linspace(-1, 1, WIDTH_PX, dtype=np.float32)
-        lamp = np.outer(optics.lamp_is_on * optics.level * (1 + optics.tilt * across), optics.colour)
-        lens = (
-            (1 - optics.vignetting * across**2 + 0.04 * across) * controls.exposure_us / NOMINAL.exposure_us
-        )
+        level = optics.level if optics.lamp_is_on else 0.0
+        lamp = np.outer(level * (1 + optics.tilt * across), optics.colour)
+        falloff = 1 - optics.vignetting * across**2 + 0.04 * across
+        lens = falloff * controls.exposure_us / NOMINAL.exposure_us
         self._light = ((lamp + optics.stray) * lens[:, None] * gains).astype(np.float32)
         row_pair = np.stack([self._light] * 2)
         self._site_light = [mosaic(row_pair, pixel_format) for pixel_format in self._formats]
         along = np.linspace(-1, 1, self._view.rows, dtype=np.float32)
         shading = (1 - 0.15 * along**2 + 0.03 * along)[:, None]
         self._shading = shading[..., None] if self._format is PixelFormat.RGB8 else shading
-        belt = mosaic(plain(to_bytes(self._belt), 2, WIDTH_PX) * self._light, self._format)
+        self._lit_belt = mosaic(plain(to_bytes(self._belt), 2, WIDTH_PX) * self._light, self._format)
         # Gain and balance make the noise grow too.
         self._noise_scale = mosaic(np.tile(gains * NOISE / NOISE_STEPS, (2, WIDTH_PX, 1)), self._format)
-        self._lit_belt = belt
         self._frames: list[Raw] = []
         self._for_sheets: tuple[Floats, Floats] | None = None
 
@@ -168,10 +155,7 @@ class Sensor:
         return scaled.reshape(noise.shape)
 
     def _mixed(self, one: Raw, other: Raw, mixture: int) -> Raw:
-        """Each pixel of one picture or the other, by the toss of a coin.
-
-        A real sensor's noise never comes twice. This gives as much, at a fraction of the cost of drawing it.
-        """
+        """Each pixel from one or the other, at random: noise that never repeats, yet is cheap to make."""
         start = mixture * MIXTURE_STRIDE % MIXTURES
         mixed, coins = one.copy(), self._coins[start : start + one.size]
         rows = len(one), -1
@@ -184,7 +168,8 @@ class Sensor:
             return self._mixed(self._empty[one][:rows], self._empty[other][:rows], self._frames_taken)
         # By its place in the feed, so that one seed gives each tablet the same noise in every run.
         place = top // self._view.rows - self._first_block
-        rng, empty = np.random.default_rng([self._seed, self._feeds, place % 2**32]), self._empty[0]
+        rng = np.random.default_rng([self._seed, self._feeds, place % 2**32])
+        empty = self._empty[0]
         one, other = _two_offsets(rng, len(empty) - rows)
         mixture = self._feeds * MIXTURES_PER_FEED + place
         return self._mixed(empty[one : one + rows], empty[other : other + rows], mixture)
@@ -198,16 +183,16 @@ class Sensor:
             self._for_sheets = self._whole(self._site_light[0], len(block)), self._scaled(noise)
         light, noise = self._for_sheets
         levels = sheet.levels[top + first - sheet.top : top + last - sheet.top]
-        lit = cv2.multiply(
-            cv2.merge([levels] * 3) if block.ndim == 3 else levels, light[first:last], dtype=cv2.CV_32F
-        )
+        if block.ndim == 3:
+            levels = cv2.merge([levels] * 3)
+        lit = cv2.multiply(levels, light[first:last], dtype=cv2.CV_32F)
         one, other = (
             cv2.add(lit, noise[offset + first : offset + last], dtype=cv2.CV_8U)
             for offset in _two_offsets(self._rng, len(noise) - len(block))
         )
         block[first:last] = self._mixed(one, other, self._frames_taken)
 
-    def rehearse(self, placements: Iterable[Placement]) -> None:
+    def prerender(self, placements: Iterable[Placement]) -> None:
         """Draws these now, so that the run need not."""
         for placement in placements:
             self._poses.posed(placement.cutout, placement.angle_deg)
@@ -224,7 +209,8 @@ class Sensor:
         self._frames_taken += 1
         block = self._empty_belt(top, rows)
         for sprite in self._sprites:
-            difference, begins = sprite.differences[(sprite.top - top) % 2], sprite.top - top
+            begins = sprite.top - top
+            difference = sprite.differences[begins % 2]
             first, last = max(0, begins), min(rows, begins + len(difference))
             if first < last:
                 part = difference[first - begins : last - begins]
@@ -242,14 +228,14 @@ class Sensor:
             self._sprites.append(self._draw(self._coming.popleft()))
         while self._coming and self._coming[0].span.start < bottom * MM_PER_PX + 1:
             self._sprites.append(self._draw(self._coming.popleft()))
-        self._sprites = [
-            one for one in self._sprites if one.top + len(one.differences[0]) > top - ROLLBACK_ROWS
-        ]
+        gone = top - ROLLBACK_ROWS
+        self._sprites = [one for one in self._sprites if one.top + len(one.differences[0]) > gone]
 
     def _draw(self, placement: Placement) -> _Sprite:
         pose = self._poses.posed(placement.cutout, placement.angle_deg)
         x, y = (2 * round(mm / MM_PER_PX / 2) for mm in placement.centre_mm)
-        start, (rows, columns) = x + pose.left, pose.differences[0].shape[:2]
+        start = x + pose.left
+        rows, columns = pose.differences[0].shape[:2]
         left, right = max(0, start), min(WIDTH_PX, start + columns)
         differences = []
         for difference, light in zip(pose.differences, self._site_light, strict=True):

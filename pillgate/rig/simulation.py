@@ -38,7 +38,7 @@ from pillgate.rig.work_folder import LEAD_IN_MM, WorkFolder, take_sorting_test
 
 SHOW_S = 0.5
 Watcher = Callable[[dict[str, Any]], None]
-Blow = tuple[HostTime, Callable[[], None]]
+Action = tuple[HostTime, Callable[[], None]]
 
 CARDS = 12
 ROWS = 512
@@ -97,15 +97,12 @@ class SimulatedLine:
         script = Script([one.shifted(start_mm) for one in placements], trial.faults, faults_begin)
         rig.play(script)
         referee = Referee(script, self.truths, rig.motion, trial.view)
-        fed_from = rig.motion.time_at(trial.view.shown_at_mm(Span(start_mm + 1, start_mm + 1)))
+        fed_from = rig.motion.time_at(trial.view.machine.shown_at_mm(Span(start_mm + 1, start_mm + 1)))
         disk = self.disk if Fault.DISK_FULL in trial.faults else None
-        blows = _blows(script, fed_from, daemon, disk, self.records)
-        fed_by = _follow(rig, daemon, blows, feed, referee, lambda so_far: watch(so_far | {"page": page}))
-        facts = {
-            "rate_per_s": round(len(placements) / (fed_by - fed_from), 2),
-            "batch": batch,
-            "daemon": daemon.status(),
-        }
+        actions = _fault_actions(script, fed_from, daemon, disk, self.records)
+        fed_by = _follow(rig, daemon, actions, feed, referee, lambda so_far: watch(so_far | {"page": page}))
+        rate_per_s = round(len(placements) / (fed_by - fed_from), 2)
+        facts = {"rate_per_s": rate_per_s, "batch": batch, "daemon": daemon.status()}
         return referee.report() | facts, referee.fates
 
     def resume(self) -> None:
@@ -122,26 +119,26 @@ def simulated_line(
     trials: Sequence[Trial], cutouts: Sequence[Cutout], belt: Floats, work_folder: WorkFolder
 ) -> Iterator[SimulatedLine]:
     """One rig and one daemon for all these trials, which differ only in their feeds and faults."""
-    first, feeds = trials[0], {trial: trial.placements(cutouts) for trial in trials}
+    first = trials[0]
+    feeds = {trial: trial.placements(cutouts) for trial in trials}
     planned = [placement for placements in feeds.values() for placement in placements]
     with ExitStack() as stack:
         rig = stack.enter_context(running_rig(cutouts, belt, first.wiring, first.seed, first.view, planned))
         rig.write_config(work_folder.config, verifier=first.verifier)
         needs_disk = any(Fault.DISK_FULL in trial.faults for trial in trials)
         disk = stack.enter_context(closing(SmallDisk(work_folder.records))) if needs_disk else None
-        daemon = DaemonProcess(
-            work_folder.config, rig.control_socket, work_folder.log, disk.entrance if disk else ()
-        )
+        within = disk.entrance if disk else []
+        daemon = DaemonProcess(work_folder.config, rig.control_socket, work_folder.log, within)
         stack.callback(daemon.close)
         records = disk.folder if disk else work_folder.records
         line = SimulatedLine(rig, daemon, disk, records, [cutout.truth for cutout in cutouts], feeds)
-        commission(rig, daemon, cutouts)
+        _commission(rig, daemon, cutouts)
         yield line
         with suppress(PillgateError):  # the batch is over, or a fault has left no daemon to ask
             line.end_batch()
 
 
-def commission(rig: Rig, daemon: DaemonProcess, cutouts: Sequence[Cutout]) -> None:
+def _commission(rig: Rig, daemon: DaemonProcess, cutouts: Sequence[Cutout]) -> None:
     """Proves the gates, unless the records show that done."""
     status = daemon.wait_until_sound()
     if status["batch"]:  # an earlier run was cut short
@@ -158,46 +155,47 @@ def _acknowledge_deletion(rig: Rig, status: dict[str, Any]) -> None:
         ask(rig.control_socket, "acknowledge", reason="the rig deleted them")
 
 
-def _blows(
+def _fault_actions(
     script: Script, fed_from: HostTime, daemon: DaemonProcess, disk: SmallDisk | None, records: Path
-) -> list[Blow]:
+) -> list[Action]:
     """What the rig does to the daemon itself, in order."""
-    pairs = {
-        Fault.INFERENCE_HANG: (daemon.freeze_inference, daemon.thaw_inference),
-        Fault.DAEMON_KILL: (daemon.kill, daemon.start),
-    }
-    struck = [pair for fault, pair in pairs.items() if fault in script.faults]
-    preparations: list[Blow] = []
-    if disk:
-        struck.insert(0, (disk.fill, disk.empty))
+    actions: list[Action] = []
+
+    def during_fault(begin: Callable[[], None], end: Callable[[], None]) -> None:
+        actions.extend([(script.faults_begin, begin), (script.faults_end, end)])
+
     if Fault.RECORDS_DELETED in script.faults:  # only a person can end that
-        struck.insert(0, (partial(shutil.rmtree, records, ignore_errors=True), lambda: None))
+        actions.append((script.faults_begin, partial(shutil.rmtree, records, ignore_errors=True)))
+    if disk:
+        during_fault(disk.fill, disk.empty)
+    if Fault.INFERENCE_HANG in script.faults:
+        during_fault(daemon.freeze_inference, daemon.thaw_inference)
+    if Fault.DAEMON_KILL in script.faults:
+        during_fault(daemon.kill, daemon.start)
     if Fault.OVERLOAD in script.faults:
         for throttle in daemon.throttle_inference(OVERLOAD_SHARE):
-            preparations.append((fed_from, throttle.watch))
-            struck.append((throttle.tighten, throttle.release))
-    return [
-        *preparations,
-        *((script.faults_begin, begin) for begin, _ in struck),
-        *((script.faults_end, end) for _, end in struck),
-    ]
+            actions.append((fed_from, throttle.watch))
+            during_fault(throttle.tighten, throttle.release)
+    return sorted(actions, key=lambda action: action[0])
 
 
 def _follow(
-    rig: Rig, daemon: DaemonProcess, blows: list[Blow], feed: Span, referee: Referee, watch: Watcher
+    rig: Rig, daemon: DaemonProcess, actions: list[Action], feed: Span, referee: Referee, watch: Watcher
 ) -> HostTime:
     """Until the last object has left the gate. Returns when the camera had delivered the end of the feed."""
-    fed_by, shown = None, now()
+    fed_by = None
+    shown = now()
     end_mm = feed.end + rig.view.length_mm + rig.view.gate_mm + TABLET_MM
-    while (known_to_mm := rig.motion.travel_at(rig.complete_to)) < end_mm or blows:
+    while (known_to_mm := rig.motion.travel_at(rig.complete_to)) < end_mm or actions:
         daemon.check_alive()
         referee.settle(known_to_mm)
         observations = rig.observe(wait_s=0.05)
         referee.note(observations)
         ends = (one.time for one in observations if isinstance(one, Delivered) and one.belt.end >= feed.end)
         fed_by = fed_by or next(ends, None)
-        while blows and blows[0][0] <= now():
-            blows.pop(0)[1]()
+        while actions and actions[0][0] <= now():
+            _, act = actions.pop(0)
+            act()
         if now() - shown > SHOW_S:
             shown = now()
             watch(referee.report())

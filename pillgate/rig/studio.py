@@ -25,8 +25,6 @@ ASKEW = np.radians(1.5)  # nobody lays a sheet quite straight
 DUST_PX = 14
 ROW_S = MM_PER_PX / 1000
 
-LOOP_S = 0.4
-
 
 class Studio:
     def __init__(self, sensor: Sensor, view: CameraView) -> None:
@@ -47,10 +45,9 @@ class Studio:
             self._sheet = Sheet(self._standing(staging))
         elif staging.target_at_mm is not None:
             sheet = self._blurred(_printed(staging.optics.target_mm_per_px))
-            is_mirrored = self._view.belt_runs is Direction.DOWN  # in the order in which it comes
-            self._sheet = Sheet(
-                sheet[::-1].copy() if is_mirrored else sheet, round(staging.target_at_mm / MM_PER_PX)
-            )
+            if self._view.belt_runs is Direction.DOWN:  # rows are drawn in the order in which they come
+                sheet = sheet[::-1].copy()
+            self._sheet = Sheet(sheet, round(staging.target_at_mm / MM_PER_PX))
         else:
             self._sheet = None
 
@@ -60,11 +57,11 @@ class Studio:
     def frame(self, top: int, time: float, lamp: float = 1.0) -> Raw:
         """`lamp` is the share of its light that the lamp gives just now."""
         optics, rows = self._staging.optics, self._view.rows
-        sheet = self._sheet and (replace(self._sheet, top=top) if self._staging.prop else self._sheet)
+        sheet = replace(self._sheet, top=top) if self._sheet and self._staging.prop else self._sheet
         block = self.sensor.block(top, rows, sheet)
         lamp *= 1 + optics.warming * np.exp(min(0, self._lit_at - time) / WARMING_S)
         if optics.flicker:
-            times = time + np.arange(rows) * ROW_S * self._view.is_line_sensor
+            times = time + np.arange(rows) * (ROW_S if self._view.is_line_sensor else 0)
             shares = lamp * (1 + optics.flicker * np.sin(MAINS_FLICKER * times))
             block = cv2.convertScaleAbs((block.T * shares.astype(np.float32)).T)
         elif lamp != 1:
@@ -78,7 +75,7 @@ class Studio:
         return block
 
     def _dimmed(self, block: Raw, lamp: float) -> Raw:
-        """Whole levels would round a slight change away, as they cannot before a real sensor's noise."""
+        """Dithered, or rounding to whole levels would lose a slight change."""
         if self._dither is None:
             self._dither = np.random.default_rng(0).integers(256, size=block.shape, dtype=np.uint8)
         return cv2.addWeighted(block, lamp, self._dither, 1 / 256, -255 / 512)
@@ -106,7 +103,7 @@ class Studio:
 
     def _dust_map(self) -> Floats:
         rows, columns = np.ogrid[: self._view.rows, :WIDTH_PX]
-        along = (rows - self._view.rows / 2) * (not self._view.is_line_sensor)
+        along = (rows - self._view.rows / 2) * (0 if self._view.is_line_sensor else 1)
         clear = np.ones((self._view.rows, WIDTH_PX), np.float32)
         for share, depth in self._staging.optics.dust:
             clear *= 1 - depth * np.exp(-((columns - share * WIDTH_PX) ** 2 + along**2) / (2 * DUST_PX**2))
@@ -118,29 +115,25 @@ def _printed(mm_per_px: tuple[float, float]) -> Raw:
     """The part of the target's sheet that lies across the view."""
     sheet = np.full((round(target.SHEET_MM[1] / mm_per_px[1]), WIDTH_PX), PAPER, np.uint8)
     turn = np.array([[np.cos(ASKEW), np.sin(ASKEW)], [-np.sin(ASKEW), np.cos(ASKEW)]])
-    shapes = np.array(
-        [(one.x, one.y, one.width, one.height) for one in target.rectangles(Limits().target_pitch_mm)]
-    )
+    shapes = np.array(target.rectangles(Limits().target_pitch_mm))
     corners_mm = shapes[:, None, :2] + shapes[:, None, 2:] * [(0, 0), (1, 0), (1, 1), (0, 1)]
-    corners = (corners_mm - np.divide(target.SHEET_MM, 2)) @ turn / mm_per_px + np.divide(
-        sheet.shape[::-1], 2
-    )
+    middle_px = np.divide(sheet.shape[::-1], 2)
+    corners = (corners_mm - np.divide(target.SHEET_MM, 2)) @ turn / mm_per_px + middle_px
     for shape in np.rint(16 * corners).astype(np.int32):
         cv2.fillConvexPoly(sheet, shape, (INK,), cv2.LINE_AA, shift=4)
     return sheet
 
 
-class Replay:
-    """An indexed machine gets its last picture of a good tablet again and again.
+class FrameFreezer:
+    """For `camera-frozen`: sends the last frames in a loop, as from a driver's ring of buffers.
 
-    On a belt, one picture would show tablets that stand still. So the last frames are played in a loop,
-    as from a driver's ring of buffers, and the same tablets go by as if they were real.
+    A loop of one frame, as on an indexed machine, is the last picture of a good tablet.
     """
 
     def __init__(self, view: CameraView, cutouts: Sequence[Cutout]) -> None:
-        self._view, self._cutouts = view, cutouts
+        self._cutouts = cutouts
         frames_per_s = view.frame_rate_hz or SPEED_MM_S / view.length_mm
-        self._kept: deque[Raw] = deque(maxlen=1 if view.is_indexed else round(LOOP_S * frames_per_s))
+        self._kept: deque[Raw] = deque(maxlen=max(1, round(view.machine.frozen_loop_s * frames_per_s)))
 
     def in_place_of(self, frame: Raw, shown: Span, script: Script, exposed: float) -> Raw:
         """What the camera sends: this very frame, unless it is frozen."""
@@ -149,7 +142,7 @@ class Replay:
         elif exposed >= script.faults_begin and self._kept:
             self._kept.rotate(-1)
             return self._kept[-1]
-        elif not (self._kept and self._view.is_indexed) or self._holds_good_tablet(shown, script):
+        elif not self._kept or self._kept.maxlen != 1 or self._holds_good_tablet(shown, script):
             self._kept.append(frame)
         return frame
 

@@ -48,7 +48,8 @@ class Technician:
         order = self._rng.choice(self._good, len(lanes)).tolist()
         placements = one_at_a_time(self._cutouts, order, lanes, rig.view, self._rng)
         start_mm = rig.feed_from(HAND_LEAD_IN_MM)
-        rig.play(script := Script([one.shifted(start_mm) for one in placements]))
+        script = Script([one.shifted(start_mm) for one in placements])
+        rig.play(script)
         referee = Referee(script, [cutout.truth for cutout in self._cutouts], rig.motion, rig.view)
         last_mm = max((one.span.end for one in script.placements), default=start_mm)
         while (known_mm := rig.motion.travel_at(rig.complete_to)) < last_mm + rig.view.gate_mm + LEAD_OUT_MM:
@@ -61,7 +62,8 @@ class Technician:
 def take_sorting_test(rig: Rig, cutouts: Sequence[Cutout]) -> dict[str, Any]:
     """The daemon's result, whether the test passed or failed."""
     token = ask(rig.control_socket, "start_sorting_test", reason="the rig's own test")["token"]
-    technician, tell = Technician(rig, cutouts), partial(ask, rig.control_socket, token=token)
+    technician = Technician(rig, cutouts)
+    tell = partial(ask, rig.control_socket, token=token)
     while True:
         result = tell("count_sorting_round", in_good_bin=_take_round(technician, tell))
         if result["proved"] or result["cure"]:
@@ -92,22 +94,21 @@ class WorkFolder:
         self.recipe = folder / "recipe"
         self.records = folder / "records"
         self.log = folder / "daemon.log"
-        self.mark = (
-            folder / "rig.txt"
-        )  # says that the folder is the rig's, and what its recipe was taught from
+        self.mark = folder / "rig.txt"  # marks the folder as the rig's, and says what was taught
 
     def equip(
-        self, stock: CutoutSet, view: CameraView, seed: int, steps: int, verifier: bool, progress: Progress
+        self, dataset: CutoutSet, view: CameraView, seed: int, steps: int, verifier: bool, progress: Progress
     ) -> None:
         """Calibrates, captures and teaches, unless that was done for these very pictures.
 
         A recipe serves every view, but each view has a calibration of its own.
         """
         digest = hashlib.sha256()
-        for path in stock.teaching_paths:
+        for path in dataset.teaching_paths:
             digest.update(path.read_bytes())
-        lesson = f"pictures {digest.hexdigest()}, steps {steps}, stage 1{' and 2' * verifier}".encode()
-        is_taught = self.mark.read_bytes().startswith(lesson) and self.recipe.is_dir()
+        stages = "1 and 2" if verifier else "1"
+        training = f"pictures {digest.hexdigest()}, steps {steps}, stage {stages}".encode()
+        is_taught = self.mark.read_bytes().startswith(training) and self.recipe.is_dir()
         calibration = self.config.with_name(calibration_file(view))
         if not is_taught:
             check_libraries()
@@ -117,21 +118,22 @@ class WorkFolder:
                 stale.unlink()
         elif History(calibration).active():
             return
-        cutouts = [] if is_taught else stock.for_teaching(progress)
-        with running_rig(cutouts, stock.belt, Wiring(), seed, view.paced(CAPTURE_PER_S)) as rig:
+        cutouts = [] if is_taught else dataset.for_teaching(progress)
+        with running_rig(cutouts, dataset.belt, Wiring(), seed, view.paced(CAPTURE_PER_S)) as rig:
             rig.write_config(self.config)
             calibration.unlink(missing_ok=True)
             run_quietly("calibrate", "belt", "--config", self.config, "--yes")
             if is_taught:
                 return
             self._capture(rig, cutouts, seed)
-        options = "--seed", seed, "--steps", steps, *["--no-verifier"] * (not verifier)
-        run_command("teach", self.captured, "--out", self.recipe, *options)
-        self.mark.write_bytes(lesson)
+        flags = [] if verifier else ["--no-verifier"]
+        run_command("teach", self.captured, "--out", self.recipe, "--seed", seed, "--steps", steps, *flags)
+        self.mark.write_bytes(training)
 
     def _capture(self, rig: Rig, cutouts: list[Cutout], seed: int) -> None:
         """Each photograph goes by once, so no tablet can be both taught on and held out."""
-        seconds, rng = len(cutouts) / CAPTURE_PER_S + 0.1, np.random.default_rng(seed)
+        seconds = len(cutouts) / CAPTURE_PER_S + 0.1
+        rng = np.random.default_rng(seed)
         placements = lay_out(cutouts, range(len(cutouts)), seconds * SPEED_MM_S, rig.view, rng)
         options = "--out", self.captured, "--count", len(cutouts), "--seconds", seconds + 6
         with command("capture", "--config", self.config, *options) as capture:

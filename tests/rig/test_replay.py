@@ -13,7 +13,7 @@ from pillgate.rig.faults import Fault, Script
 from pillgate.rig.feeder import spread
 from pillgate.rig.layout import LINE_SCAN, CameraView
 from pillgate.rig.sensor import Sheet
-from pillgate.rig.studio import Replay
+from pillgate.rig.studio import FrameFreezer
 from tests.calibration.workbench import unused_sensor
 from tests.kit import OVAL, cutout_of
 
@@ -34,17 +34,17 @@ def test_the_sensors_noise_never_comes_twice_even_in_the_same_feed_again(view, h
     assert len(seen) == 200
 
 
-def sent_by(replay, script, frames):
+def sent_by(freezer, script, frames):
     """One frame a second, each of the next 100 mm."""
     return [
-        replay.in_place_of(frame, Span(0, 100).shifted(100 * time), script, time)
+        freezer.in_place_of(frame, Span(0, 100).shifted(100 * time), script, time)
         for time, frame in enumerate(frames)
     ]
 
 
 def test_a_frozen_belt_camera_loops_its_last_frames():
     script = Script([], FROZEN, faults_begin=6, faults_last_s=6)
-    sent = sent_by(Replay(CameraView(Scan.AREA, area_hz=10), []), script, range(13))
+    sent = sent_by(FrameFreezer(CameraView(Scan.AREA, area_hz=10), []), script, range(13))
     assert sent == [0, 1, 2, 3, 4, 5, 2, 3, 4, 5, 2, 3, 12]
 
 
@@ -52,4 +52,12 @@ def test_a_frozen_triggered_camera_repeats_its_last_good_tablet():
     cutouts = [cutout_of(), cutout_of(truth=Truth.DEFECTIVE)]
     good, bad = (spread(cutouts, [index], 50, np.random.default_rng(0))[0] for index in range(2))
     script = Script([good.shifted(120), bad.shifted(220)], FROZEN, faults_begin=4, faults_last_s=2)
-    assert sent_by(Replay(CameraView(Scan.TRIGGERED), cutouts), script, range(7)) == [0, 1, 2, 3, 1, 1, 6]
+    assert sent_by(FrameFreezer(CameraView(Scan.TRIGGERED), cutouts), script, range(7)) == [
+        0,
+        1,
+        2,
+        3,
+        1,
+        1,
+        6,
+    ]

@@ -53,7 +53,8 @@ def record(
     """However it ends, the index lists the frames that reached the disk."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInput(f"{folder} is not empty. Name a new folder.")
-    clock, saved = FrameClock(waits_for_fit=False), []
+    clock = FrameClock(waits_for_fit=False)
+    saved = []
     waiting: deque[Future[None]] = deque()
 
     def save(entry: RecordedFrame, pixels: Raw) -> None:
@@ -78,9 +79,8 @@ def record(
             write.result()
     finally:
         if saved:
-            write_whole(
-                folder / INDEX_FILE, Recording(camera=camera, controls=controls, frames=saved).to_bytes()
-            )
+            index = Recording(camera=camera, controls=controls, frames=saved)
+            write_whole(folder / INDEX_FILE, index.to_bytes())
 
 
 class Playback:
@@ -93,7 +93,7 @@ class Playback:
         if (self._path / INDEX_FILE).is_file():
             self._frames = self._open_recording()
         elif self._path.is_dir():
-            paths = sorted(list_pictures(self._path), key=_as_counted)
+            paths = sorted(list_pictures(self._path), key=_natural_order)
             self._frames = self._open_pictures(((path, read_picture(path)) for path in paths), None)
         else:
             self._frames = self._open_video()
@@ -145,7 +145,8 @@ class Playback:
     def _open_pictures(
         self, pictures: Iterator[tuple[Path, Picture]], rate_hz: float | None
     ) -> Iterator[Frame]:
-        settings, first = self._settings, next(pictures, None)
+        settings = self._settings
+        first = next(pictures, None)
         if first is None:
             raise BadInput(f"{self._path} is broken or is not a video. Name a video or a folder of frames.")
         rate_hz = settings.frame_rate_hz or rate_hz
@@ -168,11 +169,11 @@ class Playback:
     def _frame(
         self, path: Path, picture: Picture, number: int, time_s: float, position_mm: float | None
     ) -> Frame:
-        camera, (rows, columns) = self.identity, picture.shape[:2]
+        camera = self.identity
+        rows, columns = picture.shape[:2]
         is_short_block = self._settings.is_line_sensor and rows < camera.height and rows % 2 == 0
-        if not (
-            0 <= columns - camera.width < CELL_PX and (0 <= rows - camera.height < CELL_PX or is_short_block)
-        ):
+        has_rows = 0 <= rows - camera.height < CELL_PX or is_short_block
+        if not (has_rows and 0 <= columns - camera.width < CELL_PX):
             raise BadInput(
                 f"{path} is {columns} x {rows}, but the first frame is {camera.width} x {camera.height}. "
                 "Remove it."
@@ -180,11 +181,11 @@ class Playback:
         # A raw frame is stored as grey, so any channel of it is the mosaic.
         pixels = mosaic(picture[: camera.height, : camera.width], camera.pixel_format)
         taken = Moment(HostTime(time_s), HostTime(time_s))
-        return Frame(
-            pixels, number, None, taken, self._speed * time_s if position_mm is None else position_mm
-        )
+        if position_mm is None:
+            position_mm = self._speed * time_s
+        return Frame(pixels, number, None, taken, position_mm)
 
 
-def _as_counted(path: Path) -> list[str | int]:
+def _natural_order(path: Path) -> list[str | int]:
     """Puts frame 2 before frame 10."""
     return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", str(path)))]

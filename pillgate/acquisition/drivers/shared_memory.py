@@ -52,9 +52,8 @@ class SharedCamera:
         try:
             self._file = path.open("r+b")
         except OSError as error:
-            raise self._trouble(
-                f"does not open: {error.strerror}. Start its source, or correct camera.path"
-            ) from None
+            cure = "Start its source, or correct camera.path"
+            raise self._trouble(f"does not open: {error.strerror}. {cure}") from None
         try:
             self._attach()
             self._apply(controls)
@@ -68,7 +67,7 @@ class SharedCamera:
         except BlockingIOError:
             raise self._trouble("is in use. Stop the daemon or command that has it") from None
         try:
-            self._header = header = np.memmap(self._file, HEADER, "c", shape=(1,))[0]
+            header = np.memmap(self._file, HEADER, "c", shape=(1,))[0]
             rows, width, slots = (int(header[name]) for name in ("rows", "width", "slots"))
             if header["magic"] != MAGIC or not (slots and rows and width):
                 raise ValueError

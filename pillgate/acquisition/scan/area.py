@@ -42,19 +42,21 @@ class ObjectTrack:
         return self.box.joined(self.jumped_from or self.box)
 
 
-def follow(
+def _follow(
     tracks: list[ObjectTrack], boxes: dict[int, Box], travel: Travel, height: int
 ) -> tuple[list[ObjectTrack], float | None]:
     """The tracks in the new frame, and the step that their objects show, if any do."""
-    twins = _twins(tracks, boxes, travel, height)
-    measured = _agreed([step for _, step in twins.values()]) if twins else None
-    belt_step, doubt = (measured or 0, 0.0) if len(twins) >= QUORUM else (travel.likely, travel.doubt)
+    matches = _match(tracks, boxes, travel, height)
+    measured = _agreed([step for _, step in matches.values()]) if matches else None
+    belt_step, doubt = (measured or 0, 0.0) if len(matches) >= QUORUM else (travel.likely, travel.doubt)
     vanished = []
     for track in tracks:
-        track.jumped_from = track.jumped_from and track.jumped_from.shifted(-round(belt_step))
-        if track in twins:
-            track.label, step = twins[track]
-            before, track.box, track.was_followed = track.box, boxes[track.label], True
+        if track.jumped_from:
+            track.jumped_from = track.jumped_from.shifted(-round(belt_step))
+        if track in matches:
+            track.label, step = matches[track]
+            before, track.box = track.box, boxes[track.label]
+            track.was_followed = True
             if before.bottom < height and track.box.top > 0:
                 track.drift += (track.box.left + track.box.right - before.left - before.right) / 2
             track.slip += step - belt_step
@@ -62,7 +64,8 @@ def follow(
         else:
             was_whole = track.box.bottom < height
             track.label, track.box = None, track.box.shifted(-round(belt_step))
-            vanished += [track] if was_whole and track.box.top > 0 else []
+            if was_whole and track.box.top > 0:
+                vanished.append(track)
     known = {track.label for track in tracks}
     new = {label: box for label, box in boxes.items() if label not in known}
     _claim_jumps(vanished, new, seen_before_to=height - belt_step)
@@ -96,14 +99,16 @@ def _agreed(steps: list[float]) -> float:
     return fmean(step for step in steps if abs(step - middle) <= 2 * CELL_PX)
 
 
-def _twins(
+def _match(
     tracks: list[ObjectTrack], boxes: dict[int, Box], travel: Travel, height: int
 ) -> dict[ObjectTrack, tuple[int, float]]:
     """Each track's label in the new frame, and its step. The expected place is tried before any other."""
-    twins: dict[ObjectTrack, tuple[int, float]] = {}
-    free, slack, is_standing = dict(boxes), SLACK_SHARE * travel.likely + SLACK_PX, not round(travel.likely)
+    matches: dict[ObjectTrack, tuple[int, float]] = {}
+    free = dict(boxes)
+    slack = SLACK_SHARE * travel.likely + SLACK_PX
+    is_standing = round(travel.likely) == 0
     for least, most in ((travel.likely - slack, travel.likely + slack), (-slack, travel.most + slack)):
-        for track in sorted(set(tracks) - twins.keys(), key=lambda track: (track.box.top, track.box.left)):
+        for track in sorted(set(tracks) - matches.keys(), key=lambda track: (track.box.top, track.box.left)):
             left, right = track.box.left - slack, track.box.right + slack
             steps = (
                 (label, 0 if is_standing and box == track.box else _step(track, box, height, slack))
@@ -112,9 +117,9 @@ def _twins(
             )
             options = [(label, step) for label, step in steps if step is not None and least <= step <= most]
             if options:
-                twins[track] = min(options, key=lambda option: abs(option[1] - travel.likely))
-                del free[twins[track][0]]
-    return twins
+                matches[track] = min(options, key=lambda option: abs(option[1] - travel.likely))
+                del free[matches[track][0]]
+    return matches
 
 
 def _step(track: ObjectTrack, after: Box, height: int, slack: float) -> float | None:
@@ -149,14 +154,16 @@ class Area:
         self._strays: list[Box] = []  # of the stretch: what strayed out of view, and is not past the gate
 
     def push(self, frame: Raw, travel: Travel | None) -> Advance | None:
-        boxes, height, measured = self._snapshot.look(frame), len(frame), None
+        boxes = self._snapshot.look(frame)
+        height = len(frame)
+        measured = None
         if boxes is None or len(self._tracks or ()) + len(self._strays) > MOST_TRACKS:
             self._tracks, self._strays = None, []
             return None
         if self._tracks is None or travel is None or travel.most > LONGEST_STEP * height:
             self._tracks, blobs = self._begin_stretch(boxes, height // 2)
         else:
-            self._tracks, measured = follow(self._tracks, boxes, travel, height)
+            self._tracks, measured = _follow(self._tracks, boxes, travel, height)
             self._rows += travel.likely if measured is None else measured
             # Within half a step of the middle, no later frame would show it better.
             line = (height + min(travel.likely, USUAL_STEP * height)) / 2
@@ -179,12 +186,15 @@ class Area:
         """One that has strayed goes on blocking its neighbours, whose verdicts may wait until the gate."""
         for track in [one for one in tracks if one.label is None and one.box.bottom <= 0]:
             tracks.remove(track)
-            self._strays += [track.reach.shifted(offset)] if track.has_strayed else []
+            if track.has_strayed:
+                self._strays.append(track.reach.shifted(offset))
         self._strays = [box for box in self._strays if box.bottom + height + self._gate_px > offset]
 
     def _begin_stretch(self, boxes: dict[int, Box], line: int) -> tuple[list[ObjectTrack], list[Blob]]:
         """What has reached the line may have been judged before the break, so it is not judged again."""
-        self._stretch, self._rows, self._strays = self._stretch + 1, 0, []
+        self._stretch += 1
+        self._rows = 0
+        self._strays = []
         tracks = [ObjectTrack(box, label, is_given=box.top <= line) for label, box in boxes.items()]
         return tracks, [
             Blob(replace(box, top=line)) for box in boxes.values() if box.top <= line < box.bottom

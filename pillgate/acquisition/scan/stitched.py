@@ -14,6 +14,7 @@ import numpy as np
 from pillgate.acquisition.blobs import LONGEST_OBJECT_PX, Advance, Blob, Box, Travel
 from pillgate.acquisition.scan.line import Strip
 from pillgate.core.verdicts import Reason
+from pillgate.imaging.alignment import subpixel_minimum
 from pillgate.imaging.flatfield import CELL_PX, FlatField
 from pillgate.imaging.pixels import Floats, Picture, Raw, demosaic
 
@@ -36,45 +37,46 @@ MEMORY_ROWS = LONGEST_OBJECT_PX + 2 * TALLEST_WINDOW
 
 
 @dataclass(frozen=True)
-class Seam:
+class _Seam:
     shift: float
     is_measured: bool  # by the pictures alone
-    is_vague: bool  # the shift could be another
+    is_vague: bool  # other shifts fit as well
     disagrees: Floats  # for each band of columns: something there did not move by the shift
 
 
-class Tracer:
+class _Profiler:
     """Reduces a window to its brightness against the belt, the same in every row of a Bayer mosaic."""
 
     def __init__(self, flat: FlatField) -> None:
         self.bands = max(1, flat.width // BAND_PX)
         self._belt = self._banded(flat.levels).mean(axis=0)
 
-    def trace(self, window: Raw) -> Floats:
+    def profile(self, window: Raw) -> Floats:
         rows = self._banded(window).astype(np.float32)
         contrast = (rows[:-2] + 2 * rows[1:-1] + rows[2:]) / 4 - self._belt
-        trace: Floats = contrast - contrast.clip(-NOISE, NOISE)
-        return trace
+        profile: Floats = contrast - contrast.clip(-NOISE, NOISE)
+        return profile
 
     def _banded(self, raw: Raw) -> Floats:
         return cv2.resize(raw.reshape(len(raw), -1), (self.bands, len(raw)), interpolation=cv2.INTER_AREA)
 
 
-def find_seam(before: Floats, after: Floats, travel: Travel) -> Seam:
-    """The pictures rule shifts out, and the counter chooses among those that are left."""
+def _find_seam(before: Floats, after: Floats, travel: Travel) -> _Seam:
+    """Matches two windows to find how far the belt moved. Where several shifts fit, the encoder decides."""
     shifts = np.arange(-ROLLBACK_PX, int(travel.most) + 2)
     mismatch = _mismatches(before, after, shifts)
     best = int(mismatch.argmin())
     possible = shifts[mismatch <= 1.5 * mismatch[best] + FAINT_MISMATCH]
     is_sharp = bool(np.ptp(possible) <= SHARP_PX) and 0 < best < len(shifts) - 1
     if is_sharp:
-        shift, spread = float(shifts[best]) + _between(mismatch, best), 0
+        shift = float(shifts[best]) + float(subpixel_minimum(*mismatch[best - 1 : best + 2]))
+        spread = 0
     else:
         expected = possible[np.abs(possible - travel.likely) <= travel.doubt + 0.5]
         nearest = float(possible[np.abs(possible - travel.likely).argmin()])
         shift = travel.likely if abs(nearest - travel.likely) <= 0.5 else nearest
         spread = np.ptp(expected if len(expected) else possible)
-    return Seam(shift, is_sharp, spread > MOST_SPREAD_PX, _disagrees(before, after, round(shift)))
+    return _Seam(shift, is_sharp, spread > MOST_SPREAD_PX, _disagrees(before, after, round(shift)))
 
 
 def _mismatches(before: Floats, after: Floats, shifts: Floats) -> Floats:
@@ -84,11 +86,6 @@ def _mismatches(before: Floats, after: Floats, shifts: Floats) -> Floats:
     diagonals = np.bincount((rows[:, None] - rows + len(rows)).ravel(), distances.ravel(), 2 * len(rows))
     means: Floats = diagonals[shifts + len(rows)].clip(min=0) / (len(rows) - np.abs(shifts))
     return means
-
-
-def _between(mismatch: Floats, best: int) -> float:
-    left, low, right = mismatch[best - 1 : best + 2]
-    return float(0.5 * (left - right) / max(left - 2 * low + right, 1e-9))
 
 
 def _disagrees(before: Floats, after: Floats, shift: int) -> Floats:
@@ -110,37 +107,38 @@ class _PlacedWindow:
 
 class ThinWindows:
     def __init__(self, flat: FlatField, min_contrast: float, dust_px: float, tablet_px: float | None) -> None:
-        self._flat, even = flat, flat.evened()
+        self._flat = flat
+        even = flat.evened()
         self._strip = Strip(even, min_contrast, dust_px, tablet_px, self._develop)
-        self._tracer = Tracer(even)
+        self._profiler = _Profiler(even)
         self._before: Floats | None = None
         self._number = self._rows = 0
         self._top = 0.0  # of the last window
         self._windows: deque[_PlacedWindow] = deque()
-        self._seams: deque[tuple[int, Seam]] = deque()  # each with its row
+        self._seams: deque[tuple[int, _Seam]] = deque()  # each with its row
 
     def push(self, frame: Raw, travel: Travel | None) -> Advance | None:
         window, height = self._flat.correct(frame), len(frame)
-        before, self._before = self._before, self._tracer.trace(window)
+        before, self._before = self._before, self._profiler.profile(window)
         if before is None or travel is None or travel.most > LONGEST_STEP * height:
             self._begin_stretch()
             measured = None
         else:
-            seam = find_seam(before, self._before, travel)
+            seam = _find_seam(before, self._before, travel)
             self._top += seam.shift
             self._note(seam)
             measured = seam.shift if seam.is_measured else None
         new_rows = max(0, 2 * round((self._top + height - self._rows) / 2))
         if new_rows:
             self._keep(_PlacedWindow(self._top, window))
-        self._number, self._rows = self._number + 1, self._rows + new_rows
+        self._number += 1
+        self._rows += new_rows
         advance = self._strip.push(window[height - new_rows :], self._number)
         if advance is None:
             self._before = None
             return None
-        return replace(
-            advance, blobs=[self._vetted(blob, height) for blob in advance.blobs], measured_rows=measured
-        )
+        blobs = [self._vetted(blob, height) for blob in advance.blobs]
+        return replace(advance, blobs=blobs, measured_rows=measured)
 
     def _begin_stretch(self) -> None:
         self._number += 1  # the gap ends the strip's stretch
@@ -169,27 +167,25 @@ class ThinWindows:
 
     def _part(self, window: _PlacedWindow, box: Box) -> Picture:
         top, rows = box.top - window.top, box.bottom - box.top
-        first, last = (
-            2 * (math.floor(row) // 2) for row in (max(0, top - EDGE_ROWS), top + rows + EDGE_ROWS)
-        )
+        first = math.floor(max(0, top - EDGE_ROWS)) // 2 * 2  # even, to keep the Bayer phase
+        last = math.floor(top + rows + EDGE_ROWS) // 2 * 2
         picture = demosaic(window.pixels[first:last, box.left : box.right], self._flat.pixel_format)
         move = np.array([[1, 0, 0], [0, 1, round(first - top, 3)]], float)
         size = picture.shape[1], rows
         return cv2.warpAffine(picture, move, size, flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
 
-    def _note(self, seam: Seam) -> None:
+    def _note(self, seam: _Seam) -> None:
         if self._seams and self._seams[-1][0] == self._rows:  # the belt stands
             _, last = self._seams.pop()
-            seam = replace(
-                seam, is_vague=seam.is_vague or last.is_vague, disagrees=seam.disagrees | last.disagrees
-            )
+            is_vague = seam.is_vague or last.is_vague
+            seam = replace(seam, is_vague=is_vague, disagrees=seam.disagrees | last.disagrees)
         self._seams.append((self._rows, seam))
         while self._seams[0][0] < self._rows - MEMORY_ROWS:
             self._seams.popleft()
 
     def _vetted(self, blob: Blob, height: int) -> Blob:
-        """What does not move with the belt comes in pieces, so a disagreement taints what follows it too."""
-        box, bands_per_px = blob.box, self._tracer.bands / self._flat.width
+        """A sliding tablet is stitched in pieces, so a bad seam also rejects what comes just after it."""
+        box, bands_per_px = blob.box, self._profiler.bands / self._flat.width
         columns = slice(int(box.left * bands_per_px), math.ceil(box.right * bands_per_px))
         is_doubted = any(
             seam.disagrees[columns].any() or (seam.is_vague and row > box.top + CELL_PX)

@@ -1,6 +1,7 @@
 """What a picture of the white card says about the light, and what spots it: dead pixels, dust or dirt."""
 
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -37,7 +38,9 @@ def colour_cast(colours: Floats) -> float:
 
 
 def place_of(share: float) -> str:
-    return "left edge" if share < 0.3 else "right edge" if share > 0.7 else "middle"
+    if share < 0.3:
+        return "left edge"
+    return "right edge" if share > 0.7 else "middle"
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class CardReading:
     clipped: float
 
     @classmethod
-    def of(cls, frames: list[Raw], pixel_format: PixelFormat, dark: float = 0) -> "CardReading":
+    def of(cls, frames: list[Raw], pixel_format: PixelFormat, dark: float = 0) -> Self:
         tiles = np.mean([tiles_of(frame, pixel_format) for frame in frames], axis=0)
         clipped = np.mean([np.count_nonzero(frame == 255) / frame.size for frame in frames])
         return cls((tiles - dark).clip(min=0.01), float(clipped))
@@ -58,8 +61,7 @@ class CardReading:
 
     @property
     def colours(self) -> Floats:
-        colours: Floats = self.tiles.mean(axis=(0, 1))
-        return colours
+        return np.asarray(self.tiles.mean(axis=(0, 1)))
 
     @property
     def profile(self) -> Floats:
@@ -68,24 +70,22 @@ class CardReading:
 
     def exposure_checks(self, limits: Limits, if_dim: str, if_bright: str) -> list[Check]:
         level, low, high = self.level, limits.level_low, limits.level_high
-        advice = if_dim if level < low else if_bright if level > high else ""
+        passed = low <= level <= high
+        cure = if_dim if level < low else if_bright
         glare = "Part of the card glares. Use a matt card, or turn the lamp so that it does not mirror."
         return [
-            Check("Level", level, f"{level:.0%}", f"{low:.0%} to {high:.0%}", not advice, advice),
+            Check("Level", level, f"{level:.0%}", f"{low:.0%} to {high:.0%}", passed, "" if passed else cure),
             at_most("Clipped", self.clipped, limits.clipped, glare, "{:.2%}"),
         ]
 
     def evenness_check(self, limits: Limits) -> Check:
         profile = self.profile
-        evenness, place = float(profile.min()), place_of(float(profile.argmin()) / len(profile))
-        cure = (
-            "turn the lamps towards it" if place == "middle" else f"move the {place.split()[0]} lamp closer"
-        )
-        passed = evenness >= limits.evenness
-        advice = "" if passed else f"The {place} is {1 - evenness:.0%} darker: {cure}."
-        return Check(
-            "Evenness", evenness, f"{evenness:.0%}", f"at least {limits.evenness:.0%}", passed, advice
-        )
+        evenness, least = float(profile.min()), limits.evenness
+        place = place_of(float(profile.argmin()) / len(profile))
+        side = place.removesuffix(" edge")
+        cure = "turn the lamps towards it" if place == "middle" else f"move the {side} lamp closer"
+        advice = "" if evenness >= least else f"The {place} is {1 - evenness:.0%} darker: {cure}."
+        return Check("Evenness", evenness, f"{evenness:.0%}", f"at least {least:.0%}", not advice, advice)
 
     def colour_check(self, limits: Limits, cure: str) -> Check:
         strongest = COLOURS[int(self.colours.argmax())]
@@ -100,7 +100,7 @@ def cells_of(raw: Floats) -> Floats:
     return cells.mean(axis=2) if cells.ndim == 3 else cells
 
 
-def against_surround(cells: Floats, reach_px: float) -> Floats:
+def _against_surround(cells: Floats, reach_px: float) -> Floats:
     """By what share each cell differs from the median across the belt around it, which ignores shading."""
     reach = int(np.clip(reach_px / CELL_PX / 2, 2, 64))
     padded = np.pad(cells, ((0, 0), (reach, reach)), mode="edge")
@@ -124,7 +124,7 @@ def no_cap(raw: Raw) -> str | None:
 
 
 def object_on(card: Floats, mm_per_px: float) -> str | None:
-    stands_out = np.abs(against_surround(cells_of(card), SURROUND_MM / mm_per_px)) > OBJECT_CONTRAST
+    stands_out = np.abs(_against_surround(cells_of(card), SURROUND_MM / mm_per_px)) > OBJECT_CONTRAST
     _, _, stats, centres = cv2.connectedComponentsWithStats(stands_out.astype(np.uint8))
     # Only across the belt: to a line sensor, a standing speck is endlessly long.
     sizes_mm = stats[1:, cv2.CC_STAT_WIDTH] * CELL_PX * mm_per_px
@@ -142,8 +142,7 @@ def unfit_card(raw: Raw, mm_per_px: float, limits: Limits) -> str | None:
     return object_on(raw, mm_per_px)
 
 
-@dataclass(frozen=True)
-class Spot:
+class Spot(NamedTuple):
     from_left_mm: float
     depth: float  # the share of the light that it takes
 
@@ -174,7 +173,7 @@ def dead_pixels(dark: Floats, card: Floats) -> Mask:
 
 def dust_spots(light: Floats, mm_per_px: float) -> list[Spot]:
     """The dips that are left in a clean card, deepest first."""
-    loss = -against_surround(cells_of(light), DUST_SURROUND_MM / mm_per_px)
+    loss = -_against_surround(cells_of(light), DUST_SURROUND_MM / mm_per_px)
     count, labels, _, centres = cv2.connectedComponentsWithStats((loss > FAINTEST_DUST).astype(np.uint8))
     depths = np.zeros(count)
     np.maximum.at(depths, np.asarray(labels, int), loss)

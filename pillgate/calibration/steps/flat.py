@@ -1,27 +1,18 @@
-"""The flat and belt steps: the dark frame, the card's frame, and what the empty belt looks like."""
+"""The flat and belt steps: flat-field correction from a dark frame and a white card, and the empty belt."""
 
 from contextlib import suppress
 
 import cv2
 import numpy as np
 
-from pillgate.acquisition.blobs import Pieces
+from pillgate.acquisition.frame_processor import Scene
 from pillgate.calibration.drift import LightMeter, light_limits
-from pillgate.calibration.guide import Arrangement, Check, Findings, Plot, Refused, at_most
+from pillgate.calibration.guide import FROM_LEFT, Arrangement, Check, Findings, Plot, Refused, at_most
 from pillgate.calibration.session import CalibrationSession
-from pillgate.calibration.steps.card import (
-    CardReading,
-    cleaned,
-    dead_pixels,
-    dust_spots,
-    no_cap,
-    object_on,
-    place_of,
-    tiles_of,
-    unfit_card,
-)
-from pillgate.calibration.store import MOST_GAIN, Field
-from pillgate.imaging.flatfield import EmptyBelt, FlatField
+from pillgate.calibration.steps import card
+from pillgate.calibration.steps.card import CardReading, tiles_of
+from pillgate.calibration.store import MOST_GAIN, StoredFlatField
+from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.pixels import Floats, Mask, Raw, thumbnail, to_bytes
 
 LEAST_EVENNESS = 0.4
@@ -42,21 +33,24 @@ def measure_belt(session: CalibrationSession, findings: Findings) -> None:
             "Run `pillgate calibrate flat`."
         )
     session.ask(Arrangement.BELT)
-    session.field = learn_belt(session, findings, None)
+    session.field = _learn_belt(session, findings, None)
 
 
-def wait_for_card_to_go(session: CalibrationSession, card: CardReading) -> None:
+def _wait_for_card_to_go(session: CalibrationSession, reading: CardReading) -> None:
     def is_still_there(raw: Raw) -> str | None:
-        change = np.abs(tiles_of(raw, session.identity.pixel_format) / card.tiles - 1)
+        change = np.abs(tiles_of(raw, session.identity.pixel_format) / reading.tiles - 1)
         return "The card seems to be still there." if np.quantile(change, 0.1) < LIKE_THE_CARD else None
 
     with suppress(Refused):  # a belt can be as white as the card
         session.wait_for(is_still_there)
 
 
-def learn_belt(session: CalibrationSession, findings: Findings, by_card: FlatField | None) -> Field:
+def _learn_belt(
+    session: CalibrationSession, findings: Findings, by_card: FlatField | None
+) -> StoredFlatField:
     session.guide.tell("Measuring the belt")
-    frames, limits, pixel_format = session.grab(), session.limits, session.identity.pixel_format
+    frames = session.grab()
+    limits, pixel_format = session.limits, session.identity.pixel_format
     if CardReading.of(frames[:2], pixel_format).clipped > limits.clipped + limits.dead_pixels:
         raise Refused(
             "The belt is too bright to measure. Run `pillgate calibrate light`, with a whiter card."
@@ -69,7 +63,7 @@ def learn_belt(session: CalibrationSession, findings: Findings, by_card: FlatFie
         flat = FlatField(levels, pixel_format)
 
     min_contrast = _least_contrast(flat, frames)
-    if has_objects(session, flat, min_contrast, frames):
+    if _has_objects(session, flat, min_contrast, frames):
         raise Refused("The belt is not empty. Clear it and clean it.")
     if (evenness := flat.evenness) < LEAST_EVENNESS:
         raise Refused(
@@ -78,34 +72,33 @@ def learn_belt(session: CalibrationSession, findings: Findings, by_card: FlatFie
         )
 
     warning, fault = light_limits(limits, flat, session.min_contrast(min_contrast))
-    is_tight = fault < limits.light_fault
+    pale = "On so pale a belt, more would look like objects. A darker belt allows more."
+    advice = pale if fault < limits.light_fault else ""
     findings.checks += [
         Check("Belt's colour", float(flat.belt_colour.mean()), "{}, {}, {} of 255".format(*flat.belt_colour)),
         Check("Faintest object", min_contrast, f"{min_contrast:.0f} levels"),
-        Check(
-            "Light may drift",
-            fault,
-            f"{fault:.1%}; warns at {warning:.1%}",
-            advice="On so pale a belt, more would look like objects. A darker belt allows more." * is_tight,
-        ),
+        Check("Light may drift", fault, f"{fault:.1%}; warns at {warning:.1%}", advice=advice),
     ]
     profile = tiles_of(levels, pixel_format).mean(axis=(0, 2))
     curves = {"belt": (session.across_mm(len(profile)), profile)}
-    findings.plots.append(Plot("The empty belt", "mm from the left", "raw level", curves))
-    return Field.of(flat, "card" if by_card else "belt", min_contrast)
+    findings.plots.append(Plot("The empty belt", FROM_LEFT, "raw level", curves))
+    return StoredFlatField.of(flat, "card" if by_card else "belt", min_contrast)
 
 
 def _least_contrast(flat: FlatField, frames: list[Raw]) -> float:
-    period, step = len(flat.levels), 7  # odd, so that every colour is sampled
+    period = len(flat.levels)
+    step = 7  # odd, so that every colour is sampled
     rows = np.arange(0, len(frames[0]), step)
     levels, gains = flat.levels[rows % period], flat.gains[rows % period]
     spread = np.quantile([np.abs(frame[::step] - levels) * gains for frame in frames], 0.9999)
     return float(np.clip(round(2 * spread), *CONTRASTS))
 
 
-def has_objects(session: CalibrationSession, flat: FlatField, min_contrast: float, frames: list[Raw]) -> bool:
-    belt = EmptyBelt(flat, session.min_contrast(min_contrast))
-    return any(Pieces(belt.occupied(frame), session.dust_px).is_object.any() for frame in frames)
+def _has_objects(
+    session: CalibrationSession, flat: FlatField, min_contrast: float, frames: list[Raw]
+) -> bool:
+    scene = Scene(session.identity, flat, session.min_contrast(min_contrast), session.dust_px)
+    return any(map(scene.shows_object, frames))
 
 
 def measure_flat(session: CalibrationSession, findings: Findings) -> None:
@@ -114,55 +107,52 @@ def measure_flat(session: CalibrationSession, findings: Findings) -> None:
     advice = "The capped picture is not black. Check the cap, and lower the camera's BlackLevel or gain."
     findings.checks.append(at_most("Dark level", float(dark.mean()), limits.dark_level, advice, "{:.1f}"))
 
-    first = session.mean(take_card(session, Arrangement.UNCAPPED_CARD))
-    frames = take_card(session, Arrangement.MOVED_CARD)
-    card, dirt = cleaned(first, session.mean(frames))
+    first = session.mean(_take_card(session, Arrangement.UNCAPPED_CARD))
+    frames = _take_card(session, Arrangement.MOVED_CARD)
+    white, dirt = card.cleaned(first, session.mean(frames))
     reading = CardReading.of(frames[:4], pixel_format)
-    findings.checks += [
-        *reading.exposure_checks(
-            limits, f"The card is too dim. {RUN_LIGHT}", f"It is too bright. {RUN_LIGHT}"
-        ),
-        CardReading.of(frames[:4], pixel_format, float(dark.mean())).evenness_check(limits),
-    ]
+    if_dim, if_bright = f"The card is too dim. {RUN_LIGHT}", f"It is too bright. {RUN_LIGHT}"
+    findings.checks += reading.exposure_checks(limits, if_dim, if_bright)
+    less_dark = CardReading.of(frames[:4], pixel_format, float(dark.mean()))
+    findings.checks.append(less_dark.evenness_check(limits))
 
-    dead = dead_pixels(dark, card)
+    dead = card.dead_pixels(dark, white)
     findings.checks.append(_dead_check(session, dead))
     if not findings.checks[-1].passed:
         return
     places = [(row, column) for row, column in np.argwhere(dead).tolist()]
-    light = card - to_bytes(dark)
-    for row, column, donor in FlatField(card, pixel_format, np.ones_like(card), dead=places).dead.tolist():
+    light = white - to_bytes(dark)
+    for row, column, donor in FlatField(white, pixel_format, np.ones_like(white), dead=places).dead.tolist():
         light[row, column] = light[row, donor]
-    flat = FlatField(
-        card, pixel_format, (WHITE / light.clip(min=1)).clip(max=MOST_GAIN), to_bytes(dark), places
-    )
+    gains = (WHITE / light.clip(min=1)).clip(max=MOST_GAIN)
+    flat = FlatField(white, pixel_format, gains, to_bytes(dark), places)
     findings.checks += [_dust_check(session, light), _dirt_fact(dirt)]
     fresh = session.grab(0.5)
-    prove_on_card(session, findings, flat, fresh)
+    _prove_on_card(session, findings, flat, fresh, "Use a clean, flat card, and keep out of the light.")
     noise = _noise(flat, *fresh[:2])
     findings.checks.append(_noise_fact(noise, session.last_noise))
     if findings.passed:
         session.ask(Arrangement.BELT)
-        wait_for_card_to_go(session, reading)
-        session.field = learn_belt(session, findings, flat).model_copy(update={"noise": noise})
+        _wait_for_card_to_go(session, reading)
+        session.field = _learn_belt(session, findings, flat).model_copy(update={"noise": noise})
 
 
-def take_card(session: CalibrationSession, setup: Arrangement) -> list[Raw]:
+def _take_card(session: CalibrationSession, setup: Arrangement) -> list[Raw]:
     mm_per_px = session.settings.mm_per_px
     session.ask(setup)
-    session.wait_for(lambda raw: unfit_card(raw, mm_per_px, session.limits))
+    session.wait_for(lambda raw: card.unfit_card(raw, mm_per_px, session.limits))
     session.guide.tell("Measuring the card")
     frames = session.grab()
     # A line sensor shows what goes by in only a few of its blocks.
     for raw in frames if session.settings.is_line_sensor else frames[-1:]:
-        if trouble := object_on(raw, mm_per_px):
+        if trouble := card.object_on(raw, mm_per_px):
             raise Refused(trouble)
     return frames
 
 
 def _dark_frame(session: CalibrationSession) -> Floats:
     session.ask(Arrangement.CAP)
-    session.wait_for(no_cap)
+    session.wait_for(card.no_cap)
     session.guide.tell("Measuring the dark")
     frames = session.grab()
     dark = session.mean(frames)
@@ -174,13 +164,12 @@ def _dark_frame(session: CalibrationSession) -> Floats:
 def _dead_check(session: CalibrationSession, dead: Mask) -> Check:
     pixels = dead.any(axis=0) if session.settings.is_line_sensor else dead
     advice = "Too many pixels are dead, or the card is speckled. Try a new card, then another camera."
-    return at_most(
-        "Dead pixels", pixels.sum(), int(session.limits.dead_pixels * pixels.size), advice, "{:.0f}"
-    )
+    most = int(session.limits.dead_pixels * pixels.size)
+    return at_most("Dead pixels", pixels.sum(), most, advice, "{:.0f}")
 
 
 def _dust_check(session: CalibrationSession, light: Floats) -> Check:
-    spots, limit = dust_spots(light, session.settings.mm_per_px), session.limits.dust
+    spots, limit = card.dust_spots(light, session.settings.mm_per_px), session.limits.dust
     if not spots:
         return Check("Dust on the lens", 0, "none", f"at most {limit:.0%}")
     worst = spots[0]
@@ -205,7 +194,7 @@ def _noise_fact(noise: float, before: float | None) -> Check:
         f"That is {rise:.0%} more than before. If more good tablets are rejected, "
         "use brighter, whiter lamps, or teach again."
     )
-    return Check("Noise", noise, f"{noise:.1f} levels", advice=advice * (rise > NOISIER))
+    return Check("Noise", noise, f"{noise:.1f} levels", advice=advice if rise > NOISIER else "")
 
 
 def _dirt_fact(dirt: Mask) -> Check:
@@ -214,19 +203,17 @@ def _dirt_fact(dirt: Mask) -> Check:
     return Check("Dirt on the card", spots, f"{spots} seen" if spots else "none", advice=advice)
 
 
-def prove_on_card(
-    session: CalibrationSession, findings: Findings, flat: FlatField, frames: list[Raw], cure: str = ""
+def _prove_on_card(
+    session: CalibrationSession, findings: Findings, flat: FlatField, frames: list[Raw], cure: str
 ) -> None:
     """Corrected, fresh frames of the card must be evenly white."""
     mean = session.mean([flat.correct(frame) for frame in frames])
     # A speck of dirt darkens one tile, and bad light many.
     errors = cv2.medianBlur(tiles_of(mean, flat.pixel_format), 3) / WHITE - 1
-    _, band, _ = worst = np.unravel_index(np.abs(errors).argmax(), errors.shape)
-    advice = (
-        f"Corrected, the {place_of(float(band) / errors.shape[1])} is {abs(errors[worst]):.0%} too "
-        f"{'bright' if errors[worst] > 0 else 'dark'}. "
-        + (cure or "Use a clean, flat card, and keep out of the light.")
-    )
+    worst = np.unravel_index(np.abs(errors).argmax(), errors.shape)
+    place = card.place_of(float(worst[1]) / errors.shape[1])
+    way = "bright" if errors[worst] > 0 else "dark"
+    advice = f"Corrected, the {place} is {abs(errors[worst]):.0%} too {way}. {cure}"
     limit = session.limits.flatness
     findings.checks.append(at_most("Corrected card", abs(errors[worst]), limit, advice))
     across_mm = session.across_mm(errors.shape[1])
@@ -235,35 +222,34 @@ def prove_on_card(
         "raw": (across_mm, 100 * (raw / raw.max() - 1)),
         "corrected": (across_mm, 100 * errors.mean(axis=(0, 2))),
     }
-    plot = Plot(
-        "Fresh frames of the card", "mm from the left", "% from white", curves, (-100 * limit, 100 * limit)
-    )
-    findings.plots.append(plot)
+    limits = -100 * limit, 100 * limit
+    findings.plots.append(Plot("Fresh frames of the card", FROM_LEFT, "% from white", curves, limits))
 
 
 def check_flat(session: CalibrationSession, findings: Findings) -> None:
     """For `calibrate check`: whether the active flat field still holds."""
     field, camera = session.field, session.identity
     assert field
-    flat, min_contrast = field.unpacked(camera), session.min_contrast(field.min_contrast)
+    flat = field.unpacked(camera)
+    min_contrast = session.min_contrast(field.min_contrast)
     if field.evened_by == "card":
-        frames = take_card(session, Arrangement.CARD)
-        prove_on_card(session, findings, flat, frames, CLEAN_OR_RUN_LIGHT)
+        frames = _take_card(session, Arrangement.CARD)
+        _prove_on_card(session, findings, flat, frames, CLEAN_OR_RUN_LIGHT)
         session.ask(Arrangement.BELT)
-        wait_for_card_to_go(session, CardReading.of(frames[:4], camera.pixel_format))
+        _wait_for_card_to_go(session, CardReading.of(frames[:4], camera.pixel_format))
     else:
         session.ask(Arrangement.BELT)
 
-    frames, meter = session.grab(), LightMeter(flat, camera.height, min_contrast)
+    frames = session.grab()
+    meter = LightMeter(flat, camera.height, min_contrast)
     brightness, colour = np.mean([(one.brightness, one.colour) for one in map(meter.read, frames)], axis=0)
     limit, _ = light_limits(session.limits, flat, min_contrast)
     way = "brighter" if brightness > 0 else "darker"
-    is_empty = not has_objects(session, flat, min_contrast, frames)
+    is_empty = not _has_objects(session, flat, min_contrast, frames)
+    shown = "yes" if is_empty else "no"
     marked = "The belt shows objects. Clear it and clean it, or run `pillgate calibrate flat`."
     findings.checks += [
         at_most("Belt's brightness", abs(brightness), limit, f"The belt looks {way}. {CLEAN_OR_RUN_LIGHT}"),
         at_most("Belt's colour", abs(colour), limit, f"The belt's colour has changed. {CLEAN_OR_RUN_LIGHT}"),
-        Check(
-            "Belt is empty", is_empty, "yes" if is_empty else "no", "yes", is_empty, marked * (not is_empty)
-        ),
+        Check("Belt is empty", is_empty, shown, "yes", is_empty, "" if is_empty else marked),
     ]

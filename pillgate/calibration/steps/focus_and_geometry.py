@@ -9,12 +9,22 @@ import cv2
 import numpy as np
 
 from pillgate.acquisition.camera import Frame
-from pillgate.calibration.guide import Arrangement, Check, Findings, LiveView, Meter, Plot, Refused, at_most
+from pillgate.calibration.guide import (
+    FROM_LEFT,
+    Arrangement,
+    Check,
+    Findings,
+    LiveView,
+    Meter,
+    Plot,
+    Refused,
+    at_most,
+)
 from pillgate.calibration.session import CalibrationSession
 from pillgate.calibration.steps.card import cells_of, darkness
 from pillgate.calibration.target import SHEET_MM, Lattice, find_lattice
 from pillgate.config.camera import CameraKind
-from pillgate.core.scanning import Direction, Scan
+from pillgate.core.scanning import Direction
 from pillgate.imaging.pixels import SITES, Floats, Raw
 
 PLACES = {"left edge": 0.0, "centre": 0.4, "right edge": 0.8}  # where each zone begins
@@ -22,7 +32,7 @@ ZONE = 0.2
 ROW_PAIRS = 16
 LEAST_CONTRAST = 0.3  # of the paper
 FEWEST_EDGES = 2
-RISE = 1.02  # a blurred edge's 10 to 90%, over its height by its steepest slope
+RISE = 1.02  # a blurred edge's 10 to 90% width, as a multiple of its height over its steepest slope
 NO_TARGET = "The target's bars do not show at the {}. Lay it across the whole view, and focus roughly."
 
 FEEDING_S = 90  # for a person to walk upstream
@@ -39,7 +49,7 @@ NO_GRID = (
 )
 
 
-def edge_widths(raw: Raw, pitch_px: float) -> tuple[Floats, Floats]:
+def _edge_widths(raw: Raw, pitch_px: float) -> tuple[Floats, Floats]:
     """The column and the width, in pixels, of each edge that some rows cross."""
     pairs = raw.reshape(len(raw) // 2, 2, *raw.shape[1:])[:: max(1, len(raw) // 2 // ROW_PAIRS)]
     rows = np.ascontiguousarray(pairs[..., 1] if raw.ndim == 3 else pairs, np.float32)
@@ -55,27 +65,23 @@ def edge_widths(raw: Raw, pitch_px: float) -> tuple[Floats, Floats]:
     return np.nonzero(is_edge)[1], RISE * (high - low)[is_edge] / slope[is_edge]
 
 
-def zone_widths(raw: Raw, pitch_px: float) -> dict[str, float | None]:
-    columns, widths = edge_widths(raw, pitch_px)
+def _zone_widths(raw: Raw, pitch_px: float) -> dict[str, float | None]:
+    columns, widths = _edge_widths(raw, pitch_px)
     shares = columns / raw.shape[1]
+    fewest = FEWEST_EDGES * min(ROW_PAIRS, len(raw) // 2) / 2
     zones = {name: widths[(start <= shares) & (shares < start + ZONE)] for name, start in PLACES.items()}
-    return {
-        name: float(np.median(zone))
-        if len(zone) >= FEWEST_EDGES * min(ROW_PAIRS, len(raw) // 2) / 2
-        else None
-        for name, zone in zones.items()
-    }
+    return {name: float(np.median(zone)) if len(zone) >= fewest else None for name, zone in zones.items()}
 
 
-def pitch_px(session: CalibrationSession) -> float:
+def _pitch_px(session: CalibrationSession) -> float:
     return session.limits.target_pitch_mm / session.settings.mm_per_px
 
 
 def measure_focus(session: CalibrationSession, findings: Findings) -> None:
-    pitch = pitch_px(session)
+    pitch = _pitch_px(session)
 
     def trouble(raw: Raw) -> str | None:
-        missing = [name for name, width in zone_widths(raw, pitch).items() if width is None]
+        missing = [name for name, width in _zone_widths(raw, pitch).items() if width is None]
         return darkness(raw) or (NO_TARGET.format(missing[0]) if missing else None)
 
     session.ask(Arrangement.BARS)
@@ -88,18 +94,18 @@ def measure_focus(session: CalibrationSession, findings: Findings) -> None:
 
 
 def judge_focus(session: CalibrationSession, findings: Findings, raw: Raw) -> None:
-    pitch, limit = pitch_px(session), session.limits.edge_px
-    widths = {name: width for name, width in zone_widths(raw, pitch).items() if width}
+    pitch, limit = _pitch_px(session), session.limits.edge_px
+    widths = {name: width for name, width in _zone_widths(raw, pitch).items() if width}
     for name, width in widths.items():
-        findings.checks.append(at_most(f"Focus, {name}", width, limit, _advice(widths, limit), "{:.1f} px"))
-    columns, edges = edge_widths(raw, pitch)
+        findings.checks.append(
+            at_most(f"Focus, {name}", width, limit, _focus_advice(widths, limit), "{:.1f} px")
+        )
+    columns, edges = _edge_widths(raw, pitch)
     curves = {"edge": (columns * session.settings.mm_per_px, edges.clip(max=5 * limit))}
-    findings.plots.append(
-        Plot("Width of edges", "mm from the left", "pixels", curves, (limit,), as_dots=True)
-    )
+    findings.plots.append(Plot("Width of edges", FROM_LEFT, "pixels", curves, (limit,), as_dots=True))
 
 
-def _advice(widths: dict[str, float], limit: float) -> str:
+def _focus_advice(widths: dict[str, float], limit: float) -> str:
     soft = [name for name, width in widths.items() if width > limit]
     if not soft:
         return "It is sharp. Stop at each bar's peak, and lock the ring."
@@ -111,9 +117,11 @@ def _advice(widths: dict[str, float], limit: float) -> str:
 
 
 def _live_views(session: CalibrationSession, pitch: float) -> Iterator[LiveView]:
-    limit, best = session.limits.edge_px, dict.fromkeys(PLACES, np.inf)
+    limit = session.limits.edge_px
+    best = dict.fromkeys(PLACES, np.inf)
     while True:
-        widths, meters = zone_widths(session.grab(0)[0], pitch), []
+        widths = _zone_widths(session.grab(0)[0], pitch)
+        meters = []
         for name, width in widths.items():
             best[name] = min(best[name], width or np.inf)
             shown = f"{width:.1f} px  (best {best[name]:.1f}; at most {limit:g})" if width else "no bars"
@@ -121,45 +129,45 @@ def _live_views(session: CalibrationSession, pitch: float) -> Iterator[LiveView]
             meters.append(Meter(name.capitalize(), fill, shown, bool(width and width <= limit), peak))
         seen = {name: width for name, width in widths.items() if width}
         missing = next((name for name in widths if name not in seen), None)
-        yield LiveView(meters, NO_TARGET.format(missing) if missing else _advice(seen, limit))
+        yield LiveView(meters, NO_TARGET.format(missing) if missing else _focus_advice(seen, limit))
 
 
 @dataclass(frozen=True)
-class TargetView:
+class _TargetView:
     raw: Raw
     lattice: Lattice
     direction: Direction | None
 
 
 def measure_geometry(session: CalibrationSession, findings: Findings) -> None:
-    seen = sight_target(session)
+    seen = _find_target(session)
     if _square_the_pixels(session, seen.lattice):
         session.guide.tell("The rate of rows has been changed, and must be proved")
-        seen = sight_target(session)
+        seen = _find_target(session)
     _, along = seen.lattice.mm_per_px(session.limits.target_pitch_mm)
     session.set("camera.mm_per_px", float(f"{along:.5g}"))  # positions are reckoned in rows
     if seen.direction:
         session.set("camera.belt_runs", seen.direction.value)
-    judge_geometry(session, findings, seen)
+    _judge_geometry(session, findings, seen)
 
 
 def check_geometry(session: CalibrationSession, findings: Findings) -> None:
     """For `calibrate check`: whether the scale, the direction and the focus still hold."""
-    seen, settings = sight_target(session), session.settings
+    seen = _find_target(session)
+    settings = session.settings
     _, along = seen.lattice.mm_per_px(session.limits.target_pitch_mm)
     moved = "The scale has changed, so the camera has moved. Put it back, or run `pillgate calibrate`."
-    findings.checks.append(
-        at_most("Change of scale", abs(along / settings.mm_per_px - 1), session.limits.scale, moved, "{:.2%}")
-    )
+    change = abs(along / settings.mm_per_px - 1)
+    findings.checks.append(at_most("Change of scale", change, session.limits.scale, moved, "{:.2%}"))
     if seen.direction not in (None, settings.belt_runs):
         advice = "The belt runs the other way in the picture. Run `pillgate calibrate geometry`."
         findings.checks.append(Check("Direction", seen.direction, "reversed", "as before", False, advice))
-    judge_geometry(session, findings, seen)
+    _judge_geometry(session, findings, seen)
     judge_focus(session, findings, seen.raw)
 
 
-def sight_target(session: CalibrationSession) -> TargetView:
-    pitch, settings, rows = pitch_px(session), session.settings, session.identity.height
+def _find_target(session: CalibrationSession) -> _TargetView:
+    pitch, settings, rows = _pitch_px(session), session.settings, session.identity.height
     tallest = math.inf if settings.is_line_sensor else rows / PITCHES_IN_VIEW
     if not SMALLEST_PITCH_PX <= pitch <= tallest:
         fitting_mm = min(80, 0.9 * tallest) * settings.mm_per_px
@@ -190,14 +198,14 @@ def _from_arrival(session: CalibrationSession, pitch: float) -> tuple[Iterator[F
         is_new = (np.abs(cells_of(frame.pixels) - before) > CHANGE_LEVELS).mean(axis=1) > 0.02
         if is_new.any():
             upper, lower = (half.sum() for half in np.array_split(is_new, 2))
-            way = Direction.UP if lower > upper else Direction.DOWN if upper > lower else None
-            return chain([frame], frames), way
+            way = Direction.UP if lower > upper else Direction.DOWN
+            return chain([frame], frames), None if lower == upper else way
         if frame.arrival.latest - began > FEEDING_S:
             break
     raise Refused("No target came. Lay it on the running belt before the camera, so that it rides through.")
 
 
-def _on_strip(session: CalibrationSession, pitch: float) -> TargetView:
+def _on_strip(session: CalibrationSession, pitch: float) -> _TargetView:
     """Its rows come in the belt's order, so a belt that runs down shows the target's mirror image."""
     wanted = min(LONGEST_STRIP, 1.2 * SHEET_MM[1] / session.settings.mm_per_px)
     stretches: list[list[Raw]] = []
@@ -211,22 +219,24 @@ def _on_strip(session: CalibrationSession, pitch: float) -> TargetView:
             break
     raw, lattice = _best([np.concatenate(blocks) for blocks in stretches], pitch)
     way = {None: None, False: Direction.UP, True: Direction.DOWN}[lattice.is_mirrored]
-    return TargetView(raw, lattice, way)
+    return _TargetView(raw, lattice, way)
 
 
-def _in_frames(session: CalibrationSession, pitch: float) -> TargetView:
+def _in_frames(session: CalibrationSession, pitch: float) -> _TargetView:
     """Frames are kept first and searched later, since a search takes longer than the sheet does."""
     frames, way = _from_arrival(session, pitch)
-    site, glimpses, times = session.site, list[Raw](), [-math.inf]
+    site = session.site
+    glimpses: list[Raw] = []
+    times = [-math.inf]
     passing_s = SHEET_MM[1] / site.max_speed_mm_s if site.max_speed_mm_s else LOOK_S
     for frame in frames:
-        # Close together at first, and further apart in case that the belt is slow.
+        # Close together at first, and further apart in case the belt is slow.
         if frame.arrival.latest - times[-1] >= passing_s / 10 * (1 + len(glimpses) / 8):
             glimpses.append(frame.pixels.copy())
             times.append(frame.arrival.latest)
         if len(glimpses) == GLIMPSES or times[-1] - times[1] > 3 * passing_s:
             break
-    return TargetView(*_best(glimpses, pitch), None if site.camera.scan is Scan.TRIGGERED else way)
+    return _TargetView(*_best(glimpses, pitch), way if site.has_belt else None)
 
 
 def _best(pictures: list[Raw], pitch: float) -> tuple[Raw, Lattice]:
@@ -242,11 +252,8 @@ def _square_the_pixels(session: CalibrationSession, lattice: Lattice) -> bool:
     """Whether it has changed the camera's rate of rows."""
     settings = session.settings
     across, along = lattice.mm_per_px(1)
-    if (
-        not settings.is_line_sensor
-        or settings.kind is not CameraKind.GENTL
-        or abs(along / across - 1) < FINE_ASPECT
-    ):
+    is_settable = settings.is_line_sensor and settings.kind is CameraKind.GENTL
+    if not is_settable or abs(along / across - 1) < FINE_ASPECT:
         return False
     if settings.encoder_a:
         session.set("camera.encoder_divider", max(1, round(settings.encoder_divider * across / along)))
@@ -265,44 +272,39 @@ def _aspect_advice(session: CalibrationSession, across: float, along: float) -> 
     )
 
 
-def judge_geometry(session: CalibrationSession, findings: Findings, seen: TargetView) -> None:
+def _judge_geometry(session: CalibrationSession, findings: Findings, seen: _TargetView) -> None:
     lattice, limit, settings = seen.lattice, session.limits.scale, session.settings
     across, along = lattice.mm_per_px(session.limits.target_pitch_mm)
     aside_px = np.quantile(np.abs(lattice.residuals), 0.98)
     distortion = aside_px / (np.ptp(lattice.centres[:, 0]) / 2)
+    askew = "Turn the camera until its rows are square to the belt."
     leans = "The grid is bent. Keep the target flat and the belt's speed steady; set the camera square."
     way = seen.direction or settings.belt_runs
     findings.checks += [
         Check("Pixel across", across, f"{across:.5f} mm"),
         Check("Pixel along", along, f"{along:.5f} mm"),
         at_most("Aspect", abs(along / across - 1), limit, _aspect_advice(session, across, along), "{:.2%}"),
-        at_most(
-            "Skew", lattice.skew, limit, "Turn the camera until its rows are square to the belt.", "{:.2%}"
-        ),
+        at_most("Skew", lattice.skew, limit, askew, "{:.2%}"),
         at_most("Distortion", distortion, limit, leans, "{:.2%}"),
         _smallest_defect(session, seen, max(across, along)),
     ]
-    if settings.scan is not Scan.TRIGGERED:
+    if session.site.has_belt:
         unseen = "The target was not seen to come in, so the direction was not measured."
-        findings.checks.append(
-            Check("Belt runs", way.value, f"{way} in the picture", advice=unseen * (not seen.direction))
-        )
+        advice = "" if seen.direction else unseen
+        findings.checks.append(Check("Belt runs", way.value, f"{way} in the picture", advice=advice))
     if settings.is_line_sensor and settings.encoder_a:
-        findings.checks.append(
-            Check("Encoder divider", settings.encoder_divider, str(settings.encoder_divider))
-        )
+        divider = settings.encoder_divider
+        findings.checks.append(Check("Encoder divider", divider, str(divider)))
     elif settings.is_line_sensor and settings.line_rate_hz:
         findings.checks.append(Check("Line rate", settings.line_rate_hz, f"{settings.line_rate_hz:g} Hz"))
     columns = lattice.centres[:, 0] * across
     curves = {name: (columns, lattice.residuals[:, axis]) for axis, name in enumerate(("across", "along"))}
-    findings.plots.append(
-        Plot("Squares, from a perfect grid", "mm from the left", "pixels", curves, as_dots=True)
-    )
+    findings.plots.append(Plot("Squares, from a perfect grid", FROM_LEFT, "pixels", curves, as_dots=True))
 
 
-def _smallest_defect(session: CalibrationSession, seen: TargetView, mm_per_px: float) -> Check:
+def _smallest_defect(session: CalibrationSession, seen: _TargetView, mm_per_px: float) -> Check:
     """A spot keeps its contrast if it is two edges wide, and covers two pixels of each colour."""
-    _, widths = edge_widths(seen.raw, pitch_px(session))
+    _, widths = _edge_widths(seen.raw, _pitch_px(session))
     blur_px = session.settings.exposure_us / 1e6 * session.site.max_speed_mm_s / mm_per_px
     edge_px = math.hypot(float(np.median(widths)) if len(widths) else 0, blur_px)
     size_mm = max(2 * edge_px, 4 if session.identity.pixel_format.is_bayer else 2) * mm_per_px

@@ -9,7 +9,7 @@ import numpy as np
 
 from pillgate.acquisition.blobs import Advance, Box, Lanes
 from pillgate.acquisition.frame_processor import FrameProcessor, Scene
-from pillgate.calibration.guide import Arrangement, Check, Findings, Plot, Refused, at_most
+from pillgate.calibration.guide import FROM_LEFT, Arrangement, Check, Findings, Plot, Refused, at_most
 from pillgate.calibration.session import CalibrationSession
 from pillgate.core.position import Odometer
 from pillgate.core.time import Moment
@@ -44,7 +44,8 @@ def _feed(
     camera, min_contrast = session.identity, session.min_contrast(session.field.min_contrast)
     scene = Scene(camera, session.field.unpacked(camera), min_contrast, session.dust_px)
     processor = FrameProcessor(session.settings, scene, session.site.max_speed_mm_s, odometer)
-    began, is_watching = None, False
+    began = None
+    is_watching = False
     for frame in session.frames():
         began = frame.arrival.latest if began is None else began
         if look := processor.see(frame):
@@ -63,7 +64,7 @@ def measure_lanes(session: CalibrationSession, findings: Findings) -> None:
         return
     groups = _watch_lanes(session, count)
     left, right = session.value("belt.lanes_from_px"), session.value("belt.lanes_to_px")
-    lanes = fit_lanes(groups, Lanes(count, int(left or 0), int(right or width)))
+    lanes = _fit_lanes(groups, Lanes(count, int(left or 0), int(right or width)))
     if (lanes.left, lanes.right) != (left or 0, right or width):
         session.set("belt.lanes_from_px", lanes.left)
         session.set("belt.lanes_to_px", lanes.right)
@@ -74,27 +75,20 @@ def measure_lanes(session: CalibrationSession, findings: Findings) -> None:
         for lane, group in enumerate(groups)
         for box in group
     )
-    advice = "Tablets reach over their lanes' edges, and would be rejected. Set the guides, or feed more."
+    cure = "Tablets reach over their lanes' edges, and would be rejected. Set the guides, or feed more."
+    advice = cure if crossing else ""
     findings.checks += [
         Check("First edge", lanes.left * mm_per_px, f"{lanes.left * mm_per_px:.1f} mm from the left"),
         Check("Lane width", lanes.px_per_lane * mm_per_px, f"{lanes.px_per_lane * mm_per_px:.2f} mm"),
-        Check("Over an edge", crossing, f"{crossing} tablets", "none", not crossing, advice * bool(crossing)),
+        Check("Over an edge", crossing, f"{crossing} tablets", "none", not crossing, advice),
     ]
     boxes = [box for group in groups for box in group]
     numbers = np.repeat(np.arange(count), list(map(len, groups)))
-    curves = {
-        side: (numbers, np.array([getattr(box, side) for box in boxes]) * mm_per_px)
-        for side in ("left", "right")
-    }
-    plot = Plot(
-        "Tablets' sides, and the lanes' edges",
-        "lane",
-        "mm from the left",
-        curves,
-        tuple(edge * mm_per_px for edge in edges),
-        True,
-    )
-    findings.plots.append(plot)
+    lefts, rights = np.array([(box.left, box.right) for box in boxes]).T * mm_per_px
+    curves = {"left": (numbers, lefts), "right": (numbers, rights)}
+    edges_mm = tuple(edge * mm_per_px for edge in edges)
+    title = "Tablets' sides, and the lanes' edges"
+    findings.plots.append(Plot(title, "lane", FROM_LEFT, curves, edges_mm, as_dots=True))
 
 
 def _watch_lanes(session: CalibrationSession, count: int) -> list[list[Box]]:
@@ -102,7 +96,7 @@ def _watch_lanes(session: CalibrationSession, count: int) -> list[list[Box]]:
     with session.site.follow_counter() if session.settings.overlaps else nullcontext(CounterLog()) as counter:
         for advance, _ in _feed(session, Arrangement.LANES, counter.odometer):
             boxes += [blob.box for blob in advance.blobs if blob.patch is not None]
-            groups = in_lanes(boxes)
+            groups = _in_lanes(boxes)
             filled = sum(len(group) >= PER_LANE for group in groups)
             session.guide.tell(f"{len(boxes)} tablets seen; {filled} of {count} lanes have enough")
             if filled == count == len(groups):
@@ -112,12 +106,12 @@ def _watch_lanes(session: CalibrationSession, count: int) -> list[list[Box]]:
             if len(boxes) > MOST_PER_LANE * count:
                 break
     raise Refused(
-        f"Tablets came in {len(in_lanes(boxes))} lanes, and {PER_LANE} are needed in each of {count}. "
+        f"Tablets came in {len(_in_lanes(boxes))} lanes, and {PER_LANE} are needed in each of {count}. "
         "Feed every lane, keep tablets within their lanes, and check belt.lanes."
     )
 
 
-def in_lanes(boxes: list[Box]) -> list[list[Box]]:
+def _in_lanes(boxes: list[Box]) -> list[list[Box]]:
     """Lanes are parted by columns that no tablet has touched."""
     groups: list[list[Box]] = []
     for box in sorted(boxes, key=lambda box: box.left):
@@ -127,7 +121,7 @@ def in_lanes(boxes: list[Box]) -> list[list[Box]]:
     return groups
 
 
-def fit_lanes(groups: list[list[Box]], present: Lanes) -> Lanes:
+def _fit_lanes(groups: list[list[Box]], present: Lanes) -> Lanes:
     """Equal lanes through the tablets' middles. They sway, so the present edges stay unless surely wrong."""
     numbers = np.repeat(np.arange(len(groups)), list(map(len, groups))) + 0.5
     middles = np.array([(box.left + box.right) / 2 for group in groups for box in group])
@@ -157,7 +151,7 @@ class Distance:
 
 
 def measure_gate(session: CalibrationSession, findings: Findings) -> None:
-    if session.site.cycle_ms:
+    if not session.site.has_belt:
         findings.checks.append(Check("Gate distance", None, "none: it is indexed"))
         return
     with session.site.follow_counter() as counter:
@@ -181,10 +175,13 @@ def measure_gate(session: CalibrationSession, findings: Findings) -> None:
 def _fronts(session: CalibrationSession, counter: CounterLog) -> Iterator[list[Moment]]:
     """After each look, when every tablet's front so far crossed the camera's line."""
     fronts: list[Moment] = []
-    stretch, rows, times = None, list[int](), list[float]()
+    rows: list[int] = []
+    times: list[float] = []
+    stretch = None
     for advance, exposed in _feed(session, Arrangement.GATE, counter.odometer):
         if advance.stretch != stretch:
-            stretch, rows, times = advance.stretch, [], []
+            stretch = advance.stretch
+            rows, times = [], []
         if not rows or advance.rows > rows[-1]:
             rows.append(advance.rows)
             times.append(exposed.middle)
@@ -197,7 +194,10 @@ def _fronts(session: CalibrationSession, counter: CounterLog) -> Iterator[list[M
 
 
 def _watch_gate(session: CalibrationSession, counter: CounterLog) -> Distance:
-    fronts, last_mm, tried_at, refusal = list[Moment](), 0.0, 0, None
+    fronts: list[Moment] = []
+    last_mm = 0.0
+    tried_at = 0  # how many the gate had sensed at the last try
+    refusal = None
     for fronts in _fronts(session, counter):
         session.guide.tell(f"{len(fronts)} tablets seen, of {TABLETS} needed; {counter.sensed} at the gate")
         if len(fronts) < TABLETS:
@@ -225,10 +225,8 @@ def distance_of(fronts: list[Moment], readings: list[CounterReading]) -> Distanc
         for before, after in pairwise(readings)
         for _ in range(after.sensed - before.sensed)
     ]
-    sensed_mm, reach = (
-        np.sort(np.mean(arrivals, axis=1)),
-        float(np.median(np.diff(arrivals))) / 2 + SCATTER_MM,
-    )
+    sensed_mm = np.sort(np.mean(arrivals, axis=1))
+    reach = float(np.median(np.diff(arrivals))) / 2 + SCATTER_MM
 
     guesses = np.arange(NEAREST_MM, FURTHEST_MM + 100, reach / 3)
     due_mm = guesses[:, None] + seen_mm

@@ -6,18 +6,10 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from pillgate.calibration.guide import Arrangement, Check, Findings, LiveView, Meter, Plot, at_most
+from pillgate.calibration.guide import FROM_LEFT, Arrangement, Check, Findings, LiveView, Meter, Plot, at_most
 from pillgate.calibration.session import CalibrationSession
-from pillgate.calibration.steps.card import (
-    COLOURS,
-    CardReading,
-    cells_of,
-    colour_cast,
-    darkness,
-    is_dark,
-    no_cap,
-    object_on,
-)
+from pillgate.calibration.steps import card
+from pillgate.calibration.steps.card import CardReading, cells_of, darkness
 from pillgate.calibration.store import Key
 from pillgate.config.limits import Limits
 from pillgate.imaging.pixels import Floats, Raw
@@ -30,29 +22,30 @@ GLANCE = 1 / 8
 FLICKER_S = 0.5
 WARM_UP_TRIES = 15
 WARM_UP_S = 300
+IS_EVEN = "The light is even. Level and colour are set for you."
 BALANCE_KEYS: list[Key] = ["camera.balance_red", "camera.balance_green", "camera.balance_blue"]
 
 
 def measure_light(session: CalibrationSession, findings: Findings) -> None:
     session.ask(Arrangement.CARD)
-    if is_dark(session.grab(0)[0]):  # it may only be underexposed
+    if card.is_dark(session.grab(0)[0]):  # it may only be underexposed
         _expose(session, math.inf)
     session.wait_for(darkness)
     _tune(session)
     session.guide.watch(_live_views(session))
     _tune(session)
-    session.wait_for(lambda raw: darkness(raw) or object_on(raw, session.settings.mm_per_px))
+    session.wait_for(lambda raw: darkness(raw) or card.object_on(raw, session.settings.mm_per_px))
 
     flicker = _flicker(session, findings)
     steadiness = [flicker, _warm_up(session, findings)] if flicker.passed else [flicker]
     _tune(session)
-    card = _read(session, 1)
-    findings.checks += [*_card_checks(session, card), *_setting_facts(session), *steadiness]
-    across_mm = session.across_mm(len(card.profile))
-    colours = zip(COLOURS, card.tiles.mean(axis=0).T / 2.55, strict=True)
+    reading = _read(session, 1)
+    findings.checks += [*_card_checks(session, reading), *_setting_facts(session), *steadiness]
+    across_mm = session.across_mm(len(reading.profile))
+    colours = zip(card.COLOURS, reading.tiles.mean(axis=0).T / 2.55, strict=True)
     curves = {name: (across_mm, levels) for name, levels in colours}
-    findings.plots.insert(0, Plot("The card across the belt", "mm from the left", "% of full scale", curves))
-    findings.checks.append(_stray(session, float(card.tiles.mean())))
+    findings.plots.insert(0, Plot("The card across the belt", FROM_LEFT, "% of full scale", curves))
+    findings.checks.append(_stray(session, float(reading.tiles.mean())))
 
 
 def _longest_exposure_us(session: CalibrationSession) -> float:
@@ -76,14 +69,16 @@ def _tune(session: CalibrationSession) -> None:
     limits = session.limits
     session.guide.tell("Finding the exposure")
     for _ in range(TUNINGS):
-        card, before = _read(session, GLANCE), session.settings
-        balance, factor = np.array(before.controls.balance), 0.5
-        if card.clipped <= BLINDED:
-            if colour_cast(card.colours) > limits.colour / 4:
-                balance = balance / card.colours
+        reading = _read(session, GLANCE)
+        before = session.settings
+        balance = np.array(before.controls.balance)
+        factor = 0.5  # of the exposure, while the card is too clipped to tell
+        if reading.clipped <= BLINDED:
+            if card.colour_cast(reading.colours) > limits.colour / 4:
+                balance = balance / reading.colours
                 # No factor under 1, or a clipped pixel would look grey.
                 balance = (balance / balance.min()).clip(max=16)
-            balanced = card.tiles * balance / before.controls.balance
+            balanced = reading.tiles * balance / before.controls.balance
             factor = _aim(limits, balance) * 255 / float(balanced.max())
         for key, ratio in zip(BALANCE_KEYS, balance.round(3).tolist(), strict=True):
             session.set(key, ratio)
@@ -96,9 +91,8 @@ def _tune(session: CalibrationSession) -> None:
 def _aim(limits: Limits, balance: Floats) -> float:
     """A lamp's weak colours are noisy once balanced, so they get what room the limits leave."""
     middle = (limits.level_low + limits.level_high) / 2
-    return max(
-        middle, min(middle * float(balance.mean() / balance.min()), limits.level_high / (1 + NEAR_ENOUGH))
-    )
+    wanted = middle * float(balance.mean() / balance.min())
+    return max(middle, min(wanted, limits.level_high / (1 + NEAR_ENOUGH)))
 
 
 def _expose(session: CalibrationSession, wanted_us: float) -> None:
@@ -109,34 +103,28 @@ def _expose(session: CalibrationSession, wanted_us: float) -> None:
     session.set("camera.gain_db", round(gain_db, 1))
 
 
-def _card_checks(session: CalibrationSession, card: CardReading) -> list[Check]:
+def _card_checks(session: CalibrationSession, reading: CardReading) -> list[Check]:
     limits = session.limits
     if_dim = "The card is too dim at the longest exposure and the most gain. Add light, or open the iris."
-    checks = card.exposure_checks(limits, if_dim, "The card is too bright. Dim the lamps, or close the iris.")
-    checks.append(card.evenness_check(limits))
+    checks = reading.exposure_checks(
+        limits, if_dim, "The card is too bright. Dim the lamps, or close the iris."
+    )
+    checks.append(reading.evenness_check(limits))
     if session.identity.pixel_format.is_colour:
-        checks.append(card.colour_check(limits, "Use white lamps and a white card."))
+        checks.append(reading.colour_check(limits, "Use white lamps and a white card."))
     return checks
 
 
 def _live_views(session: CalibrationSession) -> Iterator[LiveView]:
     while True:
-        card = CardReading.of(session.grab(0), session.identity.pixel_format)
-        checks = _card_checks(session, card)
+        reading = _read(session, 0)
         full = {"Clipped": 10 * session.limits.clipped or 0.01, "Colour cast": 5 * session.limits.colour}
-        meters = [
-            Meter(
-                one.name,
-                float(one.value or 0) / full.get(one.name, 1),
-                f"{one.shown}  ({one.limit})",
-                one.passed,
-            )
-            for one in checks
-        ]
-        advice = card.evenness_check(session.limits).advice
-        yield LiveView(
-            meters, advice or "The light is even. Level and colour are set for you.", card.profile.tolist()
-        )
+        meters = []
+        for check in _card_checks(session, reading):
+            fill = float(check.value or 0) / full.get(check.name, 1)
+            meters.append(Meter(check.name, fill, f"{check.shown}  ({check.limit})", check.passed))
+        advice = reading.evenness_check(session.limits).advice
+        yield LiveView(meters, advice or IS_EVEN, reading.profile.tolist())
 
 
 def _setting_facts(session: CalibrationSession) -> list[Check]:
@@ -156,14 +144,16 @@ def _level(raw: Raw) -> float:
 def _flicker(session: CalibrationSession, findings: Findings) -> Check:
     """A line sensor samples the light at every row, and an area sensor at every frame."""
     session.guide.tell("Looking for flicker")
-    is_line, levels = session.settings.is_line_sensor, list[float]()
+    is_line = session.settings.is_line_sensor
+    levels: list[float] = []
     for number, (seconds, raw) in enumerate(session.timed_frames()):
         levels += raw.reshape(len(raw) // 2, -1).mean(axis=1).tolist() if is_line else [_level(raw)]
         if seconds >= FLICKER_S and number >= 12:
             break
     shares: Floats = 100 * (np.array(levels) / np.mean(levels) - 1)
     least, most = np.quantile(shares, (0.01, 0.99))
-    limit, shown = session.limits.flicker, shares[:400]
+    limit = session.limits.flicker
+    shown = shares[:400]
     curves = {"light": (np.arange(len(shown)), shown)}
     samples = "pairs of rows" if is_line else "frames"
     findings.plots.append(Plot("Flicker", samples, "% from the mean", curves, (-100 * limit, 100 * limit)))
@@ -174,18 +164,23 @@ def _flicker(session: CalibrationSession, findings: Findings) -> Check:
 
 
 def _warm_up(session: CalibrationSession, findings: Findings) -> Check:
-    limits, samples = session.limits, []
-    tries, start, drift, so_far = 1, 0, math.inf, ""
+    limits = session.limits
+    samples = []
+    tries = 1
+    start = 0  # the first sample of this try
+    drift = math.inf
     for seconds, raw in session.timed_frames():
         samples.append((seconds, _level(raw)))
         left_s = tries * limits.warm_up_watch_s - seconds
+        so_far = f"; lately {drift:.1%} in 5 minutes" if tries > 1 else ""
         session.guide.tell(f"Watching the lamps warm up: {max(0, left_s):.0f} s to go{so_far}")
         if left_s <= 0 and len(samples) - start > 2:
             times, levels = np.array(samples[start:]).T
             drift = abs(np.polyfit(times, levels / levels.mean(), 1)[0]) * WARM_UP_S
             if drift <= limits.warm_up or tries == WARM_UP_TRIES:
                 break
-            tries, start, so_far = tries + 1, len(samples), f"; lately {drift:.1%} in 5 minutes"
+            tries += 1
+            start = len(samples)
     times, levels = np.array(samples).T
     curves = {"light": (times, 100 * (levels / levels[-1] - 1))}
     findings.plots.append(Plot("Warm-up", "seconds", "% from the end", curves))
@@ -198,10 +193,11 @@ def _stray(session: CalibrationSession, lit: float) -> Check:
     session.ask(Arrangement.LAMPS_OFF)
     still_on = "The lamps are still on, or the room is as bright. Switch them off, or shade the belt."
     session.wait_for(lambda raw: still_on if cells_of(raw).mean() > lit / 2 else None)
-    unlit, dark = float(_read(session, GLANCE).tiles.mean()), 0.0
+    unlit = float(_read(session, GLANCE).tiles.mean())
+    dark = 0.0
     if unlit > limit * lit:  # it may be the camera's own black level
         session.ask(Arrangement.CAP)
-        session.wait_for(no_cap)
+        session.wait_for(card.no_cap)
         dark = float(_read(session, GLANCE).tiles.mean())
     session.ask(Arrangement.LAMPS_ON)
     session.wait_for(darkness)

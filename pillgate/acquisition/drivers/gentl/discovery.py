@@ -12,7 +12,7 @@ from genicam import gentl
 from harvesters.core import Harvester, ParameterKey, ParameterSet
 
 from pillgate.acquisition.camera import CameraUnavailable
-from pillgate.acquisition.drivers.gentl.harvesters_patches import CAMERA_ERRORS, explain, mend, muted
+from pillgate.acquisition.drivers.gentl.harvesters_patches import CAMERA_ERRORS, apply_patches, explain, muted
 from pillgate.core.errors import BadInput
 
 VISION_CLASS = "ef", "05"
@@ -23,6 +23,7 @@ SEARCH_PATH = "GENICAM_GENTL64_PATH"
 HIKROBOT_USB = Path("/opt/MVS/lib/64/MvProducerU3V.cti")  # for a service, which has no login's variables
 IN_USE = "Stop the daemon, or close the maker's viewer."
 CHECK_CABLE = "Check its cable and power."
+_TAKEN = gentl.ResourceInUseException, gentl.AccessDeniedException, gentl.BusyException
 _FREE = (
     None,
     gentl.DEVICE_ACCESS_STATUS_LIST.DEVICE_ACCESS_STATUS_UNKNOWN,
@@ -78,7 +79,7 @@ class Device:
         return f"{self.model} {self.serial}"
 
 
-def find_producers() -> list[Path]:
+def _find_producers() -> list[Path]:
     if not os.environ.get(SEARCH_PATH):
         return [HIKROBOT_USB] if HIKROBOT_USB.is_file() else []
     folders = [Path(folder) for folder in os.environ[SEARCH_PATH].split(os.pathsep) if folder]
@@ -89,8 +90,8 @@ class Bus:
     """All that the producers can see. Open one in a process: listing again would close its camera."""
 
     def __init__(self, producer: Path | None) -> None:
-        mend()
-        self.producers = [producer.absolute()] if producer else find_producers()
+        apply_patches()
+        self.producers = [producer.absolute()] if producer else _find_producers()
         self._troubles: list[str] = []
         self._harvesters: list[Any] = []
         self._found: list[tuple[Device, Any, Any]] = []
@@ -143,15 +144,11 @@ class Bus:
         device, harvester, info = self._choose(serial)
         on_interrupt = signal.getsignal(signal.SIGINT)
         try:
-            return device, harvester.create(
-                info, config=ParameterSet({ParameterKey.ENABLE_AUTO_CHUNK_DATA_UPDATE: False})
-            )
+            config = ParameterSet({ParameterKey.ENABLE_AUTO_CHUNK_DATA_UPDATE: False})
+            return device, harvester.create(info, config=config)
         except CAMERA_ERRORS as error:
             troubles = " ".join(usb_troubles())
-            is_taken = isinstance(
-                error, gentl.ResourceInUseException | gentl.AccessDeniedException | gentl.BusyException
-            )
-            if (device.in_use or is_taken) and "permission" not in troubles:
+            if (device.in_use or isinstance(error, _TAKEN)) and "permission" not in troubles:
                 raise CameraUnavailable(f"The camera {device} is in use. {IN_USE}") from None
             raise CameraUnavailable(
                 f"The camera {device} does not open: {explain(error)}. {troubles or CHECK_CABLE}"
@@ -178,9 +175,8 @@ class Bus:
             if serial in (None, found[0].serial):
                 return found
         missing = f"No camera has the serial number {serial}, only {', '.join(serials)}."
-        raise CameraUnavailable(
-            " ".join([missing, "Check its cable, or correct the number.", *self.troubles()])
-        )
+        cure = "Check its cable, or correct the number."
+        raise CameraUnavailable(" ".join([missing, cure, *self.troubles()]))
 
     def close(self) -> None:
         self._found.clear()

@@ -1,4 +1,4 @@
-"""Mends harvesters and genicam from outside. Nothing else in pillgate touches their insides."""
+"""Patches to harvesters and genicam. Nothing else in pillgate touches their internals."""
 
 import functools
 import inspect
@@ -18,7 +18,7 @@ CAMERA_ERRORS = gentl.GenericException, genapi.GenericException
 
 
 @functools.cache
-def mend() -> None:
+def apply_patches() -> None:
     for name, function in inspect.getmembers(gentl._gentl, inspect.isbuiltin):
         if not name.endswith(("_swiginit", "_swigregister")):
             setattr(gentl._gentl, name, _raising_gentl_errors(function))
@@ -51,14 +51,14 @@ def explain(error: Exception) -> str:
 def _raising_gentl_errors(function: Callable[..., Any]) -> Callable[..., Any]:
     """If a producer's error text is not UTF-8, every error, even a time-out, comes as UnicodeDecodeError."""
 
-    def mended(*arguments: Any, **named: Any) -> Any:
+    def patched(*arguments: Any, **named: Any) -> Any:
         try:
             return function(*arguments, **named)
         except UnicodeDecodeError as error:
             text = error.object.decode(errors="replace")
             raise _exception_for(text)(text) from None
 
-    return mended
+    return patched
 
 
 def _exception_for(text: str) -> type[Exception]:
@@ -72,7 +72,7 @@ def _exception_for(text: str) -> type[Exception]:
 def _tolerating_no_description(create: Callable[..., Any]) -> Callable[..., Any]:
     """Only the camera's own port needs to describe its features."""
 
-    def mended(module: Any, **named: Any) -> Any:
+    def patched(module: Any, **named: Any) -> Any:
         try:
             return create(module, **named)
         except genapi.LogicalErrorException:
@@ -80,16 +80,16 @@ def _tolerating_no_description(create: Callable[..., Any]) -> Callable[..., Any]
                 raise
             return None
 
-    return mended
+    return patched
 
 
 def _giving_up_quietly(destroy: Callable[[Any], None]) -> Callable[[Any], None]:
     """A pulled camera cannot be closed in order, and harvesters would try again at exit, with a traceback."""
 
-    def mended(acquirer: Any) -> None:
+    def patched(acquirer: Any) -> None:
         try:
             destroy(acquirer)
         except CAMERA_ERRORS:
             acquirer._is_valid = False
 
-    return mended
+    return patched

@@ -101,7 +101,8 @@ class Nodes:
     def check_kept(self, names: str) -> None:
         """Each of these that was set must still hold: a camera moves one feature to make room for another."""
         for name in filter(self._taken.__contains__, names.split()):
-            (taken, key), value = self._taken[name], self.get(name)
+            taken, key = self._taken[name]
+            value = self.get(name)
             if value is not None and not _agrees(self.find(name), value, taken):
                 raise BadInput(
                     f"The camera {self.camera} changed {name} from {taken} to {value} when it was given its "
@@ -176,7 +177,8 @@ def _accepts(node: Any) -> str:
 
 
 def _described(category: str, node: Any) -> Feature:
-    access, value, accepts = genapi.EAccessMode(node.get_access_mode()).name, None, ""
+    access = genapi.EAccessMode(node.get_access_mode()).name
+    value, accepts = None, ""
     try:
         if genapi.is_readable(node) and not isinstance(node, genapi.ICommand):
             value = node.to_string()

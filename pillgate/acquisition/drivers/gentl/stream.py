@@ -45,20 +45,18 @@ class Numbering:
         self._known += count
 
     def next(self, frame_id: int | None, ticks: int | None) -> int:
-        for cause, missing in (
-            ("skipped", self._missing_by_id(frame_id)),
-            ("unannounced", self._missing_by_time(ticks)),
-        ):
+        gaps = {"skipped": self._missing_by_id(frame_id), "unannounced": self._missing_by_time(ticks)}
+        for cause, missing in gaps.items():
             if missing > self._known:
                 self.lose(cause, missing - self._known)
-        self._number, self._known = self._number + self._known + 1, 0
+        self._number += self._known + 1
+        self._known = 0
         return self._number
 
     def _missing_by_id(self, frame_id: int | None) -> int:
         last, self._id = self._id, frame_id
-        if last is None or frame_id in (None, last) or (last, frame_id) == (GIGE_LAST_ID, 1):
+        if last is None or frame_id is None or frame_id == last or (last, frame_id) == (GIGE_LAST_ID, 1):
             return 0
-        assert frame_id is not None
         return frame_id - last - 1 if frame_id > last else 1
 
     def _missing_by_time(self, ticks: int | None) -> int:
@@ -114,9 +112,8 @@ class GenTLCamera:
         self.identity = Identity(self._device.serial, width, height, self._wire.pixel_format, (left, top))
         self.identity.check()
         self._pixels = np.empty(self.identity.shape, np.uint8)
-        self._takes_short_blocks = nodes.get("DeviceScanType") == "Linescan" or bool(
-            settings and settings.is_line_sensor
-        )
+        is_linescan = nodes.get("DeviceScanType") == "Linescan"
+        self._takes_short_blocks = is_linescan or (settings is not None and settings.is_line_sensor)
         self._numbering = Numbering(is_steady=settings is not None and not settings.trigger_source)
         self.losses = self._numbering.losses
 
