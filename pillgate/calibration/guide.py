@@ -94,7 +94,7 @@ class Skipped(Exception):
     """The person chose to leave this step out."""
 
 
-class Choice(Enum):
+class Decision(Enum):
     """What to do once a step has ended."""
 
     ACCEPT = auto()  # go on, unless later steps cannot build on this one
@@ -140,6 +140,6 @@ class Guide(Protocol):
 
     def tell(self, progress: str) -> None: ...
 
-    def review(self, findings: Findings) -> Choice:
+    def review(self, findings: Findings) -> Decision:
         """Shows how a step ended."""
         ...

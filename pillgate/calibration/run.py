@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from pillgate.acquisition.camera import Identity
-from pillgate.calibration.guide import Check, Choice, Findings, Guide, Refused, Skipped, Step
+from pillgate.calibration.guide import Check, Decision, Findings, Guide, Refused, Skipped, Step
 from pillgate.calibration.session import CalibrationSession, Site
 from pillgate.calibration.steps.flat import check_flat, measure_belt, measure_flat
 from pillgate.calibration.steps.focus_and_geometry import check_geometry, measure_focus, measure_geometry
@@ -186,9 +186,9 @@ def _take_step(run: Run, session: CalibrationSession, step: Step, work: Work) ->
     """Whether later steps can still be measured. A step that is tried again or skipped leaves no trace."""
     measured, flat_field = session.measured, session.field
     run.findings.append(Findings(step))
-    choice = Choice.TRY_AGAIN
+    decision = Decision.TRY_AGAIN
     try:
-        while choice is Choice.TRY_AGAIN:
+        while decision is Decision.TRY_AGAIN:
             run.findings[-1] = findings = Findings(step)
             session.measured = dict(measured)
             session.field = None if step is Step.LIGHT else flat_field
@@ -198,8 +198,8 @@ def _take_step(run: Run, session: CalibrationSession, step: Step, work: Work) ->
             except Refused as refusal:
                 findings.checks.append(Check("Refused", None, "", passed=False, advice=str(refusal)))
                 is_usable = False
-            choice = session.guide.review(findings)
-        if is_usable or choice is Choice.ACCEPT:
+            decision = session.guide.review(findings)
+        if is_usable or decision is Decision.ACCEPT:
             return is_usable
     except Skipped:
         run.findings[-1] = Findings(step, skipped=True)

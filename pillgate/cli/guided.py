@@ -20,7 +20,7 @@ from rich.table import Table
 from rich.text import Text
 
 from pillgate.calibration import run as runs
-from pillgate.calibration.guide import Arrangement, Check, Choice, Findings, LiveView, Meter, Skipped, Step
+from pillgate.calibration.guide import Arrangement, Check, Decision, Findings, LiveView, Meter, Skipped, Step
 from pillgate.calibration.report import report_page, summary
 from pillgate.calibration.store import Calibration, History
 from pillgate.cli.output import err, out, print_json
@@ -118,15 +118,15 @@ class TerminalGuide:
                 if key and self._hands:
                     self._hands.press(key)
 
-    def review(self, findings: Findings) -> Choice:
+    def review(self, findings: Findings) -> Decision:
         self._clear()
         if not self._prompts:
-            return Choice.ACCEPT
-        self._say(checks_table(findings.checks))
+            return Decision.ACCEPT
+        self._say(_checks_table(findings.checks))
         if findings.passed:
-            return Choice.ACCEPT
+            return Decision.ACCEPT
         choices = "Enter: try again    c: carry on, saving nothing    s: skip this step    q: quit"
-        return Choice.TRY_AGAIN if self._choose(choices, ENTER + "c") == ENTER else Choice.CARRY_ON
+        return Decision.TRY_AGAIN if self._choose(choices, ENTER + "c") == ENTER else Decision.CARRY_ON
 
     def _choose(self, choices: str, keys: str) -> str:
         asked = now()

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from pillgate.calibration.guide import Choice, Skipped, Step
+from pillgate.calibration.guide import Decision, Skipped, Step
 from pillgate.calibration.report import report_page
 from pillgate.calibration.store import History, Measured, read_calibration
 from pillgate.cli.app import app
@@ -138,7 +138,7 @@ def test_new_light_is_not_saved_without_its_flat_field(calibration):
     def skip_flat(findings):
         if findings.step is Step.FLAT:
             raise Skipped
-        return Choice.ACCEPT
+        return Decision.ACCEPT
 
     bench = Workbench()
     bench.review = skip_flat
@@ -149,7 +149,7 @@ def test_new_light_is_not_saved_without_its_flat_field(calibration):
 def test_a_step_that_is_tried_again_is_judged_by_its_last_try():
     def refocus(findings):
         bench.change(defocus_px=0)
-        return Choice.ACCEPT if findings.passed else Choice.TRY_AGAIN
+        return Decision.ACCEPT if findings.passed else Decision.TRY_AGAIN
 
     bench = Workbench(defocus_px=3)
     bench.review = refocus

@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 
 from pillgate.acquisition.camera import Frame
-from pillgate.calibration.guide import Arrangement, Choice, Step
+from pillgate.calibration.guide import Arrangement, Decision, Step
 from pillgate.calibration.report import summary
 from pillgate.calibration.run import Run, calibrate, check
 from pillgate.config.model import parse_config
@@ -132,7 +132,7 @@ class Workbench:
         self.views.append(next(views))
 
     def review(self, findings):
-        return Choice.ACCEPT
+        return Decision.ACCEPT
 
     def begin(self, step, number, steps):
         pass
