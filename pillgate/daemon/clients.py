@@ -12,7 +12,7 @@ from typing import Any
 
 from pillgate.acquisition.camera import frames_of
 from pillgate.calibration.session import Site
-from pillgate.config.camera import CameraKind
+from pillgate.config.camera import PlaybackSettings
 from pillgate.config.model import Config, IndexedMachine
 from pillgate.core.alarms import Alarm
 from pillgate.core.clock import now
@@ -26,17 +26,16 @@ from pillgate.imaging.files import encode_picture
 from pillgate.imaging.origin import ORIGIN_FILE, Origin, read_origin
 
 POLL_S = 0.05
-
 RENEW_S = 0.5
 
 
-def save_captured(looks: Iterable[list[bytes]], origin: Origin, folder: Path) -> Iterator[Path]:
-    """Each look gives its objects as PNG files. The origin is written once the first look has come."""
+def save_captured(frames: Iterable[list[bytes]], origin: Origin, folder: Path) -> Iterator[Path]:
+    """Each frame gives its objects as PNG files. The origin is written once the first frame has come."""
     if folder.is_dir() and any(folder.iterdir()) and read_origin(folder) != origin:
         raise BadInput(
             f"{folder} holds files that were not captured under this calibration. Name a new folder."
         )
-    for number, pictures in enumerate(looks):
+    for number, pictures in enumerate(frames):
         if number == 0:
             write_whole(folder / ORIGIN_FILE, origin.to_bytes())
         for picture in pictures:
@@ -47,7 +46,7 @@ def save_captured(looks: Iterable[list[bytes]], origin: Origin, folder: Path) ->
 
 @contextmanager
 def capturing(config: Config, seconds: float) -> Iterator[tuple[Origin, Iterator[list[bytes]]]]:
-    if config.camera.kind is not CameraKind.FILES and is_served(config.control_socket):
+    if not isinstance(config.camera, PlaybackSettings) and is_served(config.control_socket):
         first = ask(config.control_socket, "capture")
         yield Origin(**first["origin"]), _from_daemon(config, first["last"], seconds)
         return
@@ -57,12 +56,11 @@ def capturing(config: Config, seconds: float) -> Iterator[tuple[Origin, Iterator
         following_belt(config, asks_plc=config.camera.overlaps) as odometer,
     ):
         calibration.check_camera(camera.identity)
-        looks = filter(
-            None, map(open_processor(config, calibration, odometer).see, frames_of(camera, seconds))
-        )
+        processor = open_processor(config, calibration, odometer)
+        results = filter(None, map(processor.see, frames_of(camera, seconds)))
         pictures = (
             [encode_picture(blob.patch, ".png") for blob in advance.blobs if blob.patch is not None]
-            for advance, _ in looks
+            for advance, _ in results
         )
         yield Origin(mm_per_px=config.camera.mm_per_px, calibration=calibration.id), pictures
 
@@ -92,8 +90,11 @@ def site_of(config: Config) -> Site:
 
 
 class DeviceLease:
+    """The right to use the camera and the link. It has a token if a running daemon lent them."""
+
     def __init__(self, socket: Path | None, token: str | None) -> None:
-        self._socket, self.token = socket, token
+        self._socket = socket
+        self.token = token
         self.outcome: dict[str, Any] | None = None  # once the daemon has its camera back
         self.disproved: list[Alarm] = []
 
@@ -110,22 +111,26 @@ class DeviceLease:
 
 @contextmanager
 def borrowed(config: Config, reason: str) -> Iterator[DeviceLease]:
-    """The loan lapses unless it is renewed, so a terminal that dies cannot keep the line down."""
+    """The lease lapses unless it is renewed, so a terminal that dies cannot keep the line down."""
     socket = config.control_socket
-    if config.camera.kind is CameraKind.FILES or not is_served(socket):
-        yield DeviceLease(None if config.camera.kind is CameraKind.FILES else socket, None)
+    if isinstance(config.camera, PlaybackSettings):
+        yield DeviceLease(socket=None, token=None)
         return
-    loan, done = DeviceLease(socket, ask(socket, "borrow_camera", reason=reason)["token"]), threading.Event()
+    if not is_served(socket):
+        yield DeviceLease(socket, token=None)
+        return
+    lease = DeviceLease(socket, ask(socket, "borrow_camera", reason=reason)["token"])
+    done = threading.Event()
 
     def renew() -> None:
         with suppress(CheckFailed):  # `confirm` will say so
             while not done.wait(RENEW_S):
-                ask(socket, "keep_camera", token=loan.token)
+                ask(socket, "keep_camera", token=lease.token)
 
-    threading.Thread(target=renew, name="loan", daemon=True).start()
+    threading.Thread(target=renew, name="lease", daemon=True).start()
     try:
-        yield loan
+        yield lease
     finally:
         done.set()
         with suppress(CheckFailed):  # it has lapsed, or the daemon has gone
-            loan.outcome = ask(socket, "return_camera", token=loan.token, disproved=loan.disproved)
+            lease.outcome = ask(socket, "return_camera", token=lease.token, disproved=lease.disproved)

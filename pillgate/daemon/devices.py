@@ -81,7 +81,8 @@ def following_belt(config: Config, *, asks_plc: bool) -> Iterator[Odometer]:
 @contextmanager
 def following_counter(config: Config) -> Iterator[CounterLog]:
     """Reads the counter in the daemon's place. There is no heartbeat, so every gate stays shut."""
-    log, stop = CounterLog(), threading.Event()
+    log = CounterLog()
+    stop = threading.Event()
     if isinstance(config, IndexedMachine) or isinstance(config.camera, PlaybackSettings):
         yield log
         return
@@ -89,9 +90,15 @@ def following_counter(config: Config) -> Iterator[CounterLog]:
     with closing(link.port), ThreadPoolExecutor(max_workers=1) as reader:
         talk = Conversation(link, config.plc.mm_per_count, log)
         talk.first_answer()
-        reading = reader.submit(lambda: any(stop.is_set() for _ in talk.answers(math.inf)))
+        reading = reader.submit(_poll_until, stop, talk)
         try:
             yield log
         finally:
             stop.set()
         reading.result()
+
+
+def _poll_until(stop: threading.Event, talk: Conversation) -> None:
+    for _ in talk.answers(math.inf):
+        if stop.is_set():
+            return

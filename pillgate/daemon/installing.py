@@ -43,19 +43,19 @@ def install(root: Path, station: str) -> dict[Path, bool]:
     python = '"' + re.sub(r'(["\\])', r"\\\1", sys.executable).replace("%", "%%") + '"'
     for name, place in PLACES.items():
         text = (files("pillgate") / "systemd" / name).read_text(encoding="utf-8")
-        written[root / place] = _put(root / place, text.replace(SHIPPED_PYTHON, python))
+        _put(root / place, text.replace(SHIPPED_PYTHON, python))
+        written[root / place] = True
     config = root / "etc/pillgate" / f"{station}.yaml"
-    is_there = config.exists() or config.is_symlink()
-    written[config] = not is_there and _put(
-        config, _first_config(station, len(list(config.parent.glob("*.yaml"))))
-    )
-    return written
+    if config.exists() or config.is_symlink():
+        return written | {config: False}
+    other_stations = len(list(config.parent.glob("*.yaml")))
+    _put(config, _first_config(station, other_stations))
+    return written | {config: True}
 
 
-def _put(path: Path, text: str) -> bool:
+def _put(path: Path, text: str) -> None:
     write_whole(path, text.encode())
     path.chmod(0o644)
-    return True
 
 
 def _first_config(station: str, others: int) -> str:

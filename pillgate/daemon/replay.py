@@ -38,7 +38,9 @@ def replay(
             raise BadInput(
                 f"Batch {name} was seen at {scale} mm a pixel. Name a recipe taught at that scale."
             )
-    cascade, changes, unreadable = Cascade(recipe, engine=engine), [], 0
+    cascade = Cascade(recipe, engine=engine)
+    changes = []
+    unreadable = 0
     product = recipe.product
     for number, path, score, reason, scale in progress(saved, "Judging again"):
         try:
@@ -57,7 +59,7 @@ def replay(
                     "was": before,
                     "would_be": after,
                     "old_score": score,
-                    "new_score": finding.judgement and finding.judgement.score,
+                    "new_score": finding.judgement.score if finding.judgement else None,
                 }
             )
     cascade.finish()

@@ -29,21 +29,32 @@ from pillgate.plc.links.ports import PortUnavailable
 from pillgate.records.database import DATABASE, reading, recall
 
 PLACING_KEYS = (
-    *("belt.lanes", "belt.lane_order", "belt.lanes_from_px", "belt.lanes_to_px", "belt.max_speed_mm_s"),
-    *("gate.distance_mm", "gate.open_ms", "gate.close_ms", "plc.counter", "plc.mm_per_count", "plc.scan_ms"),
-    *("camera.scan", "camera.thin_window", "camera.belt_runs", "camera.mm_per_px", "camera.features"),
-    *("camera.min_delay_ms", "camera.max_delay_ms", "camera.offset_x", "camera.offset_y"),
-    *("camera.line_rate_hz", "camera.encoder_divider", "camera.trigger_source", "camera.trigger_edge"),
-)
+    "belt.lanes", "belt.lane_order", "belt.lanes_from_px", "belt.lanes_to_px", "belt.max_speed_mm_s",
+    "gate.distance_mm", "gate.open_ms", "gate.close_ms", "plc.counter", "plc.mm_per_count", "plc.scan_ms",
+    "camera.scan", "camera.thin_window", "camera.belt_runs", "camera.mm_per_px", "camera.features",
+    "camera.min_delay_ms", "camera.max_delay_ms", "camera.offset_x", "camera.offset_y",
+    "camera.line_rate_hz", "camera.encoder_divider", "camera.trigger_source", "camera.trigger_edge",
+)  # fmt: skip
+
+
+def _by_dotted_key(config: Config) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name, value in config.model_dump(mode="json").items():
+        if isinstance(value, dict):
+            values |= {f"{name}.{key}": inner for key, inner in value.items()}
+        else:
+            values[name] = value
+    return values
 
 
 def configured(config: Config) -> dict[str, Value | None]:
-    """Its own value of each key that a calibration may measure."""
-    values = config.model_dump(mode="json")
-    return {key: values[key.partition(".")[0]][key.partition(".")[2]] for key in get_args(Key)}
+    """The file's own value of each key that a calibration may measure."""
+    values = _by_dotted_key(config)
+    return {key: values[key] for key in get_args(Key)}
 
 
 def with_settings(config: Config, calibration: Calibration) -> Config:
+    """The configuration, with what the calibration has measured in place of the file's values."""
     values = config.model_dump(exclude_unset=True, exclude_none=True)
     values["records"] = config.records  # its default path is relative to the file
     for key, measured in calibration.standing(configured(config)).items():
@@ -57,6 +68,7 @@ def with_settings(config: Config, calibration: Calibration) -> Config:
 
 
 def fitted(config: Config, calibration: Calibration) -> Config:
+    """As `with_settings`, but refuses a calibration that was taken with other camera settings."""
     config = with_settings(config, calibration)
     if calibration.controls != config.camera.controls:
         raise BadInput(
@@ -92,7 +104,10 @@ class Station:
 
     @cached_property
     def misfit(self) -> str | None:
-        """Why the recipe may not judge. Only a calibration leaves the daemon so, able to capture anew."""
+        """Why the recipe does not fit the camera, if so.
+
+        Only a new calibration leaves a running daemon in that state, so that tablets can be captured again.
+        """
         try:
             check_recipe_fits(self)
         except BadInput as error:
@@ -104,7 +119,8 @@ class Station:
         return self.recipe.settings.band if self.config.inference.verifier else None
 
     def budget(self, cropping_s: float = 0, inference_s: float = 0) -> Budget:
-        tablet_px, frame_rows = self.recipe.settings.geometry.length.high, self.calibration.camera.height
+        tablet_px = self.recipe.settings.geometry.length.high
+        frame_rows = self.calibration.camera.height
         return cycle_budget(self.config, tablet_px, frame_rows, cropping_s, inference_s)
 
     @cached_property
@@ -115,11 +131,7 @@ class Station:
             "recipe.id": self.recipe.id,
             "calibration.id": self.calibration.id,
         }
-        for name, value in self.config.model_dump(mode="json").items():
-            if isinstance(value, dict):
-                facts |= {f"{name}.{key}": inner for key, inner in value.items()}
-            else:
-                facts[name] = value
+        facts |= _by_dotted_key(self.config)
         if self.config.inference.workers is None:
             del facts["inference.workers"]  # older records lack the key, and an upgrade must disturb no batch
         return facts | {"version": version("pillgate")}
@@ -131,7 +143,8 @@ class Station:
 
     @property
     def caution(self) -> str | None:
-        cautions, taught_under = [], self.recipe.settings.calibrations
+        cautions = []
+        taught_under = self.recipe.settings.calibrations
         if taught_under and self.calibration.id not in taught_under:
             cure = "Run a challenge" if self.calibration.field.evened_by == "card" else "Teach it again"
             cautions.append(
@@ -196,7 +209,7 @@ def _chosen_recipe(config: Config) -> Path | None:
 
 
 def check_devices(station: Station) -> Iterator[PillgateError]:
-    """Gives what is wrong with a device that may yet come, and raises what is wrong for good."""
+    """Yields the error of a device that is absent or busy, and so may yet come. Raises any other."""
     config = station.config
     check_socket(config.control_socket)
     try:
@@ -211,7 +224,8 @@ def check_devices(station: Station) -> Iterator[PillgateError]:
 
 
 def check_recipe_fits(station: Station) -> None:
-    config, settings = station.config, station.recipe.settings
+    config = station.config
+    settings = station.recipe.settings
     cure = "Teach it from tablets saved by `pillgate capture`."
     if settings.mm_per_px is None:
         raise BadInput(f"{station.recipe_path} was taught from photographs of unknown scale. {cure}")

@@ -57,16 +57,25 @@ class CounterLog:
 
 
 class Conversation:
+    """A blocking exchange of requests and answers, for commands that run in the daemon's place."""
+
     def __init__(self, link: Link, mm_per_count: float, log: CounterLog | None = None) -> None:
-        self._link, self._session, self._log = link, ProtocolSession(mm_per_count), log
+        self._link = link
+        self._session = ProtocolSession(mm_per_count)
+        self._log = log
         self.sent: dict[int, HostTime] = {}
         self.requests = 0
 
     def answers(
-        self, seconds: float, orders: Callable[[], Sequence[GateCommand]] = tuple, *, beating: bool = False
+        self,
+        seconds: float,
+        commands: Callable[[], Sequence[GateCommand]] = tuple,
+        *,
+        heartbeat: bool = False,
     ) -> Iterator[Answer]:
-        """Unless the heartbeat is `beating`, no gate can open."""
-        heard, end = now(), now() + seconds
+        """Without the `heartbeat`, no gate can open."""
+        heard = now()
+        end = now() + seconds
         while now() < end:
             for reply, read in self._link.receive():
                 if answer := self._session.accept(reply, now()):
@@ -82,8 +91,9 @@ class Conversation:
                     "Check its cable, its program and the plc settings."
                 )
             if self._link.is_free:
-                request = self._session.request(orders(), now(), healthy=beating)
-                self.sent[request.sequence], self.requests = now(), self.requests + 1
+                request = self._session.request(commands(), now(), healthy=heartbeat)
+                self.sent[request.sequence] = now()
+                self.requests += 1
                 self._link.send(request)
             source = self._link.port.fileno()
             select.select([] if source is None else [source], [], [], max(0, self._link.due - now()))
@@ -97,7 +107,9 @@ def measure_link(link: Link, mm_per_count: float, batch: int, seconds: float) ->
     talk = Conversation(link, mm_per_count)
     here = talk.first_answer().position_mm
     rejects = [GateCommand(0, Code.UNPROVEN, Span(here, here))] * batch
-    errors_before, talk.requests, talk.sent = link.errors, 0, {}
+    errors_before = link.errors
+    talk.requests = 0
+    talk.sent = {}
     trips = [
         1000 * (now() - talk.sent.pop(answer.sequence))
         for answer in talk.answers(seconds, lambda: rejects)
@@ -120,7 +132,10 @@ def measure_link(link: Link, mm_per_count: float, batch: int, seconds: float) ->
 def fire(link: Link, mm_per_count: float, lane: int, seconds: float) -> None:
     """Opens one gate for a window of no length, which the PLC ends the moment that the belt moves."""
     talk = Conversation(link, mm_per_count)
-    first, *_, last = talk.first_answer(), *talk.answers(STANDING_S, beating=True), talk.first_answer()
+    first = talk.first_answer()
+    for _ in talk.answers(STANDING_S, heartbeat=True):
+        pass  # gives a moving belt the time to show
+    last = talk.first_answer()
     if first.position_mm != last.position_mm:
         raise CheckFailed("The belt is moving, and an open gate would pass unseen tablets. Stop the belt.")
     if last.state & LATCHED:
@@ -130,7 +145,7 @@ def fire(link: Link, mm_per_count: float, lane: int, seconds: float) -> None:
     once = iter([[GateCommand(lane, Code.PASS, Span(here, here))]])
     talk.sent.clear()
     try:
-        answers = {one.sequence: one for one in talk.answers(seconds, lambda: next(once, []), beating=True)}
+        answers = {one.sequence: one for one in talk.answers(seconds, lambda: next(once, []), heartbeat=True)}
     finally:
         Conversation(link, mm_per_count).first_answer()  # a new run shuts the gate at once
     answer = answers.get(next(iter(talk.sent)))

@@ -135,14 +135,18 @@ class PlcCounters:
 
     def add(self, reply: Reply) -> None:
         reading = [reply.plc_run, *astuple(reply.counts)]
-        (last_run, *before), self.reading = self.reading or reading, reading
+        last_run, *before = self.reading or reading
+        self.reading = reading
         if not 0 <= ahead(reply.plc_run, last_run) < POWER_UP_STEP:
-            before, self.power_ups = [0] * len(before), self.power_ups + 1
+            before = [0] * len(before)
+            self.power_ups += 1
         columns = zip(astuple(self.totals), reading[1:], before, strict=True)
         self.totals = Counts(*(total + wrapped(new - old, COUNT_BITS) for total, new, old in columns))
 
 
 class ProtocolSession:
+    """Numbers the PC's requests, accepts only fresh replies, and converts between counts and millimetres."""
+
     def __init__(self, mm_per_count: float, counters: PlcCounters | None = None) -> None:
         self._mm_per_count = mm_per_count
         self._run = self._plc_run = self._heartbeat = self._counts = 0
@@ -154,16 +158,24 @@ class ProtocolSession:
         return self._plc_run != 0 and time - self._quiet_since <= NEW_RUN_AFTER_S
 
     def request(
-        self, orders: Sequence[GateCommand], time: HostTime, *, healthy: bool, command: Command = Command.NONE
+        self,
+        gate_commands: Sequence[GateCommand],
+        time: HostTime,
+        *,
+        healthy: bool,
+        command: Command = Command.NONE,
     ) -> Request:
         """A verdict is sent once and never again, so no repeat can be taken for a second tablet."""
         if time - self._quiet_since > NEW_RUN_AFTER_S:
             # After a long silence our sequence numbers could look old to the PLC: start afresh.
-            self._run, self._plc_run = secrets.randbits(RUN_BITS) or 1, 0
-            self._answered, self._quiet_since = self._sequence, time
+            self._run = secrets.randbits(RUN_BITS) or 1
+            self._plc_run = 0
+            self._answered = self._sequence
+            self._quiet_since = time
         self._sequence = wrapped(self._sequence + 1, SEQUENCE_BITS)
-        self._heartbeat = wrapped(self._heartbeat + healthy, HEARTBEAT_BITS)
-        verdicts = tuple(self._in_counts(order) for order in orders)
+        if healthy:
+            self._heartbeat = wrapped(self._heartbeat + 1, HEARTBEAT_BITS)
+        verdicts = tuple(self._in_counts(gate_command) for gate_command in gate_commands)
         return Request(self._run, self._plc_run, self._sequence, self._heartbeat, verdicts, command)
 
     def accept(self, reply: Reply, time: HostTime) -> Answer | None:
@@ -174,14 +186,19 @@ class ProtocolSession:
             return None
         restarted = reply.plc_run != self._plc_run
         self._counts = reply.counter if restarted else self._counts + ahead(reply.counter, self._counts)
-        self._plc_run, self._answered, self._quiet_since = reply.plc_run, reply.sequence, time
+        self._plc_run = reply.plc_run
+        self._answered = reply.sequence
+        self._quiet_since = time
         self.counters.add(reply)
         return Answer(reply.sequence, reply.state, reply.counts, self._counts * self._mm_per_count, restarted)
 
-    def _in_counts(self, order: GateCommand) -> Verdict:
+    def _in_counts(self, gate_command: GateCommand) -> Verdict:
         # Rounded inwards: a window may only shrink.
-        start = math.ceil(order.window.start / self._mm_per_count)
-        length = math.floor(order.window.end / self._mm_per_count) - start - 1
+        start = math.ceil(gate_command.window.start / self._mm_per_count)
+        length = math.floor(gate_command.window.end / self._mm_per_count) - start - 1
         return Verdict(
-            order.lane, order.code, wrapped(start, COUNTER_BITS), min(max(length, 0), LONGEST_WINDOW)
+            gate_command.lane,
+            gate_command.code,
+            wrapped(start, COUNTER_BITS),
+            min(max(length, 0), LONGEST_WINDOW),
         )

@@ -37,31 +37,33 @@ class Board:
         return status if now() - posted < STALE_S else None
 
     def page(self, template: str) -> bytes:
-        def draw() -> bytes:
-            status = self.status
-            counts = {
-                key: count
-                for key, count in (status["batch_counts"] if status else {}).items()
-                if key != "challenge"
-            }
-            reasons = sorted(((count, key) for key, count in counts.items() if key != "good"), reverse=True)
-            facts = {"seen": sum(counts.values()), "passed": counts.get("good", 0), "reasons": reasons}
-            return (
-                self._pages.get_template(template)
-                .render(station=self.station, status=status, holds=WORDS, is_passing=is_passing, **facts)
-                .encode()
-            )
-
-        return self._lately(template, draw)
+        return self._cached(template, lambda: self._render(template))
 
     def belt(self) -> bytes:
-        def draw() -> bytes:
-            picture = self._preview()
-            return b"" if picture is None else encode_picture(picture, ".jpg")
+        """The camera's view as a JPEG file, or nothing."""
+        return self._cached("belt", self._encode_preview)
 
-        return self._lately("belt", draw)
+    def _render(self, template: str) -> bytes:
+        status = self.status
+        counts = dict(status["batch_counts"]) if status else {}
+        counts.pop("challenge", None)
+        page = self._pages.get_template(template).render(
+            station=self.station,
+            status=status,
+            holds=WORDS,
+            is_passing=is_passing,
+            seen=sum(counts.values()),
+            passed=counts.get("good", 0),
+            reasons=sorted(((count, key) for key, count in counts.items() if key != "good"), reverse=True),
+        )
+        return page.encode()
 
-    def _lately(self, name: str, draw: Callable[[], bytes]) -> bytes:
-        if now() - self._drawn.get(name, (LONG_AGO, b""))[0] > REDRAW_S:
+    def _encode_preview(self) -> bytes:
+        picture = self._preview()
+        return b"" if picture is None else encode_picture(picture, ".jpg")
+
+    def _cached(self, name: str, draw: Callable[[], bytes]) -> bytes:
+        drawn_at, _ = self._drawn.get(name, (LONG_AGO, b""))
+        if now() - drawn_at > REDRAW_S:
             self._drawn[name] = now(), draw()
         return self._drawn[name][1]

@@ -23,7 +23,10 @@ from pillgate.records.pictures import HEAT_MAP, PICTURE, picture_path
 from pillgate.web.board import Board
 
 PULSE_S = 2.0
-FRESH = {"Cache-Control": "no-store", "Content-Security-Policy": "default-src 'self'; img-src 'self' data:"}
+NO_CACHE = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:",
+}
 
 
 class StatusMetrics(Collector):
@@ -40,7 +43,8 @@ class StatusMetrics(Collector):
 
     @staticmethod
     def _by_label(status: dict[str, Any]) -> Iterator[Metric]:
-        tablets, standing = status["tablets"], {alarm["alarm"] for alarm in status["alarms"]}
+        tablets = status["tablets"]
+        standing = {alarm["alarm"] for alarm in status["alarms"]}
         counts = CounterMetricFamily(
             "pillgate_tablets", "Tablets by verdict and reason.", labels=["verdict", "reason"]
         )
@@ -93,11 +97,12 @@ def make_site(board: Board, hosts: list[str], pulse: Callable[[], None]) -> Star
 
     async def page(request: Request) -> Response:
         return HTMLResponse(
-            board.page("page.html" if request.url.path == "/" else "panel.html"), headers=FRESH
+            board.page("page.html" if request.url.path == "/" else "panel.html"), headers=NO_CACHE
         )
 
     async def belt(request: Request) -> Response:
-        return Response(picture := board.belt(), 200 if picture else 404, FRESH, "image/jpeg")
+        picture = board.belt()
+        return Response(picture, 200 if picture else 404, NO_CACHE, "image/jpeg")
 
     async def reject(request: Request) -> Response:
         shown = {one["tablet"]: one["has_heat_map"] for one in (board.status or {}).get("latest_rejects", [])}
@@ -114,12 +119,12 @@ def make_site(board: Board, hosts: list[str], pulse: Callable[[], None]) -> Star
             return Response(status_code=404)
 
     async def metrics(request: Request) -> Response:
-        return Response(generate_latest(StatusMetrics(board.status)), 200, FRESH, CONTENT_TYPE_LATEST)
+        return Response(generate_latest(StatusMetrics(board.status)), 200, NO_CACHE, CONTENT_TYPE_LATEST)
 
     async def health(request: Request) -> Response:
         status = board.status or {"state": "silent", "held": None, "alarms": [], "warnings": []}
         answer = {key: status[key] for key in ("state", "held", "alarms", "warnings")}
-        return JSONResponse(answer, 200 if is_passing(status) or status["state"] == "held" else 503, FRESH)
+        return JSONResponse(answer, 200 if is_passing(status) or status["state"] == "held" else 503, NO_CACHE)
 
     @asynccontextmanager
     async def pulsing(_: Starlette) -> AsyncIterator[None]:

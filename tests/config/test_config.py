@@ -2,14 +2,20 @@ import csv
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from pydantic import ValidationError
 from typer.testing import CliRunner
 
 from pillgate.cli.app import app
+from pillgate.config.camera import GenTLSettings, PlaybackSettings, SharedMemorySettings
 from pillgate.config.loader import known_keys, load_config
+from pillgate.config.model import BeltMachine, IndexedMachine
+from pillgate.config.plc import ModbusRtuConfig, ModbusTcpConfig, SerialConfig
 from pillgate.core.errors import BadInput
 from pillgate.daemon.control.server import serving
+from pillgate.daemon.station import Station
 from pillgate.web.board import Board
 from tests.kit import STATION
 from tests.records.kit import batch_of, counted, judged, written
@@ -77,6 +83,9 @@ def test_paths_are_beside_the_file_and_are_never_numbers_or_truths(load, tmp_pat
             STATION + "inference: &loop\n  threads: *loop",
             "line 18: inference.threads holds a list or a section",
         ),
+        (STATION + "  link: CAN", "line 17: plc.link is 'CAN'. It should be 'serial', 'modbus-rtu' or 'mod"),
+        (STATION.replace("shared-memory", "usb"), "line 3: camera.kind is 'usb'. It should be 'gentl', "),
+        (STATION + "inference:\n  workers: 0", "line 18: inference.workers is '0'"),
         (STATION + "inference: fast", "line 17: inference is a section"),
         (STATION.replace(": cal", ":\xa0cal"), "line 1: YAML does not take no-break spaces"),
         (STATION + "recipie:", "line 17: recipie is not a known key. Did you mean recipe"),
@@ -162,6 +171,8 @@ def test_a_batchs_name_keeps_its_zeros_from_the_command_to_the_page_and_the_repo
     [
         (FEATURES.replace("HERE", "[Gamma=1]"), "line 4: camera.features holds 'Gamma=1'"),
         (FEATURES.replace("HERE", "[Gamma: [1]]"), "camera.features is nested too deeply"),
+        (LINE_CAMERA.replace("height", "encoder_b: Line1\n  height"), "line 2: camera.encoder_a is missing"),
+        (LINE_CAMERA.replace("height", "encoder_divider: 2\n  height"), "camera.encoder_a is missing"),
         (GENTL, "camera.trigger_source is missing"),
         (LINE_CAMERA.replace("  max_delay_ms: 2\n", ""), "camera.max_delay_ms is missing"),
         (STATION.replace("  max_delay_ms: 2\n", ""), "camera.max_delay_ms is missing"),
@@ -189,6 +200,43 @@ def test_what_a_shared_memory_camera_cannot_take_is_known(load):
         ["camera.strobe_line"],
         [],
     )
+
+
+WHOLE_INDEXED = INDEXED.replace("  mm_per_count: 0.05\n", "")
+
+
+@pytest.mark.parametrize(
+    ("typed", "classes"),
+    [
+        (STATION, (BeltMachine, SharedMemorySettings, SerialConfig)),
+        (LINE_CAMERA + "  link: Modbus-RTU", (BeltMachine, GenTLSettings, ModbusRtuConfig)),
+        (
+            WHOLE_INDEXED.replace("shared-memory", "files") + "  link: modbus-tcp\n  address: 127.0.0.1",
+            (IndexedMachine, PlaybackSettings, ModbusTcpConfig),
+        ),
+    ],
+)
+def test_each_kind_of_machine_camera_and_link_has_its_class(load, typed, classes):
+    config = load(typed)
+    assert (type(config), type(config.camera), type(config.plc)) == classes
+
+
+def test_a_section_cannot_be_built_without_what_its_kind_needs():
+    with pytest.raises(ValidationError, match="address"):
+        ModbusTcpConfig(scan_ms=5, port="plc")
+    with pytest.raises(ValidationError, match="trigger_source"):
+        GenTLSettings(scan="triggered", mm_per_px=0.06, max_delay_ms=2)
+
+
+def test_the_audited_facts_hold_every_key_whatever_the_kind(load):
+    def facts_of(typed):
+        return Station(load(typed), Path(), SimpleNamespace(id="r"), SimpleNamespace(id="c")).facts
+
+    belt, indexed = facts_of(STATION), facts_of(WHOLE_INDEXED)
+    assert belt.keys() == indexed.keys() == facts_of(LINE_CAMERA).keys()
+    assert (belt["belt.cycle_ms"], indexed["belt.max_speed_mm_s"], indexed["plc.mm_per_count"]) == (0, 0, 1)
+    assert "inference.workers" not in belt
+    assert facts_of(STATION + "inference:\n  workers: 3") == belt | {"inference.workers": 3}
 
 
 def test_every_missing_key_is_named_at_once(load):

@@ -20,7 +20,10 @@ class LinkKind(StrEnum):
 
 
 class Link(Protocol):
-    """No method waits, and none raises for a wire in trouble: requests just go unanswered."""
+    """Carries requests to the PLC and replies back. `daemon.devices.open_link` opens each kind.
+
+    No method waits, and none raises for a wire in trouble: requests just go unanswered.
+    """
 
     port: Port
     errors: int
@@ -39,6 +42,8 @@ class Link(Protocol):
 
 @dataclass(frozen=True)
 class LinkTiming:
+    """Worst-case times on a link, from which deadlines and the cycle-time budget follow."""
+
     kind: LinkKind
     baud: int
     scan_s: float
@@ -48,7 +53,10 @@ class LinkTiming:
     has_parity: bool = False
 
     def wire_s(self, size: int) -> float:
-        return 0 if self.kind is LinkKind.MODBUS_TCP else size * (10 + self.has_parity) / self.baud
+        if self.kind is LinkKind.MODBUS_TCP:
+            return 0
+        bits_per_byte = 11 if self.has_parity else 10
+        return size * bits_per_byte / self.baud
 
     @property
     def gap_s(self) -> float:
@@ -80,9 +88,8 @@ class LinkTiming:
         read_s = self.turnaround_s + self.wire_s(5 + 2 * registers.REPLY_WORDS) + self.gap_s
         if self.function_23:
             return self.request_s + max(read_s, self.turnaround_s + self.scan_s)
-        return (
-            self.request_s + self.turnaround_s + max(2 * (self.wire_s(8) + self.gap_s), self.scan_s) + read_s
-        )
+        between_s = 2 * (self.wire_s(8) + self.gap_s)  # the reply to the write, and the request to read
+        return self.request_s + self.turnaround_s + max(between_s, self.scan_s) + read_s
 
     @property
     def timeout_s(self) -> float:
@@ -92,12 +99,13 @@ class LinkTiming:
 class Stopwatch:
     """Narrows the time in which the PLC can have acted, by the time that the bytes were on the wire."""
 
-    def __init__(self, pace: LinkTiming) -> None:
-        self._pace, self._distrust = pace, 0
+    def __init__(self, timing: LinkTiming) -> None:
+        self._timing = timing
+        self._distrust = 0
 
     def between(self, sent: HostTime, sent_size: int, received: HostTime, received_size: int) -> Moment:
-        earliest = HostTime(sent + self._pace.wire_s(sent_size))
-        latest = HostTime(received - self._pace.wire_s(received_size))
+        earliest = HostTime(sent + self._timing.wire_s(sent_size))
+        latest = HostTime(received - self._timing.wire_s(received_size))
         # A USB device may ignore the baud rate. While one has lately outrun it, wire time proves nothing.
         self._distrust = DISTRUSTED_REPLIES if earliest > latest else max(0, self._distrust - 1)
         return Moment(sent, received) if self._distrust else Moment(earliest, latest)

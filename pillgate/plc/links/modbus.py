@@ -37,7 +37,8 @@ logging.getLogger("pymodbus").setLevel(logging.CRITICAL + 1)  # its handler coul
 
 
 def framer_for(kind: LinkKind, *, is_server: bool) -> FramerRTU | FramerSocket:
-    return (FramerRTU if kind is LinkKind.MODBUS_RTU else FramerSocket)(DecodePDU(is_server))
+    decoder = DecodePDU(is_server)
+    return FramerRTU(decoder) if kind is LinkKind.MODBUS_RTU else FramerSocket(decoder)
 
 
 @dataclass
@@ -54,94 +55,107 @@ class ModbusLink:
     def __init__(
         self,
         port: Port,
-        pace: LinkTiming,
+        timing: LinkTiming,
         layout: RegisterMap,
         device_id: int,
         clock: Callable[[], HostTime] = now,
     ) -> None:
-        self.port, self._pace, self._clock = port, pace, clock
-        self._layout, self._device_id = layout, device_id
-        self.errors, self.due = 0, LONG_AGO
+        self.port, self._timing, self._clock, self._layout = port, timing, clock, layout
+        self._device_id = device_id
+        self.errors = 0
+        self.due = LONG_AGO
         self.last_error: str | None = None
-        self._framer, self._stopwatch = framer_for(pace.kind, is_server=False), Stopwatch(pace)
-        self._steps: deque[ModbusPDU] = deque()
-        self._out: _Transaction | None = None
+        self._framer = framer_for(timing.kind, is_server=False)
+        self._stopwatch = Stopwatch(timing)
+        self._queued: deque[ModbusPDU] = deque()
+        self._awaited: _Transaction | None = None
         self._transaction_id = self._sequence = 0
         self._is_in_step = False
 
     @property
     def is_free(self) -> bool:
-        return not self._out and not self._steps and self._clock() >= self.due
+        return not self._awaited and not self._queued and self._clock() >= self.due
 
     def send(self, request: Request) -> None:
-        base, words = self._layout.base, self._layout.encode_request(request)
+        base = self._layout.base
+        words = self._layout.encode_request(request)
         read = ReadHoldingRegistersRequest(address=base + REPLY_OFFSET, count=REPLY_WORDS)
         self._sequence = request.sequence
-        if not self._pace.function_23:
-            self._steps += WriteMultipleRegistersRequest(address=base, registers=words), read
+        if not self._timing.function_23:
+            self._queued += WriteMultipleRegistersRequest(address=base, registers=words), read
         else:
             # An RTU reply names no request. After trouble, a plain read flushes out a late one.
-            self._steps += [] if self._is_in_step else [read]
-            self._steps.append(ReadWriteMultipleRegistersRequest(read.address, read.count, base, words))
+            if not self._is_in_step:
+                self._queued.append(read)
+            self._queued.append(ReadWriteMultipleRegistersRequest(read.address, read.count, base, words))
         self._transmit()
 
     def receive(self) -> list[tuple[Reply, Moment]]:
-        data, time = self.port.read(), self._clock()
+        data = self.port.read()
+        time = self._clock()
         replies = []
-        if self._out:
-            self._out.received += data
-            if response := self._response(self._out, time):
-                replies = self._conclude(self._out, response, time)
-            elif self._out and time >= self.due:
+        if self._awaited:
+            self._awaited.received += data
+            if response := self._response(self._awaited, time):
+                replies = self._conclude(self._awaited, response, time)
+            elif self._awaited and time >= self.due:
                 self._fail("no reply in time", time)
                 self.due = time  # the wire has been quiet long enough
         elif data:
             self._fail("a reply that nothing asked for", time)
-        if self._steps and not self._out and time >= self.due:
+        if self._queued and not self._awaited and time >= self.due:
             self._transmit()
         return replies
 
     def _transmit(self) -> None:
-        pdu = self._steps.popleft()
+        pdu = self._queued.popleft()
         self._transaction_id = self._framer.next_transaction_id(self._transaction_id)
-        pdu.dev_id, pdu.transaction_id = self._device_id, self._transaction_id
-        frame, time = self._framer.buildFrame(pdu), self._clock()
+        pdu.dev_id = self._device_id
+        pdu.transaction_id = self._transaction_id
+        frame = self._framer.buildFrame(pdu)
+        time = self._clock()
         self.port.write(frame)
-        self._out, self.due = _Transaction(pdu, time, len(frame)), HostTime(time + self._pace.timeout_s)
+        self._awaited = _Transaction(pdu, time, len(frame))
+        self.due = HostTime(time + self._timing.timeout_s)
 
-    def _response(self, out: _Transaction, time: HostTime) -> ModbusPDU | None:
-        if self._pace.kind is LinkKind.MODBUS_RTU:
+    def _response(self, awaited: _Transaction, time: HostTime) -> ModbusPDU | None:
+        if self._timing.kind is LinkKind.MODBUS_RTU:
             # An RS-485 driver may add a byte as it switches on, and the framer would drop the reply too.
-            out.received = b"".join(out.received.partition(bytes([self._device_id]))[1:])
+            awaited.received = b"".join(awaited.received.partition(bytes([self._device_id]))[1:])
         try:
-            used, response = self._framer.handleFrame(out.received, self._device_id, self._transaction_id)
+            used, response = self._framer.handleFrame(awaited.received, self._device_id, self._transaction_id)
         except ModbusException:
-            used, response = len(out.received), None
+            used = len(awaited.received)
+            response = None
         if response is None:
-            out.received = out.received[used:]
+            awaited.received = awaited.received[used:]
         elif response.isError():
             self._fail(
                 _EXCEPTIONS.get(response.exception_code, f"Modbus exception {response.exception_code}"), time
             )
-        elif response.function_code != out.pdu.function_code:
+        elif response.function_code != awaited.pdu.function_code:
             self._fail("a reply to an earlier request", time)
         else:
             return response
         return None
 
-    def _conclude(self, out: _Transaction, response: ModbusPDU, time: HostTime) -> list[tuple[Reply, Moment]]:
+    def _conclude(
+        self, awaited: _Transaction, response: ModbusPDU, time: HostTime
+    ) -> list[tuple[Reply, Moment]]:
         # Noise ahead of a reply may have been on the wire before the PLC acted, so it is not timed.
         size = READ_REPLY_FRAME if response.registers else SHORTEST_FRAME
-        served = self._stopwatch.between(out.sent, out.size, time, size)
-        self._out, self.due = None, HostTime(time + self._pace.gap_s)
-        if not isinstance(out.pdu, ReadHoldingRegistersRequest):
+        served = self._stopwatch.between(awaited.sent, awaited.size, time, size)
+        self._awaited = None
+        self.due = HostTime(time + self._timing.gap_s)
+        if not isinstance(awaited.pdu, ReadHoldingRegistersRequest):
             # A scan must see this write before the next frame lands.
-            scanned = served.latest + SCAN_MARGIN * self._pace.scan_s - self._pace.wire_s(SHORTEST_FRAME)
+            scanned = served.latest + SCAN_MARGIN * self._timing.scan_s - self._timing.wire_s(SHORTEST_FRAME)
             self.due = max(self.due, HostTime(scanned))
-        if self._steps:
+        if self._queued:
             return []
 
-        was_in_step, self._is_in_step = self._is_in_step, True
+        was_in_step = self._is_in_step
+        self._is_in_step = True
         reply = self._layout.decode_reply(response.registers)
         if reply is None:
             self.errors += 1
@@ -149,14 +163,16 @@ class ModbusLink:
             return []
         # Only a fresh echo shows that the program is running, and that its counter is one scan old at most.
         lag = ahead(self._sequence, reply.sequence, SEQUENCE_BITS)
-        if lag == 0 or (lag == 1 and was_in_step and self._pace.function_23):
-            return [(reply, Moment(HostTime(served.earliest - self._pace.scan_s), served.latest))]
+        if lag == 0 or (lag == 1 and was_in_step and self._timing.function_23):
+            return [(reply, Moment(HostTime(served.earliest - self._timing.scan_s), served.latest))]
         return []
 
     def _fail(self, cause: str, time: HostTime) -> None:
-        self.errors, self.last_error = self.errors + 1, cause
-        self._steps.clear()
-        self._out, self._is_in_step = None, False
+        self.errors += 1
+        self.last_error = cause
+        self._queued.clear()
+        self._awaited = None
+        self._is_in_step = False
         # On RTU the true reply may still be coming. Asking again now would keep every reply one behind.
-        is_rtu = self._pace.kind is LinkKind.MODBUS_RTU
-        self.due = HostTime(time + (self._pace.timeout_s if is_rtu else self._pace.scan_s))
+        is_rtu = self._timing.kind is LinkKind.MODBUS_RTU
+        self.due = HostTime(time + (self._timing.timeout_s if is_rtu else self._timing.scan_s))

@@ -72,7 +72,9 @@ class _Reopening(ABC):
         return b""
 
     def close(self) -> None:
-        handle, self._handle, self._lost = self._handle, None, now()
+        handle = self._handle
+        self._handle = None
+        self._lost = now()
         if isinstance(handle, serial.Serial):
             with suppress(*_ERRORS):
                 handle.reset_output_buffer()  # or closing waits for it to drain

@@ -47,13 +47,13 @@ class RegisterMap:
             code = verdict.code if back <= 0xFFFF else Code.LATE
             words += [_CODES.index(code) << 8 | verdict.lane, min(back, 0xFFFF), verdict.length]
         # With the sequence at both ends, a half-written request needs more than a lucky check word.
-        return _sealed([*words, request.sequence])
+        return _with_crc([*words, request.sequence])
 
     def decode_request(self, words: Sequence[int]) -> Request | None:
         """`words` are the registers from the base on, and may hold leftovers after the request."""
         count = words[6]
         size = request_words(count)
-        if count > MOST_VERDICTS or not _is_sealed(words[:size]) or words[size - 2] != words[0]:
+        if count > MOST_VERDICTS or not _has_valid_crc(words[:size]) or words[size - 2] != words[0]:
             return None
         furthest = self._join(words[7:9])
         verdicts = tuple(
@@ -67,10 +67,10 @@ class RegisterMap:
         pairs = [
             word for value in (reply.pc_run, reply.plc_run, reply.counter) for word in self._split(value)
         ]
-        return _sealed([reply.sequence, *pairs, reply.state, *astuple(reply.counts)])
+        return _with_crc([reply.sequence, *pairs, reply.state, *astuple(reply.counts)])
 
     def decode_reply(self, words: Sequence[int]) -> Reply | None:
-        if len(words) != REPLY_WORDS or not _is_sealed(words):
+        if len(words) != REPLY_WORDS or not _has_valid_crc(words):
             return None
         pc_run, plc_run, counter = (self._join(words[at : at + 2]) for at in (1, 3, 5))
         return Reply(pc_run, plc_run, words[0], counter, State(words[7]), Counts(*words[8:11]))
@@ -83,9 +83,9 @@ class RegisterMap:
         return pair[0] << 16 | pair[1] if self.high_word_first else pair[1] << 16 | pair[0]
 
 
-def _sealed(words: Sequence[int]) -> list[int]:
+def _with_crc(words: Sequence[int]) -> list[int]:
     return [*words, crc_hqx(struct.pack(f">{len(words)}H", *words), 0xFFFF)]
 
 
-def _is_sealed(words: Sequence[int]) -> bool:
-    return _sealed(words[:-1])[-1] == words[-1]
+def _has_valid_crc(words: Sequence[int]) -> bool:
+    return _with_crc(words[:-1])[-1] == words[-1]

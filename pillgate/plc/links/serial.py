@@ -14,11 +14,13 @@ REQUESTS_REMEMBERED = 32
 
 
 class TextLink:
-    def __init__(self, port: Port, pace: LinkTiming, clock: Callable[[], HostTime] = now) -> None:
-        self.port, self._pace, self._clock = port, pace, clock
-        self.errors, self.due = 0, LONG_AGO
+    def __init__(self, port: Port, timing: LinkTiming, clock: Callable[[], HostTime] = now) -> None:
+        self.port, self._timing, self._clock = port, timing, clock
+        self.errors = 0
+        self.due = LONG_AGO
         self.last_error: str | None = None
-        self._lines, self._stopwatch = LineBuffer(), Stopwatch(pace)
+        self._lines = LineBuffer()
+        self._stopwatch = Stopwatch(timing)
         self._sent: dict[int, tuple[HostTime, int]] = {}
         self._awaited: int | None = None
 
@@ -28,23 +30,31 @@ class TextLink:
 
     def send(self, request: Request) -> None:
         if self._awaited is not None:
-            self.errors, self.last_error = self.errors + 1, "no reply in time"
-        line, time = encode_request(request), self._clock()
+            self._note_error("no reply in time")
+        line = encode_request(request)
+        time = self._clock()
         self.port.write(line)
         self._sent[request.sequence] = time, len(line)
-        self._awaited, self.due = request.sequence, HostTime(time + self._pace.timeout_s)
+        self._awaited = request.sequence
+        self.due = HostTime(time + self._timing.timeout_s)
         if len(self._sent) > REQUESTS_REMEMBERED:
             del self._sent[next(iter(self._sent))]
 
     def receive(self) -> list[tuple[Reply, Moment]]:
-        lines, time = self._lines.feed(self.port.read()), self._clock()
+        lines = self._lines.feed(self.port.read())
+        time = self._clock()
         replies = []
         for reply in map(decode_reply, lines):
             if reply is None:
-                self.errors, self.last_error = self.errors + 1, "a garbled reply"
+                self._note_error("a garbled reply")
             elif reply.sequence in self._sent:
                 sent, size = self._sent.pop(reply.sequence)
                 replies.append((reply, self._stopwatch.between(sent, size, time, REPLY_SIZE)))
                 if reply.sequence == self._awaited:
-                    self._awaited, self.due = None, HostTime(sent + SHORTEST_CYCLE_S)
+                    self._awaited = None
+                    self.due = HostTime(sent + SHORTEST_CYCLE_S)
         return replies
+
+    def _note_error(self, cause: str) -> None:
+        self.errors += 1
+        self.last_error = cause

@@ -20,16 +20,16 @@ _LINE = re.compile(rb"([$!][^$!*]*)\*([0-9A-F]{4})\r?\Z")
 def encode_request(request: Request) -> bytes:
     head = f"${request.pc_run:08X},{request.plc_run:08X},{request.sequence:04X}"
     verdicts = "".join(f",{v.code}{v.lane:X}{v.start:08X}{v.length:04X}" for v in request.verdicts)
-    return _sealed(f"{head},{request.heartbeat:02X},{request.command:X}{verdicts}")
+    return _with_crc(f"{head},{request.heartbeat:02X},{request.command:X}{verdicts}")
 
 
 def encode_reply(reply: Reply) -> bytes:
     head = f"!{reply.pc_run:08X},{reply.plc_run:08X},{reply.sequence:04X},{reply.counter:08X}"
-    return _sealed(head + "".join(f",{word:04X}" for word in (reply.state, *astuple(reply.counts))))
+    return _with_crc(head + "".join(f",{word:04X}" for word in (reply.state, *astuple(reply.counts))))
 
 
 def decode_request(line: bytes) -> Request | None:
-    if not (match := _REQUEST.fullmatch(_unsealed(line))):
+    if not (match := _REQUEST.fullmatch(_checked_body(line))):
         return None
     pc_run, plc_run, sequence, heartbeat, command = (int(field, 16) for field in match.groups()[:5])
     verdicts = tuple(
@@ -40,17 +40,17 @@ def decode_request(line: bytes) -> Request | None:
 
 
 def decode_reply(line: bytes) -> Reply | None:
-    if not (match := _REPLY.fullmatch(_unsealed(line))):
+    if not (match := _REPLY.fullmatch(_checked_body(line))):
         return None
     pc_run, plc_run, sequence, counter, state, *counts = (int(field, 16) for field in match.groups())
     return Reply(pc_run, plc_run, sequence, counter, State(state), Counts(*counts))
 
 
-def _sealed(body: str) -> bytes:
+def _with_crc(body: str) -> bytes:
     return b"%s*%04X\n" % (body.encode(), crc_hqx(body.encode(), 0xFFFF))
 
 
-def _unsealed(line: bytes) -> bytes:
+def _checked_body(line: bytes) -> bytes:
     """The body of a line whose CRC holds, or nothing. Noise before the start mark is passed over."""
     match = _LINE.search(line)
     return match[1] if match and crc_hqx(match[1], 0xFFFF) == int(match[2], 16) else b""

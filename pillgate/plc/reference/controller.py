@@ -1,9 +1,6 @@
 """What every PLC program does: run ids, heartbeat and latches; and the handshake of an indexed machine.
 
-This and its two subclasses are the reference for the programs in `programs/`, and are the rig's PLC.
-
-The counter is the part number. The PC answers a part with one request, holding a verdict for each of
-its pockets: the lane is the pocket, and the start is the part number.
+These and `gate.GateController` are the reference for the programs in `programs/`, and are the rig's PLC.
 """
 
 from abc import ABC, abstractmethod
@@ -29,14 +26,20 @@ from pillgate.plc.protocol import (
 HEARTBEAT_TIMEOUT_S = 0.25
 
 
+def _flag(flag: State, is_set: bool) -> State:
+    return flag if is_set else State.NONE
+
+
 class Controller(ABC):
     def __init__(self, run: int, latched: State = State.NONE) -> None:
         """`run` must be random, or 65,536 past that of the last power-up. `latched` is retained."""
         self._run = run
         self._pc_run = self._sequence = self._heartbeat = 0
-        self._time, self._last_beat = HostTime(0), LONG_AGO
+        self._time = HostTime(0)
+        self._last_beat = LONG_AGO
         self._taken = False
-        self._latched, self._standing = latched, State.NONE
+        self._latched = latched
+        self._standing = State.NONE
         self._position = self._opened = self._dropped = self._sensed = 0
 
     @property
@@ -47,13 +50,17 @@ class Controller(ABC):
         """Call it after the scan that follows the request's arrival. False if it is old news."""
         if request.pc_run != self._pc_run:
             self._begin_run()
-            self._pc_run, self._heartbeat, self._last_beat = request.pc_run, request.heartbeat, LONG_AGO
+            self._pc_run = request.pc_run
+            self._heartbeat = request.heartbeat
+            self._last_beat = LONG_AGO
         elif ahead(request.sequence, self._sequence, SEQUENCE_BITS) <= 0:
             return False
-        self._sequence, self._taken = request.sequence, False
+        self._sequence = request.sequence
+        self._taken = False
         if request.plc_run == self._run:
             if request.heartbeat != self._heartbeat:
-                self._heartbeat, self._last_beat = request.heartbeat, self._time
+                self._heartbeat = request.heartbeat
+                self._last_beat = self._time
             if Command.ACKNOWLEDGE in request.command:
                 self._latched = self._standing
             if Command.LATCH_DEFECT_RUN in request.command:
@@ -62,13 +69,18 @@ class Controller(ABC):
         return True
 
     def reply(self) -> Reply:
-        state = self._state() | self._latched | State.TAKEN * self._taken | State.READY * self.is_ready
+        state = (
+            self._state()
+            | self._latched
+            | _flag(State.TAKEN, self._taken)
+            | _flag(State.READY, self.is_ready)
+        )
         counts = (wrapped(count, COUNT_BITS) for count in (self._opened, self._dropped, self._sensed))
         return Reply(self._pc_run, self._run, self._sequence, self._position, state, Counts(*counts))
 
     def _begin_scan(self, time: HostTime, *, bin_full: bool, low_air: bool) -> None:
         self._time = time
-        self._standing = State(State.BIN_FULL * bin_full | State.LOW_AIR * low_air)
+        self._standing = _flag(State.BIN_FULL, bin_full) | _flag(State.LOW_AIR, low_air)
         self._latched |= self._standing
         if not self.is_ready:
             self._void()
@@ -89,6 +101,12 @@ class Controller(ABC):
 
 
 class IndexedController(Controller):
+    """The counter is the part number.
+
+    The PC answers a part with one request, holding a verdict for each of its pockets: the lane is the
+    pocket, and the start is the part number.
+    """
+
     def __init__(self, cycle_s: float, run: int) -> None:
         super().__init__(run)
         self._cycle_s = cycle_s
@@ -108,19 +126,24 @@ class IndexedController(Controller):
     ) -> int:
         """A bit for each pocket that passes. The machine may act on them while `result_valid`."""
         self._begin_scan(time, bin_full=bin_full, low_air=low_air)
-        triggered, self._trigger = trigger and not self._trigger, trigger
+        triggered = trigger and not self._trigger
+        self._trigger = trigger
         if self.result_valid and result_ack:
             self._opened += self._passes.bit_count()
-            self._passes, self.result_valid = 0, False
+            self._passes = 0
+            self.result_valid = False
         if triggered:
             self.overrun = self.busy or self.result_valid
             self._void()
             self._position = wrapped(self._position + 1, COUNTER_BITS)
             self._due = HostTime(time + self._cycle_s)
             self._sensed += 1
-            self.busy, self.result_valid = True, False
+            self.busy = True
+            self.result_valid = False
         elif self.busy and time > self._due:  # the machine gets its result in time, and it is a reject
-            self.busy, self.result_valid, self.overrun = False, True, True
+            self.busy = False
+            self.result_valid = True
+            self.overrun = True
         return self._passes
 
     def _take(self, verdicts: tuple[Verdict, ...]) -> bool:
@@ -129,8 +152,10 @@ class IndexedController(Controller):
         if not self.busy or any(one.start != self._position or one.lane >= MOST_LANES for one in verdicts):
             return False
         for verdict in verdicts:
-            self._passes |= (verdict.code is Code.PASS) << verdict.lane
-        self.busy, self.result_valid = False, True
+            if verdict.code is Code.PASS:
+                self._passes |= 1 << verdict.lane
+        self.busy = False
+        self.result_valid = True
         return True
 
     def _void(self) -> None:
@@ -138,9 +163,9 @@ class IndexedController(Controller):
         self._passes = 0
 
     def _state(self) -> State:
-        return State(
+        return (
             State.AT_SPEED
-            | State.BUSY * self.busy
-            | State.RESULT_VALID * self.result_valid
-            | State.OVERRUN * self.overrun
+            | _flag(State.BUSY, self.busy)
+            | _flag(State.RESULT_VALID, self.result_valid)
+            | _flag(State.OVERRUN, self.overrun)
         )

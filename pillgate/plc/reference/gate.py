@@ -39,24 +39,32 @@ class DropOutWatch:
         return False
 
 
-class Reckoning:
-    """The pace is that of the stride before last, as a dying encoder cuts the last one short."""
+class DeadReckoning:
+    """Estimates the belt's travel since the counter last moved.
+
+    The speed is that of the stride before last, as a dying encoder cuts the last one short.
+    A stride is the counts and the time from one advance of the counter to the next.
+    """
 
     def __init__(self, stall_ms: int) -> None:
-        self._stall_ms, self._advanced_ms = stall_ms, 0
+        self._stall_ms = stall_ms
+        self._advanced_ms = 0
         self.stop()
 
     def stop(self) -> None:
         self.is_moving = False
-        self._earlier, self._latest = _Stride(), _Stride()
+        self._earlier = _Stride()
+        self._latest = _Stride()
 
     def follow(self, advance: int, now_ms: int) -> tuple[int, int]:
-        """How many counts the belt is ahead of its counter if it has kept its pace: likely, and at least."""
+        """How many counts the belt is ahead of its counter if it has kept its speed: likely, and at least."""
         since = now_ms - self._advanced_ms
         if advance > 0:
             if self.is_moving:
                 self._add(advance, since)
-            self.is_moving, self._advanced_ms, since = True, now_ms, 0
+            self.is_moving = True
+            self._advanced_ms = now_ms
+            since = 0
         likely, least = (
             max(0, self._expected(min(since, LONGEST_MS), slack_ms) - self._latest.counts)
             for slack_ms in (0, 1)
@@ -67,9 +75,10 @@ class Reckoning:
         return likely, least
 
     def _add(self, advance: int, since: int) -> None:
-        # No belt halves its speed in one stride, so such a stride goes on rather than set the pace.
+        # No belt halves its speed in one stride, so such a stride goes on rather than set the speed.
         if since and 2 * self._latest.counts >= self._expected(0, slack_ms=1):
-            self._earlier, self._latest = self._latest, _Stride(0, 0)
+            self._earlier = self._latest
+            self._latest = _Stride(0, 0)
         self._latest.counts = min(self._latest.counts + advance, MOST_COUNTS)
         self._latest.ms = min(self._latest.ms + since, LONGEST_MS)
 
@@ -122,9 +131,12 @@ class _Lane:
 class GateController(Controller):
     def __init__(self, settings: GateSettings, run: int, counter: int, latched: State = State.NONE) -> None:
         super().__init__(run, latched)
-        self._settings, self._position, self._at_speed = settings, counter, True
+        self._settings = settings
+        self._position = counter
+        self._at_speed = True
         self._lanes = [_Lane() for _ in range(settings.lanes)]
-        self._reckoning, self._drop_outs = Reckoning(settings.stall_ms), DropOutWatch(settings.stall_ms)
+        self._reckoning = DeadReckoning(settings.stall_ms)
+        self._drop_outs = DropOutWatch(settings.stall_ms)
 
     def scan(self, inputs: Inputs, time: HostTime) -> list[bool]:
         """Which gates to energise."""
@@ -162,7 +174,9 @@ class GateController(Controller):
         return ahead(self._position, window.start)
 
     def _watch_gate(self, lane: _Lane, beam: bool) -> None:
-        came, went, lane.at_gate = beam and not lane.at_gate, lane.at_gate and not beam, beam
+        came = beam and not lane.at_gate
+        went = lane.at_gate and not beam
+        lane.at_gate = beam
         if not self._settings.slip:
             return
         if came:
@@ -182,7 +196,8 @@ class GateController(Controller):
                     self._latched |= State.BELT_SLIP
 
     def _watch_chute(self, lane: _Lane, beam: bool) -> None:
-        came, lane.in_chute = beam and not lane.in_chute, beam
+        came = beam and not lane.in_chute
+        lane.in_chute = beam
         if lane.rejects and came:
             del lane.rejects[0]
         elif lane.rejects and ahead(self._position, lane.rejects[0]) > self._settings.confirm:
