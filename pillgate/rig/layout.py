@@ -108,8 +108,8 @@ class CameraView:
         return self.scan is Scan.TRIGGERED
 
     @cached_property
-    def machine(self) -> "Belt | IndexedMachine":
-        return IndexedMachine(self) if self.is_indexed else Belt(self)
+    def machine(self) -> "SimulatedBelt | SimulatedIndexer":
+        return SimulatedIndexer(self) if self.is_indexed else SimulatedBelt(self)
 
     @property
     def is_line_sensor(self) -> bool:
@@ -151,7 +151,7 @@ class CameraView:
         return self.machine.triggered_shot(motion, number)
 
 
-class Belt:
+class SimulatedBelt:
     by_hand_mm = 64.0  # between tablets that are fed one at a time
     practice_feed_mm = 240.0
     target_offset_mm = 0.0
@@ -174,7 +174,7 @@ class Belt:
         return math.ceil(earliest_mm / BLOCK_MM) * BLOCK_MM
 
 
-class IndexedMachine:
+class SimulatedIndexer:
     """A belt with a row of pockets every `pitch_mm`, and a trigger for each row."""
 
     target_offset_mm = -100.0  # the camera sees only what lies on the pockets
