@@ -12,11 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import nncf
 import numpy as np
 import torch
-from nncf.quantization import advanced_parameters as advanced
-from nncf.quantization import range_estimator
 from torch import Tensor, nn
 
 from pillgate.imaging.pixels import Floats
@@ -26,12 +23,15 @@ from pillgate.inference.recipe import Network, Reference, SampleKind
 from pillgate.inference.stage import scores_of
 from pillgate.training.models.layers import Features
 
+# isort: split
+# Only now, since `engines.openvino` has barred the telemetry that this import would start.
+import nncf
+from nncf.quantization import advanced_parameters as advanced
+from nncf.quantization import range_estimator
+
 NARROWEST_FILTER = 0.01  # of the widest
 ACTIVATION_SHARE = 0.75  # of the unevenness; the weights that read a channel keep the rest
 QUIETEST = 0.03  # of the loudest channel; a silent one may yet answer a defect
-
-# isort: split
-# Only now, since `on_openvino` has barred the telemetry that this import would start.
 
 MOST_AUROC_LOST = 0.005  # on faint synthetic defects, which are far harder than most real ones
 
