@@ -1,1 +1,1 @@
-"""Both detectors and their cascade: teaching, evaluation, recipes and engines."""
+"""Anomaly detection at run time: recipes, engines, and the cascade of detector and verifier."""

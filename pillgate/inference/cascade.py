@@ -28,14 +28,14 @@ def open_verifier(
     anew: bool = False,
 ) -> Stage:
     """Stage 2, once the cascade has caught the recipe's defects with it. It needs no engine for stage 1."""
-    network, reference, band = recipe.stage2, recipe.reference, recipe.settings.band
+    network = recipe.stage2
     if network is None:
         raise CheckFailed("The recipe has no verifier. Teach it again without --no-verifier.")
 
     def validated(engine: Engine, raw_scores: ReferenceScores) -> Stage:
         verifier = Stage(engine, network, recipe, raw_scores)
-        if band:
-            check_cascade(band, verifier, reference)
+        if recipe.settings.band:
+            check_cascade(recipe.settings.band, verifier, recipe.reference)
         return verifier
 
     return open_best_engine(EngineRequest(network, recipe, threads, progress, anew), engine, validated)
@@ -73,7 +73,7 @@ class Judgement:
 
     @property
     def anomaly_map(self) -> Floats:
-        """Stage 1's, warmed or cooled by what the verifier made of it."""
+        """Stage 1's map, scaled so that its maximum is the cascade's score."""
         return self.stage1_map * (self.score / self.stage1_score)
 
     @property
@@ -113,12 +113,12 @@ class Cascade:
 
     def judge(self, crop: Picture) -> Judgement:
         first = self._anomaly_map(self.detector, crop)
-        doubtful = Scores(self.band, float(first.max())).needs_stage2
-        second = self._anomaly_map(self.verifier, crop) if doubtful or self._verify_all else None
+        verify = self._verify_all or Scores(self.band, float(first.max())).needs_stage2
+        second = self._anomaly_map(self.verifier, crop) if verify else None
         return Judgement(self.band, first, second)
 
     def finish(self) -> None:
-        """Probes each stage that has run, so that the last verdicts are vouched for too."""
+        """Probes each stage that has run, so that the last verdicts are checked too."""
         for stage in self._judged:
             stage.probe()
 

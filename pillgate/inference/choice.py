@@ -1,4 +1,4 @@
-"""The words for choosing an engine. Importing them loads no engine's library."""
+"""Engine names, and what opening an engine reports. Importing this loads no engine's library."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -18,12 +18,12 @@ class Choice:
     threshold: float  # as finally fitted on this engine, in its raw units
     device: str = ""
     library: str = ""  # with its version
-    cached: bool = False  # its proof was kept from an earlier start, and has been checked again
+    cached: bool = False  # its reference scores came from the cache, and have been checked again
     passed_over: dict[str, str] = field(default_factory=dict)  # why each better one was not taken
 
 
 @dataclass(frozen=True)
 class Preparing:
-    """Word that a start will take long, since something is not in the cache."""
+    """Says that a start will take long, because something is not in the cache."""
 
     work: str

@@ -59,8 +59,6 @@ def open_detector(
     *,
     anew: bool = False,
 ) -> AnomalyDetector:
-    """With 0 threads, a CPU engine takes every core. `anew` builds and proves it whatever the cache holds."""
+    """With 0 threads, a CPU engine takes every core. `anew` builds and validates it, ignoring the cache."""
     request = EngineRequest(recipe.stage1, recipe, threads, progress, anew)
-    return open_best_engine(
-        request, engine, lambda engine, raw_scores: AnomalyDetector(engine, recipe, raw_scores)
-    )
+    return open_best_engine(request, engine, lambda opened, scores: AnomalyDetector(opened, recipe, scores))

@@ -81,7 +81,7 @@ def inspect_picture(
     return [judge(crop) for crop in product.crops(picture, dust_px)]
 
 
-def verifier_overlay(crop: Picture, anomaly_map: Floats) -> Picture:
+def _verifier_overlay(crop: Picture, anomaly_map: Floats) -> Picture:
     """As DTDD draws it, at 0.6 to the picture's 0.4. Dark red is the threshold, or the peak beyond it."""
     anomaly = enlarged(anomaly_map, crop) / max(1.0, float(anomaly_map.max()))
     colours = cv2.applyColorMap(to_bytes(255 * np.nan_to_num(anomaly)), cv2.COLORMAP_JET)[..., ::-1]
@@ -89,21 +89,21 @@ def verifier_overlay(crop: Picture, anomaly_map: Floats) -> Picture:
 
 
 def draw_panels(finding: Finding) -> Picture:
-    """The crop, its heat map, and the verifier's if that ran; or the whole picture if nothing was scored."""
+    """The crop, its anomaly map, and the verifier's if that ran. With no score, the whole picture."""
     if not (finding.crop and finding.judgement):
         scale = PANEL_WIDTH / max(finding.picture.shape[:2])
         size = [max(1, round(scale * side)) for side in finding.picture.shape[1::-1]]
         return cv2.resize(finding.picture, size, interpolation=cv2.INTER_AREA)
     crop, second = finding.crop.pixels, finding.judgement.verifier_map
-    verified = [] if second is None else [verifier_overlay(crop, second)]
+    verified = [] if second is None else [_verifier_overlay(crop, second)]
     return np.hstack([crop, overlay(crop, finding.judgement.anomaly_map), *verified])
 
 
 def draw_finding(finding: Finding, label: str) -> Picture:
     panels = draw_panels(finding)
-    caption = f"{legible(label)}: {finding.reason}" + (
-        f", score {finding.judgement.score:.2f}" if finding.judgement else ""
-    )
+    caption = f"{legible(label)}: {finding.reason}"
+    if finding.judgement:
+        caption += f", score {finding.judgement.score:.2f}"
     card = _framed(panels, panels.shape[0] + CAPTION_HEIGHT, panels.shape[1])
     ink = GREEN if finding.passed else RED
     cv2.putText(card, caption, (6, len(card) - 9), cv2.FONT_HERSHEY_SIMPLEX, 0.5, ink, 1, cv2.LINE_AA)

@@ -61,20 +61,20 @@ class Settings(BaseModel):
 
 
 class SampleKind(IntEnum):
-    GOOD = 0  # held out from teaching
+    GOOD = 0  # held out from training
     KNOWN = 1  # a real defect
     PLAIN = 2  # a synthetic defect that nobody could miss
 
 
 @dataclass(frozen=True)
 class Reference:
-    """Crops that no network saw, on which every engine is proved."""
+    """Crops that no network saw, on which every engine is validated."""
 
     crops: Floats
     kinds: Floats
     known_names: list[str]
     stride: int  # a network's maps are of every nth crop
-    stage1_scores: Floats  # as the teaching PC's engine gave them, so that stage 2 can be proved alone
+    stage1_scores: Floats  # as the training PC gave them, so that stage 2 can be validated alone
 
     def of(self, kind: SampleKind) -> list[int]:
         return [int(index) for index in np.flatnonzero(self.kinds == kind)]
@@ -84,11 +84,11 @@ class Reference:
 class Network:
     onnx: bytes
     weights: bytes
-    maps: Floats  # of the reference crops, from the taught network in FP32
+    maps: Floats  # of the reference crops, from the trained network in FP32
     onnx_data: bytes = b""  # the graph's weights, if they are too many for one file
     int8_graph: bytes = b""  # in OpenVINO's own format
     int8_data: bytes = b""
-    int8_maps: Floats = field(default_factory=lambda: np.empty(0))  # as that form gave them in its trial
+    int8_maps: Floats = field(default_factory=lambda: np.empty(0))  # from the int8 form, when it was made
 
     def as_run_by(self, engine: str) -> "Network":
         """With the maps that this engine must give."""

@@ -20,7 +20,7 @@ import numpy as np
 from pillgate.imaging.crop import CropSource, RawCrop
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.inference.choice import Choice, EngineFault
-from pillgate.inference.engines.base import CURE, Engine, RawPatchEngine, checked_maps, row_sums
+from pillgate.inference.engines.base import CURE, Engine, RawPatchEngine, Scored, checked_maps, row_sums
 from pillgate.inference.recipe import Network, Recipe, Reference, SampleKind
 
 SAME_SHARE = 1e-5  # of a score
@@ -28,7 +28,6 @@ SAME_SHARE = 1e-5  # of a score
 PROBE_CROPS = 2  # they take turns, so that no engine can pass by repeating itself
 REMEMBERED = 64  # results; twice what the GPU's buffers hold
 
-Scored = tuple[float, Floats | None]  # a score in units of the threshold, and its map if that came back
 Run = Callable[[Sequence[CropSource], float], list[Scored]]  # given the score above which maps are wanted
 
 LOWEST_SHARE_IGNORED, HIGHEST_SHARE_IGNORED = 0.2, 0.06
@@ -45,7 +44,7 @@ class ReferenceScores:
     """Raw measurements, made when first asked for. Thresholds and verdicts are always worked out anew."""
 
     scores: dict[int, float] = field(default_factory=dict)  # by the crop's place in the reference
-    map_gaps: list[float] = field(default_factory=list)  # from each of the taught network's maps
+    map_gaps: list[float] = field(default_factory=list)  # from each of the trained network's maps
 
     def compare(self, engine: Engine, network: Network, reference: Reference) -> tuple[Floats, Floats]:
         """The scores of the crops that the network has maps of, and the widest gap from each map."""
@@ -63,7 +62,7 @@ class ReferenceScores:
         return np.array([self.scores[index] for index in wanted], float)
 
     def still_holds(self, engine: Engine, reference: Reference) -> bool:
-        """Tries the good crop that weighs most on the threshold, the worst defect, and two by lot."""
+        """Tries the good crop that weighs most on the threshold, the worst defect, and two at random."""
         known, good = list(self.scores), reference.of(SampleKind.GOOD)
         worst = (max(among, key=self.scores.__getitem__) for among in (good, known))
         tried = sorted({*worst, *random.sample(known, 2)})
@@ -100,7 +99,7 @@ class _Result:
 
 
 class Probe:
-    """`defects` are crops that scored above the threshold in the proof. `run` is the way tablets take."""
+    """`defects` are crops that scored above the threshold at the start. `run` scores tablets."""
 
     def __init__(self, defects: Sequence[Picture], run: Run) -> None:
         self._defects, self._run = defects, run
@@ -128,7 +127,7 @@ class Probe:
         self._recent.append(result)
 
     def watch(self, tablet: CropSource, assessed: Scored) -> None:
-        """Doubts a result that another tablet has just had. Nearly equal crops can share one in int8."""
+        """Rechecks a result that another tablet just had. Nearly equal crops can share one in int8."""
         result = _Result(_sums_of(tablet), *assessed)
         if any(result.sums != other.sums and result.has_values_of(other) for other in self._recent):
             for _ in self._defects:
@@ -147,6 +146,11 @@ def _sums_of(tablet: CropSource) -> bytes:
 
 
 def fit_threshold(good_scores: Floats, false_reject_rate: float) -> float:
+    """A score is a maximum over many places, so a Gumbel distribution is fitted to the ranked scores.
+
+    The highest few are left out. Some good pictures have dust or a missed defect, and a threshold that made
+    room for them would let real defects through.
+    """
     count = len(good_scores)
     expected = _gumbel_quantile((np.arange(count) + 0.56) / (count + 0.12))  # Gringorten's positions
     fitted = slice(int(count * LOWEST_SHARE_IGNORED), -max(1, int(count * HIGHEST_SHARE_IGNORED)))
@@ -162,13 +166,16 @@ def _gumbel_quantile(probability: Floats) -> Floats:
 class Stage:
     """Gives maps and scores in units of the threshold: alone, this stage would reject above 1."""
 
+    choice: Choice  # set by whoever chose the engine
+
     def __init__(
         self, engine: Engine, network: Network, recipe: Recipe, raw_scores: ReferenceScores | None = None
     ) -> None:
         self.engine = engine
         self._probe: Probe | None = None
         network = network.as_run_by(engine.name)
-        self._reference, self._raw_scores = recipe.reference, raw_scores or ReferenceScores()
+        self._reference = recipe.reference
+        self._raw_scores = raw_scores or ReferenceScores()
         scores, map_gaps = self._raw_scores.compare(engine, network, self._reference)
         expected = scores_of(network.maps)
 
@@ -176,19 +183,14 @@ class Stage:
         sane = ((good > 0) & (good < np.inf)).all()
         self.threshold = fit_threshold(good, recipe.settings.false_reject_rate) if sane else np.nan
 
-        yardstick = np.maximum(expected, self.threshold)
-        self.parity_error = float((np.abs(scores - expected) / yardstick).max())
-        map_error = float((map_gaps / yardstick).max())
+        scale = np.maximum(expected, self.threshold)
+        self.parity_error = float((np.abs(scores - expected) / scale).max())
+        map_error = float((map_gaps / scale).max())
         if not (self.parity_error <= SCORE_TOLERANCE and map_error <= MAP_TOLERANCE):
             raise EngineFault(
                 f"{engine.name} differs from the recipe's reference by {self.parity_error:.1%} in scores and "
                 f"{map_error:.1%} in maps. Reinstall its library, or teach the recipe again."
             )
-
-    @cached_property
-    def choice(self) -> Choice:
-        """Whoever chose the engine replaces this with all that it knows."""
-        return Choice(self.engine.name, self.threshold)
 
     @cached_property
     def probe_crops(self) -> list[Picture]:

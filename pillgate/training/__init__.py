@@ -1,1 +1,1 @@
-"""From a folder of good tablets to a proven recipe. It begins in `teach`."""
+"""Training: from a folder of good tablets to a validated recipe. It begins in `teach`."""

@@ -1,6 +1,7 @@
 """From folders of good tablets and of known defects to the product's geometry and the training crops."""
 
 import hashlib
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -73,9 +74,8 @@ def load_dataset(folder: Path, progress: Progress) -> Dataset:
         elif crops:
             dataset.crops[path] = crops
         else:
-            dataset.put_aside(
-                path, next(str(why) for why in found if isinstance(why, Reason)).replace("_", " ")
-            )
+            reason = next(why for why in found if isinstance(why, Reason))
+            dataset.put_aside(path, reason.replace("_", " "))
     dataset.check_enough()
     return dataset
 
@@ -88,7 +88,7 @@ def _learn_product(folder: Path, paths: list[Path], progress: Progress) -> Produ
     example_by_colour: dict[bool, Path] = {}
     faint = has_faint_part(map(read_picture, paths[:: len(paths) // FAINT_PART_PICTURES]))
     # Drawn from the whole folder, since one face's pictures may all come first.
-    every = -(-len(paths) // TEMPLATE_FACES)
+    every = math.ceil(len(paths) / TEMPLATE_FACES)
     for number, path in enumerate(progress(paths, "Measuring")):
         picture = read_picture(path)
         whole = [contour for contour in find_contours(picture, faint=faint) if not contour.cut_off]
@@ -98,9 +98,8 @@ def _learn_product(folder: Path, paths: list[Path], progress: Progress) -> Produ
         contours += tablets
         shades += [shade_of(picture, tablet) for tablet in tablets]
         if number % every == 0 or not faces:
-            faces += [
-                (tablet, signature(picture, tablet)) for tablet in tablets[: 1 + TEMPLATE_FACES // len(paths)]
-            ]
+            some = tablets[: 1 + TEMPLATE_FACES // len(paths)]
+            faces += [(tablet, signature(picture, tablet)) for tablet in some]
         belts.append(belt_colour(picture))
         example_by_colour.setdefault(is_colour(picture), path)
         if len(example_by_colour) > 1:
@@ -147,7 +146,8 @@ def load_defects(folder: Path | None, replaced: Path | None) -> dict[str, bytes]
     for path in list_pictures(folder) if folder else []:
         assert folder
         read_picture(path)
-        name, content = legible(path.relative_to(folder).as_posix()), path.read_bytes()
+        name = legible(path.relative_to(folder).as_posix())
+        content = path.read_bytes()
         if content not in files.values():
             files[f"{len(files)}/{name}" if name in files else name] = content
         if len(files) > MOST_PICTURES or sum(map(len, files.values())) > MOST_MB * 1_000_000:

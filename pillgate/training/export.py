@@ -1,4 +1,4 @@
-"""Freezes a taught network as ONNX, with the evidence that an engine must match.
+"""Exports a trained network as ONNX, with the reference maps that an engine must match.
 
 The graph is `crops` (bytes, N x H x W x RGB) -> `pictures` (normalised) -> `maps`, for any N.
 """
@@ -25,7 +25,7 @@ LARGEST_ONNX_BYTES = 1_900_000_000  # protobuf stops at 2 GiB
 
 @torch.no_grad()
 def freeze(network: nn.Module, crops: Tensor) -> tuple[Network, Size]:
-    """The reference maps of `crops` are made on the CPU in FP32, whatever taught the network."""
+    """The reference maps of `crops` are made on the CPU in FP32, whatever trained the network."""
     assert isinstance(network, AnomalyNetwork)
     network = network.cpu().eval().requires_grad_(False)
     with FlopCounterMode(display=False) as counter:
@@ -50,8 +50,8 @@ class _FromPictures(nn.Module):
 
 
 def _traced(network: AnomalyNetwork, crop: Tensor) -> onnx.ModelProto:
-    pictures = as_input(torch.stack([crop, crop])).contiguous()  # torch would take a batch of one as fixed
-    # The exporter's notices are about its own insides. The parity check is what proves the result.
+    pictures = as_input(torch.stack([crop, crop])).contiguous()  # torch would take a batch size of 1 as fixed
+    # The exporter's notices are about its own insides. The parity check is what validates the result.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
@@ -66,7 +66,7 @@ def _traced(network: AnomalyNetwork, crop: Tensor) -> onnx.ModelProto:
     assert program is not None
     model: onnx.ModelProto = program.model_proto
     for node in model.graph.node:
-        del node.metadata_props[:]  # stack traces, with paths of the PC that taught
+        del node.metadata_props[:]  # stack traces, with paths of the training PC
     return model
 
 

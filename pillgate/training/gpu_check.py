@@ -1,4 +1,4 @@
-"""Tries every GPU part that this PC can run against the CPU, on random weights, and times it.
+"""`make gpu-check`: tries every GPU part that this PC can run against the CPU, on random weights.
 
 Nothing here needs OpenVINO, pydantic or a download, unless it is named as the reason for a skip.
 """
@@ -22,17 +22,10 @@ from pillgate.core.errors import CheckFailed
 from pillgate.imaging.crop import CropSource
 from pillgate.imaging.pixels import Floats, PixelFormat
 from pillgate.inference.choice import EngineFault
+from pillgate.inference.engines.gpu import tensorrt
 from pillgate.inference.engines.gpu.cuda import Card, Cuda, CudaBindings, PyCuda, cubin_for, open_cuda
 from pillgate.inference.engines.gpu.engine import GpuEngine, random_tablet, self_test
 from pillgate.inference.engines.gpu.pipeline import MakeRunner
-from pillgate.inference.engines.gpu.tensorrt import (
-    BuildRequest,
-    Plan,
-    TensorRtRunner,
-    build,
-    describe,
-    load_tensorrt,
-)
 
 CROP_SHAPE = 128, 352, 3  # a capsule's
 PATCH_PX = 400
@@ -115,14 +108,13 @@ def _card(bindings: Callable[[], Cuda] = open_cuda) -> Cuda:
 
 
 def _compile() -> Figures:
-    return {
-        f"sm_{major}{minor}_bytes": len(cubin_for((major, minor)))
-        for major, minor in [(7, 5), (9, 0), (12, 0)]
-    }
+    capabilities = (7, 5), (9, 0), (12, 0)
+    return {f"sm_{major}{minor}_bytes": len(cubin_for((major, minor))) for major, minor in capabilities}
 
 
 def _run_kernels(bindings: Callable[[], Cuda]) -> Figures:
-    gaps = self_test(cuda := _card(bindings), CROP_SHAPE, SCALES)
+    cuda = _card(bindings)
+    gaps = self_test(cuda, CROP_SHAPE, SCALES)
     off = {"most_levels_off": int(gaps.max()), "mean_levels_off": round(float(gaps.mean()), 5)}
     return {"card": str(cuda.card), "crops": len(gaps), **off}
 
@@ -131,11 +123,13 @@ class _Subject:
     """One network at its full size."""
 
     def __init__(self, name: str) -> None:
-        self.name, self._batch_sizes, rng = name, BATCH_SIZES[name], np.random.default_rng(0)
+        self.name = name
+        self._batch_sizes = BATCH_SIZES[name]
+        rng = np.random.default_rng(0)
         count = max(2, *self._batch_sizes)
         self._raw = [random_tablet(PixelFormat.BAYER_RG8, CROP_SHAPE, 1.08, rng) for _ in range(count)]
         self._crops = np.array([tablet.crop() for tablet in self._raw])
-        self._plans: dict[str, Plan] = {}
+        self._plans: dict[str, tensorrt.Plan] = {}
 
     @cached_property
     def _network(self) -> Any:
@@ -148,9 +142,8 @@ class _Subject:
         # As torch starts them, some branches are zero and the rest fade, and the maps would ignore the crop.
         for layer in network.modules():
             if isinstance(layer, torch.nn.Conv2d):
-                torch.nn.init.kaiming_normal_(
-                    layer.weight, nonlinearity="linear" if "verifier" in self.name else "relu"
-                )
+                nonlinearity: Any = "linear" if "verifier" in self.name else "relu"
+                torch.nn.init.kaiming_normal_(layer.weight, nonlinearity=nonlinearity)
             elif isinstance(layer, torch.nn.BatchNorm2d):
                 torch.nn.init.ones_(layer.weight)
         getattr(network, "map_weights", torch.empty(0)).fill_(1)
@@ -184,7 +177,7 @@ class _Subject:
         return {"library": on_torch.LIBRARY, **self._measure(cuda, runner, precision)}
 
     def built(self, precision: str) -> Figures:
-        trt = load_tensorrt()
+        trt = tensorrt.load_tensorrt()
         context: AbstractContextManager[None]
         try:
             cuda = _card()
@@ -194,17 +187,22 @@ class _Subject:
                 raise
             card, context = ABSENT_CARD, nullcontext()
         with context:
-            self._plans[precision] = build(
-                trt, BuildRequest(*self._exported, precision, self._batch_sizes), card
+            self._plans[precision] = tensorrt.build(
+                trt, tensorrt.BuildRequest(*self._exported, precision, self._batch_sizes), card
             )
-        return {"library": describe(trt), "plan_mb": round(len(self._plans[precision].content) / 1e6, 1)}
+        return {
+            "library": tensorrt.describe(trt),
+            "plan_mb": round(len(self._plans[precision].content) / 1e6, 1),
+        }
 
     def on_tensorrt(self, precision: str) -> Figures:
-        cuda, trt = _card(), load_tensorrt()
+        cuda, trt = _card(), tensorrt.load_tensorrt()
         if precision not in self._plans:
             raise _Skip("It was not built.")
         return self._measure(
-            cuda, partial(TensorRtRunner, trt, self._plans.pop(precision), self._batch_sizes), precision
+            cuda,
+            partial(tensorrt.TensorRtRunner, trt, self._plans.pop(precision), self._batch_sizes),
+            precision,
         )
 
     def _measure(self, cuda: Cuda, runner: MakeRunner, precision: str) -> Figures:
@@ -244,13 +242,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(name, description=__doc__, epilog=f"Example: {name} --preset compact")
     parser.add_argument("--preset", choices=PRESETS, help="Only this preset's networks.")
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
-    options, outcomes = parser.parse_args(), []
+    options = parser.parse_args()
+    outcomes = []
     for outcome in check_all([options.preset] if options.preset else PRESETS):
         outcomes.append(outcome)
         told = outcome.why or ", ".join(f"{name} {value}" for name, value in outcome.figures.items())
-        print(
-            f"{outcome.result:8}{outcome.part}: {told}", file=sys.stderr if options.json else None, flush=True
-        )
+        stream = sys.stderr if options.json else sys.stdout
+        print(f"{outcome.result:8}{outcome.part}: {told}", file=stream, flush=True)
     counts = Counter(outcome.result for outcome in outcomes)
     summary = ", ".join(f"{counts[result]} {result}" for result in ("passed", "failed", "skipped"))
     print(json.dumps({"parts": list(map(asdict, outcomes))}, indent=2) if options.json else summary)

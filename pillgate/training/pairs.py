@@ -26,7 +26,7 @@ class TrainingPairs:
     masks: Tensor  # for each defective crop, the share of each cell that a mark has changed
 
     def draw(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Good, defective and marked, for some at random."""
+        """Good crops, defective crops and masks of some pairs at random."""
         chosen = torch.randint(len(self.defective), (count,))
         return self.good[chosen % len(self.good)], self.defective[chosen], self.masks[chosen]
 
@@ -38,10 +38,8 @@ def augment(crop: Picture, rng: Rng) -> Picture:
     depth = cv2.distanceTransform(body, cv2.DIST_L2, 3)
     inner = np.minimum(depth / (0.6 * depth.max()), 1)
     y, x = np.mgrid[:height, :width].astype(np.float32)
-    turn, (right, down), (print_right, print_down) = (
-        rng.normal(0, 0.004),
-        *rng.normal(0, [[0.7], [3.5]], (2, 2)),
-    )
+    turn = rng.normal(0, 0.004)
+    (right, down), (print_right, print_down) = rng.normal(0, [[0.7], [3.5]], (2, 2))
     from_x = x + right + inner * print_right - turn * (y - height / 2)
     from_y = y + down + inner * print_down + turn * (x - width / 2)
     lit = crop * (1 + rng.normal(0, 0.025) * body[..., None])
@@ -56,7 +54,7 @@ def augment(crop: Picture, rng: Rng) -> Picture:
 
 
 def augmented_crops(crops: Floats, steps: int, rng: np.random.Generator) -> Floats:
-    """Enough good crops for so many steps: each tablet in turn, as it might also have looked."""
+    """Enough good crops for so many steps: each tablet in turn, augmented."""
     count = int(np.clip(len(crops), _count(steps) // 3, _count(steps)))
     return np.stack([augment(crops[at], rng) for at in np.resize(rng.permutation(len(crops)), count)])
 

@@ -56,7 +56,7 @@ def _round_weights(convolution: Any, norm: Any) -> None:
 def _equalise(features: Features, crops: Tensor) -> None:
     """Gives all channels a like range, and changes no result.
 
-    An int8 tensor has one scale, but the detector listens to quiet channels as much as to loud ones. ReLU
+    An int8 tensor has one scale, but weak channels matter to the detector as much as strong ones. ReLU
     and max-pooling commute with a factor, so a channel can be turned up where made, and down where read.
     """
     net: Any = features.backbone
@@ -96,9 +96,9 @@ def _peaks(features: Features, crops: Tensor, modules: list[nn.Module]) -> dict[
 
 def _rescale(peaks: Tensor, makers: list[nn.BatchNorm2d], readers: list[nn.Conv2d]) -> Tensor:
     """Returns what each channel was divided by."""
-    listening = torch.stack([reader.weight.abs().amax(dim=(0, 2, 3)) for reader in readers]).amax(dim=0)
-    peaks, listening = (each.clamp(min=QUIETEST * float(each.max())) for each in (peaks, listening))
-    scales: Tensor = peaks**ACTIVATION_SHARE / listening ** (1 - ACTIVATION_SHARE)
+    read_weights = torch.stack([reader.weight.abs().amax(dim=(0, 2, 3)) for reader in readers]).amax(dim=0)
+    peaks, read_weights = (each.clamp(min=QUIETEST * float(each.max())) for each in (peaks, read_weights))
+    scales: Tensor = peaks**ACTIVATION_SHARE / read_weights ** (1 - ACTIVATION_SHARE)
     scales /= scales.median()
     for maker in makers:
         maker.weight.div_(scales)

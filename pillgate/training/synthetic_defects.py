@@ -5,8 +5,8 @@ train on. A mark is a random shape with a random effect, so a network cannot mem
 learn that they are not the product.
 """
 
-from collections.abc import Callable
 from enum import StrEnum
+from functools import partial
 
 import cv2
 import numpy as np
@@ -38,9 +38,7 @@ class SyntheticDefect(StrEnum):
 PLAIN = (SyntheticDefect.SPOT, SyntheticDefect.SCRATCH, SyntheticDefect.CRACK, SyntheticDefect.CHIP)
 
 
-def paint(
-    picture: Picture, contour: Contour, kind: SyntheticDefect, strength: float, rng: np.random.Generator
-) -> Picture:
+def paint(picture: Picture, contour: Contour, kind: SyntheticDefect, strength: float, rng: Rng) -> Picture:
     """At strength 1 anybody would reject the tablet at a glance; at 0.3 it takes a close look."""
     size = contour.area**0.5
     rim = contour.points[rng.integers(len(contour.points))]
@@ -80,14 +78,14 @@ def paint(
     return to_bytes(picture + weight * tablet[..., None] * 0.8 * strength * (ink - picture))
 
 
-def lump(centre: Floats, radius: float, rng: np.random.Generator) -> Floats:
+def lump(centre: Floats, radius: float, rng: Rng) -> Floats:
     angles = np.linspace(0, 2 * np.pi, 9, endpoint=False) + rng.uniform(0, 1)
     radii = radius * rng.uniform(0.8, 1.2, (len(angles), 1))
     corners: Floats = np.rint(centre + radii * np.column_stack([np.cos(angles), np.sin(angles)]))
     return corners.astype(np.int32)
 
 
-def walk(start: Floats, heading: Floats, length: float, wobble: float, rng: np.random.Generator) -> Floats:
+def walk(start: Floats, heading: Floats, length: float, wobble: float, rng: Rng) -> Floats:
     angles = np.arctan2(heading[1], heading[0]) + rng.normal(0, wobble, 10)
     strides = length / len(angles) * np.column_stack([np.cos(angles), np.sin(angles)])
     path: Floats = np.rint(np.vstack([start, start + strides.cumsum(axis=0)]))
@@ -113,7 +111,8 @@ def add_marks(crop: Picture, marks: int, rng: Rng) -> Picture:
     # Print and rims are where defects hide best, so they get more than their share.
     detail = cv2.morphologyEx(canvas[..., 1], cv2.MORPH_GRADIENT, square(3)) * (body - rim)
     anywhere, on_rim, on_detail = (np.cumsum(odds, dtype=float) for odds in (body, rim, detail**2 + body))
-    colour, painted = is_colour(crop), 0
+    colour = is_colour(crop)
+    painted = 0
     for _ in range(20 * marks):
         odds, shapes, effects = [
             (anywhere, _SHAPES, (_tint, _tint, _relief, _roughen, _graft)),
@@ -146,14 +145,12 @@ def _misprinted(crop: Picture, rng: Rng) -> Picture:
     strong = (strength > max(FAINTEST_LEVELS, 0.35 * strength.max())).astype(np.uint8)
     printed = cv2.dilate(cv2.morphologyEx(strong, cv2.MORPH_CLOSE, square(11)), square(7)) * ~seams
 
-    # Any ghost of the print, or a place too smooth, would give the lesson away.
-    bare = cv2.GaussianBlur(cv2.inpaint(crop, printed, 3, cv2.INPAINT_NS), (0, 0), rng.uniform(2, 6)).astype(
-        np.float32
-    )
+    # Any ghost of the print, or a place too smooth, would give the defect away.
+    filled = cv2.inpaint(crop, printed, 3, cv2.INPAINT_NS)
+    bare = cv2.GaussianBlur(filled, (0, 0), rng.uniform(2, 6)).astype(np.float32)
     grain = (crop - cv2.GaussianBlur(crop.astype(np.float32), (0, 0), 2)) * (inner > printed)[..., None]
-    bare += np.roll(grain, rng.choice((-1, 1)) * int(crop.shape[1] * rng.uniform(0.3, 0.5)), axis=1).clip(
-        -6, 6
-    )
+    shift = rng.choice((-1, 1)) * int(crop.shape[1] * rng.uniform(0.3, 0.5))
+    bare += np.roll(grain, shift, axis=1).clip(-6, 6)
     imprint = (crop - bare) * softened(255 * printed, 1.5)[..., None]
     other = rng.choice((0, 0, 0, 1)) * imprint[::-1] * inner[..., None]
     columns = np.arange(crop.shape[1]) / crop.shape[1]
@@ -198,28 +195,13 @@ def _lines(count: int, wobble: float, rng: Rng) -> Floats:
     return softened(cover, 0.6) * np.clip(1.2 + 0.4 * _noise(6, rng), 0, 1.5)
 
 
-def _scratch(rng: Rng) -> Floats:
-    return _lines(1, 0.06, rng)
-
-
 def _scuff(rng: Rng) -> Floats:
     return _lines(int(rng.integers(2, 7)), 0.05, rng)
 
 
-def _crack(rng: Rng) -> Floats:
-    return _lines(1, 0.6, rng)
-
-
-_SHAPES: tuple[Callable[[Rng], Floats], ...] = (
-    _patch,
-    _patch,
-    _patch,
-    _cloud,
-    _dots,
-    _scratch,
-    _scuff,
-    _crack,
-)
+_scratch = partial(_lines, 1, 0.06)
+_crack = partial(_lines, 1, 0.6)
+_SHAPES = _patch, _patch, _patch, _cloud, _dots, _scratch, _scuff, _crack
 
 
 # Effects: what a mark adds to the window's levels.
@@ -268,11 +250,10 @@ def _dent(window: Floats, cover: Floats, rng: Rng) -> Floats:
     push = push / (push.max() + 1e-6)
     angle, reach = rng.uniform(0, 2 * np.pi), rng.uniform(4, 9)
     y, x = np.mgrid[:WINDOW_PX, :WINDOW_PX]
-    places = (
-        (x + reach * np.cos(angle) * push).astype(np.float32),
-        (y + reach * np.sin(angle) * push).astype(np.float32),
-    )
-    return np.asarray(cv2.remap(window, *places, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) - window)
+    from_x = (x + reach * np.cos(angle) * push).astype(np.float32)
+    from_y = (y + reach * np.sin(angle) * push).astype(np.float32)
+    dented = cv2.remap(window, from_x, from_y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return np.asarray(dented - window)
 
 
 def square(side: int) -> Mask:
@@ -293,5 +274,5 @@ def _noise(grain_px: float, rng: Rng) -> Floats:
 
 
 def _between(low: float, high: float, rng: Rng) -> float:
-    """As often near the low end as within a like factor of the high one."""
+    """Log-uniform."""
     return float(low * (high / low) ** rng.random())

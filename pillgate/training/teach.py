@@ -1,4 +1,4 @@
-"""Learns a product from good tablets alone, and proves the recipe before saving it."""
+"""The command `teach`: trains on good tablets alone, and validates the recipe before saving it."""
 
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -17,6 +17,8 @@ LIBRARIES = "torch", "timm", "safetensors", "onnx", "onnxscript", "nncf"  # name
 
 @dataclass(frozen=True)
 class Taught:
+    """Its fields are the keys of `teach --json`."""
+
     recipe: str
     faces: int
     taught_on: int
@@ -46,7 +48,7 @@ def teach(folder: Path, out: Path, options: TeachOptions, progress: Progress) ->
     trainer = trainer_for(dataset, options, out, progress)
     recipe, data = train_recipe(dataset, defects, options, rng, trainer)
     with phase(progress, "Proving"):
-        recipe, proof = validate(recipe, rng)
+        recipe, validation = validate(recipe, rng)
     recipe_id = save_recipe(recipe, out)
     trainer.forget_checkpoints()
     return Taught(
@@ -58,5 +60,5 @@ def teach(folder: Path, out: Path, options: TeachOptions, progress: Progress) ->
         false_reject_rate=options.false_reject_rate,
         mm_per_px=recipe.settings.mm_per_px,
         set_aside={str(path): why for path, why in sorted(dataset.set_aside.items())},
-        proof=proof,
+        proof=validation,
     )

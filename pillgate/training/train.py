@@ -26,11 +26,7 @@ from pillgate.training.models.trainer import Trainer, checkpoints_beside
 from pillgate.training.options import COMPACT_STEPS, TeachOptions
 from pillgate.training.pairs import TrainingPairs, augmented_crops, make_pairs
 from pillgate.training.quantisation import condition, with_int8
-from pillgate.training.validation import (
-    calibration_crops,
-    faintly_defective,
-    make_reference,
-)
+from pillgate.training.validation import calibration_crops, faintly_defective, make_reference
 
 VERIFIER_SHARE = 0.7  # of the steps: it gains nothing from more
 
@@ -57,19 +53,18 @@ Networks = tuple[nn.Module, nn.Module | None]
 def compact_pairs(
     data: TrainingData, steps: int, rng: np.random.Generator, trainer: Trainer
 ) -> tuple[TrainingPairs, TrainingPairs]:
-    """As crops, and as features. Both stages practise on the same ones."""
+    """As crops, and as features. Both stages train on the same ones."""
     crops = make_pairs(augmented_crops(data.train, steps, rng), steps, rng, trainer.progress)
-    good, defective = (
-        trainer.run(data.features, crops.good),
-        trainer.run(data.features, crops.defective, "Encoding"),
-    )
+    good = trainer.run(data.features, crops.good)
+    defective = trainer.run(data.features, crops.defective, "Encoding")
     return crops, replace(crops, good=good, defective=defective)
 
 
 def train_compact(
     data: TrainingData, options: TeachOptions, rng: np.random.Generator, trainer: Trainer
 ) -> Networks:
-    steps, size = options.steps or COMPACT_STEPS, data.train.shape[1:3]
+    steps = options.steps or COMPACT_STEPS
+    size = data.train.shape[1:3]
     verifier_steps = options.verifier_steps or round(VERIFIER_SHARE * steps)
     crops, features = compact_pairs(data, max(steps, verifier_steps), rng, trainer)
     detector = compact_stage1.CompactDetector(data.features, *size)
@@ -90,16 +85,15 @@ def train_paper(
 
     # Everything is loaded first, so that a missing file is named before any long work.
     assert options.teacher and options.natural
-    detector, natural = (
-        paper_stage1.PaperDetector(paper_stage1.load_teacher(options.teacher)),
-        list_pictures(options.natural),
-    )
+    detector = paper_stage1.PaperDetector(paper_stage1.load_teacher(options.teacher))
+    natural = list_pictures(options.natural)
     verifier = None
     if options.verifier:
         parts = paper_stage2.load_autoencoder(options.weights), paper_stage2.load_denoiser(options.denoiser)
         verifier = paper_stage2.PaperVerifier(*parts, *data.train.shape[1:3])
 
-    steps, window_px = options.steps or paper_stage1.STEPS, options.window_px or paper_stage1.SIDE_PX
+    steps = options.steps or paper_stage1.STEPS
+    window_px = options.window_px or paper_stage1.SIDE_PX
     paper_stage1.train(detector, torch.from_numpy(data.train), natural, steps, window_px, trainer)
     paper_stage1.weigh_maps(detector, torch.from_numpy(data.held_out), trainer)
     if verifier:
@@ -128,7 +122,7 @@ def outlier_scores(features: Tensor) -> Floats:
     worst = torch.zeros(len(features))
     for some in places.split(16):
         distances = torch.cdist(some.float(), some[:, peers].float())
-        distances[:, peers, torch.arange(len(peers))] = torch.inf  # nobody vouches for itself
+        distances[:, peers, torch.arange(len(peers))] = torch.inf  # a tablet is not its own peer
         worst = torch.maximum(worst, distances.kthvalue(RANK, dim=2).values.amax(dim=0))
     return worst.square().numpy()
 
@@ -148,8 +142,9 @@ def train_recipe(
     rng: np.random.Generator,
     trainer: Trainer,
 ) -> tuple[Recipe, TrainingData]:
-    """A recipe that has yet to be proved."""
-    settings, preset = _settings(dataset, options), PRESETS[options.preset]
+    """A recipe that has yet to be validated."""
+    settings = _settings(dataset, options)
+    preset = PRESETS[options.preset]
     known = crop_defects(defects, dataset.product, dust_in_px(settings.mm_per_px))
     data = prepare(dataset, options.weights, rng, trainer)
     reference = make_reference(data.held_out, known, preset.parity_stride, rng)
@@ -158,14 +153,12 @@ def train_recipe(
         crops = torch.from_numpy(reference.crops[:: reference.stride].copy())
         frozen = [freeze(network, crops) for network in networks if network is not None]
     settings = settings.model_copy(update={"sizes": [size for _, size in frozen]})
-    stage1, stage2 = frozen[0][0], frozen[1][0] if options.verifier else None
+    stage1 = frozen[0][0]
+    stage2 = frozen[1][0] if options.verifier else None
     if preset.has_int8:  # the verifier magnifies small differences, and loses too much
         with phase(trainer.progress, "Quantising"):
-            ranges, faint = (
-                calibration_crops(data.train, rng),
-                faintly_defective(data.held_out, rng),
-            )
-            stage1 = with_int8(stage1, ranges, reference, faint)
+            ranges = calibration_crops(data.train, rng)
+            stage1 = with_int8(stage1, ranges, reference, faintly_defective(data.held_out, rng))
     return Recipe(settings, dataset.product.template, reference, stage1, stage2, defects), data
 
 
@@ -182,14 +175,14 @@ def prepare(
     for path in compress(sources, find_outliers(scores)):
         dataset.put_aside(path, "looks defective")
     dataset.check_enough()
-    oddest_of_each = {sources[index]: float(scores[index]) for index in scores.argsort()}
-    return TrainingData(*split(dataset, oddest_of_each, rng), features)
+    worst_of_each = {sources[index]: float(scores[index]) for index in scores.argsort()}
+    return TrainingData(*split(dataset, worst_of_each, rng), features)
 
 
 def split(dataset: Dataset, scores: dict[Path, float], rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """Crops to teach on, and crops to hold out. Those of one photograph stay together.
+    """Crops to train on, and crops to hold out. Those of one photograph stay together.
 
-    One photograph is held out from each run of about equally odd ones. A plain draw can catch most of
+    One photograph is held out from each run of about equal outlier scores. A plain draw can catch most of
     the unusual tablets or none, and the threshold would swing with that luck.
     """
     paths = sorted(dataset.crops, key=scores.__getitem__)
@@ -216,15 +209,15 @@ def _settings(dataset: Dataset, options: TeachOptions) -> Settings:
 
 
 def trainer_for(dataset: Dataset, options: TeachOptions, out: Path, progress: Progress) -> Trainer:
-    """It resumes an interrupted teaching of the same lesson to the same place."""
+    """It resumes an interrupted training, if the dataset, the options and `out` are the same."""
     return Trainer(options.seed, progress, checkpoints_beside(out), _fingerprint(dataset, options))
 
 
 def _fingerprint(dataset: Dataset, options: TeachOptions) -> str:
     """Of all that the networks depend on. Thresholds are set afterwards, so their options may change."""
-    digest = hashlib.sha256(
-        repr(replace(options, false_reject_rate=0, defects=None, forget_defects=False)).encode()
-    )
+    relevant = replace(options, false_reject_rate=0, defects=None, forget_defects=False)
+    # Stored checkpoints know this class as `Options`.
+    digest = hashlib.sha256(repr(relevant).removeprefix("Teach").encode())
     for crops in dataset.crops.values():
         digest.update(np.stack(crops).tobytes())
     if options.teacher and options.teacher.is_file():

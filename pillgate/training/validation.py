@@ -1,5 +1,6 @@
 """Validates a new recipe on the engines that will run it, and sets its doubt band."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from pillgate.inference.cascade import check_cascade, open_verifier
 from pillgate.inference.detector import open_detector
 from pillgate.inference.recipe import Recipe, Reference, SampleKind
 from pillgate.inference.stage import KNOWN_DEFECT_MARGIN, Stage, fit_threshold, scores_of
-from pillgate.training.synthetic_defects import PLAIN, SyntheticDefect, add_marks, paint, tablet_mask
+from pillgate.training.synthetic_defects import PLAIN, Rng, SyntheticDefect, add_marks, paint, tablet_mask
 
 DOUBTED_SHARE = 0.06  # of good tablets, unless more than half as many may be rejected
 HIGH_LIMITS = 1.2, 1.6  # above that, no second opinion can save a tablet
@@ -57,9 +58,8 @@ def fit_band(
     alone = _caught(good.stage1, faint.stage1, rate)
     for weight in VERIFIER_WEIGHTS:
         doubted = known.joint(weight)[known.stage1 <= high * KNOWN_DEFECT_MARGIN]
-        limit = min(
-            fit_threshold(good.joint(weight), rate), doubted.min(initial=np.inf) / KNOWN_DEFECT_MARGIN
-        )
+        to_catch_known = doubted.min(initial=np.inf) / KNOWN_DEFECT_MARGIN
+        limit = min(fit_threshold(good.joint(weight), rate), to_catch_known)
         band = Band(low=low, high=high, verifier_weight=weight, limit=limit)
         together = _caught(good.cascade(band), faint.cascade(band), rate)
         if together >= alone:
@@ -85,9 +85,7 @@ class Validation:
     faint_defects_caught: Comparison | None = None
 
 
-def make_reference(
-    held_out: Floats, known: list[tuple[str, Picture]], stride: int, rng: np.random.Generator
-) -> Reference:
+def make_reference(held_out: Floats, known: list[tuple[str, Picture]], stride: int, rng: Rng) -> Reference:
     groups = {
         SampleKind.GOOD: list(held_out),
         SampleKind.KNOWN: [crop for _, crop in known],
@@ -98,25 +96,24 @@ def make_reference(
     return Reference(crops, kinds, [name for name, _ in known], stride, stage1_scores=np.empty(0))
 
 
-def calibration_crops(train: Floats, rng: np.random.Generator) -> Floats:
+def calibration_crops(train: Floats, rng: Rng) -> Floats:
     """They set int8's ranges, which must hold defects too. None is a reference crop."""
     good = train[rng.integers(len(train), size=CALIBRATION_CROPS // 2)]
     return np.concatenate([good, _with_defects(train, len(good), PLAIN, PLAIN_STRENGTHS, rng)])
 
 
-def validate(recipe: Recipe, rng: np.random.Generator) -> tuple[Recipe, Validation]:
-    # A recipe must be sound on the engine that every PC has, whatever card taught it.
+def validate(recipe: Recipe, rng: Rng) -> tuple[Recipe, Validation]:
+    # A recipe must be sound on the engine that every PC has, whatever card trained it.
     detector = open_detector(recipe, engine="openvino")
-    reference = replace(
-        recipe.reference, stage1_scores=detector.reference_scores(range(len(recipe.reference.crops)))
-    )
+    stage1_scores = detector.reference_scores(range(len(recipe.reference.crops)))
+    reference = replace(recipe.reference, stage1_scores=stage1_scores)
     recipe = replace(recipe, reference=reference)
-    stages: list[Stage] = (
-        [detector, open_verifier(recipe, engine="openvino")] if recipe.stage2 else [detector]
-    )
+    stages: list[Stage] = [detector]
     good = first = reference.stage1_scores[reference.of(SampleKind.GOOD)]
-    band, comparison, caught = None, None, detector.plain_defects_caught
+    band, comparison = None, None
+    caught = detector.plain_defects_caught
     if recipe.stage2:
+        stages.append(open_verifier(recipe, engine="openvino"))
         crops = faintly_defective(reference.crops[reference.of(SampleKind.GOOD)], rng)
         faint = ScoreTable(*(scores_of(stage.anomaly_maps(crops)) for stage in stages))
         held_out, known = (
@@ -126,8 +123,9 @@ def validate(recipe: Recipe, rng: np.random.Generator) -> tuple[Recipe, Validati
         band, comparison = fit_band(held_out, faint, known, recipe.settings.false_reject_rate)
         try:
             if band:
-                good, caught = held_out.cascade(band), check_cascade(band, stages[1], reference)
-        except CheckFailed:  # stage 1 has proved itself, so the recipe is sound without the verifier
+                caught = check_cascade(band, stages[1], reference)
+                good = held_out.cascade(band)
+        except CheckFailed:  # stage 1 has passed alone, so the recipe is sound without the verifier
             band = None
     validation = Validation(
         engines=[stage.engine.name for stage in stages],
@@ -142,8 +140,8 @@ def validate(recipe: Recipe, rng: np.random.Generator) -> tuple[Recipe, Validati
     return replace(recipe, settings=recipe.settings.model_copy(update={"band": band})), validation
 
 
-def faintly_defective(good: Floats, rng: np.random.Generator) -> Floats:
-    """Half are of the family that the networks practised on, and half of one that they never saw."""
+def faintly_defective(good: Floats, rng: Rng) -> Floats:
+    """Half are of the family that the networks trained on, and half of one that they never saw."""
     defective = [add_marks(crop, 1, rng) for crop in good[rng.integers(len(good), size=FAINT_DEFECTS)]]
     return np.concatenate(
         [defective, _with_defects(good, FAINT_DEFECTS, tuple(SyntheticDefect), FAINT_STRENGTHS, rng)]
@@ -151,11 +149,7 @@ def faintly_defective(good: Floats, rng: np.random.Generator) -> Floats:
 
 
 def _with_defects(
-    good: Floats,
-    count: int,
-    kinds: tuple[SyntheticDefect, ...],
-    strengths: tuple[float, float],
-    rng: np.random.Generator,
+    good: Floats, count: int, kinds: Sequence[SyntheticDefect], strengths: tuple[float, float], rng: Rng
 ) -> Floats:
     def painted(crop: Picture, kind: SyntheticDefect) -> Picture:
         contour = find_contours(np.dstack([255 * tablet_mask(crop)] * 3))[0]

@@ -27,10 +27,10 @@ def test_a_map_that_knows_nothing_scores_by_chance():
 def test_counting_pixels_gives_the_auroc_that_sorting_them_does():
     rng, pixels = np.random.default_rng(0), PixelCollector()
     masks = (rng.random((3, 60, 80)) < 0.1).astype(np.uint8)
-    heats = np.exp(rng.normal(masks, 1))
-    for anomaly, mask in zip(heats, masks, strict=True):
+    maps = np.exp(rng.normal(masks, 1))
+    for anomaly, mask in zip(maps, masks, strict=True):
         pixels.add(anomaly, mask)
-    assert pixels.auroc() == pytest.approx(100 * roc_auc_score(masks.ravel(), heats.ravel()), abs=0.01)
+    assert pixels.auroc() == pytest.approx(100 * roc_auc_score(masks.ravel(), maps.ravel()), abs=0.01)
 
 
 def test_the_figures_of_a_few_pictures():

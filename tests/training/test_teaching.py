@@ -6,7 +6,8 @@ import pytest
 from pillgate.core.errors import BadInput
 from pillgate.imaging.origin import ORIGIN_FILE, Origin, read_origins
 from pillgate.training.dataset import Dataset
-from pillgate.training.train import split
+from pillgate.training.options import TeachOptions
+from pillgate.training.train import _fingerprint, split
 
 
 def test_teaching_names_what_it_set_aside_and_how_sure_it_is(taught):
@@ -32,3 +33,7 @@ def test_captured_pictures_do_not_mix_with_photographs(tmp_path):
     assert read_origins([tmp_path / "a.png"])[0].mm_per_px == 0.06
     with pytest.raises(BadInput, match="one scale"):
         read_origins([tmp_path / "a.png", tmp_path / "photos/b.png"])
+
+
+def test_checkpoints_of_earlier_versions_keep_their_fingerprint():
+    assert _fingerprint(Dataset(Path(), None, []), TeachOptions()).startswith("567da8183c646e79")

@@ -14,7 +14,7 @@ def checkpoint_every_step(monkeypatch):
     monkeypatch.setattr(trainers, "CHECKPOINT_EVERY_S", -1)
 
 
-def taught(folder, fingerprint="a", interrupt_at=None):
+def trained(folder, fingerprint="a", interrupt_at=None):
     """The weights, and the number of steps that this call took."""
     trainer = Trainer(0, silently, folder, fingerprint)
     network = trainer.adopt(
@@ -37,24 +37,24 @@ def taught(folder, fingerprint="a", interrupt_at=None):
 @pytest.fixture
 def interrupted(tmp_path):
     with pytest.raises(KeyboardInterrupt):
-        taught(tmp_path / "checkpoints", interrupt_at=5)
+        trained(tmp_path / "checkpoints", interrupt_at=5)
     return tmp_path / "checkpoints"
 
 
-def test_resuming_ends_where_unbroken_teaching_does(interrupted):
-    resumed, steps = taught(interrupted)
+def test_resuming_ends_where_unbroken_training_does(interrupted):
+    resumed, steps = trained(interrupted)
     assert steps == STEPS - 5
-    assert torch.allclose(resumed, taught(None)[0], atol=1e-4)
+    assert torch.allclose(resumed, trained(None)[0], atol=1e-4)
 
 
-def test_a_checkpoint_of_another_lesson_is_not_resumed(interrupted):
-    assert taught(interrupted, fingerprint="b")[1] == STEPS
+def test_a_checkpoint_of_another_run_is_not_resumed(interrupted):
+    assert trained(interrupted, fingerprint="b")[1] == STEPS
 
 
 def test_a_damaged_checkpoint_is_not_resumed(interrupted):
     [path] = interrupted.iterdir()
     path.write_bytes(path.read_bytes()[:-9])
-    assert taught(interrupted)[1] == STEPS
+    assert trained(interrupted)[1] == STEPS
 
 
 def test_only_checkpoints_are_cleared_away(interrupted):

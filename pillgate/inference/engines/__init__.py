@@ -1,1 +1,1 @@
-"""What runs a network, and how the best one that proves itself is chosen. `gpu` has the card's part."""
+"""What runs a network, and how the best one that passes validation is chosen. `gpu` has the card's part."""

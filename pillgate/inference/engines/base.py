@@ -26,13 +26,15 @@ class Levels(NamedTuple):
 IMAGENET = Levels((114.0,) * 3, (64.0,) * 3)
 SIGNED = Levels((127.5,) * 3, (127.5,) * 3)
 
+Scored = tuple[float, Floats | None]  # a score, with its anomaly map if that was asked for
+
 
 class Engine(Protocol):
     name: str
 
     @property
     def checksums(self) -> Floats:
-        """What its graph returned beside each map of the last call. `checksums.checked_maps` reads it."""
+        """What its graph returned beside each map of the last call. `checked_maps` reads it."""
         ...
 
     def anomaly_maps(self, crops: Floats) -> Floats:
@@ -42,14 +44,12 @@ class Engine(Protocol):
 
 @runtime_checkable
 class RawPatchEngine(Protocol):
-    """One that takes whole batches, cuts crops from raw pixels, and sends back only the maps that matter.
+    """Takes several tablets at once, cuts their crops from raw pixels, and returns only some maps.
 
     Only it sees those crops, so it checks their checksums itself.
     """
 
-    def score(
-        self, tablets: Sequence[CropSource], maps_above: float
-    ) -> list[tuple[float, Floats | None]]: ...
+    def score(self, tablets: Sequence[CropSource], maps_above: float) -> list[Scored]: ...
 
 
 def row_sums(pixels: Floats) -> Floats:

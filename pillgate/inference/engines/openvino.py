@@ -22,7 +22,8 @@ __all__ = ["OpenVinoEngine", "cpu_precisions", "has_exact_int8", "openvino", "re
 
 def cpu_precisions(network: Network) -> list[str]:
     """Fastest first."""
-    return ["int8"] * bool(network.int8_graph and has_exact_int8()) + ["bf16"] * _has_bf16() + ["f32"]
+    usable = {"int8": bool(network.int8_graph) and has_exact_int8(), "bf16": _has_bf16(), "f32": True}
+    return [precision for precision in usable if usable[precision]]
 
 
 def has_exact_int8() -> bool:
@@ -45,7 +46,7 @@ class OpenVinoEngine:
             precision = "bf16" if _has_bf16() else "f32"  # for what lies between its convolutions
         else:
             model = read_graph(core, network)
-        # One fixed shape means one set of kernels: the size of a batch cannot change a score.
+        # One fixed shape means one set of kernels: the number of crops in a call cannot change a score.
         model.reshape([1, *crop_shape])
         _add_checksums(model)
         options = {

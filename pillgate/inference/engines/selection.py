@@ -1,4 +1,4 @@
-"""Takes the best engine that proves itself on this PC. Only OpenVINO is loaded before it is asked for."""
+"""Takes the best engine that passes validation on this PC. Only OpenVINO is imported up front."""
 
 import platform
 import re
@@ -20,17 +20,21 @@ from pillgate.imaging.pixels import Floats
 from pillgate.inference.choice import Choice, EngineFault, EngineName
 from pillgate.inference.engines.base import Engine
 from pillgate.inference.engines.cache import CacheEntry, digest
+from pillgate.inference.engines.gpu import tensorrt
+from pillgate.inference.engines.gpu.cuda import Card, open_cuda
+from pillgate.inference.engines.gpu.engine import GpuEngine
+from pillgate.inference.engines.gpu.pipeline import MakeRunner
 from pillgate.inference.engines.openvino import OpenVinoEngine, cpu_precisions
 from pillgate.inference.recipe import Network, Recipe
 from pillgate.inference.stage import ReferenceScores, Stage
 
 GPU_PRECISIONS = "fp16", "f32"
 GPU_BATCH_SIZES = 1, 4, 16
-MOST_FLOPS_A_RUN = 1e12  # a lone tablet may be padded to the largest batch, and must not wait long for that
+MOST_FLOPS_A_RUN = 1e12  # a lone tablet may be padded to the largest batch size, and must not wait long
 PATCH_SHARE, PATCH_MARGIN_PX = 1.5, 64  # more than acquisition ever leaves round a tablet
 
 S = TypeVar("S", bound=Stage)
-_METHOD = "2"  # raise it when a proof made the earlier way must no longer count
+_METHOD = "2"  # raise it when reference scores cached by earlier code must no longer count
 Validate = Callable[[Engine, ReferenceScores], S]
 
 
@@ -61,7 +65,7 @@ class EngineRequest:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the network and of the crops that it is proved on."""
+        """Of the network and of the crops that it is validated on."""
         parts = (*vars(self.network).values(), self.recipe.reference.crops)
         return digest(*(part if isinstance(part, bytes) else np.asarray(part).tobytes() for part in parts))
 
@@ -75,59 +79,51 @@ class Candidate:
 
 
 def _tensorrt(request: EngineRequest) -> list[Candidate]:
-    from pillgate.inference.engines.gpu.cuda import find_card
+    card = open_cuda().card  # first, since TensorRT can crash a process that has no driver
+    trt, network = tensorrt.load_tensorrt(), request.network
 
-    card = find_card()  # first, since TensorRT can crash a process that has no driver
-    from pillgate.inference.engines.gpu import tensorrt as building
-    from pillgate.inference.engines.gpu.engine import GpuEngine
-    from pillgate.inference.engines.gpu.tensorrt import TensorRtRunner
+    def runner(precision: str) -> MakeRunner:
+        build = tensorrt.BuildRequest(network.onnx, network.onnx_data, precision, request.batch_sizes)
+        return partial(tensorrt.TensorRtRunner.of, trt, build, request.progress, request.anew)
 
-    trt, network = building.load_tensorrt(), request.network
-
-    def opened(precision: str) -> Engine:
-        order = building.BuildRequest(network.onnx, network.onnx_data, precision, request.batch_sizes)
-        runner = partial(TensorRtRunner.of, trt, card, order, request.progress, request.anew)
-        return GpuEngine(f"tensorrt-{precision}", runner, request.recipe.reference.crops, request.patch_px)
-
-    library = building.describe(trt)
-    return [
-        Candidate(f"tensorrt-{each}", str(card), library, partial(opened, each)) for each in GPU_PRECISIONS
-    ]
+    return _on_card("tensorrt", card, tensorrt.describe(trt), request, runner)
 
 
 def _torch_cuda(request: EngineRequest) -> list[Candidate]:
-    from pillgate.inference.engines.gpu.cuda import find_card
-
-    card = find_card()  # first, since importing torch takes seconds
-    from pillgate.inference.engines import torch as on_torch
-    from pillgate.inference.engines.gpu.engine import GpuEngine
+    card = open_cuda().card  # first, since importing torch takes seconds
+    from pillgate.inference.engines.torch import LIBRARY, GraphRunner, sees_card
     from pillgate.training.models.serialisation import rebuild
 
-    if not on_torch.sees_card():
-        raise EngineFault(
-            f"{on_torch.LIBRARY} cannot use the card. Install a CUDA build that fits the driver."
-        )
+    if not sees_card():
+        raise EngineFault(f"{LIBRARY} cannot use the card. Install a CUDA build that fits the driver.")
 
-    def opened(precision: str) -> Engine:
+    def runner(precision: str) -> MakeRunner:
         network = rebuild(request.network.weights, *request.crop_shape[:2])
-        runner = partial(on_torch.GraphRunner, network, request.crop_shape, precision, request.batch_sizes)
-        return GpuEngine(f"torch-cuda-{precision}", runner, request.recipe.reference.crops, request.patch_px)
+        return partial(GraphRunner, network, request.crop_shape, precision, request.batch_sizes)
 
-    library = on_torch.LIBRARY
+    return _on_card("torch-cuda", card, LIBRARY, request, runner)
+
+
+def _on_card(
+    family: str, card: Card, library: str, request: EngineRequest, runner: Callable[[str], MakeRunner]
+) -> list[Candidate]:
+    def opened(precision: str) -> Engine:
+        crops = request.recipe.reference.crops
+        return GpuEngine(f"{family}-{precision}", runner(precision), crops, request.patch_px)
+
     return [
-        Candidate(f"torch-cuda-{each}", str(card), library, partial(opened, each)) for each in GPU_PRECISIONS
+        Candidate(f"{family}-{each}", str(card), library, partial(opened, each)) for each in GPU_PRECISIONS
     ]
 
 
 def _openvino(request: EngineRequest) -> list[Candidate]:
-    network, library = request.network, f"OpenVINO {version('openvino')}"
-
     def opened(precision: str) -> Engine:
-        return OpenVinoEngine(network, request.crop_shape, precision, request.threads)
+        return OpenVinoEngine(request.network, request.crop_shape, precision, request.threads)
 
+    library = f"OpenVINO {version('openvino')}"
     return [
         Candidate(f"openvino-{each}", _cpu(), library, partial(opened, each))
-        for each in cpu_precisions(network)
+        for each in cpu_precisions(request.network)
     ]
 
 
@@ -156,7 +152,7 @@ FAMILIES: dict[str, Callable[[EngineRequest], list[Candidate]]] = {
 
 
 def open_best_engine(request: EngineRequest, name: EngineName, validate: Validate[S]) -> S:
-    """`prove` raises CheckFailed to refuse an engine."""
+    """`validate` raises CheckFailed to refuse an engine."""
     passed_over: dict[str, str] = {}
     for family in FAMILIES if name == "auto" else [name]:
         try:

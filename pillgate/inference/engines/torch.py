@@ -1,4 +1,4 @@
-"""The taught network itself as an engine: the reference on a CPU, and the way to a card without TensorRT."""
+"""The trained torch network as an engine: on a CPU, or on a card that has no TensorRT."""
 
 import gc
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from pillgate.inference.engines.gpu.cuda import Cuda, Stream
 
 LIBRARY = f"torch {torch.__version__}"
 WARM_UPS = 2
-CELL_PX = 8  # of a heat map, in the crop's pixels
+CELL_PX = 8  # of an anomaly map, in the crop's pixels
 
 
 def as_input(crops: Tensor, levels: Levels = IMAGENET) -> Tensor:
@@ -24,7 +24,7 @@ def as_input(crops: Tensor, levels: Levels = IMAGENET) -> Tensor:
 
 
 class AnomalyNetwork(nn.Module):
-    """From crops to heat maps at 1/8 scale. A GPU's kernel normalises the crops, and enters at `maps_of`."""
+    """From crops to anomaly maps at 1/8 scale. A GPU normalises crops itself, and enters at `maps_of`."""
 
     levels = IMAGENET
 
@@ -36,7 +36,7 @@ class AnomalyNetwork(nn.Module):
         raise NotImplementedError
 
     def blueprint(self) -> dict[str, Any]:
-        """What `rebuilding` needs beside the weights, as JSON."""
+        """What `serialisation.rebuild` needs beside the weights, as JSON."""
         raise NotImplementedError
 
 
@@ -54,7 +54,7 @@ class TorchCpuEngine:
         self.checksums: Floats = np.empty(0)
 
     def anomaly_maps(self, crops: Floats) -> Floats:
-        """One at a time, so that the size of a batch cannot change a score."""
+        """One at a time, so that the number of crops in a call cannot change a score."""
         with torch.inference_mode():
             given = torch.tensor(crops)
             maps = torch.cat([self._network(crop[None]) for crop in given])
@@ -89,7 +89,7 @@ def at_precision(network: AnomalyNetwork, precision: str, device: str) -> Callab
 
 
 class GraphRunner:
-    """A CUDA graph for each size of batch, so that the whole network costs the host one call."""
+    """A CUDA graph for each batch size, so that the whole network costs the host one call."""
 
     def __init__(
         self,

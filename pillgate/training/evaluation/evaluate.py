@@ -82,19 +82,20 @@ def evaluate(
             finding.judgement.scores.doubtful for finding in findings if finding.judgement
         )
         shown = max(findings, key=lambda finding: _score(finding.judgement, "cascade"))
-        case = Case(
-            scores["cascade"] * (-1 if sample.defective else 1),
-            sample,
-            shown.reason,
-            scores,
-            draw_panels(shown),
-        )
+        wrongness = -scores["cascade"] if sample.defective else scores["cascade"]
+        case = Case(wrongness, sample, shown.reason, scores, draw_panels(shown))
         worst[sample.defective] = heapq.nlargest(WORST_CASES, [*worst[sample.defective], case])
 
     stages = {name: collector.figures() for name, collector in collectors.items()}
     false_rejects, escapes = stages["cascade"].false_rejects, stages["cascade"].escapes
     sizes = dict(zip(collectors, recipe.settings.sizes, strict=False))
     flops = {name: size.flops for name, size in sizes.items()}
+    flops["cascade"] = flops["stage1"] + flops.get("stage2", 0) * doubted[False] // false_rejects.of
+    parameters = {name: size.parameters for name, size in sizes.items()}
+    parameters["cascade"] = sum(parameters.values())
+    engines = {"stage1": cascade.detector.engine.name}
+    if recipe.stage2:
+        engines["stage2"] = cascade.verifier.engine.name
     evaluation = Evaluation(
         recipe=recipe.id,
         good=false_rejects.of,
@@ -109,25 +110,21 @@ def evaluate(
         ),
         good_sent_to_stage2=Count.among(doubted[False], false_rejects.of),
         defective_sent_to_stage2=Count.among(doubted[True], escapes.of),
-        engines={"stage1": cascade.detector.engine.name}
-        | ({"stage2": cascade.verifier.engine.name} if recipe.stage2 else {}),
-        parameters={name: size.parameters for name, size in sizes.items()}
-        | {"cascade": sum(size.parameters for size in sizes.values())},
-        flops=flops
-        | {"cascade": flops["stage1"] + flops.get("stage2", 0) * doubted[False] // false_rejects.of},
+        engines=engines,
+        parameters=parameters,
+        flops=flops,
     )
     return evaluation, ReportData(collectors, worst[False], worst[True])
 
 
 def on_picture(maps: Iterable[tuple[Crop, Floats]], shape: tuple[int, ...]) -> Floats:
-    """Heat maps of crops, laid back on their photograph. The rest of it is cold."""
+    """Anomaly maps of crops, warped back onto their photograph. The rest of it is 0."""
     anomaly = np.zeros(shape[:2], np.float32)
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     for crop, anomaly_map in maps:
-        laid = cv2.warpAffine(
-            enlarged(anomaly_map, crop.pixels), crop.cut.from_picture, shape[1::-1], flags=flags
-        )
-        np.fmax(anomaly, laid, out=anomaly)
+        full_size = enlarged(anomaly_map, crop.pixels)
+        warped = cv2.warpAffine(full_size, crop.cut.from_picture, shape[1::-1], flags=flags)
+        np.fmax(anomaly, warped, out=anomaly)
     return anomaly
 
 
@@ -141,22 +138,18 @@ def _add_pixels(
     picture = findings[0].picture
     judged = [(finding.crop, finding.judgement) for finding in findings if finding.crop and finding.judgement]
     if not judged:  # its contour has rejected it, but its pixels count like any others
-        crops = [
-            product.crop(picture, contour)
-            for contour in find_contours(picture, faint=product.geometry.faint)[:1]
-        ]
+        contours = find_contours(picture, faint=product.geometry.faint)
+        crops = [product.crop(picture, contour) for contour in contours[:1]]
         judged = [(crop, cascade.judge(crop.pixels)) for crop in crops]
     mask = sample.read_mask(picture.shape)
     for name, collector in collectors.items():
-        collector.pixels.add(
-            on_picture([(crop, _map(judgement, name)) for crop, judgement in judged], mask.shape), mask
-        )
+        maps = [(crop, _map(judgement, name)) for crop, judgement in judged]
+        collector.pixels.add(on_picture(maps, mask.shape), mask)
 
 
 def _map(judgement: Judgement, stage: str) -> Floats:
-    anomaly_map = {"stage1": judgement.stage1_map, "stage2": judgement.verifier_map}.get(
-        stage, judgement.anomaly_map
-    )
+    maps = {"stage1": judgement.stage1_map, "stage2": judgement.verifier_map}
+    anomaly_map = maps.get(stage, judgement.anomaly_map)
     assert anomaly_map is not None
     return anomaly_map
 

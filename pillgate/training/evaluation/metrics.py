@@ -105,7 +105,8 @@ class ScoreCollector:
         labels = [sample.defective for sample in self.samples]
         wins = (1 + np.sign(defective[:, None] - good)) / 2
         precision, recall, _ = precision_recall_curve(labels, self.scores)
-        escapes, false_rejects = int((defective <= 1).sum()), int((good > 1).sum())
+        escapes = int((defective <= 1).sum())
+        false_rejects = int((good > 1).sum())
         caught = len(defective) - escapes
         kinds = Counter(sample.kind for sample in self.samples if sample.defective)
         passed = Counter(

@@ -120,7 +120,6 @@ def _text(figure: float | Count | None) -> str:
 
 
 def _jpeg(picture: Picture) -> str:
-    _, encoded = cv2.imencode(
-        ".jpg", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR), (cv2.IMWRITE_JPEG_QUALITY, 95)
-    )
+    bgr = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
+    _, encoded = cv2.imencode(".jpg", bgr, (cv2.IMWRITE_JPEG_QUALITY, 95))
     return "data:image/jpeg;base64," + base64.b64encode(encoded.tobytes()).decode()

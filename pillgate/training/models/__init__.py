@@ -1,1 +1,1 @@
-"""Both detectors in torch, with what teaches and exports them."""
+"""The networks of both stages in torch, and their training loops."""

@@ -39,18 +39,16 @@ def blank(blueprint: dict[str, Any], height: int, width: int) -> AnomalyNetwork:
         case "compact verifier":
             return compact_stage2.CompactVerifier(Features(), height, width)
         case "paper detector":
-            return paper_stage1.PaperDetector(
-                paper_stage1.PatchNetwork(blueprint["channels"], blueprint["width"])
-            )
+            teacher = paper_stage1.PatchNetwork(blueprint["channels"], blueprint["width"])
+            return paper_stage1.PaperDetector(teacher)
         case "paper verifier":
             from diffusers import AutoencoderKL, UNet2DConditionModel  # takes seconds to import
 
             from pillgate.training.models.diffusion.paper import PaperVerifier
 
             autoencoder = AutoencoderKL.from_config(blueprint["autoencoder"])
-            return PaperVerifier(
-                autoencoder, UNet2DConditionModel.from_config(blueprint["unet"]), height, width
-            )
+            unet = UNet2DConditionModel.from_config(blueprint["unet"])
+            return PaperVerifier(autoencoder, unet, height, width)
     raise CheckFailed(
         "The recipe's weights are of a network that this pillgate does not know. Teach it again."
     )

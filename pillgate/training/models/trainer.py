@@ -1,4 +1,4 @@
-"""Runs and teaches networks on the best device there is, and keeps long teaching safe from interruption."""
+"""Runs and trains networks on the best device there is, with checkpoints to resume from."""
 
 import math
 import re
@@ -13,7 +13,6 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from pillgate.core.files import write_whole
 from pillgate.core.progress import Progress
 
 CHECKPOINT_EVERY_S = 120.0
@@ -32,7 +31,7 @@ def checkpoints_beside(out: Path) -> Path:
 
 
 class Trainer:
-    """`lesson` names all that the teaching depends on: a checkpoint of another lesson is not resumed."""
+    """`fingerprint` stands for all that the training depends on. No other run's checkpoint is resumed."""
 
     def __init__(
         self, seed: int, progress: Progress, checkpoints: Path | None = None, fingerprint: str = ""
@@ -51,9 +50,8 @@ class Trainer:
 
     def take(self, stored: Tensor) -> Tensor:
         """Data wait in the host's memory, and in bf16 to halve it."""
-        return stored.to(
-            self.device, torch.float32 if stored.is_floating_point() and not self._bf16 else None
-        )
+        widen = stored.is_floating_point() and not self._bf16
+        return stored.to(self.device, torch.float32 if widen else None)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self._bf16)
@@ -83,8 +81,12 @@ class Trainer:
         steps: int,
         loss: Callable[[], Tensor],
     ) -> None:
-        """`loss` draws its batch with torch. Each step has its own seed, so resuming changes nothing."""
-        path = self._checkpoints and self._checkpoints / (re.sub(r"\W+", "-", title.lower()) + _SUFFIX)
+        """`loss` draws its mini-batch with torch. Each step has its own seed, so resuming changes nothing.
+
+        `title` also names the stored checkpoint.
+        """
+        name = re.sub(r"\W+", "-", title.lower()) + _SUFFIX
+        path = self._checkpoints / name if self._checkpoints else None
         stamp = f"{self._fingerprint} {self._seed} {steps}"
         first = _resume(path, stamp, learners, optimiser) if path else 0
         saved_at = time.monotonic()
@@ -96,9 +98,8 @@ class Trainer:
             optimiser.zero_grad()
             loss().backward()
             optimiser.step()
-            if path and (
-                time.monotonic() - saved_at > CHECKPOINT_EVERY_S or (step + 1 == steps and path.exists())
-            ):
+            is_due = time.monotonic() - saved_at > CHECKPOINT_EVERY_S
+            if path and (is_due or (step + 1 == steps and path.exists())):
                 _save(path, stamp, step + 1, learners, optimiser)
                 saved_at = time.monotonic()
         learners.eval()
@@ -113,16 +114,14 @@ class Trainer:
 
 
 def packed(tensors: dict[str, Tensor], notes: dict[str, str] | None = None) -> bytes:
-    return safetensors.torch.save(
-        {
-            name: value.detach().cpu().clone(memory_format=torch.contiguous_format)
-            for name, value in tensors.items()
-        },
-        notes,
-    )
+    dense = torch.contiguous_format
+    copies = {name: value.detach().cpu().clone(memory_format=dense) for name, value in tensors.items()}
+    return safetensors.torch.save(copies, notes)
 
 
 def _save(path: Path, stamp: str, step: int, learners: nn.Module, optimiser: torch.optim.Optimizer) -> None:
+    from pillgate.core.files import write_whole  # not above: the GPU check runs without pydantic
+
     moments = {
         f"optimiser/{index}/{name}": value
         for index, state in optimiser.state_dict()["state"].items()
@@ -132,7 +131,7 @@ def _save(path: Path, stamp: str, step: int, learners: nn.Module, optimiser: tor
 
 
 def _resume(path: Path, stamp: str, learners: nn.Module, optimiser: torch.optim.Optimizer) -> int:
-    """The number of steps done. A checkpoint that is missing, damaged or another lesson's has done none."""
+    """The number of steps done. A checkpoint that is missing, damaged or another run's has done none."""
     try:
         with safetensors.safe_open(path, "pt") as file:
             notes = file.metadata() or {}

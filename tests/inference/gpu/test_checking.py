@@ -12,7 +12,7 @@ from pillgate.training import gpu_check
 BARE_MACHINE = """
 import runpy, sys
 sys.modules |= dict.fromkeys("diffusers openvino pycuda pydantic tensorrt tensorrt_rtx typer".split())
-import pillgate.inference.engines.torch
+import pillgate.inference.engines.torch, pillgate.training.models.serialisation
 runpy.run_module("pillgate.training.gpu_check", run_name="__main__")
 """
 

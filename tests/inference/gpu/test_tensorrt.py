@@ -136,9 +136,7 @@ STEPS = ["upload", "cut_crops", "network", "checksums", "score_maps", "scores", 
 def test_whatever_is_lost_on_the_card_raw_tablets_get_no_result_of_others(recipe, card, trt, strike, fault):
     shape, rng, cuda = recipe.settings.geometry.crop_shape, np.random.default_rng(0), open_cuda()
     order = BuildRequest(recipe.stage1.onnx, b"", "fp16", (2,))
-    pipeline = GpuPipeline(
-        cuda, partial(TensorRtRunner.of, trt, cuda.card, order, silently, False), shape, 400
-    )
+    pipeline = GpuPipeline(cuda, partial(TensorRtRunner.of, trt, order, silently, False), shape, 400)
     tablets = [random_tablet(PixelFormat.BAYER_RG8, shape, 1.08, rng) for _ in range(6)]
     assert all(score > 0 for score, _ in pipeline.score(tablets[:4], 0))  # which fills every buffer
     if fault in STEPS:

@@ -37,7 +37,7 @@ class Card:
         return f"{self.name} (sm_{major}{minor}, CUDA {self.driver // 1000}.{self.driver % 1000 // 10})"
 
 
-def cuda_fault(cause: object) -> EngineFault:
+def _cuda_fault(cause: object) -> EngineFault:
     return EngineFault(
         f"CUDA failed ({cause}). See whether `nvidia-smi` shows the card with free memory, or restart the PC."
     )
@@ -129,7 +129,7 @@ class PyCuda:
             device = driver.Device(0)
             self.card = Card(device.name(), device.compute_capability(), driver.get_driver_version())
         except driver.Error as error:
-            raise cuda_fault(error) from None
+            raise _cuda_fault(error) from None
         self._context: Any = None
         self._streams: dict[Stream, Any] = {}
         self._memory: list[Any] = []
@@ -145,7 +145,7 @@ class PyCuda:
             finally:
                 self._context.pop()
         except self._driver.Error as error:
-            raise cuda_fault(error) from None
+            raise _cuda_fault(error) from None
 
     def allocate(self, size: int) -> Address:
         self._memory.append(self._driver.mem_alloc(size))
@@ -284,17 +284,13 @@ class CudaBindings:
 def _checked(answer: tuple[Any, ...]) -> Any:
     """Every call answers with its status, and then with its result if it has one."""
     if int(answer[0]):
-        raise cuda_fault(answer[0].name)
+        raise _cuda_fault(answer[0].name)
     return answer[-1]
 
 
 def open_cuda() -> Cuda:
+    """Makes no context yet, so it takes none of the card's memory."""
     try:
         return PyCuda()
     except ImportError:  # it is not installed, or the driver that it links to is not
         return CudaBindings()
-
-
-def find_card() -> Card:
-    """Makes no context, so it takes none of the card's memory."""
-    return open_cuda().card

@@ -12,9 +12,9 @@ from pillgate.imaging.alignment import placement
 from pillgate.imaging.crop import CropSource, CropTransform, RawCrop
 from pillgate.imaging.pixels import Floats, PixelFormat, mosaic
 from pillgate.inference.choice import EngineFault
-from pillgate.inference.engines.base import Levels
+from pillgate.inference.engines.base import Levels, Scored
 from pillgate.inference.engines.gpu.cuda import Cuda, Stream, open_cuda
-from pillgate.inference.engines.gpu.pipeline import GpuPipeline, MakeRunner, Scored
+from pillgate.inference.engines.gpu.pipeline import GpuPipeline, MakeRunner
 
 FEWEST_TRIED = 4
 
@@ -28,9 +28,9 @@ MOST_LEVELS_OFF, MOST_MEAN_LEVELS_OFF = 8, 0.5
 def steady_batch_sizes(
     maps_at: Callable[[int, Floats], Floats], sizes: tuple[int, ...], sample: Floats
 ) -> tuple[int, ...]:
-    """The largest size in which neither place nor company matters, and the smaller ones that match it.
+    """The largest batch size at which a crop's map depends on nothing else, and smaller ones that agree.
 
-    `maps_at(size, crops)` runs them in batches of that size, padding the last.
+    `maps_at(size, crops)` runs them in mini-batches of that size, padding the last.
     """
     crops = sample[np.linspace(0, len(sample) - 1, max(*sizes, FEWEST_TRIED)).astype(int)]
 
@@ -51,17 +51,16 @@ def steady_batch_sizes(
 
 
 class GpuEngine:
-    """Uses only those sizes of batch that give `sample`, a few crops, the very same maps."""
+    """Uses only those batch sizes that give `sample`, a few crops, the very same maps."""
 
     def __init__(
         self, name: str, make_runner: MakeRunner, sample: Floats, patch_px: int, cuda: Cuda | None = None
     ) -> None:
-        self.name, cuda = name, cuda or open_cuda()
+        self.name = name
+        cuda = cuda or open_cuda()
         self_test(cuda, SMALL_CROP, SCALES)
         self.pipeline = GpuPipeline(cuda, make_runner, sample.shape[1:], patch_px)
-        self.pipeline.batch_sizes = steady_batch_sizes(
-            self._maps_in_batches_of, self.pipeline.batch_sizes, sample
-        )
+        self.pipeline.batch_sizes = steady_batch_sizes(self._maps_at, self.pipeline.batch_sizes, sample)
 
     @property
     def checksums(self) -> Floats:
@@ -73,13 +72,13 @@ class GpuEngine:
     def score(self, tablets: Sequence[CropSource] | Floats, maps_above: float) -> list[Scored]:
         return self.pipeline.score(tablets, maps_above)
 
-    def _maps_in_batches_of(self, size: int, crops: Floats) -> Floats:
+    def _maps_at(self, size: int, crops: Floats) -> Floats:
         self.pipeline.batch_sizes = (size,)
         return self.anomaly_maps(crops)
 
 
 def self_test(cuda: Cuda, crop_shape: tuple[int, ...], scales: Sequence[float]) -> Floats:
-    """In every pixel format. Returns how many levels each value of each crop is from the CPU's."""
+    """Compares the kernels' crops with the CPU's in every pixel format. Returns the gaps, in levels."""
     rng = np.random.default_rng(0)
     tablets = [
         random_tablet(pixel_format, crop_shape, scale, rng, whole_tables=whole)
@@ -111,7 +110,7 @@ def self_test(cuda: Cuda, crop_shape: tuple[int, ...], scales: Sequence[float]) 
 
 
 class Mirror:
-    """In a network's place. Its maps are its pictures, so the kernel's work comes back whole."""
+    """Stands in for a network. Its maps are its input pictures, so the kernel's crops can be read back."""
 
     checksums = None
 

@@ -65,19 +65,12 @@ def halve(graph: GraphProto) -> None:
         nodes.append(node)
 
     used = {name for node in nodes for name in node.input}
-    graph.CopyFrom(
-        helper.make_graph(
-            nodes,
-            graph.name,
-            graph.input,
-            graph.output,
-            [tensors.constants[name] for name in tensors.constants if name in used],
-        )
-    )
+    constants = [tensors.constants[name] for name in tensors.constants if name in used]
+    graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, constants))
 
 
 def add_checksums(graph: GraphProto, levels: Levels) -> None:
-    """The second output that `engines.checksums` describes. Rounding gives the crops' bytes back."""
+    """The second output that `engines.base` describes. Rounding gives the crops' bytes back."""
     constants = {
         **{name: np.array(values, np.float32)[:, None, None] for name, values in levels._asdict().items()},
         "along_rows": np.array([1, 3]),
@@ -127,7 +120,7 @@ class _Tensors:
         if copy not in self._copies:
             self._copies.add(copy)
             if name in self.constants:
-                with np.errstate(over="ignore"):  # the proof then refuses this precision
+                with np.errstate(over="ignore"):  # validation then refuses this precision
                     values = numpy_helper.to_array(self.constants[name]).astype(np.float16)
                 self.constants[copy] = numpy_helper.from_array(values, copy)
             else:

@@ -1,13 +1,13 @@
-"""Tablets in, scores out. While the card works on one batch, the next is packed and copied.
+"""Tablets in, scores out. While the card works on one mini-batch, the next is packed and copied.
 
 host:         pack A | pack B |      read A | pack A ...
 A's stream:          | copy in |      | scores out, then maps of rejects
 B's stream:                   | copy in |
 work stream:                   | cut, network, score A | cut, network, score B |
 
-Any of these steps could fail in silence, and leave an earlier batch in its buffer. So a score counts only if
-its batch's serial number comes back, the kernel's sums of the crop that it cut are the graph's sums of the
-crop that it read, and the graph's maximum is that score.
+Any of these steps could fail in silence, and leave earlier tablets in its buffer. So a score counts only if
+its mini-batch's serial number comes back, the kernel's sums of the crop that it cut are the graph's sums of
+the crop that it read, and the graph's maximum is that score.
 """
 
 import math
@@ -22,7 +22,7 @@ import numpy as np
 from pillgate.imaging.crop import CropSource
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.choice import EngineFault
-from pillgate.inference.engines.base import CURE, Levels, check_result
+from pillgate.inference.engines.base import CURE, Levels, Scored, check_result
 from pillgate.inference.engines.gpu.cuda import Address, Cuda, Stream, cubin_for
 from pillgate.inference.engines.gpu.staging import StagingBuffer
 
@@ -31,8 +31,6 @@ LEAST_STAGING_BYTES = 12 << 20
 _MOST_BYTES_A_PIXEL = 18  # RGB8, with its dark and its gains
 _FLOAT_BYTES = _INT_BYTES = 4
 _SERIALS = 1 << 31
-
-Scored = tuple[float, Floats | None]  # with its map, if that was asked for
 
 
 class Runner(Protocol):
@@ -57,7 +55,7 @@ MakeRunner = Callable[[Cuda, Stream], Runner]
 
 
 class _Slot:
-    """All that one batch in flight needs."""
+    """All that one mini-batch in flight needs."""
 
     def __init__(self, cuda: Cuda, runner: Runner, crop_shape: tuple[int, ...], room: int) -> None:
         most, cells = max(runner.batch_sizes), math.prod(runner.map_shape)
@@ -69,7 +67,7 @@ class _Slot:
         rows = crop_shape[0]
         self.cut_sums = cuda.pinned(most * (1 + rows) * _INT_BYTES).view(np.int32).reshape(most, -1)
         self.checksums = cuda.pinned(most * (rows + 1) * _FLOAT_BYTES).view(np.float32).reshape(most, -1)
-        self.staged_there, self.scores_there, self.maps_there = map(
+        self.staged_on_card, self.scores_on_card, self.maps_on_card = map(
             cuda.allocate, (room, self.scores.nbytes, self.maps.nbytes)
         )
         self.count = self.serial = 0
@@ -102,7 +100,8 @@ class GpuPipeline:
             raise EngineFault("The engine failed earlier, and may still hold other tablets. Restart it.")
         results: list[Scored] = []
         self.checksums = []
-        self._is_sound, sent = False, 0
+        self._is_sound = False  # until every result is back
+        sent = 0
         with self._cuda.current():
             while len(results) < len(tablets):
                 self._slots.rotate()
@@ -118,47 +117,40 @@ class GpuPipeline:
         return results
 
     def _submit(self, slot: _Slot) -> None:
-        cuda, runner, work, (height, width) = self._cuda, self._runner, self._work, self._size
-        size, tile_px = min(size for size in self.batch_sizes if size >= slot.count), slot.staging.tile_px
-        cuda.upload(slot.staged_there, slot.staging.packed, slot.stream)
+        cuda, runner, work = self._cuda, self._runner, self._work
+        height, width = self._size
+        size = min(size for size in self.batch_sizes if size >= slot.count)
+        tile_px = slot.staging.tile_px
+        cuda.upload(slot.staged_on_card, slot.staging.packed, slot.stream)
         cuda.record(slot.copied, slot.stream)
 
         cuda.make_wait(work, slot.copied)
         tiles = math.ceil(width / tile_px), math.ceil(height / tile_px), size
-        cuda.launch(
-            self._cut,
-            tiles,
-            THREADS,
-            work,
-            slot.staged_there,
-            runner.pictures,
-            slot.count,
-            height,
-            width,
-            tile_px,
-        )
+        cut = slot.staged_on_card, runner.pictures, slot.count, height, width, tile_px
+        cuda.launch(self._cut, tiles, THREADS, work, *cut)
         runner.enqueue(size)
-        if runner.checksums is not None:  # on this stream, since the next batch will overwrite them
+        if runner.checksums is not None:  # on this stream, since the next mini-batch will overwrite them
             slot.checksums.fill(np.nan)
             cuda.download(slot.checksums[: slot.count], runner.checksums, work)
-        maps = runner.maps, slot.maps_there, slot.scores_there, slot.maps[0].size
+        maps = runner.maps, slot.maps_on_card, slot.scores_on_card, slot.maps[0].size
         cuda.launch(self._score, (slot.count, 1, 1), THREADS, work, *maps)
         cuda.record(slot.scored, work)
 
         slot.scores.fill(np.nan)  # so that a copy that never comes cannot leave another tablet's score
         cuda.make_wait(slot.stream, slot.scored)
-        cuda.download(slot.scores[: slot.count], slot.scores_there, slot.stream)
-        cuda.download(slot.cut_sums[: slot.count], slot.staged_there + slot.staging.sums_at, slot.stream)
+        cuda.download(slot.scores[: slot.count], slot.scores_on_card, slot.stream)
+        cuda.download(slot.cut_sums[: slot.count], slot.staged_on_card + slot.staging.sums_at, slot.stream)
         cuda.record(slot.back, slot.stream)
 
     def _collect(self, slot: _Slot, maps_above: float) -> list[Scored]:
         cuda = self._cuda
         cuda.wait(slot.back)
-        scores, slot.count = slot.scores[: slot.count].tolist(), 0
+        scores = slot.scores[: slot.count].tolist()
+        slot.count = 0
         self._check(slot, scores)
         wanted = [place for place, score in enumerate(scores) if not score <= maps_above]
         for place in wanted:
-            cuda.download(slot.maps[place], slot.maps_there + place * slot.maps[0].nbytes, slot.stream)
+            cuda.download(slot.maps[place], slot.maps_on_card + place * slot.maps[0].nbytes, slot.stream)
         if wanted:
             cuda.record(slot.back, slot.stream)
             cuda.wait(slot.back)

@@ -1,4 +1,4 @@
-"""Packs tablets into one run of bytes, as the kernel reads them, so that a batch is a single copy."""
+"""Packs tablets into one run of bytes, as the kernel reads them, so that a mini-batch is one copy."""
 
 import math
 import struct
@@ -50,7 +50,7 @@ class StagingBuffer:
     def pack(self, tablets: Sequence[CropSource] | Floats, serial: int) -> int:
         """Returns how many of them there was room for.
 
-        At `sums_at`, each gets the batch's serial number, and then a zero for the kernel's sum of each row.
+        At `sums_at`, each gets the mini-batch's serial number, then a zero for the kernel's sum of each row.
         """
         self._used, self.tile_px = len(tablets) * _JOB.size, TILES_PX[0]
         sums = np.zeros((len(tablets), 1 + self._crop_shape[0]), np.int32)
@@ -70,7 +70,7 @@ class StagingBuffer:
         return len(tablets)
 
     def _crop_job(self, crop: Picture) -> tuple[float, ...]:
-        """It takes the same way as raw pixels, so that the proof on reference crops covers that way too."""
+        """It takes the same way as raw pixels, so that validation on reference crops covers that way too."""
         _expect(crop.shape == self._crop_shape)
         raw, _ = self._put(crop, np.uint8)
         layout = *crop.shape, *_NO_SITE, 1, 0
@@ -83,11 +83,8 @@ class StagingBuffer:
         _expect(shape == tablet.pixel_format.shape(*shape[:2]) and cut.weight.shape == self._crop_shape[:2])
         _expect(all(table.shape == (table_rows, *shape[1:]) for table in given))
 
-        placed = [
-            self._put(tablet.raw, np.uint8),
-            self._put(tablet.dark, np.uint8),
-            self._put(tablet.gains, np.float32),
-        ]
+        parts = (tablet.raw, np.uint8), (tablet.dark, np.uint8), (tablet.gains, np.float32)
+        placed = [self._put(values, kind) for values, kind in parts]
         # A dead pixel that has its donor's level, dark and gain comes out as the donor does.
         for row, column, donor in tablet.dead.tolist():
             for _, copy in placed:
@@ -99,13 +96,8 @@ class StagingBuffer:
         placed += self._put(taps, np.int32), self._put(cut.weight, np.uint8)
         to_patch = cv2.invertAffineTransform(cut.from_picture).ravel().tolist()
         self.tile_px = min(self.tile_px, _tile_px(to_patch, reach))
-        layout = (
-            *shape[:2],
-            math.prod(shape[2:]),
-            *_RED_SITES.get(tablet.pixel_format, _NO_SITE),
-            table_rows,
-            reach,
-        )
+        red_site = _RED_SITES.get(tablet.pixel_format, _NO_SITE)
+        layout = *shape[:2], math.prod(shape[2:]), *red_site, table_rows, reach
         return *to_patch, *cut.backdrop, *self._levels, *layout, *(offset for offset, _ in placed)
 
     def _put(self, values: Floats | None, kind: type[np.generic]) -> tuple[int, Floats | None]:

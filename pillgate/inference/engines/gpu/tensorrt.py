@@ -18,7 +18,7 @@ from pillgate.inference.engines.cache import CacheEntry, digest
 from pillgate.inference.engines.gpu.cuda import Card, Cuda, Stream
 
 OLDEST_MAJOR = 10
-_METHOD = "2"  # raise it when the same order would give another plan
+_METHOD = "2"  # raise it when the same request would give another plan
 
 _FLOAT_BYTES = 4
 
@@ -69,7 +69,8 @@ def logger_of(trt: Any) -> Any:
 def require(trt: Any, result: Any, doing: str) -> Any:
     """TensorRT fails by answering None or False, and tells only its logger why."""
     logger = logger_of(trt)
-    cause, logger.first_error = logger.first_error or "it gives no reason", ""
+    cause = logger.first_error or "it gives no reason"
+    logger.first_error = ""
     if result is None or result is False:
         raise EngineFault(
             f"TensorRT could not {doing} ({cause}). Check that it supports this card and driver."
@@ -135,18 +136,12 @@ def _parse(parser: Any, request: BuildRequest) -> Levels:
 class TensorRtRunner:
     @classmethod
     def of(
-        cls,
-        trt: Any,
-        card: Card,
-        request: BuildRequest,
-        progress: Progress,
-        anew: bool,
-        cuda: Cuda,
-        stream: Stream,
+        cls, trt: Any, request: BuildRequest, progress: Progress, anew: bool, cuda: Cuda, stream: Stream
     ) -> "TensorRtRunner":
         """Loads the cached plan. If there is none that loads, one process builds it while others wait."""
-        name, model = f"tensorrt-{request.precision}", digest(request.onnx, request.onnx_data)
-        key = model, request.precision, str(request.batch_sizes), str(card), describe(trt), _METHOD
+        name = f"tensorrt-{request.precision}"
+        model = digest(request.onnx, request.onnx_data)
+        key = model, request.precision, str(request.batch_sizes), str(cuda.card), describe(trt), _METHOD
         entry = CacheEntry("plan", *key)
         while True:
             kept = None if anew else entry.read()
@@ -158,7 +153,7 @@ class TensorRtRunner:
             with entry.lock(progress, name):
                 if anew or entry.read() == kept:
                     with phase(progress, f"Building {name}"):
-                        plan = build(trt, request, card)
+                        plan = build(trt, request, cuda.card)
                     entry.write(json.dumps(plan.levels).encode() + b"\n" + plan.content)
                     return cls(trt, plan, request.batch_sizes, cuda, stream)
 
@@ -182,7 +177,8 @@ class TensorRtRunner:
         late = _LateKernels(
             trt, engine, CacheEntry("late-kernels", digest(plan.content), str(cuda.card), describe(trt))
         )
-        self._late_kernels, self._contexts = late, {}
+        self._late_kernels = late
+        self._contexts = {}
         for profile, size in enumerate(batch_sizes):
             context = require(trt, engine.create_execution_context(*late.config), "make a context")
             require(trt, context.set_optimization_profile_async(profile, stream), "choose a profile")

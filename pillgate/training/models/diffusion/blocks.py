@@ -78,8 +78,8 @@ class SelfAttention(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         places = features.flatten(2).transpose(1, 2)
         query, key, value = self.project(self.norm(places))[:, None].chunk(3, dim=3)
-        heard: Tensor = self.out(F.scaled_dot_product_attention(query, key, value)[:, 0])
-        return features + heard.transpose(1, 2).reshape(features.shape)
+        attended: Tensor = self.out(F.scaled_dot_product_attention(query, key, value)[:, 0])
+        return features + attended.transpose(1, 2).reshape(features.shape)
 
 
 class Sela(nn.Module):
@@ -206,7 +206,7 @@ class ScaleFusion(nn.Module):
 
 
 class Contrast(nn.Module):
-    """The loss that teaches SF and its scale weights, which the paper leaves out.
+    """The loss that trains SF and its scale weights, which the paper leaves out.
 
     A tablet and its redrawing should be far apart under a synthetic mark, and close everywhere else.
     """

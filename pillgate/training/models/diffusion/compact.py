@@ -7,16 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pillgate.inference.engines.torch import CELL_PX, AnomalyNetwork
-from pillgate.training.models.diffusion.blocks import (
-    AssistedReconstruction,
-    Contrast,
-    Guidance,
-    Residual,
-    ScaleFusion,
-    at_time,
-    noised,
-    time_features,
-)
+from pillgate.training.models.diffusion import blocks
 from pillgate.training.models.layers import FINE_CHANNELS, Features, Normaliser, convolution, smoothed
 from pillgate.training.models.trainer import Trainer, one_cycle
 from pillgate.training.pairs import TrainingPairs
@@ -58,7 +49,7 @@ class Denoiser(nn.Module):
         self.down = nn.ModuleList(
             [convolution(NARROW, NARROW, stride=2), convolution(NARROW, WIDE, stride=2)]
         )
-        self.middle = Residual(WIDE)
+        self.middle = blocks.Residual(WIDE)
         self.up = nn.ModuleList(
             [
                 convolution(2 * WIDE, NARROW, 1),
@@ -72,7 +63,7 @@ class Denoiser(nn.Module):
             nn.Conv2d(WIDE, CHANNELS, 1),
         )
 
-    def forward(self, fine: Tensor, time: Tensor, guidance: Guidance) -> Tensor:
+    def forward(self, fine: Tensor, time: Tensor, guidance: blocks.Guidance) -> Tensor:
         medium = self.down[0](fine)
         features = self.middle(self.down[1](medium), time) + guidance.middle
         skips = [guidance.scales[1]], [medium, guidance.scales[0]], [fine]
@@ -88,11 +79,11 @@ class Redrawer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.entry, self.hint = convolution(CHANNELS, NARROW, 1), convolution(CHANNELS, NARROW, 1)
-        self.assistant = AssistedReconstruction(NARROW, (NARROW, WIDE), first_stride=2)
+        self.assistant = blocks.AssistedReconstruction(NARROW, (NARROW, WIDE), first_stride=2)
         self.denoiser = Denoiser()
 
     def forward(self, latents: Tensor, noise: Tensor, times: Tensor) -> Tensor:
-        noisy, time = self.entry(noised(latents, noise, times)), time_features(times)
+        noisy, time = self.entry(blocks.noised(latents, noise, times)), blocks.time_features(times)
         redrawn: Tensor = self.denoiser(noisy, time, self.assistant(self.hint(latents), noisy, time))
         return redrawn
 
@@ -105,12 +96,14 @@ class CompactVerifier(AnomalyNetwork):
     def __init__(self, features: Features, height: int, width: int) -> None:
         super().__init__()
         self.features, self.projection, self.redrawer = features, Projection(), Redrawer()
-        self.fusion = ScaleFusion(nn.Sequential(nn.Conv2d(CHANNELS, NARROW, 1), nn.GELU()), (NARROW,) * 4)
+        self.fusion = blocks.ScaleFusion(
+            nn.Sequential(nn.Conv2d(CHANNELS, NARROW, 1), nn.GELU()), (NARROW,) * 4
+        )
         self.register_buffer("noise", torch.randn(1, CHANNELS, height // CELL_PX, width // CELL_PX))
 
     def maps_of(self, pictures: Tensor) -> Tensor:
         latents = self.projection(self.features.of(pictures))
-        redrawn = self.redrawer(latents, self.noise, at_time(TIME, latents))
+        redrawn = self.redrawer(latents, self.noise, blocks.at_time(TIME, latents))
         return smoothed(self.fusion(latents, redrawn))[:, 0]
 
     def blueprint(self) -> dict[str, Any]:
@@ -120,7 +113,7 @@ class CompactVerifier(AnomalyNetwork):
 def train(verifier: CompactVerifier, features: TrainingPairs, steps: int, trainer: Trainer) -> None:
     """The redrawer learns to undo noise and marks alike, while SF learns where it had a mark to undo."""
     verifier.projection.fit(features.defective[:64])
-    contrast = Contrast()
+    contrast = blocks.Contrast()
     learners = trainer.adopt(nn.ModuleList([trainer.adopt(verifier).redrawer, verifier.fusion, contrast]))
     # Drawing fresh noise would cost a tenth of each step.
     noises = torch.randn(64, *verifier.noise.shape[1:]).to(torch.bfloat16, memory_format=torch.channels_last)

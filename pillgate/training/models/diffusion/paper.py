@@ -16,22 +16,14 @@ from pillgate.core.errors import BadInput
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.engines.base import SIGNED
 from pillgate.inference.engines.torch import CELL_PX, AnomalyNetwork, as_input
-from pillgate.training.models.diffusion.blocks import (
-    AssistedReconstruction,
-    Contrast,
-    ScaleFusion,
-    at_time,
-    denoised,
-    noised,
-    time_features,
-)
+from pillgate.training.models.diffusion import blocks
 from pillgate.training.models.layers import FINE_BACKBONE, convolution, load_backbone, loading, smoothed
 from pillgate.training.models.trainer import Trainer, one_cycle
 from pillgate.training.pairs import TrainingPairs, make_pairs
 
 AUTOENCODER = "sd-vae-ft-mse"
 LATENT_CHANNELS = 4
-WIDTHS = 64, 128, 128, 256  # of AR's four encoding blocks, and of a denoiser taught from scratch
+WIDTHS = 64, 128, 128, 256  # of AR's four encoding blocks, and of a denoiser trained from scratch
 SF_WIDTHS = 48, 96, 128, 192
 SAMPLING_TIMES = 400, 300, 200, 100
 EPOCHS, BATCH_SIZE = 500, 16
@@ -85,17 +77,15 @@ class GuidedDenoiser(nn.Module):
             *(convolution(finer, coarser, stride=2) for finer, coarser in pairwise((3, 16, 32, 64))),
             nn.Conv2d(64, LATENT_CHANNELS, 3, padding=1),
         )
-        self.assistant = AssistedReconstruction(LATENT_CHANNELS, WIDTHS, first_stride=1)
+        self.assistant = blocks.AssistedReconstruction(LATENT_CHANNELS, WIDTHS, first_stride=1)
         theirs = unet.config.block_out_channels
-        joins = [
-            nn.Conv2d(*pair, 1) for pair in zip((*WIDTHS, WIDTHS[-1]), (*theirs, theirs[-1]), strict=True)
-        ]
-        self.joins = nn.ModuleList(joins)
+        widths = zip((*WIDTHS, WIDTHS[-1]), (*theirs, theirs[-1]), strict=True)
+        self.joins = nn.ModuleList(nn.Conv2d(*pair, 1) for pair in widths)
         for parameter in self.joins.parameters():
             nn.init.zeros_(parameter)  # so that a pretrained denoiser starts undisturbed
 
     def forward(self, noisy: Tensor, times: Tensor, hint: Tensor) -> Tensor:
-        guidance = self.assistant(hint, noisy, time_features(times))
+        guidance = self.assistant(hint, noisy, blocks.time_features(times))
         *scales, middle = (
             join(each) for join, each in zip(self.joins, (*guidance.scales, guidance.middle), strict=True)
         )
@@ -120,7 +110,7 @@ class PaperVerifier(AnomalyNetwork):
     def __init__(self, autoencoder: Any, unet: Any, height: int, width: int) -> None:
         super().__init__()
         self.autoencoder, self.denoiser = autoencoder, GuidedDenoiser(unet)
-        self.fusion = ScaleFusion(nn.Conv2d(3, SF_WIDTHS[0], 4, stride=4), SF_WIDTHS)
+        self.fusion = blocks.ScaleFusion(nn.Conv2d(3, SF_WIDTHS[0], 4, stride=4), SF_WIDTHS)
         self.register_buffer("noise", torch.randn(1, LATENT_CHANNELS, height // CELL_PX, width // CELL_PX))
 
     def encode(self, pictures: Tensor) -> Tensor:
@@ -132,10 +122,10 @@ class PaperVerifier(AnomalyNetwork):
         """Deterministic steps (DDIM), in place of the sampler that the paper leaves out."""
         hint, noise = self.denoiser.hint(pictures), self.noise
         for time in SAMPLING_TIMES:
-            times = at_time(time, latents)
-            noisy = noised(latents.float(), noise.float(), times)
+            times = blocks.at_time(time, latents)
+            noisy = blocks.noised(latents.float(), noise.float(), times)
             noise = self.denoiser(noisy, times, hint)
-            latents = denoised(noisy, noise, times)
+            latents = blocks.denoised(noisy, noise, times)
         redrawn: Tensor = self.autoencoder.decode(latents / self.autoencoder.config.scaling_factor).sample
         return redrawn
 
@@ -147,7 +137,7 @@ class PaperVerifier(AnomalyNetwork):
 
     def blueprint(self) -> dict[str, Any]:
         parts = {"autoencoder": self.autoencoder, "unet": self.denoiser.unet}
-        # Keys with an underscore are paths of the PC that taught, and the like.
+        # Keys with an underscore are paths of the training PC, and the like.
         return {"network": "paper verifier"} | {
             name: {key: value for key, value in part.config.items() if not key.startswith("_")}
             for name, part in parts.items()
@@ -171,20 +161,16 @@ def train(
     trainer.adopt(verifier)
     latents = trainer.run(lambda some: verifier.encode(signed(some)), pairs.good, "Encoding", 1)
     _train_denoiser(verifier.denoiser, pairs, latents, steps, trainer)
-    _distil_fusion(
-        verifier.fusion, load_backbone(FINE_BACKBONE, (1, 2, 3, 4), weights), pairs, steps, trainer
-    )
+    backbone = load_backbone(FINE_BACKBONE, (1, 2, 3, 4), weights)
+    _distil_fusion(verifier.fusion, backbone, pairs, steps, trainer)
 
-    # Decoding is the dearest thing here, so a short schedule redraws few tablets.
+    # Decoding is the costliest step here, so a short schedule redraws few tablets.
     few = torch.arange(min(len(crops), max(SF_BATCH_SIZE, steps // 16)))
-    redrawn = trainer.run(
-        lambda at: verifier.redraw(
-            signed(trainer.take(pairs.good[at.cpu()])), trainer.take(latents[at.cpu()])
-        ),
-        few,
-        "Redrawing",
-        1,
-    )
+
+    def redraw(at: Tensor) -> Tensor:
+        return verifier.redraw(signed(trainer.take(pairs.good[at.cpu()])), trainer.take(latents[at.cpu()]))
+
+    redrawn = trainer.run(redraw, few, "Redrawing", 1)
     made = make_pairs(crops[: len(few)], steps, rng, trainer.progress)
     _train_fusion(verifier, TrainingPairs(redrawn, made.defective, made.masks), steps, trainer)
 
@@ -196,43 +182,39 @@ def _train_denoiser(
 
     def loss() -> Tensor:
         chosen = torch.randint(len(pairs.defective), (BATCH_SIZE,))
-        source = torch.cat(
-            [torch.randint(len(latents), (BATCH_SIZE // 2,)), chosen[BATCH_SIZE // 2 :] % len(latents)]
-        )
-        shown = torch.cat([pairs.good[source[: BATCH_SIZE // 2]], pairs.defective[chosen[BATCH_SIZE // 2 :]]])
+        half = BATCH_SIZE // 2
+        source = torch.cat([torch.randint(len(latents), (half,)), chosen[half:] % len(latents)])
+        shown = torch.cat([pairs.good[source[:half]], pairs.defective[chosen[half:]]])
         good = trainer.take(latents[source]).float()
-        noise, times = (
-            torch.randn_like(good),
-            trainer.take(torch.randint(max(SAMPLING_TIMES) + 100, (BATCH_SIZE,))),
-        )
+        noise = torch.randn_like(good)
+        times = trainer.take(torch.randint(max(SAMPLING_TIMES) + 100, (BATCH_SIZE,)))
         with trainer.autocast():
-            guessed = denoiser(noised(good, noise, times), times, denoiser.hint(signed(trainer.take(shown))))
+            guessed = denoiser(
+                blocks.noised(good, noise, times), times, denoiser.hint(signed(trainer.take(shown)))
+            )
         return F.mse_loss(guessed.float(), noise)
 
-    pretrained = "_name_or_path" in denoiser.unet.config
+    peak_rate = 5e-5 if "_name_or_path" in denoiser.unet.config else 1e-3  # lower if it is pretrained
     optimiser = torch.optim.AdamW(denoiser.parameters(), fused=True)
-    trainer.fit(
-        "Teaching the denoiser", denoiser, optimiser, one_cycle(5e-5 if pretrained else 1e-3), steps, loss
-    )
+    trainer.fit("Teaching the denoiser", denoiser, optimiser, one_cycle(peak_rate), steps, loss)
 
 
 def _distil_fusion(
-    fusion: ScaleFusion, source: nn.Module, pairs: TrainingPairs, steps: int, trainer: Trainer
+    fusion: blocks.ScaleFusion, source: nn.Module, pairs: TrainingPairs, steps: int, trainer: Trainer
 ) -> None:
-    """Each block learns to tell what the ResNet's layer of its scale sees."""
+    """Each block learns to predict what the ResNet's layer of its scale sees."""
     heads = nn.ModuleList(nn.Conv2d(ours, 64 * 2**scale, 1) for scale, ours in enumerate(SF_WIDTHS))
     learners, source = trainer.adopt(nn.ModuleList([fusion, heads])), trainer.adopt(source)
 
     def loss() -> Tensor:
         crops = trainer.take(pairs.draw(SF_BATCH_SIZE)[1])
         with trainer.autocast():
-            told = [
-                head(each).float() for head, each in zip(heads, fusion.features(signed(crops)), strict=True)
-            ]
+            features = fusion.features(signed(crops))
+            predicted = [head(each).float() for head, each in zip(heads, features, strict=True)]
             *fine, coarsest = source(as_input(crops))
         seen = [each.float() for each in (*fine, coarsest.mean((2, 3), keepdim=True))]
         return torch.stack(
-            [F.mse_loss(ours, theirs) / theirs.var() for ours, theirs in zip(told, seen, strict=True)]
+            [F.mse_loss(ours, theirs) / theirs.var() for ours, theirs in zip(predicted, seen, strict=True)]
         ).sum()
 
     optimiser = torch.optim.AdamW(learners.parameters(), fused=True)
@@ -240,7 +222,7 @@ def _distil_fusion(
 
 
 def _train_fusion(verifier: PaperVerifier, pairs: TrainingPairs, steps: int, trainer: Trainer) -> None:
-    contrast = Contrast()
+    contrast = blocks.Contrast()
     learners = trainer.adopt(nn.ModuleList([verifier.fusion, contrast]))
 
     def loss() -> Tensor:

@@ -1,4 +1,4 @@
-"""Preset `compact`: three small networks on pretrained features, and how they are taught."""
+"""Preset `compact`: three small networks on pretrained features, and how they are trained."""
 
 from typing import Any
 
@@ -7,7 +7,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pillgate.inference.engines.torch import CELL_PX, AnomalyNetwork, as_input
-from pillgate.inference.stage import fit_threshold
 from pillgate.training.models.layers import FINE_CHANNELS, Features, convolution, smoothed
 from pillgate.training.models.student_teacher.losses import COMPACT, Losses
 from pillgate.training.models.trainer import Trainer, one_cycle
@@ -112,7 +111,7 @@ def train(
     trainer: Trainer,
     losses: Losses = COMPACT,
 ) -> None:
-    """In half of each batch the student is shown a defective tablet, and must answer for the good one."""
+    """In half of each mini-batch the student sees a defective tablet, and must answer for the good one."""
     learners = nn.ModuleList([trainer.adopt(detector).student, detector.trainable])
     half = BATCH_SIZE // 2
 
@@ -144,8 +143,10 @@ def weigh_maps(detector: CompactDetector, held_out: Tensor, trainer: Trainer) ->
     """Scales each map by its own rare high on good tablets; the detector then takes the greater.
 
     The trainable teacher sees what is missing or misplaced, such as a whole imprint, but its map is the
-    noisier. In a sum it would blur the other, so it speaks only when it is well past its own range.
+    noisier. In a sum it would blur the other, so it counts only when it is well past its own range.
     """
+    from pillgate.inference.stage import fit_threshold  # not above: the GPU check runs without pydantic
+
     scores = trainer.run(detector.both_maps, held_out).float().amax(dim=(2, 3)).T.numpy()
     static, trainable = (fit_threshold(each, RARE) for each in scores)
     detector.map_weights.copy_(torch.tensor([1 / static, TRAINABLE_WEIGHT / trainable]))

@@ -13,15 +13,7 @@ from pillgate.core.progress import Progress
 from pillgate.imaging.files import list_pictures
 from pillgate.inference.engines.torch import as_input
 from pillgate.training.models.layers import Normaliser, load_backbone, smoothed
-from pillgate.training.models.student_teacher.paper import (
-    BORDER_CELLS,
-    CHANNELS,
-    STRIDE_PX,
-    WIDTH,
-    PatchNetwork,
-    load_teacher,
-    random_view,
-)
+from pillgate.training.models.student_teacher import paper
 from pillgate.training.models.trainer import Trainer, checkpoints_beside, one_cycle, packed
 
 FEWEST_PICTURES = 5
@@ -37,7 +29,7 @@ class DistilOptions:
     side_px: int
     learning_rate: float
     seed: int
-    width: int = WIDTH
+    width: int = paper.WIDTH
     weights: Path | None = None
 
 
@@ -60,14 +52,14 @@ class Source(nn.Module):
         self._channels = channels // 2  # from each layer
 
     def forward(self, pictures: Tensor) -> Tensor:
-        cells = pictures.shape[1] // STRIDE_PX
+        cells = pictures.shape[1] // paper.STRIDE_PX
         # At twice the size, layer 2 has one cell for each of the teacher's.
         layers = self.backbone(F.interpolate(as_input(pictures), scale_factor=2, mode="bilinear"))
         pooled = (
             F.interpolate(_fewer_channels(smoothed(layer), self._channels), cells, mode="bilinear")
             for layer in layers
         )
-        inside = slice(BORDER_CELLS, -BORDER_CELLS)
+        inside = slice(paper.BORDER_CELLS, -paper.BORDER_CELLS)
         features: Tensor = self.normaliser(torch.cat(list(pooled), dim=1)[..., inside, inside])
         return features
 
@@ -78,22 +70,22 @@ def distil(folder: Path, out: Path, options: DistilOptions, progress: Progress) 
         raise BadInput(f"{folder} has too few pictures: {len(paths)}. Give at least {FEWEST_PICTURES}.")
     _check_destination(out)
     held_out = paths[::HELD_OUT_EVERY][:VIEWS_MEASURED]
-    taught_on = sorted(set(paths) - set(held_out))
-    trainer = Trainer(
-        options.seed, progress, checkpoints_beside(out), f"{options} {folder.resolve()} {len(paths)}"
-    )
-    teacher = trainer.adopt(PatchNetwork(CHANNELS * options.width // WIDTH, options.width))
+    train = sorted(set(paths) - set(held_out))
+    # Stored checkpoints know this class as `Options`.
+    fingerprint = f"{options} {folder.resolve()} {len(paths)}".removeprefix("Distil")
+    trainer = Trainer(options.seed, progress, checkpoints_beside(out), fingerprint)
+    teacher = trainer.adopt(paper.PatchNetwork(paper.CHANNELS * options.width // paper.WIDTH, options.width))
     source = trainer.adopt(Source(options.source, teacher.channels, options.weights))
     for layer in teacher.modules():
         if isinstance(layer, nn.Conv2d):  # torch's default would leave almost no signal after six layers
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-    nn.init.normal_(teacher.get_parameter("12.weight"), std=0.005)  # it starts by saying little
+    nn.init.normal_(teacher.get_parameter("12.weight"), std=0.005)  # so that its first outputs are small
 
     def views(pictures: list[Path], count: int) -> Tensor:
-        return torch.cat([random_view(pictures, options.side_px) for _ in range(count)])
+        return torch.cat([paper.random_view(pictures, options.side_px) for _ in range(count)])
 
     measured = min(VIEWS_MEASURED, options.steps)
-    source.normaliser.fit(trainer.run(source, views(taught_on, measured), "Normalising the source"))
+    source.normaliser.fit(trainer.run(source, views(train, measured), "Normalising the source"))
     unseen = views(held_out, measured)
     expected = trainer.run(source, unseen)
 
@@ -103,7 +95,7 @@ def distil(folder: Path, out: Path, options: DistilOptions, progress: Progress) 
         return float(F.cosine_similarity(ours - ours.mean(1, True), theirs - theirs.mean(1, True)).mean())
 
     def loss() -> Tensor:
-        pictures = trainer.take(views(taught_on, options.batch))
+        pictures = trainer.take(views(train, options.batch))
         with trainer.autocast():
             return F.mse_loss(teacher(as_input(pictures)).float(), source(pictures).float())
 
@@ -112,7 +104,7 @@ def distil(folder: Path, out: Path, options: DistilOptions, progress: Progress) 
     trainer.fit("Distilling", teacher, optimiser, one_cycle(options.learning_rate), options.steps, loss)
     write_whole(out, packed(teacher.state_dict(), {"source": options.source}))
     trainer.forget_checkpoints()
-    return Distilled(len(taught_on), len(held_out), before, correlation())
+    return Distilled(len(train), len(held_out), before, correlation())
 
 
 def _check_destination(out: Path) -> None:
@@ -120,7 +112,7 @@ def _check_destination(out: Path) -> None:
         raise BadInput(f"Cannot write {out}. Name a file, such as teacher.safetensors.")
     if out.exists():
         try:
-            load_teacher(out)
+            paper.load_teacher(out)
         except BadInput:
             raise BadInput(f"{out} exists and is not a teacher. Name a new file.") from None
 

@@ -28,7 +28,7 @@ class Losses:
         return (weights * errors).sum()
 
     def total(self, static_loss: Tensor, trainable_loss: Tensor, teacher_loss: Tensor) -> Tensor:
-        """The student heeds the trainable teacher only as far as that teacher has become reliable."""
+        """The student follows the trainable teacher only as far as that teacher has become reliable."""
         trust = self.most_trust * torch.exp(-teacher_loss.detach())
         return (1 - trust) * static_loss + trust * trainable_loss + teacher_loss
 

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pillgate.imaging.files import read_picture
 from pillgate.imaging.pixels import Picture
 from pillgate.inference.engines.torch import CELL_PX, AnomalyNetwork, as_input
 from pillgate.training.models.layers import Normaliser, loading
@@ -34,6 +33,8 @@ AUGMENTATION = 0.2
 
 @lru_cache(maxsize=64)
 def _picture(path: Path) -> Picture:
+    from pillgate.imaging.files import read_picture  # not above: the GPU check runs without pydantic
+
     picture = read_picture(path)
     scale = LONGEST_SIDE_PX / max(picture.shape)
     size = max(1, round(scale * picture.shape[1])), max(1, round(scale * picture.shape[0]))
@@ -168,9 +169,8 @@ def train(
         with trainer.autocast():
             static, static_altered = detector.static(windows).float()
             trainable = detector.trainable(altered)[0, :, top : top + cells, left : left + cells].float()
-            like_static, like_trainable = (
-                detector.student(torch.cat([windows, unrelated])).float().chunk(2, dim=1)
-            )
+            answers = detector.student(torch.cat([windows, unrelated])).float()
+        like_static, like_trainable = answers.chunk(2, dim=1)
         penalty = like_static[2].square().mean()
         return PAPER.total(
             PAPER.soft_hard((static - like_static[:1]).square()) + penalty,
@@ -184,8 +184,6 @@ def train(
 
 def weigh_maps(detector: PaperDetector, held_out: Tensor, trainer: Trainer) -> None:
     """0.1 x (map - q90) / (q99.5 - q90), without the shift: it reorders nothing, and a score is positive."""
-    maps = (
-        trainer.run(detector.both_maps, held_out, "Weighing the maps", 1).float().transpose(0, 1).flatten(1)
-    )
-    low, high = maps.quantile(torch.tensor([0.9, 0.995]), dim=1)
+    maps = trainer.run(detector.both_maps, held_out, "Weighing the maps", 1).float()
+    low, high = maps.transpose(0, 1).flatten(1).quantile(torch.tensor([0.9, 0.995]), dim=1)
     detector.map_weights.copy_(0.1 / (high - low).clamp(min=1e-9))
