@@ -82,7 +82,7 @@ def weights(tmp_path_factory):
 
 def test_stage_1_has_the_published_layers():
     with torch.device("meta"):
-        detector = stage1.CompactDetector(stage1.PatchNetwork())
+        detector = stage1.PaperDetector(stage1.PatchNetwork())
         picture = torch.empty(1, 3, 256, 256)
 
     def layers(network):
@@ -174,7 +174,7 @@ def test_both_stages_run_on_the_cpu_engine(recipe, crops):
         assert np.array_equal(engine.anomaly_maps(crops[1:2])[0], maps[1])
 
 
-@pytest.mark.parametrize(("stage", "batches"), [("stage1", (1, 4)), ("stage2", (1,))])
+@pytest.mark.parametrize(("stage", "batch_sizes"), [("stage1", (1, 4)), ("stage2", (1,))])
 def test_tensorrt_rtx_builds_it(recipe, stage, batch_sizes):
     assert_tensorrt_rtx_builds(getattr(recipe, stage), batch_sizes)
 

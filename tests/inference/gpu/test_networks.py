@@ -24,7 +24,7 @@ def recipe(recipe_folder):
 
 
 @pytest.mark.parametrize(("precision", "capability"), [("fp16", (7, 5)), ("f32", (12, 0))])
-@pytest.mark.parametrize(("stage", "batches"), [("stage1", (1, 4, 16)), ("stage2", (1,))])
+@pytest.mark.parametrize(("stage", "batch_sizes"), [("stage1", (1, 4, 16)), ("stage2", (1,))])
 def test_tensorrt_rtx_builds_it(recipe, stage, batch_sizes, precision, capability):
     assert_tensorrt_rtx_builds(getattr(recipe, stage), batch_sizes, precision, capability)
 
