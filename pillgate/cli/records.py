@@ -45,9 +45,9 @@ def report(
 ) -> None:
     """Count a batch's tablets, and reconcile them with the PLC's counts."""
     from pillgate.core.files import write_whole
+    from pillgate.records.archive import check_outside_records
     from pillgate.records.batches import check_tablets
     from pillgate.records.database import reading
-    from pillgate.records.folder import check_outside_records
     from pillgate.records.report import as_html, report, stored_batch, write_csv
 
     for output in filter(None, (html, csv)):

@@ -27,7 +27,7 @@ from pillgate.plc.protocol import PlcCounters
 from pillgate.records.batches import last_batch
 from pillgate.records.database import explaining, open_for_writing, recall
 from pillgate.records.entries import Change, Event, Remembered
-from pillgate.records.folder import claim
+from pillgate.records.store import claim
 from pillgate.records.writer import DAEMON
 from pillgate.tracking.holds import STORED, Interlocks, first_hold
 

@@ -1,20 +1,28 @@
-"""Copies a closed batch into a records folder of its own, with the audit trail that proves it."""
+"""Archives a closed batch with the audit trail that proves it, and keeps every output off the records."""
 
 import os
 import shutil
 import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.files import sync_folder, write_whole
 from pillgate.records import audit
 from pillgate.records.batches import Batch, find_batch
-from pillgate.records.database import DATABASE, DETAIL_TABLES, create, explaining, reading, remember
-from pillgate.records.folder import check_outside_records
+from pillgate.records.database import (
+    DATABASE,
+    RESERVE,
+    TABLET_TABLES,
+    creating,
+    explaining,
+    insert,
+    reading,
+    remember,
+)
 from pillgate.records.pictures import digest_of, pictures_of
 
 UNFINISHED = "unfinished.sqlite"
+SQLITE_MAGIC = b"SQLite format 3\0"
 
 
 def copy_batch(records: Path, name: str, archive: Path) -> int:
@@ -37,13 +45,12 @@ def copy_batch(records: Path, name: str, archive: Path) -> int:
         shutil.rmtree(draft)
     draft.mkdir(parents=True)
     try:
-        with explaining(archive), closing(create(draft / UNFINISHED)) as copy:
+        with explaining(archive), creating(draft / UNFINISHED) as copy:
             digests = _copy_pictures(records, batch, draft)
-            with reading(records) as database, copy:
-                copy.execute("BEGIN")
+            with reading(records) as database:
                 _copy_rows(database, batch, copy)
-                remember(copy, "archive_of", name)
-                remember(copy, "archive_pictures", digests)
+            remember(copy, "archive_of", name)
+            remember(copy, "archive_pictures", digests)
         with reading(draft, UNFINISHED) as database:
             if faults := audit.verify(database).faults:
                 raise CheckFailed(f"{faults[0]} Nothing was archived; run `pillgate audit verify`.")
@@ -71,15 +78,28 @@ def _copy_pictures(records: Path, batch: Batch, archive: Path) -> dict[str, str]
 
 
 def _copy_rows(database: sqlite3.Connection, batch: Batch, copy: sqlite3.Connection) -> None:
-    selections: dict[str, tuple[str, tuple[int, ...]]] = {
-        "audit": ("", ()),
-        "batches": ("", ()),
-        "setups": ("", ()),
-        "state": ("WHERE key = 'audit'", ()),
-        "tablets": ("WHERE id BETWEEN ? AND ?", batch.ids),
-        **dict.fromkeys(DETAIL_TABLES, ("WHERE tablet BETWEEN ? AND ?", batch.ids)),
-        "events": ("WHERE batch = ?", (batch.id,)),
-    }
-    for table, (clause, values) in selections.items():
-        rows = database.execute(f"SELECT * FROM {table} {clause}", values)
-        copy.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows.description))})", rows)
+    for table in ("audit", "batches", "setups"):
+        insert(copy, table, database.execute(f"SELECT * FROM {table}"))
+    insert(copy, "state", database.execute("SELECT * FROM state WHERE key = 'audit'"))
+    insert(copy, "events", database.execute("SELECT * FROM events WHERE batch = ?", (batch.id,)))
+    for table, key in TABLET_TABLES.items():
+        insert(copy, table, database.execute(f"SELECT * FROM {table} WHERE {key} BETWEEN ? AND ?", batch.ids))
+
+
+def check_outside_records(output: Path) -> None:
+    """Refuses a path that is, or leads to, a part of any station's records or of an archive."""
+    for path in (output.absolute(), Path(os.path.realpath(output))):
+        is_database = path.name.startswith(DATABASE) or _is_database(path)
+        if is_database or any(
+            part.name in (RESERVE, "pictures") and (part.parent / DATABASE).exists()
+            for part in (path, *path.parents)
+        ):
+            raise BadInput(f"{output} would be written over records. Name another place.")
+
+
+def _is_database(path: Path) -> bool:
+    """Under whatever name, as a backup or a hard link has."""
+    if not path.is_file() or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        return file.read(len(SQLITE_MAGIC)) == SQLITE_MAGIC

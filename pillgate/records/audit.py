@@ -7,18 +7,23 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
-from pillgate.records import cells
-from pillgate.records.batches import (
-    UNNAMED,
-    Batch,
-    batches,
-    chained,
-    link_of,
-    recount,
-    stored_events,
-    stored_tablets,
+from pydantic import StrictStr
+
+from pillgate.records.batches import UNNAMED, Batch, batches, chained, row_faults
+from pillgate.records.database import (
+    DETAIL_TABLES,
+    Altered,
+    Count,
+    RecordsSnapshot,
+    Time,
+    check_cell,
+    check_state,
+    having,
+    insert,
+    parse_cell,
+    recall,
+    remember,
 )
-from pillgate.records.database import DETAIL_TABLES, RecordsSnapshot, check_state, recall, remember
 from pillgate.records.entries import Change
 from pillgate.records.pictures import picture_faults
 
@@ -26,30 +31,36 @@ STARTED = "batch_started"
 SEALED = "batch_sealed"
 ARCHIVED = "batch_archived"
 LOST = "records_lost"
+CHALLENGE_STARTED = "challenge_started"
+CHALLENGE_FAILED = "challenge_failed"
+CHALLENGE_ENDED = "challenge_ended"
 NO_LOG = (
     "These records lack their latest rows: the database was copied or left without its log, "
     "records.sqlite-wal. Copy a running station's records with SQLite's .backup."
 )
 
-_IS_ENTRY = cells.tuple_of(cells.is_time, cells.is_text, cells.is_text, cells.is_text, cells.is_text)
+_CHALLENGE_COUNTS = having(fed=Count | None, caught=Count, missed=Count, unjudged=Count)
 # What `old` and `new` hold, for the actions that are read back. Any other action may hold any JSON.
-_VALUES: dict[str, tuple[cells.Check, cells.Check]] = {
-    STARTED: (cells.anything, cells.is_text),
-    SEALED: (cells.anything, cells.having(id=cells.is_count, name=cells.is_text)),
-    ARCHIVED: (cells.is_text, cells.is_text),
+_VALUES: dict[str, tuple[Any, Any]] = {
+    STARTED: (Any, StrictStr),
+    SEALED: (Any, having(id=Count, name=StrictStr)),
+    ARCHIVED: (StrictStr, StrictStr),
+    CHALLENGE_STARTED: (Any, Count),
+    CHALLENGE_FAILED: (Count, _CHALLENGE_COUNTS),
+    CHALLENGE_ENDED: (Count, _CHALLENGE_COUNTS),
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class AuditEntry:
     id: int
-    time: float
-    who: str
-    action: str
+    time: Time
+    who: StrictStr
+    action: StrictStr
     old: Any
     new: Any
-    why: str
-    hash: str
+    why: StrictStr
+    hash: StrictStr
 
 
 def append(database: sqlite3.Connection, change: Change) -> None:
@@ -58,20 +69,19 @@ def append(database: sqlite3.Connection, change: Change) -> None:
     old, new = json.dumps(change.old), json.dumps(change.new)
     values = last_id + 1, float(change.time), change.who, change.action, old, new, change.why
     head = chained(last_hash, values)
-    database.execute("INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*values, head))
+    insert(database, "audit", [(*values, head)])
     remember(database, "audit", (last_id + 1, head))
 
 
 def entries(database: sqlite3.Connection, clause: str = "", *values: object) -> Iterator[AuditEntry]:
-    for number, time, who, action, old, new, why, head in database.execute(
-        f"SELECT * FROM audit {clause} ORDER BY id", values
-    ):
-        what = f"Audit entry {number}"
-        if not _IS_ENTRY((time, who, action, why, head)):
-            raise cells.Altered(what)
-        is_old, is_new = _VALUES.get(action, (cells.anything, cells.anything))
-        before, after = cells.parsed(old, is_old, what), cells.parsed(new, is_new, what)
-        yield AuditEntry(number, time, who, action, before, after, why, head)
+    for row in database.execute(f"SELECT * FROM audit {clause} ORDER BY id", values):
+        entry = AuditEntry(*row)
+        what = f"Audit entry {entry.id}"
+        check_cell(vars(entry), AuditEntry, what)
+        old_type, new_type = _VALUES.get(entry.action, (Any, Any))
+        entry.old = parse_cell(entry.old, old_type, what)
+        entry.new = parse_cell(entry.new, new_type, what)
+        yield entry
 
 
 def seals(database: sqlite3.Connection) -> dict[str, AuditEntry]:
@@ -85,13 +95,13 @@ def archived(database: sqlite3.Connection) -> dict[str, str]:
     return {entry.old: entry.new for entry in entries(database, "WHERE action = ?", ARCHIVED)}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Verification:
-    entries: int
-    tablets: int
-    head: str
-    elsewhere: list[str]
-    faults: list[str]
+    entries: int = 0
+    tablets: int = 0
+    head: str = ""
+    elsewhere: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
     losses: list[str] = field(default_factory=list)  # what the trail says befell the files
     pictures: int | None = None  # how many were checked; only an archive lists its own
 
@@ -101,25 +111,40 @@ def verify(
 ) -> Verification:
     """`known_hash` begins a hash that was written down elsewhere, which the chain must still hold."""
     database.text_factory = partial(str, encoding="utf-8", errors="replace")  # damage must reach the hashes
-    hashes, faults = _follow_chain(database)
-    head = hashes[-1] if hashes else ""
-    if known_hash and not any(one.startswith(known_hash) for one in hashes):
-        faults.append(f"No entry has the hash {known_hash}: the trail has been cut or written anew.")
+    result = Verification()
     try:
-        if not faults:  # otherwise the seals cannot be trusted, or even read
-            return _verify_contents(database, len(hashes), head, known_hash, may_be_archive)
-    except cells.Altered as error:
-        faults.append(error.fault)
-    return Verification(len(hashes), 0, head, [], faults)
+        _verify_trail(database, result, known_hash)
+        if not result.faults:  # otherwise the seals cannot be trusted, or even read
+            _verify_contents(database, result, known_hash, may_be_archive)
+    except Altered as error:
+        result.faults.append(error.fault)
+    return result
+
+
+def _verify_trail(database: sqlite3.Connection, result: Verification, known_hash: str | None) -> None:
+    last_id = 0
+    for *values, stored in database.execute("SELECT * FROM audit ORDER BY id"):
+        if values[0] != last_id + 1:
+            result.faults.append(f"Audit entry {last_id + 1} was removed.")
+        elif chained(result.head, values) != stored:
+            result.faults.append(f"Audit entry {values[0]} was altered.")
+        last_id = values[0]
+        result.head = str(stored)
+        result.entries += 1
+    if [last_id, result.head] != (recall(database, "audit") or [0, ""]):
+        result.faults.append(f"The trail ends wrongly, at entry {last_id}: later ones were removed.")
+    hashes = database.execute("SELECT hash FROM audit").fetchall()
+    if known_hash and not any(str(one).startswith(known_hash) for (one,) in hashes):
+        result.faults.append(f"No entry has the hash {known_hash}: the trail has been cut or written anew.")
 
 
 def _verify_contents(
-    database: RecordsSnapshot, entry_count: int, head: str, known_hash: str | None, may_be_archive: bool
-) -> Verification:
+    database: RecordsSnapshot, result: Verification, known_hash: str | None, may_be_archive: bool
+) -> None:
     check_state(database)
     stored = {batch.name: batch for batch in batches(database)}
     sealed, elsewhere = seals(database), archived(database)
-    faults = []
+    faults = result.faults
     if database.lacks_log:
         faults.append(NO_LOG)
     elif not stored:  # a daemon's first commit begins one
@@ -136,18 +161,12 @@ def _verify_contents(
     for table in DETAIL_TABLES:
         if database.execute(f"SELECT 1 FROM {table} WHERE tablet NOT IN (SELECT id FROM tablets)").fetchone():
             faults.append(f"There are {table} that belong to no tablet: rows were added or removed.")
-    pictures = recall(database, "archive_pictures")
-    if pictures is not None:
+    if (pictures := recall(database, "archive_pictures")) is not None:
         faults += picture_faults(database.folder, pictures)
-    return Verification(
-        entry_count,
-        sum(batch.tablets for name, batch in stored.items() if name not in elsewhere),
-        head,
-        sorted(elsewhere),
-        faults,
-        losses=[f"Entry {one.id}: {one.why}" for one in entries(database, "WHERE action = ?", LOST)],
-        pictures=None if pictures is None else len(pictures),
-    )
+        result.pictures = len(pictures)
+    result.tablets = sum(batch.tablets for name, batch in stored.items() if name not in elsewhere)
+    result.elsewhere = sorted(elsewhere)
+    result.losses = [f"Entry {one.id}: {one.why}" for one in entries(database, "WHERE action = ?", LOST)]
 
 
 def _batch_faults(
@@ -171,52 +190,5 @@ def _batch_faults(
         if not is_open and (name not in sealed or sealed[name].new != asdict(batch)):
             faults.append(f"Batch {name} differs from its seal.")
         elif name not in elsewhere:
-            faults += [f"Batch {name}: {fault}." for fault in _faults_in(database, batch)]
+            faults += [f"Batch {name}: {fault}." for fault in row_faults(database, batch)]
     return faults
-
-
-def _follow_chain(database: sqlite3.Connection) -> tuple[list[str], list[str]]:
-    hashes, faults, last_id, last_hash = [], [], 0, ""
-    for *values, stored in database.execute("SELECT * FROM audit ORDER BY id"):
-        if values[0] != last_id + 1:
-            faults.append(f"Audit entry {last_id + 1} was removed.")
-        elif _rehashed(last_hash, values) != stored:
-            faults.append(f"Audit entry {values[0]} was altered.")
-        last_id, last_hash = values[0], str(stored)
-        hashes.append(last_hash)
-    try:
-        if [last_id, last_hash] != (recall(database, "audit") or [0, ""]):
-            faults.append(f"The trail ends wrongly, at entry {last_id}: later ones were removed.")
-    except cells.Altered as error:
-        faults.append(error.fault)
-    return hashes, faults
-
-
-def _faults_in(database: sqlite3.Connection, batch: Batch) -> Iterator[str]:
-    running, expected = "", batch.first_tablet
-    for values, link in stored_tablets(database, batch):
-        running = _rehashed(running, values)
-        if values[0] != expected or link_of(running) != link:
-            fate = "altered" if values[0] == expected else "removed"
-            yield f"tablet {expected} was {fate}, and later ones cannot be checked"
-            break
-        expected += 1
-    else:
-        if expected <= batch.ids[1]:
-            yield f"tablet {expected} was removed"
-        elif running != batch.tablets_hash:
-            yield "its tablets were written anew"
-        elif recount(database, batch) != batch.counts:
-            yield "its counts were altered"
-    running = ""
-    for event in stored_events(database, batch):
-        running = _rehashed(running, event)
-    if running != batch.events_hash:
-        yield "an event was altered, added or removed"
-
-
-def _rehashed(last_hash: str, values: Any) -> str:
-    try:
-        return chained(last_hash, values)
-    except TypeError:  # a blob, which pillgate never writes
-        return "0" * 64

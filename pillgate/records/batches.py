@@ -3,52 +3,45 @@
 import hashlib
 import itertools
 import json
+import math
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from difflib import get_close_matches
-from typing import Any
+from functools import reduce
+from typing import Annotated, Any
+
+from pydantic import Field, StrictStr
 
 from pillgate.core.errors import BadInput
 from pillgate.core.verdicts import Reason
-from pillgate.records import cells
-from pillgate.records.database import DETAIL_TABLES
-from pillgate.records.entries import Row, Setup
+from pillgate.records.database import (
+    DETAIL_TABLES,
+    LAST_TIME,
+    Altered,
+    Count,
+    Number,
+    Time,
+    Whole,
+    check_cell,
+    insert,
+    parse_cell,
+)
+from pillgate.records.entries import Event, Judged, Row, Setup, ViewRow
 
 LONGEST_NAME = 64
 UNNAMED = "between-batches-"
 TABLET_COLUMNS = "id", *Row._fields, *Setup._fields
-_as_text = json.JSONEncoder(separators=(",", ":")).encode
+# pillgate never writes a blob, so one that is read back breaks the chain.
+_as_text = json.JSONEncoder(separators=(",", ":"), default=lambda blob: {"blob": blob.hex()}).encode
+Rows = list[tuple[Any, ...]]
 
-_IS_COUNTS = cells.dict_of(cells.is_whole)
-_IS_BATCH = cells.having(
-    id=cells.is_count,
-    name=cells.is_text,
-    is_named=cells.is_count,
-    started=cells.is_time,
-    started_by=cells.is_text,
-    ended=cells.optional(cells.is_time),
-    ended_by=cells.optional(cells.is_text),
-    first_tablet=cells.is_count,
-    tablets=cells.is_count,
-    tablets_hash=cells.is_text,
-    events_hash=cells.is_text,
-)
-# What the report takes from an event of each kind. Any other kind may hold any object.
-_DETAILS = {
-    "alarm_raised": cells.having(alarm=cells.is_text),
-    "gap": cells.having(since=cells.is_time),
-    "pause": cells.having(since=cells.is_time),
-    "uncounted_belt": cells.having(seconds=cells.is_number),
-    "unseen_belt": cells.having(from_mm=cells.is_number, to_mm=cells.is_number),
-    "unseen_parts": cells.having(first=cells.is_whole, last=cells.is_whole),
-}
-_IS_SETUP = cells.tuple_of(cells.is_text, cells.is_text, cells.is_text, cells.is_number)
+_SETUP = tuple[StrictStr, StrictStr, StrictStr, Annotated[Number, Field(gt=0)]]
 # In SQL, as a batch may have millions of rows. SQLite ranks text and blobs above every number.
 _IS_TABLET = " AND ".join(
     [
-        f"time BETWEEN 0 AND {cells.LAST_TIME}",
+        f"time BETWEEN 0 AND {LAST_TIME}",
         "typeof(lane) = 'integer'",
         "verdict IN ('pass', 'reject', 'unconfirmed')",
         f"reason IN ({', '.join(repr(reason.value) for reason in Reason)})",
@@ -66,26 +59,31 @@ def chained(last_hash: str, values: Sequence[Any]) -> str:
     return hashlib.sha256((last_hash + _as_text(values)).encode()).hexdigest()
 
 
-def link_of(running_hash: str) -> int:
+def _chained_tablet(last_hash: str, tablet: Sequence[Any], views: Rows, defects: Rows) -> str:
+    """A tablet with no views hashes as it did in format 1."""
+    return chained(last_hash, (*tablet, views, defects) if views or defects else tablet)
+
+
+def _link_of(running_hash: str) -> int:
     """Each row keeps a little of the hash, which tells where a broken chain breaks."""
     return int(running_hash[:7], 16)
 
 
 @dataclass
 class Batch:
-    id: int
-    name: str
-    is_named: int
-    started: float
-    started_by: str
-    ended: float | None = None
-    ended_by: str | None = None
-    first_tablet: int = 1
-    tablets: int = 0
-    counts: dict[str, int] = field(default_factory=dict)  # by reason, with `unconfirmed` as one
-    plc_counts: dict[str, int] = field(default_factory=dict)
-    tablets_hash: str = ""
-    events_hash: str = ""
+    id: Count
+    name: StrictStr
+    is_named: Count
+    started: Time
+    started_by: StrictStr
+    ended: Time | None = None
+    ended_by: StrictStr | None = None
+    first_tablet: Count = 1
+    tablets: Count = 0
+    counts: dict[str, Whole] = field(default_factory=dict)  # by reason, with `unconfirmed` as one
+    plc_counts: dict[str, Whole] = field(default_factory=dict)
+    tablets_hash: StrictStr = ""
+    events_hash: StrictStr = ""
 
     @property
     def ids(self) -> tuple[int, int]:
@@ -97,19 +95,61 @@ class Batch:
         """Its tablets of product. Those of a challenge are counted apart."""
         return self.tablets - self.counts.get("challenge", 0)
 
+    def add_tablet(self, database: sqlite3.Connection, judged: Judged) -> int:
+        """Returns its id. As after `add_event`, the caller saves the batch, whose hash this moves on."""
+        row, number = judged.row, self.first_tablet + self.tablets
+        counted_as = count_key(row.verdict, row.reason, row.challenge)
+        self.tablets += 1
+        self.counts[counted_as] = self.counts.get(counted_as, 0) + 1
+        views, defects = _detail_rows(number, judged.views)
+        self.tablets_hash = _chained_tablet(self.tablets_hash, (number, *row, *judged.setup), views, defects)
+        setup = _setup_id(database, judged.setup)
+        insert(database, "tablets", [(number, *row, setup, _link_of(self.tablets_hash))])
+        insert(database, "views", views)
+        insert(database, "defects", defects)
+        return number
+
+    def add_event(self, database: sqlite3.Connection, event: Event) -> None:
+        values = float(event.time), event.kind, json.dumps(event.detail)
+        self.events_hash = chained(self.events_hash, values)
+        insert(database, "events", [(None, self.id, *values)])
+
     def save(self, database: sqlite3.Connection) -> None:
         values = [json.dumps(one) if isinstance(one, dict) else one for one in asdict(self).values()]
         database.execute("DELETE FROM batches WHERE id = ?", (self.id,))
-        database.execute(f"INSERT INTO batches VALUES ({', '.join('?' * len(values))})", values)
+        insert(database, "batches", [values])
+
+
+def _setup_id(database: sqlite3.Connection, setup: Setup) -> int | None:
+    query = "SELECT id FROM setups WHERE (recipe, calibration, engine, mm_per_px) = (?, ?, ?, ?)"
+    if found := database.execute(query, setup).fetchone():
+        return int(found[0])
+    return database.execute("INSERT INTO setups VALUES (NULL, ?, ?, ?, ?)", setup).lastrowid
+
+
+def _detail_rows(tablet: int, seen: Sequence[ViewRow]) -> tuple[Rows, Rows]:
+    """A tablet's rows of views and of defects, in the order and the form in which they are read back."""
+    views: Rows = []
+    defects: Rows = []
+    for camera, reason, *numbers, found in sorted(seen):
+        views.append((tablet, camera, reason, *map(_as_stored, numbers)))
+        for rank, (kind, *measures) in enumerate(found, start=1):
+            defects.append((tablet, camera, rank, kind, *map(_as_stored, measures)))
+    return views, defects
+
+
+def _as_stored(number: float | None) -> float | None:
+    """SQLite gives back 3 as 3.0, -0.0 as 0.0 and NaN as null. The hash must be of what it gives back."""
+    return None if number is None or math.isnan(number) else float(number) + 0.0
 
 
 def batches(database: sqlite3.Connection, clause: str = "ORDER BY id", *values: object) -> Iterator[Batch]:
+    what = "The table of batches"
     for row in database.execute(f"SELECT * FROM batches {clause}", values).fetchall():
         batch = Batch(*row)
-        what = "The table of batches"
-        if not _IS_BATCH(vars(batch)):
-            raise cells.Altered(what)
-        batch.counts, batch.plc_counts = (cells.parsed(cell, _IS_COUNTS, what) for cell in row[9:11])
+        batch.counts = parse_cell(batch.counts, dict, what)
+        batch.plc_counts = parse_cell(batch.plc_counts, dict, what)
+        check_cell(vars(batch), Batch, what)
         yield batch
 
 
@@ -121,10 +161,8 @@ def find_batch(database: sqlite3.Connection, name: str) -> Batch:
     if name.isprintable() and (batch := next(batches(database, "WHERE name = ?", name), None)):
         return batch
     guesses = get_close_matches(name, [batch.name for batch in batches(database)], 1)
-    raise BadInput(
-        f"There is no batch {name!r}. "
-        + (f"Did you mean {guesses[0]}?" if guesses else "See `pillgate batch list`.")
-    )
+    hint = f"Did you mean {guesses[0]}?" if guesses else "See `pillgate batch list`."
+    raise BadInput(f"There is no batch {name!r}. {hint}")
 
 
 def check_new_name(database: sqlite3.Connection, name: str) -> None:
@@ -137,38 +175,42 @@ def check_new_name(database: sqlite3.Connection, name: str) -> None:
 
 
 def count_key(verdict: str, reason: str, challenge: int | None) -> str:
-    return "challenge" if challenge else verdict if verdict == "unconfirmed" else reason
+    if challenge:
+        return "challenge"
+    return verdict if verdict == "unconfirmed" else reason
 
 
-def recount(database: sqlite3.Connection, batch: Batch) -> Counter[str]:
-    counts = Counter[str]()
-    query = (
-        "SELECT verdict, reason, challenge, count(*) FROM tablets WHERE id BETWEEN ? AND ? GROUP BY 1, 2, 3"
-    )
-    for *facts, count in database.execute(query, batch.ids):
-        counts[count_key(*facts)] += count
-    return counts
-
-
-def hashed_values(tablet: Sequence[Any], views: Sequence[Any], defects: Sequence[Any]) -> Sequence[Any]:
-    """What a tablet adds to its batch's hash. With no views, that is just what it added in format 1."""
-    return (*tablet, views, defects) if views or defects else tablet
-
-
-def stored_tablets(database: sqlite3.Connection, batch: Batch) -> Iterator[tuple[Sequence[Any], Any]]:
-    """Each tablet's hashed values, which begin with its id, and its link. They are unchecked."""
-    columns = ", ".join(["tablets.id", *TABLET_COLUMNS[1:], "link"])
+def row_faults(database: sqlite3.Connection, batch: Batch) -> Iterator[str]:
+    """Hashes the batch's tablets and events again, and tells how they differ from what the batch states."""
+    columns = ", ".join(["tablets.id", *TABLET_COLUMNS[1:]])
     tablets = database.execute(
-        f"SELECT {columns} FROM tablets LEFT JOIN setups ON setups.id = setup "
-        "WHERE tablets.id BETWEEN ? AND ? ORDER BY tablets.id",
+        f"SELECT {columns}, link, verdict, reason, challenge FROM tablets "
+        "LEFT JOIN setups ON setups.id = setup WHERE tablets.id BETWEEN ? AND ? ORDER BY tablets.id",
         batch.ids,
     )
     details = [_rows_by_tablet(database, table, batch) for table in DETAIL_TABLES]
-    for row, views, defects in zip(tablets, *details, strict=False):
-        yield hashed_values(row[:-1], views, defects), row[-1]
+    running, expected = "", batch.first_tablet
+    counts = Counter[str]()
+    for (*values, link, verdict, reason, challenge), views, defects in zip(tablets, *details, strict=False):
+        running = _chained_tablet(running, values, views, defects)
+        if values[0] != expected or _link_of(running) != link:
+            fate = "altered" if values[0] == expected else "removed"
+            yield f"tablet {expected} was {fate}, and later ones cannot be checked"
+            break
+        counts[count_key(verdict, reason, challenge)] += 1
+        expected += 1
+    else:
+        if expected <= batch.ids[1]:
+            yield f"tablet {expected} was removed"
+        elif running != batch.tablets_hash:
+            yield "its tablets were written anew"
+        elif counts != batch.counts:
+            yield "its counts were altered"
+    if reduce(chained, stored_events(database, batch), "") != batch.events_hash:
+        yield "an event was altered, added or removed"
 
 
-def _rows_by_tablet(database: sqlite3.Connection, table: str, batch: Batch) -> Iterator[list[Any]]:
+def _rows_by_tablet(database: sqlite3.Connection, table: str, batch: Batch) -> Iterator[Rows]:
     """A list for each id from the batch's first on, in one pass over the table."""
     rows = database.execute(f"SELECT * FROM {table} WHERE tablet BETWEEN ? AND ? ORDER BY 1, 2, 3", batch.ids)
     row = rows.fetchone()
@@ -183,22 +225,12 @@ def _rows_by_tablet(database: sqlite3.Connection, table: str, batch: Batch) -> I
 def check_tablets(database: sqlite3.Connection, batch: Batch) -> None:
     """Call it before working with the batch's rows, other than to hash them."""
     for number, *setup in database.execute("SELECT * FROM setups"):
-        if not _IS_SETUP(setup) or setup[-1] <= 0:
-            raise cells.Altered(f"Setup {number}")
+        check_cell(setup, _SETUP, f"Setup {number}")
     query = f"SELECT id FROM tablets WHERE id BETWEEN ? AND ? AND NOT ({_IS_TABLET})"
     if found := database.execute(query, batch.ids).fetchone():
-        raise cells.Altered(f"Tablet {found[0]}")
+        raise Altered(f"Tablet {found[0]}")
 
 
 def stored_events(database: sqlite3.Connection, batch: Batch) -> sqlite3.Cursor:
     """All that the hash covers, unchecked."""
     return database.execute("SELECT time, kind, detail FROM events WHERE batch = ? ORDER BY id", (batch.id,))
-
-
-def events_of(database: sqlite3.Connection, batch: Batch) -> Iterator[tuple[float, str, str]]:
-    """Each event's time and kind, and its detail as a JSON object."""
-    what = f"An event of batch {batch.name}"
-    for time, kind, detail in stored_events(database, batch):
-        if not cells.is_time(time) or not cells.is_text(kind):
-            raise cells.Altered(what)
-        yield time, kind, json.dumps(cells.parsed(detail, _DETAILS.get(kind, cells.having()), what))

@@ -1,22 +1,26 @@
-"""The records' SQLite file: its schema, its migrations and how it is opened."""
+"""The records' SQLite file: its schema, its migrations, how it is opened, and the checks of its cells."""
 
 import json
+import math
 import re
 import shutil
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field, StrictBool, StrictStr, TypeAdapter, create_model
 
 from pillgate.core.alarms import Alarm
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.files import DATABASE as DATABASE
 from pillgate.core.files import sync_folder
-from pillgate.records import cells
 
 LOG, INDEX = "-wal", "-shm"  # what SQLite adds to that name, for its write-ahead log and the log's index
+RESERVE = "reserve"  # a file beside it that keeps room on the disk
 BUSY_S = 5.0
 RESTORE = "Keep it for QA, and restore a backup or name a new records.path"
 
@@ -68,24 +72,78 @@ MIGRATIONS = [
     """,
 ]
 DETAIL_TABLES = "views", "defects"  # their rows belong to a tablet, and are under its hash
+TABLET_TABLES = {"tablets": "id", **dict.fromkeys(DETAIL_TABLES, "tablet")}  # each with its column of the id
+
+# SQLite lets anybody put anything into any cell, so what is read back is checked against these types.
+LAST_TIME = 253_402_214_400  # the last day that a date can name
+_LARGEST = 2**62  # leaves SQLite's integers room for a sum
+Whole = Annotated[int, Field(strict=True, gt=-_LARGEST, lt=_LARGEST)]
+Count = Annotated[int, Field(strict=True, ge=0, lt=_LARGEST)]
+Number = Annotated[float, Field(strict=True, gt=-_LARGEST, lt=_LARGEST)]
+Time = Annotated[float, Field(strict=True, ge=0, lt=LAST_TIME)]
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+def having(**types: Any) -> Any:
+    """The type of a JSON object with these keys. It may have others too."""
+    fields: dict[str, Any] = {key: (kind, ...) for key, kind in types.items()}
+    return create_model("Cell", **fields)
+
 
 # What the state's keys may hold. Any other key may hold any JSON.
-_STATE: dict[str, cells.Check] = {
-    "archive_of": cells.is_text,
-    "archive_pictures": cells.dict_of(cells.is_text),
-    "audit": cells.tuple_of(cells.is_count, cells.is_text),
-    "batch_facts": cells.optional(cells.having()),
-    "challenges": cells.tuple_of(cells.is_count, cells.optional(cells.is_count)),
-    "engines": cells.having(),
-    "forgetting": cells.list_of(cells.tuple_of(cells.is_count, cells.is_count)),
-    "plc": cells.optional(cells.tuple_of(*[cells.is_whole] * 4)),
-    "run": cells.having(
-        id=cells.is_text, written=cells.is_count, alive=cells.is_time, has_stopped=cells.is_flag
-    ),
-    "sorting": cells.optional(cells.having()),
-    **{f"latch.{alarm}": cells.optional(cells.is_text) for alarm in Alarm},
-    "station": cells.having(**{"recipe": cells.is_text, "recipe.path": cells.is_text}),
+_STATE: dict[str, Any] = {
+    "archive_of": StrictStr,
+    "archive_pictures": dict[str, StrictStr],
+    "audit": tuple[Count, StrictStr],
+    "batch_facts": dict | None,
+    "challenges": tuple[Count, Count | None],
+    "engines": dict,
+    "forgetting": list[tuple[Count, Count]],
+    "plc": tuple[Whole, Whole, Whole, Whole] | None,
+    "run": having(id=StrictStr, written=Count, alive=Time, has_stopped=StrictBool),
+    "sorting": dict | None,
+    **{f"latch.{alarm}": StrictStr | None for alarm in Alarm},
+    "station": having(**{"recipe": StrictStr, "recipe.path": StrictStr}),
 }
+
+
+class Altered(CheckFailed):
+    """A cell holds what pillgate never writes."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(what)
+        self.fault = f"{what} was altered."
+
+    def __str__(self) -> str:
+        cure = "Keep them for QA, and restore a backup or name a new records.path."
+        return f"The records cannot be read. {self.fault} {cure}"
+
+
+def check_cell(value: Any, kind: Any, what: str) -> None:
+    """`what` names the cell, to begin a sentence."""
+    try:
+        _adapter(kind).validate_python(value)
+    except ValueError:
+        raise Altered(what) from None
+
+
+def _finite(text: str) -> float | str:
+    return number if math.isfinite(number := float(text)) else text
+
+
+# For what a command prints as JSON again: a number that JSON has no form for stays text.
+_as_printable = json.JSONDecoder(parse_float=_finite, parse_constant=str).decode
+
+
+def parse_cell(cell: Any, kind: Any, what: str, decode: Callable[[str], Any] = _as_printable) -> Any:
+    """The JSON in a cell, checked but not converted."""
+    check_cell(cell, StrictStr, what)
+    try:
+        value = decode(cell)
+    except (ValueError, RecursionError):
+        raise Altered(what) from None
+    check_cell(value, kind, what)
+    return value
 
 
 def beside(path: Path, suffix: str) -> Path:
@@ -94,10 +152,7 @@ def beside(path: Path, suffix: str) -> Path:
 
 
 def has_log(path: Path) -> bool:
-    try:
-        return beside(path, LOG).stat().st_size > 0
-    except FileNotFoundError:
-        return False
+    return stamp_of(beside(path, LOG))[0] > 0
 
 
 def stamp_of(path: Path) -> tuple[int, int]:
@@ -109,15 +164,15 @@ def stamp_of(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def create(path: Path) -> sqlite3.Connection:
-    """An empty database in one file, to be given its proper name once it is filled and closed."""
+@contextmanager
+def creating(path: Path) -> Iterator[sqlite3.Connection]:
+    """A new database in one file, filled in one transaction. Give it its proper name afterwards."""
     for leftover in (path, beside(path, "-journal")):
         leftover.unlink(missing_ok=True)
-    with ExitStack() as stack:
-        database = stack.enter_context(closing(sqlite3.connect(path, isolation_level=None)))
+    with closing(sqlite3.connect(path, isolation_level=None)) as database, database:
         _migrate(database, 0)
-        stack.pop_all()
-    return database
+        database.execute("BEGIN")
+        yield database
 
 
 def open_for_writing(folder: Path) -> sqlite3.Connection:
@@ -129,7 +184,8 @@ def open_for_writing(folder: Path) -> sqlite3.Connection:
         folder.mkdir(parents=True, exist_ok=True)
         path = path.resolve()
         draft = path.with_name(f".{path.name}.draft")
-        create(draft).close()
+        with creating(draft):
+            pass
         draft.rename(path)
         sync_folder(path.parent)
     return open_existing(folder)
@@ -141,7 +197,7 @@ def open_existing(folder: Path) -> sqlite3.Connection:
     with ExitStack() as stack:
         database = sqlite3.connect(f"{path.as_uri()}?mode=rw", BUSY_S, isolation_level=None, uri=True)
         stack.callback(database.close)
-        version = _version(database, folder)
+        version = _version(database, folder / DATABASE)
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")  # anything less may lose commits in a power cut
         if recall(database, NEEDS_LOG) is True:
@@ -189,12 +245,15 @@ def reading(folder: Path, name: str = DATABASE) -> Iterator[RecordsSnapshot]:
         if beside(path, LOG).exists() and beside(path, INDEX).exists():
             database = _connect(path, "mode=ro&readonly_shm=1", stack)
         elif has_log(path):  # SQLite would make the log's index beside it
-            database = _private_copy(path, stack)
+            copy = Path(stack.enter_context(TemporaryDirectory(prefix="pillgate-"))) / DATABASE
+            for suffix in ("", LOG):
+                shutil.copyfile(beside(path, suffix), beside(copy, suffix))
+            database = _connect(copy, "mode=ro", stack)
         else:
             stack.enter_context(_unchanging(path))
             database = _connect(path, "mode=ro&immutable=1", stack)
         database.execute("BEGIN")  # first, as a daemon may migrate the file at any moment
-        for script in MIGRATIONS[_version(database, folder) :]:
+        for script in MIGRATIONS[_version(database, folder / name) :]:
             for statement in script.split(";"):  # the tables that older records lack are read as empty
                 database.execute(statement.replace("CREATE TABLE", "CREATE TEMP TABLE"))
         database.folder = folder
@@ -206,13 +265,6 @@ def reading(folder: Path, name: str = DATABASE) -> Iterator[RecordsSnapshot]:
 def _connect(path: Path, options: str, stack: ExitStack) -> RecordsSnapshot:
     database = sqlite3.connect(f"{path.as_uri()}?{options}", BUSY_S, factory=RecordsSnapshot, uri=True)
     return stack.enter_context(closing(database))
-
-
-def _private_copy(path: Path, stack: ExitStack) -> RecordsSnapshot:
-    copy = Path(stack.enter_context(TemporaryDirectory(prefix="pillgate-"))) / DATABASE
-    for suffix in ("", LOG):
-        shutil.copyfile(beside(path, suffix), beside(copy, suffix))
-    return _connect(copy, "mode=ro", stack)
 
 
 @contextmanager
@@ -235,14 +287,12 @@ def _checked_path(folder: Path, name: str = DATABASE) -> Path:
     return path
 
 
-def _version(database: sqlite3.Connection, folder: Path) -> int:
+def _version(database: sqlite3.Connection, path: Path) -> int:
     version: int = database.execute("PRAGMA user_version").fetchone()[0]
     if version > len(MIGRATIONS):
-        raise BadInput(
-            f"{folder / DATABASE} has a format that this pillgate does not know. Upgrade pillgate."
-        )
+        raise BadInput(f"{path} has a format that this pillgate does not know. Upgrade pillgate.")
     if version < 1 or not _has_tables_of(database, version):
-        raise BadInput(f"{folder / DATABASE} does not have the tables of pillgate's records. {RESTORE}.")
+        raise BadInput(f"{path} does not have the tables of pillgate's records. {RESTORE}.")
     return version
 
 
@@ -257,20 +307,23 @@ def _has_tables_of(database: sqlite3.Connection, version: int) -> bool:
         )
 
 
-def recall(database: sqlite3.Connection, key: str, check: cells.Check | None = None) -> Any:
-    """None if there is no such key. What fails `check` is refused as altered."""
+def recall(database: sqlite3.Connection, key: str) -> Any:
+    """None if there is no such key."""
     found = database.execute("SELECT value FROM state WHERE key = ?", (key,)).fetchone()
     if not found:
         return None
-    check = check or _STATE.get(key, cells.anything)
-    return cells.parsed(found[0], check, f"The state's key {key!r}", json.loads)
+    return parse_cell(found[0], _STATE.get(key, Any), f"The state's key {key!r}", json.loads)
 
 
 def check_state(database: sqlite3.Connection) -> None:
     for (key,) in database.execute("SELECT key FROM state").fetchall():
-        if not cells.is_text(key):
-            raise cells.Altered("A key of the state")
+        check_cell(key, StrictStr, "A key of the state")
         recall(database, key)
+
+
+def insert(database: sqlite3.Connection, table: str, rows: Iterable[Sequence[Any]]) -> None:
+    for row in rows:
+        database.execute(f"INSERT INTO {table} VALUES (?{', ?' * (len(row) - 1)})", row)
 
 
 def remember(database: sqlite3.Connection, key: str, value: Any) -> None:

@@ -4,11 +4,12 @@ import os
 import pickle
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
 from pillgate.records.entries import Entry, Judged
 
 Pages = tuple[int, int]
-Clause = tuple[int | None, Entry]  # with the entry's number in this run, unless it is only foreseen
+_Item = tuple[int | None, Entry]  # with the entry's number in this run, unless it is only foreseen
 
 
 class Journal:
@@ -40,8 +41,8 @@ class Journal:
             for judged in self._foreseen.values():
                 self._write((None, judged))
 
-    def _write(self, clause: Clause) -> None:
-        os.write(self._page, pickle.dumps(clause))
+    def _write(self, item: _Item) -> None:
+        os.write(self._page, pickle.dumps(item))
 
     def close(self) -> None:
         for page in self.pages:
@@ -52,7 +53,7 @@ def read_journal(pages: Pages) -> tuple[dict[int, Entry], list[Judged]]:
     """Its entries by their numbers, in order, and the foreseen rows that stand."""
     entries: dict[int, Entry] = {}
     foreseen: dict[int, Judged] = {}
-    for number, entry in (clause for page in pages for clause in _clauses(page)):
+    for number, entry in chain.from_iterable(map(_items, pages)):
         if number is not None:
             entries[number] = entry
         elif isinstance(entry, Judged):
@@ -61,8 +62,8 @@ def read_journal(pages: Pages) -> tuple[dict[int, Entry], list[Judged]]:
     return dict(sorted(entries.items())), [row for tablet, row in foreseen.items() if tablet not in settled]
 
 
-def _clauses(page: int) -> Iterator[Clause]:
-    # A kill can cut the last one short. Nothing was done on the strength of it.
+def _items(page: int) -> Iterator[_Item]:
+    # A kill can cut the last one short. Nothing has relied on that one yet.
     with os.fdopen(page, "rb", closefd=False) as file, suppress(EOFError, pickle.UnpicklingError):
         file.seek(0)
         while True:

@@ -1,24 +1,39 @@
 """What happened in a batch, counted from its rows and reconciled with the PLC's; as a page, and as CSV."""
 
 import csv
-import json
 import re
 import sqlite3
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from itertools import accumulate
 from typing import Any, TextIO
 
 import jinja2
+from pydantic import StrictStr
 
 from pillgate.core.errors import BadInput
+from pillgate.core.verdicts import Reason
 from pillgate.records import audit
-from pillgate.records.batches import TABLET_COLUMNS, Batch, count_key, events_of, find_batch
-from pillgate.records.challenges import STARTED, challenge_result
+from pillgate.records.batches import TABLET_COLUMNS, Batch, count_key, find_batch, stored_events
+from pillgate.records.database import Number, Time, Whole, check_cell, having, parse_cell
 from pillgate.records.entries import Setup
 
 MOST_LISTED = 200
+_CAUGHT_FOR = {reason for reason in Reason if reason.is_defect}
+
+_STAGE = {n: having(**{f"stage{n}.engine": StrictStr, f"stage{n}.threshold": Number}) for n in (1, 2)}
+# What the report takes from an event of each kind. Any other kind may hold any object.
+_DETAILS = {
+    "alarm_raised": having(alarm=StrictStr),
+    "engines": _STAGE[1],
+    "gap": having(since=Time),
+    "pause": having(since=Time),
+    "uncounted_belt": having(seconds=Number),
+    "unseen_belt": having(from_mm=Number, to_mm=Number),
+    "unseen_parts": having(first=Whole, last=Whole),
+}
 
 # A spreadsheet splits a line at its own list separator, which need not be the comma.
 _SEPARATOR = re.compile(r"[,;|\t]")
@@ -39,15 +54,16 @@ def stored_batch(database: sqlite3.Connection, name: str) -> Batch:
 def report(database: sqlite3.Connection, name: str) -> dict[str, Any]:
     batch = stored_batch(database, name)
     changes = list(audit.entries(database, "WHERE id > ? AND id <= ?", *_audit_ids(database, batch)))
-    tablets = _tablets(database, batch, {one.new for one in changes if one.action == STARTED})
-    events, seal = _events(database, batch), audit.seals(database).get(name)
+    tablets = _tablets(database, batch, {one.new for one in changes if one.action == audit.CHALLENGE_STARTED})
+    events = _events(database, batch)
+    seal = audit.seals(database).get(name)
     return {
         "batch": name,
         "started": iso(batch.started),
         "started_by": batch.started_by,
-        "ended": batch.ended and iso(batch.ended),
+        "ended": None if batch.ended is None else iso(batch.ended),
         "ended_by": batch.ended_by,
-        "seal": seal and seal.hash,
+        "seal": seal.hash if seal else None,
         **tablets,
         **events,
         "plc": _reconciled(batch, tablets, events),
@@ -78,15 +94,17 @@ def _tablets(database: sqlite3.Connection, batch: Batch, challenges: set[int]) -
         verdicts[verdict] += count
         lanes.setdefault(lane, Counter())[verdict] += count
         setups[setup] += count
-        reasons[reason] += count * (verdict == "reject")
-        latencies[ms] += count * (verdict == "pass")
+        if verdict == "reject":
+            reasons[reason] += count
+        elif verdict == "pass":
+            latencies[ms] += count
     known = {row[0]: Setup(*row[1:])._asdict() for row in database.execute("SELECT * FROM setups")}
     return {
         **_counted(verdicts),
         "yield": round(verdicts["pass"] / verdicts.total(), 5) if verdicts else None,
-        "reasons": dict((+reasons).most_common()),
+        "reasons": dict(reasons.most_common()),
         "lanes": [{"lane": lane, **_counted(counts)} for lane, counts in sorted(lanes.items())],
-        "latency_ms": _percentiles(+latencies),
+        "latency_ms": _percentiles(latencies),
         "setups": [known.get(setup, {}) | {"tablets": count} for setup, count in setups.items()],
         "challenges": [challenge_result(database, batch, number) for number in sorted(challenges)],
         "rows_in_doubt": max((stated - found).total(), (found - stated).total()),
@@ -107,14 +125,25 @@ def _percentiles(histogram: Counter[int]) -> dict[str, int | None]:
     }
 
 
+def _checked_events(database: sqlite3.Connection, batch: Batch) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """Each event's time, kind and detail, with times as text."""
+    what = f"An event of batch {batch.name}"
+    for time, kind, text in stored_events(database, batch):
+        check_cell((time, kind), tuple[Time, StrictStr], what)
+        detail = parse_cell(text, _DETAILS.get(kind, dict), what)
+        if kind == "engines" and "stage2.engine" in detail:
+            check_cell(detail, _STAGE[2], what)
+        elif kind in ("gap", "pause"):
+            detail["since"] = iso(detail["since"])
+        yield iso(time), kind, detail
+
+
 def _events(database: sqlite3.Connection, batch: Batch) -> dict[str, Any]:
     kinds, alarms = Counter[str](), Counter[str]()
     unseen_mm, unseen_parts, uncounted_s = 0.0, 0, 0.0
-    gaps: list[dict[str, Any]] = []
-    engines: list[dict[str, Any]] = []
+    gaps, engines = [], []
     listed: list[dict[str, Any]] = []
-    for time, kind, text in events_of(database, batch):
-        detail = json.loads(text)
+    for time, kind, detail in _checked_events(database, batch):
         kinds[kind] += 1
         if kind == "unseen_belt":
             unseen_mm += detail["to_mm"] - detail["from_mm"]
@@ -124,17 +153,13 @@ def _events(database: sqlite3.Connection, batch: Batch) -> dict[str, Any]:
             uncounted_s += detail["seconds"]
         elif kind == "alarm_raised":
             alarms[detail["alarm"]] += 1
-        elif kind in ("gap", "pause"):
-            detail["since"] = iso(detail["since"])
-        if kind == "engines":
-            engines.append({"from": iso(time), **detail})
+        elif kind == "engines":
+            engines.append({"from": time, **detail})
         elif kind == "gap":
-            gaps.append(
-                {"from": detail["since"], "to": iso(time), "passes_kept": bool(detail.get("passes_kept"))}
-                | ({"cause": detail["cause"]} if "cause" in detail else {})
-            )
+            gap = {"from": detail["since"], "to": time, "passes_kept": bool(detail.get("passes_kept"))}
+            gaps.append(gap | {"cause": detail["cause"]} if "cause" in detail else gap)
         if len(listed) < MOST_LISTED:
-            listed.append({"time": iso(time), "kind": kind, "detail": detail})
+            listed.append({"time": time, "kind": kind, "detail": detail})
     return {
         "engines": engines,
         "gaps": gaps,
@@ -150,11 +175,10 @@ def _reconciled(batch: Batch, tablets: dict[str, Any], events: dict[str, Any]) -
     """Each pass that the PLC took, it later used or dropped. Those it took unconfirmed show as a surplus."""
     used, dropped, sensed = (batch.plc_counts.get(name, 0) for name in ("opened", "dropped", "sensed"))
     surplus, unconfirmed = used + dropped - tablets["passed"], tablets["unconfirmed"]
+    passes_kept = [gap["passes_kept"] for gap in events["gaps"]]
     causes = {
         "the batch is open, and passes are on their way to the gate": batch.ended is None,
-        "the records have a gap, in which rows were lost": not all(
-            gap["passes_kept"] for gap in events["gaps"]
-        ),
+        "the records have a gap, in which rows were lost": not all(passes_kept),
         "the PLC restarted, and lost the passes that it held": "plc_restarted" in events["event_counts"],
         "the PLC could not be asked when the batch began or ended": "plc_unheard" in events["event_counts"],
         "a sorting test opened gates on empty belt": "sorting_round" in events["event_counts"],
@@ -171,6 +195,48 @@ def _reconciled(batch: Batch, tablets: dict[str, Any], events: dict[str, Any]) -
     }
 
 
+def is_all_caught(counts: Mapping[str, Any]) -> bool:
+    if counts["missed"] or counts["unjudged"] or not counts["caught"]:
+        return False
+    return counts["fed"] in (None, counts["caught"])
+
+
+def challenge_result(database: sqlite3.Connection, batch: Batch | None, number: int) -> dict[str, Any]:
+    query = "SELECT id, lane, score, reason FROM tablets WHERE id BETWEEN ? AND ? AND challenge = ?"
+    rows = database.execute(query, (*batch.ids, number)) if batch else []
+    tablets = [
+        {"tablet": tablet, "lane": lane, "score": score, "reason": reason, "result": _result(score, reason)}
+        for tablet, lane, score, reason in rows
+    ]
+    results = Counter(tablet["result"] for tablet in tablets)
+    actions = audit.CHALLENGE_FAILED, audit.CHALLENGE_ENDED
+    attempts = list(audit.entries(database, "WHERE action IN (?, ?) AND old = ?", *actions, str(number)))
+    end = next((entry for entry in attempts if entry.action == audit.CHALLENGE_ENDED), None)
+    return {
+        "challenge": number,
+        "fed": attempts[-1].new["fed"] if attempts else None,
+        **{one: results[one] for one in ("caught", "missed", "unjudged")},
+        "failed_attempts": sum(entry.action == audit.CHALLENGE_FAILED for entry in attempts),
+        "outcome": _outcome(end, has_failed=bool(attempts)),
+        "ended_by": end.who if end else None,
+        "why": end.why if end else None,
+        "tablets": tablets,
+    }
+
+
+def _result(score: float | None, reason: str) -> str:
+    """A tablet is caught if it was found defective, and missed if it scored as good."""
+    if score is not None and score <= 1:
+        return "missed"
+    return "caught" if reason in _CAUGHT_FOR else "unjudged"
+
+
+def _outcome(end: audit.AuditEntry | None, *, has_failed: bool) -> str:
+    if end is None:
+        return "failed" if has_failed else "running"
+    return "all_caught" if is_all_caught(end.new) else "overridden"
+
+
 def as_html(report: dict[str, Any]) -> str:
     pages = jinja2.Environment(loader=jinja2.PackageLoader("pillgate.records", "."), autoescape=True)
     return pages.get_template("report.html").render(report=report, **report)
@@ -183,16 +249,13 @@ def write_csv(database: sqlite3.Connection, batch: Batch, file: TextIO) -> None:
     columns = ", ".join(shaped.get(column, column) for column in TABLET_COLUMNS)
     csv.writer(file).writerow(["batch", "tablet", *TABLET_COLUMNS[1:]])
     writer = csv.writer(file, quoting=csv.QUOTE_ALL if _SEPARATOR.search(batch.name) else csv.QUOTE_MINIMAL)
-    writer.writerows(
-        database.execute(
-            "WITH named AS MATERIALIZED (SELECT id, as_text(recipe) AS recipe, "
-            "as_text(calibration) AS calibration, as_text(engine) AS engine, "
-            "CAST(mm_per_px AS TEXT) AS mm_per_px FROM setups) "
-            f"SELECT ?, {columns} FROM tablets LEFT JOIN named ON named.id = setup "
-            "WHERE tablets.id BETWEEN ? AND ? ORDER BY tablets.id",
-            (as_text(batch.name), *batch.ids),
-        )
+    query = (
+        "WITH named AS MATERIALIZED (SELECT id, as_text(recipe) AS recipe, as_text(calibration) AS "
+        "calibration, as_text(engine) AS engine, CAST(mm_per_px AS TEXT) AS mm_per_px FROM setups) "
+        f"SELECT ?, {columns} FROM tablets LEFT JOIN named ON named.id = setup "
+        "WHERE tablets.id BETWEEN ? AND ? ORDER BY tablets.id"
     )
+    writer.writerows(database.execute(query, (as_text(batch.name), *batch.ids)))
 
 
 def as_text(text: str) -> str:

@@ -4,8 +4,8 @@ import os
 import shutil
 import sqlite3
 import time
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -21,19 +21,22 @@ from pillgate.records.database import (
     LOG,
     NEEDS_LOG,
     beside,
-    create,
+    creating,
     forget,
+    insert,
     is_damage,
     recall,
     remember,
 )
 from pillgate.records.entries import Change, Event
-from pillgate.records.writer import DAEMON, add_event
+from pillgate.records.writer import DAEMON
 
 LATCH = "latch.records_lost"
 DRAFT = ".restoring"
 SET_ASIDE = "set-aside-"
 PAGES_AT_ONCE, BYTES_AT_ONCE, STEPS_AT_ONCE = 1000, 4 << 20, 100_000
+_SAVED = "Every row was saved, and written back."
+_NOT_SAVED = "The earlier rows could not be saved, and a new database was begun."
 KeepAlive = Callable[[], None]  # called now and then in work that is long for a large database
 
 
@@ -72,16 +75,22 @@ def is_whole(path: Path, summary: Summary, progress: KeepAlive, *, reads_every_p
     """The files hold all that was committed, as another process would find them."""
     if not path.stat().st_size:
         return False
-    try:
-        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
-            database.set_progress_handler(progress, STEPS_AT_ONCE)
-            if reads_every_page and database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
-                return False
+    uri = f"{path.absolute().as_uri()}?mode=ro"
+    with _unless_damaged(), closing(sqlite3.connect(uri, uri=True)) as database:
+        database.set_progress_handler(progress, STEPS_AT_ONCE)
+        if not reads_every_page or database.execute("PRAGMA quick_check(1)").fetchone() == ("ok",):
             return summarise(database, summary.run).covers(summary)
+    return False
+
+
+@contextmanager
+def _unless_damaged() -> Iterator[None]:
+    """Damage ends the block quietly. After any other error, such as a full disk, rows can still be saved."""
+    try:
+        yield
     except sqlite3.Error as error:
         if not is_damage(error):
             raise
-        return False
 
 
 def restore(
@@ -101,22 +110,20 @@ def restore(
     copiers = [partial(_back_up, connection)] if connection else []
     copiers += [partial(_copy_files, files)]
     try:
-        is_saved = False
         for copy in copiers:
             _empty(draft.parent)
             if is_saved := copy(draft, progress) and is_whole(draft, summary, progress):
                 break
-        if not is_saved:
+        else:
             _empty(draft.parent)
             _begin_anew(draft, summary)
 
-        in_the_way = [
-            path
-            for suffix in ("", LOG, INDEX, "-journal")
-            if os.path.lexists(path := folder / f"{DATABASE}{suffix}")
-        ]
+        paths = [folder / f"{DATABASE}{suffix}" for suffix in ("", LOG, INDEX, "-journal")]
+        in_the_way = list(filter(os.path.lexists, paths))
         aside = unused_name(folder, SET_ASIDE) if in_the_way else None
-        sentence = _sentence(cause, is_saved, aside)
+        sentence = f"{cause} while the daemon ran. {_SAVED if is_saved else _NOT_SAVED}"
+        if aside:
+            sentence += f" The files found in its place are in {aside}."
         with closing(sqlite3.connect(draft, isolation_level=None)) as database:
             record_loss(database, sentence, summary, is_saved=is_saved)
         if aside:
@@ -149,30 +156,16 @@ def unused_name(folder: Path, prefix: str) -> Path:
     return next(path for path in paths if not os.path.lexists(path))
 
 
-def _sentence(cause: str, is_saved: bool, aside: Path | None) -> str:
-    outcome = (
-        "Every row was saved, and written back."
-        if is_saved
-        else "The earlier rows could not be saved, and a new database was begun."
-    )
-    kept = f" The files found in its place are in {aside}." if aside else ""
-    return f"{cause} while the daemon ran. {outcome}{kept}"
-
-
 def _empty(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
 
 
 def _back_up(connection: sqlite3.Connection, draft: Path, progress: KeepAlive) -> bool:
-    try:
-        with closing(sqlite3.connect(draft)) as copy:
-            connection.backup(copy, pages=PAGES_AT_ONCE, progress=lambda *_: progress())
-    except sqlite3.Error as error:
-        if not is_damage(error):  # such as a full disk: the rows can still be saved later
-            raise
-        return False
-    return True
+    with _unless_damaged(), closing(sqlite3.connect(draft)) as copy:
+        connection.backup(copy, pages=PAGES_AT_ONCE, progress=lambda *_: progress())
+        return True
+    return False
 
 
 def _copy_files(files: Mapping[str, int], draft: Path, progress: KeepAlive) -> bool:
@@ -188,18 +181,16 @@ def _copy_files(files: Mapping[str, int], draft: Path, progress: KeepAlive) -> b
 
 def _begin_anew(draft: Path, summary: Summary) -> None:
     """The state and the open batch carry on, and so do the tablets' ids, which name their pictures."""
-    with closing(create(draft)) as database, database:
-        database.execute("BEGIN")
-        database.executemany("INSERT INTO state VALUES (?, ?)", summary.state.items())
+    with creating(draft) as database:
+        insert(database, "state", summary.state.items())
         forget(database, "audit")
         if not (old := summary.batch):
             return
-        batch = Batch(
-            old.id, old.name, old.is_named, old.started, old.started_by, first_tablet=summary.last_tablet + 1
-        )
+        batch = Batch(old.id, old.name, old.is_named, old.started, old.started_by)
+        batch.first_tablet = summary.last_tablet + 1
         if batch.is_named:
             why = "Entered again, after the records were lost."
             audit.append(database, Change(old.started, old.started_by, audit.STARTED, None, old.name, why))
         gap = {"since": old.started, "passes_kept": False, "cause": audit.LOST}
-        add_event(database, batch, Event(time.time(), "gap", gap))
+        batch.add_event(database, Event(time.time(), "gap", gap))
         batch.save(database)

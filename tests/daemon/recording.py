@@ -13,7 +13,7 @@ from pillgate.daemon.ipc.recorder_client import RecorderClient
 from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.plc.protocol import PlcCounters
 from pillgate.records.database import open_for_writing
-from pillgate.records.folder import claim
+from pillgate.records.store import claim
 from tests.records.kit import judged
 
 

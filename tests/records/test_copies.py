@@ -11,10 +11,9 @@ from contextlib import closing
 import pytest
 
 from pillgate.core.errors import BadInput, CheckFailed
-from pillgate.records.archive import copy_batch
+from pillgate.records.archive import check_outside_records, copy_batch
 from pillgate.records.audit import verify
 from pillgate.records.database import DATABASE, open_for_writing, reading
-from pillgate.records.folder import check_outside_records
 from pillgate.records.pictures import picture_path
 from pillgate.records.store import COMMITS_PER_CHECKPOINT
 from pillgate.records.writer import write

@@ -16,9 +16,9 @@ from pillgate.daemon.logs import log
 from pillgate.imaging.files import encode_picture
 from pillgate.records import audit
 from pillgate.records.batches import check_new_name, check_tablets, find_batch, last_batch
-from pillgate.records.challenges import ENDED, FAILED, STARTED, challenge_result, is_all_caught
 from pillgate.records.database import reading
 from pillgate.records.entries import BatchChange, Entry, Event
+from pillgate.records.report import challenge_result, is_all_caught
 from pillgate.tracking.holds import may_end
 
 ACKNOWLEDGE_S = 0.3
@@ -151,7 +151,7 @@ class Challenges:
         def start() -> None:
             daemon.line.reject_undecided()
             daemon.ledger.challenge = daemon.challenges = number = daemon.challenges + 1
-            daemon.audit(caller.name, STARTED, new=number, challenges=(number, number))
+            daemon.audit(caller.name, audit.CHALLENGE_STARTED, new=number, challenges=(number, number))
 
         with self._context.changing():
             running = daemon.ledger.challenge and self._result(daemon.ledger.challenge)
@@ -169,7 +169,9 @@ class Challenges:
         def end(summary: dict[str, Any]) -> None:
             daemon.line.reject_undecided()
             daemon.ledger.challenge = None
-            daemon.audit(caller.name, ENDED, number, summary, reason, challenges=(number, None))
+            daemon.audit(
+                caller.name, audit.CHALLENGE_ENDED, number, summary, reason, challenges=(number, None)
+            )
 
         with self._context.changing():
             if not (number := daemon.ledger.challenge):
@@ -182,7 +184,9 @@ class Challenges:
             if has_ended := is_all_caught(summary) or is_overridden:
                 daemon.call(lambda: end(summary))
             else:
-                daemon.call(lambda: daemon.audit(caller.name, FAILED, number, summary, reason))
+                daemon.call(
+                    lambda: daemon.audit(caller.name, audit.CHALLENGE_FAILED, number, summary, reason)
+                )
             return self._result(number) | {"has_ended": has_ended}
 
     def _result(self, number: int) -> dict[str, Any]:

@@ -31,10 +31,9 @@ from pillgate.records import audit
 from pillgate.records.batches import find_batch
 from pillgate.records.database import explaining
 from pillgate.records.entries import Change, Entry, Judged, Row, Salvaged
-from pillgate.records.folder import FolderTaken, free_room, reserve_room
 from pillgate.records.journal import Pages, read_journal
 from pillgate.records.pictures import HEAT_MAP, PICTURE, ImageStore
-from pillgate.records.store import Sockets, Store
+from pillgate.records.store import FolderTaken, Sockets, Store, free_room, reserve_room
 
 MOST_WAITING_PICTURES = 64  # beyond this, a tablet keeps its row but not its pictures
 LAST_PICTURES_S = 1.0  # how long the recorder's end waits for them
@@ -43,6 +42,7 @@ NICENESS = 10
 PROGRESS_S = 0.1
 SALVAGED_AT_ONCE, ROOM_AT_ONCE = 1000, 1 << 20
 T = TypeVar("T")
+Images = tuple[Picture, Picture | None, Floats | None]  # a tablet's patch, its crop and its heat map
 
 
 @dataclass(frozen=True)
@@ -69,14 +69,14 @@ class ImageWriter:
         with self._counting:
             return PictureCounts(self._lost, self._waiting, self._cause)
 
-    def wants(self, entry: Entry) -> bool:
-        return isinstance(entry, Judged) and bool(entry.image_id and self._config.picture_quota_mb)
-
     def expect(self, entries: Sequence[Entry], tablets: dict[int, Judged]) -> dict[int, Judged]:
         """Returns those of the new `tablets` whose pictures are wanted. Each counts as waiting from now."""
-        wanted = {number: judged for number, judged in tablets.items() if self.wants(judged)}
+        if not self._config.picture_quota_mb:
+            return {}
+        wanted = {number: judged for number, judged in tablets.items() if judged.image_id}
         self._count(waiting=len(wanted))
-        if missed := sum(map(self.wants, entries)) - len(wanted):  # rows that were sent a second time
+        sent = [entry for entry in entries if isinstance(entry, Judged) and entry.image_id]
+        if missed := len(sent) - len(wanted):  # rows that were sent a second time
             self._count(lost=missed, cause="The recorder was interrupted between a row and its picture.")
         return wanted
 
@@ -86,11 +86,11 @@ class ImageWriter:
         if self._errands.qsize() >= MOST_WAITING_PICTURES:
             self._count(waiting=-1, lost=1, cause="Pictures come faster than the disk takes them.")
         elif (patch := ring.patch(image_id)) is None:
-            self._count(
-                waiting=-1, lost=1, cause="A picture was gone from memory before its row was written."
-            )
+            cause = "A picture was gone from memory before its row was written."
+            self._count(waiting=-1, lost=1, cause=cause)
         else:
-            self.ask(partial(self._save, number, judged.row, patch, ring.crop(image_id), ring.heat(image_id)))
+            images = patch, ring.crop(image_id), ring.heat(image_id)
+            self.ask(partial(self._save, number, judged.row, images))
 
     def ask(self, errand: Callable[[ImageStore], object]) -> None:
         self._errands.put(errand)
@@ -120,15 +120,8 @@ class ImageWriter:
             cause = "The disk is nearly full, so the oldest pictures were deleted."
             self._count(lost=image_store.given_up - given_up, cause=cause)
 
-    def _save(
-        self,
-        number: int,
-        row: Row,
-        patch: Picture,
-        crop: Picture | None,
-        heat_map: Floats | None,
-        image_store: ImageStore,
-    ) -> None:
+    def _save(self, number: int, row: Row, images: Images, image_store: ImageStore) -> None:
+        patch, crop, heat_map = images
         try:
             image_store.keep(number, PICTURE, encode_picture(patch, ".png"))
             if crop is not None and heat_map is not None:
@@ -158,7 +151,7 @@ class _ProgressSender:
 def keep_records(job: RecorderJob, ring: int, parent: Parent) -> None:
     store = Store(job.config.path, job.handover, _ProgressSender(parent))
     image_writer = ImageWriter(job.config, ImageRing(ring))
-    image_writer.ask(partial(ImageStore.set_aside, last=store.last_tablet))
+    image_writer.ask(partial(ImageStore.set_aside, last=store.note.summary.last_tablet))
     image_writer.ask(ImageStore.make_room)
     with suppress(ConnectionError, EOFError):
         _serve(store, image_writer, parent)
@@ -175,7 +168,7 @@ def keep_records(job: RecorderJob, ring: int, parent: Parent) -> None:
 def _serve(store: Store, image_writer: ImageWriter, parent: Parent) -> None:
     """Each message is a bundle of entries. An empty one asks only whether the files are still there."""
     settle_memory()
-    known_losses, _ = store.losses
+    known_losses = store.note.losses
     while True:
         first, entries = parent.receive()
         try:
@@ -190,7 +183,7 @@ def _serve(store: Store, image_writer: ImageWriter, parent: Parent) -> None:
             image_writer.ask(ImageStore.make_room)
             parent.send(Failed(error))
             continue
-        losses, loss = store.losses
+        losses, loss = store.note.losses, store.note.loss
         if losses > known_losses:
             known_losses = losses
             image_writer.ask(image_writer.rescan)
@@ -236,10 +229,8 @@ def _explaining(folder: Path) -> Iterator[None]:
         with explaining(folder):
             yield
     except OSError as error:
-        raise BadInput(
-            f"{error.filename or folder} cannot be used: {error.strerror}. "
-            "Check its rights and the disk's free space."
-        ) from None
+        cure = "Check its rights and the disk's free space"
+        raise BadInput(f"{error.filename or folder} cannot be used: {error.strerror}. {cure}.") from None
 
 
 if __name__ == "__main__":
