@@ -112,7 +112,9 @@ def test_a_file_that_somebody_put_there_is_set_aside_as_it_was(folder):
 
 def test_where_the_rows_cannot_be_saved_the_batch_and_the_state_carry_on(folder):
     with recording(folder) as run:
-        run.write(OPEN, judged(), judged(), Change(START, "technician", "any", remember={"sorting": [1]}))
+        run.write(
+            OPEN, judged(), judged(), Change(START, "technician", "any", remember={"sorting": {"a": 1}})
+        )
         run.kill_recorder()
         for name in (DATABASE, LOG):
             os.truncate(folder / name, 0)
@@ -123,7 +125,7 @@ def test_where_the_rows_cannot_be_saved_the_batch_and_the_state_carry_on(folder)
     with reading(folder) as database:
         assert database.execute("SELECT id FROM tablets").fetchall() == [(3,)]
         assert [gap["passes_kept"] for gap in report(database, "A")["gaps"]] == [False]
-        assert recall(database, "sorting") == [1]
+        assert recall(database, "sorting") == {"a": 1}
 
 
 def test_while_the_folder_cannot_be_made_again_the_records_are_down_and_the_rows_are_kept(folder):
