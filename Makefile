@@ -1,26 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-# These keep no clock and need no taught recipe, so they run in the time that the others leave idle.
-UNTIMED := tests/core tests/imaging tests/calibration tests/records tests/rig tests/test_wheel.py \
-	$(patsubst %,tests/acquisition/test_%.py,clutter lookout strip) tests/cli/test_teach.py \
-	$(patsubst %,tests/daemon/test_%.py,belt cascade config courier indexer will) \
-	$(patsubst %,tests/inference/test_%.py,band conditioning lesson losses metrics paper_presets threshold trainer verifier) \
-	$(patsubst %,tests/inference/gpu/test_%.py,bindings checking kernel pipeline) \
-	tests/plc/test_hostile_wire.py tests/plc/test_structured_text.py
+SIDE_BY_SIDE := --numprocesses 2 --dist worksteal
 
-.PHONY: install demo test lint gpu-check
+.PHONY: install demo test test-line lint gpu-check
 
 install: $(INSTALLED)
 
 demo: $(INSTALLED)
 	$(BIN)/pillgate demo
 
-test: export OPENBLAS_NUM_THREADS = 1
+# tests/needs.py explains the markers.
+test test-line: export OPENBLAS_NUM_THREADS = 1
+
 test: $(INSTALLED)
-	log=$$(mktemp); nice -n 19 $(BIN)/pytest $(UNTIMED) >$$log 2>&1 & \
-	$(BIN)/pytest $(addprefix --ignore=,$(UNTIMED)); timed=$$?; \
-	wait $$!; untimed=$$?; cat $$log; rm $$log; [ $$timed = 0 ] && [ $$untimed = 0 ]
+	$(BIN)/pytest $(SIDE_BY_SIDE) -m "not (wall_clock or toolchain or browser)"
+
+# The wall-clock tests run one at a time, so that nothing trains or compiles beside them.
+test-line: $(INSTALLED)
+	$(BIN)/pytest $(SIDE_BY_SIDE) -m "(toolchain or browser) and not wall_clock"
+	$(BIN)/pytest -m wall_clock
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,5 +1,10 @@
+import fcntl
+import json
+import os
 import shutil
 import signal
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -8,31 +13,69 @@ from pillgate.core.progress import silently
 from pillgate.rig.drawn import draw_dataset
 
 pytest.register_assert_rewrite(
-    "tests.kit", "tests.virtual_line", "tests.plc.comparing", "tests.inference.gpu.networks"
+    "tests.kit",
+    "tests.inference.kit",
+    "tests.needs",
+    "tests.virtual_line",
+    "tests.plc.comparing",
+    "tests.inference.gpu.networks",
 )
 
 from tests.gentl.producer import build  # noqa: E402
 from tests.kit import OVAL, STEPS, report_of  # noqa: E402
 
+pytest_plugins = ["pytester", "tests.leaks", "tests.needs"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The files that need the taught recipe come first.
+
+    Each xdist worker starts on its own part of the list, so one teaches while the other has work to do.
+    """
+    needing = {item.path for item in items if "taught" in item.fixturenames}
+    items.sort(key=lambda item: item.path not in needing)
+
+
 @pytest.fixture(scope="session")
-def dataset(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("drawn")
-    draw_dataset(folder, OVAL, (70, 10, 3), seed=1, progress=silently)
+def shared_folder(tmp_path_factory):
+    """For what is made once for all xdist workers. With PILLGATE_TEST_KEEP, later runs get it too."""
+    if kept := os.environ.get("PILLGATE_TEST_KEEP"):
+        return Path(kept).resolve()
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
+@contextmanager
+def locked(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def dataset(shared_folder):
+    with locked(shared_folder / "drawn") as folder:
+        if not (done := folder.with_suffix(".done")).exists():
+            draw_dataset(folder, OVAL, (70, 10, 3), seed=1, progress=silently)
+            done.touch()
     return folder
 
 
 @pytest.fixture(scope="session")
-def taught(dataset, tmp_path_factory):
+def taught(dataset, shared_folder):
     """A recipe from photographs, among which a chipped tablet and a copy have slipped; and teach's report."""
-    folder = tmp_path_factory.mktemp("taught")
-    good = shutil.copytree(dataset / "train/good", folder / "good")
-    shutil.copy(dataset / "test/chip/000.png", good / "slipped in.png")
-    shutil.copy(good / "000.png", good / "zz copy.png")
-    return folder / "recipe", report_of("teach", good, "--out", folder / "recipe", "--steps", STEPS)
+    with locked(shared_folder / "taught") as folder:
+        if not (saved := folder / "report.json").exists():
+            good = shutil.copytree(dataset / "train/good", folder / "good", dirs_exist_ok=True)
+            shutil.copy(dataset / "test/chip/000.png", good / "slipped in.png")
+            shutil.copy(good / "000.png", good / "zz copy.png")
+            report = report_of("teach", good, "--out", folder / "recipe", "--steps", STEPS)
+            saved.write_text(json.dumps(report))
+    return folder / "recipe", json.loads(saved.read_text())
 
 
 @pytest.fixture(scope="session")
@@ -41,7 +84,7 @@ def recipe_folder(taught):
 
 
 @pytest.fixture(scope="session")
-def demo(tmp_path_factory):
+def demo(tmp_path_factory, wall_clock):
     """The demo's folder and its report. Its calibration and recipe serve every test of the whole line."""
     folder = tmp_path_factory.mktemp("work")
     return folder, report_of("demo", "--work", folder, "--steps", STEPS, "--seconds", 4, "--rate", 15)
@@ -50,6 +93,14 @@ def demo(tmp_path_factory):
 @pytest.fixture(scope="session")
 def work(demo):
     return demo[0]
+
+
+@pytest.fixture
+def memfd():
+    """Shared memory for an image ring."""
+    descriptor = os.memfd_create("test")
+    yield descriptor
+    os.close(descriptor)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -68,17 +119,17 @@ def private_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(scope="session", autouse=True)
-def children_hear_ctrl_c():
-    """A background job ignores SIGINT, and hands that on to what it starts."""
+@pytest.fixture(autouse=True)
+def ctrl_c_is_heard():
+    """A background job ignores SIGINT and hands that on. A library or a command may take it over, too."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
-def producer(tmp_path_factory):
+def producer(tmp_path_factory, toolchain):
     return build(tmp_path_factory.mktemp("area"))
 
 
 @pytest.fixture(scope="session")
-def line_producer(tmp_path_factory):
+def line_producer(tmp_path_factory, toolchain):
     return build(tmp_path_factory.mktemp("line"), line_scan=True)

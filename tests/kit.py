@@ -69,6 +69,14 @@ def wait_for(condition, seconds=30):
     return result
 
 
+def assert_good_tablets_pass(report):
+    """For the rig's count at the gate. A slow machine makes verdicts late, so some of that is allowed."""
+    in_time = report["fed_good"] - report["late"]
+    assert report["unproven_passes"] == 0, report
+    assert in_time >= report["fed_good"] / 2, report
+    assert report["fed_good"] - report["false_rejects"] > 2 / 3 * in_time, report
+
+
 @cache
 def tablet(design=OVAL, blemish=None, seed=0):
     return draw_tablet(design, blemish, np.random.default_rng(seed))[0]

@@ -1,4 +1,3 @@
-import os
 from dataclasses import replace
 from functools import cache
 
@@ -133,9 +132,9 @@ def test_a_belt_covered_in_fragments_is_unseen_and_the_strip_recovers():
 
 @pytest.mark.parametrize("turned", [False, True])
 @pytest.mark.parametrize("pixel_format", [PixelFormat.BAYER_GB8, PixelFormat.RGB8])
-def test_a_crop_made_from_raw_pixels_off_the_ring_is_the_same_crop(pixel_format, turned):
+def test_a_crop_made_from_raw_pixels_off_the_ring_is_the_same_crop(pixel_format, turned, memfd):
     raw, flat, _ = belt(OVAL, pixel_format)
-    ring = ImageRing(os.memfd_create("test"))
+    ring = ImageRing(memfd)
     for blob in blobs_of(raw, flat)[:4]:
         blob = blob.upside_down() if turned else blob
         crop = isolated(blob)

@@ -91,7 +91,7 @@ def test_a_missing_extra_is_named_before_any_picture_is_read(tmp_path, monkeypat
 
 def test_a_recipe_that_misses_plain_defects_is_not_written(pillgate, old_recipe, tmp_path):
     rng = np.random.default_rng(0)
-    for number in range(40):  # "good" tablets, from spotless to heavily mottled
+    for number in range(42):  # "good" tablets, from spotless to heavily mottled
         picture = tablet().astype(float)
         mottle = np.kron(rng.normal(0, 1, (16, 32, 3)), np.ones((6, 6, 1)))
         picture[144:240, 96:288] += mottle * 150 * 0.88**number

@@ -1,5 +1,9 @@
+import pytest
+
 from pillgate.daemon.bench.trial import STEP_DOWN
 from tests.kit import pillgate, report_of
+
+pytestmark = pytest.mark.wall_clock
 
 
 def test_bench_times_each_step_and_steps_down_to_a_rate_that_held(recipe_folder):

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import socket
 import stat
 import subprocess
@@ -17,8 +16,8 @@ from pillgate.config.loader import load_config
 from pillgate.core.errors import BadInput
 from pillgate.daemon.installing import PLACES, install
 from pillgate.daemon.main import WATCHDOG_SIGNAL, Notifier
-from tests.compilers import missing
 from tests.kit import refusal_of
+from tests.needs import program
 
 UNITS = "pillgate.service", "pillgate@.service"
 
@@ -30,9 +29,7 @@ def root(tmp_path):
 
 
 def complaints(tool, *arguments):
-    if not shutil.which(tool):
-        missing("systemd is not installed")
-    done = subprocess.run([tool, *arguments], capture_output=True, text=True, check=False)
+    done = subprocess.run([program(tool), *arguments], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout + done.stderr
 
@@ -41,6 +38,7 @@ def settings(root, unit):
     return [line for line in (root / PLACES[unit]).read_text().splitlines() if not line.startswith("#")]
 
 
+@pytest.mark.toolchain
 def test_systemd_finds_nothing_wrong_and_little_exposed(root):
     paths = [root / PLACES[unit] for unit in UNITS]
     assert all(f'ExecStart="{sys.executable}"' in path.read_text() for path in paths)
@@ -63,9 +61,10 @@ def test_every_udev_rule_for_a_device_also_runs_when_its_driver_binds(root):
     assert {rule.partition(",")[0] for rule in rules} == {'ACTION!="remove"'}
 
 
+@pytest.mark.toolchain
 def test_what_one_technician_saves_the_others_can_change(root):
     if os.geteuid():
-        missing("giving folders away needs root")
+        pytest.skip("giving folders away needs root")
     (root / "etc/passwd").write_text("root:x:0:0::/:/bin/sh\n")
     (root / "etc/group").write_text("root:x:0:\n")
     complaints("systemd-sysusers", "--root", root)

@@ -3,19 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pillgate.core.band import Band, Scores
+from pillgate.core.band import Scores
 from pillgate.core.errors import CheckFailed
 from pillgate.core.verdicts import Reason
 from pillgate.inference.cascade import Cascade, check_cascade, open_verifier
 from pillgate.inference.inspection import inspect_picture
 from pillgate.inference.recipe import SampleKind, load_recipe
+from tests.inference.kit import DOUBT_ALL, with_band
 from tests.kit import OVAL, tablet
-
-DOUBT_ALL = Band(low=1e-3, high=1e3, verifier_weight=0.6, limit=1.2)
-
-
-def with_band(recipe, band):
-    return replace(recipe, settings=recipe.settings.model_copy(update={"band": band}))
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from pillgate.inference.engines import selection as candidates
 from pillgate.inference.engines.openvino import cpu_precisions
 from pillgate.inference.recipe import SampleKind, load_recipe
 from tests.inference import faults
-from tests.inference.test_cascade import DOUBT_ALL, with_band
+from tests.inference.kit import DOUBT_ALL, assert_the_checksum_sees_one_level, blotted, with_band
 
 BOTH_STAGES = pytest.mark.parametrize("opened", [open_detector, open_verifier])
 
@@ -27,13 +27,6 @@ def recipe(recipe_folder):
 @pytest.fixture(scope="module")
 def good(recipe):
     return recipe.reference.crops[recipe.reference.of(SampleKind.GOOD)]
-
-
-def blotted(crop):
-    crop = crop.copy()
-    row, column = (side // 2 for side in crop.shape[:2])
-    crop[row - 10 : row + 10, column - 10 : column + 10] = 0
-    return crop
 
 
 def assert_the_first_stale_result_is_refused(stage, fault, crop):
@@ -57,19 +50,10 @@ def test_and_so_it_is_on_torch(recipe, good, fault):
     assert_the_first_stale_result_is_refused(open_detector(recipe, engine="torch-cpu"), fault, good[0])
 
 
-@pytest.mark.parametrize("precision", ["int8", "bf16", "f32"])
-def test_the_checksum_is_exact_and_sees_one_level_of_one_pixel(recipe, good, precision, monkeypatch):
-    if precision not in cpu_precisions(recipe.stage1):
-        pytest.skip("this CPU or recipe lacks that precision")
-    monkeypatch.setattr(candidates, "cpu_precisions", lambda network: [precision])
-    stage, switch = open_detector(recipe, 1, "openvino"), []
-    faults.no_run(stage.engine, lambda: switch)
-    white = np.full_like(good[0], 255)  # which has the largest sums
-    assert stage.score(white) > 1
-    switch.append("on")
-    white[-1, -1, -1] = 254
-    with pytest.raises(CheckFailed, match="not that of the crop"):
-        stage.score(white)
+def test_the_checksum_is_exact_and_sees_one_level_of_one_pixel(recipe, good, monkeypatch):
+    for precision in cpu_precisions(recipe.stage1):
+        monkeypatch.setattr(candidates, "cpu_precisions", lambda network, only=precision: [only])
+        assert_the_checksum_sees_one_level(open_detector(recipe, 1, "openvino"), good[0].shape)
 
 
 def test_a_layer_that_stops_only_once_is_found_out(recipe, good):

@@ -10,6 +10,11 @@ from pillgate.rig.rig import running_rig
 from tests.line.station import Station
 
 
+@pytest.fixture(autouse=True)
+def on_the_wall_clock(wall_clock):
+    """Every test in this folder runs the rig."""
+
+
 @pytest.fixture
 def wiring():
     return Wiring()

@@ -8,8 +8,9 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 import pillgate
-from tests.compilers import missing
 from tests.kit import wait_for
 
 PYTHON = """#!/bin/sh
@@ -48,7 +49,7 @@ def private_systemd(stage, *shared):
     mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
     cgroups = next((Path(mount[1]) for mount in mounts if mount[2] == "cgroup2"), None)
     if os.geteuid() or not cgroups or not SYSTEM_UNITS.is_dir():
-        missing("a private systemd needs root, cgroup2 and systemd")
+        pytest.skip("a private systemd needs root, cgroup2 and systemd")
     own = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
     cgroup = cgroups / own / f"pillgate-test-{os.getpid()}"
     cgroup.mkdir()

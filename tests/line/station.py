@@ -1,8 +1,10 @@
 """The daemon as a process, beside the rig's devices."""
 
+import http.client
 import time
 from collections import Counter
 from contextlib import closing
+from urllib.parse import urlsplit
 
 import numpy as np
 import yaml
@@ -14,6 +16,13 @@ from pillgate.rig.feeder import lay_out
 from pillgate.rig.processes import DaemonProcess
 from pillgate.rig.referee import Referee
 from tests.kit import refusal_of, report_of, wait_for
+
+
+def fetch(url, path, method="GET", **headers):
+    with closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=20)) as connection:
+        connection.request(method, path, headers=headers)
+        answer = connection.getresponse()
+        return answer.status, answer.read()
 
 
 def in_turn(cutouts, count, seconds, view, chosen=None):

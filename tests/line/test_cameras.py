@@ -13,7 +13,7 @@ from pillgate.rig.faults import Fault, Script
 from pillgate.rig.layout import LINE_SCAN, CameraView
 from pillgate.rig.referee import Referee
 from tests.gentl.producer import SOURCE_VARIABLE
-from tests.kit import pillgate, refusal_of, report_of, wait_for
+from tests.kit import assert_good_tablets_pass, pillgate, refusal_of, report_of, wait_for
 from tests.line.station import in_turn
 
 
@@ -58,7 +58,8 @@ def test_tablets_go_from_a_gentl_camera_to_the_gate_and_again_after_it_is_pulled
         after = station.judged(station.feed(44, seconds=3), 44)
     assert [report["unproven_passes"] for report in (before, pulled, after)] == [0, 0, 0]
     assert pulled["passed"] < 6
-    assert min(before["passed"], after["passed"]) > 0
+    assert_good_tablets_pass(before)
+    assert_good_tablets_pass(after)
     assert all(json.loads(line)["event"] for line in station.log.read_text().splitlines())
 
 

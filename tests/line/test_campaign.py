@@ -14,7 +14,7 @@ from pillgate.rig.layout import CameraView
 from pillgate.rig.plc import Wiring
 from pillgate.rig.simulation import Trial, simulated_line
 from pillgate.rig.work_folder import open_work_folder
-from tests.kit import STEPS
+from tests.kit import STEPS, assert_good_tablets_pass
 
 RATE = 20
 MIXTURES = {
@@ -64,6 +64,6 @@ def test_faults_pass_nothing_unproven_and_lose_no_count_and_passing_resumes(work
         assert not faults or outcome.at_gate["false_rejects"] > 0, faults
         assert {ALARMS[fault] for fault in faults & set(ALARMS)} <= set(outcome.on_record["alarms"])
     last = outcomes[-1]
-    assert last.at_gate["passed"] > 0
+    assert_good_tablets_pass(last.at_gate)
     assert "rowless" in replace(last, on_record=last.on_record | {"passed": 0, "unconfirmed": 0}).breaches
     assert all(json.loads(line)["event"] for line in work_folder.log.read_text().splitlines())

@@ -23,7 +23,7 @@ from pillgate.rig.feeder import Placement
 from pillgate.rig.layout import LANE_MM
 from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import GateOpened
-from tests.kit import pillgate, refusal_of, report_of, wait_for
+from tests.kit import assert_good_tablets_pass, pillgate, refusal_of, report_of, wait_for
 from tests.line.station import in_turn
 from tests.plc import c_gate
 
@@ -80,7 +80,7 @@ def test_dead_children_are_replaced_under_the_recipe_that_was_checked(station, t
         daemon.wait_until_running()
         report = station.judged(station.feed(20, seconds=2), 20)
         assert daemon.page(patience_s=30)
-    assert report["unproven_passes"] == 0 < report["passed"]
+    assert_good_tablets_pass(report)
     assert "alarm_cleared" in station.log.read_text()
 
 
@@ -94,7 +94,7 @@ def test_doubtful_tablets_get_a_second_look_and_are_rejected_while_there_is_none
     )
     with station.start() as daemon:
         daemon.wait_until_running()
-        assert station.judged(station.feed(14, seconds=2), 14)["passed"] > 0
+        assert_good_tablets_pass(station.judged(station.feed(14, seconds=2), 14))
         os.kill(daemon.status()["pids"]["verifier"], signal.SIGSTOP)
         assert station.judged(station.feed(7, seconds=0.3), 7)["passed"] == 0
         wait_for(lambda: station.log.read_text().count('"stage": 2, "engine"') == 2)
@@ -115,7 +115,8 @@ def test_frames_that_queued_up_during_a_stall_pass_nothing_unproven(station):
                     os.kill(pid, action)
                     wait_for(lambda until=now() + seconds: now() > until)  # noqa: B008
             report = station.judged(referee, 120)
-            assert report["unproven_passes"] == 0 < report["passed"] < 120, process
+            assert report["unproven_passes"] == 0, process
+            assert 120 / 4 < report["passed"] < 120, process  # a third are fed after the last stall
 
 
 class TestALitteredBelt:
@@ -137,7 +138,8 @@ class TestALitteredBelt:
             littered = station.judged(referee, len(litter))
             after = daemon.wait_until_running()
             clean = station.judged(station.feed(20, seconds=1), 20)
-        assert littered["unproven_passes"] == clean["unproven_passes"] == 0 < clean["passed"]
+        assert littered["unproven_passes"] == 0
+        assert_good_tablets_pass(clean)
         assert after["tablets"]["unseen_mm"] - before["tablets"]["unseen_mm"] > 500
         assert after["pids"] == before["pids"]
 
@@ -153,7 +155,7 @@ def test_the_rig_catches_a_real_daemon_whose_windows_are_one_tablet_off(station)
 @pytest.mark.parametrize("wiring", [Wiring(kind) for kind in LinkKind], ids=list(LinkKind))
 def test_a_link_is_commissioned_from_the_command_line(station):
     tested = json.loads(pillgate("plc", "test", "--config", station.config, "--seconds", 1, "--json").stdout)
-    assert 0 < tested["answered"] <= tested["requests"]
+    assert tested["requests"] / 2 < tested["answered"] <= tested["requests"]
     watched = report_of("plc", "watch", "--config", station.config, "--seconds", 1)
     assert watched["speed_mm_s"] == pytest.approx(1000, rel=0.5)
     assert "ready" not in watched["state"]
@@ -193,14 +195,14 @@ def test_a_latched_alarm_outlives_the_daemon_until_it_is_acknowledged(station):
 
 class TestTheCController:
     @pytest.fixture
-    def wiring(self, tmp_path):
+    def wiring(self, tmp_path, toolchain):
         return Wiring(program=partial(c_gate.CGate, c_gate.build(tmp_path)))
 
     def test_it_passes_for_the_daemon_and_ejects_once_that_is_dead_with_all_its_children(self, station):
         with station.start() as daemon:
             daemon.wait_until_running()
             report = station.judged(station.feed(40, seconds=2), 40)
-            assert report["unproven_passes"] == 0 < report["passed"]
+            assert_good_tablets_pass(report)
             assert wait_for(lambda: daemon.status()["plc"]["opened"] > 0)
             pids = daemon.status()["pids"].values()
             daemon.kill()

@@ -12,7 +12,7 @@ from pillgate.imaging.files import list_pictures
 from pillgate.inference.recipe import load_recipe, save_recipe
 from pillgate.rig.cutouts import canaries
 from pillgate.rig.processes import alarms_of
-from tests.kit import pillgate, report_of, wait_for
+from tests.kit import assert_good_tablets_pass, pillgate, report_of, wait_for
 from tests.line.station import in_turn, kill_at_random
 
 
@@ -42,7 +42,8 @@ def test_a_batch_from_its_start_to_its_archive(station, tmp_path):
         report = station.ask("report", "007")
         assert (report["seal"], report["plc"]["difference"], report["gaps"]) == (seal, 0, [])
         assert report["plc"]["used"] <= at_gate["passed"] <= report["plc"]["used"] + report["plc"]["dropped"]
-        assert at_gate["unproven_passes"] == 0 < report["passed"] < report["seen"]
+        assert_good_tablets_pass(at_gate)
+        assert at_gate["passed"] / 2 < report["passed"] < report["seen"]
         assert report["setups"][0]["recipe"] == daemon.status()["recipe"]
         [engines], stated = report["engines"], daemon.status()["engines"]
         assert engines == stated | {"from": engines["from"]}
@@ -127,7 +128,7 @@ def test_a_recipe_is_changed_between_batches_and_a_bad_change_leaves_the_old(sta
         daemon.wait_until_running()
         station.ask("batch", "start", "A")
         assert "A is open" in station.refusal("recipe", "use", "recipe", "--reason", "why")
-        assert station.judged(station.feed(14, seconds=1), 14)["passed"] > 0
+        assert_good_tablets_pass(station.judged(station.feed(14, seconds=1), 14))
         assert daemon.status()["pids"]["main"] == daemon.process.pid
     station.change(belt={"max_defects_in_a_row": 30})
     with station.start() as daemon:

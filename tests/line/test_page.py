@@ -1,11 +1,8 @@
 """The operator's page in Chromium, and the metrics beside it."""
 
-import http.client
 import json
 import signal
 import socket
-from contextlib import closing
-from urllib.parse import urlsplit
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -15,6 +12,7 @@ from pillgate.rig.cutouts import canaries
 from pillgate.rig.faults import Fault, Script
 from tests.browser import chromium
 from tests.kit import wait_for
+from tests.line.station import fetch
 
 BATCH = "<img src=x> & co"
 
@@ -24,13 +22,7 @@ def cutouts(taught_cutouts):
     return [*taught_cutouts[:8], *canaries(taught_cutouts[0])]
 
 
-def fetch(url, path, method="GET", **headers):
-    with closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=20)) as connection:
-        connection.request(method, path, headers=headers)
-        answer = connection.getresponse()
-        return answer.status, answer.read()
-
-
+@pytest.mark.browser
 def test_the_page_follows_the_line_and_never_looks_well_when_it_is_not(station):
     def shows(words):
         return wait_for(lambda: words in browser.execute_script("return document.body.innerText"))

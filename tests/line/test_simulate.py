@@ -2,7 +2,7 @@
 
 from pillgate.imaging.files import read_picture
 from pillgate.inference.recipe import load_recipe
-from tests.kit import STEPS, pillgate, report_of
+from tests.kit import STEPS, assert_good_tablets_pass, pillgate, report_of
 
 
 def simulate(work, *options):
@@ -16,6 +16,7 @@ def test_the_line_sorts_tablets_and_the_daemons_count_is_the_rigs(work):
     assert report["unproven_passes"] == 0
     assert report["escapes"] < report["fed_defective"] / 3  # a short lesson lets the faintest through
     assert report["passed"] > report["fed_good"] / 2
+    assert_good_tablets_pass(report)
     tablets = report["daemon"]["tablets"]
     assert tablets["passed"] + tablets["unconfirmed"] >= report["passed"]
     assert tablets["seen"] == report["fed"] or tablets["unseen_spans"] > 1  # one is from start-up
@@ -41,6 +42,6 @@ def test_a_thin_window_on_a_belt_that_runs_down_sorts_tablets_through_faults(wor
 
 def test_the_demo_ends_with_a_picture_of_rejects(demo):
     folder, report = demo
-    assert report["unproven_passes"] == 0 < report["passed"]
+    assert_good_tablets_pass(report)
     red, green, _ = read_picture(folder / "rejects.png").astype(int).transpose(2, 0, 1)
     assert (red > green + 100).sum() > 1000

@@ -13,7 +13,7 @@ from pillgate.rig.layout import LANES
 from pillgate.rig.plc import Wiring
 from pillgate.rig.processes import alarms_of
 from pillgate.rig.work_folder import Technician, take_sorting_test
-from tests.kit import pillgate, wait_for
+from tests.kit import assert_good_tablets_pass, pillgate, wait_for
 
 
 def guided_test(station):
@@ -53,7 +53,8 @@ def test_reversed_valves_pass_nothing_until_the_lanes_order_is_set_and_proved(st
         assert take_sorting_test(station.rig, station.cutouts)["proved"]
         daemon.wait_until_running()
         report = station.judged(station.feed(28, seconds=1.5), 28)
-        assert (report["unproven_passes"], report["passed"] > 14) == (0, True)
+        assert_good_tablets_pass(report)
+        assert report["passed"] > 14
 
         station.change(gate={"close_ms": 16})
         station.ask("reload", "--reason", "other valves")

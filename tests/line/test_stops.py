@@ -17,9 +17,8 @@ from pillgate.calibration.store import read_calibration
 from pillgate.core.control import ask
 from pillgate.rig.faults import Optics, Staging
 from pillgate.rig.processes import alarms_of
-from tests.kit import pillgate, wait_for
-from tests.line.station import in_turn
-from tests.line.test_page import fetch
+from tests.kit import assert_good_tablets_pass, pillgate, wait_for
+from tests.line.station import fetch, in_turn
 
 GOOD, BLURRED, SMALL = list(range(10)), list(range(10, 20)), [20]
 
@@ -105,6 +104,7 @@ def test_deleted_records_stop_the_line_until_a_person_has_looked(station, tmp_pa
         assert feed(station, GOOD, 7, 0.5)["passed"] == 0
         station.ask("alarms", "ack", "--reason", "QA has been told")
         daemon.wait_until_running()
+    assert_good_tablets_pass(before)
     assert station.ask("report", "A")["passed"] >= before["passed"] > 7
     assert station.ask("audit", "verify")["faults"] == []
 

@@ -3,14 +3,17 @@
 import json
 import shutil
 
+import pytest
+
 from pillgate.daemon.installing import install
-from tests.compilers import missing
-from tests.kit import wait_for
+from tests.kit import assert_good_tablets_pass, wait_for
 from tests.line.private_systemd import prepare, private_systemd
+from tests.needs import program
 
 PILLGATE = "/opt/pillgate/bin/python", "-m", "pillgate"
 
 
+@pytest.mark.toolchain
 def test_the_unit_gets_ready_reloads_is_restarted_after_a_hang_and_stops_cleanly(station, tmp_path):
     def status():
         return json.loads(inside(*PILLGATE, "status", "--json").stdout or "{}")
@@ -21,8 +24,7 @@ def test_the_unit_gets_ready_reloads_is_restarted_after_a_hang_and_stops_cleanly
     def as_user(groups, *command):
         return inside("setpriv", "--reuid=5000", "--regid=5000", f"--groups={groups}", *PILLGATE, *command)
 
-    if not shutil.which("systemd-sysusers"):
-        missing("systemd is not installed")
+    program("systemd-sysusers")
     install(root := tmp_path / "root", "station")
     prepare(root)
     etc, ports = root / "etc/pillgate", station.rig.camera.parent
@@ -43,7 +45,7 @@ def test_the_unit_gets_ready_reloads_is_restarted_after_a_hang_and_stops_cleanly
         assert inside("cp", "-r", str(records), "/var/lib/pillgate/station").returncode == 0
         assert inside("systemctl", "start", "pillgate").returncode == 0
         wait_for(lambda: unit("StatusText") == "running")
-        assert station.judged(station.feed(14, seconds=1), 14)["passed"] > 0
+        assert_good_tablets_pass(station.judged(station.feed(14, seconds=1), 14))
         wait_for(lambda: status()["page"])
 
         assert "not open to this user" in as_user("5000", "status").stderr

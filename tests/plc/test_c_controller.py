@@ -67,6 +67,7 @@ def damaged_line(rng):
     return before + line + rng.choice([b"\n", b"\n", b"\r\n", b"\r\r\n", b""])
 
 
+@pytest.mark.toolchain
 def test_the_c_parser_accepts_just_what_the_reference_does_under_the_sanitizers(tmp_path):
     flags = ["-std=c99", "-DHOST_FILTER", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     compile_strictly("cc", *flags, *SOURCES, "-o", tmp_path / "filter")

@@ -17,13 +17,18 @@ from tests.kit import wait_for
 
 @pytest.fixture(params=[Pty, Loopback])
 def plugged(request, tmp_path):
-    path = tmp_path / "port"
-    cable = request.param(path)
+    def plug_in():
+        cables.append(request.param(path))
+        return cables[-1]
+
+    path, cables = tmp_path / "port", []
+    cable = plug_in()
     with closing(
         SerialPort(path, 9600) if request.param is Pty else TcpPort(LOOPBACK, int(path.read_text()))
     ) as port:
         wait_for(lambda: port.write(b"?") or cable.read())
-        yield cable, port, lambda: request.param(path)
+        yield cable, port, plug_in
+    cables[-1].pull()
 
 
 def test_an_exchange_brackets_the_counter_even_on_a_port_that_outruns_its_baud_rate(plugged):

@@ -21,17 +21,18 @@ def test_both_programs_allow_just_the_set_slip(library, tail, slipped):
         assert (State.BELT_SLIP in reply.state) == slipped
 
 
-@pytest.fixture(params=["reference", "c", "structured text"])
-def holding(request, library):
+@pytest.fixture(params=["reference", pytest.param("c", marks=pytest.mark.toolchain), "structured text"])
+def holding(request):
     """Makes each program in turn, with its belt at 0 and one pass taken."""
 
     def make(start, length):
         arguments = GateSettings(1, most_step=10, rollback=5), 1, 0
         if request.param == "structured text":
             program = st_gate(*arguments)
+        elif request.param == "c":
+            program = partial(step, CGate(request.getfixturevalue("library"), *arguments))
         else:
-            gate = CGate(library, *arguments) if request.param == "c" else GateController(*arguments)
-            program = partial(step, gate)
+            program = partial(step, GateController(*arguments))
         program(Inputs(0), 0, Request(7, 0, 1, 0))
         *_, reply = program(Inputs(0), 0, Request(7, 2, 2, 1, (Verdict(0, Code.PASS, start, length),)))
         assert State.TAKEN in reply.state

@@ -2,9 +2,13 @@
 
 import subprocess
 
+import pytest
+
 from pillgate.plc.links import text
 from pillgate.plc.protocol import Code, Command, Request, State, Verdict
 from tests.plc.c_gate import SKETCH, compile_strictly
+
+pytestmark = pytest.mark.toolchain
 
 ARDUINO_H = """
 #pragma once

@@ -7,7 +7,6 @@ import pytest
 
 from pillgate.plc.protocol import Code, Request, State, Verdict
 from pillgate.plc.reference.gate import GateSettings, Inputs
-from tests.compilers import missing
 from tests.plc.comparing import (
     HOUR_MS,
     SETTINGS,
@@ -23,10 +22,8 @@ from tests.plc.st_runner import Runtime
 
 
 def test_the_structured_text_parses_and_a_broken_copy_does_not():
-    try:
-        from blark.parse import parse_source_code
-    except ImportError:
-        missing("blark is not installed")
+    from blark.parse import parse_source_code
+
     assert parse_source_code(STRUCTURED_TEXT).exception is None
     assert parse_source_code(STRUCTURED_TEXT.replace("END_STRUCT;", "", 1)).exception is not None
 

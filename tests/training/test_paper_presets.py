@@ -175,6 +175,7 @@ def test_both_stages_run_on_the_cpu_engine(recipe, crops):
 
 
 @pytest.mark.parametrize(("stage", "batch_sizes"), [("stage1", (1, 4)), ("stage2", (1,))])
+@pytest.mark.toolchain
 def test_tensorrt_rtx_builds_it(recipe, stage, batch_sizes):
     assert_tensorrt_rtx_builds(getattr(recipe, stage), batch_sizes)
 

@@ -9,6 +9,7 @@ from pillgate.inference.engines import openvino as on_openvino
 from pillgate.inference.engines.openvino import cpu_precisions, has_exact_int8
 from pillgate.inference.recipe import SampleKind, load_recipe, save_recipe
 from pillgate.training import quantisation as quantising
+from tests.inference.kit import assert_the_checksum_sees_one_level
 
 
 @pytest.fixture(scope="module")
@@ -23,13 +24,17 @@ def tried(recipe):
     return quantising.with_int8(recipe.stage1, reference.crops[::5], reference, plain)
 
 
-@pytest.mark.skipif(not has_exact_int8(), reason="this CPU has no VNNI")
 def test_int8_is_kept_saved_and_run_only_while_it_gives_the_maps_that_it_was_tried_on(recipe, tmp_path):
     stage1 = tried(recipe)
+    if not has_exact_int8():  # all that a CPU without VNNI can show
+        assert open_detector(replace(recipe, stage1=stage1), engine="openvino").engine.name != "openvino-int8"
+        return
     good = recipe.reference.of(SampleKind.GOOD)
     assert 0 < np.abs(stage1.int8_maps - stage1.maps)[good].max() < 0.3 * stage1.maps[good].max()
     save_recipe(replace(recipe, stage1=stage1), tmp_path)
-    assert open_detector(load_recipe(tmp_path), engine="openvino").engine.name == "openvino-int8"
+    detector = open_detector(load_recipe(tmp_path), engine="openvino")
+    assert detector.engine.name == "openvino-int8"
+    assert_the_checksum_sees_one_level(detector, recipe.reference.crops.shape[1:])
     bent = replace(recipe, stage1=replace(stage1, int8_maps=1.2 * stage1.int8_maps))
     assert "differs" in open_detector(bent, engine="openvino").choice.passed_over["openvino-int8"]
 

@@ -9,7 +9,7 @@ from tests.gentl.source import start_source
 
 
 @pytest.fixture(scope="module")
-def lasting_source(tmp_path_factory):
+def lasting_source(tmp_path_factory, wall_clock):
     with closing(start_source(tmp_path_factory.mktemp("source") / "camera")) as source:
         yield source
 

@@ -13,7 +13,7 @@ STAND_INS = "pycuda", "pycuda.driver", "tensorrt"
 
 
 @pytest.fixture(scope="session")
-def stand_in_folder(tmp_path_factory):
+def stand_in_folder(tmp_path_factory, toolchain):
     folder = tmp_path_factory.mktemp("stand-in")
     options = "-std=c++20", "-O2", "-ffp-contract=off", "-shared", "-fPIC", "-pthread", "-Wall", "-Werror"
     run_compiler(

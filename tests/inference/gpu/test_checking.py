@@ -46,6 +46,7 @@ def test_it_passes_a_sound_engine_and_fails_a_bent_one(card, monkeypatch):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs an NVIDIA card")
+@pytest.mark.gpu
 def test_a_real_card_passes():
     outcomes = {each.part: each for each in gpu_check.check_all(["compact"])}
     assert [each for each in outcomes.values() if each.result == "failed"] == []

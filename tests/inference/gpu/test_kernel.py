@@ -111,6 +111,7 @@ def test_the_score_is_the_maximum_and_keeps_a_nan(card, threads, cell):
     assert np.array_equal(card.view(there[2], 12).view(np.float32), maps.max(axis=1), equal_nan=True)
 
 
+@pytest.mark.toolchain
 def test_nvcc_compiles_the_kernels_without_a_warning(tmp_path):
     cubin, strict = (
         tmp_path / "kernels.cubin",

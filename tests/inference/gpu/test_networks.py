@@ -25,10 +25,12 @@ def recipe(recipe_folder):
 
 @pytest.mark.parametrize(("precision", "capability"), [("fp16", (7, 5)), ("f32", (12, 0))])
 @pytest.mark.parametrize(("stage", "batch_sizes"), [("stage1", (1, 4, 16)), ("stage2", (1,))])
+@pytest.mark.toolchain
 def test_tensorrt_rtx_builds_it(recipe, stage, batch_sizes, precision, capability):
     assert_tensorrt_rtx_builds(getattr(recipe, stage), batch_sizes, precision, capability)
 
 
+@pytest.mark.toolchain
 def test_a_graph_that_tensorrt_cannot_read_is_refused_with_its_reason(recipe):
     model = onnx.load_from_string(recipe.stage1.onnx)
     model.graph.node[-1].op_type = "Unheard"

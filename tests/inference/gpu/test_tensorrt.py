@@ -2,7 +2,6 @@
 
 import fcntl
 import math
-import os
 import re
 from contextlib import closing
 from dataclasses import replace
@@ -152,14 +151,13 @@ def test_whatever_is_lost_on_the_card_raw_tablets_get_no_result_of_others(recipe
         assert (fault, np.isnan(scores).all()) == ("scores", True)
 
 
+@pytest.mark.wall_clock
 def test_an_error_a_nan_a_hang_and_a_skipped_run_each_lose_their_tablets_and_the_process(
-    recipe, card, trt, strike
+    recipe, card, trt, strike, memfd
 ):
-    memory, context = os.memfd_create("shelf"), Desk()
-    ring, crops = ImageRing(memory), recipe.reference.crops[:2]
-    with closing(
-        Worker("pillgate.daemon.workers.inspection", (recipe, 1, True, "tensorrt"), memory)
-    ) as child:
+    context = Desk()
+    ring, crops = ImageRing(memfd), recipe.reference.crops[:2]
+    with closing(Worker("pillgate.daemon.workers.inspection", (recipe, 1, True, "tensorrt"), memfd)) as child:
         inference = Inference(child, context, 2, verifying=True)
 
         def scored():
