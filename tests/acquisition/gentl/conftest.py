@@ -15,7 +15,7 @@ def lasting_source(tmp_path_factory, wall_clock):
 
 
 @pytest.fixture
-def source(lasting_source, monkeypatch):
+def source(lasting_source, monkeypatch, toolchain):
     monkeypatch.setenv(SOURCE_VARIABLE, str(lasting_source.path))
     return lasting_source
 
