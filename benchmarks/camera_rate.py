@@ -68,7 +68,7 @@ def main(seconds: float) -> None:
             numbers, memory, whole = [], [], 0
             for frame in frames_of(camera, seconds):
                 seen = processor.see(frame)
-                whole += sum(blob.patch is not None for blob in seen[0].blobs) if seen else 0
+                whole += sum(blob.footage is not None for blob in seen[0].blobs) if seen else 0
                 numbers.append(frame.number)
                 if len(numbers) % 600 == 60:
                     memory.append(round(resident_mb(), 1))

@@ -1,37 +1,70 @@
-"""The daemon's real decisions against the rig's real PLC and referee, on a clock that never sleeps.
+"""The daemon's real main loop against the rig's real PLC and referee, on a clock that never sleeps.
 
-The camera and the detector are stand-ins that tell the truth, unless a test bends them.
+Its workers are stand-ins that tell the truth, unless a test bends them.
 """
 
+import tempfile
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import yaml
 
-from pillgate.acquisition.blobs import Box
+from pillgate.acquisition.blobs import Box, Lanes
+from pillgate.acquisition.camera import Identity
+from pillgate.calibration.store import Calibration, StoredFlatField
+from pillgate.config.camera import Controls
 from pillgate.config.model import parse_config
-from pillgate.core.position import EncoderHistory, Span
+from pillgate.core.position import Span
+from pillgate.core.scanning import Scan
 from pillgate.core.time import Moment
-from pillgate.daemon.budget import gate_timing
-from pillgate.daemon.ipc.messages import BeltSeen, Detection
-from pillgate.daemon.ledger import Ledger
-from pillgate.plc.client import PlcClient
+from pillgate.daemon.control.server import Caller
+from pillgate.daemon.daemon import Daemon
+from pillgate.daemon.ipc.messages import CameraAnswers, CameraOpened, Flush, Inspected, PictureCounts, Written
+from pillgate.daemon.main import commands_of
+from pillgate.daemon.station import Station
+from pillgate.imaging.flatfield import FlatField
+from pillgate.imaging.pixels import PixelFormat
+from pillgate.inference.choice import Choice
 from pillgate.plc.links.base import LinkKind
 from pillgate.plc.links.modbus import ModbusLink
 from pillgate.plc.links.registers import RegisterMap
 from pillgate.plc.links.serial import TextLink
-from pillgate.plc.protocol import LATCHED, ProtocolSession
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import Placement
-from pillgate.rig.layout import BLOCK_MM, BLOCK_ROWS, LANE_MM, LANES, MM_PER_PX, WIDTH_PX, Motion
-from pillgate.rig.plc import BeltPlc, Wiring
+from pillgate.rig.layout import (
+    BLOCK_MM,
+    BLOCK_ROWS,
+    LANE_MM,
+    LANES,
+    LINE_SCAN,
+    MM_PER_PX,
+    WIDTH_PX,
+    CameraView,
+    Motion,
+)
+from pillgate.rig.plc import BeltPlc, IndexedPlc, Wiring
 from pillgate.rig.referee import Delivered, Referee
-from pillgate.tracking.belt import BeltTracker
-from tests.kit import STATION
+from pillgate.tracking.indexed import CycleSeen
+from pillgate.tracking.part import Detection, Place, Result
+from pillgate.tracking.stretch import BeltSeen
+from tests.kit import STATION, product_of, tablet
 
 TRUTHS = list(Truth)
-TICK_S = 0.0005
+SHORTEST_STEP_S = 0.0002
+POCKETS = CameraView(Scan.TRIGGERED, pitch_mm=200)
+INDEXED = """\
+calibration: calibration.json
+camera: {kind: shared-memory, path: camera, scan: triggered, mm_per_px: 0.06, max_delay_ms: 2}
+belt: {lanes: 7, cycle_ms: 180}
+plc:
+  port: plc
+  scan_ms: 5
+"""
 
 
 def lying(start_mm, truth=Truth.GOOD, lane=0, length_mm=18.0, off_centre_mm=0.0):
@@ -39,10 +72,173 @@ def lying(start_mm, truth=Truth.GOOD, lane=0, length_mm=18.0, off_centre_mm=0.0)
     return Placement(TRUTHS.index(truth), lane, 0.0, centre, Span(start_mm, start_mm + length_mm))
 
 
+def held(cycle, lane=0, truth=Truth.GOOD, **place):
+    return lying(cycle * POCKETS.pitch_mm + 6, truth, lane, **place)
+
+
+def traffic(seconds, seed=0, gaps_mm=(26, 200), bad_share=0.3):
+    rng = np.random.default_rng(seed)
+    placements = []
+    for lane in range(LANES):
+        start = 300 + rng.uniform(0, 50)
+        while start < 1000 * seconds:
+            truth = TRUTHS[rng.integers(1, 3)] if rng.random() < bad_share else Truth.GOOD
+            placements.append(lying(start, truth, lane))
+            start += 18 + rng.uniform(*gaps_mm)
+    return placements
+
+
 def box_of(placement):
     across, span = placement.centre_mm[0], placement.span
     edges = span.start, span.end + MM_PER_PX, across - 4, across + 4
     return Box(*(int(mm / MM_PER_PX) for mm in edges))
+
+
+def place_of(box):
+    return Place(Span(box.top * MM_PER_PX, box.bottom * MM_PER_PX), Lanes(LANES, 0, WIDTH_PX).under(box))
+
+
+@cache
+def _calibration(rows):
+    flat = FlatField(np.full((2, WIDTH_PX), 40.0), PixelFormat.BAYER_RG8)
+    return Calibration(
+        version=1,
+        taken="2027-01-01T00:00:00Z",
+        who="",
+        why="",
+        steps=[],
+        camera=Identity("virtual", WIDTH_PX, rows, PixelFormat.BAYER_RG8),
+        controls=Controls(40, 0),
+        settings={},
+        field=StoredFlatField.of(flat, "belt", 20),
+    )
+
+
+@cache
+def _recipe(band):
+    product = product_of()
+    crops = product.crops(tablet())[0].pixels[None]
+    return SimpleNamespace(
+        id="virtual",
+        settings=SimpleNamespace(band=band, mm_per_px=MM_PER_PX, geometry=product.geometry, calibrations=[]),
+        reference=SimpleNamespace(of=lambda kind: [0], crops=crops, stage1_scores=np.array([0.5])),
+    )
+
+
+class VirtualProcess:
+    """In a worker process's place. `news` gives what it has to say by now."""
+
+    pid, due = None, np.inf
+
+    def __init__(self, line):
+        self.line, self.says = line, []
+
+    def start(self):
+        self.pid = 1
+        return True
+
+    def kill(self):
+        self.pid, self.says = None, []
+
+    close = kill
+
+    def fileno(self):
+        return None
+
+    def dismiss(self, patience_s):
+        return True
+
+    def send(self, message):
+        pass
+
+    def news(self):
+        return []
+
+    def receive(self):
+        self.says += self.news() if self.pid else []
+        while self.says and self.pid:
+            yield self.says.pop(0)
+
+
+class VirtualRecorder(VirtualProcess):
+    def send(self, message):
+        first, entries = message
+        self.line.entries += entries
+        self.says.append(Written(first + len(entries), [], 0, "", PictureCounts()))
+
+
+class VirtualInspector(VirtualProcess):
+    def __init__(self, line, stage):
+        super().__init__(line)
+        self.stage = stage
+
+    def twin(self):
+        return self.line.keep(VirtualInspector(self.line, self.stage))
+
+    def start(self):
+        self.says, self.due = [Choice("virtual", 1.0)], np.inf
+        return super().start()
+
+    def send(self, image_ids):
+        line = self.line
+        self.image_ids, self.seconds = (
+            image_ids,
+            line.seconds_per_crop if self.stage == 1 else line.seconds_per_look,
+        )
+        self.due = line.time + max(1, len(image_ids)) * self.seconds + line.waver()
+
+    def news(self):
+        if self.line.time < self.due:
+            return []
+        self.due = np.inf
+        return [
+            Inspected([self.line.result(self.stage, image_id) for image_id in self.image_ids], self.seconds)
+        ]
+
+
+class VirtualLineCamera(VirtualProcess):
+    def __init__(self, line):
+        super().__init__(line)
+        self.block = self.stretch = self.origin_rows = 0
+        self.unseen = [(index, box_of(one)) for index, one in enumerate(line.placements)]
+        self.due = line.motion.time_at(BLOCK_MM) + line.stale_s + 0.001
+
+    def news(self):
+        line = self.line
+        if line.time < self.due:
+            return [CameraAnswers()]
+        belt, stamped = Span(self.block * BLOCK_MM, (self.block + 1) * BLOCK_MM), self.due - 0.001
+        self.block += 1
+        self.due = line.motion.time_at(belt.end + BLOCK_MM) + line.stale_s + 0.001
+        end = self.block * BLOCK_ROWS
+        if self.block not in line.lost_blocks:
+            line.referee.note([Delivered(belt, line.time)])
+            return [self.seen(end, Moment(stamped - 0.001, stamped + 0.001))]
+        if line.hides_losses:
+            self.origin_rows += BLOCK_ROWS
+        else:
+            self.stretch, self.origin_rows = self.stretch + 1, end
+            self.unseen = [(index, box) for index, box in self.unseen if box.bottom > end]
+        return []
+
+    def seen(self, end, exposed):
+        def place(box):
+            box = box.shifted(-self.origin_rows)
+            return place_of(replace(box, top=max(0, box.top)))
+
+        in_view = [(index, box) for index, box in self.unseen[:64] if box.top < end]
+        ended = {index: box for index, box in in_view if box.bottom <= end - 8}
+        self.unseen = [(index, box) for index, box in self.unseen if index not in ended]
+        length_mm, error = (end - self.origin_rows) * MM_PER_PX, self.line.scale_error
+        return BeltSeen(
+            self.stretch,
+            length_mm,
+            exposed,
+            length_mm - 4 * MM_PER_PX,
+            [Detection(place(box), index, self.line.unpictured.get(index)) for index, box in ended.items()],
+            [place(replace(box, bottom=end)) for index, box in in_view if index not in ended],
+            () if error is None else ((BLOCK_MM, BLOCK_MM * (1 + error)),),
+        )
 
 
 class VirtualPort:
@@ -56,20 +252,23 @@ class VirtualPort:
         data = self.line.plc.advance(self.line.time)
         return b"" if self.line.loses_reply(self.line.time) else data
 
+    def fileno(self):
+        return None
 
-def link_for(config, port, clock):
-    if config.plc.link is LinkKind.SERIAL:
-        return TextLink(port, config.plc.timing, clock)
-    return ModbusLink(port, config.plc.timing, RegisterMap(), 1, clock)
+    def close(self):
+        pass
 
 
 @dataclass
 class VirtualLine:
+    """It is the daemon's `Host` too."""
+
     placements: list
     station: str = STATION
     wiring: Wiring = field(default_factory=Wiring)
     faults: frozenset = frozenset()
     faults_begin: float = 1.0
+    workers: int = 1
     seconds_per_crop: float = 0.005
     band: object = None
     seconds_per_look: float = 0.02
@@ -78,109 +277,173 @@ class VirtualLine:
     lost_blocks: set = field(default_factory=set)
     scale_error: float | None = None
     hides_losses: bool = False
+    unpictured: dict = field(default_factory=dict)  # by index: why the camera has no whole picture of it
+    misshapen: dict = field(default_factory=dict)  # by index: why a worker makes no crop of it
     bend_verdict: object = staticmethod(lambda verdict: verdict)
     bend_score: object = staticmethod(lambda score: score)
     loses_reply: object = staticmethod(lambda time: False)
-    meddle: object = staticmethod(lambda line: None)
-    is_healthy: object = staticmethod(lambda time: True)
+    waver: object = staticmethod(lambda: 0)  # seconds that a worker takes longer
+    meddle: object = staticmethod(lambda line: None)  # after each step
+    commands: list = field(default_factory=list)  # each is when, its name, and its arguments
+
+    view, run_out_mm = LINE_SCAN, 800
 
     def run(self):
-        station = self.station + f"  link: {self.wiring.link}\n  address: 127.0.0.1\n"
-        if self.wiring.link is LinkKind.MODBUS_RTU:
-            station = station.replace("gate:", "gate:\n  max_position_error_mm: 7")
-        config = parse_config(yaml.safe_load(station))
         self.placements = sorted(self.placements, key=lambda placement: placement.span.start)
         script = Script(self.placements, self.faults, self.faults_begin)
-        timing, self.motion, self.time = gate_timing(config, BLOCK_ROWS), script.disturb(Motion(0.0)), 0.0
-        self.plc = BeltPlc(self.motion, self.wiring, seed=0)
+        self.motion, self.time = script.disturb(Motion(0.0)), 0.0
+        self.plc, self.referee = self.new_plc(), Referee(script, TRUTHS, self.motion, self.view)
         self.plc.play(script)
-        self.referee, ledger = Referee(script, TRUTHS, self.motion), Ledger()
-        track = EncoderHistory(config.belt.max_speed_mm_s, config.plc.mm_per_count)
-        self.tracker = BeltTracker(timing, track, ledger, MM_PER_PX, WIDTH_PX / LANES)
-        self.tracker.band, self.looks, self.looks_done = self.band, [], 0.0
-        self.session = ProtocolSession(config.plc.mm_per_count)
-        self.link = link = link_for(config, VirtualPort(self), lambda: self.time)
-        send = link.send
-        link.send = lambda request: send(
-            replace(request, verdicts=tuple(map(self.bend_verdict, request.verdicts)))
-        )
-        self.plc_client = plc_client = PlcClient(
-            link, self.session, self.tracker, ledger, config.belt.max_defects_in_a_row
-        )
-        end = self.motion.time_at(self.placements[-1].span.end + 800)
-        self.stamped = self.motion.time_at(BLOCK_MM) + self.stale_s
-        self.block = self.stretch = self.origin_rows = 0
-        self.unsighted, self.batch, self.batch_done = list(enumerate(self.placements)), [], 0.0
-
-        while self.time < end:
-            self.time += TICK_S
-            plc_client.listen(self.time)
-            self.look()
-            self.score()
-            self.verify()
-            self.meddle(self)
-            plc_client.speak(self.time, healthy=self.is_healthy(self.time) and not plc_client.state & LATCHED)
+        self.processes, self.entries, self.answers = [], [], []
+        end = self.motion.time_at(self.placements[-1].span.end + self.run_out_mm)
+        with ExitStack() as stack:
+            self.start(Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
+            while self.time < end:
+                self.step()
+            self.totals = self.daemon.ledger.totals()
+            self.daemon.publish_status()
         self.referee.note(self.plc.observations)
-        self.referee.settle(self.motion.travel_at(self.time))
-        self.report, self.totals = self.referee.report(), ledger.totals()
-        self.passed = [fate.passed for fate in self.referee.fates]
+        self.referee.settle(self.motion.travel_at(end))
+        self.report, self.passed = self.referee.report(), [fate.passed for fate in self.referee.fates]
         assert len(self.passed) == len(self.placements)
         assert self.totals["in_flight"] == 0
         return self
 
-    def look(self):
-        if self.time < self.stamped + 0.001:
-            return
-        belt, stamped = Span(self.block * BLOCK_MM, (self.block + 1) * BLOCK_MM), self.stamped
-        self.block += 1
-        self.stamped = self.motion.time_at(belt.end + BLOCK_MM) + self.stale_s
-        end = self.block * BLOCK_ROWS
-        if self.block in self.lost_blocks and self.hides_losses:
-            self.origin_rows += BLOCK_ROWS
-        elif self.block in self.lost_blocks:
-            self.stretch, self.origin_rows = self.stretch + 1, end
-            self.unsighted = [(index, one) for index, one in self.unsighted if box_of(one).bottom > end]
-        else:
-            self.referee.note([Delivered(belt, self.time)])
-            self.show(end, Moment(stamped - 0.001, stamped + 0.001))
+    def start(self, folder, stack):
+        values = yaml.safe_load(self.station)
+        values["plc"] |= {"link": self.wiring.link.value, "address": "127.0.0.1"}
+        values |= {"inference": {"workers": self.workers}, "page": {"enabled": False}}
+        if self.wiring.link is LinkKind.MODBUS_RTU and "gate" in values:
+            values["gate"]["max_position_error_mm"] = 7
+        station = Station(
+            parse_config(values, folder), folder, _recipe(self.band), _calibration(self.view.rows)
+        )
+        self.daemon = Daemon("virtual", station, stack, SimpleNamespace(dropped=0), self, self.open_link)
+        self.daemon.production.proved = station.placement
+        self._commands, self._coming = commands_of(self.daemon, folder), sorted(self.commands)
 
-    def show(self, end, exposed):
-        def in_stretch(box):
-            return replace(box, top=max(0, box.top - self.origin_rows), bottom=box.bottom - self.origin_rows)
+    def step(self):
+        self.daemon.step()
+        self.meddle(self)
+        while self._coming and self._coming[0][0] <= self.time:
+            _, name, arguments = self._coming.pop(0)
+            task = self._commands[name](Caller("them", is_privileged=True), **arguments)
+            self.answers.append(self.daemon.tasks.submit(task))
 
-        in_view = [(index, box_of(one)) for index, one in self.unsighted[:64] if box_of(one).top < end]
-        ended = {index: box for index, box in in_view if box.bottom <= end - 8}
-        self.unsighted = [(index, one) for index, one in self.unsighted if index not in ended]
-        detections = [Detection(in_stretch(box), index) for index, box in ended.items()]
-        unfinished = [in_stretch(replace(box, bottom=end)) for index, box in in_view if index not in ended]
-        rows = end - self.origin_rows
-        self.tracker.see(
-            BeltSeen(self.stretch, rows, exposed, rows - 4, detections, unfinished, self.scale_error)
+    @property
+    def tracker(self):
+        return self.daemon.pipeline.tracker
+
+    @property
+    def plc_client(self):
+        return self.daemon.pipeline.plc
+
+    def new_plc(self):
+        return BeltPlc(self.motion, self.wiring, seed=0)
+
+    def new_camera(self):
+        return VirtualLineCamera(self)
+
+    def result(self, stage, index):
+        if index in self.misshapen:
+            return Result(fault=self.misshapen[index])
+        is_good = TRUTHS[self.placements[index].cutout] is Truth.GOOD
+        return Result(
+            self.bend_score(0.5 if is_good else 3.0) if stage == 1 else self.second_opinion(is_good)
         )
 
-    def score(self):
-        if self.time >= self.batch_done:
-            for tablet in self.batch:
-                is_good = TRUTHS[self.placements[tablet.image_id].cutout] is Truth.GOOD
-                self.tracker.scored(tablet, self.bend_score(0.5 if is_good else 3.0))
-            self.batch = self.tracker.next_batch(self.time, self.seconds_per_crop, most=4)
-            self.batch_done = self.time + len(self.batch) * self.seconds_per_crop
+    def open_link(self, config, *, waits):
+        if config.plc.link is LinkKind.SERIAL:
+            link = TextLink(VirtualPort(self), config.plc.timing, self.now)
+        else:
+            link = ModbusLink(VirtualPort(self), config.plc.timing, RegisterMap(), 1, self.now)
+        send = link.send
+        link.send = lambda request: send(
+            replace(request, verdicts=tuple(map(self.bend_verdict, request.verdicts)))
+        )
+        return link
 
-    def verify(self):
-        if self.time >= self.looks_done:
-            for tablet in self.looks:
-                self.tracker.scored(tablet, self.second_opinion(self.placements[tablet.image_id].cutout == 0))
-            self.looks = self.tracker.next_batch(self.time, self.seconds_per_look, 1, verifying=True)
-            self.looks_done = self.time + len(self.looks) * self.seconds_per_look
+    def now(self):
+        return self.time
+
+    def wall_time(self):
+        return 1.8e9 + self.time
+
+    def wait(self, sources, seconds):
+        due = min(self.time + seconds, self.plc.next_event, *(one.due for one in self.processes if one.pid))
+        self.time = max(self.time + SHORTEST_STEP_S, due)
+
+    def process(self, module, job, *descriptors):
+        match module.rpartition(".")[2]:
+            case "acquisition":
+                return self.keep(self.new_camera())
+            case "inspection":
+                return self.keep(VirtualInspector(self, job.stage))
+            case "recorder":
+                return VirtualRecorder(self)
+        return VirtualProcess(self)
+
+    def keep(self, process):
+        self.processes.append(process)
+        return process
 
 
-def traffic(seconds, seed=0, gaps_mm=(26, 200), bad_share=0.3):
-    rng = np.random.default_rng(seed)
-    placements = []
-    for lane in range(LANES):
-        start = 300 + rng.uniform(0, 50)
-        while start < 1000 * seconds:
-            truth = TRUTHS[rng.integers(1, 3)] if rng.random() < bad_share else Truth.GOOD
-            placements.append(lying(start, truth, lane))
-            start += 18 + rng.uniform(*gaps_mm)
-    return placements
+class VirtualTriggeredCamera(VirtualProcess):
+    def __init__(self, line):
+        super().__init__(line)
+        self.cycle = 0
+
+    def send(self, message):
+        if isinstance(message, Flush):
+            line = self.line
+            line.flushes, line.opens = line.flushes + 1, (self.cycle + 1.5) * POCKETS.pitch_mm
+            line.camera = line.reopened or line.camera
+
+    def news(self):
+        line, news = self.line, [CameraAnswers()]
+        if POCKETS.number_at(line.motion, line.time - 0.002) > self.cycle:
+            self.cycle += 1
+            news += line.frames(self.cycle)
+        if line.opens and line.motion.travel_at(line.time) > line.opens:
+            line.opens = None
+            news.append(CameraOpened(line.time))
+        return news
+
+
+@dataclass
+class VirtualMachine(VirtualLine):
+    """An indexed machine."""
+
+    station: str = INDEXED
+    camera: object = staticmethod(lambda cycle, frame: [frame])  # the frames that come at this trigger
+    reopened: object = staticmethod(lambda cycle, frame: [frame])  # None if a flush mends nothing
+    opens: float | None = 100  # at this travel
+    flushes: int = 0
+    alarms: set = field(default_factory=set)
+
+    view, run_out_mm = POCKETS, 300
+
+    def step(self):
+        super().step()
+        self.alarms |= self.tracker.alarms(self.time)
+
+    def new_plc(self):
+        return IndexedPlc(self.motion, self.wiring, 0, POCKETS)
+
+    def new_camera(self):
+        return VirtualTriggeredCamera(self)
+
+    def frames(self, cycle):
+        if self.opens:
+            return []
+        pockets = Span(0, POCKETS.length_mm).shifted(cycle * POCKETS.pitch_mm)
+        detections = [
+            Detection(place_of(box_of(one)), index, self.unpictured.get(index))
+            for index, one in enumerate(self.placements)
+            if one.span.overlaps(pockets)
+        ]
+        frames = self.camera(
+            cycle, CycleSeen(cycle, Moment(self.time - 0.003, self.time - 0.001), detections)
+        )
+        self.referee.note([Delivered(pockets, self.time)] * len(frames))
+        return frames

@@ -1,7 +1,8 @@
 """From a map of occupied cells to the objects in it, each with its lane and a picture of its own."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -70,29 +71,59 @@ Look = Callable[[Box], RawPatch | Picture]  # gives what is in a box
 
 
 @dataclass(frozen=True)
+class Footage:
+    """A blob as the camera gave it, with one cell all round."""
+
+    pixels: RawPatch | Picture  # stitched windows come developed
+    own: Mask  # which cells of its box are this blob's
+    differs: Mask  # which of those differ from the empty belt
+    belt_colour: Floats
+    is_turned: bool = False  # its patch is upside down to these
+
+
+@dataclass(frozen=True)
 class Blob:
-    """Whatever differs from the empty belt, in one piece."""
+    """Whatever differs from the empty belt, in one piece. Its picture is developed only when asked for."""
 
     box: Box
-    patch: Picture | None = None  # the blob alone on plain belt
-    cells: Floats = field(default_factory=lambda: np.empty((0, 2)))  # the (x, y) in it of each that differs
-    fault: Reason = Reason.CUT_OFF  # why it has no patch
-    raw: RawPatch | None = None  # what the patch was developed from, until the next frame comes
-    is_turned: bool = False  # the patch is upside down to that
+    footage: Footage | None = None
+    fault: Reason = Reason.CUT_OFF  # why it has none
+
+    @cached_property
+    def patch(self) -> Picture | None:
+        """The blob alone on plain belt."""
+        if not (footage := self.footage):
+            return None
+        seen = footage.pixels.developed() if isinstance(footage.pixels, RawPatch) else footage.pixels
+        # One more cell all round, which cannot belong to another blob, completes the demosaic.
+        keep: Mask = np.pad(footage.own, 1).astype(np.uint8)
+        borders, _ = cv2.findContours(cv2.dilate(keep, _GROW), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        cv2.drawContours(keep, borders, -1, (1,), cv2.FILLED)
+        keep = cv2.resize(keep, None, fx=CELL_PX, fy=CELL_PX, interpolation=cv2.INTER_NEAREST)
+        patch = plain(footage.belt_colour, seen.shape[0] + 2 * _PAD_PX, seen.shape[1] + 2 * _PAD_PX)
+        cv2.copyTo(seen, keep, patch[_PAD_PX:-_PAD_PX, _PAD_PX:-_PAD_PX])
+        return cv2.flip(patch, 0) if footage.is_turned else patch
+
+    @property
+    def cells(self) -> Floats:
+        """The (x, y) in its patch of each cell that differs from the belt."""
+        assert self.footage
+        differs = self.footage.differs[::-1] if self.footage.is_turned else self.footage.differs
+        return np.argwhere(differs)[:, ::-1] * CELL_PX + PATCH_MARGIN_PX
 
     def upside_down(self) -> "Blob":
-        if self.patch is None:
+        if not self.footage:
             return self
-        cells = self.cells * (1, -1) + (0, len(self.patch) - CELL_PX)
-        return replace(self, patch=cv2.flip(self.patch, 0), cells=cells, is_turned=not self.is_turned)
+        return replace(self, footage=replace(self.footage, is_turned=not self.footage.is_turned))
 
     def raw_cut(self, cut: CropTransform) -> RawCrop | None:
-        """The same cut, made from the raw pixels."""
-        if self.raw is None or self.patch is None:
+        """The same crop, to be made from the raw pixels."""
+        if not self.footage or not isinstance(raw := self.footage.pixels, RawPatch):
             return None
-        down = (0, -1, len(self.patch) - 1 - _PAD_PX) if self.is_turned else (0, 1, _PAD_PX)
+        last_row = len(raw.raw) + _PAD_PX - 1
+        down = (0, -1, last_row) if self.footage.is_turned else (0, 1, _PAD_PX)
         from_raw = cut.from_picture @ [(1, 0, _PAD_PX), down, (0, 0, 1)]
-        return RawCrop(**vars(self.raw), cut=replace(cut, from_picture=from_raw))
+        return RawCrop(**vars(raw), cut=replace(cut, from_picture=from_raw))
 
 
 @dataclass(frozen=True)
@@ -108,6 +139,7 @@ class Advance:
     blobs: list[Blob]
     unfinished: list[Box]
     measured_rows: float | None = None  # since the last frame, if the pictures alone could tell
+    steps: tuple[tuple[float, float], ...] = ()  # earlier such travel, in mm: as measured, and as counted
 
 
 @dataclass(frozen=True)
@@ -162,20 +194,10 @@ class Pieces:
             return Blob(box, fault=Reason.TOUCHING)
         window = self._window(label)
         own = self.labels[window] == label
-        cells = np.argwhere(own & self._occupied[window])[:, ::-1] * CELL_PX + PATCH_MARGIN_PX
-
-        # One more cell all round, which cannot belong to another blob, completes the demosaic.
-        keep: Mask = np.pad(own, 1).astype(np.uint8)
-        contours, _ = cv2.findContours(cv2.dilate(keep, _GROW), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-        cv2.drawContours(keep, contours, -1, (1,), cv2.FILLED)
-        around = Box(box.top - CELL_PX, box.bottom + CELL_PX, box.left - CELL_PX, box.right + CELL_PX)
-        seen = look(around)
-        raw, seen = (seen, seen.developed()) if isinstance(seen, RawPatch) else (None, seen)
-
-        patch = plain(flat.belt_colour, seen.shape[0] + 2 * _PAD_PX, seen.shape[1] + 2 * _PAD_PX)
-        keep = cv2.resize(keep, None, fx=CELL_PX, fy=CELL_PX, interpolation=cv2.INTER_NEAREST)
-        cv2.copyTo(seen, keep, patch[_PAD_PX:-_PAD_PX, _PAD_PX:-_PAD_PX])
-        return Blob(box, patch, cells, raw=raw)
+        pixels = look(Box(box.top - CELL_PX, box.bottom + CELL_PX, box.left - CELL_PX, box.right + CELL_PX))
+        if isinstance(pixels, RawPatch):  # the camera is about to reuse its frame
+            pixels = replace(pixels, raw=pixels.raw.copy())
+        return Blob(box, Footage(pixels, own, own & self._occupied[window], flat.belt_colour))
 
 
 @dataclass(frozen=True)
@@ -194,14 +216,15 @@ class Lanes:
     def holds(self, box: Box) -> bool:
         return self.left <= box.left and box.right <= self.right
 
-    def placed(self, box: Box) -> Box:
-        """With columns counted from lane 0's outer edge. What lies beside the lanes blocks the nearest."""
-        width = self.right - self.left
-        left = min(max(box.left - self.left, 0), width - 1)
-        right = min(max(box.right - self.left, left + 1), width)
+    def under(self, box: Box) -> range:
+        """What lies beside the lanes blocks the nearest."""
+        first, last = (
+            min(max(int((column - self.left) / self.px_per_lane), 0), self.count - 1)
+            for column in (box.left, box.right - 1)
+        )
         if self.is_reversed:
-            left, right = width - right, width - left
-        return replace(box, left=left, right=right)
+            first, last = self.count - 1 - last, self.count - 1 - first
+        return range(first, last + 1)
 
 
 def isolate(blob: Blob, product: Product, shadow_px: float, dust_px: float) -> Crop | Reason:

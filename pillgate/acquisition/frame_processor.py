@@ -1,12 +1,12 @@
 """From a camera's frames to the objects that go by, in whichever way the station scans."""
 
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pillgate.acquisition.blobs import Advance, Pieces, Travel
 from pillgate.acquisition.camera import Frame, FrameClock, Identity, Stamp
-from pillgate.acquisition.gauge import Gauge
 from pillgate.acquisition.scan.area import Area
 from pillgate.acquisition.scan.line import TALLEST_BLOCK, Strip
 from pillgate.acquisition.scan.stitched import LOWEST_WINDOW, TALLEST_WINDOW, ThinWindows
@@ -19,6 +19,8 @@ from pillgate.core.time import LONG_AGO, HostTime, Moment
 from pillgate.imaging.flatfield import CELL_PX, EmptyBelt, FlatField
 from pillgate.imaging.pixels import Raw
 
+HINDSIGHT_S = 0.2  # a fit with readings on both sides neither lags nor leans
+MOST_DOUBT = 0.06
 Scanner = Strip | ThinWindows | Area | Snapshot
 
 
@@ -80,7 +82,7 @@ class FrameProcessor:
             may_mark_first_row=_may_mark_first_row(settings),
         )
         self._last: Stamp | None = None
-        self.gauge = Gauge(odometer)
+        self._measured: deque[tuple[HostTime, float, float]] = deque()  # when, for how long and how far
         self.losses: Counter[str] = Counter()  # the frames that gave nothing, by cause
 
     def drop(self, frame: Frame, cause: str) -> None:
@@ -126,9 +128,19 @@ class FrameProcessor:
         seconds, doubt_s = self._clock.between(last, stamp)
         middle = HostTime(exposed.middle - seconds / 2)
         advance = scanner.push(pixels, self._travel(middle, seconds, doubt_s))
-        rows = advance.measured_rows if advance else None
-        self.gauge.note(middle, seconds, rows and rows * self._settings.mm_per_px)
-        return advance
+        if advance is None:
+            return None
+        if advance.measured_rows is not None and advance.measured_rows > 0:
+            self._measured.append((middle, seconds, advance.measured_rows * self._settings.mm_per_px))
+        return replace(advance, steps=tuple(self._counted_steps(middle)))
+
+    def _counted_steps(self, time: HostTime) -> Iterator[tuple[float, float]]:
+        """Only travel measured on objects can check the counter, which itself joins empty belt."""
+        while self._measured and self._measured[0][0] < time - HINDSIGHT_S:
+            middle, seconds, measured_mm = self._measured.popleft()
+            fix = self._odometer.at(middle, ahead_s=HINDSIGHT_S)
+            if fix and fix.doubt_mm_s < MOST_DOUBT * fix.speed_mm_s:
+                yield measured_mm, fix.speed_mm_s * seconds
 
     def _travel(self, time: HostTime, seconds: float, doubt_s: float) -> Travel | None:
         fix = self._odometer.at(time)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from enum import StrEnum
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -61,23 +60,3 @@ class Scores:
         if self.stage2 is not None and judge_score(self.stage2) is Reason.BAD_SCORE:
             return Reason.BAD_SCORE
         return judge_score(self.score)
-
-
-# Only the scheduler still uses what follows.
-
-
-class Triage(StrEnum):
-    PASS = "pass"
-    DOUBTFUL = "doubtful"
-    REJECT = "reject"
-
-
-def triage(band: Band | None, stage1_score: float) -> Triage:
-    scores = Scores(band, stage1_score)
-    if scores.doubtful:
-        return Triage.DOUBTFUL
-    return Triage.PASS if scores.reason is Reason.GOOD else Triage.REJECT
-
-
-def cascade_score(band: Band | None, stage1_score: float, verifier_score: float | None) -> float:
-    return Scores(band, stage1_score, verifier_score).score

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pillgate.core.time import HostTime, Moment
+from pillgate.core.time import LONG_AGO, HostTime, Moment
 
 READINGS_KEPT = 4096
 READINGS_CONSULTED = 6  # on each side of a moment
@@ -83,13 +83,13 @@ class EncoderHistory:
         high = min(mm + self._max_speed * max(0, moment.latest - read.earliest) for read, mm in near)
         return Span(low, high + self._resolution) if low <= high + self._resolution else None
 
-    def soonest_at(self, position_mm: float) -> HostTime | None:
+    def soonest_at(self, position_mm: float) -> HostTime:
         """The belt cannot reach this position before the time returned."""
-        recent = self._readings[-READINGS_CONSULTED:]
-        times = [
-            read.earliest + (position_mm - mm - self._resolution) / self._max_speed for read, mm in recent
-        ]
-        return HostTime(max(times)) if times else None
+        times = (
+            read.earliest + (position_mm - mm - self._resolution) / self._max_speed
+            for read, mm in self._readings[-READINGS_CONSULTED:]
+        )
+        return HostTime(max(times, default=LONG_AGO))
 
     def has_reading_after(self, moment: Moment) -> bool:
         return bool(self._readings) and self._readings[-1][0].earliest >= moment.latest

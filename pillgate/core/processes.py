@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import os
 import signal
 
 _PR_SET_PDEATHSIG = 1
@@ -27,9 +26,3 @@ def settle_memory() -> None:
     libc.malloc_trim(0)
     for limit in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
         libc.mallopt(limit, KEPT_BYTES)
-
-
-def keep_to_one_of_two_cores(which: int) -> None:
-    """With only two, the kernel at times puts both busy processes on one, and the line falls behind."""
-    if len(cores := sorted(os.sched_getaffinity(0))) == 2:
-        os.sched_setaffinity(0, [cores[which]])

@@ -1,11 +1,13 @@
 """A station's timing, and its cycle-time budget: whether it can make its gate and its rate."""
 
+import os
 from dataclasses import dataclass, replace
 
 from pillgate.acquisition.scan import area, stitched
 from pillgate.config.model import Config, IndexedMachine
 from pillgate.core.errors import CheckFailed
 from pillgate.core.scanning import Scan
+from pillgate.daemon.ipc.pool import pool_size
 from pillgate.plc.reference.controller import HEARTBEAT_TIMEOUT_S
 from pillgate.tracking.timing import CycleTiming, GateTiming
 
@@ -18,6 +20,8 @@ def gate_timing(config: Config, frame_rows: int) -> GateTiming:
     link = config.plc.timing
     return GateTiming(
         distance_mm=distance_mm,
+        max_speed_mm_s=config.belt.max_speed_mm_s,
+        mm_per_count=config.plc.mm_per_count,
         opening_mm=config.gate.open_ms * mm_per_ms,
         closing_mm=(config.gate.close_ms + config.plc.scan_ms) * mm_per_ms,
         max_error_mm=config.gate.max_position_error_mm,
@@ -123,7 +127,12 @@ def _budget(
         "wire time": 1000 * link.request_s,
         "PLC scan": config.plc.scan_ms,
     }
-    seconds_each = {"link": link.exchange_s / link.batch, "cropping": cropping_s, "detector": inference_s}
+    workers = min(pool_size(config.inference), len(os.sched_getaffinity(0)))
+    seconds_each = {
+        "link": link.exchange_s / link.batch,
+        "cropping": cropping_s / workers,
+        "detector": (cropping_s + inference_s) / workers,  # each worker crops what it scores
+    }
     capacity = {part: 1 / seconds for part, seconds in seconds_each.items() if seconds}
     return Budget(available_ms, steps, capacity, config.belt.max_rate_per_s, 1000 * link.exchange_s)
 

@@ -1,213 +1,167 @@
-"""Every tablet, counted once: seen = passed + rejected + unconfirmed + those still on their way."""
+"""Every part, counted once: seen = passed + rejected + unconfirmed + those still on their way."""
 
-import time
 from collections import Counter, deque
-from collections.abc import Callable
-from dataclasses import dataclass
-from enum import Enum, auto
+from dataclasses import replace
 from typing import Any
 
-from pillgate.acquisition.blobs import Box
-from pillgate.core.clock import now
-from pillgate.core.position import Span
-from pillgate.core.time import LONG_AGO, HostTime
+from pillgate.core.time import HostTime
 from pillgate.core.verdicts import Reason
-from pillgate.daemon.ipc.messages import Detection
+from pillgate.daemon.ipc.recorder_client import RecorderClient
+from pillgate.daemon.ipc.supervisor import Host
 from pillgate.daemon.logs import log
-from pillgate.daemon.yield_watch import YieldWatch
 from pillgate.records.batches import count_key
-from pillgate.records.entries import Entry, Event, Judged, Row, Setup
+from pillgate.records.entries import Change, Event, Judged, Remembered, Row, Setup, ViewRow
+from pillgate.tracking.part import (
+    EmptyPockets,
+    Moved,
+    Outcome,
+    Part,
+    PartState,
+    UnseenBelt,
+    UnseenCycles,
+    View,
+)
 
 RECENT_S = 10.0
 MOST_RECENT = 2000
+VERDICTS = {PartState.PASSED: "pass", PartState.REJECTED: "reject", PartState.UNCONFIRMED: "unconfirmed"}
 # Their pictures say nothing, and they come in floods.
 UNPICTURED = (
-    Reason.LATE,
-    Reason.NOT_READY,
-    Reason.STOPPED,
-    Reason.NO_BATCH,
-    Reason.CHANGEOVER,
-    Reason.CAPTURE,
-    Reason.CALIBRATION,
-    Reason.SORTING_TEST,
+    *(Reason.LATE, Reason.NOT_READY, Reason.STOPPED, Reason.NO_BATCH),
+    *(Reason.CHANGEOVER, Reason.CAPTURE, Reason.CALIBRATION, Reason.SORTING_TEST),
 )
 
 
-class PartState(Enum):
-    QUEUED = auto()
-    SCORING = auto()
-    DOUBTFUL = auto()  # waiting for stage 2
-    VERIFYING = auto()
-    SCORED = auto()  # good, and waiting for proof of the belt around it
-    SENT = auto()
-    PASSED = auto()  # the PLC holds its pass
-    CLOSED = auto()  # rejected or unconfirmed, or passed so that the PLC may have dropped it
-
-
-@dataclass(eq=False)
-class Part:
-    number: int
-    box: Box
-    lanes: range
-    exposed: HostTime
-    image_id: int
-    stage: PartState = PartState.QUEUED
-    score: float | None = None
-    stage1_score: float | None = None
-    verifier_score: float | None = None
-    position_mm: float | None = None
-    part: int | None = None  # on an indexed machine
-    deadline: HostTime = LONG_AGO
-    sent: HostTime | None = None  # its pass
-    obstacle: Reason = Reason.LATE  # why it is rejected if the deadline comes now
-
-
 class Ledger:
-    """It tells both the log and the records, and outlives a change of recipe."""
+    """It counts what the trackers decide, and tells the log and the records. It decides nothing itself."""
 
-    def __init__(
-        self,
-        post: Callable[[Entry], None] = lambda _: None,
-        foresee: Callable[[Judged], None] = lambda _: None,
-    ) -> None:
-        self._post, self._foresee = post, foresee
-        self._seen = self._passed = self._unconfirmed = self._unseen_spans = self._unseen_parts = 0
-        self._unseen_mm = 0.0
+    def __init__(self, host: Host, recorder: RecorderClient, batch_counts: dict[str, int]) -> None:
+        self._host, self._recorder = host, recorder
+        self.batch_counts = Counter(batch_counts)
+        self._counts: Counter[str] = Counter()
         self._rejected: Counter[str] = Counter()
-        self.empty_pockets = self.doubtful = 0
-        self.longest_defect_run = 0  # until the PLC client resets it
-        self.defects_in_a_row = 0  # a tablet that was never scored neither adds to a run nor ends it
-        self.is_passing = False  # otherwise good tablets may go unscored, and stray defects would add up
-        self.yield_watch = YieldWatch()
-        self.batch_counts: Counter[str] = Counter()
+        self._unseen_mm = 0.0
+        self._numbers: dict[Part, int] = {}  # of those on their way
         # When each verdict fell, and for a pass the time that it took and the time that it had.
-        self._recent: deque[tuple[HostTime, float | None, float]] = deque(maxlen=MOST_RECENT)
+        self._recent: deque[tuple[HostTime, tuple[float, float] | None]] = deque(maxlen=MOST_RECENT)
 
-        self.setup = Setup("", "", "", 0.0)
-        self.pass_sample = 0  # the pictures of one pass in so many are kept
-        self.held: Reason | None = None  # why nothing passes, though no alarm need stand
-        self.challenge: int | None = None
-        self.note_good_score: Callable[[float], None] = lambda _: None
+    def book(self, outcome: Outcome, setup: Setup, challenge: int | None, pass_sample: int) -> None:
+        """The pictures of one pass in `pass_sample` are kept."""
+        match outcome:
+            case Moved(part, PartState.INSPECTING):
+                self._counts["seen"] += 1
+                self._numbers[part] = self._counts["seen"]
+            case Moved(part, PartState.SENT):  # if the daemon now dies, the part still gets a row
+                self._recorder.journal.foresee(self._judged(part, "unconfirmed", setup, challenge))
+            case Moved(part, state) if state in VERDICTS:
+                self._decided(part, self._judged(part, VERDICTS[state], setup, challenge), pass_sample)
+            case UnseenBelt(span):
+                self._counts["unseen_spans"] += 1
+                self._unseen_mm += span.length
+                self.note("warning", "unseen_belt", from_mm=round(span.start, 1), to_mm=round(span.end, 1))
+            case UnseenCycles(first, last):
+                self._counts["unseen_parts"] += last - first + 1
+                self.note("warning", "unseen_parts", first=first, last=last)
+            case EmptyPockets(count):
+                self._counts["empty_pockets"] += count
 
-    def open(self, detection: Detection, lanes: range, exposed: HostTime) -> Part:
-        self._seen += 1
-        image_id = detection.picture if isinstance(detection.crop, Reason) else detection.crop
-        return Part(self._seen, detection.box, lanes, exposed, image_id)
+    def _decided(self, part: Part, judged: Judged, pass_sample: int) -> None:
+        row, timing = judged.row, None
+        del self._numbers[part]
+        place = {"position_mm": row.position_mm} if row.part is None else {"part": row.part}
+        particulars = {"tablet": judged.tablet, "lane": row.lane, **place, "score": _rounded(row.score, 3)}
+        if row.verdict == "reject":
+            self._rejected[row.reason] += 1
+            keeps_pictures = part.reason not in UNPICTURED
+            log.info("rejected", reason=row.reason, **particulars)
+        elif row.verdict == "pass":
+            self._counts["passed"] += 1
+            is_sample = pass_sample > 0 and self._counts["passed"] % pass_sample == 0
+            keeps_pictures = is_sample or row.verifier_score is not None
+            timing = (row.latency_ms or 0, 1000 * (part.deadline - part.exposed))
+            log.debug("passed", **particulars)
+        else:
+            self._counts["unconfirmed"] += 1
+            keeps_pictures = True
+            log.warning("unconfirmed", **particulars)
+        self._counts["doubtful"] += any(view.scores and view.scores.doubtful for view in part.views)
+        self.batch_counts[count_key(row.verdict, row.reason, row.challenge)] += 1
+        self._recent.append((self._host.now(), timing))
+        image_id = part.views[0].image_id if keeps_pictures else None
+        self._recorder.post(replace(judged, image_id=image_id or 0))
 
-    def sending(self, tablet: Part, time: HostTime) -> None:
-        """Call it before the pass leaves: if the daemon then dies, the tablet still gets a row."""
-        tablet.sent = time
-        self._foresee(Judged(self._row(tablet, "unconfirmed", Reason.GOOD), self.setup, 0, tablet.number))
-
-    def passed(self, tablet: Part) -> None:
-        self._passed += 1
-        tablet.stage = PartState.PASSED
-        is_sample = self.pass_sample and self._passed % self.pass_sample == 0
-        row = self._record(tablet, "pass", Reason.GOOD, bool(is_sample) or tablet.verifier_score is not None)
-        log.debug("passed", **_particulars(tablet, row))
-
-    def rejected(self, tablet: Part, reason: Reason) -> None:
-        if reason is Reason.NOT_READY:
-            reason = self.held or reason
-        self._rejected[reason] += 1
-        self.defects_in_a_row += reason.is_defect and self.is_passing
-        self.longest_defect_run = max(self.longest_defect_run, self.defects_in_a_row)
-        tablet.stage = PartState.CLOSED
-        row = self._record(tablet, "reject", reason, reason not in UNPICTURED)
-        log.info("rejected", reason=reason.value, **_particulars(tablet, row))
-
-    def unconfirmed(self, tablet: Part) -> None:
-        self._unconfirmed += 1
-        tablet.stage = PartState.CLOSED
-        log.warning(
-            "unconfirmed", **_particulars(tablet, self._record(tablet, "unconfirmed", Reason.GOOD, True))
-        )
-
-    def _row(self, tablet: Part, verdict: str, reason: Reason) -> Row:
-        return Row(
-            time=round(time.time() - (now() - tablet.exposed), 3),
-            lane=tablet.lanes[0],
-            position_mm=_rounded(tablet.position_mm, 1),
-            part=tablet.part,
-            score=_rounded(tablet.score, 6),
-            stage1_score=_rounded(tablet.stage1_score, 6),
-            verifier_score=_rounded(tablet.verifier_score, 6),
+    def _judged(self, part: Part, verdict: str, setup: Setup, challenge: int | None) -> Judged:
+        time, views = self._host.now(), tuple(_view_row(*numbered) for numbered in enumerate(part.views))
+        row = Row(
+            time=round(self._host.wall_time() - (time - part.exposed), 3),
+            lane=part.lane,
+            position_mm=_rounded(part.position_mm, 1),
+            part=part.cycle,
+            score=_rounded(part.score, 6),
+            stage1_score=views[0].stage1_score,
+            verifier_score=views[0].stage2_score,
             verdict=verdict,
-            reason=reason.value,
-            latency_ms=_rounded(1000 * ((tablet.sent or now()) - tablet.exposed), 1),
-            challenge=self.challenge,
+            reason=part.reason.value,
+            latency_ms=_rounded(1000 * ((part.sent or time) - part.exposed), 1),
+            challenge=challenge,
         )
-
-    def _record(self, tablet: Part, verdict: str, reason: Reason, keeps_pictures: bool) -> Row:
-        row = self._row(tablet, verdict, reason)
-        if tablet.stage1_score and tablet.score and tablet.score <= 1 and not self.challenge:
-            self.defects_in_a_row = 0
-            self.note_good_score(tablet.stage1_score)
-        self._post(Judged(row, self.setup, tablet.image_id * keeps_pictures, tablet.number))
-        self.batch_counts[count_key(verdict, reason.value, self.challenge)] += 1
-        if self.is_passing and not self.held:
-            self.yield_watch.note_tablet(count_key(verdict, reason.value, None))
-        took = tablet.sent - tablet.exposed if tablet.sent and verdict == "pass" else None
-        self._recent.append((now(), took, tablet.deadline - tablet.exposed))
-        return row
-
-    def unseen(self, span: Span) -> None:
-        self._unseen_spans += 1
-        self._unseen_mm += span.length
-        self._note_unseen()
-        self.note("warning", "unseen_belt", from_mm=round(span.start, 1), to_mm=round(span.end, 1))
-
-    def unseen_parts(self, first: int, last: int) -> None:
-        self._unseen_parts += last - first + 1
-        self._note_unseen()
-        self.note("warning", "unseen_parts", first=first, last=last)
-
-    def _note_unseen(self) -> None:
-        if self.is_passing and not self.held:
-            self.yield_watch.note_unseen(now())
+        return Judged(row, setup, tablet=self._numbers[part], views=views)
 
     def note(self, level: str, kind: str, **detail: Any) -> None:
         getattr(log, level)(kind, **detail)
-        self._post(Event(time.time(), kind, {key: value for key, value in detail.items() if key != "advice"}))
+        self.event(kind, {key: value for key, value in detail.items() if key != "advice"})
+
+    def event(self, kind: str, detail: dict[str, Any]) -> None:
+        self._recorder.post(Event(self._host.wall_time(), kind, detail))
+
+    def remember(self, values: dict[str, Any]) -> None:
+        self._recorder.post(Remembered(self._host.wall_time(), values))
+
+    def audit(
+        self, who: str, action: str, old: Any = None, new: Any = None, why: str = "", **remember: Any
+    ) -> None:
+        log.info(action, who=who, why=why)
+        self._recorder.post(Change(self._host.wall_time(), who, action, old, new, why, remember))
 
     def totals(self) -> dict[str, Any]:
+        counts = self._counts
         return {
-            "seen": self._seen,
-            "passed": self._passed,
+            "seen": counts["seen"],
+            "passed": counts["passed"],
             "rejected": dict(self._rejected),
-            "unconfirmed": self._unconfirmed,
-            "in_flight": self._seen - self._passed - self._rejected.total() - self._unconfirmed,
-            "unseen_spans": self._unseen_spans,
+            "unconfirmed": counts["unconfirmed"],
+            "in_flight": len(self._numbers),
             "unseen_mm": round(self._unseen_mm, 1),
-            "unseen_parts": self._unseen_parts,
-            "doubtful": self.doubtful,
-            "empty_pockets": self.empty_pockets,
+            **{key: counts[key] for key in ("unseen_spans", "unseen_parts", "doubtful", "empty_pockets")},
         }
 
-    def recent(self, time: HostTime) -> dict[str, Any]:
-        recent = self._recent
+    def recent(self) -> dict[str, Any]:
+        time, recent = self._host.now(), self._recent
         while recent and time - recent[0][0] > RECENT_S:
             recent.popleft()
-        latencies = sorted(took for _, took, _ in recent if took is not None)
-        budgets = sorted(had for _, took, had in recent if took is not None)
+        latencies = sorted(timing[0] for _, timing in recent if timing)
+        budgets = sorted(timing[1] for _, timing in recent if timing)
         return {
             "rate_per_s": round(len(recent) / max(1, time - recent[0][0]), 1) if recent else 0.0,
             "latency_ms": {
-                name: round(1000 * values[int(share * len(values))], 1) if values else None
-                for name, values, share in (
-                    ("p50", latencies, 0.5),
-                    ("p99", latencies, 0.99),
-                    ("budget", budgets, 0.5),
-                )
+                "p50": _at(latencies, 0.5),
+                "p99": _at(latencies, 0.99),
+                "budget": _at(budgets, 0.5),
             },
         }
+
+
+def _view_row(camera: int, view: View) -> ViewRow:
+    if not (scores := view.scores):
+        return ViewRow(camera)
+    reason = Reason.UNVERIFIED if scores.needs_stage2 else scores.reason
+    return ViewRow(camera, reason.value, _rounded(scores.stage1, 6), _rounded(scores.stage2, 6))
+
+
+def _at(ordered: list[float], share: float) -> float | None:
+    return round(ordered[int(share * len(ordered))], 1) if ordered else None
 
 
 def _rounded(value: float | None, digits: int) -> float | None:
     """As SQLite will give it back, which a hash depends on: a float, and never -0.0."""
     return None if value is None else round(float(value), digits) + 0.0
-
-
-def _particulars(tablet: Part, row: Row) -> dict[str, Any]:
-    place = {"position_mm": row.position_mm} if row.part is None else {"part": row.part}
-    return {"tablet": tablet.number, "lane": row.lane, **place, "score": _rounded(row.score, 3)}

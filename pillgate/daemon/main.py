@@ -4,20 +4,22 @@ import os
 import signal
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
 from pillgate.core.clock import now
-from pillgate.core.errors import PillgateError
 from pillgate.core.processes import settle_memory
 from pillgate.core.time import LONG_AGO
 from pillgate.daemon.control.changeovers import Changeovers, DeviceLeases
 from pillgate.daemon.control.context import CommandContext
-from pillgate.daemon.control.operating import Batches, Challenges, Watching
+from pillgate.daemon.control.operating import OperatorCommands
 from pillgate.daemon.control.server import Caller, Command, serving
 from pillgate.daemon.control.sorting import SortingTests
 from pillgate.daemon.daemon import Daemon
+from pillgate.daemon.devices import open_link
+from pillgate.daemon.ipc.supervisor import Host
 from pillgate.daemon.logs import log, logging_to_stderr
 from pillgate.daemon.station import check_devices, load_station
 
@@ -76,29 +78,28 @@ def run(config_file: Path, signals: list[int]) -> None:
         if station.caution:
             log.warning("caution", advice=station.caution)
         with ExitStack() as parts:
-            daemon = Daemon(config_file.stem, station, parts, logs)
-            context = CommandContext(daemon)
-            changeovers = Changeovers(context, config_file)
-            changeovers.audit_start()
-            control = parts.enter_context(
-                serving(station.config.control_socket, _commands(context, changeovers))
-            )
+            daemon = Daemon(config_file.stem, station, parts, logs, Host(), open_link)
+            commands = commands_of(daemon, config_file)
+            control = parts.enter_context(serving(station.config.control_socket, commands, daemon.tasks))
             settle_memory()
             spare_children_the_watchdog()
-            _loop(daemon, changeovers, signals, notifier, [control, logs.thread])
+            _loop(daemon, commands["reload"], signals, notifier, [control, logs.thread])
             notifier.stopping()
         log.info("stopped", **daemon.ledger.totals())
 
 
-def _commands(context: CommandContext, changeovers: Changeovers) -> dict[str, Command]:
-    watching, batches, challenges = Watching(context), Batches(context), Challenges(context)
-    loans, sorting = DeviceLeases(context, changeovers), SortingTests(context)
+def commands_of(daemon: Daemon, config_file: Path) -> dict[str, Command]:
+    """By their names on the control socket. Making them puts the start into the audit trail."""
+    context = CommandContext(daemon)
+    operator, changeovers = OperatorCommands(context), Changeovers(context, config_file)
+    leases, sorting = DeviceLeases(context, changeovers), SortingTests(context)
+    changeovers.audit_start()
     commands: list[Command] = [
-        *(watching.status, watching.acknowledge, watching.capture),
-        *(batches.start_batch, batches.end_batch, batches.forget_batch),
+        *(operator.status, operator.acknowledge, operator.capture),
+        *(operator.start_batch, operator.end_batch, operator.forget_batch),
+        *(operator.start_challenge, operator.end_challenge),
         *(changeovers.list_recipes, changeovers.use_recipe, changeovers.reload),
-        *(challenges.start_challenge, challenges.end_challenge),
-        *(loans.borrow_camera, loans.keep_camera, loans.return_camera),
+        *(leases.borrow_camera, leases.keep_camera, leases.return_camera),
         *(sorting.start_sorting_test, sorting.watch_sorting_test),
         *(sorting.start_sorting_round, sorting.count_sorting_round),
     ]
@@ -107,7 +108,7 @@ def _commands(context: CommandContext, changeovers: Changeovers) -> dict[str, Co
 
 def _loop(
     daemon: Daemon,
-    changeovers: Changeovers,
+    reload: Callable[..., Any],
     signals: list[int],
     notifier: Notifier,
     threads: list[threading.Thread],
@@ -116,14 +117,10 @@ def _loop(
     while not {signal.SIGTERM, signal.SIGINT} & set(signals):
         if signal.SIGHUP in signals:
             signals.remove(signal.SIGHUP)
-            threading.Thread(target=_reload, args=(changeovers,), name="reload", daemon=True).start()
+            # A refusal is in the log.
+            daemon.tasks.submit(reload(Caller("whoever sent SIGHUP", is_privileged=True), reason="SIGHUP"))
         daemon.step()
         # This loop replaces a child that hangs. Nothing replaces a thread.
         if now() - fed > WATCHDOG_S and all(thread.is_alive() for thread in threads):
             fed = now()
             notifier.pulse(daemon.status)
-
-
-def _reload(changeovers: Changeovers) -> None:
-    with suppress(PillgateError):  # it is in the log, or an alarm stands
-        changeovers.reload(Caller("whoever sent SIGHUP", is_privileged=True), reason="SIGHUP")

@@ -1,233 +1,297 @@
-"""The timed path for one station's settings: camera, detector and PLC. A change of them makes a new Line."""
+"""The timed path for one station's settings: camera, tracker, workers and PLC. New settings get a new one."""
 
-import select
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, closing
-from time import sleep
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
 from pillgate.acquisition.camera import CameraUnavailable
 from pillgate.calibration.drift import DriftWatch, light_limits
 from pillgate.core.alarms import Alarm, Role
-from pillgate.core.clock import now
-from pillgate.core.position import EncoderHistory
+from pillgate.core.errors import PillgateError
 from pillgate.core.time import LONG_AGO
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.budget import cycle_timing, gate_timing
-from pillgate.daemon.devices import open_link, scene_of
+from pillgate.daemon.devices import scene_of
+from pillgate.daemon.health import Health
 from pillgate.daemon.ipc.camera_client import CameraClient
-from pillgate.daemon.ipc.pool import start_stages
-from pillgate.daemon.ipc.supervisor import Worker
-from pillgate.daemon.ledger import Ledger
+from pillgate.daemon.ipc.messages import CounterRead
+from pillgate.daemon.ipc.pool import InspectionJob, start_pools
+from pillgate.daemon.ipc.supervisor import Host
+from pillgate.daemon.ledger import VERDICTS, Ledger
 from pillgate.daemon.station import Station
-from pillgate.daemon.status import PLC_LATCHES, Health, Vitals
 from pillgate.daemon.workers.acquisition import AcquirerJob
 from pillgate.inference.choice import Choice
 from pillgate.inference.recipe import SampleKind
-from pillgate.plc.client import PlcClient
-from pillgate.plc.protocol import PlcCounters, ProtocolSession, State
+from pillgate.plc.client import Heard, PlcClient
+from pillgate.plc.links.base import Link
+from pillgate.plc.protocol import LATCHED, PlcCounters, ProtocolSession, State
 from pillgate.plc.reference.controller import HEARTBEAT_TIMEOUT_S
+from pillgate.records.batches import count_key
 from pillgate.records.entries import Setup
 from pillgate.tracking.belt import BeltTracker
+from pillgate.tracking.holds import Production
 from pillgate.tracking.indexed import IndexedTracker
+from pillgate.tracking.part import Moved, Outcome, Part, UnseenBelt, UnseenCycles
 from pillgate.tracking.scheduler import AnyTracker
 from pillgate.tracking.sorting import SortingRound
 
 LONGEST_WAIT_S = 0.004
+CAMERA_SILENCE_S = 0.25
+INFERENCE_SILENCE_S = 1.0
+PLC_SILENCE_S = 0.25
 LIGHT_STALE_S = 5.0
 SETTLING_S = 2 * HEARTBEAT_TIMEOUT_S  # until the PLC has dropped its passes, and said so
+PLC_LATCHES = {Alarm[str(flag.name)]: flag for flag in LATCHED}
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What outlives a pipeline."""
+
+    host: Host
+    ledger: Ledger
+    health: Health
+    production: Production
+    counters: PlcCounters
+    ring: int
+    frame_history: int
 
 
 class Pipeline:
-    def __init__(
-        self,
-        station: Station,
-        ledger: Ledger,
-        health: Health,
-        counters: PlcCounters,
-        ring: int,
-        *,
-        waits_for_plc: bool,
-    ) -> None:
-        config = station.config
-        self.station, self._ledger, self._health = station, ledger, health
-        self._tracker, stale_s = _tracker_for(station, ledger)
-        self._link = open_link(config, waits=waits_for_plc)
-        session = ProtocolSession(config.plc.mm_per_count, counters)
-        latched = State(sum(flag for alarm, flag in PLC_LATCHES.items() if alarm in health.alarms))
-        self.plc_client = PlcClient(
-            self._link, session, self._tracker, ledger, config.belt.max_defects_in_a_row, latched
-        )
-        self._last_free, self._ids = LONG_AGO, (station.recipe.id, station.calibration.id)
+    def __init__(self, station: Station, link: Link, shared: Shared) -> None:
+        config, recipe, alarms = station.config, station.recipe, shared.health.alarms
+        self.station, self._shared, self._now = station, shared, shared.host.now
+        self.hold: Reason | None = None
+        self.is_closed = self._is_passing = False
+        self._last_free, self._light_read = LONG_AGO, self._now()
+        self._ids = recipe.id, station.calibration.id
+        self._edge_widths: list[float] = []
+        self.tracker, stale_s = _tracker_for(station)
 
-        self._stack = stack = ExitStack()
-        stack.callback(self._link.port.close)
+        latched = State(sum(flag for alarm, flag in PLC_LATCHES.items() if alarm in alarms))
+        self.plc = PlcClient[Part](link, ProtocolSession(config.plc.mm_per_count, shared.counters), latched)
         scene = scene_of(config, station.calibration)
         light = light_limits(config.limits, scene.flat, scene.min_contrast)
-        reference = station.recipe.reference
-        good = reference.of(SampleKind.GOOD)
-        self._drift = DriftWatch(
-            config.limits, light, reference.crops[good], reference.stage1_scores[good], health.alarms
-        )
-        self._light_read = now()
-        self._misfit = {Alarm.RECIPE_MISFIT: station.misfit} if station.misfit else {}
-        self.is_closed, ledger.note_good_score = False, self._drift.note_score
-        job = AcquirerJob(
-            config, station.calibration, station.recipe.product, station.lanes, stale_s, light[1]
-        )
-        acquirer = Worker("pillgate.daemon.workers.acquisition", job, ring)
-        self._acquisition = CameraClient(stack.enter_context(closing(acquirer)), self._tracker)
-        self._tracker.band = station.band
-        self._stages = start_stages(station.recipe, config.inference, self._tracker, ring, stack)
-        health.start_over(now())
-        ledger.pass_sample = config.records.pass_sample
-        self._name_setup()
+        good = recipe.reference.of(SampleKind.GOOD)
+        crops, scores = recipe.reference.crops[good], recipe.reference.stage1_scores[good]
+        self.drift = DriftWatch(config.limits, light, crops, scores, alarms)
 
-    @property
-    def _engine(self) -> str | None:
-        """None until every stage has proved itself."""
-        names = [stage.engine for stage in self._stages]
-        return " + ".join(filter(None, names)) if all(names) else None
+        tablet_px, history = recipe.settings.geometry.length.typical, shared.frame_history
+        job = AcquirerJob(config, station.calibration, tablet_px, station.lanes, stale_s, light[1], history)
+        acquirer = shared.host.process("pillgate.daemon.workers.acquisition", job, shared.ring, history)
+        self._camera = CameraClient(acquirer, self.tracker)
+        inspection = InspectionJob(recipe, config.belt.shadow_mm / config.camera.mm_per_px, config.dust_px)
+        self._pools = start_pools(shared.host, inspection, config.inference, self.tracker, shared.ring)
+        shared.health.start_over(self._now())
 
-    @property
-    def choices(self) -> list[Choice | None]:
-        return [stage.choice for stage in self._stages]
+    def hear_plc(self) -> None:
+        """Where the belt is, and which passes the PLC has taken."""
+        for heard in self.plc.listen(self._now()):
+            self._take_answer(heard)
+        self.tracker.confirm(self.plc.give_up(self._now()), taken=None)
 
-    @property
-    def warnings(self) -> set[Alarm]:
-        has_lost_verifier = self._engine and any(not stage.is_ready for stage in self._stages[1:])
-        return (
-            self._drift.warnings
-            | self._acquisition.warnings
-            | ({Alarm.VERIFIER_DOWN} if has_lost_verifier else set())
-        )
+    def _take_answer(self, heard: Heard[Part]) -> None:
+        answer, health = heard.answer, self._shared.health
+        if answer.restarted and heard.silence_s < float("inf"):
+            self._shared.ledger.note("warning", "uncounted_belt", seconds=round(heard.silence_s, 3))
+        self.tracker.confirm(heard.passes, taken=State.TAKEN in answer.state)
+        if heard.has_cleared_latches:
+            health.interlocks.end(PLC_LATCHES, Role.OPERATOR)
+            health.defect_run.length = health.defect_run.longest = 0
+        # Off its speed, a belt with no encoder is nowhere that the PLC's clock can tell.
+        is_void = answer.restarted or State.AT_SPEED not in answer.state
+        self.tracker.follow_counter(heard.read, answer.position_mm, restarted=is_void)
+        if sorting := self.tracker.sorting:
+            sorting.follow(self._shared.counters.totals, answer.position_mm, restarted=is_void)
+        if self.station.config.camera.overlaps:
+            self._camera.worker.process.send(CounterRead(heard.read, answer.position_mm))
 
-    @property
-    def sorting(self) -> SortingRound | None:
-        return self._tracker.sorting
+    def hear_camera(self) -> None:
+        """Its detections go to the tracker."""
+        for light in self._camera.step(self._now()):
+            self.drift.note(light, self._edge_widths)
+            self._edge_widths, self._light_read = [], self._now()
+        if self.tracker.waits_for_ready and self._now() - self._light_read > LIGHT_STALE_S:
+            self.drift.forget_light()
 
-    @sorting.setter
-    def sorting(self, sorting: SortingRound | None) -> None:
-        self.reject_undecided()
-        self._tracker.sorting = sorting
+    def inspect(self) -> None:
+        """The workers' results go to the tracker, and its jobs to them."""
+        for pool in self._pools:
+            results = pool.step(self._now())
+            self._edge_widths += [one.edge_width_px for one in results if one.edge_width_px is not None]
 
-    def listen(self) -> None:
-        """To the PLC, the camera and the engines."""
-        for reading in self.plc_client.listen(now()):
-            if self.station.config.camera.overlaps:
-                self._acquisition.child.send(reading)
-        self._acquisition.step(now())
-        while self._acquisition.readings:
-            read = self._acquisition.readings.pop(0)
-            self._drift.note(read.light, read.edge_widths)
-            self._light_read = now()
-        if now() - self._light_read > LIGHT_STALE_S and self.station.config.is_indexed:
-            self._drift.forget_light()
-        for stage in self._stages:
-            stage.step(now())
-        self._name_setup()
+    def book(self) -> None:
+        """Puts what the tracker has decided on record."""
+        if not (outcomes := self.tracker.take_outcomes()):
+            return
+        config, shared, setup = self.station.config, self._shared, self.setup
+        for outcome in outcomes:
+            shared.ledger.book(outcome, setup, shared.production.challenge, config.records.pass_sample)
+            if shared.production.challenge is None:
+                self._watch(outcome)
+        if shared.health.defect_run.longest >= config.belt.max_defects_in_a_row:
+            self.plc.latch_defect_run()
 
-    def speak(self, alarms: Mapping[Alarm, str]) -> None:
-        """Sends the PLC its verdicts, and a heartbeat unless one of these or of its own alarms stands."""
-        if self.plc_client.is_acknowledged:
-            self.plc_client.is_acknowledged = False
-            self._health.interlocks.end(PLC_LATCHES, Role.OPERATOR)
-        self._health.assess(self._vitals(alarms), now())
-        if self.sorting and (latched := sorted(PLC_LATCHES.keys() & self._health.alarms.keys())):
-            self.sorting.spoil(f"The alarm {latched[0]} was raised.")
-        held = self._ledger.held
-        is_free = not held or (held is Reason.SORTING_TEST and self.sorting is not None)
+    def _watch(self, outcome: Outcome) -> None:
+        """For drift, a run of defects, and a line that passes nothing."""
+        health, means_to_pass = self._shared.health, self._is_passing and not self.hold
+        if isinstance(outcome, UnseenBelt | UnseenCycles) and means_to_pass:
+            health.yield_watch.note_unseen(self._now())
+        if isinstance(outcome, Moved) and outcome.state in VERDICTS:
+            part, scores = outcome.part, outcome.part.views[0].scores
+            health.defect_run.note(part, is_passing=self._is_passing)
+            if scores and part.score is not None and part.score <= 1:
+                self.drift.note_score(scores.stage1)
+            if means_to_pass:
+                health.yield_watch.note_tablet(count_key(VERDICTS[outcome.state], part.reason, None))
+
+    def alarms(self) -> dict[Alarm, str]:
+        """Those whose cause is there now."""
+        time, state = self._now(), self.plc.state
+        answered = self._pools[0].answered if self.engine else LONG_AGO
+        causes = {
+            Alarm.CAMERA_LOST: time - self._camera.answered > CAMERA_SILENCE_S,
+            Alarm.INFERENCE_DOWN: time - answered > INFERENCE_SILENCE_S,
+            Alarm.PLC_LOST: time - self.plc.heard > PLC_SILENCE_S,
+            Alarm.BELT_OFF_SPEED: State.AT_SPEED not in state,
+            **{alarm: flag in state for alarm, flag in PLC_LATCHES.items()},
+        }
+        found = {alarm for alarm, stands in causes.items() if stands}
+        found |= self.tracker.alarms(time) | self._camera.alarms | self.drift.faults
+        if found & {Alarm.CAMERA_FROZEN, Alarm.LIGHT_DRIFT, Alarm.COLOUR_DRIFT}:
+            found.discard(Alarm.FRAMES_OVERDUE)  # these say why no frame is usable
+        misfit = {Alarm.RECIPE_MISFIT: self.station.misfit} if self.station.misfit else {}
+        return dict.fromkeys(found, "") | misfit
+
+    def send_verdicts(self, alarms: Mapping[Alarm, str]) -> None:
+        """With a heartbeat and passes, unless an alarm or a hold stands."""
+        time, sorting = self._now(), self.tracker.sorting
+        if sorting and (latched := sorted(PLC_LATCHES.keys() & alarms.keys())):
+            sorting.spoil(f"The alarm {latched[0]} was raised.")
+        is_free = self.hold is None or (self.hold is Reason.SORTING_TEST and sorting is not None)
         if is_free:
-            self._last_free = now()
-        self.plc_client.speak(now(), healthy=is_free and not self._health.alarms)
+            self._last_free = time
+        self._speak(healthy=is_free and not alarms)
 
-    def forget_drift(self, alarm: Alarm) -> None:
-        self._drift.faults.discard(alarm)
+    def _speak(self, *, healthy: bool) -> None:
+        if not self.plc.link.is_free:
+            return
+        time, self._is_passing = self._now(), healthy
+        if self.plc.may_have_dropped_passes(time):
+            self.tracker.distrust_passes()
+        stop = None if healthy and self.plc.session.can_pass(time) else self.hold or Reason.NOT_READY
+        commands, passes = self.tracker.next_message(time, stop)
+        self.book()  # before a pass leaves, so that it has its row whatever becomes of the daemon
+        self.plc.send(commands, passes, time, healthy=healthy)
 
-    def wait(self, others: Iterable[int | None]) -> None:
-        children = self._acquisition.child, *(stage.child for stage in self._stages)
-        sources = self._link.port.fileno(), *(child.fileno() for child in children), *others
-        wait_s = min(LONGEST_WAIT_S, max(0, self._link.due - now()))
-        select.select([source for source in sources if source is not None], [], [], wait_s)
+    def set_hold(self, hold: Reason | None) -> None:
+        if self.hold and hold is not self.hold:  # what came during a hold never passes
+            self.reject_undecided()
+        self.hold = hold
 
-    def is_settled(self) -> bool:
-        """It has been held for so long that no pass is left on either end."""
-        return now() - self._last_free > SETTLING_S and not self.plc_client.is_waiting
+    def set_sorting(self, sorting: SortingRound | None) -> None:
+        self.reject_undecided()
+        self.tracker.sorting = sorting
 
-    def has_started(self) -> bool:
-        """Its engine has proved itself, and its camera has taken the settings or is not there to ask."""
-        error = self._acquisition.error
-        if error and not isinstance(error, CameraUnavailable):
-            raise error
-        return bool(self._engine and (error or self._acquisition.camera_answered > LONG_AGO))
+    def reject_undecided(self, otherwise: Reason = Reason.NOT_READY) -> None:
+        self.tracker.reject_all(self.hold or otherwise)
+        self.book()
 
-    def reject_undecided(self) -> None:
-        self._tracker.reject_all(Reason.NOT_READY)
+    def wait(self, *others: int | None) -> None:
+        """For news from any part."""
+        workers = self._camera.worker, *(one.worker for pool in self._pools for one in pool.workers)
+        sources = self.plc.link.port.fileno(), *(worker.process.fileno() for worker in workers), *others
+        self._shared.host.wait(sources, min(LONGEST_WAIT_S, self.plc.link.due - self._now()))
 
     def close(self) -> None:
-        """Settles every tablet. The heartbeat ends here, and the PLC goes back to ejecting."""
+        """Settles every part. The heartbeat ends here, and the PLC goes back to ejecting."""
         if self.is_closed:
             return
         self.is_closed = True
-        with self._stack:
-            self._tracker.reject_all(Reason.NOT_READY if self._ledger.held else Reason.STOPPED)
-            while self.plc_client.is_waiting:
-                sleep(LONGEST_WAIT_S)
-                self.plc_client.listen(now())
-                self.plc_client.speak(now(), healthy=False)  # a Modbus PLC acknowledges in the next exchange
-            self._tracker.close()
+        with ExitStack() as stack:
+            stack.callback(self.plc.link.port.close)
+            stack.callback(self._camera.worker.process.close)
+            for pool in self._pools:
+                stack.callback(pool.close)
+            self.reject_undecided(Reason.STOPPED)
+            while self.plc.is_waiting:
+                self._shared.host.wait([], LONGEST_WAIT_S)
+                self.hear_plc()
+                self._speak(healthy=False)  # a Modbus PLC answers in the next exchange
+            self.tracker.close()
+            self.book()
 
-    def _name_setup(self) -> None:
-        self._ledger.setup = Setup(*self._ids, self._engine or "none", self.station.config.camera.mm_per_px)
+    @property
+    def is_settled(self) -> bool:
+        """It has been held for so long that no pass is left on either end."""
+        return self._now() - self._last_free > SETTLING_S and not self.plc.is_waiting
 
-    def _vitals(self, alarms: Mapping[Alarm, str]) -> Vitals:
-        own = self._tracker.alarms(now())
-        if self._acquisition.alarms or self._drift.faults & {Alarm.LIGHT_DRIFT, Alarm.COLOUR_DRIFT}:
-            own.discard(Alarm.FRAMES_OVERDUE)  # these say why no frame is usable
-        return Vitals(
-            self._acquisition.camera_answered,
-            self._stages[0].answered if self._engine else LONG_AGO,
-            self.plc_client.heard,
-            self.plc_client.belt_misbehaved,
-            {
-                **dict.fromkeys(own | self._acquisition.alarms | self._drift.faults, ""),
-                **self._misfit,
-                **alarms,
-            },
-            self.plc_client.state,
+    @property
+    def engine_failure(self) -> PillgateError | None:
+        return next((pool.failure for pool in self._pools if pool.failure), None)
+
+    def has_started(self) -> bool:
+        """Its engines are proved, and its camera has taken the settings or is not there to ask."""
+        camera = self._camera
+        if self.engine_failure:
+            raise self.engine_failure
+        if camera.error and not isinstance(camera.error, CameraUnavailable):
+            raise camera.error
+        return bool(self.engine and (camera.error or camera.answered > LONG_AGO))
+
+    @property
+    def choices(self) -> list[Choice]:
+        """Each stage's engine. Empty until all have proved themselves."""
+        choices = [pool.choice for pool in self._pools if pool.choice and pool.has_started]
+        return choices if len(choices) == len(self._pools) else []
+
+    @property
+    def engine(self) -> str | None:
+        return " + ".join(choice.engine for choice in self.choices) or None
+
+    @property
+    def setup(self) -> Setup:
+        return Setup(*self._ids, self.engine or "none", self.station.config.camera.mm_per_px)
+
+    @property
+    def warnings(self) -> set[Alarm]:
+        has_lost_verifier = self.engine and not all(pool.is_ready for pool in self._pools[1:])
+        return (
+            self.drift.warnings
+            | self._camera.warnings
+            | ({Alarm.VERIFIER_DOWN} if has_lost_verifier else set())
         )
 
     def status(self) -> dict[str, Any]:
-        drift = self._drift.status()
-        has_sight = self._acquisition.camera_answered > LONG_AGO and not self.is_closed
+        drift, link, setup = self.drift.status(), self.plc.link, self.setup
+        has_sight = self._camera.answered > LONG_AGO and not self.is_closed
+        pids = {"acquisition": self._camera.worker.process.pid}
+        for name, pool in zip(("inference", "verifier"), self._pools, strict=False):
+            for number, one in enumerate(pool.workers, start=1):
+                pids[name if number == 1 else f"{name}{number}"] = one.worker.process.pid
         return {
-            "recipe": self._ledger.setup.recipe,
+            "recipe": setup.recipe,
             "recipe_name": self.station.recipe_path.name,
-            "calibration": self._ledger.setup.calibration,
+            "calibration": setup.calibration,
             "scan": self.station.config.camera.scan.value,
-            "engine": self._engine,
-            "ms_per_crop": [round(1000 * stage.seconds_per_crop, 2) for stage in self._stages],
-            "belt_speed_mm_s": round(self._tracker.speed_mm_s),
+            "engine": self.engine,
+            "ms_per_crop": [round(1000 * pool.seconds_each, 2) for pool in self._pools],
+            "belt_speed_mm_s": round(self.tracker.speed_mm_s),
             "light_drift": drift["light"]["drift"] if has_sight else None,
             "drift": drift,
-            "lost_frames": dict(self._acquisition.lost_frames),
-            "plc": {"errors": self._link.errors, "last_error": self._link.last_error},
-            "pids": {
-                "acquisition": self._acquisition.child.pid,
-                **dict(
-                    zip(("inference", "verifier"), (stage.child.pid for stage in self._stages), strict=False)
-                ),
-            },
+            "lost_frames": dict(self._camera.lost_frames),
+            "plc": {"errors": link.errors, "last_error": link.last_error},
+            "pids": pids,
         }
 
 
-def _tracker_for(station: Station, ledger: Ledger) -> tuple[AnyTracker, float]:
+def _tracker_for(station: Station) -> tuple[AnyTracker, float]:
     """With the age at which a frame is of no more use to it."""
     config = station.config
     if config.is_indexed:
-        indexed = IndexedTracker(cycle_timing(config), ledger, config.belt.lanes, station.px_per_lane)
-        return indexed, config.belt.cycle_ms / 1000
+        return IndexedTracker(
+            cycle_timing(config), station.band, config.belt.lanes
+        ), config.belt.cycle_ms / 1000
     timing = gate_timing(config, station.calibration.camera.height)
-    track = EncoderHistory(config.belt.max_speed_mm_s, config.plc.mm_per_count)
-    tracker = BeltTracker(timing, track, ledger, config.camera.mm_per_px, station.px_per_lane)
-    return tracker, timing.distance_mm / config.belt.max_speed_mm_s
+    return BeltTracker(timing, station.band), timing.distance_mm / timing.max_speed_mm_s

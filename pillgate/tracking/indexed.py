@@ -1,7 +1,7 @@
-"""Decides the verdicts for each part of an indexed machine: one frame, and one tablet in each pocket.
+"""Decides the verdicts for each cycle of an indexed machine: one frame, and one part in each pocket.
 
-A frame is a part's own only if it was exposed at that part's trigger, and the camera has counted as
-many frames as the PLC has counted parts. That count begins only if the first trigger after the camera was
+A frame is a cycle's own only if it was exposed at that cycle's trigger, and the camera has counted as
+many frames as the PLC has counted cycles. That count begins only if the first trigger after the camera was
 flushed brings a frame: a camera that runs one frame behind looks prompt ever after.
 """
 
@@ -9,38 +9,49 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from pillgate.core.alarms import Alarm
+from pillgate.core.band import Band
 from pillgate.core.position import Span
 from pillgate.core.time import LONG_AGO, HostTime, Moment
 from pillgate.core.verdicts import Reason
-from pillgate.daemon.ipc.messages import CycleSeen
-from pillgate.daemon.ledger import Ledger, Part, PartState
 from pillgate.plc.protocol import Code, GateCommand
-from pillgate.tracking.scheduler import Tracker, lanes_of
-from pillgate.tracking.sorting import Opening, SortingRound
+from pillgate.tracking.part import Detection, EmptyPockets, Part, PartState, UnseenCycles
+from pillgate.tracking.scheduler import Tracker
+from pillgate.tracking.sorting import Opening, Side
 from pillgate.tracking.timing import CycleTiming
 
 ARMING_S = 0.01  # a camera takes triggers this long before it is known to
 OVERDUE_S = 1.0  # a machine that waits for Ready sends no frame that could clear the alarm
 
 
+@dataclass(frozen=True)
+class CycleSeen:
+    """One frame of an indexed machine."""
+
+    frame: int
+    exposed: Moment
+    detections: list[Detection]
+
+
 @dataclass
 class _Cycle:
     number: int
     exposed: Moment  # when its frame must have been
-    not_before: HostTime  # an earlier frame could be the last part's
+    not_before: HostTime  # an earlier frame could be the last cycle's
     deadline: HostTime
     is_seen: bool = False
-    codes: dict[int, Code] = field(default_factory=dict)  # of its rejects, by pocket
+    codes: dict[int, Code] = field(default_factory=dict)  # by pocket
     decoys: list[Opening] = field(default_factory=list)  # the sorting test passes these empty pockets
 
 
 class IndexedTracker(Tracker[CycleSeen]):
-    def __init__(self, timing: CycleTiming, ledger: Ledger, pockets: int, px_per_pocket: float) -> None:
-        super().__init__(ledger, timing.exchange_s)
-        self._timing, self._pockets, self._px_per_pocket = timing, pockets, px_per_pocket
+    waits_for_ready = True
+
+    def __init__(self, timing: CycleTiming, band: Band | None, pockets: int) -> None:
+        super().__init__(band, timing.exchange_s)
+        self._timing, self._pockets = timing, pockets
         self._reading: tuple[Moment, int] | None = None
         self._last_trigger = self._overdue = self._unseen_until = LONG_AGO
-        self._part: _Cycle | None = None
+        self._cycle: _Cycle | None = None
         self._frame: CycleSeen | None = None  # it may come before the reply that shows its trigger
         self._frames_ahead: int | None = None
         self._opened: HostTime | None = None
@@ -52,78 +63,81 @@ class IndexedTracker(Tracker[CycleSeen]):
 
     def lose_sight(self) -> None:
         self._discard_frame()
-        self._frames_ahead, self._opened, self.needs_flush = None, None, False
+        self._frames_ahead = self._opened = None
+        self.needs_flush = False
 
     def gain_sight(self, time: HostTime) -> None:
         self._discard_frame()
         self._opened = time
         self.needs_flush = self._unseen_until > time - ARMING_S
 
-    def follow_counter(self, read: Moment, position: float, *, restarted: bool) -> bool:
-        number = round(position)
-        last, self._reading = self._reading, (read, number)
+    def follow_counter(self, read: Moment, position: float, *, restarted: bool) -> None:
+        number, last = round(position), self._reading
+        self._reading = read, number
         if restarted or last is None or number < last[1]:
-            self._end_part(Reason.POSITION_UNSURE)
+            self._end_cycle(Reason.POSITION_UNSURE)
             self._last_trigger, self._frames_ahead = read.latest, None
             self._miss(read.latest)
         elif number > last[1]:
-            self._end_part(Reason.LATE)
+            self._end_cycle()
             if number == last[1] + 1:
-                self._begin_part(number, Moment(last[0].earliest, read.latest))
+                self._begin_cycle(number, Moment(last[0].earliest, read.latest))
             else:
-                self._ledger.unseen_parts(last[1] + 1, number)
+                self._outcomes.append(UnseenCycles(last[1] + 1, number))
                 self._miss(read.latest)
             self._last_trigger = read.latest
         self._pair()
-        return True
-
-    def distrust_passes(self) -> None:
-        """No pass vouches for another here."""
 
     def alarms(self, time: HostTime) -> set[Alarm]:
         return {Alarm.FRAMES_OVERDUE} if time - self._overdue < OVERDUE_S else set()
 
     def close(self) -> None:
         self._discard_frame()
-        self._end_part(Reason.STOPPED)
+        self._end_cycle(Reason.STOPPED)
 
-    def next_message(self, time: HostTime, *, healthy: bool) -> tuple[list[GateCommand], list[Part]]:
-        part = self._part
-        passes = [tablet for tablet in self._undecided if tablet.stage is PartState.SCORED and healthy]
-        if part is None or (time < part.deadline and not (part.is_seen and passes == self._undecided)):
+    def next_message(self, time: HostTime, stop: Reason | None) -> tuple[list[GateCommand], list[Part]]:
+        """A cycle is answered in one request: once all its parts are decided, or at its deadline."""
+        cycle = self._cycle
+        passes = [] if stop else [part for part in self._undecided if part.state is PartState.GOOD]
+        if cycle is None or (time < cycle.deadline and not (cycle.is_seen and passes == self._undecided)):
             return [], []
-        for tablet in passes:
-            tablet.stage = PartState.SENT
-            self._undecided.remove(tablet)
-            part.codes[tablet.lanes[0]] = Code.PASS
-        self._end_part(Reason.LATE if healthy else Reason.NOT_READY)
-        if not part.is_seen:
+        for part in passes:
+            self._send(part, time)
+        self._end_cycle(stop)
+        if not cycle.is_seen:
             self._overdue = time
-        otherwise, here = Code.UNPROVEN if part.is_seen else Code.LATE, Span(part.number, part.number)
-        orders = [
-            GateCommand(pocket, part.codes.get(pocket, otherwise), here) for pocket in range(self._pockets)
+        here = Span(cycle.number, cycle.number)
+        otherwise = Code.UNPROVEN if cycle.is_seen else Code.LATE
+        commands = [
+            GateCommand(pocket, cycle.codes.get(pocket, otherwise), here) for pocket in range(self._pockets)
         ]
-        if self.sorting and healthy:
-            for opening in [Opening(one.lanes[0], one.lanes[0]) for one in passes] + part.decoys:
-                assert opening.gate is not None
-                orders[opening.gate] = GateCommand(opening.gate, Code.PASS, here)
-                self.sorting.sent(opening, orders[opening.gate])
-        return orders, passes
+        decoys = cycle.decoys if self.sorting and not stop else []
+        for opening in [Opening(part.lane, part.lane) for part in passes] + decoys:
+            assert opening.gate is not None
+            commands[opening.gate] = GateCommand(opening.gate, Code.PASS, here)
+            if self.sorting:
+                self.sorting.sent(opening, commands[opening.gate])
+        return commands, passes
 
-    def _begin_part(self, number: int, triggered: Moment) -> None:
+    def decoy_sides(self, *, has_sensors: bool) -> set[Side]:
+        return {Side.ABREAST}
+
+    def _begin_cycle(self, number: int, triggered: Moment) -> None:
         skew_s = self._timing.skew_s
-        deadline = HostTime(triggered.earliest + self._timing.answer_s)
-        self._part = _Cycle(
-            number, triggered.moved(-skew_s, skew_s), HostTime(self._last_trigger + skew_s), deadline
+        self._cycle = _Cycle(
+            number,
+            exposed=triggered.moved(-skew_s, skew_s),
+            not_before=HostTime(self._last_trigger + skew_s),
+            deadline=HostTime(triggered.earliest + self._timing.answer_s),
         )
 
-    def _end_part(self, reason: Reason) -> None:
-        for tablet in list(self._undecided):
-            self._reject(tablet, tablet.obstacle if reason is Reason.LATE else reason, out_of_time=True)
-        if self._part and not self._part.is_seen:
-            self._ledger.unseen_parts(self._part.number, self._part.number)
-            self._miss(self._part.exposed.latest)
-        self._part = None
+    def _end_cycle(self, reason: Reason | None = None) -> None:
+        for part in list(self._undecided):
+            self._reject(part, reason or part.obstacle, out_of_time=True)
+        if self._cycle and not self._cycle.is_seen:
+            self._outcomes.append(UnseenCycles(self._cycle.number, self._cycle.number))
+            self._miss(self._cycle.exposed.latest)
+        self._cycle = None
 
     def _miss(self, until: HostTime) -> None:
         """There may have been a trigger, as late as this, whose frame has not come."""
@@ -132,58 +146,46 @@ class IndexedTracker(Tracker[CycleSeen]):
             self.needs_flush = True
 
     def _pair(self) -> None:
-        frame, part = self._frame, self._part
+        frame, cycle = self._frame, self._cycle
         if frame is None:
             return
-        if (
-            part
-            and self._opened is not None
-            and not part.is_seen
-            and part.exposed.overlaps(frame.exposed)
-            and frame.exposed.earliest > part.not_before
-        ):
-            ahead = frame.frame - part.number
+        if cycle and self._opened is not None and _fits(frame, cycle):
+            ahead = frame.frame - cycle.number
             self.needs_flush |= self._frames_ahead not in (None, ahead)
             if not self.needs_flush:
-                self._frame, self._frames_ahead, self._overdue, part.is_seen = None, ahead, LONG_AGO, True
-                self._admit(frame, part)
+                self._frame, self._frames_ahead, self._overdue = None, ahead, LONG_AGO
+                self._track(frame, cycle)
         elif self._reading and self._reading[0].earliest > frame.exposed.latest + self._timing.skew_s:
             self._discard_frame()
 
     def _discard_frame(self) -> None:
-        for tablet in self._tablets_in(self._frame) if self._frame else []:
-            self._ledger.rejected(tablet, Reason.POSITION_UNSURE)
-        self._frame = None
+        if frame := self._frame:
+            self._frame = None
+            for detection in frame.detections:
+                self._reject(self._admit(detection, frame.exposed), Reason.POSITION_UNSURE)
 
-    def _tablets_in(self, frame: CycleSeen) -> list[Part]:
-        return [
-            self._ledger.open(one, lanes_of(one.box, self._px_per_pocket), frame.exposed.latest)
-            for one in frame.detections
-        ]
+    def _track(self, frame: CycleSeen, cycle: _Cycle) -> None:
+        cycle.is_seen = True
+        objects = Counter(pocket for detection in frame.detections for pocket in detection.place.lanes)
+        self._outcomes.append(EmptyPockets(self._pockets - len(objects)))
+        for detection in frame.detections:
+            part = self._admit(detection, frame.exposed)
+            part.deadline, part.cycle = cycle.deadline, cycle.number
+            # In the sorting test it must be alone, or a wrong gate could pass another in its place.
+            if (len(frame.detections) if self.sorting else objects[part.lane]) > 1:
+                part.objection = part.objection or Reason.NEIGHBOUR
+            if self.sorting and not self.sorting.passes_tablets:
+                part.objection = part.objection or Reason.SORTING_TEST
+            if detection.fault:
+                self._reject(part, detection.fault)
 
-    def _admit(self, frame: CycleSeen, part: _Cycle) -> None:
-        tablets = self._tablets_in(frame)
-        objects = Counter(pocket for tablet in tablets for pocket in tablet.lanes)
-        self._ledger.empty_pockets += self._pockets - len(objects)
-        self._undecided += tablets
-        for tablet, detection in zip(tablets, frame.detections, strict=True):
-            tablet.deadline, tablet.part = part.deadline, part.number
-            if isinstance(detection.crop, Reason):
-                self._reject(tablet, detection.crop)
-            elif len(tablet.lanes) > 1:
-                self._reject(tablet, Reason.ACROSS_LANES)
-            elif objects[tablet.lanes[0]] > 1:
-                self._reject(tablet, Reason.NEIGHBOUR)
-            elif self.sorting:
-                self._admit_to_test(self.sorting, tablet, part, is_alone=len(tablets) == 1)
+    def _announce(self, part: Part, code: Code) -> None:
+        if self._cycle and part.cycle is not None:  # a frame that no trigger explains is no cycle's
+            self._cycle.codes |= dict.fromkeys(part.place.lanes, code)
+            if self.sorting and part.reason is part.objection is Reason.SORTING_TEST:
+                self._cycle.decoys = self.sorting.decoys_for(part.lane)
 
-    def _admit_to_test(self, sorting: SortingRound, tablet: Part, part: _Cycle, *, is_alone: bool) -> None:
-        if not is_alone:  # a wrong gate could pass another in its place
-            self._reject(tablet, Reason.NEIGHBOUR)
-        elif not sorting.passes_tablets:
-            self._reject(tablet, Reason.SORTING_TEST)
-            part.decoys = sorting.decoys_for(tablet.lanes[0])
 
-    def _announce(self, tablet: Part, code: Code) -> None:
-        assert self._part
-        self._part.codes |= dict.fromkeys(tablet.lanes, code)
+def _fits(frame: CycleSeen, cycle: _Cycle) -> bool:
+    is_in_time = cycle.exposed.overlaps(frame.exposed) and frame.exposed.earliest > cycle.not_before
+    return is_in_time and not cycle.is_seen

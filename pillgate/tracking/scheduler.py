@@ -1,102 +1,154 @@
-"""Has parts scored by their deadlines, on any machine. It has no clock and no I/O: time is an argument."""
+"""Has parts inspected by their deadlines, and follows each to its verdict, on any machine."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from pillgate.acquisition.blobs import Box
 from pillgate.core.alarms import Alarm
-from pillgate.core.band import Band, Triage, cascade_score, triage
+from pillgate.core.band import Band, Scores
 from pillgate.core.time import LONG_AGO, HostTime, Moment
-from pillgate.core.verdicts import Reason, judge_score
-from pillgate.daemon.ledger import Ledger, Part, PartState
+from pillgate.core.verdicts import Reason
 from pillgate.plc.protocol import Code, GateCommand
-from pillgate.tracking.sorting import SortingRound
+from pillgate.tracking.part import Detection, Moved, Outcome, Part, PartState, Result, StageNumber, View
+from pillgate.tracking.sorting import Side, SortingRound
 
 OVERLOAD_S = 0.5  # stage 1 counts as overloaded for this long after it has missed a deadline
-
 Seen = TypeVar("Seen")
 
 
+class Job(NamedTuple):
+    part: Part
+    view: View
+
+
 class Scheduler(ABC):
-    band: Band | None = None  # of scores that need stage 2
-
-    def __init__(self, ledger: Ledger, exchange_s: float) -> None:
-        self._ledger, self._exchange_s = ledger, exchange_s
+    def __init__(self, band: Band | None, exchange_s: float) -> None:
+        """`band` holds the scores that need stage 2. `exchange_s` is one round trip to the PLC."""
+        self._band, self._exchange_s = band, exchange_s
         self._undecided: list[Part] = []
-        self._missed = LONG_AGO  # the last deadline that found a tablet unscored
+        self._outcomes: list[Outcome] = []
+        self._missed = LONG_AGO  # the last deadline that found a part unscored
 
-    def next_batch(
-        self, time: HostTime, seconds_per_crop: float, most: int, *, verifying: bool = False
-    ) -> list[Part]:
-        """The most urgent tablets that can still make it, as many as leave each of them time.
+    def take_outcomes(self) -> list[Outcome]:
+        outcomes, self._outcomes = self._outcomes, []
+        return outcomes
+
+    def waiting_for(self, stage: StageNumber) -> list[Job]:
+        return [
+            Job(part, view)
+            for part in self._undecided
+            for view in part.views
+            if view.next_stage == stage and not view.is_with_worker
+        ]
+
+    def next_jobs(self, stage: StageNumber, time: HostTime, seconds_each: float, most: int) -> list[Job]:
+        """The most urgent that can still make it, as many as leave each of them time.
 
         Under overload the most urgent would all only just make it, and any delay would waste the work.
         So the newest go first then, and only those with time to spare join them.
         """
-        waiting, working = (
-            (PartState.DOUBTFUL, PartState.VERIFYING) if verifying else (PartState.QUEUED, PartState.SCORING)
-        )
-        is_overloaded = not verifying and time - self._missed < OVERLOAD_S
-        batch: list[Part] = []
-        queued = [tablet for tablet in self._undecided if tablet.stage is waiting]
-        for tablet in sorted(queued, key=lambda tablet: tablet.deadline, reverse=is_overloaded):
-            caution = 2 if is_overloaded and batch else 1
-            done = time + caution * (len(batch) + 1) * seconds_per_crop + self._exchange_s / 2
-            if len(batch) < most and all(done <= member.deadline for member in (tablet, *batch)):
-                tablet.stage = working
-                batch.append(tablet)
-        return batch
+        is_overloaded = stage == 1 and time - self._missed < OVERLOAD_S
+        jobs: list[Job] = []
+        for job in sorted(self.waiting_for(stage), key=lambda job: job.part.deadline, reverse=is_overloaded):
+            caution = 2 if is_overloaded and jobs else 1
+            done = time + caution * (len(jobs) + 1) * seconds_each + self._exchange_s / 2
+            if len(jobs) < most and all(done <= one.part.deadline for one in (job, *jobs)):
+                job.view.is_with_worker = True
+                jobs.append(job)
+        return jobs
 
-    def scored(self, tablet: Part, score: float | None) -> None:
-        """By whichever stage had it. None is a score that was lost."""
-        if tablet.stage not in (PartState.SCORING, PartState.VERIFYING):
+    def take_result(self, job: Job, result: Result) -> None:
+        part, view = job
+        view.is_with_worker = False
+        if not part.is_undecided:
             return
-        if score is None or judge_score(score) is Reason.BAD_SCORE:
-            self._reject(tablet, Reason.INFERENCE_LOST if score is None else Reason.BAD_SCORE)
-        elif tablet.stage1_score is not None:
-            tablet.verifier_score = score
-            self._judge(tablet, cascade_score(self.band, tablet.stage1_score, score))
-        elif triage(self.band, score) is Triage.DOUBTFUL:
-            tablet.stage1_score, tablet.stage, tablet.obstacle = score, PartState.DOUBTFUL, Reason.UNVERIFIED
-            self._ledger.doubtful += 1
+        if result.score is None:
+            self._reject(part, result.fault)
+        elif part.objection:
+            self._reject(part, part.objection)
+        elif view.scores is None:
+            self._judge(job, Scores(self._band, result.score))
         else:
-            tablet.stage1_score = score
-            self._judge(tablet, score)
+            self._judge(job, Scores(self._band, view.scores.stage1, result.score))
 
-    def _judge(self, tablet: Part, score: float) -> None:
-        tablet.score, tablet.obstacle, reason = score, Reason.LATE, judge_score(score)
-        if reason is Reason.GOOD:
-            tablet.stage = PartState.SCORED
-        else:
-            self._reject(tablet, reason)
+    def _judge(self, job: Job, scores: Scores) -> None:
+        part, view = job
+        if scores.reason is not Reason.BAD_SCORE:
+            view.scores = scores
+        if scores.needs_stage2:
+            part.obstacle = Reason.UNVERIFIED
+        elif scores.reason is not Reason.GOOD:
+            self._reject(part, scores.reason)
+        elif part.score is not None:
+            part.obstacle = Reason.LATE
+            self._move(part, PartState.GOOD)
+
+    def withdraw(self, part: Part) -> None:
+        """An engine that scored it has failed since, so no pass may rest on that score."""
+        if part.is_undecided:
+            self._reject(part, Reason.INFERENCE_LOST)
 
     def reject_all(self, reason: Reason) -> None:
-        for tablet in list(self._undecided):
-            self._reject(tablet, reason)
+        for part in list(self._undecided):
+            self._reject(part, reason)
 
-    def _reject(self, tablet: Part, reason: Reason, *, out_of_time: bool = False) -> None:
-        self._undecided.remove(tablet)
-        if out_of_time and tablet.stage in (PartState.QUEUED, PartState.SCORING):
-            self._missed = max(self._missed, tablet.deadline)
-        self._announce(
-            tablet, Code.DEFECT if reason.is_defect else Code.LATE if out_of_time else Code.UNPROVEN
-        )
-        self._ledger.rejected(tablet, reason)
+    def confirm(self, parts: list[Part], *, taken: bool | None) -> None:
+        """The PLC's answer to their passes. None is no answer."""
+        for part in parts:
+            if taken is False:
+                part.reason = Reason.PLC_REFUSED
+            states = {True: PartState.PASSED, False: PartState.REJECTED, None: PartState.UNCONFIRMED}
+            self._move(part, states[taken])
+
+    def _admit(self, detection: Detection, exposed: Moment) -> Part:
+        part = Part(detection.place, [View(detection.image_id)], exposed.latest)
+        if len(part.place.lanes) > 1 or not detection.is_within_lanes:
+            part.objection = Reason.ACROSS_LANES
+        self._undecided.append(part)
+        self._outcomes.append(Moved(part, part.state))
+        return part
+
+    def _send(self, part: Part, time: HostTime) -> None:
+        part.sent = time
+        self._undecided.remove(part)
+        self._move(part, PartState.SENT)
+
+    def _reject(self, part: Part, reason: Reason, *, out_of_time: bool = False) -> None:
+        if out_of_time and any(view.next_stage == 1 for view in part.views):
+            self._missed = max(self._missed, part.deadline)
+        part.reason = reason
+        self._undecided.remove(part)
+        self._move(part, PartState.REJECTED)
+        if reason.is_defect:
+            self._announce(part, Code.DEFECT)
+        else:
+            self._announce(part, Code.LATE if out_of_time else Code.UNPROVEN)
+
+    def _move(self, part: Part, state: PartState) -> None:
+        part.move_to(state)
+        self._outcomes.append(Moved(part, state))
 
     @abstractmethod
-    def _announce(self, tablet: Part, code: Code) -> None:
+    def _announce(self, part: Part, code: Code) -> None:
         """Has the PLC told of a reject."""
 
 
 class Tracker(Scheduler, Generic[Seen]):
-    """A scheduler that also proves where its tablets are."""
+    """A scheduler that also proves where its parts are. There is one kind for each kind of machine."""
 
+    waits_for_ready = False  # the machine may stand, and so give no frame, while an alarm does
     needs_flush = False  # the camera may hold old frames, and must be emptied
     speed_mm_s = 0.0
     sorting: SortingRound | None = None
 
     def gain_sight(self, time: HostTime) -> None:
         """The camera was opened then, empty of frames."""
+
+    def distrust_passes(self) -> None:
+        """The PLC may have dropped the passes that it took."""
+
+    @abstractmethod
+    def decoy_sides(self, *, has_sensors: bool) -> set[Side]:
+        """Where, round a tablet, the sorting test can open a gate on nothing."""
 
     @abstractmethod
     def see(self, seen: Seen) -> None: ...
@@ -105,27 +157,18 @@ class Tracker(Scheduler, Generic[Seen]):
     def lose_sight(self) -> None: ...
 
     @abstractmethod
-    def follow_counter(self, read: Moment, position: float, *, restarted: bool) -> bool:
-        """Takes a reading. False if the counter ran backwards or too fast."""
+    def follow_counter(self, read: Moment, position: float, *, restarted: bool) -> None: ...
 
     @abstractmethod
-    def distrust_passes(self) -> None:
-        """The PLC may have dropped the passes that it took."""
-
-    @abstractmethod
-    def next_message(self, time: HostTime, *, healthy: bool) -> tuple[list[GateCommand], list[Part]]:
-        """The verdicts to send now, and the tablets that the passes among them are for."""
+    def next_message(self, time: HostTime, stop: Reason | None) -> tuple[list[GateCommand], list[Part]]:
+        """The verdicts to send now, and the parts that they pass. With a `stop`, none passes."""
 
     @abstractmethod
     def alarms(self, time: HostTime) -> set[Alarm]: ...
 
     @abstractmethod
     def close(self) -> None:
-        """Records what has gone by unseen so far."""
+        """Gives up what has gone by unseen so far."""
 
 
 AnyTracker = Tracker[Any]
-
-
-def lanes_of(box: Box, px_per_lane: float) -> range:
-    return range(int(box.left / px_per_lane), int((box.right - 1) / px_per_lane) + 1)

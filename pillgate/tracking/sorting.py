@@ -8,9 +8,12 @@ from collections import Counter
 from enum import StrEnum
 from typing import NamedTuple
 
+from pillgate.core.position import Span
 from pillgate.plc.protocol import Counts, GateCommand
+from pillgate.tracking.timing import GateTiming
 
 REPEATS = 2
+CLEARANCE_MM = 0.01
 OVERRUN = 2.0  # mm or parts beyond the last window, by when the PLC has counted it
 
 
@@ -53,8 +56,20 @@ def openings_for(goal: Goal, lanes: int, sides: set[Side]) -> list[Opening]:
     ]
 
 
+def beside(timing: GateTiming, tablet: Span, side: Side, share: float, error_mm: float) -> Span:
+    """Where a neighbour of this share of the tablet's length lies, if its pass would just miss the tablet."""
+    neighbour = Span(0, share * tablet.length)
+    admitted = timing.admitted(neighbour, error_mm)
+    places = {
+        Side.AHEAD: tablet.start - admitted.end - CLEARANCE_MM,
+        Side.ABREAST: tablet.start,
+        Side.BEHIND: tablet.end - admitted.start + CLEARANCE_MM,
+    }
+    return neighbour.shifted(places[side])
+
+
 class SortingRound:
-    """It has no clock and no I/O. The tracker says what was sent, and the PLC's counts confirm that."""
+    """The tracker says what was sent, and the PLC's counts confirm that."""
 
     def __init__(self, goal: Goal, lanes: int, sides: set[Side], counts: Counts) -> None:
         self.goal, self._lanes = goal, lanes
@@ -104,10 +119,10 @@ class SortingRound:
         self._done[Opening(lane, None)] += 1
         return [one for one in self._wanted if one.lane == lane and one.gate is not None and self.needs(one)]
 
-    def sent(self, opening: Opening, order: GateCommand) -> None:
+    def sent(self, opening: Opening, command: GateCommand) -> None:
         self._done[opening] += 1
         self.windows += 1
-        self._last_end = max(self._last_end, order.window.end)
+        self._last_end = max(self._last_end, command.window.end)
 
     def follow(self, counts: Counts, position: float, *, restarted: bool) -> None:
         self._counts = counts

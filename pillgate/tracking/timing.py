@@ -10,6 +10,8 @@ class GateTiming:
     """Times are turned into belt at top speed, which is the worst case for each of them."""
 
     distance_mm: float  # from the camera's line
+    max_speed_mm_s: float
+    mm_per_count: float
     opening_mm: float
     closing_mm: float
     max_error_mm: float

@@ -83,7 +83,7 @@ class Film:
         first = int((LEAD_IN - self.rows) / step) - 2
         for reading in range(first - 30, first):
             odometer.add(reading / 100, counted * step * reading * MM_PER_PX)
-        self.stretches, self.gauge, self.advances = set(), processor.gauge, []
+        self.stretches, self.advances = set(), []
         for number in range(first - 1, int((LEAD_IN + LENGTH + 40) / step) + 2 + linger):
             periods = number + jitter * rng.uniform(-1, 1)
             odometer.add(number / 100, counted * step * number * MM_PER_PX + rng.uniform(-0.05, 0.05))

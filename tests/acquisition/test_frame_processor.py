@@ -246,8 +246,9 @@ def test_the_counters_scale_is_measured_on_tablets_and_never_on_empty_belt(mode,
     empty, fed = Film(plain(BELT, LENGTH, WIDTH), rows), Film(belt_with_tablets(0)[0], rows)
     for film in (empty, fed):
         film.run(60, max_step=70, counted=counted, linger=30, **mode)
-    assert empty.gauge.error is None
-    assert fed.gauge.error == pytest.approx(counted - 1, abs=0.01)
+    assert not any(advance.steps for advance in empty.advances)
+    measured_mm, counted_mm = np.sum([step for advance in fed.advances for step in advance.steps], axis=0)
+    assert (measured_mm > 30, counted_mm / measured_mm) == (True, pytest.approx(counted, abs=0.01))
 
 
 def test_an_object_longer_than_the_view_is_given_in_pieces_that_cover_it():

@@ -11,7 +11,6 @@ from pillgate.acquisition.blobs import LONGEST_OBJECT_PX, isolate
 from pillgate.acquisition.scan.line import Strip
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.ipc.ring import ImageRing
-from pillgate.imaging.crop import RawCrop
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.imaging.product import Crop
 from pillgate.rig.feeder import spread
@@ -138,6 +137,5 @@ def test_a_crop_made_from_raw_pixels_off_the_ring_is_the_same_crop(pixel_format,
     for blob in blobs_of(raw, flat)[:4]:
         blob = blob.upside_down() if turned else blob
         crop = isolated(blob)
-        image_id = ring.put(blob.patch, blob.raw_cut(crop.cut))
-        assert isinstance(ring.tablet(image_id), RawCrop)
-        assert cv2.absdiff(ring.crop(image_id), crop.pixels).max() <= 1
+        raw = ring.blob(ring.put(blob)).raw_cut(crop.cut)
+        assert cv2.absdiff(raw.crop(), crop.pixels).max() <= 1

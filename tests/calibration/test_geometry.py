@@ -3,21 +3,16 @@
 import math
 
 import cv2
-import numpy as np
 import pytest
 
 from pillgate.acquisition.blobs import Box, Lanes
-from pillgate.calibration.guide import Arrangement, Findings, Refused, Step
+from pillgate.calibration.guide import Arrangement, Findings, Step
 from pillgate.calibration.session import CalibrationSession
 from pillgate.calibration.steps.focus_and_geometry import judge_focus
-from pillgate.calibration.steps.lanes_and_gate import distance_of
 from pillgate.core.scanning import Direction, Scan
-from pillgate.core.time import Moment
 from pillgate.daemon.station import fitted
-from pillgate.plc.commissioning import CounterReading
 from pillgate.rig.faults import Prop
 from pillgate.rig.layout import CameraView
-from pillgate.tracking.scheduler import lanes_of
 from tests.calibration.workbench import LINE_RATE_HZ, Workbench, checks, failures
 
 DOWN = Direction.DOWN
@@ -149,35 +144,6 @@ def test_lanes_are_found_where_the_tablets_run():
 def test_an_object_beside_the_lanes_blocks_the_nearest():
     lanes = Lanes(4, 100, 500)
     boxes = [Box(0, 8, left, left + 40) for left in (10, 110, 180, 480, 560)]
-    assert [list(lanes_of(lanes.placed(box), 100)) for box in boxes] == [[0], [0], [0, 1], [3], [3]]
-    assert list(map(lanes.holds, boxes)) == [False, True, True, False, False]
-
-
-def gate_log(seen_mm, sensed_mm, speed_mm_s=100):
-    fronts = [Moment(mm / speed_mm_s - 0.001, mm / speed_mm_s + 0.001) for mm in seen_mm]
-    readings = [
-        CounterReading(
-            Moment(time - 0.002, time + 0.002), speed_mm_s * time, int((sensed_mm <= speed_mm_s * time).sum())
-        )
-        for time in np.arange(0, 1200 / speed_mm_s, 0.01)
-    ]
-    return fronts, readings
-
-
-def test_the_gates_distance_survives_tablets_that_only_one_end_saw():
-    fronts = np.sort(np.random.default_rng(0).uniform(0, 600, 30))
-    distance = distance_of(*gate_log(fronts[5:], np.delete(fronts, [9, 20]) + 237.4))
-    assert abs(distance.mm - 237.4) < distance.doubt_mm < 1
-    assert distance_of(*gate_log(fronts, fronts + 237.4, speed_mm_s=400)).doubt_mm > 1
-
-
-@pytest.mark.parametrize(
-    ("sensed_mm", "cause"),
-    [
-        (np.arange(30) * 30.0 + 205, "taken for one another"),
-        (np.sqrt(np.arange(20)) * 111 + 200, "not match"),
-    ],
-)
-def test_tablets_that_cannot_be_matched_give_no_distance(sensed_mm, cause):
-    with pytest.raises(Refused, match=cause):
-        distance_of(*gate_log(np.arange(26) * 30.0 + 5, sensed_mm))
+    assert [list(lanes.under(box)) for box in boxes] == [[0], [0], [0, 1], [3], [3]]
+    mirrored = Lanes(4, 100, 500, is_reversed=True)
+    assert [list(mirrored.under(box)) for box in boxes] == [[3], [3], [2, 3], [0], [0]]

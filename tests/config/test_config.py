@@ -14,7 +14,7 @@ from pillgate.config.loader import known_keys, load_config
 from pillgate.config.model import BeltMachine, IndexedMachine
 from pillgate.config.plc import ModbusRtuConfig, ModbusTcpConfig, SerialConfig
 from pillgate.core.errors import BadInput
-from pillgate.daemon.control.server import serving
+from pillgate.daemon.control.server import Tasks, serving
 from pillgate.daemon.station import Station
 from pillgate.web.board import Board
 from tests.kit import STATION
@@ -150,7 +150,7 @@ def test_a_batchs_name_keeps_its_zeros_from_the_command_to_the_page_and_the_repo
         return json.loads(CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout)
 
     config = load(STATION + "control_socket: control")
-    with serving(config.control_socket, {"start_batch": start_batch}):
+    with serving(config.control_socket, {"start_batch": start_batch}, Tasks()):
         started = command("batch", "start", "00420")
     assert started == {"batch": "00420"}
     assert [one["name"] for one in command("batch", "list")["batches"]] == ["00420"]

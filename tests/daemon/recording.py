@@ -11,9 +11,11 @@ import numpy as np
 from pillgate.config.model import RecordsConfig
 from pillgate.daemon.ipc.recorder_client import RecorderClient
 from pillgate.daemon.ipc.ring import ImageRing
+from pillgate.daemon.ipc.supervisor import Host
 from pillgate.plc.protocol import PlcCounters
 from pillgate.records.database import open_for_writing
 from pillgate.records.store import claim
+from tests.daemon.kit import blob_of
 from tests.records.kit import judged
 
 
@@ -34,12 +36,12 @@ class Recording:
         self.until(lambda: self.recorder_client.written >= posted)
 
     def pictured_reject(self):
-        patch = np.random.default_rng(0).integers(0, 255, (16, 16, 3), dtype=np.uint8)
-        return replace(judged("reject", "defect", score=2.0), image_id=self._ring.put(patch, None))
+        patch = np.random.default_rng(0).integers(0, 255, (32, 32, 3), dtype=np.uint8)
+        return replace(judged("reject", "defect", score=2.0), image_id=self._ring.put(blob_of(patch)))
 
     def kill_recorder(self):
-        os.kill(self.recorder_client.child.pid, signal.SIGKILL)
-        self.until(lambda: not self.recorder_client.child.pid)
+        os.kill(self.recorder_client.worker.process.pid, signal.SIGKILL)
+        self.until(lambda: not self.recorder_client.worker.process.pid)
 
 
 @contextmanager
@@ -49,6 +51,8 @@ def recording(folder, **settings):
         reserve = claim(folder, stack)
         open_for_writing(folder).close()
         stack.callback(os.close, ring := os.memfd_create("shelf"))
-        recorder_client = RecorderClient(RecordsConfig(path=folder, **settings), PlcCounters(), ring, reserve)
+        recorder_client = RecorderClient(
+            RecordsConfig(path=folder, **settings), PlcCounters(), ring, reserve, Host()
+        )
         with closing(recorder_client):
             yield Recording(recorder_client, ImageRing(ring))

@@ -24,7 +24,7 @@ from pillgate.rig.layout import LINE_SCAN, WIDTH_PX, CameraView
 from pillgate.tracking.belt import BeltTracker
 from pillgate.tracking.indexed import IndexedTracker
 from tests.calibration.workbench import Workbench
-from tests.kit import OVAL, product_of
+from tests.kit import OVAL
 
 TRIGGERED = CameraView(Scan.TRIGGERED)
 EVERY_VIEW = pytest.mark.parametrize(
@@ -65,11 +65,11 @@ class Station:
         self._bench, calibration = calibrated(view)
         self.identity, self.losses = calibration.camera, Counter()
         lanes = Lanes(7, 0, WIDTH_PX)
-        self._job = AcquirerJob(self._bench.config, calibration, product_of(), lanes, 60, 0.1, history)
+        self._job = AcquirerJob(self._bench.config, calibration, 300, lanes, 60, 0.1, history)
         self._ring, self._up, self.down = ring, Mailbox(), Mailbox()
-        self.tracker = Mock(IndexedTracker if view.is_indexed else BeltTracker, needs_flush=False)
-        child = Mock(receive=self._up.take, send=self.down.send, started=0)
-        self.acquisition = CameraClient(child, self.tracker)
+        kind = IndexedTracker if view.is_indexed else BeltTracker
+        self.tracker = Mock(kind, needs_flush=False, waits_for_ready=kind.waits_for_ready)
+        self.acquisition = CameraClient(Mock(receive=self._up.take, send=self.down.send), self.tracker)
         self._frame, self.unread, self.number, self.flushes, self.time = None, [], 0, 0, 1.0
         self.replace_process()
         self.show(self.new())
@@ -103,11 +103,10 @@ class Station:
 
 
 @pytest.fixture
-def station(view, tmp_path, monkeypatch):
+def station(view, monkeypatch):
     monkeypatch.setattr("pillgate.daemon.workers.acquisition.FLUSH_JITTER_S", 0)
-    (history := tmp_path / "history").touch()
-    with os.fdopen(os.memfd_create("shelf")) as ring:
-        yield Station(view, history, ring.fileno())
+    with os.fdopen(os.memfd_create("history")) as history, os.fdopen(os.memfd_create("images")) as ring:
+        yield Station(view, history.fileno(), ring.fileno())
 
 
 @EVERY_VIEW
@@ -153,7 +152,7 @@ def test_a_camera_that_froze_before_it_was_opened_passes_no_tablet(station):
     pixels[100:300, 40:300] = np.random.default_rng(0).integers(180, 190, (200, 260))
     station.replace_process()
     [part] = station.show(pixels)
-    assert [detection.crop for detection in part.detections] == [Reason.UNSEEN_BELT]
+    assert [detection.fault for detection in part.detections] == [Reason.UNSEEN_BELT]
     assert not station.show(pixels)
 
 

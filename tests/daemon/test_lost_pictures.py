@@ -56,7 +56,7 @@ def test_pictures_behind_a_write_that_hangs_are_counted(tmp_path):
     with recording(tmp_path) as run:
         run.write(*(run.pictured_reject() for _ in range(100)))
         run.until(lambda: run.recorder_client.pictures_lost >= 35)
-        os.kill(run.recorder_client.child.pid, signal.SIGKILL)
+        os.kill(run.recorder_client.worker.process.pid, signal.SIGKILL)
         run.until(lambda: run.recorder_client.pictures_lost == 100)
 
 

@@ -28,9 +28,9 @@ def test_every_link_sorts_tablets_and_the_counts_of_both_ends_agree(kind, settin
         traffic(3, gaps_mm=(35, 200)), STATION + setting, Wiring(kind, gate_sensors=True)
     ).run()
     assert line.passed == [fate.truth is Truth.GOOD for fate in line.referee.fates]
-    assert line.session.counters.totals == Counts(opened=line.totals["passed"], sensed=line.totals["seen"])
+    assert line.daemon.counters.totals == Counts(opened=line.totals["passed"], sensed=line.totals["seen"])
     assert not line.plc_client.state & LATCHED
-    assert line.link.errors == 0
+    assert line.plc_client.link.errors == 0
 
 
 @pytest.mark.parametrize("kind", LinkKind)
@@ -57,15 +57,11 @@ def test_the_gates_sensor_stops_the_line_at_the_first_tablet_out_of_place(distan
 
 
 def test_a_run_of_defects_latches_until_it_is_acknowledged():
-    def acknowledge(line):
-        if 1.5 < line.time < 1.501:
-            line.plc_client.acknowledge_until = 1.6
-
     station = STATION.replace("  lanes", "  max_defects_in_a_row: 3\n  lanes")
     bad = [lying(start, Truth.DEFECTIVE) for start in (300, 400, 700, 800, 1000)]
     unproven = lying(900, off_centre_mm=10.5)
     line = VirtualLine(
-        [*bad, unproven, lying(550), lying(1200), lying(1800)], station, meddle=acknowledge
+        [*bad, unproven, lying(550), lying(1200), lying(1800)], station, commands=[(1.4, "acknowledge", {})]
     ).run()
     assert [fate.placement.span.start for fate in line.referee.fates if fate.passed] == [550, 1800]
     assert line.totals["rejected"][Reason.NOT_READY] == 1

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -77,7 +78,10 @@ def test_a_loss_that_the_frame_numbers_hide_shows_in_the_position():
         [lying(500), lying(900)], lost_blocks={int(530 / BLOCK_MM) + 1}, hides_losses=True
     ).run()
     assert line.passed == [False, True]
-    assert line.totals["rejected"] == {"position_unsure": 1}
+    assert line.totals["rejected"] == {"not_ready": 1}
+    assert [one.detail["alarm"] for one in line.entries if getattr(one, "kind", "") == "alarm_raised"] == [
+        "belt_scale"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -93,13 +97,13 @@ def test_a_score_that_is_no_score_is_a_reject(score, reason):
 @pytest.mark.parametrize("mm_per_count", ["0.046", "0.047", "0.048", "0.049"])
 def test_a_wrong_encoder_scale_is_measured_and_passes_nothing_unproven(mm_per_count):
     line = VirtualLine(traffic(2, gaps_mm=(26, 60)), STATION.replace("0.05", mm_per_count)).run()
-    assert line.tracker.scale_watch.drift_mm == pytest.approx(150 * (float(mm_per_count) / 0.05 - 1), abs=1)
+    assert 150 * line.tracker.scale.error == pytest.approx(150 * (float(mm_per_count) / 0.05 - 1), abs=1)
     assert Alarm.BELT_SCALE in line.tracker.alarms(line.time)
     assert line.report["unproven_passes"] == 0
 
 
 @pytest.mark.parametrize(("scale_error", "passes"), [(None, False), (0.05, False), (0.001, True)])
-def test_where_frames_overlap_only_the_gauge_proves_the_scale(scale_error, passes):
+def test_where_frames_overlap_only_matched_travel_proves_the_scale(scale_error, passes):
     station = STATION.replace("  path", "  thin_window: true\n  frame_rate_hz: 300\n  path").replace(
         "150", "142.3"
     )
@@ -130,7 +134,10 @@ def test_frames_are_overdue_once_the_belt_has_gone_the_gates_distance_without_on
 
 
 def test_nothing_passes_while_an_alarm_stands():
-    line = VirtualLine([lying(500), lying(1200)], is_healthy=lambda time: time > 1).run()
+    def refuse(line):
+        line.daemon.production.calibration_refusal = "It is damaged." if line.time < 1 else None
+
+    line = VirtualLine([lying(500), lying(1200)], meddle=refuse).run()
     assert line.passed == [False, True]
     assert line.totals["rejected"] == {"not_ready": 1}
 
@@ -144,12 +151,8 @@ def test_under_overload_the_detector_is_spent_on_tablets_that_can_still_make_it(
 
 
 def test_under_overload_an_unsteady_detector_wastes_little_on_tablets_that_then_miss():
-    def waver(line):
-        if line.batch and line.batch_done == line.time + len(line.batch) * 0.02:
-            line.batch_done += rng.uniform(-0.015, 0.015)
-
-    rng = np.random.default_rng(0)
-    line = VirtualLine(traffic(3, gaps_mm=(26, 60), bad_share=0), seconds_per_crop=0.02, meddle=waver).run()
+    waver = partial(np.random.default_rng(0).uniform, -0.015, 0.015)
+    line = VirtualLine(traffic(3, gaps_mm=(26, 60), bad_share=0), seconds_per_crop=0.02, waver=waver).run()
     assert line.report["passed"] >= 0.92 * 2.7 / 0.02
 
 
@@ -168,6 +171,7 @@ def test_a_pass_whose_acknowledgement_is_lost_is_counted_as_unconfirmed():
     seed=st.integers(0, 1000),
     closest_mm=st.floats(1, 26),
     seconds_per_crop=st.floats(0.001, 0.03),
+    workers=st.integers(1, 3),
     lost_blocks=st.sets(st.integers(40, 260), max_size=6),
     faults=st.frozensets(st.sampled_from([Fault.PLC_RESTART, Fault.LINE_NOISE, Fault.BELT_STOP])),
     wiring=st.builds(Wiring, st.sampled_from(LinkKind)),

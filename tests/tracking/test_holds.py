@@ -4,9 +4,9 @@ import pytest
 
 from pillgate.core.alarms import DRIFTS, HOLDS, RULES, Alarm, Role, advice
 from pillgate.core.verdicts import Reason
-from pillgate.daemon.status import PLC_LATCHES
-from pillgate.daemon.yield_watch import YieldWatch
-from pillgate.tracking.holds import Interlocks, first_hold, may_end
+from pillgate.daemon.health import YieldWatch
+from pillgate.daemon.pipeline import PLC_LATCHES
+from pillgate.tracking.holds import Interlocks, Production, may_end
 
 LATCHES = {*PLC_LATCHES, Alarm.RECORDS_LOST}
 
@@ -45,10 +45,18 @@ def test_everything_can_be_ended_somehow():
 
 
 def test_a_challenge_or_a_changeover_shuts_the_gates_of_a_sorting_test():
-    nothing = dict.fromkeys(HOLDS, False)
-    assert first_hold(nothing) is None
-    for hold in set(HOLDS) - {Reason.NO_BATCH}:
-        assert first_hold(nothing | {Reason.SORTING_TEST: True, Reason.NO_BATCH: True, hold: True}) is hold
+    assert Production(batch="A").hold(0, needs_batch=True) is Production().hold(0, needs_batch=False) is None
+    for state, hold in [
+        ({}, Reason.SORTING_TEST),
+        ({"is_lent": True}, Reason.CALIBRATION),
+        ({"challenge": 1}, Reason.CHALLENGE),
+        ({"captures_until": 1}, Reason.CAPTURE),
+        ({"is_changing": True}, Reason.CHANGEOVER),
+    ]:
+        production = Production(sorts_until=1, **state)
+        assert production.hold(0.9, needs_batch=True) is hold
+        is_timed = hold in (Reason.SORTING_TEST, Reason.CAPTURE)
+        assert production.hold(1, needs_batch=True) is (Reason.NO_BATCH if is_timed else hold)
 
 
 def warnings_after(*outcomes):

@@ -1,5 +1,6 @@
 """The sorting test on a virtual clock: it passes a sound station, and fails each that lets bad tablets by."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -10,19 +11,23 @@ from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import GateOpened
 from pillgate.tracking.sorting import Goal, RoundState, Side, SortingRound
 from tests.kit import STATION
-from tests.tracking.test_indexed import Machine, held
-from tests.virtual_line import VirtualLine, lying
+from tests.virtual_line import VirtualLine, VirtualMachine, held, lying
 
 BY_HAND = [lying(500 + 70 * number, lane=number % LANES) for number in range(3 * LANES)]
 
 
+def during(sorting):
+    def begin(line):
+        if not line.tracker.sorting:
+            line.daemon.production.sorts_until = math.inf
+            line.daemon.pipeline.set_sorting(sorting)
+
+    return begin
+
+
 def taken(goal, placements=BY_HAND, **line):
     sorting = SortingRound(goal, LANES, set(Side), Counts())
-
-    def begin(line):
-        line.tracker.sorting = sorting
-
-    return sorting, VirtualLine(placements, meddle=begin, **line).run()
+    return sorting, VirtualLine(placements, meddle=during(sorting), **line).run()
 
 
 def is_proved(**line):
@@ -81,6 +86,8 @@ def test_a_round_whose_gates_did_not_all_open_cannot_be_counted():
 def test_an_indexed_machines_pockets_are_proved_too(goal, is_reversed):
     sorting = SortingRound(goal, LANES, {Side.ABREAST}, Counts())
     tablets = [held(part, part % LANES) for part in range(3, 3 + 2 * LANES)]
-    machine = Machine(tablets, sorting=sorting, valves_reversed=is_reversed).run()
+    machine = VirtualMachine(
+        tablets, meddle=during(sorting), wiring=Wiring(valves_reversed=is_reversed)
+    ).run()
     assert sorting.progress is RoundState.COUNTABLE
     assert (sum(machine.passed) == sorting.expected) != is_reversed

@@ -192,4 +192,4 @@ class ThinWindows:
             for row, seam in self._seams
             if row > box.top - height
         )
-        return Blob(box, fault=Reason.BAD_SEAM) if is_doubted and blob.patch is not None else blob
+        return Blob(box, fault=Reason.BAD_SEAM) if is_doubted and blob.footage else blob

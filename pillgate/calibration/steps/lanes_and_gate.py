@@ -95,7 +95,7 @@ def _watch_lanes(session: CalibrationSession, count: int) -> list[list[Box]]:
     boxes: list[Box] = []
     with session.site.follow_counter() if session.settings.overlaps else nullcontext(CounterLog()) as counter:
         for advance, _ in _feed(session, Arrangement.LANES, counter.odometer):
-            boxes += [blob.box for blob in advance.blobs if blob.patch is not None]
+            boxes += [blob.box for blob in advance.blobs if blob.footage]
             groups = _in_lanes(boxes)
             filled = sum(len(group) >= PER_LANE for group in groups)
             session.guide.tell(f"{len(boxes)} tablets seen; {filled} of {count} lanes have enough")
@@ -186,7 +186,7 @@ def _fronts(session: CalibrationSession, counter: CounterLog) -> Iterator[list[M
             rows.append(advance.rows)
             times.append(exposed.middle)
         # A box has a cell to spare.
-        for row in (blob.box.top + CELL_PX for blob in advance.blobs if blob.patch is not None):
+        for row in (blob.box.top + CELL_PX for blob in advance.blobs if blob.footage):
             if rows[0] <= row <= rows[-1]:
                 earlier = float(np.interp(row, rows, times)) - exposed.middle
                 fronts.append(exposed.moved(earlier, earlier))

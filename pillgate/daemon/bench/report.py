@@ -15,12 +15,14 @@ from pillgate.daemon.bench.steps import BATCHES, make_loop, time_pictures, time_
 from pillgate.daemon.bench.trial import Course
 from pillgate.daemon.budget import Budget
 from pillgate.daemon.devices import open_link
+from pillgate.daemon.ipc.pool import pool_size
 from pillgate.daemon.logs import silence_log
 from pillgate.daemon.station import Station
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.cascade import open_verifier
 from pillgate.inference.detector import open_detector
 from pillgate.inference.recipe import Recipe
+from pillgate.inference.stage import Stage
 from pillgate.plc.commissioning import Conversation
 
 
@@ -29,21 +31,23 @@ def measure(
 ) -> dict[str, Any]:
     silence_log()
     cv2.setNumThreads(1)  # as in the daemon
-    openers = [open_detector, open_verifier][: 1 + bool(settings.verifier and recipe.settings.band)]
-    stages = [opened(recipe, settings.threads, settings.engine, progress) for opened in openers]
+    stages: list[Stage] = [open_detector(recipe, settings.threads, settings.engine, progress)]
+    if settings.verifier and recipe.settings.band:
+        stages.append(open_verifier(recipe, settings.threads, settings.engine, progress))
     with phase(progress, "Timing each step"):
         loop = make_loop(recipe)
         settle_memory()
         seconds, crops = time_pictures(loop)
-        acquiring_s = sum(seconds.values())
+        imaging_s = sum(seconds.values())
         pixels = [crop.pixels for crop in crops]
         seconds |= {f"stage {number}": time_stage(stage, pixels) for number, stage in enumerate(stages, 1)}
         rates = {size: 1 / time_stage(stages[0], pixels, size) for size in BATCHES}
     engines = [stage.engine.name for stage in stages]
     del stages  # a card's memory is needed by the trial's processes
 
-    # Neither process can outrun its own steps, so the trials begin there.
-    ceiling_per_s = min(1 / acquiring_s, max(rates.values()))
+    # The workers cannot outrun their own steps, so the trials begin there.
+    cores, engine_per_s = len(os.sched_getaffinity(0)), max(rates.values())
+    ceiling_per_s = min(pool_size(settings), cores) / (imaging_s + 1 / engine_per_s)
     trials = []
     if 1000 * seconds["stage 1"] < deadline_ms:
         with phase(progress, "Trying rates"), ExitStack() as stack:
@@ -53,7 +57,8 @@ def measure(
     return {
         "recipe": recipe.id,
         "engines": engines,
-        "cores": len(os.sched_getaffinity(0)),
+        "cores": cores,
+        "workers": pool_size(settings),
         "steps_ms": {step: round(1000 * taken, 3) for step, taken in seconds.items()},
         "crops_per_s": {size: round(rate, 1) for size, rate in rates.items()},
         "deadline_ms": deadline_ms,

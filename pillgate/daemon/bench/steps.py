@@ -85,7 +85,8 @@ def time_pictures(loop: Loop) -> tuple[dict[str, float], list[Crop]]:
 
     def scan(_: int) -> list[Blob]:
         advances = (strip.push(block, number) for number, block in enumerate(loop.blocks))
-        return [blob for advance in advances if advance for blob in advance.blobs]
+        blobs = [blob for advance in advances if advance for blob in advance.blobs]
+        return [blob for blob in blobs if blob.patch is not None]  # asking for it develops it
 
     blobs = scan(0)
     crops = [crop for crop in map(loop.isolate, blobs) if isinstance(crop, Crop)]

@@ -1,27 +1,27 @@
 """Feeds the daemon's own inference processes in real time, to find the highest rate that they hold."""
 
 import os
-import select
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import cycle
 from typing import cast
 
 from pillgate.config.model import InferenceConfig
+from pillgate.core.band import Band
 from pillgate.core.clock import now
 from pillgate.core.errors import CheckFailed
-from pillgate.core.time import HostTime
+from pillgate.core.position import Span
+from pillgate.core.time import HostTime, Moment
 from pillgate.core.verdicts import Reason
-from pillgate.daemon.bench.steps import Loop
-from pillgate.daemon.ipc.messages import Detection
-from pillgate.daemon.ipc.pool import start_stages
-from pillgate.daemon.ipc.supervisor import Worker
-from pillgate.daemon.ledger import Ledger, Part, PartState
+from pillgate.daemon.bench.steps import DUST_PX, SHADOW_PX, Loop
+from pillgate.daemon.ipc.pool import InspectionJob, start_pools
+from pillgate.daemon.ipc.supervisor import Host
 from pillgate.daemon.pipeline import LONGEST_WAIT_S
 from pillgate.inference.recipe import Recipe, SampleKind
 from pillgate.plc.protocol import Code
-from pillgate.tracking.scheduler import Scheduler
+from pillgate.tracking.part import Detection, Part, PartState, Place, Result
+from pillgate.tracking.scheduler import Job, Scheduler
 
 MOST_LATE = 0.001
 STEP_DOWN = 0.9
@@ -44,11 +44,11 @@ class _Race(Scheduler):
     That sends stage 2 as many as a line would, where one tablet in ten is defective.
     """
 
-    def __init__(self, recipe: Recipe) -> None:
-        super().__init__(Ledger(), exchange_s=0)
+    def __init__(self, recipe: Recipe, band: Band | None) -> None:
+        super().__init__(band, exchange_s=0)
+        reference = recipe.reference
         good, bad = (
-            recipe.reference.stage1_scores[recipe.reference.of(of)]
-            for of in (SampleKind.GOOD, SampleKind.PLAIN)
+            reference.stage1_scores[reference.of(kind)] for kind in (SampleKind.GOOD, SampleKind.PLAIN)
         )
         self._scores = cycle([*good.tolist(), *bad[: round(DEFECT_SHARE * len(good))].tolist()])
         self.fed = self.late = 0
@@ -57,40 +57,44 @@ class _Race(Scheduler):
     def is_over(self) -> bool:
         return not self._undecided
 
-    def enter(self, detection: Detection, exposed: HostTime, deadline_s: float) -> None:
-        tablet = self._ledger.open(detection, range(1), exposed)
-        tablet.deadline = HostTime(exposed + deadline_s)
-        self._undecided.append(tablet)
+    def enter(self, image_id: int, exposed: HostTime, deadline_s: float) -> None:
+        part = self._admit(Detection(Place(Span(0, 0), range(1)), image_id), Moment(exposed, exposed))
+        part.deadline = HostTime(exposed + deadline_s)
         self.fed += 1
 
-    def scored(self, tablet: Part, score: float | None) -> None:
-        super().scored(tablet, score and (next(self._scores) if tablet.stage is PartState.SCORING else score))
+    def take_result(self, job: Job, result: Result) -> None:
+        is_replaced = result.score is not None and job.view.next_stage == 1
+        super().take_result(job, Result(next(self._scores)) if is_replaced else result)
 
     def settle(self, time: HostTime) -> None:
-        for tablet in list(self._undecided):
-            if tablet.deadline <= time:
-                self._reject(tablet, Reason.LATE, out_of_time=True)
-            elif tablet.stage is PartState.SCORED:
-                tablet.stage = PartState.SENT
-                self._undecided.remove(tablet)
+        for part in list(self._undecided):
+            if part.deadline <= time:
+                self._reject(part, Reason.LATE, out_of_time=True)
+            elif part.state is PartState.GOOD:
+                self._send(part, time)
+        self.take_outcomes()
 
-    def _announce(self, tablet: Part, code: Code) -> None:
-        self.late += code is not Code.DEFECT
+    def _announce(self, part: Part, code: Code) -> None:
+        self.late += part.reason in (Reason.LATE, Reason.INFERENCE_LOST, Reason.BAD_SCORE)
 
 
 class Course:
     """The processes of a line, but for its link, records and page."""
 
     def __init__(self, recipe: Recipe, loop: Loop, settings: InferenceConfig, stack: ExitStack) -> None:
-        ring = os.memfd_create("pillgate-images")
+        self._host, ring = Host(), os.memfd_create("pillgate-images")
         stack.callback(os.close, ring)
-        self._race = _Race(recipe)
-        self._race.band = recipe.settings.band if settings.verifier else None
-        self._stages = start_stages(recipe, settings, self._race, ring, stack)
-        self._feeder = stack.enter_context(closing(Worker("pillgate.daemon.bench.feeder", loop, ring)))
-        self._feeder.keep_running(now())
+        self._race = _Race(recipe, recipe.settings.band if settings.verifier else None)
+        self._pools = start_pools(
+            self._host, InspectionJob(recipe, SHADOW_PX, DUST_PX), settings, self._race, ring
+        )
+        self._feeder = self._host.process("pillgate.daemon.bench.feeder", loop, ring)
+        stack.callback(self._feeder.close)
+        for pool in self._pools:
+            stack.callback(pool.close)
+        self._feeder.start()
         has_spoken = False
-        while not (has_spoken and all(stage.engine for stage in self._stages)):
+        while not (has_spoken and all(pool.has_started for pool in self._pools)):
             has_spoken |= bool(self._step())
 
     def trials(self, from_per_s: float, tablets: int, deadline_s: float) -> Iterator[RateTrial]:
@@ -107,25 +111,26 @@ class Course:
         race.fed = race.late = 0
         self._feeder.send(rate_per_s)
         while race.fed < tablets and race.late < MOST_LATE * tablets:
-            for exposed, detections in self._step():
-                for detection in detections:
-                    if exposed > began and not isinstance(detection.crop, Reason):
-                        race.enter(detection, exposed, deadline_s)
+            for exposed, image_ids in self._step():
+                for image_id in image_ids if exposed > began else ():
+                    race.enter(image_id, exposed, deadline_s)
         self._feeder.send(0.0)
         rested = now() + REST_S
         while not race.is_over or now() < rested:
             self._step()
         return RateTrial(rate_per_s, race.fed, race.late, held=race.late < MOST_LATE * tablets)
 
-    def _step(self) -> list[tuple[HostTime, list[Detection]]]:
-        for stage in self._stages:
-            stage.step(now())
+    def _step(self) -> list[tuple[HostTime, list[int]]]:
+        for pool in self._pools:
+            pool.step(now())
+            if pool.failure:
+                raise pool.failure
         self._race.settle(now())
-        sources = (child.fileno() for child in (self._feeder, *(stage.child for stage in self._stages)))
-        select.select([source for source in sources if source is not None], [], [], LONGEST_WAIT_S)
-        blocks = list(self._feeder.receive(now()))
+        processes = self._feeder, *(one.worker.process for pool in self._pools for one in pool.workers)
+        self._host.wait([process.fileno() for process in processes], LONGEST_WAIT_S)
+        blocks = list(self._feeder.receive())
         if self._feeder.pid is None:
             raise CheckFailed(
                 "The process that feeds the trial has ended. Check that the PC has memory free."
             )
-        return cast(list[tuple[HostTime, list[Detection]]], blocks)
+        return cast(list[tuple[HostTime, list[int]]], blocks)

@@ -1,1 +1,1 @@
-"""What operators and technicians can ask of the running daemon. Each command runs in its caller's thread."""
+"""What operators and technicians can ask of the running daemon."""

@@ -5,12 +5,14 @@ import grp
 import json
 import os
 import pwd
+import queue
 import socket
 import socketserver
 import struct
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +22,7 @@ from pydantic import ValidationError, validate_call
 
 from pillgate.core.alarms import Role
 from pillgate.core.control import TIMEOUT_S
-from pillgate.core.errors import BadInput, PillgateError
+from pillgate.core.errors import BadInput, CheckFailed, PillgateError
 from pillgate.core.files import can_create
 from pillgate.daemon.logs import log
 
@@ -30,7 +32,10 @@ LONGEST_REASON = 500
 
 LONGEST_REQUEST = 16_384
 LONGEST_PATH = 107  # the kernel's limit
-Command = Callable[..., dict[str, Any]]  # takes the caller, and the request's other keys
+Report = dict[str, Any]
+Task = Coroutine[None, None, Any]
+# It takes the caller, and the request's other keys. A coroutine is run by the main loop.
+Command = Callable[..., Report | Task]
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,40 @@ def user_name(user: int) -> str:
         return f"user {user}"
 
 
+class Tasks:
+    """Commands that the main loop runs between its steps, so that no other thread changes the line."""
+
+    def __init__(self) -> None:
+        self._new: queue.SimpleQueue[tuple[Task, Future[Any]]] = queue.SimpleQueue()
+        self._running: list[tuple[Task, Future[Any]]] = []
+
+    def submit(self, task: Task) -> Future[Any]:
+        """From any thread."""
+        outcome: Future[Any] = Future()
+        self._new.put((task, outcome))
+        return outcome
+
+    def step(self) -> None:
+        """Runs each until it next has to wait."""
+        while not self._new.empty():
+            self._running.append(self._new.get())
+        for task, outcome in self._running:
+            try:
+                task.send(None)
+            except StopIteration as end:
+                outcome.set_result(end.value)
+            except Exception as error:  # it is the caller's, and must not end the daemon
+                outcome.set_exception(error)
+        self._running = [(task, outcome) for task, outcome in self._running if not outcome.done()]
+
+    def close(self) -> None:
+        while not self._new.empty():
+            self._running.append(self._new.get())
+        for task, outcome in self._running:
+            task.close()
+            outcome.set_exception(CheckFailed("The daemon is stopping."))
+
+
 def check_socket(path: Path) -> None:
     if len(bytes(path)) > LONGEST_PATH:
         raise BadInput(f"control_socket {path} is longer than {LONGEST_PATH} bytes. Choose a shorter path.")
@@ -109,14 +148,15 @@ def check_no_daemon(path: Path) -> None:
         raise BadInput(f"A daemon already runs at {path}. Stop it first.")
 
 
-def _answer(commands: dict[str, Command], caller: Caller, line: bytes) -> dict[str, Any]:
+def _answer(commands: dict[str, Command], tasks: Tasks, caller: Caller, line: bytes) -> Report:
     try:
         arguments = json.loads(line)
         command = commands[arguments.pop("command")]
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise BadInput(f'Send {{"command": NAME}}, where NAME is one of: {", ".join(commands)}') from None
     try:
-        return command(caller, **arguments)
+        answer = command(caller, **arguments)
+        return answer if isinstance(answer, dict) else dict(tasks.submit(answer).result())
     except ValidationError as error:
         problem = error.errors()[0]
         raise BadInput(f"The argument {problem['loc'][0]} is wrong: {problem['msg']}.") from None
@@ -139,7 +179,7 @@ def _refusal(error: Exception) -> dict[str, Any]:
 
 
 @contextmanager
-def serving(path: Path, commands: dict[str, Command]) -> Iterator[threading.Thread]:
+def serving(path: Path, commands: dict[str, Command], tasks: Tasks) -> Iterator[threading.Thread]:
     checked = {name: validate_call(command) for name, command in commands.items()}
 
     class Handler(socketserver.StreamRequestHandler):
@@ -149,7 +189,7 @@ def serving(path: Path, commands: dict[str, Command]) -> Iterator[threading.Thre
             with suppress(OSError):
                 line = self.rfile.readline(LONGEST_REQUEST)
                 try:
-                    answer = _answer(checked, caller_of(self.connection), line)
+                    answer = _answer(checked, tasks, caller_of(self.connection), line)
                 except Exception as error:
                     answer = _refusal(error)
                 self.wfile.write(json.dumps(answer).encode() + b"\n")

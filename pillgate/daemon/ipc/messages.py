@@ -3,40 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pillgate.acquisition.blobs import Box
 from pillgate.calibration.drift import Light
 from pillgate.core.errors import PillgateError
 from pillgate.core.time import HostTime, Moment
-from pillgate.core.verdicts import Reason
-
-
-@dataclass(frozen=True)
-class Detection:
-    box: Box
-    crop: int | Reason  # its image id in the image ring, or why it has none
-    picture: int = 0  # the image id of an object that has a patch but no crop
-
-
-@dataclass(frozen=True)
-class BeltSeen:
-    """One frame of a belt. Above `settled_rows`, all is empty belt, sighted, or `unfinished`."""
-
-    stretch: int
-    rows: int
-    exposed: Moment  # when row `rows` was at the camera's line
-    settled_rows: int
-    detections: list[Detection]
-    unfinished: list[Box]
-    scale_error: float | None = None  # where frames overlap, the gauge's
-
-
-@dataclass(frozen=True)
-class CycleSeen:
-    """One frame of an indexed machine."""
-
-    frame: int
-    exposed: Moment
-    detections: list[Detection]
+from pillgate.tracking.part import Result
 
 
 @dataclass(frozen=True)
@@ -80,15 +50,14 @@ class FramesLost:
 @dataclass(frozen=True)
 class LightRead:
     light: Light  # the mean since the last
-    edge_widths: list[float]  # of some tablets since then
 
 
 @dataclass(frozen=True)
-class Scored:
-    """The answer to a batch, in its order. None is a crop that was gone from the image ring."""
+class Inspected:
+    """The answer to a list of image ids, in its order. An empty list asks for a probe."""
 
-    scores: list[float | None]
-    seconds_per_crop: float
+    results: list[Result]
+    seconds_each: float
 
 
 @dataclass(frozen=True)
@@ -124,3 +93,8 @@ class Serving:
 @dataclass(frozen=True)
 class Failed:
     error: PillgateError
+
+
+@dataclass(frozen=True)
+class Ended:
+    """The supervisor's word that a worker's process has gone."""

@@ -1,155 +1,222 @@
-"""The main loop's side of an inference process: it feeds it, hears it, and replaces it."""
+"""The pool of workers that inspect raw patches. It hands out the jobs, and has each engine probed."""
 
 import math
-from contextlib import ExitStack, closing
+import os
+from dataclasses import dataclass, replace
 
 from pillgate.config.model import InferenceConfig
-from pillgate.core.errors import CheckFailed
+from pillgate.core.errors import CheckFailed, PillgateError
 from pillgate.core.time import LONG_AGO, HostTime
 from pillgate.core.verdicts import Reason, judge_score
-from pillgate.daemon.ipc.messages import Failed, Scored
-from pillgate.daemon.ipc.supervisor import START_S, Worker
-from pillgate.daemon.ledger import Part, PartState
+from pillgate.daemon.ipc.messages import Ended, Failed, Inspected
+from pillgate.daemon.ipc.supervisor import Host, Worker
 from pillgate.daemon.logs import log
-from pillgate.inference.choice import Choice, Preparing
+from pillgate.inference.choice import Choice, EngineName, Preparing
 from pillgate.inference.recipe import Recipe
-from pillgate.tracking.scheduler import Scheduler
+from pillgate.tracking.part import Part, Result, StageNumber
+from pillgate.tracking.scheduler import Job, Scheduler
 
+MODULE = "pillgate.daemon.workers.inspection"
+MOST_WORKERS = 8  # unless more are configured: each holds an engine, and one camera can feed no more
 PREPARING_S = 1800.0  # TensorRT can take many minutes over preset `paper`
-INFERENCE_HANG_S = 1.0
+HANG_S = 1.0
 IDLE_S = 0.3  # stage 1 is never left silent for longer, or `inference_down` would follow
 # A probe vouches for its engine for this long. A slow engine gets longer, so that probes stay a small share.
-PROBE_S = 0.6
-VERIFIER_PROBE_S = 2.0
+PROBE_S = {1: 0.6, 2: 2.0}
 LONGEST_PROBE_S = 10.0
 PROBE_SHARE = 0.03
-_MAY_YET_PASS = PartState.DOUBTFUL, PartState.VERIFYING, PartState.SCORED
 
 
-class Inference:
-    """`answered` is the last time at which the engine answered while a probe vouched for it."""
+@dataclass(frozen=True)
+class InspectionJob:
+    recipe: Recipe
+    shadow_px: float
+    dust_px: float
+    stage: StageNumber = 1
+    threads: int = 1
+    engine: EngineName = "auto"
 
-    def __init__(
-        self, child: Worker, scheduler: Scheduler, max_batch: int, *, verifying: bool = False
-    ) -> None:
-        self.child, self._scheduler, self._max_batch = child, scheduler, max_batch
-        self._verifying, self._stage = verifying, 1 + verifying
-        self.engine: str | None = None
+
+class PoolWorker:
+    """`answered` is the last time at which its engine answered while a probe vouched for it."""
+
+    def __init__(self, worker: Worker, stage: StageNumber, scheduler: Scheduler) -> None:
+        self.worker, self._stage, self._scheduler = worker, stage, scheduler
         self.choice: Choice | None = None  # the latest, which stays while its process is being replaced
-        self.answered = self._probed = self._prepares_until = LONG_AGO
-        self.seconds_per_crop = 0.0
-        self.is_ready = False
-        self._batch: list[Part] = []
-        self._unsent: list[Part] = []  # scored by this engine, and perhaps not yet decided
-        self._asked: HostTime | None = None
+        self.failure: PillgateError | None = None  # why it never started
+        self.is_ready = self._is_asked = False
+        self.answered = self._probed = LONG_AGO
+        self.seconds_each = 0.0
+        self._jobs: list[Job] = []
+        self._scored: list[Part] = []  # by this engine, and perhaps not yet decided
 
-    def step(self, time: HostTime) -> None:
-        for event in self.child.receive(time):
-            self._hear(event, time)
-        hung = self._asked is not None and time - self._asked > INFERENCE_HANG_S + 2 * self._expected_s()
-        if hung or (not self.is_ready and time > max(self.child.started + START_S, self._prepares_until)):
-            self.child.kill(time)
-        if self.child.pid is None:
-            self._replace(time)
-        elif self.is_ready and self._asked is None:
-            self._ask(time)
+    def listen(self, time: HostTime) -> list[Result]:
+        results = []
+        for message in self.worker.step(time):
+            match message:
+                case Preparing(work):
+                    self.worker.expect(time, PREPARING_S)
+                    log.info("engine_preparing", stage=self._stage, work=work)
+                case Choice():
+                    self.choice, self.is_ready, self.worker.trouble = message, True, ""
+                    log.info("engine_ready", stage=self._stage, **vars(message))
+                case Inspected():
+                    results += self._take(message, time)
+                case Failed(error):
+                    self._give_up(error)
+                case Ended():
+                    self._lose()
+        return results
+
+    def ask(self, time: HostTime, most: int) -> None:
+        """The probe is a job too. It takes a gap between tablets if it can, and goes first if it must."""
+        if not self.is_ready or self._is_asked:
+            return
+        left_s = self._probed + self._probe_interval_s - time
+        if left_s > 0:
+            if most * self.seconds_each > left_s:
+                most = math.ceil(left_s / self.seconds_each)
+            self._jobs = self._scheduler.next_jobs(self._stage, time, self.seconds_each, most)
+        is_silent = self._stage == 1 and time - self.answered > IDLE_S
+        if self._jobs or is_silent or left_s < self._probe_interval_s / 2:
+            self.worker.process.send([job.view.image_id for job in self._jobs])
+            self.worker.expect(time, HANG_S + 2 * max(1, len(self._jobs)) * self.seconds_each)
+            self._is_asked = True
+
+    def retire(self, cause: object) -> None:
+        self.is_ready = self.worker.is_wanted = False
+        self.worker.complain(cause, stage=self._stage)
+        self.worker.process.kill()
 
     @property
     def _probe_interval_s(self) -> float:
-        least_s = VERIFIER_PROBE_S if self._verifying else PROBE_S
-        return min(max(least_s, self.seconds_per_crop / PROBE_SHARE), LONGEST_PROBE_S)
+        return min(max(PROBE_S[self._stage], self.seconds_each / PROBE_SHARE), LONGEST_PROBE_S)
 
-    def _ask(self, time: HostTime) -> None:
-        """An empty batch is a probe. It takes a gap between tablets if it can, and goes first if it must."""
-        left_s = self._probed + self._probe_interval_s - time
-        if left_s > 0:
-            most = self._max_batch
-            if most * self.seconds_per_crop > left_s:
-                most = math.ceil(left_s / self.seconds_per_crop)
-            self._batch = self._scheduler.next_batch(
-                time, self.seconds_per_crop, most, verifying=self._verifying
-            )
-        is_silent = not self._verifying and time - self.answered > IDLE_S
-        if self._batch or is_silent or left_s < self._probe_interval_s / 2:
-            self.child.send([tablet.image_id for tablet in self._batch])
-            self._asked = time
+    def _take(self, inspected: Inspected, time: HostTime) -> list[Result]:
+        if any(map(_is_bad, inspected.results)):
+            # Whatever spoilt one score may have bent the others.
+            self._finish([one if _is_bad(one) else Result() for one in inspected.results])
+            self._give_up(CheckFailed("It gave a score that is no positive number, and is being replaced."))
+            return []
+        if not self._jobs:
+            self._probed = time
+        self._finish(inspected.results)
+        self.answered = HostTime(min(time, self._probed + self._probe_interval_s))
+        # One stall must not make every later tablet look hopeless, so the estimate rises slowly.
+        estimate = self.seconds_each or inspected.seconds_each
+        self.seconds_each = estimate + 0.25 * (min(inspected.seconds_each, 2 * estimate) - estimate)
+        return inspected.results
 
-    def _hear(self, event: object, time: HostTime) -> None:
-        match event:
-            case Preparing(work):
-                self._prepares_until = HostTime(time + PREPARING_S)
-                log.info("engine_preparing", stage=self._stage, work=work)
-            case Choice():
-                self.engine, self.is_ready, self._prepares_until = event.engine, True, LONG_AGO
-                self.choice = event
-                log.info("engine_ready", stage=self._stage, **vars(event))
-            case Scored(scores) if any(map(_is_bad, scores)):
-                # Whatever spoilt one score may have bent the others.
-                self._finish_batch([score if _is_bad(score) else None for score in scores])
-                self._give_up("It gave a score that is no positive number, and is being replaced.", time)
-            case Scored(scores, seconds):
-                if not self._batch:
-                    self._probed = time
-                self._finish_batch(scores)
-                self.answered = HostTime(min(time, self._probed + self._probe_interval_s))
-                # One stall must not make every later tablet look hopeless, so the estimate rises slowly.
-                seconds = min(seconds, 2 * (self.seconds_per_crop or seconds))
-                self.seconds_per_crop += 0.25 * (seconds - self.seconds_per_crop)
-            case Failed(error) if self.engine is None:
-                raise error
-            case Failed(error):
-                self._give_up(str(error), time)
+    def _finish(self, results: list[Result]) -> None:
+        for job, result in zip(self._jobs, results, strict=True):
+            self._scheduler.take_result(job, result)
+        self._scored = [part for part in self._scored + [job.part for job in self._jobs] if part.is_undecided]
+        self._jobs, self._is_asked = [], False
 
-    def _give_up(self, cause: str, time: HostTime) -> None:
-        log.error("inference_failed", stage=self._stage, cause=cause)
+    def _give_up(self, error: PillgateError) -> None:
+        if self.choice is None:
+            self.failure, self.worker.is_wanted = error, False
+        else:
+            self.worker.complain(error, stage=self._stage)
         self.is_ready = False
-        self.child.kill(time)  # a card that has failed may hang its clean-up
+        self.worker.process.kill()  # a card that has failed may hang its clean-up
 
-    def _replace(self, time: HostTime) -> None:
-        if self.engine is None and self.child.started != LONG_AGO:
-            raise CheckFailed("The inference process ended before it was ready. Run `pillgate check`.")
+    def _lose(self) -> None:
         if self.is_ready:
-            log.error(
-                "inference_failed", stage=self._stage, cause="It has ended or hung, and is being replaced."
+            self._give_up(CheckFailed("It has ended or hung, and is being replaced."))
+        elif self.choice is None and not self.failure:
+            self._give_up(
+                CheckFailed("The inference process ended before it was ready. Run `pillgate check`.")
             )
-        self._finish_batch([None] * len(self._batch))
-        self._withdraw_scores()
-        self.is_ready = False
-        self.answered = self._probed = self._prepares_until = LONG_AGO
-        self.child.keep_running(time)
-
-    def _withdraw_scores(self) -> None:
-        """The engine may have failed before it was found out, so no further pass may rest on it."""
-        for tablet in self._unsent:
-            if tablet.stage in _MAY_YET_PASS:
-                tablet.stage = (
-                    PartState.SCORING
-                )  # the scheduler takes a score only for a tablet that awaits one
-                self._scheduler.scored(tablet, None)
-        self._unsent = []
-
-    def _finish_batch(self, scores: list[float | None]) -> None:
-        for tablet, score in zip(self._batch, scores, strict=True):
-            self._scheduler.scored(tablet, score)
-        self._unsent = [tablet for tablet in self._unsent + self._batch if tablet.stage in _MAY_YET_PASS]
-        self._batch, self._asked = [], None
-
-    def _expected_s(self) -> float:
-        return max(1, len(self._batch)) * self.seconds_per_crop
+        self._finish([Result()] * len(self._jobs))
+        for part in self._scored:  # the engine may have failed before it was found out
+            self._scheduler.withdraw(part)
+        self.answered = self._probed = LONG_AGO
 
 
-def start_stages(
-    recipe: Recipe, settings: InferenceConfig, scheduler: Scheduler, ring: int, stack: ExitStack
-) -> list[Inference]:
-    """Stage 1, and stage 2 if the scheduler has a doubt band."""
+class StagePool:
+    """The workers of one stage. They all use one engine, so that a verdict never depends on who gave it."""
 
-    def started(verifying: bool) -> Inference:
-        job = recipe, settings.threads, verifying, settings.engine
-        child = stack.enter_context(closing(Worker("pillgate.daemon.workers.inspection", job, ring)))
-        return Inference(child, scheduler, 1 if verifying else settings.max_batch, verifying=verifying)
+    def __init__(
+        self, workers: list[PoolWorker], stage: StageNumber, scheduler: Scheduler, most: int
+    ) -> None:
+        """`most` is the longest list of jobs that one of them gets."""
+        self.workers, self._stage, self._scheduler, self._most = workers, stage, scheduler, most
+        self.choice: Choice | None = None
 
-    return list(map(started, [False, True][: 1 + bool(scheduler.band)]))
+    @property
+    def has_started(self) -> bool:
+        return self.choice is not None and all(one.choice or one.failure for one in self.workers)
+
+    @property
+    def failure(self) -> PillgateError | None:
+        """If none of them could start."""
+        return self.workers[0].failure if all(one.failure for one in self.workers) else None
+
+    @property
+    def is_ready(self) -> bool:
+        return any(one.is_ready for one in self.workers)
+
+    @property
+    def answered(self) -> HostTime:
+        return max(one.answered for one in self.workers)
+
+    @property
+    def seconds_each(self) -> float:
+        return max(one.seconds_each for one in self.workers)
+
+    def step(self, time: HostTime) -> list[Result]:
+        results = []
+        for one in self.workers:
+            results += one.listen(time)
+            self._keep_to_one_engine(one)
+        share = math.ceil(len(self._scheduler.waiting_for(self._stage)) / len(self.workers))
+        for one in self.workers:
+            one.ask(time, min(share, self._most))
+        return results
+
+    def _keep_to_one_engine(self, one: PoolWorker) -> None:
+        if one.failure and self.choice:
+            one.retire(one.failure)
+        if not one.is_ready or not one.choice or _is_same(one.choice, self.choice):
+            return
+        if any(other.is_ready and _is_same(other.choice, self.choice) for other in self.workers):
+            one.retire(f"A worker took {one.choice.engine}, unlike the others. Lower inference.workers.")
+        else:
+            self.choice = one.choice
+
+    def close(self) -> None:
+        for one in self.workers:
+            one.worker.process.close()
 
 
-def _is_bad(score: float | None) -> bool:
-    return score is not None and judge_score(score) is Reason.BAD_SCORE
+def pool_size(settings: InferenceConfig) -> int:
+    """Workers give way to the camera and the main loop, so every core can have one."""
+    return settings.workers or min(max(1, len(os.sched_getaffinity(0)) // settings.threads), MOST_WORKERS)
+
+
+def start_pools(
+    host: Host, job: InspectionJob, settings: InferenceConfig, scheduler: Scheduler, ring: int
+) -> list[StagePool]:
+    """Stage 1's, and one worker for stage 2 if that is used, so that neither waits for the other."""
+
+    def pool(stage: StageNumber, size: int, most: int) -> StagePool:
+        first = host.process(
+            MODULE, replace(job, stage=stage, threads=settings.threads, engine=settings.engine), ring
+        )
+        processes = [first, *(first.twin() for _ in range(size - 1))]
+        workers = [PoolWorker(Worker("inference", process), stage, scheduler) for process in processes]
+        return StagePool(workers, stage, scheduler, most)
+
+    pools = [pool(1, pool_size(settings), settings.max_batch)]
+    if settings.verifier and job.recipe.settings.band:
+        pools.append(pool(2, 1, 1))
+    return pools
+
+
+def _is_bad(result: Result) -> bool:
+    return result.score is not None and judge_score(result.score) is Reason.BAD_SCORE
+
+
+def _is_same(one: Choice | None, other: Choice | None) -> bool:
+    return bool(one and other and (one.engine, one.threshold) == (other.engine, other.threshold))

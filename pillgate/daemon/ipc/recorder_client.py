@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import time
 from collections import deque
 from dataclasses import asdict
 from itertools import islice, takewhile
@@ -10,10 +9,9 @@ from typing import Any
 
 from pillgate.config.model import RecordsConfig
 from pillgate.core.alarms import Alarm
-from pillgate.core.clock import now
 from pillgate.core.time import LONG_AGO, HostTime
-from pillgate.daemon.ipc.messages import Failed, PictureCounts, Restoring, Written
-from pillgate.daemon.ipc.supervisor import Worker
+from pillgate.daemon.ipc.messages import Ended, Failed, PictureCounts, Restoring, Written
+from pillgate.daemon.ipc.supervisor import Host, Worker
 from pillgate.daemon.logs import log
 from pillgate.daemon.workers.recorder import RecorderJob
 from pillgate.plc.protocol import Counts, PlcCounters
@@ -32,17 +30,20 @@ PICTURE_LOG_S = 60.0
 
 
 class RecorderClient:
-    def __init__(self, config: RecordsConfig, counters: PlcCounters, ring: int, reserve: int) -> None:
+    def __init__(
+        self, config: RecordsConfig, counters: PlcCounters, ring: int, reserve: int, host: Host
+    ) -> None:
         """The folder must be claimed, and hold a database."""
         self._handover = begin_run(config.path, secrets.token_hex(8), reserve)
         self.journal = Journal()
         job = RecorderJob(config, self.journal.pages, self._handover)
-        self.child = Worker("pillgate.daemon.workers.recorder", job, ring, *job.journal, *job.handover)
+        process = host.process("pillgate.daemon.workers.recorder", job, ring, *job.journal, *job.handover)
+        self.worker, self._host = Worker("records", process, HANG_S), host
         self._counters, self._counted, self._power_ups = counters, Counts(), 0
         self._waiting: deque[tuple[HostTime, Entry]] = deque()
         self._dropping_since: float | None = None
         self._sent = self._alive = LONG_AGO
-        self._is_answered, self._trouble = True, ""
+        self._is_answered = True
         self.posted = self.written = 0
         self.rejects: list[dict[str, Any]] = []
 
@@ -57,73 +58,71 @@ class RecorderClient:
 
     @property
     def alarms(self) -> set[Alarm]:
-        is_behind = self._waiting and now() - self._waiting[0][0] > BEHIND_S
-        is_up = self.written and self.child.pid and self._has_seen_files
+        is_behind = self._waiting and self._host.now() - self._waiting[0][0] > BEHIND_S
+        is_up = self.written and self.worker.process.pid and self._has_seen_files
         return set() if is_up and not is_behind else {Alarm.RECORDS_DOWN}
 
     def post(self, entry: Entry) -> None:
         if len(self._waiting) >= MOST_WAITING and isinstance(entry, Judged | Event):
-            self._dropping_since = self._dropping_since or time.time()
+            self._dropping_since = self._dropping_since or self._host.wall_time()
             if isinstance(entry, Judged) and entry.image_id and self._keeps_pictures:
                 self.pictures_lost += 1
             return
-        self._waiting.append((now(), entry))
+        self._waiting.append((self._host.now(), entry))
         self.journal.add(entry)
         self.posted += 1
 
     def post_counts(self, *, is_stopping: bool = False) -> None:
-        counters, before, self._counted, self._alive = (
-            self._counters,
-            asdict(self._counted),
-            self._counters.totals,
-            now(),
-        )
+        counters, before = self._counters, asdict(self._counted)
+        self._counted, self._alive = counters.totals, self._host.now()
         if counters.power_ups > self._power_ups:
             self._power_ups = counters.power_ups
-            self.post(Event(time.time(), "plc_restarted"))
+            self.post(Event(self._host.wall_time(), "plc_restarted"))
         more = {name: total - before[name] for name, total in asdict(counters.totals).items()}
-        self.post(Alive(time.time(), more, counters.reading, is_stopping))
+        self.post(Alive(self._host.wall_time(), more, counters.reading, is_stopping))
 
     def step(self) -> None:
-        for event in self.child.receive(now()):
-            self._hear(event)
-        if not self._is_answered and now() - self._sent > HANG_S:
-            self.child.kill(now())
-        if self.child.pid is None:
-            self._is_answered, self._has_seen_files = True, False
-            self._lose_pictures(self._pictures.waiting, "The recorder ended before it had saved them.")
-            self._pictures = PictureCounts()
-            self.child.keep_running(now())
-        elif self._is_answered and (
-            now() - self._sent > FLUSH_S or (len(self._waiting) > BUNDLE and not self._trouble)
+        for message in self.worker.step(self._host.now()):
+            self._hear(message)
+        has_backlog = len(self._waiting) > BUNDLE and not self.worker.trouble
+        if (
+            self.worker.process.pid
+            and self._is_answered
+            and (has_backlog or self._host.now() - self._sent > FLUSH_S)
         ):
             self._flush()
 
     def _flush(self) -> None:
-        has_news = self._counters.totals != self._counted or now() - self._alive > ALIVE_S
+        has_news = self._counters.totals != self._counted or self._host.now() - self._alive > ALIVE_S
         if has_news and len(self._waiting) < BUNDLE:
             self.post_counts()
         bundle = [entry for _, entry in islice(self._waiting, BUNDLE)]
         # A change can be long, so no message holds two.
         bundle[1:] = takewhile(lambda one: not isinstance(one, Change), bundle[1:])
-        self.child.send((self.written, bundle))  # even if empty, so that an idle recorder checks its files
-        self._sent, self._is_answered = now(), False
+        self.worker.process.send(
+            (self.written, bundle)
+        )  # even if empty, so that an idle recorder checks its files
+        self._sent, self._is_answered = self._host.now(), False
 
-    def _hear(self, event: Any) -> None:
-        if isinstance(event, Restoring):
-            self._sent, self._has_seen_files = now(), False
-            return
-        self._is_answered = True
-        if isinstance(event, Failed) and str(event.error) != self._trouble:
-            self._trouble = str(event.error)
-            log.error("records_failed", cause=self._trouble)
-        elif isinstance(event, Written):
-            self._hear_written(event)
+    def _hear(self, message: object) -> None:
+        self._is_answered = not isinstance(message, Restoring)
+        match message:
+            case Written():
+                self._hear_written(message)
+            case Failed(error):
+                self.worker.complain(error)
+            case Restoring():
+                self._has_seen_files = False
+            case Ended():
+                self._has_seen_files = False
+                self._lose_pictures(self._pictures.waiting, "The recorder ended before it had saved them.")
+                self._pictures = PictureCounts()
 
     def _hear_written(self, event: Written) -> None:
         for _ in range(event.entries - self.written):
             self._waiting.popleft()
-        self.written, self.rejects, self._trouble = event.entries, event.rejects or self.rejects, ""
+        self.written, self.rejects = event.entries, event.rejects or self.rejects
+        self.worker.trouble = ""
         self.journal.forget(self.written)
         self._has_seen_files = True
         if event.losses > self._losses:
@@ -133,25 +132,27 @@ class RecorderClient:
         self._pictures = event.pictures
         if self._dropping_since:
             since, self._dropping_since = self._dropping_since, None
-            self.post(Event(time.time(), "gap", {"since": since, "passes_kept": True}))
+            self.post(Event(self._host.wall_time(), "gap", {"since": since, "passes_kept": True}))
 
     def _lose_pictures(self, count: int, cause: str) -> None:
         self.pictures_lost += count
-        if count and now() - self._picture_loss_logged > PICTURE_LOG_S:
-            self._picture_loss_logged = now()
+        if count and self._host.now() - self._picture_loss_logged > PICTURE_LOG_S:
+            self._picture_loss_logged = self._host.now()
             log.warning("pictures_lost", so_far=self.pictures_lost, cause=cause)
 
     def close(self) -> None:
         self.post_counts(is_stopping=True)
-        give_up = now() + CLOSING_S
-        for event in self.child.receive(now()):
-            self._hear(event)
-        while not self.child.pid and now() < give_up:
-            time.sleep(0.005)
-            self.child.keep_running(now())
-        if not self.child.dismiss(give_up - now()):
+        give_up = self._host.now() + CLOSING_S
+        process = self.worker.process
+        while True:
+            for message in self.worker.step(self._host.now()):
+                self._hear(message)
+            if process.pid or self._host.now() > give_up:
+                break
+            self._host.wait([], 0.005)
+        if not process.dismiss(give_up - self._host.now()):
             log.error("records_lost", at_most=len(self._waiting))
-        self.child.close()
+        process.close()
         self.journal.close()
         for descriptor in self._handover:
             os.close(descriptor)

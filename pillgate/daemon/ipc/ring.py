@@ -1,4 +1,4 @@
-"""Pictures on their way between the daemon's processes, in shared memory.
+"""Images on their way between the daemon's processes, in shared memory.
 
 The memory has no name, so not even SIGKILL can leave it behind.
 """
@@ -6,117 +6,105 @@ The memory has no name, so not even SIGKILL can leave it behind.
 import mmap
 import os
 import pickle
-from typing import Any
 
 import cv2
 import numpy as np
 
+from pillgate.acquisition.blobs import Blob
 from pillgate.acquisition.preview import TALLEST_PX, WIDEST_PX
-from pillgate.imaging.crop import CropSource, RawCrop
+from pillgate.imaging.crop import CropTransform
 from pillgate.imaging.pixels import Floats, Picture
 
 SLOTS = 256
 RING_BYTES = 80 << 20
-HEAT_SIDE = 64
-_PATCH, _TABLET = range(2)
+MAP_SIDE = 64
 _SLOT = np.dtype(
     [
         ("image_id", "<u8"),
         ("at", "<u8"),
-        ("sizes", "<u4", 2),
-        ("heat_image_id", "<u8"),
-        ("heat_shape", "<u4", 2),
-        ("heat", "<f4", (HEAT_SIDE, HEAT_SIDE)),
+        ("size", "<u4"),
+        # The rest is from the worker that scored it.
+        ("map_id", "<u8"),
+        ("to_crop", "<f8", (2, 3)),
+        ("crop_shape", "<u4", 2),
+        ("map_shape", "<u4", 2),
+        ("map", "<f4", (MAP_SIDE, MAP_SIDE)),
     ]
 )
-_RING = np.dtype(
+_LAYOUT = np.dtype(
     [
         ("last_image_id", "<u8"),
         ("used", "<u8"),
-        ("wants_raw", "?"),
         ("slots", _SLOT, SLOTS),
         ("preview_shape", "<u4", 2),
         ("preview", "u1", (TALLEST_PX, WIDEST_PX, 3)),
-        ("ring", "u1", RING_BYTES),
+        ("blobs", "u1", RING_BYTES),
     ]
 )
 
 
 class ImageRing:
-    """When it is full the oldest pictures are overwritten, and their image id then fetches nothing."""
+    """When it is full the oldest images are overwritten, and their id then fetches nothing."""
 
     def __init__(self, descriptor: int) -> None:
-        os.ftruncate(descriptor, _RING.itemsize)
-        self._memory = np.frombuffer(mmap.mmap(descriptor, 0), _RING)[0]
-        self._slots, self._ring = self._memory["slots"], memoryview(self._memory["ring"])
+        os.ftruncate(descriptor, _LAYOUT.itemsize)
+        self._memory = np.frombuffer(mmap.mmap(descriptor, 0), _LAYOUT)[0]
+        self._slots, self._bytes = self._memory["slots"], memoryview(self._memory["blobs"])
 
     @property
     def last_image_id(self) -> int:
         return int(self._memory["last_image_id"])
 
-    @property
-    def wants_raw(self) -> bool:
-        """Stage 1 makes its own crops."""
-        return bool(self._memory["wants_raw"])
-
-    @wants_raw.setter
-    def wants_raw(self, wanted: bool) -> None:
-        self._memory["wants_raw"] = wanted
-
     def prepare(self) -> None:
         """For the one process that puts. Fresh pages are slow enough to make the first tablets late."""
-        self._memory["ring"][:: mmap.PAGESIZE] |= 0
+        self._memory["blobs"][:: mmap.PAGESIZE] |= 0
 
-    def put(self, patch: Picture, tablet: CropSource | None) -> int:
-        parts = [pickle.dumps(part, pickle.HIGHEST_PROTOCOL) for part in (patch, tablet)]
-        sizes, at, image_id = list(map(len, parts)), int(self._memory["used"]), self.last_image_id + 1
-        if at % RING_BYTES + sum(sizes) > RING_BYTES:
+    def put(self, blob: Blob) -> int:
+        data = pickle.dumps(blob, pickle.HIGHEST_PROTOCOL)
+        image_id, at = self.last_image_id + 1, int(self._memory["used"])
+        if at % RING_BYTES + len(data) > RING_BYTES:
             at += -at % RING_BYTES
         slot = self._slots[image_id % SLOTS]
-        slot["image_id"], self._memory["used"] = 0, at + sum(sizes)
-        slot["at"], slot["sizes"] = at, sizes
-        for which, part in enumerate(parts):
-            self._place(at, sizes, which)[:] = part
+        slot["image_id"] = 0
+        self._memory["used"] = at + len(data)
+        slot["at"], slot["size"] = at, len(data)
+        self._place(at, len(data))[:] = data
         slot["image_id"] = self._memory["last_image_id"] = image_id
         return image_id
 
-    def patch(self, image_id: int) -> Picture | None:
-        patch: Picture | None = self._fetch(image_id, _PATCH)
-        return patch
-
-    def tablet(self, image_id: int) -> CropSource | None:
-        tablet: CropSource | None = self._fetch(image_id, _TABLET)
-        return tablet
-
-    def crop(self, image_id: int) -> Picture | None:
-        tablet = self.tablet(image_id)
-        return tablet.crop() if isinstance(tablet, RawCrop) else tablet
-
-    def _fetch(self, image_id: int, which: int) -> Any:
+    def blob(self, image_id: int) -> Blob | None:
         slot = self._slots[image_id % SLOTS]
         was_whole = slot["image_id"] == image_id
-        at, sizes = int(slot["at"]), slot["sizes"].tolist()
+        at, size = int(slot["at"]), int(slot["size"])
         if not image_id or not was_whole or slot["image_id"] != image_id:
             return None
-        part = bytes(self._place(at, sizes, which))
-        return pickle.loads(part) if int(self._memory["used"]) - at <= RING_BYTES else None
+        data = bytes(self._place(at, size))
+        return pickle.loads(data) if int(self._memory["used"]) - at <= RING_BYTES else None
 
-    def _place(self, at: int, sizes: list[int], which: int) -> memoryview:
-        start = at % RING_BYTES + sum(sizes[:which])
-        return self._ring[start : start + sizes[which]]
+    def patch(self, image_id: int) -> Picture | None:
+        blob = self.blob(image_id)
+        return blob.patch if blob else None
 
-    def put_heat(self, image_id: int, heat_map: Floats) -> None:
-        rows, columns = (min(side, HEAT_SIDE) for side in heat_map.shape)
+    def _place(self, at: int, size: int) -> memoryview:
+        return self._bytes[at % RING_BYTES :][:size]
+
+    def put_anomaly_map(self, image_id: int, anomaly_map: Floats, transform: CropTransform) -> None:
+        rows, columns = (min(side, MAP_SIDE) for side in anomaly_map.shape)
         slot = self._slots[image_id % SLOTS]
-        slot["heat_image_id"], slot["heat_shape"] = 0, (rows, columns)
-        slot["heat"][:rows, :columns] = cv2.resize(heat_map.astype(np.float32), (columns, rows))
-        slot["heat_image_id"] = image_id
+        slot["map_id"] = 0
+        slot["to_crop"], slot["crop_shape"] = transform.from_picture, transform.weight.shape
+        slot["map_shape"] = rows, columns
+        slot["map"][:rows, :columns] = cv2.resize(anomaly_map.astype(np.float32), (columns, rows))
+        slot["map_id"] = image_id
 
-    def heat(self, image_id: int) -> Floats | None:
-        slot = self._slots[image_id % SLOTS]
-        rows, columns = slot["heat_shape"]
-        heat_map: Floats = slot["heat"][:rows, :columns].copy()
-        return heat_map if slot["heat_image_id"] == image_id else None
+    def anomaly_map(self, image_id: int, patch: Picture) -> tuple[Picture, Floats] | None:
+        """With the part of the patch that it covers."""
+        slot = self._slots[image_id % SLOTS].copy()
+        if not slot["map_id"] == self._slots[image_id % SLOTS]["map_id"] == image_id:
+            return None
+        (rows, columns), (height, width) = slot["map_shape"], slot["crop_shape"]
+        crop = cv2.warpAffine(patch, slot["to_crop"], (width, height), borderMode=cv2.BORDER_REPLICATE)
+        return crop, slot["map"][:rows, :columns]
 
     def put_preview(self, picture: Picture) -> None:
         """A reader may get parts of two, which does no harm."""

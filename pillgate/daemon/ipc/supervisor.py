@@ -1,24 +1,106 @@
-"""Child processes that the main loop can feed, hear and replace without ever waiting for one."""
+"""One supervisor for every worker process. The main loop feeds, hears and replaces them, and never waits."""
 
+import math
 import mmap
 import os
 import pickle
+import select
 import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from pillgate.core.clock import now
 from pillgate.core.errors import PillgateError
 from pillgate.core.processes import die_with_parent
 from pillgate.core.time import LONG_AGO, HostTime
-from pillgate.daemon.ipc.messages import Failed
+from pillgate.daemon.ipc.messages import Ended, Failed
+from pillgate.daemon.logs import log
 
 START_S = 60.0
 RESTART_S = 0.5
-LONGEST_MESSAGE = 1 << 16
+LONGEST_MESSAGE = 1 << 17
+
+
+class Process:
+    """A module run as a child. Every start gets the same job, whatever has changed on disk since."""
+
+    def __init__(self, module: str, job: int, descriptors: tuple[int, ...]) -> None:
+        """`job` is a file with the pickled job. The first of `descriptors` is the image ring."""
+        self._module, self._job, self._descriptors = module, job, descriptors
+        self._child: subprocess.Popen[bytes] | None = None
+        self._socket: socket.socket | None = None
+
+    def twin(self) -> "Process":
+        """It shares the job's memory."""
+        return Process(self._module, os.dup(self._job), self._descriptors)
+
+    @property
+    def pid(self) -> int | None:
+        return self._child.pid if self._child and self._socket else None
+
+    def fileno(self) -> int | None:
+        return self._socket.fileno() if self._socket else None
+
+    def start(self) -> bool:
+        """False while the last child is still ending."""
+        if self._child and self._child.poll() is None:
+            return False
+        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._socket.setblocking(False)
+        with theirs, _sigterm_blocked():
+            descriptors = theirs.fileno(), self._job, *self._descriptors
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-m", self._module, *map(str, descriptors[:3])],
+                pass_fds=descriptors,  # they keep their numbers, so the job can name them
+                process_group=0,  # out of Ctrl-C's reach even while it starts
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"},
+            )
+        return True
+
+    def send(self, message: object) -> None:
+        """A child that cannot be reached shows up as silent or gone."""
+        if self._socket:
+            with suppress(OSError):
+                self._socket.send(pickle.dumps(message))
+
+    def receive(self) -> Iterator[object]:
+        while self._socket:
+            try:
+                data = self._socket.recv(LONGEST_MESSAGE)
+            except BlockingIOError:
+                return
+            except ConnectionError:
+                data = b""
+            if data:
+                yield pickle.loads(data)
+            else:
+                self.kill()
+
+    def kill(self) -> None:
+        if self._child and self._socket:
+            self._child.kill()
+            self._socket.close()
+            self._socket = None
+
+    def dismiss(self, patience_s: float) -> bool:
+        """Hangs up, as the parent's death would. True if the child then finished its work."""
+        if not self._child or not self._socket:
+            return False
+        self._socket.shutdown(socket.SHUT_RDWR)
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(patience_s)
+        return self._child.returncode == 0
+
+    def close(self) -> None:
+        self.kill()
+        if self._child:
+            self._child.wait()
+        os.close(self._job)
 
 
 @contextmanager
@@ -31,84 +113,56 @@ def _sigterm_blocked() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-class Worker:
-    """The parent's end. Every start gets the same job, whatever has changed on disk since."""
+class Host:
+    """The main loop's clocks and its factory of processes. A test can give it others."""
 
-    def __init__(self, module: str, job: object, ring: int, *lent: int) -> None:
-        """The descriptors in `lent` keep their numbers in the child, so the job can name them."""
-        self._module, self._ring, self._lent = module, ring, lent
-        self._job = os.memfd_create("pillgate-job")
-        with os.fdopen(self._job, "wb", closefd=False) as file:
+    now = staticmethod(now)
+    wall_time = staticmethod(time.time)
+
+    def wait(self, sources: Iterable[int | None], seconds: float) -> None:
+        """Until one of these descriptors can be read, or at most this long."""
+        select.select([source for source in sources if source is not None], [], [], max(0, seconds))
+
+    def process(self, module: str, job: object, *descriptors: int) -> Process:
+        memory = os.memfd_create("pillgate-job")
+        with os.fdopen(memory, "wb", closefd=False) as file:
             pickle.dump(job, file)
-        self._process: subprocess.Popen[bytes] | None = None
-        self._socket: socket.socket | None = None
-        self.started = self._stopped = LONG_AGO
+        return Process(module, memory, descriptors)
 
-    @property
-    def pid(self) -> int | None:
-        return self._process.pid if self._process and self._socket else None
 
-    def fileno(self) -> int | None:
-        return self._socket.fileno() if self._socket else None
+class Worker:
+    """Keeps a process running. One that ends, or is silent for too long, is replaced."""
 
-    def keep_running(self, time: HostTime) -> None:
-        if (
-            self._socket
-            or time - self._stopped < RESTART_S
-            or (self._process and self._process.poll() is None)
-        ):
-            return
-        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._socket.setblocking(False)
-        with theirs, _sigterm_blocked():
-            descriptors = theirs.fileno(), self._job, self._ring
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", self._module, *map(str, descriptors)],
-                pass_fds=(*descriptors, *self._lent),
-                process_group=0,  # out of Ctrl-C's reach even while it starts
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"},
-            )
-        self.started = time
+    def __init__(self, name: str, process: Process, silence_s: float = math.inf) -> None:
+        self.process, self._name, self._silence_s = process, name, silence_s
+        self.is_wanted = True
+        self.trouble = ""  # the last that was logged; its client clears it when all is well again
+        self._is_running = False
+        self._due = self._ended = LONG_AGO
 
-    def send(self, message: object) -> None:
-        """A child that cannot be reached shows up as silent or gone."""
-        if self._socket:
-            with suppress(OSError):
-                self._socket.send(pickle.dumps(message))
+    def step(self, time: HostTime) -> Iterator[object]:
+        """Its messages, and `Ended` once for each process that has gone."""
+        for message in self.process.receive():
+            self.expect(time, self._silence_s)
+            yield message
+        if time > self._due:
+            self.process.kill()
+        if self._is_running and self.process.pid is None:
+            self._is_running, self._ended = False, time
+            yield Ended()
+        is_due = self.is_wanted and not self._is_running and time - self._ended >= RESTART_S
+        if is_due and self.process.start():
+            self._is_running = True
+            self.expect(time, START_S)
 
-    def receive(self, time: HostTime) -> Iterator[object]:
-        while self._socket:
-            try:
-                data = self._socket.recv(LONGEST_MESSAGE)
-            except BlockingIOError:
-                return
-            except ConnectionError:
-                data = b""
-            if data:
-                yield pickle.loads(data)
-            else:
-                self.kill(time)
+    def expect(self, time: HostTime, within_s: float) -> None:
+        """Its next message must come by then."""
+        self._due = HostTime(time + within_s)
 
-    def kill(self, time: HostTime) -> None:
-        if self._process and self._socket:
-            self._process.kill()
-            self._socket.close()
-            self._socket, self._stopped = None, time
-
-    def dismiss(self, patience_s: float) -> bool:
-        """Hangs up, as the parent's death would. True if the child then finished its work."""
-        if not self._process or not self._socket:
-            return False
-        self._socket.shutdown(socket.SHUT_RDWR)
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(patience_s)
-        return self._process.returncode == 0
-
-    def close(self) -> None:
-        self.kill(LONG_AGO)
-        if self._process:
-            self._process.wait()
-        os.close(self._job)
+    def complain(self, cause: object, **detail: object) -> None:
+        if str(cause) != self.trouble:
+            self.trouble = str(cause)
+            log.error(f"{self._name}_failed", **detail, cause=self.trouble)
 
 
 class Parent:

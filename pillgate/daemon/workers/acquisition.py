@@ -1,67 +1,55 @@
-"""The acquisition process: from the camera's frames to detections, and crops in the image ring.
+"""The acquisition process: from the camera's frames to detections, and raw patches in the image ring.
 
 It opens the camera once, as harvesters leaks otherwise. When the camera is lost it ends, and is replaced.
 """
 
-import os
 import random
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from functools import cache
-from pathlib import Path
+from dataclasses import dataclass, replace
 
-from pillgate.acquisition.blobs import Advance, Blob, Lanes, isolate
+from pillgate.acquisition.blobs import Advance, Blob, Box, Lanes
 from pillgate.acquisition.camera import Camera, Frame
 from pillgate.acquisition.frame_processor import FrameProcessor
 from pillgate.acquisition.preview import Preview
 from pillgate.acquisition.repeats import FrameHistory, Novelty
-from pillgate.calibration.drift import LightGuard, edge_width
+from pillgate.calibration.drift import LightGuard
 from pillgate.calibration.store import Calibration
 from pillgate.config.model import Config
 from pillgate.core.clock import now
-from pillgate.core.position import Odometer
-from pillgate.core.processes import keep_to_one_of_two_cores, settle_memory
+from pillgate.core.position import Odometer, Span
+from pillgate.core.processes import settle_memory
 from pillgate.core.time import LONG_AGO, HostTime, Moment
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.devices import open_camera, scene_of
 from pillgate.daemon.ipc.messages import (
-    BeltSeen,
     CameraAnswers,
     CameraFrozen,
     CameraOpened,
     CameraRecovered,
-    CycleSeen,
-    Detection,
     Flush,
     FramesLost,
     LightRead,
 )
 from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.daemon.ipc.supervisor import Parent, serve
-from pillgate.imaging.product import Product
+from pillgate.tracking.indexed import CycleSeen
+from pillgate.tracking.part import Detection, Place
+from pillgate.tracking.stretch import BeltSeen
 
 PREVIEW_S = 0.5
 DRIFT_S = 0.25
 FLUSH_JITTER_S = 0.1
-EDGES_MEASURED = 3  # of the tablets in that time
-
-
-@cache
-def _history_file() -> Path:
-    """Memory of the main process's, so that a frozen camera is known to each acquisition process in turn."""
-    return Path("/proc/self/fd").resolve() / str(os.memfd_create("pillgate-frame-history"))
 
 
 @dataclass(frozen=True)
 class AcquirerJob:
     config: Config
     calibration: Calibration
-    product: Product
+    tablet_px: float  # its typical length
     lanes: Lanes
     stale_s: float  # a frame this old is past helping
     light_fault: float
-    history: Path = field(default_factory=_history_file)
+    history: int  # memory of the main process's, so that a frozen camera is known to each of these in turn
 
 
 class Acquirer:
@@ -70,19 +58,17 @@ class Acquirer:
         self._ring = ImageRing(ring)
         self._scene = replace(
             scene_of(job.config, job.calibration),
-            tablet_px=job.product.geometry.length.typical,
+            tablet_px=job.tablet_px,
             gate_px=job.config.gate.distance_mm / job.config.camera.mm_per_px,
         )
         self._preview = Preview(job.config.camera, job.calibration.camera)
         self._light = LightGuard(self._scene, job.light_fault)
-        self._edge_widths: list[float] = []
         self._shown = self._light_told = LONG_AGO
         self._odometer = Odometer()
         self._processor = FrameProcessor(
             job.config.camera, self._scene, job.config.belt.max_speed_mm_s, self._odometer
         )
-        with job.history.open("r+b") as file:
-            self._history = FrameHistory(self._scene.shows_object, file.fileno())
+        self._history = FrameHistory(self._scene.shows_object, job.history)
         self._is_first = True  # the next frame, since the camera was opened or flushed
         self._losses_told: Counter[str] = Counter()
 
@@ -90,7 +76,6 @@ class Acquirer:
         self._ring.prepare()
         settle_memory()
         camera = open_camera(self._job.config)
-        keep_to_one_of_two_cores(0)  # this thread alone, and not the driver's
         self.begin(camera)
         while True:
             self.step(camera)
@@ -154,16 +139,15 @@ class Acquirer:
             self._parent.send(CameraAnswers())
         elif seen := self._see(frame):  # the count of parts begins with this frame, so it must be told
             advance, exposed = seen
-            boxes = (self._job.lanes.placed(blob.box) for blob in advance.blobs)
+            detections = [
+                Detection(self._place(blob.box), None, Reason.UNSEEN_BELT) for blob in advance.blobs
+            ]
             self._processor.losses["first"] += 1
-            self._parent.send(
-                CycleSeen(frame.number, exposed, [Detection(box, Reason.UNSEEN_BELT) for box in boxes])
-            )
+            self._parent.send(CycleSeen(frame.number, exposed, detections))
 
     def _look(self, frame: Frame) -> None:
         seen = self._see(frame)
-        for event in self._events(frame, *seen, self._processor.gauge.error) if seen else [CameraAnswers()]:
-            self._parent.send(event)
+        self._parent.send(self._news(frame, *seen) if seen else CameraAnswers())
         self._show(frame, seen[0] if seen else None)
 
     def _see(self, frame: Frame) -> tuple[Advance, Moment] | None:
@@ -200,40 +184,27 @@ class Acquirer:
             self._shown = now()
             self._ring.put_preview(self._preview.picture(frame.pixels))
         if now() - self._light_told > DRIFT_S:
-            self._parent.send(LightRead(self._light.mean(), self._edge_widths))
-            self._light_told, self._edge_widths = now(), []
+            self._parent.send(LightRead(self._light.mean()))
+            self._light_told = now()
 
-    def _events(
-        self, frame: Frame, advance: Advance, exposed: Moment, scale_error: float | None
-    ) -> Iterator[BeltSeen | CycleSeen]:
+    def _news(self, frame: Frame, advance: Advance, exposed: Moment) -> BeltSeen | CycleSeen:
+        detections, mm_per_px = list(map(self._detection, advance.blobs)), self._job.config.camera.mm_per_px
         if self._job.config.is_indexed:
-            yield CycleSeen(frame.number, exposed, list(map(self._detection, advance.blobs)))
-            return
-        placed = self._job.lanes.placed
-        unfinished = list(map(placed, advance.unfinished))
-        belt = BeltSeen(
-            advance.stretch, advance.rows, exposed, advance.settled_rows, [], unfinished, scale_error
+            return CycleSeen(frame.number, exposed, detections)
+        length_mm, settled_mm = advance.rows * mm_per_px, advance.settled_rows * mm_per_px
+        unfinished = list(map(self._place, advance.unfinished))
+        return BeltSeen(
+            advance.stretch, length_mm, exposed, settled_mm, detections, unfinished, advance.steps
         )
-        # Earlier tablets wait for news of the empty belt behind them, so it goes ahead of the new crops.
-        waiting = [placed(blob.box) for blob in advance.blobs]
-        yield replace(belt, unfinished=unfinished + waiting)
-        for done, blob in enumerate(advance.blobs, 1):
-            yield replace(belt, detections=[self._detection(blob)], unfinished=unfinished + waiting[done:])
 
     def _detection(self, blob: Blob) -> Detection:
-        config, box = self._job.config, self._job.lanes.placed(blob.box)
-        crop = isolate(
-            blob, self._job.product, config.belt.shadow_mm / config.camera.mm_per_px, config.dust_px
-        )
-        if not isinstance(crop, Reason) and not self._job.lanes.holds(blob.box):
-            crop = Reason.ACROSS_LANES
-        if isinstance(crop, Reason):
-            return Detection(box, crop, 0 if blob.patch is None else self._ring.put(blob.patch, None))
-        assert blob.patch is not None
-        if len(self._edge_widths) < EDGES_MEASURED:
-            self._edge_widths.append(edge_width(crop.pixels))
-        raw = blob.raw_cut(crop.cut) if self._ring.wants_raw else None
-        return Detection(box, self._ring.put(blob.patch, raw or crop.pixels))
+        if not blob.footage:
+            return Detection(self._place(blob.box), None, blob.fault)
+        return Detection(self._place(blob.box), self._ring.put(blob), None, self._job.lanes.holds(blob.box))
+
+    def _place(self, box: Box) -> Place:
+        mm_per_px = self._job.config.camera.mm_per_px
+        return Place(Span(box.top * mm_per_px, box.bottom * mm_per_px), self._job.lanes.under(box))
 
 
 if __name__ == "__main__":

@@ -1,67 +1,100 @@
-"""An inference process: from image ids to scores. Each stage has its own, so neither waits for the other."""
+"""A worker of the pool: it develops, segments, aligns, crops and scores raw patches, for one stage."""
 
-import math
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
+from pillgate.acquisition.blobs import Blob, isolate
+from pillgate.calibration.drift import edge_width
 from pillgate.core.clock import now
-from pillgate.core.processes import keep_to_one_of_two_cores, settle_memory
-from pillgate.daemon.ipc.messages import Scored
+from pillgate.core.processes import settle_memory
+from pillgate.core.time import LONG_AGO
+from pillgate.core.verdicts import Reason
+from pillgate.daemon.ipc.messages import Inspected
+from pillgate.daemon.ipc.pool import InspectionJob
 from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.daemon.ipc.supervisor import Parent, serve
+from pillgate.imaging.crop import CropSource
+from pillgate.imaging.product import Crop
 from pillgate.inference.cascade import open_verifier
-from pillgate.inference.choice import EngineName, Preparing
+from pillgate.inference.choice import Preparing
 from pillgate.inference.detector import open_detector
-from pillgate.inference.recipe import Recipe
+from pillgate.inference.stage import Stage
+from pillgate.tracking.part import Result
 
 # A pass waits longest for the belt behind its tablet, so where cores are short, the camera and link go first.
 NICENESS = 6
-
+EDGES_MEASURED, EDGES_EVERY_S = 3, 0.25
 T = TypeVar("T")
 
 
-def infer(job: tuple[Recipe, int, bool, EngineName], ring_descriptor: int, parent: Parent) -> None:
-    recipe, threads, verifying, engine = job
-    os.nice(NICENESS)
-    if threads == 1 and not verifying:
-        keep_to_one_of_two_cores(1)
+@dataclass(frozen=True)
+class _Tablet:
+    blob: Blob
+    crop: Crop
 
-    def announced(steps: Sequence[T], work: str, /) -> Iterable[T]:
-        parent.send(Preparing(work))
+
+class Inspector:
+    def __init__(self, job: InspectionJob, stage: Stage, ring: ImageRing) -> None:
+        self._job, self._stage, self._ring = job, stage, ring
+        self._product, band = job.recipe.product, job.recipe.settings.band
+        # The records draw stage 1's map on every tablet that may be rejected for its score.
+        self._maps_above = (band.low if band else 1) if job.stage == 1 else float("inf")
+        self._edges_left, self._edges_since = 0, LONG_AGO
+
+    def inspect(self, image_ids: list[int]) -> list[Result]:
+        found = {image_id: self._crop(image_id) for image_id in image_ids}
+        results = {image_id: Result(fault=one) for image_id, one in found.items() if isinstance(one, Reason)}
+        tablets = {image_id: one for image_id, one in found.items() if isinstance(one, _Tablet)}
+        sources = list(map(self._source, tablets.values()))
+        assessed = self._stage.assess(sources, self._maps_above) if sources else []
+        for (image_id, tablet), (score, anomaly_map) in zip(tablets.items(), assessed, strict=True):
+            results[image_id] = Result(score, edge_width_px=self._edge_width(tablet.crop))
+            if anomaly_map is not None and self._job.stage == 1:
+                self._ring.put_anomaly_map(image_id, anomaly_map, tablet.crop.cut)
+        return [results[image_id] for image_id in image_ids]
+
+    def _crop(self, image_id: int) -> _Tablet | Reason:
+        blob = self._ring.blob(image_id)
+        if blob is None:
+            return Reason.INFERENCE_LOST
+        crop = isolate(blob, self._product, self._job.shadow_px, self._job.dust_px)
+        return crop if isinstance(crop, Reason) else _Tablet(blob, crop)
+
+    def _source(self, tablet: _Tablet) -> CropSource:
+        """A GPU makes its own crop from the raw pixels."""
+        raw = tablet.blob.raw_cut(tablet.crop.cut) if self._stage.takes_raw else None
+        return raw or tablet.crop.pixels
+
+    def _edge_width(self, crop: Crop) -> float | None:
+        if now() - self._edges_since > EDGES_EVERY_S:
+            self._edges_left, self._edges_since = EDGES_MEASURED, now()
+        if self._job.stage != 1 or not self._edges_left:
+            return None
+        self._edges_left -= 1
+        return edge_width(crop.pixels)
+
+
+def work(job: InspectionJob, ring: int, parent: Parent) -> None:
+    os.nice(NICENESS)
+
+    def announced(steps: Sequence[T], what: str, /) -> Iterable[T]:
+        parent.send(Preparing(what))
         return steps
 
-    ring = ImageRing(ring_descriptor)
-    stage = (open_verifier if verifying else open_detector)(recipe, threads, engine, announced)
-    # The records draw stage 1's map on every tablet that may be rejected for its score.
-    band = recipe.settings.band
-    maps_above = math.inf if verifying else min(1, band.low if band else 1)
-
-    fetch = ring.tablet if stage.takes_raw else ring.crop
-    if not verifying:
-        ring.wants_raw = stage.takes_raw
-
-    def score(image_ids: list[int]) -> list[float | None]:
-        tablets = {image_id: tablet for image_id in image_ids if (tablet := fetch(image_id)) is not None}
-        scores = {}
-        for image_id, (score, heat_map) in zip(
-            tablets, stage.assess([*tablets.values()], maps_above), strict=True
-        ):
-            scores[image_id] = score
-            if heat_map is not None and not verifying:
-                ring.put_heat(image_id, heat_map)
-        return [scores.get(image_id) for image_id in image_ids]
-
+    open_stage = open_detector if job.stage == 1 else open_verifier
+    stage = open_stage(job.recipe, job.threads, job.engine, announced)
+    inspector = Inspector(job, stage, ImageRing(ring))
     settle_memory()
     parent.send(stage.choice)
     while True:
-        image_ids = parent.receive()
-        began = now()
-        if not image_ids:  # an empty batch asks for a probe
+        image_ids, began = parent.receive(), now()
+        if not image_ids:
             stage.probe()
-        scores = score(image_ids) if image_ids else []
-        parent.send(Scored(scores, (now() - began) / max(1, len(image_ids))))
+        results = inspector.inspect(image_ids)
+        parent.send(Inspected(results, (now() - began) / max(1, len(image_ids))))
 
 
 if __name__ == "__main__":
-    serve(infer)
+    serve(work)

@@ -89,8 +89,8 @@ class ImageWriter:
             cause = "A picture was gone from memory before its row was written."
             self._count(waiting=-1, lost=1, cause=cause)
         else:
-            images = patch, ring.crop(image_id), ring.heat(image_id)
-            self.ask(partial(self._save, number, judged.row, images))
+            crop, anomaly_map = ring.anomaly_map(image_id, patch) or (None, None)
+            self.ask(partial(self._save, number, judged.row, (patch, crop, anomaly_map)))
 
     def ask(self, errand: Callable[[ImageStore], object]) -> None:
         self._errands.put(errand)

@@ -3,19 +3,16 @@
 import fcntl
 import math
 import re
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
 
+from pillgate.core.band import Band
 from pillgate.core.errors import CheckFailed
 from pillgate.core.progress import silently
 from pillgate.core.time import LONG_AGO
-from pillgate.daemon.ipc.pool import Inference
-from pillgate.daemon.ipc.ring import ImageRing
-from pillgate.daemon.ipc.supervisor import Worker
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.inference.cascade import open_verifier
 from pillgate.inference.detector import open_detector
@@ -26,7 +23,8 @@ from pillgate.inference.engines.gpu.engine import random_tablet
 from pillgate.inference.engines.gpu.pipeline import GpuPipeline
 from pillgate.inference.engines.gpu.tensorrt import BuildRequest, TensorRtRunner
 from pillgate.inference.recipe import SampleKind, load_recipe
-from tests.daemon.test_inference import Desk, scores_of, stepped_until
+from tests.daemon.kit import real_pool
+from tests.kit import tablet
 
 
 @pytest.fixture(scope="module")
@@ -155,22 +153,18 @@ def test_whatever_is_lost_on_the_card_raw_tablets_get_no_result_of_others(recipe
 def test_an_error_a_nan_a_hang_and_a_skipped_run_each_lose_their_tablets_and_the_process(
     recipe, card, trt, strike, memfd
 ):
-    context = Desk()
-    ring, crops = ImageRing(memfd), recipe.reference.crops[:2]
-    with closing(Worker("pillgate.daemon.workers.inspection", (recipe, 1, True, "tensorrt"), memfd)) as child:
-        inference = Inference(child, context, 2, verifying=True)
-
-        def scored():
-            return scores_of(inference, context, [ring.put(crop, crop) for crop in crops])
-
+    band = recipe.settings.band or Band(low=0.8, high=1.3, verifier_weight=0.5, limit=1)
+    doubting = replace(recipe, settings=recipe.settings.model_copy(update={"band": band}))
+    with real_pool(doubting, 2, "tensorrt", most=2) as real:
+        scored = partial(real.scores_of, [tablet(), tablet(seed=1)])
         sound = scored()
-        assert inference.engine == "tensorrt-fp16" and min(sound) > 0
+        assert real.pool.choice.engine == "tensorrt-fp16" and min(sound) > 0
         for fault in ("error", "nan", "hang", "no run"):
-            struck = child.pid
+            struck = real.pid
             strike(fault)
             first, second = scored()
             assert second is None and (math.isnan(first) if fault == "nan" else first is None)
-            assert inference.answered == LONG_AGO  # which raises the alarm
-            stepped_until(inference, lambda: inference.answered > LONG_AGO)
-            assert child.pid != struck
+            assert real.pool.answered == LONG_AGO  # which raises the alarm
+            real.until(lambda: real.pool.answered > LONG_AGO)
+            assert real.pid != struck
         assert scored() == sound

@@ -1,10 +1,10 @@
-"""The inference process, whose engine gets the fault named in FAULT while the file in FAULT_SWITCH exists."""
+"""A worker of the pool, whose engine gets the fault named in FAULT while the file in FAULT_SWITCH exists."""
 
 import os
 from pathlib import Path
 
 from pillgate.daemon.ipc.supervisor import serve
-from pillgate.daemon.workers.inspection import infer
+from pillgate.daemon.workers.inspection import work
 from pillgate.inference.engines.openvino import OpenVinoEngine
 from tests.inference import faults
 
@@ -16,4 +16,4 @@ if __name__ == "__main__":
         getattr(faults, os.environ["FAULT"])(engine, Path(os.environ["FAULT_SWITCH"]).exists)
 
     OpenVinoEngine.__init__ = faulty
-    serve(infer)
+    serve(work)

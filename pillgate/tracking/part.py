@@ -1,0 +1,135 @@
+"""A part is one object on its way to the gate. It has a view for each camera, and one state."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Literal
+
+from pillgate.core.band import Scores
+from pillgate.core.position import Span
+from pillgate.core.time import LONG_AGO, HostTime
+from pillgate.core.verdicts import Reason
+
+StageNumber = Literal[1, 2]
+
+
+class PartState(Enum):
+    INSPECTING = auto()
+    GOOD = auto()  # every view is good; the belt round it has yet to be proven
+    SENT = auto()
+    PASSED = auto()  # the PLC holds its pass
+    LAPSED = auto()  # passed, but the PLC may have dropped the pass since, so it vouches for no neighbour
+    UNCONFIRMED = auto()  # its pass was sent, and no answer came
+    REJECTED = auto()
+
+
+TRANSITIONS = {
+    PartState.INSPECTING: {PartState.GOOD, PartState.REJECTED},
+    PartState.GOOD: {PartState.SENT, PartState.REJECTED},
+    PartState.SENT: {PartState.PASSED, PartState.UNCONFIRMED, PartState.REJECTED},
+    PartState.PASSED: {PartState.LAPSED},
+}
+
+
+@dataclass(frozen=True)
+class Place:
+    span: Span  # along the belt, from the start of the stretch
+    lanes: range
+
+
+@dataclass(frozen=True)
+class Detection:
+    """An object that a camera has found."""
+
+    place: Place
+    image_id: int | None  # of its raw patch
+    fault: Reason | None = None  # why there is no whole picture of it to inspect
+    is_within_lanes: bool = True
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a worker made of a view: an anomaly score, or the reason that there is none."""
+
+    score: float | None = None
+    fault: Reason = Reason.INFERENCE_LOST
+    edge_width_px: float | None = None  # measured on a sample, to watch the focus
+
+
+@dataclass(eq=False)
+class View:
+    """One camera's picture of a part."""
+
+    image_id: int | None
+    scores: Scores | None = None
+    is_with_worker: bool = False
+
+    @property
+    def next_stage(self) -> StageNumber | None:
+        if self.scores is None:
+            return 1
+        return 2 if self.scores.needs_stage2 else None
+
+    @property
+    def score(self) -> float | None:
+        """The final one."""
+        return None if self.scores is None or self.scores.needs_stage2 else self.scores.score
+
+
+@dataclass(eq=False)
+class Part:
+    place: Place
+    views: list[View]
+    exposed: HostTime
+    deadline: HostTime = LONG_AGO
+    state: PartState = PartState.INSPECTING
+    reason: Reason = Reason.GOOD  # once it is decided
+    objection: Reason | None = None  # why it cannot pass even as a whole tablet; that is inspected first
+    obstacle: Reason = Reason.LATE  # why it is rejected if its deadline comes now
+    position_mm: float | None = None  # by the PLC's counter
+    cycle: int | None = None  # on an indexed machine
+    sent: HostTime | None = None
+
+    def move_to(self, state: PartState) -> None:
+        """The only way in which a part's state changes."""
+        if state not in TRANSITIONS.get(self.state, ()):
+            raise ValueError(f"A part cannot go from {self.state.name} to {state.name}.")
+        self.state = state
+
+    @property
+    def lane(self) -> int:
+        return self.place.lanes[0]
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.state in (PartState.INSPECTING, PartState.GOOD)
+
+    @property
+    def score(self) -> float | None:
+        """Its worst view's. None until every view has one."""
+        scores = [view.score for view in self.views if view.score is not None]
+        return max(scores) if len(scores) == len(self.views) else None
+
+
+@dataclass(frozen=True)
+class Moved:
+    part: Part
+    state: PartState
+
+
+@dataclass(frozen=True)
+class UnseenBelt:
+    span: Span
+
+
+@dataclass(frozen=True)
+class UnseenCycles:
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class EmptyPockets:
+    count: int
+
+
+Outcome = Moved | UnseenBelt | UnseenCycles | EmptyPockets  # all that a tracker has to put on record

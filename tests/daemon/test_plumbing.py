@@ -1,0 +1,106 @@
+import grp
+import os
+import socket
+import time
+
+import numpy as np
+import pytest
+
+from pillgate.core.control import ask
+from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.daemon.control.server import Caller, Tasks, serving, user_name
+from pillgate.daemon.ipc.ring import RING_BYTES, SLOTS, ImageRing
+from pillgate.daemon.logs import MOST_WAITING_LINES, LogWriter
+from pillgate.imaging.crop import CropTransform
+from pillgate.imaging.pixels import plain
+from tests.daemon.kit import blob_of
+
+
+@pytest.mark.parametrize(("side", "count"), [(32, SLOTS + 1), (2000, RING_BYTES // (3 * 2000**2) + 1)])
+def test_an_overwritten_image_is_gone_rather_than_anothers(side, count):
+    with os.fdopen(os.memfd_create("test")) as memory:
+        writer, reader = ImageRing(memory.fileno()), ImageRing(memory.fileno())
+    transform = CropTransform(np.eye(2, 3), np.zeros((32, 64), np.uint8), (0, 0, 0))
+    writer.put_anomaly_map(1, np.ones((4, 8)), transform)
+    image_ids = [writer.put(blob_of(plain(number % 200, side, side))) for number in range(count)]
+    assert reader.patch(image_ids[0]) is None
+    assert np.unique(patch := reader.patch(image_ids[5])).tolist() == [5]
+    assert [part.shape for part in reader.anomaly_map(1, patch)] == [(32, 64, 3), (4, 8)]
+    assert reader.anomaly_map(1 + SLOTS, patch) is None
+    assert reader.put(blob_of(plain(0, 32, 32))) not in image_ids
+
+
+def test_a_log_that_nobody_reads_drops_lines_rather_than_wait():
+    unread, pipe = os.pipe()
+    writer = LogWriter(pipe)
+    for _ in range(2 * MOST_WAITING_LINES):
+        writer.info("x" * 100)
+    assert writer.dropped > 0
+    os.close(unread)
+
+
+def test_the_control_socket_outlives_nonsense_and_is_not_stolen(tmp_path):
+    def greet(caller: Caller, name: str):
+        return {"caller": caller.name, "name": name}
+
+    path = tmp_path / "s"
+    with serving(path, {"greet": greet}, Tasks()):
+        for nonsense in (
+            b"\xff[[[",
+            b"[]",
+            b'{"command": []}',
+            b'{"command": "greet", "caller": 1, "name": "a"}',
+        ):
+            with socket.socket(socket.AF_UNIX) as client:
+                client.connect(str(path))
+                client.sendall(nonsense + b"\n")
+                assert b"error" in client.recv(999)
+        with pytest.raises(BadInput, match="one of: greet"):
+            ask(path, "dance")
+        with pytest.raises(BadInput, match="argument name is wrong"):
+            ask(path, "greet", name=7)
+        with pytest.raises(BadInput, match="already runs"), serving(path, {}, Tasks()):
+            pass
+        assert ask(path, "greet", name="007")["caller"].endswith(user_name(os.geteuid()))
+    assert not path.exists()
+
+
+def test_a_slow_command_is_waited_for_and_a_broken_one_is_answered(tmp_path, monkeypatch):
+    def build(caller: Caller):
+        time.sleep(0.3)
+        return {"built": True}
+
+    monkeypatch.setattr("pillgate.core.control.PATIENCE_S", 0.05)
+    commands = {"build": build, "status": lambda caller: {}, "broken": lambda caller: 1 / 0}
+    with serving(tmp_path / "s", commands, Tasks()):
+        assert ask(tmp_path / "s", "build") == {"built": True}
+        with pytest.raises(CheckFailed, match="ZeroDivisionError"):
+            ask(tmp_path / "s", "broken")
+
+
+def test_a_command_that_fails_in_the_main_loop_fails_only_its_caller():
+    async def divide(by):
+        return 1 / by
+
+    tasks = Tasks()
+    broken, sound = tasks.submit(divide(0)), tasks.submit(divide(2))
+    tasks.step()
+    too_late = tasks.submit(divide(1))
+    tasks.close()
+    assert (type(broken.exception()), sound.result()) == (ZeroDivisionError, 0.5)
+    assert "stopping" in str(too_late.exception())
+
+
+def test_a_technician_is_one_by_group_and_gives_a_reason():
+    group = grp.getgrgid(os.getegid())
+    member = Caller("them", frozenset([group.gr_gid]))
+    member.check_technician(group.gr_name, "new lamp")
+    for caller, name, reason, message in (
+        (Caller("them"), group.gr_name, "new lamp", "them is not in the group"),
+        (member, "no-such-group", "new lamp", "not in the group"),
+        (member, group.gr_name, "  ", "needs a reason"),
+        (member, group.gr_name, ".", "needs a reason"),
+        (member, group.gr_name, "two\nlines", "one line"),
+    ):
+        with pytest.raises(BadInput, match=message):
+            caller.check_technician(name, reason)
