@@ -16,6 +16,7 @@ PATIENCE_S = 5  # what has been told to end may take a moment
 PR_SET_CHILD_SUBREAPER = 36
 # Python and tqdm each start one of these on first use, and keep it until the process ends.
 LASTING_CHILD, LASTING_THREAD = "multiprocessing.resource_tracker", "TMonitor"
+HAS_FAILED = pytest.StashKey[bool]()
 
 
 def children():
@@ -87,6 +88,10 @@ class Inventory:
         ]
 
 
+def pytest_exception_interact(node):
+    node.stash[HAS_FAILED] = True
+
+
 @pytest.fixture(scope="session")
 def orphans_are_adopted():
     """A process whose parent has died then becomes a child of this one, where it is noticed."""
@@ -99,12 +104,13 @@ def nothing_leaks(request, orphans_are_adopted):
     yield
     if not before.leaks():
         return
-    request.node.funcargs.clear()  # the other fixtures have ended, but their values may map memory
+    request.node.funcargs = {}  # the other fixtures have ended, but their values may map memory
     gc.collect()
-    give_up = time.monotonic() + PATIENCE_S
+    has_failed = HAS_FAILED in request.node.stash  # then its traceback holds on to its things
+    give_up = time.monotonic() + (0 if has_failed else PATIENCE_S)
     while (leaks := before.leaks()) and time.monotonic() < give_up:
         time.sleep(0.05)
     for child in before.new_children():
         child.kill()  # or it would disturb later tests
-    if leaks:
+    if leaks and not has_failed:
         pytest.fail(f"The test left behind {', '.join(leaks)}.", pytrace=False)

@@ -46,6 +46,7 @@ def test_file():
     (leaks.SHM / "frames").touch()
 
 def test_warning():
+    os.memfd_create("not held against a test that has failed already")
     warnings.warn("outdated", DeprecationWarning)
 
 def test_tidy():

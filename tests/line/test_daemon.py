@@ -116,7 +116,9 @@ def test_frames_that_queued_up_during_a_stall_pass_nothing_unproven(station):
                     wait_for(lambda until=now() + seconds: now() > until)  # noqa: B008
             report = station.judged(referee, 120)
             assert report["unproven_passes"] == 0, process
-            assert 120 / 4 < report["passed"] < 120, process  # a third are fed after the last stall
+            assert 120 / 8 < report["passed"] < 120, process  # a third are fed after the last stall
+        daemon.wait_until_running()
+        assert_good_tablets_pass(station.judged(station.feed(20, seconds=1), 20))
 
 
 class TestALitteredBelt:

@@ -13,7 +13,7 @@ from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Fault
 from pillgate.rig.layout import MM_PER_COUNT, Motion
 from pillgate.rig.plc import Wiring
-from tests.kit import STATION
+from tests.kit import STATION, assert_good_tablets_pass
 from tests.virtual_line import VirtualLine, lying, traffic
 
 LINKS = [
@@ -110,7 +110,8 @@ def test_a_jump_of_the_counter_moves_no_pass_on_to_the_next_tablet(at_s):
     line = VirtualLine(
         GOOD_AND_BAD, wiring=bent_encoder(lambda counter, time: counter + 1000 * (time > at_s))
     ).run()
-    assert line.report["escapes"] == line.report["unproven_passes"] == 0 < line.report["passed"]
+    assert line.report["escapes"] == 0
+    assert_good_tablets_pass(line.report)
 
 
 CLOSE_BEHIND = [lying(500), lying(544, Truth.DEFECTIVE), lying(588), lying(632, Truth.DEFECTIVE)]
