@@ -104,7 +104,7 @@ class InferenceConfig(Section):
         default=None,
         ge=1,
         le=64,
-        description="Processes that crop and score tablets; otherwise one for each core that can be spared.",
+        description="Processes that crop and score tablets; otherwise one for each core, up to 8.",
     )
     max_batch: int = Field(
         default=4, ge=1, le=64, description="The most tablets handed to the detector at once."

@@ -13,7 +13,8 @@ def test_bench_times_each_step_and_steps_down_to_a_rate_that_held(recipe_folder)
     *failed, held = report["trials"]
     assert all(trial["late"] and not trial["held"] for trial in failed)
     assert (held["late"], held["tablets"] >= 40, held["rate_per_s"]) == (0, True, report["max_rate_per_s"])
-    assert held["rate_per_s"] <= max(report["crops_per_s"].values()) * STEP_DOWN ** len(failed) + 1
+    ceiling = report["workers"] * max(report["crops_per_s"].values())
+    assert held["rate_per_s"] <= ceiling * STEP_DOWN ** len(failed) + 1
 
 
 def test_a_deadline_that_no_rate_can_meet_fails(recipe_folder):

@@ -1,0 +1,91 @@
+"""The real main loop on a virtual clock: its alarms, its pool of workers and its commands."""
+
+import pytest
+
+from pillgate.core.errors import BadInput
+from pillgate.core.verdicts import Reason
+from pillgate.records.entries import Change, Event, Judged
+from tests.virtual_line import VirtualInspector, VirtualLine, VirtualLineCamera, lying, traffic
+
+
+def alarm_events(line):
+    events = [one for one in line.entries if isinstance(one, Event) and one.kind.startswith("alarm_")]
+    return [(one.kind, one.detail["alarm"]) for one in events]
+
+
+def once(time, action):
+    done = []
+
+    def meddle(line):
+        if line.time >= time and not done:
+            done.append(action(line))
+
+    return meddle
+
+
+def processes(line, kind):
+    return [one for one in line.processes if isinstance(one, kind)]
+
+
+def test_a_sound_start_raises_no_alarm():
+    line = VirtualLine([lying(500)]).run()
+    assert (line.passed, alarm_events(line), line.daemon.status["state"]) == ([True], [], "running")
+
+
+def test_an_alarm_stands_with_its_cause_and_each_change_is_recorded_once():
+    line = VirtualLine([lying(500), lying(1400), lying(2600)], loses_reply=lambda time: 1 < time < 2).run()
+    assert line.passed == [True, False, True]
+    changes = [kind for kind, alarm in alarm_events(line) if alarm == "plc_lost"]
+    assert (changes, line.daemon.status["alarms"]) == (["alarm_raised", "alarm_cleared"], [])
+
+
+def test_a_camera_process_that_dies_is_replaced_and_its_silence_is_an_alarm():
+    line = VirtualLine([lying(500), lying(2500)])
+    line.meddle = once(1, lambda _: processes(line, VirtualLineCamera)[0].kill())
+    assert line.run().passed == [True, True]
+    assert ("alarm_raised", "camera_lost") in alarm_events(line)
+
+
+def test_more_workers_hold_a_rate_that_one_cannot():
+    tablets = traffic(2, gaps_mm=(26, 60), bad_share=0)
+    one, three = (VirtualLine(tablets, seconds_per_crop=0.02, workers=count).run() for count in (1, 3))
+    assert (one.report["late"] > 50, three.report["late"], all(three.passed)) == (True, 0, True)
+
+
+def test_the_other_workers_carry_on_while_one_is_replaced():
+    line = VirtualLine([lying(start) for start in range(500, 2500, 100)], workers=2)
+    line.meddle = once(1.05, lambda _: processes(line, VirtualInspector)[0].kill())
+    line.run()
+    assert (line.passed.count(False) <= 1, alarm_events(line)) == (True, [])
+
+
+@pytest.mark.parametrize("reason", [Reason.TOO_SMALL, Reason.TOUCHING, Reason.NO_TABLET])
+def test_an_object_that_a_worker_cannot_crop_is_rejected_and_takes_its_neighbour_along(reason):
+    line = VirtualLine([lying(500), lying(530), lying(900)], misshapen={0: reason}).run()
+    assert line.passed == [False, False, True]
+    assert line.totals["rejected"] == {reason: 1, "neighbour": 1}
+
+
+def test_each_row_carries_its_view():
+    line = VirtualLine([lying(500)]).run()
+    [judged] = [one for one in line.entries if isinstance(one, Judged)]
+    assert [(view.reason, view.stage1_score) for view in judged.views] == [("good", 0.5)]
+
+
+def test_nothing_passes_from_the_start_of_a_challenge_and_its_tablets_are_marked():
+    line = VirtualLine([lying(500), lying(2500)], commands=[(1, "start_challenge", {})]).run()
+    assert (line.passed, line.answers[0].result()) == ([True, False], {"challenge": 1})
+    assert [one.row.challenge for one in line.entries if isinstance(one, Judged)] == [None, 1]
+
+
+def test_commands_take_turns_and_a_refused_one_changes_nothing():
+    commands = [(1, "start_challenge", {}), (1.01, "borrow_camera", {"reason": "New lamp"})]
+    line = VirtualLine([lying(2500)], commands=commands).run()
+    with pytest.raises(BadInput, match="A challenge is running"):
+        line.answers[1].result()
+    assert "camera_lent" not in [one.action for one in line.entries if isinstance(one, Change)]
+
+
+def test_a_capture_whose_caller_falls_silent_gives_the_line_back():
+    line = VirtualLine([lying(2500), lying(5500)], commands=[(0.5, "capture", {})]).run()
+    assert (line.passed, line.totals["rejected"]) == ([False, True], {"capture": 1})
