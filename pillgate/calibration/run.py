@@ -8,8 +8,10 @@ from pillgate.acquisition.camera import Identity
 from pillgate.calibration.guide import Check, Decision, Findings, Guide, Refused, Skipped, Step
 from pillgate.calibration.session import CalibrationSession, Site
 from pillgate.calibration.steps.flat import check_flat, measure_belt, measure_flat
-from pillgate.calibration.steps.focus_and_geometry import check_geometry, measure_focus, measure_geometry
-from pillgate.calibration.steps.lanes_and_gate import measure_gate, measure_lanes
+from pillgate.calibration.steps.focus import measure_focus
+from pillgate.calibration.steps.gate import measure_gate
+from pillgate.calibration.steps.geometry import check_geometry, measure_geometry
+from pillgate.calibration.steps.lanes import measure_lanes
 from pillgate.calibration.steps.light import measure_light
 from pillgate.calibration.store import Calibration, Key
 from pillgate.config.camera import Controls

@@ -37,6 +37,7 @@ class Alarm(StrEnum):
     LOW_AIR = "low_air"
 
     # Only ever warnings.
+    WORKER_DOWN = "worker_down"
     VERIFIER_DOWN = "verifier_down"
     NO_YIELD = "no_yield"
     LOW_YIELD = "low_yield"
@@ -109,6 +110,7 @@ _TABLE: list[tuple[Cause, Rule, str]] = [
     (Alarm.BIN_FULL, LATCHED, "The reject bin is full. Empty it."),
     (Alarm.LOW_AIR, LATCHED, "The air pressure is too low for the valves. Restore it."),
 
+    (Alarm.WORKER_DOWN, FOUND, "A worker is not running, so the line holds a lower rate. The log says why."),
     (Alarm.VERIFIER_DOWN, FOUND, "Stage 2 has failed, so doubtful tablets are rejected. The log says why."),
     (Alarm.NO_YIELD, FOUND, "No tablet passes."),
     (Alarm.LOW_YIELD, FOUND, "Under half of the tablets pass."),
@@ -131,6 +133,7 @@ DRIFTS = Alarm.LIGHT_DRIFT, Alarm.COLOUR_DRIFT, Alarm.FOCUS_DRIFT, Alarm.SCORE_D
 WARNINGS = (
     *DRIFTS,
     Alarm.CAMERA_FROZEN,
+    Alarm.WORKER_DOWN,
     Alarm.VERIFIER_DOWN,
     Alarm.NO_YIELD,
     Alarm.LOW_YIELD,

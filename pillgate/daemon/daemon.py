@@ -75,6 +75,7 @@ class Daemon:
         self._started, self._published, self._picture_lost = host.now(), LONG_AGO, LONG_AGO
         self._pictures_lost = 0
         self._choices: list[Choice] = []
+        self.station = station  # the last that was accepted
         self.is_on_trial = False  # a command has opened the pipeline, and answers for its failure
         self.pipeline = Pipeline(station, open_link(config, waits=True), self._shared)
         stack.callback(lambda: self.pipeline.close())
@@ -105,7 +106,7 @@ class Daemon:
         if self.production.is_lent:
             self.host.wait([], LENT_STEP_S)
         else:  # the devices are back, or a command has failed half-way
-            self.reopen(self.pipeline.station)
+            self.reopen(self.station)
 
     def reopen(self, station: Station, *, waits_for_plc: bool = True) -> None:
         self.pipeline.close()

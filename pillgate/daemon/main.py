@@ -12,8 +12,9 @@ from typing import Any
 from pillgate.core.clock import now
 from pillgate.core.processes import settle_memory
 from pillgate.core.time import LONG_AGO
-from pillgate.daemon.control.changeovers import Changeovers, DeviceLeases
+from pillgate.daemon.control.changeovers import Changeovers
 from pillgate.daemon.control.context import CommandContext
+from pillgate.daemon.control.leases import DeviceLeases
 from pillgate.daemon.control.operating import OperatorCommands
 from pillgate.daemon.control.server import Caller, Command, serving
 from pillgate.daemon.control.sorting import SortingTests

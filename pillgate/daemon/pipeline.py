@@ -148,8 +148,8 @@ class Pipeline:
 
     def alarms(self) -> dict[Alarm, str]:
         """Those whose cause is there now."""
-        time, state = self._now(), self.plc.state
-        answered = self._pools[0].answered if self.engine else LONG_AGO
+        time, state, stage1 = self._now(), self.plc.state, self._pools[0]
+        answered = stage1.answered if self.engine and not stage1.is_distrusted(time) else LONG_AGO
         causes = {
             Alarm.CAMERA_LOST: time - self._camera.answered > CAMERA_SILENCE_S,
             Alarm.INFERENCE_DOWN: time - answered > INFERENCE_SILENCE_S,
@@ -256,12 +256,11 @@ class Pipeline:
 
     @property
     def warnings(self) -> set[Alarm]:
-        has_lost_verifier = self.engine and not all(pool.is_ready for pool in self._pools[1:])
-        return (
-            self.drift.warnings
-            | self._camera.warnings
-            | ({Alarm.VERIFIER_DOWN} if has_lost_verifier else set())
-        )
+        warnings = self.drift.warnings | self._camera.warnings
+        for pool, warning in zip(self._pools, (Alarm.WORKER_DOWN, Alarm.VERIFIER_DOWN), strict=False):
+            if self.engine and not pool.is_complete:
+                warnings.add(warning)
+        return warnings
 
     def status(self) -> dict[str, Any]:
         drift, link, setup = self.drift.status(), self.plc.link, self.setup
@@ -290,8 +289,7 @@ def _tracker_for(station: Station) -> tuple[AnyTracker, float]:
     """With the age at which a frame is of no more use to it."""
     config = station.config
     if config.is_indexed:
-        return IndexedTracker(
-            cycle_timing(config), station.band, config.belt.lanes
-        ), config.belt.cycle_ms / 1000
+        tracker = IndexedTracker(cycle_timing(config), station.band, config.belt.lanes)
+        return tracker, config.belt.cycle_ms / 1000
     timing = gate_timing(config, station.calibration.camera.height)
     return BeltTracker(timing, station.band), timing.distance_mm / timing.max_speed_mm_s

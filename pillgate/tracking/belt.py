@@ -199,7 +199,7 @@ class BeltTracker(Tracker[BeltSeen]):
     def _announce(self, part: Part, code: Code) -> None:
         if window := self._rough_window(part):
             self._rejects.extend(GateCommand(lane, code, window) for lane in part.place.lanes)
-        if self.sorting and part.reason is part.objection is Reason.SORTING_TEST:
+        if self.sorting and part.is_test_reject:
             self._decoys += [(self.sorting, part, one) for one in self.sorting.decoys_for(part.lane)]
 
     def _deadline(self, part: Part) -> HostTime:
@@ -246,8 +246,7 @@ class BeltTracker(Tracker[BeltSeen]):
             origin, error_mm = placed
             span = beside(timing, tablet, side, share, error_mm)
             window = timing.window(span.shifted(origin.middle), error_mm)
-            if self._admitted(span, error_mm, range(gate, gate + 1)) == [] and time < self._last_moment_for(
-                window
-            ):
+            is_empty = self._admitted(span, error_mm, range(gate, gate + 1)) == []
+            if is_empty and time < self._last_moment_for(window):
                 return GateCommand(gate, Code.PASS, window)
         return None

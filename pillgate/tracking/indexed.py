@@ -182,7 +182,7 @@ class IndexedTracker(Tracker[CycleSeen]):
     def _announce(self, part: Part, code: Code) -> None:
         if self._cycle and part.cycle is not None:  # a frame that no trigger explains is no cycle's
             self._cycle.codes |= dict.fromkeys(part.place.lanes, code)
-            if self.sorting and part.reason is part.objection is Reason.SORTING_TEST:
+            if self.sorting and part.is_test_reject:
                 self._cycle.decoys = self.sorting.decoys_for(part.lane)
 
 

@@ -84,6 +84,7 @@ class Part:
     state: PartState = PartState.INSPECTING
     reason: Reason = Reason.GOOD  # once it is decided
     objection: Reason | None = None  # why it cannot pass even as a whole tablet; that is inspected first
+    is_whole: bool = False  # a worker has found it to be one whole tablet
     obstacle: Reason = Reason.LATE  # why it is rejected if its deadline comes now
     position_mm: float | None = None  # by the PLC's counter
     cycle: int | None = None  # on an indexed machine
@@ -102,6 +103,11 @@ class Part:
     @property
     def is_undecided(self) -> bool:
         return self.state in (PartState.INSPECTING, PartState.GOOD)
+
+    @property
+    def is_test_reject(self) -> bool:
+        """A tablet that the sorting test ejects. A crumb would prove nothing."""
+        return self.is_whole and self.reason is Reason.SORTING_TEST
 
     @property
     def score(self) -> float | None:

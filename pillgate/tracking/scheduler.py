@@ -61,6 +61,7 @@ class Scheduler(ABC):
         view.is_with_worker = False
         if not part.is_undecided:
             return
+        part.is_whole = result.score is not None
         if result.score is None:
             self._reject(part, result.fault)
         elif part.objection:
@@ -102,7 +103,7 @@ class Scheduler(ABC):
     def _admit(self, detection: Detection, exposed: Moment) -> Part:
         part = Part(detection.place, [View(detection.image_id)], exposed.latest)
         if len(part.place.lanes) > 1 or not detection.is_within_lanes:
-            part.objection = Reason.ACROSS_LANES
+            part.objection = part.obstacle = Reason.ACROSS_LANES
         self._undecided.append(part)
         self._outcomes.append(Moved(part, part.state))
         return part
@@ -154,7 +155,8 @@ class Tracker(Scheduler, Generic[Seen]):
     def see(self, seen: Seen) -> None: ...
 
     @abstractmethod
-    def lose_sight(self) -> None: ...
+    def lose_sight(self) -> None:
+        """Only for when the next frame will not continue the last: what was seen so far is forgotten."""
 
     @abstractmethod
     def follow_counter(self, read: Moment, position: float, *, restarted: bool) -> None: ...

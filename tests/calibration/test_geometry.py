@@ -8,7 +8,7 @@ import pytest
 from pillgate.acquisition.blobs import Box, Lanes
 from pillgate.calibration.guide import Arrangement, Findings, Step
 from pillgate.calibration.session import CalibrationSession
-from pillgate.calibration.steps.focus_and_geometry import judge_focus
+from pillgate.calibration.steps.focus import judge_focus
 from pillgate.core.scanning import Direction, Scan
 from pillgate.daemon.station import fitted
 from pillgate.rig.faults import Prop

@@ -2,10 +2,13 @@
 
 import pytest
 
-from pillgate.core.errors import BadInput
+from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.verdicts import Reason
+from pillgate.daemon.ipc.messages import CameraFrozen, CameraRecovered, Failed
 from pillgate.records.entries import Change, Event, Judged
-from tests.virtual_line import VirtualInspector, VirtualLine, VirtualLineCamera, lying, traffic
+from pillgate.rig.cutouts import Truth
+from pillgate.rig.layout import LANE_MM
+from tests.virtual_line import VirtualInspector, VirtualLine, VirtualLineCamera, lying
 
 
 def alarm_events(line):
@@ -46,19 +49,6 @@ def test_a_camera_process_that_dies_is_replaced_and_its_silence_is_an_alarm():
     assert ("alarm_raised", "camera_lost") in alarm_events(line)
 
 
-def test_more_workers_hold_a_rate_that_one_cannot():
-    tablets = traffic(2, gaps_mm=(26, 60), bad_share=0)
-    one, three = (VirtualLine(tablets, seconds_per_crop=0.02, workers=count).run() for count in (1, 3))
-    assert (one.report["late"] > 50, three.report["late"], all(three.passed)) == (True, 0, True)
-
-
-def test_the_other_workers_carry_on_while_one_is_replaced():
-    line = VirtualLine([lying(start) for start in range(500, 2500, 100)], workers=2)
-    line.meddle = once(1.05, lambda _: processes(line, VirtualInspector)[0].kill())
-    line.run()
-    assert (line.passed.count(False) <= 1, alarm_events(line)) == (True, [])
-
-
 @pytest.mark.parametrize("reason", [Reason.TOO_SMALL, Reason.TOUCHING, Reason.NO_TABLET])
 def test_an_object_that_a_worker_cannot_crop_is_rejected_and_takes_its_neighbour_along(reason):
     line = VirtualLine([lying(500), lying(530), lying(900)], misshapen={0: reason}).run()
@@ -89,3 +79,38 @@ def test_commands_take_turns_and_a_refused_one_changes_nothing():
 def test_a_capture_whose_caller_falls_silent_gives_the_line_back():
     line = VirtualLine([lying(2500), lying(5500)], commands=[(0.5, "capture", {})]).run()
     assert (line.passed, line.totals["rejected"]) == ([False, True], {"capture": 1})
+
+
+def test_a_short_freeze_that_the_scanner_bridges_does_not_make_the_tracker_forget_a_reject():
+    line = VirtualLine([lying(500, Truth.DEFECTIVE), lying(530)])
+    tracker_parts = []
+
+    def freeze(_):
+        processes(line, VirtualLineCamera)[0].says += [CameraFrozen(), CameraRecovered()]
+        line.daemon.step()
+        tracker_parts.extend(line.tracker._stretch.parts)
+
+    line.meddle = once(0.545, freeze)
+    assert line.run().passed == [False, False]
+    assert [part.reason for part in tracker_parts] == [Reason.DEFECT]
+
+
+@pytest.mark.parametrize("is_faulty", [False, True])
+def test_a_lost_worker_is_a_warning_and_a_faulty_one_stops_the_line_for_a_while(is_faulty):
+    def strike(line):
+        worker = processes(line, VirtualInspector)[0]
+        if is_faulty:
+            worker.says.append(Failed(CheckFailed("The probe has failed.")))
+        else:
+            worker.kill()
+
+    line = VirtualLine([lying(1400), lying(2600)], workers=2, meddle=once(1, strike)).run()
+    assert line.passed == [not is_faulty, True]
+    assert (("alarm_raised", "inference_down") in alarm_events(line)) == is_faulty
+    warned = [one.detail["warning"] for one in line.entries if getattr(one, "kind", "") == "warning_raised"]
+    assert (warned, line.daemon.status["warnings"]) == (["worker_down"], [])
+
+
+def test_a_tablet_across_two_lanes_keeps_its_reason_when_no_worker_reaches_it():
+    line = VirtualLine([lying(1500, off_centre_mm=LANE_MM / 2)], seconds_per_crop=0.2).run()
+    assert line.totals["rejected"] == {"across_lanes": 1}

@@ -60,7 +60,7 @@ def test_pictures_behind_a_write_that_hangs_are_counted(tmp_path):
         run.until(lambda: run.recorder_client.pictures_lost == 100)
 
 
-@pytest.mark.parametrize(("quota_mb", "kept"), [(0, []), (0.002, [4, 5])])
+@pytest.mark.parametrize(("quota_mb", "kept"), [(0, []), (0.008, [4, 5])])
 def test_what_the_quota_takes_is_no_loss(tmp_path, quota_mb, kept):
     with recording(tmp_path, picture_quota_mb=quota_mb) as run:
         run.write(*(run.pictured_reject() for _ in range(5)))

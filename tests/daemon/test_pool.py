@@ -129,6 +129,20 @@ def test_a_worker_that_cannot_have_the_others_engine_is_retired(other):
     assert [puppet.pid for puppet in puppets] == [1, None]
 
 
+def test_retired_workers_come_back_once_their_engine_is_the_pools():
+    puppets, other = (Puppet(READY), Puppet(READY)), Choice("another", 2.0)
+    pool = pool_of(Queue(), *puppets)
+    pool.step(0.1)
+    for puppet in puppets:  # the card is lost to one after the other
+        puppet.says.append(other)
+        pool.step(0.2)
+    assert (pool.choice, pool.is_complete) == (other, False)
+    puppets[0].says.append(other)
+    for time in (0.8, 0.9):
+        pool.step(time)
+    assert pool.is_complete
+
+
 class SoundPuppet(Puppet):
     """On a virtual clock. It notes when each request came, and its size."""
 

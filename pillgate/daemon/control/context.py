@@ -2,10 +2,12 @@
 
 import math
 import sqlite3
+import threading
 import types
 from collections.abc import AsyncIterator, Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TypeVar
 
 from pillgate.core.alarms import Role
@@ -38,11 +40,12 @@ class CommandContext:
     def station(self) -> Station:
         return self.daemon.pipeline.station
 
-    def role_of(self, caller: Caller) -> Role:
-        return caller.role(self.station.config.technicians)
+    async def role_of(self, caller: Caller) -> Role:
+        """Looking a group up may mean asking a directory server."""
+        return await self.in_thread(partial(caller.role, self.station.config.technicians))
 
-    def check_technician(self, caller: Caller, reason: str) -> None:
-        caller.check_technician(self.station.config.technicians, reason)
+    async def check_technician(self, caller: Caller, reason: str) -> None:
+        await self.in_thread(partial(caller.check_technician, self.station.config.technicians, reason))
 
     def check_between_batches(self) -> None:
         if batch := self.production.batch:
@@ -70,18 +73,25 @@ class CommandContext:
 
     async def in_thread(self, work: Callable[[], T]) -> T:
         """For what would hold the loop up, such as a disk. It must change nothing in the daemon."""
-        thread = ThreadPoolExecutor(max_workers=1)
-        outcome = thread.submit(work)
-        thread.shutdown(wait=False)
+        outcome: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(work())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        # An executor's threads are joined at exit, so a hung disk would delay a stop.
+        threading.Thread(target=run, daemon=True).start()
         await self.until(outcome.done)
         return outcome.result()
 
-    async def read_records(self, read: Callable[[sqlite3.Connection], T]) -> T:
+    async def read_records(self, read: Callable[[sqlite3.Connection], T], otherwise: str = NO_RECORDS) -> T:
         def work() -> T:
             with reading(self.records) as database:
                 return read(database)
 
-        await self.until_recorded()
+        await self.until_recorded(otherwise)
         return await self.in_thread(work)
 
     async def until_recorded(self, otherwise: str = NO_RECORDS) -> None:

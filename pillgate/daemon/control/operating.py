@@ -7,7 +7,7 @@ from pillgate.core.alarms import LATCHED, RULES, Alarm
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.time import HostTime
 from pillgate.core.verdicts import Reason
-from pillgate.daemon.control.context import CommandContext
+from pillgate.daemon.control.context import NOT_YET_RECORDED, CommandContext
 from pillgate.daemon.control.server import Caller, Report, check_reason, is_reason
 from pillgate.daemon.ipc.ring import SLOTS, ImageRing
 from pillgate.daemon.logs import log
@@ -34,14 +34,14 @@ class OperatorCommands:
     async def acknowledge(self, caller: Caller, reason: str = "") -> Report:
         check_reason(reason)
         context, health = self._context, self._daemon.health
+        role = await context.role_of(caller)
         async with context.changing():
             context.check_not_lent()
             if latched := sorted(alarm.value for alarm in health.alarms if RULES[alarm] is LATCHED):
                 context.audit(caller.name, "alarms_acknowledged", latched, why=reason)
-                health.interlocks.end([Alarm.RECORDS_LOST], context.role_of(caller))
-                self._daemon.pipeline.plc.acknowledge(
-                    context.now()
-                )  # the others end once the PLC's copies have
+                health.interlocks.end([Alarm.RECORDS_LOST], role)
+                # The others end once the PLC's copies have.
+                self._daemon.pipeline.plc.acknowledge(context.now())
             answered = context.now() + 2 * ACKNOWLEDGE_S
             await context.until(lambda: context.now() > answered)
         return self._daemon.status
@@ -91,15 +91,14 @@ class OperatorCommands:
             counts, seal = find_batch(database, name).counts, audit.seals(database)[name].hash
             return {"batch": name, "counts": counts, "seal": seal}
 
-        return await self._context.read_records(summary)
+        return await self._context.read_records(summary, NOT_YET_RECORDED)
 
     async def _change_batch(self, caller: Caller, name: str | None) -> None:
         daemon, production = self._daemon, self._production
         async with self._context.holding():
             daemon.recorder.post_counts()
-            is_unheard = (
-                Alarm.PLC_LOST in daemon.health.alarms
-            )  # its last counts will fall into the next batch
+            # The last counts of a silent PLC will fall into the next batch.
+            is_unheard = Alarm.PLC_LOST in daemon.health.alarms
             if is_unheard:
                 daemon.ledger.event("plc_unheard", {})
             facts = self._context.station.facts
@@ -118,7 +117,7 @@ class OperatorCommands:
     ) -> Report:
         """The caller makes and verifies the archive with their own rights, and asks once before that."""
         context = self._context
-        context.check_technician(caller, reason)
+        await context.check_technician(caller, reason)
 
         def check(database: sqlite3.Connection) -> None:
             if find_batch(database, name).ended is None or name in audit.archived(database):
@@ -149,6 +148,7 @@ class OperatorCommands:
         """It ends if all were caught, or for a technician with a reason. Any other attempt is recorded."""
         check_reason(reason)
         context, production = self._context, self._production
+        role = await context.role_of(caller)
         async with context.changing():
             if not (number := production.challenge):
                 raise BadInput("No challenge is running. Start one with `pillgate challenge start`.")
@@ -157,7 +157,7 @@ class OperatorCommands:
             # Once stated, tablets that have not been seen cannot be taken back.
             result["fed"] = max(fed or 0, result["fed"] or 0) or None
             summary = {key: result[key] for key in ("fed", "caught", "missed", "unjudged")}
-            is_overridden = is_reason(reason) and may_end(Reason.CHALLENGE, context.role_of(caller))
+            is_overridden = is_reason(reason) and may_end(Reason.CHALLENGE, role)
             has_ended = is_all_caught(summary) or is_overridden
             if has_ended:
                 self._daemon.pipeline.reject_undecided()

@@ -117,6 +117,8 @@ class Tasks:
             except StopIteration as end:
                 outcome.set_result(end.value)
             except Exception as error:  # it is the caller's, and must not end the daemon
+                if not isinstance(error, PillgateError | OSError | ValidationError):
+                    log.error("command_failed", trace=traceback.format_exc())
                 outcome.set_exception(error)
         self._running = [(task, outcome) for task, outcome in self._running if not outcome.done()]
 
@@ -171,7 +173,6 @@ def explain(error: PillgateError | OSError) -> str:
 def _refusal(error: Exception) -> dict[str, Any]:
     if isinstance(error, PillgateError | OSError):
         return {"error": explain(error), "status": getattr(error, "exit_status", BadInput.exit_status)}
-    log.error("command_failed", trace="".join(traceback.format_exception(error)))
     return {
         "error": f"The command failed in the daemon: {error!r}. See `pillgate status`, and report this.",
         "status": PillgateError.exit_status,

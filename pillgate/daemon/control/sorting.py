@@ -40,7 +40,7 @@ class SortingTests:
     async def start_sorting_test(self, caller: Caller, reason: str) -> Report:
         """It voids the last proof, so that a test which goes badly cannot simply be given up."""
         context = self._context
-        context.check_technician(caller, reason)
+        await context.check_technician(caller, reason)
         async with context.changing():
             context.check_between_batches()
             async with context.holding():

@@ -75,7 +75,9 @@ class CameraClient:
                 self._is_frozen = False
             case CameraFrozen():
                 self._is_frozen, self._repeated = True, time
-                self._tracker.lose_sight()
+                # A belt's scanner may bridge the gap, so its tracker must keep the parts before it.
+                if self._tracker.waits_for_ready:
+                    self._tracker.lose_sight()
         return []
 
     def _assess_freeze(self, time: HostTime) -> None:

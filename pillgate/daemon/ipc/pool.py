@@ -25,6 +25,7 @@ IDLE_S = 0.3  # stage 1 is never left silent for longer, or `inference_down` wou
 PROBE_S = {1: 0.6, 2: 2.0}
 LONGEST_PROBE_S = 10.0
 PROBE_SHARE = 0.03
+DISTRUST_S = 1.0  # after an engine is found faulty; the PLC drops the passes that it holds meanwhile
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class PoolWorker:
         self.choice: Choice | None = None  # the latest, which stays while its process is being replaced
         self.failure: PillgateError | None = None  # why it never started
         self.is_ready = self._is_asked = False
-        self.answered = self._probed = LONG_AGO
+        self.answered = self._probed = self.found_faulty = LONG_AGO
         self.seconds_each = 0.0
         self._jobs: list[Job] = []
         self._scored: list[Part] = []  # by this engine, and perhaps not yet decided
@@ -63,6 +64,7 @@ class PoolWorker:
                 case Inspected():
                     results += self._take(message, time)
                 case Failed(error):
+                    self.found_faulty = time if self.is_ready else self.found_faulty
                     self._give_up(error)
                 case Ended():
                     self._lose()
@@ -70,7 +72,7 @@ class PoolWorker:
 
     def ask(self, time: HostTime, most: int) -> None:
         """The probe is a job too. It takes a gap between tablets if it can, and goes first if it must."""
-        if not self.is_ready or self._is_asked:
+        if self._is_asked:
             return
         left_s = self._probed + self._probe_interval_s - time
         if left_s > 0:
@@ -96,14 +98,16 @@ class PoolWorker:
         if any(map(_is_bad, inspected.results)):
             # Whatever spoilt one score may have bent the others.
             self._finish([one if _is_bad(one) else Result() for one in inspected.results])
+            self.found_faulty = time
             self._give_up(CheckFailed("It gave a score that is no positive number, and is being replaced."))
             return []
+        estimate = self.seconds_each or inspected.seconds_each
         if not self._jobs:
             self._probed = time
+            estimate = min(estimate, 2 * inspected.seconds_each)  # while it is too high, only probes run
         self._finish(inspected.results)
         self.answered = HostTime(min(time, self._probed + self._probe_interval_s))
         # One stall must not make every later tablet look hopeless, so the estimate rises slowly.
-        estimate = self.seconds_each or inspected.seconds_each
         self.seconds_each = estimate + 0.25 * (min(inspected.seconds_each, 2 * estimate) - estimate)
         return inspected.results
 
@@ -158,8 +162,16 @@ class StagePool:
         return any(one.is_ready for one in self.workers)
 
     @property
+    def is_complete(self) -> bool:
+        return all(one.is_ready for one in self.workers)
+
+    @property
     def answered(self) -> HostTime:
         return max(one.answered for one in self.workers)
+
+    def is_distrusted(self, time: HostTime) -> bool:
+        """Passes that the PLC still holds may rest on the faulty engine, whichever worker had it."""
+        return any(time - one.found_faulty < DISTRUST_S for one in self.workers)
 
     @property
     def seconds_each(self) -> float:
@@ -170,9 +182,10 @@ class StagePool:
         for one in self.workers:
             results += one.listen(time)
             self._keep_to_one_engine(one)
-        share = math.ceil(len(self._scheduler.waiting_for(self._stage)) / len(self.workers))
-        for one in self.workers:
-            one.ask(time, min(share, self._most))
+        ready = [one for one in self.workers if one.is_ready]
+        waiting = len(self._scheduler.waiting_for(self._stage))
+        for one in ready:
+            one.ask(time, min(math.ceil(waiting / len(ready)), self._most))
         return results
 
     def _keep_to_one_engine(self, one: PoolWorker) -> None:
@@ -184,6 +197,8 @@ class StagePool:
             one.retire(f"A worker took {one.choice.engine}, unlike the others. Lower inference.workers.")
         else:
             self.choice = one.choice
+            for other in self.workers:  # any that were retired may well have had this engine
+                other.worker.is_wanted = other.failure is None
 
     def close(self) -> None:
         for one in self.workers:

@@ -99,9 +99,8 @@ class RecorderClient:
         bundle = [entry for _, entry in islice(self._waiting, BUNDLE)]
         # A change can be long, so no message holds two.
         bundle[1:] = takewhile(lambda one: not isinstance(one, Change), bundle[1:])
-        self.worker.process.send(
-            (self.written, bundle)
-        )  # even if empty, so that an idle recorder checks its files
+        # Even an empty one goes, so that an idle recorder checks its files.
+        self.worker.process.send((self.written, bundle))
         self._sent, self._is_answered = self._host.now(), False
 
     def _hear(self, message: object) -> None:

@@ -1,0 +1,107 @@
+"""Lends the camera and the PLC's link to `calibrate`, and takes them back whatever becomes of it."""
+
+import secrets
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from pillgate.calibration.store import read_calibration
+from pillgate.core.alarms import DRIFTS, Alarm
+from pillgate.core.errors import BadInput, CheckFailed, PillgateError
+from pillgate.core.time import HostTime
+from pillgate.daemon.control.changeovers import Changeovers
+from pillgate.daemon.control.context import CommandContext
+from pillgate.daemon.control.server import Caller, Report, explain
+from pillgate.daemon.logs import log
+from pillgate.records.writer import DAEMON
+
+LEASE_S = 4.0
+
+
+@dataclass
+class _Lease:
+    caller: Caller
+    reason: str
+    renewed: HostTime
+    token: str = field(default_factory=secrets.token_hex)
+    disproved: Sequence[Alarm] = ()
+    is_over: bool = False
+
+
+class DeviceLeases:
+    def __init__(self, context: CommandContext, changeovers: Changeovers) -> None:
+        self._context, self._daemon, self._changeovers = context, context.daemon, changeovers
+        self._lease: _Lease | None = None
+        self._end: Future[Report] = Future()
+
+    async def borrow_camera(self, caller: Caller, reason: str) -> Report:
+        context, daemon = self._context, self._daemon
+        await context.check_technician(caller, reason)
+        async with context.changing():
+            context.check_between_batches()
+            if context.now() < context.production.captures_until:
+                raise BadInput("Tablets are being captured. Wait for that to end.")
+            async with context.holding():
+                self._lease = lease = _Lease(caller, reason, context.now())
+                self._end = daemon.tasks.submit(self._see_out(lease))
+                context.production.is_lent = True
+                daemon.update_hold()
+                daemon.pipeline.close()  # with no heartbeat, the PLC is not ready
+                lease.renewed = context.now()
+                daemon.health.rest()
+                context.audit(caller.name, "camera_lent", why=reason)
+        lease.renewed = context.now()
+        return {"token": lease.token}
+
+    async def keep_camera(self, caller: Caller, token: str) -> Report:
+        self._current(token).renewed = self._context.now()
+        return {}
+
+    async def return_camera(self, caller: Caller, token: str, disproved: Sequence[Alarm] = ()) -> Report:
+        """`disproved` are the drifts that were measured meanwhile, and found within their limits."""
+        lease, end = self._current(token), self._end
+        lease.is_over, lease.disproved = True, disproved
+        await self._context.until(end.done)
+        return end.result()
+
+    def _current(self, token: str) -> _Lease:
+        if self._lease is None or self._lease.token != token or self._lease.is_over:
+            raise CheckFailed("The daemon has taken its camera back. Calibrate again.")
+        return self._lease
+
+    async def _see_out(self, lease: _Lease) -> Report:
+        context, daemon = self._context, self._daemon
+        await context.until(lambda: lease.is_over or context.now() - lease.renewed > LEASE_S)
+        who, why = (
+            (lease.caller.name, lease.reason) if lease.is_over else (DAEMON, "`calibrate` fell silent.")
+        )
+        lease.is_over = True
+        refusal: str | None = "The daemon failed while it read it."
+        async with context.alone():  # and even if the records are down
+            try:
+                ended = sorted(
+                    one for one in lease.disproved if one in DRIFTS and one in daemon.health.alarms
+                )
+                context.audit(who, "camera_taken_back", new={"disproved": ended} if ended else None, why=why)
+                daemon.health.interlocks.disprove(ended)
+                refusal = await self._adopt_calibration(lease)
+            finally:
+                context.production.calibration_refusal, context.production.is_lent = refusal, False
+            if daemon.pipeline.is_closed:
+                daemon.reopen(context.station)
+            daemon.publish_status()
+        return {"calibration": context.station.calibration.id, "trouble": refusal or context.station.misfit}
+
+    async def _adopt_calibration(self, lease: _Lease) -> str | None:
+        """Why not. The old one describes light that may be gone, so nothing then passes under it."""
+        station = self._context.station
+        try:
+            active = await self._context.in_thread(lambda: read_calibration(station.config.calibration).id)
+            if active != station.calibration.id:
+                await self._changeovers.load_again(
+                    lease.caller, "calibration_changed", lease.reason, any_recipe=True
+                )
+        except (PillgateError, OSError) as error:
+            log.error("calibration_refused", cause=explain(error))
+            return explain(error)
+        return None
