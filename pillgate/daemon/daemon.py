@@ -83,19 +83,19 @@ class Daemon:
         self.publish_status()
 
     def step(self) -> None:
-        line = self.pipeline
-        if line.is_closed:
+        pipeline = self.pipeline
+        if pipeline.is_closed:
             self._idle()
         else:
-            line.wait(self.recorder.worker.process.fileno())
+            pipeline.wait(self.recorder.worker.process.fileno())
             self.update_hold()
-            line.hear_plc()  # the belt's position, and answers to earlier passes
-            line.hear_camera()  # detections, to the tracker
-            line.inspect()  # results from the workers, and new jobs for them
+            pipeline.hear_plc()  # the belt's position, and answers to earlier passes
+            pipeline.hear_camera()  # detections, to the tracker
+            pipeline.inspect()  # results from the workers, and new jobs for them
             self._check_engines()
-            line.book()  # verdicts, to the records
-            self.health.assess(line.alarms() | self._alarms(), self.host.now())
-            line.send_verdicts(self.health.alarms)
+            pipeline.book()  # verdicts, to the records
+            self.health.assess(pipeline.alarms() | self._alarms(), self.host.now())
+            pipeline.send_verdicts(self.health.alarms)
         self.tasks.step()  # people's commands
         self.health.store()
         self.recorder.step()
@@ -114,10 +114,12 @@ class Daemon:
         self.update_hold()
 
     def update_hold(self) -> None:
-        line, time = self.pipeline, self.host.now()
-        if line.tracker.sorting and time >= self.production.sorts_until:
-            line.set_sorting(None)
-        line.set_hold(self.production.hold(time, needs_batch=line.station.config.records.require_batch))
+        pipeline, time = self.pipeline, self.host.now()
+        if pipeline.tracker.sorting and time >= self.production.sorts_until:
+            pipeline.set_sorting(None)
+        pipeline.set_hold(
+            self.production.hold(time, needs_batch=pipeline.station.config.records.require_batch)
+        )
 
     def _alarms(self) -> dict[Alarm, str]:
         """Those that are not the pipeline's own."""
@@ -150,13 +152,13 @@ class Daemon:
             self._engines = engines
 
     def _warnings(self) -> dict[Alarm, str]:
-        line, time = self.pipeline, self.host.now()
+        pipeline, time = self.pipeline, self.host.now()
         if self.recorder.pictures_lost > self._pictures_lost:
             self._pictures_lost, self._picture_lost = self.recorder.pictures_lost, time
-        warnings = {} if line.is_closed else dict.fromkeys(line.warnings, "")
+        warnings = {} if pipeline.is_closed else dict.fromkeys(pipeline.warnings, "")
         if time - self._picture_lost < PICTURES_WARNING_S:
             warnings[Alarm.PICTURES_LOST] = f"{self._pictures_lost} have been lost since the start."
-        return warnings if line.hold else warnings | self.health.yield_watch.warnings(time)
+        return warnings if pipeline.hold else warnings | self.health.yield_watch.warnings(time)
 
     def publish_status(self) -> None:
         """A finished copy, so that its counts always add up."""
@@ -165,13 +167,13 @@ class Daemon:
         self.health.warn(self._warnings())
         self._hear_page()
         alarms, warnings, hold = self.health.alarms, self.health.warnings, self.pipeline.hold
-        line, recorder = self.pipeline.status(), self.recorder
+        of_pipeline, recorder = self.pipeline.status(), self.recorder
         if alarms:
             state = "ejecting" if self.health.has_started else "starting"
         else:
             state = "held" if hold else "running"
         others = {"records": recorder.worker.process.pid, "page": self._page.process.pid}
-        self.status: dict[str, Any] = line | {
+        self.status: dict[str, Any] = of_pipeline | {
             "station": self._name,
             "state": state,
             "held": hold.value if hold else None,
@@ -189,13 +191,13 @@ class Daemon:
             "tablets": self.ledger.totals(),
             **self.ledger.recent(),
             "latest_rejects": recorder.rejects,
-            "plc": asdict(self.counters.totals) | line["plc"],
+            "plc": asdict(self.counters.totals) | of_pipeline["plc"],
             "page": self._url,
             "records_waiting": recorder.posted - recorder.written,
             "pictures_lost": recorder.pictures_lost,
             "engines": self._engines,
             "log_lines_dropped": self._logs.dropped,
-            "pids": {"main": os.getpid(), **line["pids"], **others},
+            "pids": {"main": os.getpid(), **of_pipeline["pids"], **others},
         }
         self._page.process.send(self.status)
 

@@ -25,7 +25,7 @@ from pillgate.inference.choice import Choice
 from pillgate.inference.recipe import SampleKind
 from pillgate.plc.client import Heard, PlcClient
 from pillgate.plc.links.base import Link
-from pillgate.plc.protocol import LATCHED, PlcCounters, ProtocolSession, State
+from pillgate.plc.protocol import LATCH_FLAGS, PlcCounters, ProtocolSession, State
 from pillgate.plc.reference.controller import HEARTBEAT_TIMEOUT_S
 from pillgate.records.batches import count_key
 from pillgate.records.entries import Setup
@@ -42,7 +42,7 @@ INFERENCE_SILENCE_S = 1.0
 PLC_SILENCE_S = 0.25
 LIGHT_STALE_S = 5.0
 SETTLING_S = 2 * HEARTBEAT_TIMEOUT_S  # until the PLC has dropped its passes, and said so
-PLC_LATCHES = {Alarm[str(flag.name)]: flag for flag in LATCHED}
+PLC_LATCHES = {Alarm[str(flag.name)]: flag for flag in LATCH_FLAGS}
 
 
 @dataclass(frozen=True)

@@ -131,10 +131,7 @@ class Station:
             "recipe.id": self.recipe.id,
             "calibration.id": self.calibration.id,
         }
-        facts |= _by_dotted_key(self.config)
-        if self.config.inference.workers is None:
-            del facts["inference.workers"]  # older records lack the key, and an upgrade must disturb no batch
-        return facts | {"version": version("pillgate")}
+        return facts | _by_dotted_key(self.config) | {"version": version("pillgate")}
 
     @cached_property
     def placement(self) -> dict[str, Any]:
@@ -152,7 +149,7 @@ class Station:
             )
         if keys := self.config.camera.unapplied_keys:
             cautions.append(
-                f"A shared-memory camera does not take {', '.join(keys)}. Set that at its source."
+                f"A {self.config.camera.kind} camera does not take {', '.join(keys)}. Set that at its source."
             )
         return " ".join(cautions) or None
 

@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 from pillgate.core.time import LONG_AGO, HostTime, Moment
 from pillgate.plc.links.base import Link
-from pillgate.plc.protocol import LATCHED, Answer, Command, GateCommand, ProtocolSession, State
+from pillgate.plc.protocol import LATCH_FLAGS, Answer, Command, GateCommand, ProtocolSession, State
 
 ANSWER_S = 0.5
 DOUBT_S = 0.1  # a silence well short of the PLC's heartbeat time-out
@@ -61,7 +61,7 @@ class PlcClient(Generic[T]):
                 if has_cleared:
                     self._latched, self._acknowledgement = State.NONE, None
                 heard.append(Heard(answer, read, passes, time - self.heard, has_cleared))
-                self._latched |= answer.state & LATCHED
+                self._latched |= answer.state & LATCH_FLAGS
                 self.heard, self._state = time, answer.state
         if time - self._acknowledged_at > ANSWER_S:
             self._acknowledgement = None

@@ -12,7 +12,7 @@ from pillgate.core.errors import CheckFailed
 from pillgate.core.position import Odometer, Span
 from pillgate.core.time import HostTime, Moment
 from pillgate.plc.links.base import Link
-from pillgate.plc.protocol import LATCHED, Answer, Code, GateCommand, ProtocolSession, State
+from pillgate.plc.protocol import LATCH_FLAGS, Answer, Code, GateCommand, ProtocolSession, State
 
 PATIENCE_S = 2.0
 STANDING_S = 0.3
@@ -138,7 +138,7 @@ def fire(link: Link, mm_per_count: float, lane: int, seconds: float) -> None:
     last = talk.first_answer()
     if first.position_mm != last.position_mm:
         raise CheckFailed("The belt is moving, and an open gate would pass unseen tablets. Stop the belt.")
-    if last.state & LATCHED:
+    if last.state & LATCH_FLAGS:
         raise CheckFailed("The PLC has a latched alarm. Start the daemon and run `pillgate alarms ack`.")
 
     here = last.position_mm - mm_per_count / 2  # windows are rounded up to a count

@@ -57,7 +57,7 @@ class State(IntFlag):
     LOW_AIR = 0x4000
 
 
-LATCHED = State(0x7F00)
+LATCH_FLAGS = State(0x7F00)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,17 @@ import numpy as np
 from pillgate.core.position import Span
 from pillgate.core.time import HostTime
 from pillgate.plc.links.base import LinkKind, LinkTiming
-from pillgate.plc.protocol import COUNTER_BITS, LATCHED, RUN_BITS, Code, Reply, Request, State, ahead, wrapped
+from pillgate.plc.protocol import (
+    COUNTER_BITS,
+    LATCH_FLAGS,
+    RUN_BITS,
+    Code,
+    Reply,
+    Request,
+    State,
+    ahead,
+    wrapped,
+)
 from pillgate.plc.reference.controller import Controller, IndexedController
 from pillgate.plc.reference.gate import GateController, GateSettings, Inputs
 from pillgate.rig import layout
@@ -93,7 +103,7 @@ class SimulatedPlc(ABC, Generic[Program]):
     def _scan(self, time: HostTime) -> None:
         if self.script.strikes(Fault.PLC_RESTART, time):
             if self._running:
-                self._retained = self._running[0].reply().state & LATCHED
+                self._retained = self._running[0].reply().state & LATCH_FLAGS
             self._running = None
             return
         if self._running is None:

@@ -82,8 +82,8 @@ class Part:
     exposed: HostTime
     deadline: HostTime = LONG_AGO
     state: PartState = PartState.INSPECTING
-    reason: Reason = Reason.GOOD  # once it is decided
-    objection: Reason | None = None  # why it cannot pass even as a whole tablet; that is inspected first
+    reason: Reason = Reason.GOOD  # for the records; it means nothing until `state` is a verdict
+    objection: Reason | None = None  # it is rejected for this once inspected, however good it is
     is_whole: bool = False  # a worker has found it to be one whole tablet
     obstacle: Reason = Reason.LATE  # why it is rejected if its deadline comes now
     position_mm: float | None = None  # by the PLC's counter

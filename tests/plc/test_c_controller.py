@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from pillgate.plc.links import text
-from pillgate.plc.protocol import LATCHED, Code, Command, Request, State, Verdict
+from pillgate.plc.protocol import LATCH_FLAGS, Code, Command, Request, State, Verdict
 from pillgate.plc.reference.gate import GateController, GateSettings, Inputs
 from tests.plc.c_gate import SOURCES, CGate, compile_strictly
 from tests.plc.comparing import (
@@ -48,7 +48,7 @@ def test_the_c_controller_refuses_settings_out_of_range(library, wrong):
 
 def test_the_c_controller_and_the_reference_start_with_the_latches_they_are_given(library):
     for make in (GateController, partial(CGate, library)):
-        assert make(GateSettings(1, 10), 1, 0, State.BELT_SLIP).reply().state & LATCHED == State.BELT_SLIP
+        assert make(GateSettings(1, 10), 1, 0, State.BELT_SLIP).reply().state & LATCH_FLAGS == State.BELT_SLIP
 
 
 def damaged_line(rng):

@@ -7,7 +7,7 @@ import pytest
 
 from pillgate.core.verdicts import Reason
 from pillgate.plc.links.base import LinkKind
-from pillgate.plc.protocol import LATCHED, Counts, State
+from pillgate.plc.protocol import LATCH_FLAGS, Counts, State
 from pillgate.plc.reference.gate import GateController
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Fault
@@ -29,7 +29,7 @@ def test_every_link_sorts_tablets_and_the_counts_of_both_ends_agree(kind, settin
     ).run()
     assert line.passed == [fate.truth is Truth.GOOD for fate in line.referee.fates]
     assert line.daemon.counters.totals == Counts(opened=line.totals["passed"], sensed=line.totals["seen"])
-    assert not line.plc_client.state & LATCHED
+    assert not line.plc_client.state & LATCH_FLAGS
     assert line.plc_client.link.errors == 0
 
 
@@ -45,7 +45,7 @@ def test_tablets_in_flight_when_the_belt_stops_and_rolls_back_still_pass():
     in_flight = [lying(1000 + 18 * lane, lane=lane) for lane in range(7)]
     line = VirtualLine(in_flight, wiring=Wiring(gate_sensors=True), faults=frozenset([Fault.BELT_STOP])).run()
     assert all(line.passed)
-    assert not line.plc_client.state & LATCHED
+    assert not line.plc_client.state & LATCH_FLAGS
 
 
 @pytest.mark.parametrize("distance_mm", [135, 165])

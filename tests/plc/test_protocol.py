@@ -3,7 +3,7 @@
 import pytest
 
 from pillgate.core.position import Span
-from pillgate.plc.protocol import LATCHED, Code, Command, Counts, GateCommand, ProtocolSession, State
+from pillgate.plc.protocol import LATCH_FLAGS, Code, Command, Counts, GateCommand, ProtocolSession, State
 from pillgate.plc.reference.controller import HEARTBEAT_TIMEOUT_S, IndexedController
 from pillgate.plc.reference.gate import WINDOWS_PER_LANE, GateController, GateSettings, Inputs
 
@@ -186,14 +186,14 @@ def test_the_gates_sensor_latches_what_it_should(beams, alarm):
     ends.exchange(PASS)
     for counter in range(400):
         ends.gates(counter, gate_beams=2 * any(start <= counter < end for start, end in beams))
-    assert ends.plc.reply().state & LATCHED == alarm
+    assert ends.plc.reply().state & LATCH_FLAGS == alarm
 
 
 @pytest.mark.parametrize("cause", ["bin_full", "low_air"])
 def test_a_latch_outlives_its_cause_and_the_pc_and_clears_only_when_acknowledged_without_it(ends, cause):
     ends.exchange(PASS)
     assert not any(ends.gates(150, **{cause: True}))
-    assert ends.exchange(command=Command.ACKNOWLEDGE).state & LATCHED == State[cause.upper()]
+    assert ends.exchange(command=Command.ACKNOWLEDGE).state & LATCH_FLAGS == State[cause.upper()]
     ends.gates(150)
     ends.pc, later = ProtocolSession(1), GateCommand(0, Code.PASS, Span(300, 400))
     assert [taken(ends.exchange(later)) for _ in range(3)] == [False] * 3

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Protocol
+from typing import Protocol, assert_never
 
 from pillgate.core.time import HostTime, Moment
 from pillgate.plc.links import registers, text
@@ -71,9 +71,13 @@ class LinkTiming:
     @property
     def request_s(self) -> float:
         """Of a full batch, until the PLC has it all."""
-        if self.kind is LinkKind.SERIAL:
-            return self.wire_s(text.request_size(self.batch))
-        return self.wire_s(13 + 2 * registers.request_words(self.batch)) + self.gap_s
+        match self.kind:
+            case LinkKind.SERIAL:
+                return self.wire_s(text.request_size(self.batch))
+            case LinkKind.MODBUS_RTU | LinkKind.MODBUS_TCP:
+                return self.wire_s(13 + 2 * registers.request_words(self.batch)) + self.gap_s
+            case _:
+                assert_never(self.kind)
 
     @property
     def notice_s(self) -> float:
@@ -83,8 +87,15 @@ class LinkTiming:
     @property
     def exchange_s(self) -> float:
         """From one full request to the next."""
-        if self.kind is LinkKind.SERIAL:
-            return self.request_s + self.scan_s + self.wire_s(text.REPLY_SIZE)
+        match self.kind:
+            case LinkKind.SERIAL:
+                return self.request_s + self.scan_s + self.wire_s(text.REPLY_SIZE)
+            case LinkKind.MODBUS_RTU | LinkKind.MODBUS_TCP:
+                return self._modbus_exchange_s()
+            case _:
+                assert_never(self.kind)
+
+    def _modbus_exchange_s(self) -> float:
         read_s = self.turnaround_s + self.wire_s(5 + 2 * registers.REPLY_WORDS) + self.gap_s
         if self.function_23:
             return self.request_s + max(read_s, self.turnaround_s + self.scan_s)
