@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from pillgate.core.errors import CheckFailed
-from pillgate.imaging.pixels import Floats
+
+if TYPE_CHECKING:  # the command line lists the steps, and must not load OpenCV for that
+    from pillgate.imaging.pixels import Floats
 
 FROM_LEFT = "mm from the left"  # the label of a plot's axis across the belt
 
@@ -36,7 +38,7 @@ class Plot:
     title: str
     x_label: str
     y_label: str
-    curves: dict[str, tuple[Floats, Floats]]
+    curves: dict[str, tuple["Floats", "Floats"]]
     limits: tuple[float, ...] = ()
     as_dots: bool = False
 

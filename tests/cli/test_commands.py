@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 from importlib.metadata import version
 
 import pytest
@@ -62,3 +64,8 @@ def test_simulate_keeps_out_of_a_folder_that_is_not_its_own(dataset, tmp_path):
 
 def test_it_tells_its_version():
     assert pillgate("--version").stdout == f"pillgate {version('pillgate')}\n"
+
+
+def test_the_command_line_loads_no_slow_library_before_run_catches_signals():
+    program = "import sys, pillgate.cli.app; print(*{'cv2', 'openvino', 'torch'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []
