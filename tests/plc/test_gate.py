@@ -2,7 +2,7 @@
 
 import pytest
 
-from pillgate.plc.protocol import LATCHED, Code, Counts, Request, State, Verdict
+from pillgate.plc.protocol import LATCHED, Code, Command, Counts, Request, State, Verdict
 from pillgate.plc.reference.gate import (
     DeadReckoning,
     DropOutWatch,
@@ -29,9 +29,10 @@ class Gate:
         self.run = self.plc.reply().plc_run
         assert not passes or self.tell(*passes)
 
-    def tell(self, *verdicts):
+    def tell(self, *verdicts, command=Command.NONE):
         self.sequence += 1
-        self.plc.hear(Request(1, self.plc.reply().plc_run, self.sequence, self.sequence % 256, verdicts))
+        run = self.plc.reply().plc_run
+        self.plc.hear(Request(1, run, self.sequence, self.sequence % 256, verdicts, command))
         return State.TAKEN in self.plc.reply().state
 
     def scan(self, counter, ms=0, **inputs):
@@ -123,9 +124,12 @@ def test_a_lane_holds_sixteen_windows_counting_those_of_the_request(more, is_tak
     assert Gate(*[window()] * 13).tell(*[window()] * more, window(lane=0)) == is_taken
 
 
-@pytest.mark.parametrize(("counter", "has_room"), [(220, False), (221, True)])
-def test_a_window_is_kept_until_its_gate_has_closed(counter, has_room):
-    gate = Gate(*[window()] * 16, closing=20)
+@pytest.mark.parametrize(
+    ("settings", "counter", "has_room"),
+    [({"closing": 20}, 220, False), ({"closing": 20}, 221, True), ({}, 201, True)],
+)
+def test_a_window_is_kept_until_its_gate_has_closed(settings, counter, has_room):
+    gate = Gate(*[window()] * 16, **settings)
     gate.scan(counter)
     assert gate.tell(window(400)) == has_room
 
@@ -155,6 +159,12 @@ def test_a_change_of_speed_voids_the_passes_once_each_way():
         assert (State.AT_SPEED in gate.plc.reply().state) == at_speed
     gate.tell(window())
     assert (gate.scan(150), gate.counts.dropped) == ([1], 2)
+
+
+def test_the_first_scan_keeps_the_run_and_senses_what_is_already_in_a_gate():
+    plc = GateController(GateSettings(1, 300, **SENSORS), 7, 0)
+    plc.scan(Inputs(0, gate_beams=1), 0)
+    assert (plc.reply().plc_run, plc.reply().state, plc.reply().counts.sensed) == (7, State.AT_SPEED, 1)
 
 
 def test_a_latch_kept_over_a_power_cut_keeps_the_gates_shut():
@@ -190,12 +200,20 @@ def test_a_counter_that_stands_under_a_running_drive_voids_the_passes(ms, inputs
     assert gate.is_void == is_void
 
 
+@pytest.mark.parametrize(("ms", "is_void"), [(4000, False), (4001, True)])
+def test_a_long_stall_is_timed_to_the_millisecond_too(ms, is_void):
+    gate = Gate(stall_ms=4000)
+    gate.scan(1)
+    gate.scan(1, ms)
+    assert gate.is_void == is_void
+
+
 def test_a_drop_out_is_told_once_and_only_of_a_belt_that_has_moved():
     watch = DropOutWatch(stall_ms=20)
-    scans = [(0, 100), (1, 200), (-1, 210), (0, 220), (0, 221), (0, 300), (2, 400), (0, 900)]
+    scans = [(0, 100), (1, 200), (-1, 210), (0, 220), (0, 221), (0, 300), (2, 400), (0, 810)]
     assert [ms for advance, ms in scans if watch.has_dropped_out(advance, ms, drive_stopped=False)] == [
         221,
-        900,
+        810,
     ]
 
 
@@ -217,21 +235,24 @@ def test_no_speed_is_reckoned_from_a_single_stride():
 
 
 def test_a_last_stride_cut_short_by_a_dying_encoder_does_not_lower_the_speed():
-    assert reckoning_after((100, 10), (30, 10)).follow(0, 5)[0] == 120
+    reckoning = reckoning_after((100, 10))
+    assert [reckoning.follow(counts, ms)[0] for counts, ms in ((30, 10), (0, 15))] == [70, 120]
 
 
-@pytest.mark.parametrize(("counts", "lead"), [(45, 35), (44, 146)])
+@pytest.mark.parametrize(("counts", "lead"), [(45, 39), (44, 156)])
 def test_a_stride_at_under_half_the_speed_goes_on_and_does_not_set_the_speed(counts, lead):
-    assert reckoning_after((100, 10), (counts, 10), (10, 5)).follow(0, 5)[0] == lead
+    assert reckoning_after((100, 10), (counts, 10), (10, 6)).follow(0, 5)[0] == lead
 
 
 def test_counts_within_one_millisecond_are_one_stride():
     assert reckoning_after((60, 10), (40, 0), (100, 10)).follow(0, 5) == (50, 36)
+    assert reckoning_after((10, 0), (10, 1)).follow(0, 5) == (50, 20)
 
 
 def test_the_reckoning_is_bounded_so_that_it_fits_32_bits():
     reckoning = reckoning_after((10**6, 10**5), (10**6, 10**5), stall_ms=10**6)
     assert reckoning.follow(0, 10**5)[0] == 0xFFFF
+    assert reckoning_after((10_000, 10**5), (10_000, 5000), stall_ms=10**6).follow(0, 10**5)[0] == 5000
     assert reckoning_after((60_000, 1), (60_000, 1)).follow(0, 21)[1] == 4 * 0xFFFF
 
 
@@ -319,3 +340,38 @@ def test_a_lane_waits_for_sixteen_rejects_at_most(confirmed, alarm):
     for beams in [0b10, 0] * confirmed:
         gate.scan(100, chute_beams=beams)
     assert gate.carry(to=200) == alarm
+
+
+def test_an_object_that_was_in_the_chute_before_a_reject_confirms_nothing_by_leaving():
+    gate = Gate(**SENSORS)
+    gate.scan(90, chute_beams=0b10)
+    gate.scan(100, gate_beams=0b10, chute_beams=0b10)
+    gate.scan(110)
+    assert gate.carry(to=151) == State.REJECT_NOT_CONFIRMED
+
+
+def test_a_later_reject_keeps_its_own_distance_once_a_missing_one_has_been_acknowledged():
+    gate = Gate(**SENSORS)
+    assert gate.carry((100, 110), (130, 140), to=151) == State.REJECT_NOT_CONFIRMED
+    gate.tell(command=Command.ACKNOWLEDGE)
+    assert (gate.carry(to=180), gate.carry(to=181)) == (State.NONE, State.REJECT_NOT_CONFIRMED)
+
+
+@pytest.mark.parametrize(
+    ("beams_before", "counter", "beams", "alarms"),
+    [
+        (0b001, 215, 0b010, State.BELT_SLIP | State.PASS_MET_TWO),
+        (0b010, 215, 0b001, State.PASS_MET_TWO | State.BELT_SLIP),
+        (0b001, 221, 0b001, State.BELT_SLIP | State.PASS_MET_NOTHING),
+    ],
+)
+def test_alarms_of_two_lanes_in_one_scan_are_both_latched(beams_before, counter, beams, alarms):
+    gate = Gate(window(lane=0), window(lane=1), **SENSORS)
+    gate.scan(120, gate_beams=beams_before)
+    gate.scan(counter, gate_beams=beams)
+    assert gate.alarms == alarms
+
+
+def test_a_missing_reject_does_not_wipe_an_earlier_alarm():
+    gate = Gate(latched=State.DEFECT_RUN, **SENSORS)
+    assert gate.carry((100, 110), to=151) == State.DEFECT_RUN | State.REJECT_NOT_CONFIRMED

@@ -96,14 +96,14 @@ class Belt(Driver):
     def read(self, *, restarted=False):
         self.tracker.follow_counter(at(self.time), self.zero + self.travel, restarted=restarted)
 
-    def run_to(self, travel_mm, *, sees=True, doubt_mm=0):
-        """`doubt_mm` is how far the belt goes within the doubt of each frame's time, either way."""
+    def run_to(self, travel_mm, *, sees=True, stamp_off_s=(0, 0)):
+        """`stamp_off_s` moves the bounds of each frame's time."""
         while self.travel < travel_mm:
             self.travel += FRAME_MM
             self.time += FRAME_MM / self.speed
             self.read()
             if sees:
-                self._see(at(self.time).moved(-doubt_mm / self.speed, doubt_mm / self.speed))
+                self._see(at(self.time).moved(*stamp_off_s))
         return self
 
     def _see(self, exposed):
@@ -111,8 +111,15 @@ class Belt(Driver):
         whole = [one for one in self.coming if one.place.span.end <= length_mm]
         self.coming = [one for one in self.coming if one not in whole]
         unfinished = [one.place for one in self.coming if one.place.span.start < length_mm]
-        steps = () if self.overstated is None else ((FRAME_MM, FRAME_MM * (1 + self.overstated)),)
-        self.tracker.see(BeltSeen(self.stretch, length_mm, exposed, length_mm, whole, unfinished, steps))
+        seen = BeltSeen(1000 + self.stretch, length_mm, exposed, length_mm, whole, unfinished)
+        if self.overstated is not None:
+            seen = replace(seen, steps=((FRAME_MM, FRAME_MM * (1 + self.overstated)),))
+        self.tracker.see(seen)
+
+    def lose_a_frame_unnoticed(self):
+        self.run_to(self.travel + FRAME_MM, sees=False)
+        self.first_row += FRAME_MM
+        return self
 
     def begin_stretch(self):
         self.stretch, self.first_row = self.stretch + 1, self.travel
@@ -127,10 +134,10 @@ class Belt(Driver):
 
 
 class Machine(Driver):
-    """Three pockets. Cycle 100 + n is triggered at n seconds, and its frame has the number n."""
+    """Cycle 100 + n is triggered at n seconds, and its frame has the number n."""
 
-    def __init__(self, *, opened=0.5, band=None):
-        super().__init__(IndexedTracker(CYCLE, band, pockets=3))
+    def __init__(self, *, opened=0.5, band=None, pockets=3):
+        super().__init__(IndexedTracker(CYCLE, band, pockets))
         self.read(0, 100)
         if opened is not None:
             self.tracker.gain_sight(opened)

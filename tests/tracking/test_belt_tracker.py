@@ -27,9 +27,9 @@ def test_a_good_tablet_gets_one_pass_for_its_own_lane_and_place():
 
 
 def test_a_defect_is_announced_in_its_place():
-    belt = Belt(TABLET).run_to(80).score(BAD)
-    assert (belt.send(), belt.sent) == ([GateCommand(0, Code.DEFECT, WINDOW)], [])
-    assert belt.parts[0].position_mm == 1057
+    belt = Belt(TABLET, mm_per_count=3).run_to(80).score(BAD)
+    assert (belt.send(), belt.sent) == ([GateCommand(0, Code.DEFECT, Span(1200.75, 1225.5))], [])
+    assert belt.parts[0].position_mm == 1057.5
 
 
 def test_an_object_with_no_whole_picture_is_rejected_at_once_in_every_lane_under_it():
@@ -144,6 +144,11 @@ def test_a_request_takes_whole_groups_first_and_rejects_only_in_the_room_left():
     assert requests == [[(2, "P"), (3, "P"), (1, "D")], [(0, "P"), (0, "P")]]
 
 
+def test_rejects_that_do_not_fit_a_request_go_in_the_next():
+    belt = Belt(lying(48, lanes=5, fault=Reason.TOO_LARGE), batch=3).run_to(64)
+    assert [[command.lane for command in belt.send()] for _ in range(2)] == [[0, 1, 2], [3, 4]]
+
+
 def test_a_tablet_that_found_no_room_in_time_is_late():
     belt = Belt(TABLET, lying(48, lane=1), batch=1).run_to(80).score(GOOD, GOOD)
     belt.send(Reason.NOT_READY)
@@ -220,22 +225,34 @@ def test_a_wider_error_makes_a_neighbour_of_a_tablet_further_off():
 
 @pytest.mark.parametrize("lost_after_mm", [40, 56, 72])
 def test_belt_lost_unnoticed_within_reach_of_the_pass_stops_it(lost_after_mm):
-    belt = Belt(TABLET).run_to(lost_after_mm)
-    belt.run_to(lost_after_mm + 8, sees=False).first_row = 8
+    belt = Belt(TABLET).run_to(lost_after_mm).lose_a_frame_unnoticed()
     belt.run_to(112).score(GOOD).run_out()
     assert belt.fates == ["position_unsure"]
+
+
+def test_ends_that_disagree_get_no_closer_look_that_might_explain_it_away():
+    belt = Belt(TABLET).run_to(72).run_to(80, stamp_off_s=(-0.0401, -0.04))
+    belt.run_to(96).score(GOOD).run_out()
+    assert belt.fates == ["position_unsure"]
+
+
+def test_a_frame_that_the_counter_cannot_place_does_not_count_as_belt_seen():
+    belt = Belt(TABLET).run_to(168, stamp_off_s=(-9, -9))
+    assert (belt.fates, belt.tracker.alarms(belt.time)) == (["position_unsure"], {Alarm.FRAMES_OVERDUE})
 
 
 def test_a_missed_reading_of_the_counter_costs_no_tablet():
     belt = Belt(TABLET, speed=TOP_SPEED / 2).run_to(32)
     read, belt.read = belt.read, lambda: None
-    belt.run_to(40).read = read
+    belt.run_to(40)
+    belt.read = read
     assert belt.run_to(96).score(GOOD).send() == [GateCommand(0, Code.PASS, WINDOW)]
 
 
 def test_a_break_in_sight_rejects_what_is_undecided_and_records_the_belt_between():
     belt = Belt(TABLET, lying(70, 500, lane=1)).run_to(80).score(GOOD)
-    belt.run_to(120, sees=False).begin_stretch().coming = [TABLET]
+    belt.run_to(120, sees=False).begin_stretch()
+    belt.coming = [TABLET]
     belt.run_to(200).score(GOOD)
     assert belt.passes() == [GateCommand(0, Code.PASS, WINDOW.shifted(120))]
     assert belt.fates == ["unseen_belt", "sent"]
@@ -253,7 +270,8 @@ def test_nothing_placed_by_a_counter_holds_after_it_restarts_or_jumps(jump_mm, r
     belt = Belt(TABLET, lying(48, lane=1), lying(48, lane=2), lying(70, lane=3)).run_to(80).score(GOOD)
     belt.send()
     belt.tracker.confirm(belt.sent, taken=True)
-    belt.score(BAD, GOOD).run_to(80).zero += jump_mm
+    belt.score(BAD, GOOD)
+    belt.zero += jump_mm
     belt.read(restarted=restarted)
     assert belt.tracker.alarms(belt.time) == (set() if restarted else {Alarm.BELT_MOTION})
     assert belt.fates == ["lapsed", "defect", "position_unsure"]

@@ -7,7 +7,8 @@ from pillgate.core.position import Span
 from pillgate.core.time import Moment
 from pillgate.core.verdicts import Reason
 from pillgate.plc.protocol import Code, GateCommand
-from pillgate.tracking.part import EmptyPockets, UnseenCycles
+from pillgate.tracking.indexed import ARMING_S, IndexedTracker
+from pillgate.tracking.part import EmptyPockets, Result, UnseenCycles
 from tests.tracking.kit import BAD, BAND, CYCLE, DOUBTFUL, GOOD, Belt, Machine, at, held
 
 DEADLINE = 1 - 1 / 16 + 0.5  # of the first cycle
@@ -28,6 +29,21 @@ def test_a_cycle_is_answered_once_for_every_pocket_when_its_last_part_is_decided
     assert (machine.send(), machine.fates) == ([], ["sent", "defect"])
     assert machine.outcomes(EmptyPockets | UnseenCycles) == [EmptyPockets(1)]
     assert machine.tracker.alarms(machine.time) == set()
+
+
+def test_a_good_part_waits_for_an_earlier_one_that_is_still_with_a_worker():
+    machine = Machine(pockets=4).cycle(1, held(0), held(3))
+    (job,) = machine.tracker.next_jobs(1, machine.time, 0, most=1)
+    assert machine.score(GOOD).answer() == ""
+    machine.tracker.take_result(job, Result(GOOD))
+    assert (machine.answer(), machine.outcomes(EmptyPockets)) == ("PUUP", [EmptyPockets(2)])
+
+
+def test_there_is_nothing_to_say_or_to_flush_before_the_plc_has_been_heard():
+    tracker = IndexedTracker(CYCLE, None, pockets=3)
+    tracker.gain_sight(0)
+    assert (tracker.next_message(0, None), tracker.alarms(0), tracker.needs_flush) == (([], []), set(), False)
+    assert tracker.sorting is None
 
 
 def test_an_empty_cycle_is_answered_at_once_with_no_pass():
@@ -174,9 +190,10 @@ def test_a_camera_whose_count_slips_passes_nothing_until_it_has_been_flushed(num
 
 
 def test_frames_and_cycles_keep_in_step_whatever_they_count_from():
-    machine = Machine()
+    machine = Machine().read(0.25, 70_000.0)
     for second in range(1, 6):
-        assert is_own(machine.trigger(second), 1000 + 3 + second, at(second))
+        assert is_own(machine.trigger(second, 70_000.0 + second), 1003 + second, at(second))
+    assert machine.outcomes(UnseenCycles) == [UnseenCycles(101, 70_000)]
 
 
 def test_no_frame_counts_before_the_camera_is_known_to_have_been_emptied():
@@ -193,16 +210,18 @@ def test_a_camera_that_misses_its_first_trigger_may_be_a_frame_behind_and_is_flu
     assert not is_own(machine.trigger(3), 3)
 
 
-@pytest.mark.parametrize(("after_s", "needs_flush"), [(-1, True), (0.009, True), (0.011, False)])
+@pytest.mark.parametrize(
+    ("after_s", "needs_flush"), [(-1, True), (0.009, True), (ARMING_S, False), (0.011, False)]
+)
 @pytest.mark.parametrize("is_heard_first", [False, True])
 def test_a_trigger_just_before_the_camera_opened_may_have_left_a_frame_in_it(
     is_heard_first, after_s, needs_flush
 ):
-    opened = 5 + 1 / 64 + after_s
-    machine = Machine(opened=None if is_heard_first else opened).read(5, 105)
-    if is_heard_first:
-        machine.tracker.gain_sight(opened)
-    assert machine.tracker.needs_flush == needs_flush
+    tracker = IndexedTracker(CYCLE, None, pockets=3)
+    events = [lambda: tracker.gain_sight(after_s), lambda: tracker.follow_counter(at(0), 5, restarted=False)]
+    for event in reversed(events) if is_heard_first else events:
+        event()
+    assert tracker.needs_flush == needs_flush
 
 
 def test_only_an_indexed_machine_may_stand_and_wait_for_ready():

@@ -64,7 +64,14 @@ def test_the_records_are_asked_for_the_alarms_that_a_restart_could_not_find():
 def test_a_new_line_is_unproven_and_held_for_nothing_but_its_batch():
     production = Production()
     assert production.alarms(0, FACTS, PLACEMENT) == {Alarm.SORTING_UNPROVEN: ""}
+    assert (production.proved, production.batch_facts) == (None, {})
     assert (production.hold(0, needs_batch=True), production.challenges) == (Reason.NO_BATCH, 0)
+
+
+def test_a_setting_that_was_read_again_has_not_changed():
+    production = Production(proved={"distance": 150, "gates": [1, 2]})
+    alarms = production.alarms(0, FACTS, {"distance": 140, "gates": [1, 2]})
+    assert alarms == {Alarm.SORTING_UNPROVEN: "Changed since: distance."}
 
 
 def test_a_timed_hold_is_over_after_its_time():

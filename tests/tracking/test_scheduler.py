@@ -68,6 +68,10 @@ def test_a_new_part_has_no_proof_of_anything():
     assert part.score is part.position_mm is part.cycle is part.sent is None
 
 
+def test_a_result_carries_no_measure_of_the_focus_unless_one_was_taken():
+    assert Result(GOOD).edge_width_px is None
+
+
 def test_parts_and_views_that_look_alike_are_still_two():
     views = [View(1)]
     assert View(1) != View(1)

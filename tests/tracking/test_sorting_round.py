@@ -55,10 +55,10 @@ def test_a_round_can_be_counted_once_each_lane_is_fed_twice_and_the_plc_has_used
         sorting.sent(Opening(lane, lane), window_to(100))
         assert sorting.shares_done() == shares
     assert (sorting.passes_tablets, sorting.expected) == (False, 5)
-    for opened, progress in (14, RoundState.CLEARING), (16, RoundState.CLEARING), (15, RoundState.COUNTABLE):
-        sorting.follow(Counts(opened, 20, 95), 100, restarted=False)
+    for opened, progress in (14, RoundState.CLEARING), (25, RoundState.CLEARING), (15, RoundState.COUNTABLE):
+        sorting.follow(Counts(opened, 20, 97), 100, restarted=False)
         assert sorting.progress is progress
-    assert sorting.sensed == 65
+    assert sorting.sensed == 67
 
 
 def test_the_second_round_expects_an_empty_bin_and_asks_only_for_what_is_missing():
@@ -110,8 +110,7 @@ def belt_in(goal, *coming, lanes=2, sides=frozenset(Side), **timing):
 
 def test_the_first_round_passes_lone_tablets_until_it_is_fed():
     belt = belt_in(Goal.PASS, lying(48), lying(96), lying(144), lanes=1)
-    for travel_mm in 80, 128, 176:
-        belt.run_to(travel_mm).score(GOOD).send()
+    assert [len(belt.run_to(travel_mm).score(GOOD).passes()) for travel_mm in (80, 128, 176)] == [1, 1, 0]
     assert (belt.fates, belt.tracker.sorting.expected) == (["sent", "sent", "sorting_test"], 2)
     assert belt.passes() == []
 
@@ -170,6 +169,12 @@ def test_no_decoy_is_sent_at_or_after_its_last_moment():
 
 def test_no_decoy_is_sent_where_the_position_is_unsure():
     assert belt_in(Goal.EJECT, TABLET, overstated=None).run_to(160).score(GOOD).passes() == []
+
+
+@pytest.mark.parametrize(("start_mm", "decoys"), [(101, 0), (103, 1)])
+def test_no_decoy_is_sent_if_belt_was_lost_within_its_reach(start_mm, decoys):
+    belt = belt_in(Goal.EJECT, lying(start_mm), sides={Side.BEHIND}).run_to(112).lose_a_frame_unnoticed()
+    assert len(belt.run_to(184).score(GOOD).passes()) == decoys
 
 
 def test_decoys_wait_for_room_in_a_request_and_for_a_stop_to_end():
@@ -232,6 +237,8 @@ def test_no_pocket_opens_in_the_sorting_test_unless_one_tablet_is_alone_in_the_f
 def test_no_empty_pocket_opens_for_a_crumb_during_a_stop_or_after_the_round():
     machine = machine_in(Goal.EJECT)
     assert machine.cycle(1, held(1)).score(None).answer() == "UUU"
-    assert machine.cycle(2, held(1)).score(GOOD).answer(Reason.NOT_READY) == "UUU"
-    machine.cycle(3, held(1)).score(GOOD).tracker.sorting = None
+    assert machine.cycle(2, held(1, fault=Reason.TOO_SMALL)).answer() == "UDU"
+    assert machine.cycle(3, held(1)).score(GOOD).answer(Reason.NOT_READY) == "UUU"
+    machine.cycle(4, held(1)).score(GOOD)
+    machine.tracker.sorting = None
     assert machine.answer() == "UUU"

@@ -38,7 +38,7 @@ def test_a_window_admits_the_error_at_both_ends_and_the_belt_that_goes_by_as_the
 
 
 def test_a_new_stretch_has_settled_nothing():
-    assert stretch_of().settled == Span(0, 0)
+    assert (stretch_of().settled, stretch_of().judged_mm) == (Span(0, 0), 0)
 
 
 def test_the_origin_allows_for_all_that_either_end_allows():
@@ -147,6 +147,13 @@ def test_belt_that_went_by_before_the_first_frame_is_unseen():
     assert coverage.behind_mm == 0
 
 
+def test_belt_is_overdue_by_all_that_has_gone_by_since_the_last_frame():
+    coverage = covered_to_1040()
+    for position_mm, behind_mm in (1048, -2), (1060, 10), (9000, 7950):
+        coverage.belt_at(position_mm)
+        assert coverage.behind_mm == behind_mm
+
+
 def test_only_a_break_in_sight_leaves_belt_unseen_and_it_begins_where_judging_ended():
     coverage = covered_to_1040()
     assert coverage.saw(Span(1050, 1052), 10, 20) == []
@@ -203,6 +210,13 @@ def steps_of(*blocks, encoder=None):
 
 def test_each_block_is_a_step_by_its_rows_and_by_the_counter():
     assert steps_of(block(10), block(30, lost_mm=1), block(70, lost_mm=3)) == [(20, 21), (40, 42)]
+
+
+def test_a_counter_that_has_only_just_begun_measures_steps_too():
+    encoder = EncoderHistory(max_speed_mm_s=1, resolution_mm=0)
+    for time in (10, 50):
+        encoder.add(at(time), time - 10)
+    assert steps_of(block(10), block(50), encoder=encoder) == [(40, 40)]
 
 
 @pytest.mark.parametrize(("doubt", "steps"), [(2, [10, 10]), (3, [10, 10]), (3.25, [20])])
