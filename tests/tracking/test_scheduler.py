@@ -253,3 +253,10 @@ def test_a_part_that_stage_1_has_answered_for_is_no_sign_of_overload(score):
     if score:
         bench.miss(bench.parts[0])
     assert bench.chosen(10) == [30, 40]
+
+
+def test_an_object_out_of_its_lane_is_rejected_for_that_even_if_no_worker_reaches_it():
+    bench = Bench()
+    part = bench.add(lanes=2)
+    bench.miss(part)
+    assert part.reason is Reason.ACROSS_LANES

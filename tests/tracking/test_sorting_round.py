@@ -242,3 +242,15 @@ def test_no_empty_pocket_opens_for_a_crumb_during_a_stop_or_after_the_round():
     machine.cycle(4, held(1)).score(GOOD)
     machine.tracker.sorting = None
     assert machine.answer() == "UUU"
+
+
+def test_an_object_that_a_stop_kept_from_inspection_proves_nothing_on_a_belt():
+    belt = belt_in(Goal.EJECT, TABLET)
+    belt.run_to(232).send(Reason.SORTING_TEST)
+    assert (belt.fates, belt.passes(), belt.tracker.sorting.shares_done()) == (["sorting_test"], [], [0, 0])
+
+
+def test_an_object_that_a_stop_kept_from_inspection_proves_nothing_in_a_pocket():
+    machine = machine_in(Goal.EJECT).cycle(1, held(1))
+    machine.time = 1.5
+    assert (machine.answer(Reason.SORTING_TEST), machine.tracker.sorting.shares_done()) == ("ULU", [0, 0, 0])
