@@ -151,6 +151,13 @@ def test_a_step_that_no_belt_could_make_voids_the_passes(settings, step, is_void
     assert gate.plc.reply().counter == (step % 2**32 if is_void else max(0, step))
 
 
+def test_a_jump_of_the_counter_is_no_sign_that_the_belt_moves():
+    gate = Gate()
+    gate.scan(1000)
+    assert gate.tell(window(1000))
+    assert (gate.scan(1000), gate.scan(1001)) == ([], [1])
+
+
 def test_a_change_of_speed_voids_the_passes_once_each_way():
     gate = Gate()
     for at_speed in False, True:
@@ -162,8 +169,8 @@ def test_a_change_of_speed_voids_the_passes_once_each_way():
 
 
 def test_the_first_scan_keeps_the_run_and_senses_what_is_already_in_a_gate():
-    plc = GateController(GateSettings(1, 300, **SENSORS), 7, 0)
-    plc.scan(Inputs(0, gate_beams=1), 0)
+    plc = GateController(GateSettings(1, 300, **SENSORS), 7, 5000)
+    plc.scan(Inputs(5000, gate_beams=1), 0)
     assert (plc.reply().plc_run, plc.reply().state, plc.reply().counts.sensed) == (7, State.AT_SPEED, 1)
 
 
@@ -252,7 +259,7 @@ def test_counts_within_one_millisecond_are_one_stride():
 def test_the_reckoning_is_bounded_so_that_it_fits_32_bits():
     reckoning = reckoning_after((10**6, 10**5), (10**6, 10**5), stall_ms=10**6)
     assert reckoning.follow(0, 10**5)[0] == 0xFFFF
-    assert reckoning_after((10_000, 10**5), (10_000, 5000), stall_ms=10**6).follow(0, 10**5)[0] == 5000
+    assert reckoning_after((60_000, 10**5), (60_000, 5000), stall_ms=10**6).follow(0, 10**5)[0] == 30_000
     assert reckoning_after((60_000, 1), (60_000, 1)).follow(0, 21)[1] == 4 * 0xFFFF
 
 

@@ -26,6 +26,11 @@ def test_a_good_tablet_gets_one_pass_for_its_own_lane_and_place():
     assert belt.run_out() == []
 
 
+def test_a_passed_tablet_is_recorded_where_both_its_ends_put_it():
+    belt = Belt(TABLET).run_to(72).run_to(80, stamp_off_s=(-1 / TOP_SPEED, -1 / TOP_SPEED))
+    assert (len(belt.score(GOOD).passes()), belt.parts[0].position_mm) == (1, 1056.5)
+
+
 def test_a_defect_is_announced_in_its_place():
     belt = Belt(TABLET, mm_per_count=3).run_to(80).score(BAD)
     assert (belt.send(), belt.sent) == ([GateCommand(0, Code.DEFECT, Span(1200.75, 1225.5))], [])

@@ -7,7 +7,7 @@ from pillgate.core.position import Span
 from pillgate.core.time import Moment
 from pillgate.core.verdicts import Reason
 from pillgate.plc.protocol import Code, GateCommand
-from pillgate.tracking.indexed import ARMING_S, IndexedTracker
+from pillgate.tracking.indexed import ARMING_S, CycleSeen, IndexedTracker
 from pillgate.tracking.part import EmptyPockets, Result, UnseenCycles
 from tests.tracking.kit import BAD, BAND, CYCLE, DOUBTFUL, GOOD, Belt, Machine, at, held
 
@@ -42,6 +42,7 @@ def test_a_good_part_waits_for_an_earlier_one_that_is_still_with_a_worker():
 def test_there_is_nothing_to_say_or_to_flush_before_the_plc_has_been_heard():
     tracker = IndexedTracker(CYCLE, None, pockets=3)
     tracker.gain_sight(0)
+    tracker.see(CycleSeen(1, at(0), [held(0)]))
     assert (tracker.next_message(0, None), tracker.alarms(0), tracker.needs_flush) == (([], []), set(), False)
     assert tracker.sorting is None
 

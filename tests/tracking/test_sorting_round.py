@@ -244,6 +244,13 @@ def test_no_empty_pocket_opens_for_a_crumb_during_a_stop_or_after_the_round():
     assert machine.answer() == "UUU"
 
 
+def test_between_rounds_a_good_tablet_is_ejected_and_no_gate_opens():
+    belt, machine = Belt(TABLET).run_to(232).score(GOOD), Machine().cycle(1, held(1)).score(GOOD)
+    machine.time = 1.5
+    assert belt.passes(Reason.SORTING_TEST) == machine.passes(Reason.SORTING_TEST) == []
+    assert belt.fates == machine.fates == ["sorting_test"]
+
+
 def test_an_object_that_a_stop_kept_from_inspection_proves_nothing_on_a_belt():
     belt = belt_in(Goal.EJECT, TABLET)
     belt.run_to(232).send(Reason.SORTING_TEST)

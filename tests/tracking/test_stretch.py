@@ -54,9 +54,9 @@ def test_ends_that_disagree_give_no_origin_though_each_side_has_its_own():
 
 
 @pytest.mark.parametrize("closely", [False, True])
-def test_belt_seen_before_the_counter_was_read_has_no_origin(closely):
-    stretch = stretch_of(block(10, lost_mm=-20), block(20))
-    assert stretch.origin(Span(5, 15), closely=closely) is None
+def test_belt_has_no_origin_if_either_end_is_from_before_the_counter_was_read(closely):
+    for blocks in (block(10, lost_mm=-30), block(20)), (block(10), block(20, lost_mm=-30)):
+        assert stretch_of(*blocks).origin(Span(5, 15), closely=closely) is None
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_belt_beyond_the_memory_is_forgotten_with_its_parts_and_blocks():
     stretch.parts = parts = [Part(lying(0, length_mm).place, [], 0) for length_mm in (14.9, 15, 16)]
     stretch.extend(block(40, doubt=3), memory_mm=25)
     assert (stretch.settled, stretch.parts) == (Span(15, 39), parts[1:])
-    assert stretch.origin(Span(15, 15)) == Span(997, 1003)
+    assert stretch.origin(Span(10, 10)) == Span(997, 1003)
 
 
 def test_the_belt_is_judged_up_to_the_first_object_that_is_not_whole_yet():
