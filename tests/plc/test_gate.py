@@ -2,7 +2,7 @@
 
 import pytest
 
-from pillgate.plc.protocol import LATCHED, Code, Command, Counts, Request, State, Verdict
+from pillgate.plc.protocol import LATCH_FLAGS, Code, Command, Counts, Request, State, Verdict
 from pillgate.plc.reference.gate import (
     DeadReckoning,
     DropOutWatch,
@@ -58,7 +58,7 @@ class Gate:
 
     @property
     def alarms(self):
-        return self.plc.reply().state & LATCHED
+        return self.plc.reply().state & LATCH_FLAGS
 
     @property
     def counts(self):
