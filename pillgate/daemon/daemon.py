@@ -117,9 +117,8 @@ class Daemon:
         pipeline, time = self.pipeline, self.host.now()
         if pipeline.tracker.sorting and time >= self.production.sorts_until:
             pipeline.set_sorting(None)
-        pipeline.set_hold(
-            self.production.hold(time, needs_batch=pipeline.station.config.records.require_batch)
-        )
+        needs_batch = pipeline.station.config.records.require_batch
+        pipeline.set_hold(self.production.hold(time, needs_batch=needs_batch))
 
     def _alarms(self) -> dict[Alarm, str]:
         """Those that are not the pipeline's own."""

@@ -235,7 +235,7 @@ def test_the_audited_facts_hold_every_key_whatever_the_kind(load):
     belt, indexed = facts_of(STATION), facts_of(WHOLE_INDEXED)
     assert belt.keys() == indexed.keys() == facts_of(LINE_CAMERA).keys()
     assert (belt["belt.cycle_ms"], indexed["belt.max_speed_mm_s"], indexed["plc.mm_per_count"]) == (0, 0, 1)
-    assert "inference.workers" not in belt
+    assert belt["inference.workers"] is None
     assert facts_of(STATION + "inference:\n  workers: 3") == belt | {"inference.workers": 3}
 
 
