@@ -137,6 +137,7 @@ def test_the_second_round_ejects_the_tablet_and_opens_the_gates_on_the_empty_bel
     [
         (lying(70), [1, 0]),
         (lying(100, lane=1), [0, 0]),
+        (lying(120, lane=1), [0, 0]),
         (lying(140, 500), [0, 1]),
         (lying(100, lane=2), [0, 1, 0]),
     ],
