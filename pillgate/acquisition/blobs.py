@@ -96,7 +96,7 @@ class Blob:
             return None
         seen = footage.pixels.developed() if isinstance(footage.pixels, RawPatch) else footage.pixels
         # One more cell all round, which cannot belong to another blob, completes the demosaic.
-        keep: Mask = np.pad(footage.own, 1).astype(np.uint8)
+        keep: Mask = cv2.copyMakeBorder(footage.own.astype(np.uint8), 1, 1, 1, 1, cv2.BORDER_CONSTANT)
         borders, _ = cv2.findContours(cv2.dilate(keep, _GROW), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
         cv2.drawContours(keep, borders, -1, (1,), cv2.FILLED)
         keep = cv2.resize(keep, None, fx=CELL_PX, fy=CELL_PX, interpolation=cv2.INTER_NEAREST)

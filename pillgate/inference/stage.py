@@ -129,7 +129,8 @@ class Probe:
     def watch(self, tablet: CropSource, assessed: Scored) -> None:
         """Rechecks a result that another tablet just had. Nearly equal crops can share one in int8."""
         result = _Result(_sums_of(tablet), *assessed)
-        if any(result.sums != other.sums and result.has_values_of(other) for other in self._recent):
+        twins = [other for other in self._recent if other.score == result.score]
+        if any(result.sums != other.sums and result.has_values_of(other) for other in twins):
             for _ in self._defects:
                 self.check()
             if not self._result_of(tablet).has_values_of(result):

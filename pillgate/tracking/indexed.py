@@ -16,7 +16,7 @@ from pillgate.core.verdicts import Reason
 from pillgate.plc.protocol import Code, GateCommand
 from pillgate.tracking.part import Detection, EmptyPockets, Part, PartState, UnseenCycles
 from pillgate.tracking.scheduler import Tracker
-from pillgate.tracking.sorting import Opening, Side
+from pillgate.tracking.sorting import Opening, Side, SortingRound
 from pillgate.tracking.timing import CycleTiming
 
 ARMING_S = 0.01  # a camera takes triggers this long before it is known to
@@ -41,6 +41,7 @@ class _Cycle:
     is_seen: bool = False
     codes: dict[int, Code] = field(default_factory=dict)  # by pocket
     decoys: list[Opening] = field(default_factory=list)  # the sorting test passes these empty pockets
+    sorting: SortingRound | None = None  # the round that wants them
 
 
 class IndexedTracker(Tracker[CycleSeen]):
@@ -111,7 +112,7 @@ class IndexedTracker(Tracker[CycleSeen]):
         commands = [
             GateCommand(pocket, cycle.codes.get(pocket, otherwise), here) for pocket in range(self._pockets)
         ]
-        decoys = cycle.decoys if self.sorting and not stop else []
+        decoys = cycle.decoys if cycle.sorting is self.sorting and not stop else []
         for opening in [Opening(part.lane, part.lane) for part in passes] + decoys:
             assert opening.gate is not None
             commands[opening.gate] = GateCommand(opening.gate, Code.PASS, here)
@@ -183,6 +184,7 @@ class IndexedTracker(Tracker[CycleSeen]):
         if self._cycle and part.cycle is not None:  # a frame that no trigger explains is no cycle's
             self._cycle.codes |= dict.fromkeys(part.place.lanes, code)
             if self.sorting and part.is_test_reject:
+                self._cycle.sorting = self.sorting
                 self._cycle.decoys = self.sorting.decoys_for(part.lane)
 
 

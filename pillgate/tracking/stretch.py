@@ -35,8 +35,9 @@ class _Block(NamedTuple):
 class Stretch:
     """Belt seen without a break. Places count from its first row; `origin` ties them to the PLC's."""
 
-    def __init__(self, encoder: EncoderHistory, number: int | None = None) -> None:
-        self.number, self._encoder = number, encoder
+    def __init__(self, encoder: EncoderHistory) -> None:
+        self._encoder = encoder
+        self.number: int | None = None  # until its first frame
         self.parts: list[Part] = []
         self.unfinished: list[Place] = []
         self.settled = Span(0, 0)
