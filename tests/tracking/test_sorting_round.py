@@ -262,3 +262,11 @@ def test_an_object_that_a_stop_kept_from_inspection_proves_nothing_in_a_pocket()
     machine = machine_in(Goal.EJECT).cycle(1, held(1))
     machine.time = 1.5
     assert (machine.answer(Reason.SORTING_TEST), machine.tracker.sorting.shares_done()) == ("ULU", [0, 0, 0])
+
+
+def test_the_decoys_of_one_round_are_not_sent_in_the_next():
+    machine = Machine()
+    machine.begin_round(Goal.EJECT, 3, {Side.ABREAST})
+    machine.cycle(1, held(1)).score(GOOD)
+    machine.begin_round(Goal.PASS, 3, {Side.ABREAST})
+    assert machine.answer() == "UUU"
