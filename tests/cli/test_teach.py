@@ -1,4 +1,4 @@
-"""`teach`, in the ways that the session's own recipe does not show."""
+"""`teach`, in the ways that the shared recipe does not show."""
 
 import shutil
 import signal

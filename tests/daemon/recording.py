@@ -50,7 +50,7 @@ def recording(folder, **settings):
     with ExitStack() as stack:
         reserve = claim(folder, stack)
         open_for_writing(folder).close()
-        stack.callback(os.close, ring := os.memfd_create("shelf"))
+        stack.callback(os.close, ring := os.memfd_create("images"))
         recorder_client = RecorderClient(
             RecordsConfig(path=folder, **settings), PlcCounters(), ring, reserve, Host()
         )

@@ -21,13 +21,13 @@ from pillgate.daemon.pipeline import LONGEST_WAIT_S
 from pillgate.inference.recipe import Recipe, SampleKind
 from pillgate.plc.protocol import Code
 from pillgate.tracking.part import Detection, Part, PartState, Place, Result
-from pillgate.tracking.scheduler import Job, Scheduler
+from pillgate.tracking.scheduler import OVERLOAD_S, Job, Scheduler
 
 MOST_LATE = 0.001
 STEP_DOWN = 0.9
 LOWEST_RATE_PER_S = 1.0
 DEFECT_SHARE = 0.1
-REST_S = 0.3
+REST_S = 2 * OVERLOAD_S  # or a failed trial would leave the next one running newest first
 
 
 @dataclass(frozen=True)
