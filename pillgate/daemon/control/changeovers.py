@@ -96,7 +96,7 @@ class Changeovers:
 
     async def _try_station(self, station: Station) -> None:
         """If it fails to start, the old one comes back."""
-        daemon, old = self._daemon, self._daemon.station
+        daemon, old = self._daemon, self._context.station
         daemon.is_on_trial = True
         try:
             daemon.reopen(station, waits_for_plc=station.config.plc == old.config.plc)

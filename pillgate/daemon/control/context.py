@@ -38,7 +38,8 @@ class CommandContext:
 
     @property
     def station(self) -> Station:
-        return self.daemon.pipeline.station
+        """The accepted one, and never one that is only on trial."""
+        return self.daemon.station
 
     async def role_of(self, caller: Caller) -> Role:
         """Looking a group up may mean asking a directory server."""

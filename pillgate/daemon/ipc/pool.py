@@ -158,10 +158,6 @@ class StagePool:
         return self.workers[0].failure if all(one.failure for one in self.workers) else None
 
     @property
-    def is_ready(self) -> bool:
-        return any(one.is_ready for one in self.workers)
-
-    @property
     def is_complete(self) -> bool:
         return all(one.is_ready for one in self.workers)
 
