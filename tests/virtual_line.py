@@ -1,7 +1,4 @@
-"""The daemon's real main loop against the rig's real PLC and referee, on a clock that never sleeps.
-
-Its workers are stand-ins that tell the truth, unless a test bends them.
-"""
+"""The daemon's real main loop against the rig's real PLC and referee, on a clock that never sleeps."""
 
 import tempfile
 from contextlib import ExitStack
@@ -13,50 +10,45 @@ from types import SimpleNamespace
 import numpy as np
 import yaml
 
-from pillgate.acquisition.blobs import Box, Lanes
 from pillgate.acquisition.camera import Identity
 from pillgate.calibration.store import Calibration, StoredFlatField
 from pillgate.config.camera import Controls
 from pillgate.config.model import parse_config
 from pillgate.core.position import Span
-from pillgate.core.scanning import Scan
 from pillgate.core.time import Moment
 from pillgate.daemon.control.server import Caller
 from pillgate.daemon.daemon import Daemon
-from pillgate.daemon.ipc.messages import CameraAnswers, CameraOpened, Flush, Inspected, PictureCounts, Written
 from pillgate.daemon.main import commands_of
 from pillgate.daemon.station import Station
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.pixels import PixelFormat
-from pillgate.inference.choice import Choice
 from pillgate.plc.links.base import LinkKind
 from pillgate.plc.links.modbus import ModbusLink
 from pillgate.plc.links.registers import RegisterMap
 from pillgate.plc.links.serial import TextLink
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Script
-from pillgate.rig.feeder import Placement
 from pillgate.rig.layout import (
-    BLOCK_MM,
-    BLOCK_ROWS,
-    LANE_MM,
-    LANES,
     LINE_SCAN,
     MM_PER_PX,
     WIDTH_PX,
-    CameraView,
     Motion,
 )
 from pillgate.rig.plc import BeltPlc, IndexedPlc, Wiring
 from pillgate.rig.referee import Delivered, Referee
 from pillgate.tracking.indexed import CycleSeen
-from pillgate.tracking.part import Detection, Place, Result
-from pillgate.tracking.stretch import BeltSeen
+from pillgate.tracking.part import Detection, Result
 from tests.kit import STATION, product_of, tablet
+from tests.traffic import POCKETS, TRUTHS, box_of, place_of
+from tests.virtual_processes import (
+    VirtualInspector,
+    VirtualLineCamera,
+    VirtualProcess,
+    VirtualRecorder,
+    VirtualTriggeredCamera,
+)
 
-TRUTHS = list(Truth)
 SHORTEST_STEP_S = 0.0002
-POCKETS = CameraView(Scan.TRIGGERED, pitch_mm=200)
 INDEXED = """\
 calibration: calibration.json
 camera: {kind: shared-memory, path: camera, scan: triggered, mm_per_px: 0.06, max_delay_ms: 2}
@@ -65,37 +57,6 @@ plc:
   port: plc
   scan_ms: 5
 """
-
-
-def lying(start_mm, truth=Truth.GOOD, lane=0, length_mm=18.0, off_centre_mm=0.0):
-    centre = (lane + 0.5) * LANE_MM + off_centre_mm, start_mm + length_mm / 2
-    return Placement(TRUTHS.index(truth), lane, 0.0, centre, Span(start_mm, start_mm + length_mm))
-
-
-def held(cycle, lane=0, truth=Truth.GOOD, **place):
-    return lying(cycle * POCKETS.pitch_mm + 6, truth, lane, **place)
-
-
-def traffic(seconds, seed=0, gaps_mm=(26, 200), bad_share=0.3):
-    rng = np.random.default_rng(seed)
-    placements = []
-    for lane in range(LANES):
-        start = 300 + rng.uniform(0, 50)
-        while start < 1000 * seconds:
-            truth = TRUTHS[rng.integers(1, 3)] if rng.random() < bad_share else Truth.GOOD
-            placements.append(lying(start, truth, lane))
-            start += 18 + rng.uniform(*gaps_mm)
-    return placements
-
-
-def box_of(placement):
-    across, span = placement.centre_mm[0], placement.span
-    edges = span.start, span.end + MM_PER_PX, across - 4, across + 4
-    return Box(*(int(mm / MM_PER_PX) for mm in edges))
-
-
-def place_of(box):
-    return Place(Span(box.top * MM_PER_PX, box.bottom * MM_PER_PX), Lanes(LANES, 0, WIDTH_PX).under(box))
 
 
 @cache
@@ -123,122 +84,6 @@ def _recipe(band):
         settings=SimpleNamespace(band=band, mm_per_px=MM_PER_PX, geometry=product.geometry, calibrations=[]),
         reference=SimpleNamespace(of=lambda kind: [0], crops=crops, stage1_scores=np.array([0.5])),
     )
-
-
-class VirtualProcess:
-    """In a worker process's place. `news` gives what it has to say by now."""
-
-    pid, due = None, np.inf
-
-    def __init__(self, line):
-        self.line, self.says = line, []
-
-    def start(self):
-        self.pid = 1
-        return True
-
-    def kill(self):
-        self.pid, self.says = None, []
-
-    close = kill
-
-    def fileno(self):
-        return None
-
-    def dismiss(self, patience_s):
-        return True
-
-    def send(self, message):
-        pass
-
-    def news(self):
-        return []
-
-    def receive(self):
-        self.says += self.news() if self.pid else []
-        while self.says and self.pid:
-            yield self.says.pop(0)
-
-
-class VirtualRecorder(VirtualProcess):
-    def send(self, message):
-        first, entries = message
-        self.line.entries += entries
-        self.says.append(Written(first + len(entries), [], 0, "", PictureCounts()))
-
-
-class VirtualInspector(VirtualProcess):
-    def __init__(self, line, stage):
-        super().__init__(line)
-        self.stage = stage
-
-    def twin(self):
-        return self.line.keep(VirtualInspector(self.line, self.stage))
-
-    def start(self):
-        self.says, self.due = [Choice("virtual", 1.0)], np.inf
-        return super().start()
-
-    def send(self, image_ids):
-        line = self.line
-        self.image_ids, self.seconds = (
-            image_ids,
-            line.seconds_per_crop if self.stage == 1 else line.seconds_per_look,
-        )
-        self.due = line.time + max(1, len(image_ids)) * self.seconds + line.waver()
-
-    def news(self):
-        if self.line.time < self.due:
-            return []
-        self.due = np.inf
-        return [
-            Inspected([self.line.result(self.stage, image_id) for image_id in self.image_ids], self.seconds)
-        ]
-
-
-class VirtualLineCamera(VirtualProcess):
-    def __init__(self, line):
-        super().__init__(line)
-        self.block = self.stretch = self.origin_rows = 0
-        self.unseen = [(index, box_of(one)) for index, one in enumerate(line.placements)]
-        self.due = line.motion.time_at(BLOCK_MM) + line.stale_s + 0.001
-
-    def news(self):
-        line = self.line
-        if line.time < self.due:
-            return [CameraAnswers()]
-        belt, stamped = Span(self.block * BLOCK_MM, (self.block + 1) * BLOCK_MM), self.due - 0.001
-        self.block += 1
-        self.due = line.motion.time_at(belt.end + BLOCK_MM) + line.stale_s + 0.001
-        end = self.block * BLOCK_ROWS
-        if self.block not in line.lost_blocks:
-            line.referee.note([Delivered(belt, line.time)])
-            return [self.seen(end, Moment(stamped - 0.001, stamped + 0.001))]
-        if line.hides_losses:
-            self.origin_rows += BLOCK_ROWS
-        else:
-            self.stretch, self.origin_rows = self.stretch + 1, end
-            self.unseen = [(index, box) for index, box in self.unseen if box.bottom > end]
-        return []
-
-    def seen(self, end, exposed):
-        def place(box):
-            box = box.shifted(-self.origin_rows)
-            return place_of(replace(box, top=max(0, box.top)))
-
-        in_view = [(index, box) for index, box in self.unseen[:64] if box.top < end]
-        ended = {index: box for index, box in in_view if box.bottom <= end - 8}
-        self.unseen = [(index, box) for index, box in self.unseen if index not in ended]
-        length_mm, error = (end - self.origin_rows) * MM_PER_PX, self.line.scale_error
-        return BeltSeen(
-            self.stretch,
-            length_mm,
-            exposed,
-            length_mm - 4 * MM_PER_PX,
-            [Detection(place(box), index, self.line.unpictured.get(index)) for index, box in ended.items()],
-            [place(replace(box, bottom=end)) for index, box in in_view if index not in ended],
-            () if error is None else ((BLOCK_MM, BLOCK_MM * (1 + error)),),
-        )
 
 
 class VirtualPort:
@@ -386,28 +231,6 @@ class VirtualLine:
     def keep(self, process):
         self.processes.append(process)
         return process
-
-
-class VirtualTriggeredCamera(VirtualProcess):
-    def __init__(self, line):
-        super().__init__(line)
-        self.cycle = 0
-
-    def send(self, message):
-        if isinstance(message, Flush):
-            line = self.line
-            line.flushes, line.opens = line.flushes + 1, (self.cycle + 1.5) * POCKETS.pitch_mm
-            line.camera = line.reopened or line.camera
-
-    def news(self):
-        line, news = self.line, [CameraAnswers()]
-        if POCKETS.number_at(line.motion, line.time - 0.002) > self.cycle:
-            self.cycle += 1
-            news += line.frames(self.cycle)
-        if line.opens and line.motion.travel_at(line.time) > line.opens:
-            line.opens = None
-            news.append(CameraOpened(line.time))
-        return news
 
 
 @dataclass

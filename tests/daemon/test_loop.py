@@ -1,14 +1,19 @@
 """The real main loop on a virtual clock: its alarms, its pool of workers and its commands."""
 
+from dataclasses import replace
+
 import pytest
 
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.verdicts import Reason
+from pillgate.daemon.control.context import CommandContext
 from pillgate.daemon.ipc.messages import CameraFrozen, CameraRecovered, Failed
 from pillgate.records.entries import Change, Event, Judged
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.layout import LANE_MM
-from tests.virtual_line import VirtualInspector, VirtualLine, VirtualLineCamera, lying
+from tests.traffic import lying
+from tests.virtual_line import VirtualLine
+from tests.virtual_processes import VirtualInspector, VirtualLineCamera
 
 
 def alarm_events(line):
@@ -114,3 +119,17 @@ def test_a_lost_worker_is_a_warning_and_a_faulty_one_stops_the_line_for_a_while(
 def test_a_tablet_across_two_lanes_keeps_its_reason_when_no_worker_reaches_it():
     line = VirtualLine([lying(1500, off_centre_mm=LANE_MM / 2)], seconds_per_crop=0.2).run()
     assert line.totals["rejected"] == {"across_lanes": 1}
+
+
+def test_after_a_failed_rollback_commands_see_the_accepted_station_and_the_loop_reopens_it():
+    line = VirtualLine([lying(500)])
+
+    def fail_half_way(_):
+        daemon, accepted = line.daemon, line.daemon.station
+        daemon.reopen(replace(accepted))
+        daemon.pipeline.close()
+        assert CommandContext(daemon).station is accepted
+
+    line.meddle = once(1, fail_half_way)
+    daemon = line.run().daemon
+    assert daemon.pipeline.station is daemon.station

@@ -23,7 +23,8 @@ from pillgate.inference.recipe import load_recipe
 from pillgate.tracking.part import PartState, Result
 from tests.daemon.kit import AnyStage, Queue, blob_of, real_pool
 from tests.kit import tablet
-from tests.virtual_line import VirtualLine, traffic
+from tests.traffic import traffic
+from tests.virtual_line import VirtualLine
 
 TICK_S = 0.001
 READY = Choice("any", 1.0)

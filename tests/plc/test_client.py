@@ -14,7 +14,8 @@ from pillgate.rig.faults import Fault
 from pillgate.rig.layout import MM_PER_COUNT, Motion
 from pillgate.rig.plc import Wiring
 from tests.kit import STATION, assert_good_tablets_pass
-from tests.virtual_line import VirtualLine, lying, traffic
+from tests.traffic import lying, traffic
+from tests.virtual_line import VirtualLine
 
 LINKS = [
     *((kind, "") for kind in LinkKind),

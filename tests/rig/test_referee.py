@@ -10,7 +10,8 @@ from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Fault, Script
 from pillgate.rig.layout import MM_PER_COUNT, Motion
 from pillgate.rig.referee import Delivered, GateOpened, Referee, VerdictHeard
-from tests.virtual_line import TRUTHS, VirtualLine, lying, traffic
+from tests.traffic import TRUTHS, lying, traffic
+from tests.virtual_line import VirtualLine
 
 PITCH = round(44 / MM_PER_COUNT)
 BUSY = traffic(2, gaps_mm=(26, 120))

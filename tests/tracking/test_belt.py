@@ -13,7 +13,8 @@ from pillgate.rig.faults import Fault
 from pillgate.rig.layout import BLOCK_MM, LANE_MM
 from pillgate.rig.plc import Wiring
 from tests.kit import STATION
-from tests.virtual_line import VirtualLine, lying, traffic
+from tests.traffic import lying, traffic
+from tests.virtual_line import VirtualLine
 
 BAD = Truth.DEFECTIVE
 

@@ -6,7 +6,8 @@ import pytest
 
 from pillgate.core.band import Band
 from pillgate.rig.cutouts import Truth
-from tests.virtual_line import VirtualLine, lying, traffic
+from tests.traffic import lying, traffic
+from tests.virtual_line import VirtualLine
 
 BAND = Band(low=0.8, high=1.3, verifier_weight=0.5, limit=1)
 

@@ -12,7 +12,8 @@ from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Fault
 from pillgate.rig.layout import LANE_MM
 from pillgate.rig.plc import Wiring
-from tests.virtual_line import TRUTHS, VirtualMachine, held
+from tests.traffic import TRUTHS, held
+from tests.virtual_line import VirtualMachine
 
 # A frame given to the cycle before or after its own would pass a bad tablet.
 CHEQUERED = [held(part, lane, TRUTHS[(part + lane) % 2]) for part in range(2, 18) for lane in range(4)]

@@ -11,7 +11,8 @@ from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import GateOpened
 from pillgate.tracking.sorting import Goal, RoundState, Side, SortingRound
 from tests.kit import STATION
-from tests.virtual_line import VirtualLine, VirtualMachine, held, lying
+from tests.traffic import held, lying
+from tests.virtual_line import VirtualLine, VirtualMachine
 
 BY_HAND = [lying(500 + 70 * number, lane=number % LANES) for number in range(3 * LANES)]
 
