@@ -18,6 +18,8 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
+UNSTATED = 0  # a key that only another kind of machine or gate needs, as the records store it
+
 _EXPONENT = re.compile(r"\d+(\.\d+)?e\+?\d{1,2}", re.IGNORECASE)
 _POINT_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d\d0")  # only a person would type the last zero
 

@@ -26,6 +26,7 @@ MEASURED_ON_SITE = {
     "camera.max_delay_ms": 200,
     "gate.distance_mm": 10,
     "gate.close_ms": 500,
+    "gate.valve_ms": 500,
     "plc.scan_ms": 50,
 }
 

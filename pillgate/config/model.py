@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AliasPath, Discriminator, Field, IPvAnyAddress, Tag, TypeAdapter, model_validator
 
-from pillgate.config.base import Location, Section
+from pillgate.config.base import UNSTATED, Location, Section
 from pillgate.config.camera import LARGEST_SIDE_PX, AnyCameraSettings
+from pillgate.config.gate import AnyGateConfig, GateConfig, IndexedGateConfig
 from pillgate.config.limits import Limits
 from pillgate.config.plc import AnyPlcConfig
 from pillgate.core.control import DEFAULT_SOCKET
@@ -16,17 +17,9 @@ from pillgate.core.scanning import Scan
 from pillgate.imaging.fragments import DUST_MM
 from pillgate.plc.protocol import LONGEST_WINDOW, MOST_LANES
 
-UNSTATED = 0  # a key that only the other kind of machine needs, as the records store it
-
 TopSpeed = Annotated[float, Field(ge=10, le=10_000, description="The belt's top speed, ripple included.")]
 CycleTime = Annotated[
     float, Field(ge=10, le=60_000, description="With `scan: triggered`: the PLC's `CycleMs`.")
-]
-GateDistance = Annotated[
-    float, Field(ge=10, le=2000, description="From where the belt leaves the camera's view to the gates.")
-]
-ClosingTime = Annotated[
-    float, Field(ge=1, le=500, description="The longest from releasing a gate to fully closed.")
 ]
 
 
@@ -76,20 +69,6 @@ class BeltConfig(Section):
 class IndexedBeltConfig(BeltConfig):
     max_speed_mm_s: TopSpeed = UNSTATED
     cycle_ms: CycleTime
-
-
-class GateConfig(Section):
-    distance_mm: GateDistance
-    open_ms: float = Field(default=15, ge=1, le=500, description="From energising a gate to fully open.")
-    close_ms: ClosingTime
-    max_position_error_mm: float = Field(
-        default=5, ge=0.1, le=20, description="A tablet whose position is less sure than this is rejected."
-    )
-
-
-class IndexedGateConfig(GateConfig):
-    distance_mm: GateDistance = UNSTATED
-    close_ms: ClosingTime = UNSTATED
 
 
 class InferenceConfig(Section):
@@ -175,6 +154,7 @@ class Config(Section):
 class BeltMachine(Config):
     """Tablets ride a moving belt, and the PLC counts its travel."""
 
+    gate: AnyGateConfig = Field(default={}, validate_default=True)
     # On a belt this key is required, whichever the link.
     mm_per_count: float = Field(validation_alias=AliasPath("plc", "mm_per_count"), exclude=True)
 

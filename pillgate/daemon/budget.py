@@ -22,8 +22,8 @@ def gate_timing(config: Config, frame_rows: int) -> GateTiming:
         distance_mm=distance_mm,
         max_speed_mm_s=config.belt.max_speed_mm_s,
         mm_per_count=config.plc.mm_per_count,
-        opening_mm=config.gate.open_ms * mm_per_ms,
-        closing_mm=(config.gate.close_ms + config.plc.scan_ms) * mm_per_ms,
+        opening_mm=config.gate.to_pass_ms * mm_per_ms,
+        closing_mm=(config.gate.to_reject_ms + config.plc.scan_ms) * mm_per_ms,
         max_error_mm=config.gate.max_position_error_mm,
         speed_error_mm=config.belt.speed_tolerance * distance_mm if config.plc.counter == "clock" else 0.0,
         notice_s=link.notice_s,
@@ -153,7 +153,7 @@ def _belt_budget(
         step_rows = area.usual_step(frame_rows, tablet_px)
     else:
         passing_ms = tablet_px * ms_per_row
-        behind_ms = gate.close_ms + config.plc.scan_ms + error_ms
+        behind_ms = gate.to_reject_ms + config.plc.scan_ms + error_ms
         step_rows = stitched.USUAL_STEP * frame_rows
     frames_per_s = camera.frame_rate_hz if camera.overlaps else None
     # The belt behind the tablet goes by, and the counter is read again, while it is being scored.
@@ -163,7 +163,7 @@ def _belt_budget(
         "its frame comes": 1000 / frames_per_s if frames_per_s else frame_rows * ms_per_row,
         **budget.steps_ms,
         "the rest of the belt behind it is seen": max(0, behind_ms - scoring_ms),
-        "the valve opens": gate.open_ms,
+        "the valve opens": gate.to_pass_ms,
         "position error": error_ms,
     }
     doubt_ms = 1000 * config.plc.timing.counter_doubt_s + camera.max_delay_ms - camera.min_delay_ms

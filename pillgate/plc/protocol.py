@@ -16,6 +16,7 @@ HEARTBEAT_BITS = 8
 COUNT_BITS = 16
 MOST_VERDICTS = 32
 MOST_LANES = 16
+WINDOWS_PER_LANE = 16  # that a PLC can hold
 LONGEST_WINDOW = 0xFFFF  # counts
 
 NEW_RUN_AFTER_S = 1.0
@@ -24,12 +25,20 @@ FIRST_SEQUENCE = (1 << SEQUENCE_BITS) - 256  # a PLC program that mishandles the
 
 
 class Code(StrEnum):
-    """Only a pass moves the gate. The others let the PLC count why not."""
+    """The three rejects move no gate. They let the PLC count why not."""
 
     PASS = "P"
     DEFECT = "D"
     LATE = "L"
     UNPROVEN = "U"
+    # These two go only to a PLC that shows `State.STREAMS`.
+    EMPTY = "E"  # proven empty belt: as a pass, but no tablet comes, so a jet may rest
+    NEIGHBOUR = "N"  # a proven tablet that another's window may admit; it moves no gate
+
+    @property
+    def is_window(self) -> bool:
+        """The PLC holds it until the belt has gone by."""
+        return self in (Code.PASS, Code.EMPTY, Code.NEIGHBOUR)
 
 
 class Command(IntFlag):
@@ -46,6 +55,7 @@ class State(IntFlag):
     BUSY = 0x0008  # on an indexed machine, a part awaits its result
     RESULT_VALID = 0x0010
     OVERRUN = 0x0020
+    STREAMS = 0x0040  # its program knows the codes for empty belt and for a neighbour
 
     # Latched. The PLC keeps them, so that a restart of the PC cannot clear one.
     DEFECT_RUN = 0x0100

@@ -3,9 +3,18 @@
 import pytest
 
 from pillgate.core.position import Span
-from pillgate.plc.protocol import LATCH_FLAGS, Code, Command, Counts, GateCommand, ProtocolSession, State
+from pillgate.plc.protocol import (
+    LATCH_FLAGS,
+    WINDOWS_PER_LANE,
+    Code,
+    Command,
+    Counts,
+    GateCommand,
+    ProtocolSession,
+    State,
+)
 from pillgate.plc.reference.controller import HEARTBEAT_TIMEOUT_S, IndexedController
-from pillgate.plc.reference.gate import WINDOWS_PER_LANE, GateController, GateSettings, Inputs
+from pillgate.plc.reference.gate import GateController, GateSettings, Inputs
 
 PASS = GateCommand(1, Code.PASS, Span(100, 200))
 MOST_STEP = 300

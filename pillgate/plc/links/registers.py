@@ -23,7 +23,9 @@ HEAD_WORDS = 9
 REPLY_OFFSET = 110
 REPLY_WORDS = 12
 MAP_WORDS = REPLY_OFFSET + REPLY_WORDS
-_CODES = (Code.UNPROVEN, Code.PASS, Code.DEFECT, Code.LATE)  # a register left at zero passes nothing
+# A register left at zero passes nothing. Nor does a newer code, in a program that reads only two bits.
+_NUMBERS = {Code.UNPROVEN: 0, Code.PASS: 1, Code.DEFECT: 2, Code.LATE: 3, Code.EMPTY: 4, Code.NEIGHBOUR: 8}
+_CODES = {number: code for code, number in _NUMBERS.items()}
 
 
 def request_words(verdicts: int) -> int:
@@ -45,7 +47,7 @@ class RegisterMap:
             back = ahead(furthest, verdict.start)
             # A window out of reach must not be moved; it is long past the gate anyway.
             code = verdict.code if back <= 0xFFFF else Code.LATE
-            words += [_CODES.index(code) << 8 | verdict.lane, min(back, 0xFFFF), verdict.length]
+            words += [_NUMBERS[code] << 8 | verdict.lane, min(back, 0xFFFF), verdict.length]
         # With the sequence at both ends, a half-written request needs more than a lucky check word.
         return _with_crc([*words, request.sequence])
 
@@ -57,7 +59,12 @@ class RegisterMap:
             return None
         furthest = self._join(words[7:9])
         verdicts = tuple(
-            Verdict(kind & 0xFF, _CODES[kind >> 8 & 3], wrapped(furthest - back, COUNTER_BITS), length)
+            Verdict(
+                kind & 0xFF,
+                _CODES.get(kind >> 8, Code.UNPROVEN),
+                wrapped(furthest - back, COUNTER_BITS),
+                length,
+            )
             for kind, back, length in (words[at : at + 3] for at in range(HEAD_WORDS, size - 2, 3))
         )
         runs = self._join(words[1:3]), self._join(words[3:5])

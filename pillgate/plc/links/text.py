@@ -11,7 +11,7 @@ def _hex(*widths: int) -> bytes:
     return b",".join(b"([0-9A-F]{%d})" % width for width in widths)
 
 
-_VERDICT = rb",([PDLU])([0-9A-F])([0-9A-F]{8})([0-9A-F]{4})"
+_VERDICT = rb",([PDLUEN])([0-9A-F])([0-9A-F]{8})([0-9A-F]{4})"
 _REQUEST = re.compile(rb"\$" + _hex(8, 8, 4, 2, 1) + b"((?:%s){0,%d})" % (_VERDICT, MOST_VERDICTS))
 _REPLY = re.compile(b"!" + _hex(8, 8, 4, 8, 4, 4, 4, 4))
 _LINE = re.compile(rb"([$!][^$!*]*)\*([0-9A-F]{4})\r?\Z")

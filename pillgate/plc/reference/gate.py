@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from pillgate.core.time import HostTime
-from pillgate.plc.protocol import Code, State, Verdict, ahead
+from pillgate.plc.protocol import WINDOWS_PER_LANE, Code, State, Verdict, ahead
 from pillgate.plc.reference.controller import Controller
 
 # These keep the arithmetic within 32 bits.
@@ -12,7 +12,6 @@ LONGEST_MS = 10_000
 # A real stop comes from a crawl. Counting ends at a stall, so what was missed by then stands for more.
 STALL_WEIGHT = 4
 
-WINDOWS_PER_LANE = 16
 REJECTS_PER_LANE = 16
 
 
