@@ -9,12 +9,15 @@ import numpy as np
 
 from pillgate.acquisition.camera import Identity
 from pillgate.config.camera import Controls
+from pillgate.core.position import Span
 from pillgate.core.scanning import Direction
-from pillgate.imaging.pixels import Floats, PixelFormat, Raw, mosaic, plain, to_bytes
+from pillgate.imaging.pixels import Floats, Mask, PixelFormat, Raw, mosaic, plain, to_bytes
 from pillgate.rig.cutouts import Cutout
+from pillgate.rig.description import CLEAN, Surface
 from pillgate.rig.faults import Optics
 from pillgate.rig.feeder import Placement
 from pillgate.rig.layout import LINE_SCAN, MM_PER_PX, WIDTH_PX, CameraView
+from pillgate.rig.surface import BeltSurface, cast_shadow, shadow_reach_px
 
 MARGIN_PX = 8
 
@@ -38,14 +41,22 @@ class _Sprite:
     top: int  # both are even: from the tablet's centre, or once it is placed, on the belt
     left: int
     differences: list[Floats]  # from the empty belt, in raw levels: to begin on an even row, and an odd one
+    belt_shows: Mask | None  # of 255, how much of the belt's texture and dirt; None on a clean belt
 
 
 class _Poses:
     def __init__(
-        self, cutouts: Sequence[Cutout], belt: Floats, formats: Sequence[PixelFormat], *, mirrored: bool
+        self,
+        cutouts: Sequence[Cutout],
+        belt: Floats,
+        formats: Sequence[PixelFormat],
+        surface: Surface,
+        *,
+        mirrored: bool,
     ) -> None:
         """A `mirrored` tablet is turned upside down within the rows that it covers."""
         self._cutouts, self._belt, self._formats, self._mirrored = cutouts, to_bytes(belt), formats, mirrored
+        self._shadow, self._is_clean = surface.shadow, surface == Surface(shadow=surface.shadow)
         self._drawn: dict[tuple[int, float], _Sprite] = {}
 
     def posed(self, cutout: int, angle_deg: float) -> _Sprite:
@@ -61,18 +72,33 @@ class _Poses:
         matrix[:, 2] -= middle
         if self._mirrored:
             matrix[1] = (0, 0, least[1] + most[1]) - matrix[1]
-        left, top = ((least - MARGIN_PX).astype(int) & ~1).tolist()
-        right, bottom = ((most + MARGIN_PX).astype(int) & ~1).tolist()
+        margin_px = MARGIN_PX + shadow_reach_px(self._shadow)
+        left, top = ((least - margin_px).astype(int) & ~1).tolist()
+        right, bottom = ((most + margin_px).astype(int) & ~1).tolist()
         matrix[:, 2] -= left, top
         size = right - left, bottom - top
         turned = cv2.warpAffine(cutout.pixels, matrix, size, flags=cv2.INTER_CUBIC)
         cover = cv2.warpAffine(cutout.alpha, matrix, size) / np.float32(255)
+        lost = self._light_lost(cover)
         differences = []
         for pixel_format in self._formats:
             belt = mosaic(plain(self._belt, *size[::-1]), pixel_format)
             difference = mosaic(turned, pixel_format).astype(np.float32) - belt
-            differences.append(np.rint((difference.T * cover.T).T).astype(np.int16))
-        return _Sprite(top, left, differences)
+            difference = (difference.T * cover.T).T
+            if lost is not None:
+                difference -= ((belt + difference).T * lost.T).T
+            differences.append(np.rint(difference).astype(np.int16))
+        if self._is_clean:
+            return _Sprite(top, left, differences, None)
+        belt_shows = (1 - cover) * (1 if lost is None else 1 - lost)
+        return _Sprite(top, left, differences, cv2.convertScaleAbs(belt_shows, alpha=255))
+
+    def _light_lost(self, cover: Floats) -> Floats | None:
+        if not self._shadow.mm:
+            return None
+        # A cutout's outermost pixel is its photograph's belt, which lies in the shadow too.
+        body = cv2.erode(cover, np.ones((3, 3), np.uint8))
+        return cast_shadow(body, self._shadow, mirrored=self._mirrored)
 
 
 @dataclass(frozen=True)
@@ -101,6 +127,7 @@ class Sensor:
         seed: int,
         pixel_format: PixelFormat = PixelFormat.BAYER_RG8,
         view: CameraView = LINE_SCAN,
+        surface: Surface = CLEAN,
     ) -> None:
         self.identity = Identity(SERIAL, WIDTH_PX, view.rows, pixel_format)
         self._belt, self._view = belt, view
@@ -108,7 +135,10 @@ class Sensor:
         self._is_turned = view.belt_runs is Direction.DOWN and not view.is_line_sensor
         self._format = pixel_format.upside_down if self._is_turned else pixel_format
         self._formats = [self._format] if view.is_line_sensor else [self._format, self._format.upside_down]
-        self._poses = _Poses(cutouts, belt, self._formats, mirrored=view.belt_runs is Direction.DOWN)
+        self._poses = _Poses(cutouts, belt, self._formats, surface, mirrored=view.belt_runs is Direction.DOWN)
+        self._surface = BeltSurface(surface, seed)
+        self._plain_belt = mosaic(plain(to_bytes(belt), 2, WIDTH_PX), self._format).astype(np.float32)
+        self._reach_mm = 1 + shadow_reach_px(surface.shadow) * MM_PER_PX
         self._rng = np.random.default_rng(seed)
         self._coming: deque[Placement] = deque()
         self._sprites: list[_Sprite] = []
@@ -203,11 +233,17 @@ class Sensor:
             self._feeds += 1
             self._first_block = int(self._coming[0].span.start / MM_PER_PX) // self._view.rows
 
+    def soil(self, belt: Span) -> None:
+        """Powder lies from the start of `belt` on. The film grows along it, and then stays."""
+        self._surface.soil(belt)
+
     def block(self, top: int, rows: int, sheet: Sheet | None = None) -> Raw:
         """Frames must be asked for in order; a line sensor's at even rows."""
         self._move_to(top, top + rows)
         self._frames_taken += 1
         block = self._empty_belt(top, rows)
+        if (dirt := self._surface.levels(top, rows, self._plain_belt)) is not None:
+            block = cv2.add(block, self._seen(dirt, top), dtype=cv2.CV_8U)
         for sprite in self._sprites:
             begins = sprite.top - top
             difference = sprite.differences[begins % 2]
@@ -222,11 +258,27 @@ class Sensor:
             self._cover(block, sheet, top)
         return block[::-1] if self._is_turned else block
 
+    def _seen(self, dirt: Floats, top: int) -> Floats:
+        """The belt's texture and dirt under the lamp, where no tablet hides them."""
+        for sprite in self._sprites:
+            assert sprite.belt_shows is not None
+            begins = sprite.top - top
+            first, last = max(0, begins), min(len(dirt), begins + len(sprite.belt_shows))
+            if first < last:
+                shows = sprite.belt_shows[first - begins : last - begins] * np.float32(1 / 255)
+                under = dirt[first:last, sprite.left : sprite.left + shows.shape[1]]
+                under *= shows[..., None] if dirt.ndim == 3 else shows
+        dirt[0::2] *= self._site_light[0][0]
+        dirt[1::2] *= self._site_light[0][1]
+        if not self._view.is_line_sensor:
+            dirt *= self._shading[: len(dirt)]
+        return dirt
+
     def _move_to(self, top: int, bottom: int) -> None:
         # One sprite ahead of need for each frame spreads the cost of drawing them.
         if self._coming and self._coming[0].span.start < bottom * MM_PER_PX + LOOK_AHEAD_MM:
             self._sprites.append(self._draw(self._coming.popleft()))
-        while self._coming and self._coming[0].span.start < bottom * MM_PER_PX + 1:
+        while self._coming and self._coming[0].span.start < bottom * MM_PER_PX + self._reach_mm:
             self._sprites.append(self._draw(self._coming.popleft()))
         gone = top - ROLLBACK_ROWS
         self._sprites = [one for one in self._sprites if one.top + len(one.differences[0]) > gone]
@@ -242,7 +294,8 @@ class Sensor:
             seen = difference[:, left - start : right - start]
             lit = seen.reshape(rows // 2, 2, *seen.shape[1:]) * light[:, left:right]
             differences.append(self._blurred(lit.reshape(seen.shape)))
-        return _Sprite(y + pose.top, left, differences)
+        belt_shows = None if pose.belt_shows is None else pose.belt_shows[:, left - start : right - start]
+        return _Sprite(y + pose.top, left, differences, belt_shows)
 
     def _blurred(self, difference: Floats) -> Floats:
         if not self._defocus_px:
