@@ -26,8 +26,8 @@ from pillgate.rig.faults import Script
 from pillgate.rig.feeder import spread
 from pillgate.rig.layout import CameraView
 from pillgate.rig.plc import Wiring
-from pillgate.rig.processes import run_quietly
 from pillgate.rig.rig import running_rig
+from pillgate.rig.runs.processes import run_quietly
 from tests.gentl.producer import SOURCE_VARIABLE, build
 from tests.kit import OVAL, cutout_of
 

@@ -29,8 +29,8 @@ from pillgate.rig.faults import FAULT_S, Fault
 from pillgate.rig.layout import LANES, SPEED_MM_S, TABLET_MM, CameraView
 from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import Fate
-from pillgate.rig.simulation import SimulatedLine, Trial, simulated_line
-from pillgate.rig.work_folder import WorkFolder, open_work_folder
+from pillgate.rig.runs.simulation import SimulatedLine, Trial, simulated_line
+from pillgate.rig.runs.work_folder import WorkFolder, open_work_folder
 from pillgate.training.options import COMPACT_STEPS
 
 RECOVERY_S, RECOVERY_AFTER_KILL_S = 5, 10

@@ -20,8 +20,8 @@ from pillgate.rig.faults import Optics, Staging
 from pillgate.rig.feeder import lay_out
 from pillgate.rig.layout import LINE_SCAN
 from pillgate.rig.plc import Wiring
-from pillgate.rig.practice import Hands
 from pillgate.rig.rig import running_rig
+from pillgate.rig.runs.practice import Hands
 from tests.line.station import Station
 
 BAD_LAMP = Optics(level=0.75, tilt=-0.12, colour=(1.1, 1, 0.85))

@@ -22,7 +22,7 @@ from pathlib import Path
 from benchmarks.open_pages import watch
 from benchmarks.stations import station_from
 from pillgate.plc.protocol import Code
-from pillgate.rig.processes import DaemonProcess
+from pillgate.rig.runs.processes import DaemonProcess
 from tests.line.station import Station
 
 WARM_UP_SHARE = 0.2

@@ -39,7 +39,7 @@ def _config_file(config_file: Path | None, rig: bool, work: Path) -> Path:
     if rig and config_file:
         raise BadInput("--rig has a configuration of its own. Leave one of --rig and --config out.")
     if rig:
-        from pillgate.rig.practice import config_in
+        from pillgate.rig.runs.practice import config_in
 
         return config_in(work)
     if not config_file and not DEFAULT_CONFIG.exists():
@@ -97,7 +97,7 @@ def _command(name: str, steps: Collection[Step], *, only_checks: bool = False) -
 
         from pillgate.cli.guided import CalibrationRequest, run
         from pillgate.rig.layout import CameraView
-        from pillgate.rig.practice import practice_rig
+        from pillgate.rig.runs.practice import practice_rig
 
         path = _config_file(config_file, rig, work)
         request = CalibrationRequest(

@@ -35,7 +35,7 @@ from pillgate.daemon.control.server import check_reason, name_of
 from pillgate.daemon.station import fitted, load_calibrated
 
 if TYPE_CHECKING:
-    from pillgate.rig.practice import Hands
+    from pillgate.rig.runs.practice import Hands
 
 BAR = 24
 BLOCKS = " ▁▂▃▄▅▆▇█"

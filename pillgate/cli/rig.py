@@ -15,8 +15,8 @@ from pillgate.rig.faults import Fault
 from pillgate.training.options import COMPACT_STEPS
 
 if TYPE_CHECKING:
-    from pillgate.rig.simulation import Trial
-    from pillgate.rig.work_folder import WorkFolder
+    from pillgate.rig.runs.simulation import Trial
+    from pillgate.rig.runs.work_folder import WorkFolder
 
 app = typer.Typer()
 
@@ -57,8 +57,8 @@ def simulate(
     """Teach from train/good on a simulated line, then feed test/ to the real daemon."""
     from pillgate.rig.layout import CameraView
     from pillgate.rig.plc import Wiring
-    from pillgate.rig.simulation import Trial
-    from pillgate.rig.work_folder import open_work_folder
+    from pillgate.rig.runs.simulation import Trial
+    from pillgate.rig.runs.work_folder import open_work_folder
 
     if thin_window and scan is not Scan.LINE:
         raise BadInput("--thin-window is for --scan line. Leave one of them out.")
@@ -91,8 +91,8 @@ def demo(
     """No hardware and no data: teach on drawn tablets, run the simulated line, show the result."""
     from pillgate.rig.drawn import Design, draw_dataset
     from pillgate.rig.plc import Wiring
-    from pillgate.rig.simulation import Trial
-    from pillgate.rig.work_folder import open_work_folder
+    from pillgate.rig.runs.simulation import Trial
+    from pillgate.rig.runs.work_folder import open_work_folder
 
     with open_work_folder(work) as work_folder:
         draw_dataset(work / "drawn", Design(), DEMO_COUNTS, seed, track)
@@ -108,8 +108,8 @@ def _run(
     as_json: bool,
     picture: Path | None = None,
 ) -> dict[str, Any]:
-    from pillgate.rig import simulation
     from pillgate.rig.cutouts import CutoutSet
+    from pillgate.rig.runs import simulation
 
     cutout_set = CutoutSet(dataset)
     cutouts = cutout_set.for_testing(track)

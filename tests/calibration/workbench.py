@@ -21,7 +21,7 @@ from pillgate.plc.commissioning import CounterLog
 from pillgate.rig.faults import Optics, Staging
 from pillgate.rig.feeder import spread
 from pillgate.rig.layout import LINE_SCAN, MM_PER_PX, Motion
-from pillgate.rig.practice import staged
+from pillgate.rig.runs.practice import staged
 from pillgate.rig.sensor import Sensor
 from pillgate.rig.studio import Studio
 from tests.kit import ROUND, cutout_of

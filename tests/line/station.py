@@ -13,8 +13,8 @@ from pillgate.daemon.station import load_station
 from pillgate.records.database import open_for_writing, remember
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import lay_out
-from pillgate.rig.processes import DaemonProcess
 from pillgate.rig.referee import Referee
+from pillgate.rig.runs.processes import DaemonProcess
 from tests.kit import refusal_of, report_of, wait_for
 
 

@@ -12,8 +12,8 @@ from pillgate.plc.links.base import LinkKind
 from pillgate.rig.faults import Fault
 from pillgate.rig.layout import CameraView
 from pillgate.rig.plc import Wiring
-from pillgate.rig.simulation import Trial, simulated_line
-from pillgate.rig.work_folder import open_work_folder
+from pillgate.rig.runs.simulation import Trial, simulated_line
+from pillgate.rig.runs.work_folder import open_work_folder
 from tests.kit import STEPS, assert_good_tablets_pass
 
 RATE = 20

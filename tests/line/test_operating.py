@@ -11,7 +11,7 @@ import pytest
 from pillgate.imaging.files import list_pictures
 from pillgate.inference.recipe import load_recipe, save_recipe
 from pillgate.rig.cutouts import canaries
-from pillgate.rig.processes import alarms_of
+from pillgate.rig.runs.processes import alarms_of
 from tests.kit import assert_good_tablets_pass, pillgate, report_of, wait_for
 from tests.line.station import in_turn, kill_at_random
 

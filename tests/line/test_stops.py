@@ -16,7 +16,7 @@ import pytest
 from pillgate.calibration.store import read_calibration
 from pillgate.core.control import ask
 from pillgate.rig.faults import Optics, Staging
-from pillgate.rig.processes import alarms_of
+from pillgate.rig.runs.processes import alarms_of
 from tests.kit import assert_good_tablets_pass, pillgate, wait_for
 from tests.line.station import fetch, in_turn
 

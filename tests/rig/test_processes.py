@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pillgate.core.errors import CheckFailed
-from pillgate.rig.processes import DaemonProcess
+from pillgate.rig.runs.processes import DaemonProcess
 
 POOL = {"inference", "inference2", "inference3"}
 

@@ -30,11 +30,11 @@ from pillgate.rig.faults import FAULT_S, OVERLOAD_SHARE, Fault, Script
 from pillgate.rig.feeder import Placement, bunch, double_up, lay_out, mixture
 from pillgate.rig.layout import LINE_SCAN, SPEED_MM_S, TABLET_MM, CameraView
 from pillgate.rig.plc import Wiring
-from pillgate.rig.processes import DaemonProcess, SmallDisk, alarms_of
 from pillgate.rig.referee import Delivered, Fate, Referee
 from pillgate.rig.rig import Rig, running_rig
+from pillgate.rig.runs.processes import DaemonProcess, SmallDisk, alarms_of
+from pillgate.rig.runs.work_folder import LEAD_IN_MM, WorkFolder, take_sorting_test
 from pillgate.rig.sensor import Sensor
-from pillgate.rig.work_folder import LEAD_IN_MM, WorkFolder, take_sorting_test
 
 SHOW_S = 0.5
 Watcher = Callable[[dict[str, Any]], None]

@@ -22,9 +22,9 @@ from pillgate.rig.faults import Script
 from pillgate.rig.feeder import lay_out, one_at_a_time
 from pillgate.rig.layout import SPEED_MM_S, CameraView
 from pillgate.rig.plc import Wiring
-from pillgate.rig.processes import command, run_command, run_quietly
 from pillgate.rig.referee import Referee
 from pillgate.rig.rig import Rig, calibration_file, running_rig
+from pillgate.rig.runs.processes import command, run_command, run_quietly
 from pillgate.training.teach import check_libraries
 
 HAND_LEAD_IN_MM, LEAD_OUT_MM = 200, 80
