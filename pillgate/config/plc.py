@@ -1,17 +1,20 @@
-"""The `plc` section of the configuration: a class for each link."""
+"""The `plc` section of the configuration: a class for each link, with its keys and its timing."""
 
-from typing import Annotated, Literal
+from abc import abstractmethod
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, IPvAnyAddress, Tag
+from pydantic import Field, IPvAnyAddress, Tag, model_validator
 
 from pillgate.config.base import Location, Section, by_kind
-from pillgate.plc.links.base import LinkKind, LinkTiming
-from pillgate.plc.links.registers import MAP_WORDS
+from pillgate.plc.links.base import LinkKind, LinkTiming, ModbusTiming, SerialLine, TextTiming
+from pillgate.plc.links.registers import MAP_WORDS, REPLY_OFFSET, REPLY_WORDS
 from pillgate.plc.protocol import MOST_VERDICTS
+
+Turnaround = Annotated[float, Field(ge=0, le=100, description="The PLC's longest time to reply.")]
 
 
 class PlcConfig(Section):
-    """Every link accepts every key, and its own class below says which it cannot do without."""
+    """What every link has."""
 
     link: LinkKind = Field(default=LinkKind.SERIAL, description="The protocol.")
     counter: Literal["encoder", "clock"] = Field(default="encoder", description="What the PLC counts.")
@@ -20,54 +23,109 @@ class PlcConfig(Section):
     )
     scan_ms: float = Field(ge=0.1, le=50, description="The PLC's longest scan.")
     batch: int = Field(default=8, ge=1, le=MOST_VERDICTS, description="The most verdicts in one request.")
+    turnaround_ms: Turnaround = 2
 
-    port: Location | None = Field(default=None, description="The serial port, unless on `modbus-tcp`.")
-    baud: int = Field(
-        default=115_200, ge=9600, le=4_000_000, description="Its speed; 8 data bits, 1 stop bit."
-    )
+    @property
+    @abstractmethod
+    def timing(self) -> LinkTiming: ...
+
+
+class SerialOrModbusConfig(PlcConfig):
+    """These three links accept each other's keys, and each one's class says which it cannot do without."""
+
+    port: Location | None = Field(default=None, description="The serial port, unless on a network.")
+    baud: int = Field(default=115_200, ge=9600, le=4_000_000, description="Its speed; 8 data bits.")
     parity: Literal["none", "even", "odd"] = Field(default="none", description="Its parity.")
+    stop_bits: int = Field(default=1, ge=1, le=2, description="Its stop bits.")
     rs485_rts: bool = Field(default=False, description="Have the kernel switch an RS-485 driver by RTS.")
-    address: IPvAnyAddress | None = Field(default=None, description="The PLC's IP address, on `modbus-tcp`.")
+    boot_s: float = Field(
+        default=0, ge=0, le=30, description="Keep silent this long after opening it, while a board starts."
+    )
+    address: IPvAnyAddress | None = Field(default=None, description="The PLC's IP address, on a network.")
     tcp_port: int = Field(default=502, ge=1, le=65535, description="Its TCP port.")
+    rtu_over_tcp: bool = Field(
+        default=False, description="On `modbus-tcp`: send RTU frames, for a transparent gateway."
+    )
 
-    device_id: int = Field(default=1, ge=1, le=255, description="Modbus: the PLC's unit number.")
+    device_id: int = Field(default=1, ge=0, le=255, description="Modbus: the PLC's unit number.")
     register_base: int = Field(
         default=0, ge=0, le=65536 - MAP_WORDS, description="Modbus: the map's first address, from 0."
+    )
+    reply_registers: Literal["holding", "input"] = Field(
+        default="holding", description="Modbus: where the reply is read; `input` uses function 4."
+    )
+    reply_base: int | None = Field(
+        default=None,
+        ge=0,
+        le=65536 - REPLY_WORDS,
+        description="Modbus: the reply's first address; otherwise `register_base` + 110.",
     )
     word_order: Literal["high-first", "low-first"] = Field(
         default="high-first", description="Modbus: of 32-bit values."
     )
     function_23: bool = Field(default=True, description="Modbus: false uses functions 16 and 3.")
-    turnaround_ms: float = Field(
-        default=2, ge=0, le=50, description="Modbus: the PLC's longest time to reply."
-    )
 
     @property
-    def timing(self) -> LinkTiming:
-        return LinkTiming(
-            kind=self.link,
-            baud=self.baud,
-            scan_s=self.scan_ms / 1000,
-            batch=self.batch,
-            turnaround_s=0 if self.link is LinkKind.SERIAL else self.turnaround_ms / 1000,
-            function_23=self.function_23,
-            has_parity=self.parity != "none",
-        )
+    def line(self) -> SerialLine | None:
+        return SerialLine(self.baud, self.parity != "none", self.stop_bits)
+
+    @model_validator(mode="after")
+    def _gateway_is_on_a_network(self) -> Self:
+        if self.rtu_over_tcp and self.link is not LinkKind.MODBUS_TCP:
+            raise ValueError("plc.rtu_over_tcp needs `link: modbus-tcp`. Change the link, or remove that key")
+        return self
 
 
-class SerialConfig(PlcConfig):
+class SerialConfig(SerialOrModbusConfig):
     link: Literal[LinkKind.SERIAL] = LinkKind.SERIAL
     port: Location
+    turnaround_ms: Turnaround = 0  # the program itself replies, in its scan
+
+    @property
+    def timing(self) -> TextTiming:
+        return TextTiming(self.scan_ms / 1000, self.batch, self.turnaround_ms / 1000, self.line)
 
 
-class ModbusRtuConfig(PlcConfig):
+class ModbusConfig(SerialOrModbusConfig):
+    @property
+    def timing(self) -> ModbusTiming:
+        return ModbusTiming(
+            self.scan_ms / 1000,
+            self.batch,
+            self.turnaround_ms / 1000,
+            self.line,
+            rtu_frames=self.link is LinkKind.MODBUS_RTU or self.rtu_over_tcp,
+            function_23=self.function_23 and self.reply_registers == "holding",
+        )
+
+    @model_validator(mode="after")
+    def _can_be_answered(self) -> Self:
+        if self.device_id == 0 and self.timing.rtu_frames:
+            raise ValueError(
+                "On RTU, unit 0 writes to every device and none replies. "
+                "Set plc.device_id to the PLC's unit number"
+            )
+        is_shared = self.reply_base is not None and self.reply_registers == "holding"
+        if is_shared and -REPLY_WORDS < (self.reply_base or 0) - self.register_base < REPLY_OFFSET:
+            raise ValueError(
+                f"The reply would lie among the request's {REPLY_OFFSET} registers. "
+                "Move plc.reply_base, or set `reply_registers: input`"
+            )
+        return self
+
+
+class ModbusRtuConfig(ModbusConfig):
     link: Literal[LinkKind.MODBUS_RTU] = LinkKind.MODBUS_RTU
     port: Location
 
 
-class ModbusTcpConfig(PlcConfig):
+class ModbusTcpConfig(ModbusConfig):
     link: Literal[LinkKind.MODBUS_TCP] = LinkKind.MODBUS_TCP
     address: IPvAnyAddress
+
+    @property
+    def line(self) -> None:
+        return None
 
 
 # A new link gets a `LinkKind`, a class above, a line here, and a case in `daemon.devices.open_link`.

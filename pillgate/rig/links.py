@@ -11,7 +11,7 @@ from pymodbus.exceptions import ModbusException
 from pymodbus.pdu import ExceptionResponse, ModbusPDU
 from pymodbus.pdu import register_message as pdus
 
-from pillgate.plc.links.base import LinkKind
+from pillgate.plc.links.base import LinkKind, LinkTiming, ModbusTiming, SerialLine, TextTiming
 from pillgate.plc.links.modbus import framer_for
 from pillgate.plc.links.registers import MAP_WORDS, REPLY_OFFSET, RegisterMap
 from pillgate.plc.links.text import LineBuffer, decode_request, encode_reply
@@ -169,3 +169,11 @@ class ModbusSlave:
 
 def slave_for(link: LinkKind) -> SlaveLink:
     return TextSlave() if link is LinkKind.SERIAL else ModbusSlave(link)
+
+
+def wire_timing(link: LinkKind, baud: int, scan_s: float) -> LinkTiming:
+    """For the time that bytes take on the cable, and the gap that ends a frame."""
+    if link is LinkKind.SERIAL:
+        return TextTiming(scan_s, batch=0, line=SerialLine(baud))
+    is_rtu = link is LinkKind.MODBUS_RTU
+    return ModbusTiming(scan_s, batch=0, line=SerialLine(baud) if is_rtu else None, rtu_frames=is_rtu)

@@ -10,7 +10,7 @@ import numpy as np
 
 from pillgate.core.position import Span
 from pillgate.core.time import HostTime
-from pillgate.plc.links.base import LinkKind, LinkTiming
+from pillgate.plc.links.base import LinkKind
 from pillgate.plc.protocol import (
     COUNTER_BITS,
     LATCH_FLAGS,
@@ -27,7 +27,7 @@ from pillgate.plc.reference.gate import GateController, GateSettings, Inputs
 from pillgate.rig import layout
 from pillgate.rig.faults import Fault, Script
 from pillgate.rig.layout import GATE_MM, LANES, MM_PER_COUNT, SCAN_S, SPEED_MM_S, VALVE_S, CameraView, Motion
-from pillgate.rig.links import SlaveLink, slave_for
+from pillgate.rig.links import SlaveLink, slave_for, wire_timing
 from pillgate.rig.referee import GateOpened, Observation, VerdictHeard
 
 NOISY_BYTES = 0.005
@@ -58,7 +58,7 @@ class SimulatedPlc(ABC, Generic[Program]):
     def __init__(self, motion: Motion, wiring: Wiring, seed: int) -> None:
         self.observations: list[Observation] = []
         self._motion, self._wiring = motion, wiring
-        self._timing = LinkTiming(wiring.link, layout.BAUD, SCAN_S, batch=0)
+        self._timing = wire_timing(wiring.link, layout.BAUD, SCAN_S)
         self._rng = np.random.default_rng(seed)
         self._next_scan = motion.started
         self._running: tuple[Program, SlaveLink] | None = None

@@ -15,7 +15,7 @@ import pytest
 from pillgate.core.clock import now
 from pillgate.core.errors import CheckFailed
 from pillgate.plc.commissioning import Conversation, fire, measure_link
-from pillgate.plc.links.base import LinkKind, LinkTiming
+from pillgate.plc.links.base import LinkKind, ModbusTiming, SerialLine
 from pillgate.plc.links.modbus import ModbusLink
 from pillgate.plc.links.ports import SerialPort, TcpPort
 from pillgate.plc.links.registers import MAP_WORDS, REPLY_OFFSET, RegisterMap
@@ -81,9 +81,9 @@ def connect(slave_program, tmp_path, wall_clock):
         assert slave.stdout.read(1) == b"!"
         start(run_program, slave, layout, seen := SimpleNamespace(gates=[], requests=[]))
         stack.callback(slave.kill)
-        return ModbusLink(
-            port, LinkTiming(kind, 115_200, 0.005, MOST_VERDICTS, 0.03, function_23), layout, UNIT
-        ), seen
+        line = SerialLine(115_200) if kind is LinkKind.MODBUS_RTU else None
+        timing = ModbusTiming(0.005, MOST_VERDICTS, 0.03, line, bool(line), function_23)
+        return ModbusLink(port, timing, layout, UNIT), seen
 
     with ExitStack() as stack:
         yield connect
@@ -176,7 +176,7 @@ def test_noise_ahead_of_a_reply_neither_loses_it_nor_narrows_the_time_of_its_cou
 
 
 def converse(port, clock, function_23):
-    pace = LinkTiming(LinkKind.MODBUS_RTU, 115_200, 0.005, 8, 0.01, function_23)
+    pace = ModbusTiming(0.005, 8, 0.01, SerialLine(115_200), True, function_23)
     link = ModbusLink(port, pace, RegisterMap(), 1, lambda: clock.ms / 1000)
     heard, sequence = [], 0
     while clock.ms < 2000:

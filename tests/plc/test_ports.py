@@ -6,7 +6,7 @@ import pytest
 
 from pillgate.core.clock import now
 from pillgate.core.errors import BadInput
-from pillgate.plc.links.base import LinkKind, LinkTiming
+from pillgate.plc.links.base import SerialLine, TextTiming
 from pillgate.plc.links.ports import PortUnavailable, SerialPort, TcpPort
 from pillgate.plc.links.serial import TextLink
 from pillgate.plc.links.text import encode_reply, encode_request
@@ -33,7 +33,7 @@ def plugged(request, tmp_path):
 
 def test_an_exchange_brackets_the_counter_even_on_a_port_that_outruns_its_baud_rate(plugged):
     cable, port, _ = plugged
-    link = TextLink(port, LinkTiming(LinkKind.SERIAL, 1200, scan_s=0.005, batch=8))
+    link = TextLink(port, TextTiming(scan_s=0.005, batch=8, line=SerialLine(1200)))
     request, reply = Request(1, 2, 3, 4), Reply(1, 2, 3, 500, State.TAKEN)
     link.send(request)
     wait_for(lambda: cable.read().endswith(encode_request(request)))

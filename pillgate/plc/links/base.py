@@ -1,8 +1,10 @@
-"""What the daemon needs from a link to the PLC, and how long each kind takes."""
+"""What the daemon needs from a link to the PLC, and the worst-case times of each kind."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Protocol, assert_never
+from typing import Protocol
 
 from pillgate.core.time import HostTime, Moment
 from pillgate.plc.links import registers, text
@@ -10,6 +12,7 @@ from pillgate.plc.links.ports import Port
 from pillgate.plc.protocol import Reply, Request
 
 SHORTEST_TIMEOUT_S = 0.04
+SHORTEST_RTU_GAP_S = 0.00175
 DISTRUSTED_REPLIES = 200
 
 
@@ -27,7 +30,7 @@ class Link(Protocol):
 
     port: Port
     errors: int
-    last_error: str | None
+    last_error: str | None  # what did arrive; and the cure, with its key
     due: HostTime  # when it next has something to do
 
     @property
@@ -40,28 +43,56 @@ class Link(Protocol):
         ...
 
 
+class Codec(Protocol):
+    """How requests and replies look as 16-bit words in the PLC's memory: one for each handshake."""
+
+    @property
+    def reply_words(self) -> int: ...
+
+    def encode_request(self, request: Request) -> list[int]: ...
+
+    def decode_reply(self, words: Sequence[int]) -> Reply | None:
+        """None if the words fail their check."""
+        ...
+
+
 @dataclass(frozen=True)
-class LinkTiming:
+class SerialLine:
+    baud: int
+    has_parity: bool = False
+    stop_bits: int = 1
+
+    @property
+    def byte_s(self) -> float:
+        return (9 + self.has_parity + self.stop_bits) / self.baud
+
+
+@dataclass(frozen=True)
+class LinkTiming(ABC):
     """Worst-case times on a link, from which deadlines and the cycle-time budget follow."""
 
-    kind: LinkKind
-    baud: int
     scan_s: float
     batch: int
     turnaround_s: float = 0.0
-    function_23: bool = True
-    has_parity: bool = False
+    line: SerialLine | None = None  # a network's wire time is part of the turnaround
 
     def wire_s(self, size: int) -> float:
-        if self.kind is LinkKind.MODBUS_TCP:
-            return 0
-        bits_per_byte = 11 if self.has_parity else 10
-        return size * bits_per_byte / self.baud
+        return size * self.line.byte_s if self.line else 0
 
     @property
     def gap_s(self) -> float:
-        """The silence that ends an RTU frame."""
-        return max(self.wire_s(7) / 2, 0.00175) if self.kind is LinkKind.MODBUS_RTU else 0
+        """The silence that ends a frame."""
+        return 0
+
+    @property
+    @abstractmethod
+    def request_s(self) -> float:
+        """Of a full batch, until the PLC has it all."""
+
+    @property
+    @abstractmethod
+    def exchange_s(self) -> float:
+        """From one full request to the next."""
 
     @property
     def counter_doubt_s(self) -> float:
@@ -69,42 +100,46 @@ class LinkTiming:
         return self.scan_s + self.gap_s + self.turnaround_s
 
     @property
-    def request_s(self) -> float:
-        """Of a full batch, until the PLC has it all."""
-        match self.kind:
-            case LinkKind.SERIAL:
-                return self.wire_s(text.request_size(self.batch))
-            case LinkKind.MODBUS_RTU | LinkKind.MODBUS_TCP:
-                return self.wire_s(13 + 2 * registers.request_words(self.batch)) + self.gap_s
-            case _:
-                assert_never(self.kind)
-
-    @property
     def notice_s(self) -> float:
         """From sending a verdict to the PLC holding it."""
         return self.request_s + self.turnaround_s + self.scan_s
 
     @property
-    def exchange_s(self) -> float:
-        """From one full request to the next."""
-        match self.kind:
-            case LinkKind.SERIAL:
-                return self.request_s + self.scan_s + self.wire_s(text.REPLY_SIZE)
-            case LinkKind.MODBUS_RTU | LinkKind.MODBUS_TCP:
-                return self._modbus_exchange_s()
-            case _:
-                assert_never(self.kind)
+    def timeout_s(self) -> float:
+        return max(SHORTEST_TIMEOUT_S, 2 * self.exchange_s)
 
-    def _modbus_exchange_s(self) -> float:
+
+@dataclass(frozen=True)
+class TextTiming(LinkTiming):
+    @property
+    def request_s(self) -> float:
+        return self.wire_s(text.request_size(self.batch))
+
+    @property
+    def exchange_s(self) -> float:
+        return self.notice_s + self.wire_s(text.REPLY_SIZE)
+
+
+@dataclass(frozen=True)
+class ModbusTiming(LinkTiming):
+    rtu_frames: bool = False
+    function_23: bool = True
+
+    @property
+    def gap_s(self) -> float:
+        return max(self.wire_s(7) / 2, SHORTEST_RTU_GAP_S) if self.rtu_frames else 0
+
+    @property
+    def request_s(self) -> float:
+        return self.wire_s(13 + 2 * registers.request_words(self.batch)) + self.gap_s
+
+    @property
+    def exchange_s(self) -> float:
         read_s = self.turnaround_s + self.wire_s(5 + 2 * registers.REPLY_WORDS) + self.gap_s
         if self.function_23:
             return self.request_s + max(read_s, self.turnaround_s + self.scan_s)
         between_s = 2 * (self.wire_s(8) + self.gap_s)  # the reply to the write, and the request to read
         return self.request_s + self.turnaround_s + max(between_s, self.scan_s) + read_s
-
-    @property
-    def timeout_s(self) -> float:
-        return max(SHORTEST_TIMEOUT_S, 2 * self.exchange_s)
 
 
 class Stopwatch:

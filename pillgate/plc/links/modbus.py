@@ -20,7 +20,7 @@ from pymodbus.pdu.register_message import (
 
 from pillgate.core.clock import now
 from pillgate.core.time import LONG_AGO, HostTime, Moment
-from pillgate.plc.links.base import LinkKind, LinkTiming, Stopwatch
+from pillgate.plc.links.base import LinkKind, ModbusTiming, Stopwatch
 from pillgate.plc.links.ports import Port
 from pillgate.plc.links.registers import REPLY_OFFSET, REPLY_WORDS, RegisterMap
 from pillgate.plc.protocol import SEQUENCE_BITS, Reply, Request, ahead
@@ -55,7 +55,7 @@ class ModbusLink:
     def __init__(
         self,
         port: Port,
-        timing: LinkTiming,
+        timing: ModbusTiming,
         layout: RegisterMap,
         device_id: int,
         clock: Callable[[], HostTime] = now,
@@ -65,7 +65,9 @@ class ModbusLink:
         self.errors = 0
         self.due = LONG_AGO
         self.last_error: str | None = None
-        self._framer = framer_for(timing.kind, is_server=False)
+        self._framer = framer_for(
+            LinkKind.MODBUS_RTU if timing.rtu_frames else LinkKind.MODBUS_TCP, is_server=False
+        )
         self._stopwatch = Stopwatch(timing)
         self._queued: deque[ModbusPDU] = deque()
         self._awaited: _Transaction | None = None
@@ -119,7 +121,7 @@ class ModbusLink:
         self.due = HostTime(time + self._timing.timeout_s)
 
     def _response(self, awaited: _Transaction, time: HostTime) -> ModbusPDU | None:
-        if self._timing.kind is LinkKind.MODBUS_RTU:
+        if self._timing.rtu_frames:
             # An RS-485 driver may add a byte as it switches on, and the framer would drop the reply too.
             awaited.received = b"".join(awaited.received.partition(bytes([self._device_id]))[1:])
         try:
@@ -174,5 +176,5 @@ class ModbusLink:
         self._awaited = None
         self._is_in_step = False
         # On RTU the true reply may still be coming. Asking again now would keep every reply one behind.
-        is_rtu = self._timing.kind is LinkKind.MODBUS_RTU
+        is_rtu = self._timing.rtu_frames
         self.due = HostTime(time + (self._timing.timeout_s if is_rtu else self._timing.scan_s))
