@@ -11,11 +11,12 @@ from pillgate.plc.reference.gate import (
     Inputs,
 )
 
+AT_REST = State.AT_SPEED | State.STREAMS
 SENSORS = {"slip": 10, "closing": 20, "confirm": 50}
 
 
-def window(start=100, length=100, lane=1):
-    return Verdict(lane, Code.PASS, start, length)
+def window(start=100, length=100, lane=1, code=Code.PASS):
+    return Verdict(lane, code, start, length)
 
 
 class Gate:
@@ -38,7 +39,7 @@ class Gate:
     def scan(self, counter, ms=0, **inputs):
         """The lanes whose gates are energised."""
         self.ms += ms
-        gates = self.plc.scan(Inputs(counter % 2**32, **inputs), self.ms / 1000)
+        gates = self.plc.scan(Inputs(counter % 2**32, **{"air_ok": True} | inputs), self.ms / 1000)
         self.tell()
         return [lane for lane, is_open in enumerate(gates) if is_open]
 
@@ -171,7 +172,7 @@ def test_a_change_of_speed_voids_the_passes_once_each_way():
 def test_the_first_scan_keeps_the_run_and_senses_what_is_already_in_a_gate():
     plc = GateController(GateSettings(1, 300, **SENSORS), 7, 5000)
     plc.scan(Inputs(5000, gate_beams=1), 0)
-    assert (plc.reply().plc_run, plc.reply().state, plc.reply().counts.sensed) == (7, State.AT_SPEED, 1)
+    assert (plc.reply().plc_run, plc.reply().state, plc.reply().counts.sensed) == (7, AT_REST, 1)
 
 
 def test_a_latch_kept_over_a_power_cut_keeps_the_gates_shut():
@@ -285,9 +286,9 @@ def test_a_pass_must_meet_one_object_whose_tail_is_at_the_windows_end(objects, a
     assert gate.counts.sensed == len(objects)
 
 
-def test_an_object_that_is_still_in_the_gate_when_it_has_closed_has_slipped():
+def test_an_object_that_is_still_in_the_gate_well_after_its_window_has_slipped():
     gate = Gate(window(), **SENSORS)
-    for counter, alarm in (120, State.NONE), (220, State.NONE), (221, State.BELT_SLIP):
+    for counter, alarm in (120, State.NONE), (210, State.NONE), (211, State.BELT_SLIP):
         gate.scan(counter, gate_beams=0b10)
         assert (gate.alarms, gate.counts.sensed) == (alarm, 1)
 

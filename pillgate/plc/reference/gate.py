@@ -1,18 +1,19 @@
 """The PLC's half on a moving belt: a gate for each lane, its sensors, and dead reckoning of the belt."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from pillgate.core.time import HostTime
 from pillgate.plc.protocol import WINDOWS_PER_LANE, Code, State, Verdict, ahead
 from pillgate.plc.reference.controller import Controller
+from pillgate.plc.reference.sensors import ChuteWatch, GateWatch, HeldWindow
 
 # These keep the arithmetic within 32 bits.
 MOST_COUNTS = 0xFFFF
 LONGEST_MS = 10_000
 # A real stop comes from a crawl. Counting ends at a stall, so what was missed by then stands for more.
 STALL_WEIGHT = 4
-
-REJECTS_PER_LANE = 16
+# A belt creeps on after its last count.
+REST_AFTER_MS = 500
 
 
 @dataclass
@@ -86,6 +87,27 @@ class DeadReckoning:
         return self._earlier.counts * (self._latest.ms + since) // (self._earlier.ms + slack_ms)
 
 
+class RestWatch:
+    """Jets may rest only on a belt that surely stands: the drive says so, and so does a working encoder."""
+
+    def __init__(self) -> None:
+        self._is_encoder_doubted = False
+        self._still_since_ms: int | None = None
+
+    def may_rest(
+        self, advance: int, now_ms: int, *, drive_stopped: bool, is_moving: bool, has_jumped: bool
+    ) -> bool:
+        if has_jumped or not (drive_stopped or is_moving):
+            self._is_encoder_doubted = True
+        elif advance > 0:
+            self._is_encoder_doubted = False
+        if is_moving or not drive_stopped or self._is_encoder_doubted:
+            self._still_since_ms = None
+        elif self._still_since_ms is None:
+            self._still_since_ms = now_ms
+        return self._still_since_ms is not None and now_ms - self._still_since_ms >= REST_AFTER_MS
+
+
 @dataclass(frozen=True)
 class GateSettings:
     """Distances are in counts."""
@@ -94,9 +116,10 @@ class GateSettings:
     most_step: int  # the most that the belt can advance in one scan; more voids the passes
     rollback: int = 0  # how far the belt may roll back without voiding the passes
     slip: int = 0  # how far a tablet's tail may be from its window's end; 0 if the gates have no sensors
-    closing: int = 0  # belt that goes by while a gate closes; at least `slip`
+    closing: int = 0  # belt that goes by while a gate closes, with one scan
     confirm: int = 0  # belt within which a reject must show in its chute; 0 for no check; needs `slip`
     stall_ms: int = 20  # how long the position may stand before the gates shut
+    jet: bool = False  # an output blows a tablet off the belt, where a diverter's lets it pass
 
 
 @dataclass(frozen=True)
@@ -108,23 +131,14 @@ class Inputs:
     bin_full: bool = False
     low_air: bool = False
     drive_stopped: bool = False  # without it, every stop of the counter voids the passes
+    air_ok: bool = False  # jets need it, so that a missing wire means low air
 
 
-@dataclass
-class _Window:
-    start: int
-    length: int
-    used: bool = False
-    entered: bool = False  # its tablet has broken the gate's beam
-    left: bool = False
-
-
-@dataclass
 class _Lane:
-    windows: list[_Window] = field(default_factory=list)
-    rejects: list[int] = field(default_factory=list)  # where each unconfirmed one met the gate
-    at_gate: bool = False
-    in_chute: bool = False
+    def __init__(self, settings: GateSettings) -> None:
+        self.windows: list[HeldWindow] = []
+        self.chute = ChuteWatch(settings.confirm)
+        self.gate = GateWatch(self.windows, self.chute, settings.slip, settings.closing, settings.jet)
 
 
 class GateController(Controller):
@@ -133,13 +147,15 @@ class GateController(Controller):
         self._settings = settings
         self._position = counter
         self._at_speed = True
-        self._lanes = [_Lane() for _ in range(settings.lanes)]
+        self._lanes = [_Lane(settings) for _ in range(settings.lanes)]
         self._reckoning = DeadReckoning(settings.stall_ms)
         self._drop_outs = DropOutWatch(settings.stall_ms)
+        self._rest = RestWatch()
 
     def scan(self, inputs: Inputs, time: HostTime) -> list[bool]:
-        """Which gates to energise."""
-        self._begin_scan(time, bin_full=inputs.bin_full, low_air=inputs.low_air)
+        """Which outputs to energise: a diverter's to pass, and a jet's to blow."""
+        low_air = inputs.low_air or (self._settings.jet and not inputs.air_ok)
+        self._begin_scan(time, bin_full=inputs.bin_full, low_air=low_air)
         # The position is the furthest that the belt has been, so a little roll-back changes nothing.
         advance = ahead(inputs.counter, self._position)
         now_ms = round(time * 1000)
@@ -147,92 +163,79 @@ class GateController(Controller):
         has_dropped_out = self._drop_outs.has_dropped_out(advance, now_ms, drive_stopped=inputs.drive_stopped)
         # A jump either way, or a stop too sudden for a belt, would move the held passes on to other tablets.
         has_jumped = advance < -self._settings.rollback or max(advance, missed) > self._settings.most_step
+        may_rest = self._rest.may_rest(
+            advance,
+            now_ms,
+            drive_stopped=inputs.drive_stopped,
+            is_moving=self._reckoning.is_moving,
+            has_jumped=has_jumped,
+        )
         is_lost = has_jumped or has_dropped_out or inputs.at_speed != self._at_speed
         if is_lost:
             self._at_speed = inputs.at_speed
             self._reckoning.stop()
             self._begin_run()
-        if is_lost or advance >= 0:
+        is_at_furthest = is_lost or advance >= 0
+        if is_at_furthest:
             self._position = inputs.counter
-            for number, lane in enumerate(self._lanes):
-                self._watch_gate(lane, bool(inputs.gate_beams >> number & 1))
-        for number, lane in enumerate(self._lanes):
-            self._watch_chute(lane, bool(inputs.chute_beams >> number & 1))
+        if self._settings.slip:
+            self._watch_beams(inputs, is_at_furthest=is_at_furthest)
+        for lane in self._lanes:
             self._retire(lane)
-        return [self.is_ready and self._is_open(lane, lead) for lane in self._lanes]
+        are_open = [self.is_ready and self._is_open(lane, lead) for lane in self._lanes]
+        # At rest only a window of no length can be open. It fires a jet, as it does a diverter.
+        return [not is_open for is_open in are_open] if self._settings.jet and not may_rest else are_open
 
     def _is_open(self, lane: _Lane, lead: int) -> bool:
-        """A dead encoder must not hold a gate open. Length 0 is for firing one on a standing belt."""
+        """A dead encoder must not hold a gate open. A pass of length 0 fires one on a standing belt."""
         return any(
-            0 <= self._into(window) <= window.length - lead
-            and (self._reckoning.is_moving or not window.length)
+            window.opens
+            and 0 <= ahead(self._position, window.start) <= window.length - lead
+            and (self._reckoning.is_moving or (window.code is Code.PASS and not window.length))
             for window in lane.windows
         )
 
-    def _into(self, window: _Window) -> int:
-        return ahead(self._position, window.start)
-
-    def _watch_gate(self, lane: _Lane, beam: bool) -> None:
-        came = beam and not lane.at_gate
-        went = lane.at_gate and not beam
-        lane.at_gate = beam
-        if not self._settings.slip:
-            return
-        if came:
-            self._sensed += 1
-            begun = [window for window in lane.windows if self._into(window) >= 0]
-            free = [window for window in begun if not window.entered and self._into(window) <= window.length]
-            if free:
-                max(free, key=self._into).entered = True
-            elif any(self._into(window) <= window.length + self._settings.closing for window in begun):
-                self._latched |= State.PASS_MET_TWO
-            elif self._settings.confirm and len(lane.rejects) < REJECTS_PER_LANE:
-                lane.rejects.append(self._position)
-        for window in lane.windows:
-            if went and window.entered and not window.left:
-                window.left = True
-                if abs(self._into(window) - window.length) > self._settings.slip:
-                    self._latched |= State.BELT_SLIP
-
-    def _watch_chute(self, lane: _Lane, beam: bool) -> None:
-        came = beam and not lane.in_chute
-        lane.in_chute = beam
-        if lane.rejects and came:
-            del lane.rejects[0]
-        elif lane.rejects and ahead(self._position, lane.rejects[0]) > self._settings.confirm:
-            del lane.rejects[0]
-            self._latched |= State.REJECT_NOT_CONFIRMED
+    def _watch_beams(self, inputs: Inputs, *, is_at_furthest: bool) -> None:
+        for number, lane in enumerate(self._lanes):
+            lane.gate.may_be_blown_off |= self._settings.jet and not self._reckoning.is_moving
+            if is_at_furthest:
+                self._latched |= lane.gate.watch(bool(inputs.gate_beams >> number & 1), self._position)
+            self._latched |= lane.chute.watch(bool(inputs.chute_beams >> number & 1), self._position)
+        self._sensed = sum(lane.gate.sensed for lane in self._lanes)
 
     def _retire(self, lane: _Lane) -> None:
         for window in list(lane.windows):
-            beyond = self._into(window) - window.length
+            beyond = ahead(self._position, window.start) - window.length
             if beyond > 0 and not window.used:
                 window.used = True
-                self._opened += 1
+                self._opened += window.code is Code.PASS
             if beyond > self._settings.closing:
                 lane.windows.remove(window)
-                if self._settings.slip and not window.left:
-                    self._latched |= State.BELT_SLIP if window.entered else State.PASS_MET_NOTHING
+                if self._settings.slip:
+                    self._latched |= lane.gate.retire(window)
 
     def _take(self, verdicts: tuple[Verdict, ...]) -> bool:
-        """All or none, because close tablets pass only together."""
-        passes = [verdict for verdict in verdicts if verdict.code is Code.PASS]
-        lanes = [verdict.lane for verdict in passes]
+        """All or none, because a window may admit a tablet that only another one tells of."""
+        windows = [verdict for verdict in verdicts if verdict.code.is_window]
+        lanes = [verdict.lane for verdict in windows]
         possible = all(
             verdict.lane < len(self._lanes)
             and len(self._lanes[verdict.lane].windows) + lanes.count(verdict.lane) <= WINDOWS_PER_LANE
             and ahead(verdict.start, self._position) >= 0
-            for verdict in passes
+            for verdict in windows
         )
         if possible:
-            for verdict in passes:
-                self._lanes[verdict.lane].windows.append(_Window(verdict.start, verdict.length))
+            for verdict in windows:
+                self._lanes[verdict.lane].windows.append(
+                    HeldWindow(verdict.code, verdict.start, verdict.length)
+                )
         return possible
 
     def _void(self) -> None:
         for lane in self._lanes:
-            self._dropped += sum(not window.used for window in lane.windows)
+            self._dropped += sum(window.code is Code.PASS and not window.used for window in lane.windows)
             lane.windows.clear()
+            lane.gate.forget()
 
     def _state(self) -> State:
-        return State.AT_SPEED if self._at_speed else State.NONE
+        return State.STREAMS | (State.AT_SPEED if self._at_speed else State.NONE)
