@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import ValidationError
@@ -32,6 +32,8 @@ MEASURED_ON_SITE = {
 
 MAX_FILE_KB = 64
 Key = tuple[str, ...]
+KnownKeys = dict[str, list[FieldInfo]]
+Model = TypeVar("Model", bound=Section)
 FEATURES = "camera", "features"
 _ODD_BLANKS = {"\t": "tabs", "\xa0": "no-break spaces", "\u3000": "full-width spaces"}
 _WELL_FORMED = re.compile(r"(-.*|[{\[\]}].*|[^:]+:( .*)?)?")
@@ -40,13 +42,29 @@ _WELL_FORMED = re.compile(r"(-.*|[{\[\]}].*|[^:]+:( .*)?)?")
 def load_config(path: Path, *, is_measured: bool = True) -> Config:
     """A command that places no tablet need not wait for what is still to be measured on site."""
     lines: dict[Key, int] = {}
-    values = _values(path, _read_yaml(path), (), lines)
+    values = _values(path, _read_yaml(path), (), lines, known_keys())
     if not is_measured:
         _fill_unmeasured(values)
     try:
         return parse_config(values, path.absolute().parent.resolve())
     except ValidationError as error:
-        raise BadInput(f"{path}{_explain_problems(error.errors(), lines)}") from None
+        problems = error.errors()
+        for problem in problems:
+            problem["loc"] = problem["loc"][1:]  # it begins with the kind of machine
+        raise BadInput(f"{path}{_explain_problems(problems, lines, known_keys())}") from None
+
+
+def load_settings(path: Path, model: type[Model], refused: dict[str, str]) -> Model:
+    """Reads another file in the same way. `refused` says why not, for keys that a user may well try."""
+    root, known = _read_yaml(path), known_keys(model)
+    for name, _ in root.value:
+        if why := refused.get(str(name.value)):
+            raise BadInput(f"{path}, line {name.start_mark.line + 1}: {why}")
+    lines: dict[Key, int] = {}
+    try:
+        return model.model_validate(_values(path, root, (), lines, known))
+    except ValidationError as error:
+        raise BadInput(f"{path}{_explain_problems(error.errors(), lines, known)}") from None
 
 
 def _read_yaml(path: Path) -> yaml.MappingNode:
@@ -72,26 +90,29 @@ def _fill_unmeasured(values: dict[str, Any]) -> None:
             values[section].setdefault(key, stand_in)
 
 
-def _explain_problems(problems: list[ErrorDetails], lines: dict[Key, int]) -> str:
+def _explain_problems(problems: list[ErrorDetails], lines: dict[Key, int], known: KnownKeys) -> str:
     """The first wrong value or, if there is none, every missing key."""
     for problem in problems:
         if problem["type"] != "missing":
-            key = _key_of(problem)
+            key = _key_of(problem, known)
             line = lines.get(key) or lines.get(key[:-1])
             where = f", line {line}" if line else ""
             return f"{where}: {_explain_value('.'.join(key), problem)}"
-    missing = {".".join(_key_of(problem)) for problem in problems}
-    gaps = "; ".join(_explain_missing(name, lines) for name in known_keys() if name in missing)
+    missing = {".".join(_key_of(problem, known)) for problem in problems}
+    gaps = "; ".join(_explain_missing(name, lines) for name in known if name in missing)
     return f", {gaps}. Fill {'it' if len(missing) == 1 else 'them'} in."
 
 
-def _key_of(problem: ErrorDetails) -> Key:
+def _key_of(problem: ErrorDetails, known: KnownKeys) -> Key:
     """Pydantic's location also names the member of each union, which is no part of the key."""
-    _machine, *parts = map(str, problem["loc"])
+    parts = list(map(str, problem["loc"]))
     if named := problem.get("ctx", {}).get("key"):
         return parts[0], named
-    inner = [part for part in parts[1:] if f"{parts[0]}.{part}" in known_keys()]
-    return *parts[:1], *inner
+    key = tuple(parts[:1])
+    for part in parts[1:]:
+        if ".".join((*key, part)) in known:
+            key = *key, part
+    return key
 
 
 def _explain_missing(name: str, lines: dict[Key, int]) -> str:
@@ -101,27 +122,41 @@ def _explain_missing(name: str, lines: dict[Key, int]) -> str:
     return f"line {lines[key[:-1]]}: {name} is missing" if key[:-1] in lines else f"{name} is missing"
 
 
-def _values(path: Path, mapping: yaml.MappingNode, parent: Key, lines: dict[Key, int]) -> dict[str, Any]:
+def _values(
+    path: Path, mapping: yaml.MappingNode, parent: Key, lines: dict[Key, int], known: KnownKeys
+) -> dict[str, Any]:
     values: dict[str, Any] = {}
-    known = known_keys()
     for name, node in mapping.value:
         key, line = (*parent, str(name.value)), name.start_mark.line + 1
         dotted = ".".join(key)
         where = f"{path}, line {line}: {dotted if dotted.isprintable() else repr(dotted)}"
         if dotted not in known or "." in key[-1]:
-            raise BadInput(f"{where} {_explain_unknown(key)}")
+            raise BadInput(f"{where} {_explain_unknown(key, list(known))}")
         if key in lines:
             raise BadInput(f"{where} is already set on line {lines[key]}. Keep one of them.")
         lines[key] = line
         if key == FEATURES:
             values[key[-1]] = _features(node, where)
-        elif isinstance(node, yaml.MappingNode) and not parent:
-            values[key[-1]] = _values(path, node, key, lines)
+        elif isinstance(node, yaml.MappingNode) and (not parent or _is_section(known[dotted])):
+            values[key[-1]] = _values(path, node, key, lines, known)
+        elif _is_list_for(node, known[dotted]):
+            values[key[-1]] = [item.value.strip() for item in node.value]
         elif not isinstance(node, yaml.ScalarNode):
             raise BadInput(f"{where} holds a list or a section. Give one value, and check the indentation.")
         elif not _means_default(node, known[dotted]):
             values[key[-1]] = node.value.strip()
     return values
+
+
+def _is_section(fields: list[FieldInfo]) -> bool:
+    return any(section for field in fields for section in _sections_in(field.annotation))
+
+
+def _is_list_for(node: yaml.Node, fields: list[FieldInfo]) -> bool:
+    """Whether it is a list of plain values, for a key that takes one."""
+    takes_list = any(get_origin(kind) is tuple for field in fields for kind in get_args(field.annotation))
+    is_list = isinstance(node, yaml.SequenceNode)
+    return takes_list and is_list and all(isinstance(item, yaml.ScalarNode) for item in node.value)
 
 
 def _means_default(node: yaml.ScalarNode, fields: list[FieldInfo]) -> bool:
@@ -174,8 +209,8 @@ def _explain_syntax(error: yaml.MarkedYAMLError) -> str:
     )
 
 
-def _explain_unknown(key: Key) -> str:
-    name, known = ".".join(key), list(known_keys())
+def _explain_unknown(key: Key, known: list[str]) -> str:
+    name = ".".join(key)
     if name in known:
         section, _, inner = name.partition(".")
         return f"is the manual's name for it. Write `{inner}:` on an indented line below `{section}:`."
@@ -211,14 +246,14 @@ def _explain_value(name: str, problem: ErrorDetails) -> str:
 
 
 @cache
-def known_keys() -> dict[str, list[FieldInfo]]:
+def known_keys(model: type[Section] = Config) -> KnownKeys:
     """Each key in the manual's order, with its field in each kind of its section."""
-    keys: dict[str, list[FieldInfo]] = {}
-    for name, field in Config.model_fields.items():
+    keys: KnownKeys = {}
+    for name, field in model.model_fields.items():
         keys[name] = [field]
         for section in _sections_in(field.annotation):
-            for key, inner in section.model_fields.items():
-                keys.setdefault(f"{name}.{key}", []).append(inner)
+            for key, inner in known_keys(section).items():
+                keys.setdefault(f"{name}.{key}", []).extend(inner)
     return keys
 
 
