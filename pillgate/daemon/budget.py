@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, replace
 
 from pillgate.acquisition.scan import area, stitched
+from pillgate.config.gate import GateKind
 from pillgate.config.model import Config, IndexedMachine
 from pillgate.core.errors import CheckFailed
 from pillgate.core.scanning import Scan
@@ -30,6 +31,7 @@ def gate_timing(config: Config, frame_rows: int) -> GateTiming:
         exchange_s=link.exchange_s,
         batch=link.batch,
         frames_overlap=config.camera.overlaps,
+        jet_lanes=config.belt.lanes if config.gate.kind is GateKind.JET else 0,
     )
 
 

@@ -12,6 +12,7 @@ from pillgate.daemon.logs import log
 from pillgate.records.batches import count_key
 from pillgate.records.entries import Change, Event, Judged, Remembered, Row, Setup, ViewRow
 from pillgate.tracking.part import (
+    Admitted,
     EmptyPockets,
     Moved,
     Outcome,
@@ -53,6 +54,11 @@ class Ledger:
                 self._numbers[part] = self._counts["seen"]
             case Moved(part, PartState.SENT):  # if the daemon now dies, the part still gets a row
                 self._recorder.journal.foresee(self._judged(part, "unconfirmed", setup, challenge))
+            case Admitted(part):
+                judged = self._judged(part, "reject", setup, challenge)
+                self._recorder.journal.foresee(
+                    replace(judged, row=judged.row._replace(reason=Reason.NEIGHBOUR.value))
+                )
             case Moved(part, state) if state in VERDICTS:
                 self._decided(part, self._judged(part, VERDICTS[state], setup, challenge), pass_sample)
             case UnseenBelt(span):

@@ -32,9 +32,10 @@ from pillgate.records.entries import Setup
 from pillgate.tracking.belt import BeltTracker
 from pillgate.tracking.holds import Production
 from pillgate.tracking.indexed import IndexedTracker
-from pillgate.tracking.part import Moved, Outcome, Part, UnseenBelt, UnseenCycles
+from pillgate.tracking.part import Moved, Outcome, UnseenBelt, UnseenCycles
 from pillgate.tracking.scheduler import AnyTracker
 from pillgate.tracking.sorting import SortingRound
+from pillgate.tracking.windows import Window
 
 LONGEST_WAIT_S = 0.004
 CAMERA_SILENCE_S = 0.25
@@ -70,7 +71,7 @@ class Pipeline:
         self.tracker, stale_s = _tracker_for(station)
 
         latched = State(sum(flag for alarm, flag in PLC_LATCHES.items() if alarm in alarms))
-        self.plc = PlcClient[Part](link, ProtocolSession(config.plc.mm_per_count, shared.counters), latched)
+        self.plc = PlcClient[Window](link, ProtocolSession(config.plc.mm_per_count, shared.counters), latched)
         scene = scene_of(config, station.calibration)
         light = light_limits(config.limits, scene.flat, scene.min_contrast)
         good = recipe.reference.of(SampleKind.GOOD)
@@ -91,10 +92,11 @@ class Pipeline:
             self._take_answer(heard)
         self.tracker.confirm(self.plc.give_up(self._now()), taken=None)
 
-    def _take_answer(self, heard: Heard[Part]) -> None:
+    def _take_answer(self, heard: Heard[Window]) -> None:
         answer, health = heard.answer, self._shared.health
         if answer.restarted and heard.silence_s < float("inf"):
             self._shared.ledger.note("warning", "uncounted_belt", seconds=round(heard.silence_s, 3))
+        self.tracker.learn_plc(answer)
         self.tracker.confirm(heard.passes, taken=State.TAKEN in answer.state)
         if heard.has_cleared_latches:
             health.interlocks.end(PLC_LATCHES, Role.OPERATOR)
@@ -181,9 +183,9 @@ class Pipeline:
         if self.plc.may_have_dropped_passes(time):
             self.tracker.distrust_passes()
         stop = None if healthy and self.plc.session.can_pass(time) else self.hold or Reason.NOT_READY
-        commands, passes = self.tracker.next_message(time, stop)
+        commands, windows = self.tracker.next_message(time, stop)
         self.book()  # before a pass leaves, so that it has its row whatever becomes of the daemon
-        self.plc.send(commands, passes, time, healthy=healthy)
+        self.plc.send(commands, windows, time, healthy=healthy)
 
     def set_hold(self, hold: Reason | None) -> None:
         if self.hold and hold is not self.hold:  # what came during a hold never passes

@@ -56,8 +56,8 @@ def read_journal(pages: Pages) -> tuple[dict[int, Entry], list[Judged]]:
     for number, entry in chain.from_iterable(map(_items, pages)):
         if number is not None:
             entries[number] = entry
-        elif isinstance(entry, Judged):
-            foreseen[entry.tablet] = entry
+        elif isinstance(entry, Judged) and (entry.tablet not in foreseen or entry.row.verdict != "reject"):
+            foreseen[entry.tablet] = entry  # a neighbour's own pass is the later news, on whichever page
     settled = {entry.tablet for entry in entries.values() if isinstance(entry, Judged)}
     return dict(sorted(entries.items())), [row for tablet, row in foreseen.items() if tablet not in settled]
 

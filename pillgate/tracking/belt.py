@@ -1,6 +1,6 @@
 """Decides the verdict of each part on a moving belt.
 
-A part is a reject until `_proven_group` finds nothing missing from its proof.
+A part is a reject until its `Draft` finds nothing missing from its proof.
 """
 
 from collections import deque
@@ -10,12 +10,16 @@ from pillgate.core.band import Band
 from pillgate.core.position import EncoderHistory, Span
 from pillgate.core.time import LONG_AGO, HostTime, Moment
 from pillgate.core.verdicts import Reason
-from pillgate.plc.protocol import MOST_LANES, Code, GateCommand
-from pillgate.tracking.part import Detection, Part, PartState, UnseenBelt
+from pillgate.plc.protocol import Answer, Code, GateCommand, State
+from pillgate.tracking.draft import Draft, PlcTraits
+from pillgate.tracking.jets import rest_jets
+from pillgate.tracking.part import Admitted, Detection, Part, PartState, UnseenBelt
 from pillgate.tracking.scheduler import Tracker
 from pillgate.tracking.sorting import Opening, Side, SortingRound, beside
 from pillgate.tracking.stretch import BeltSeen, Coverage, RowSteps, ScaleWatch, Stretch
+from pillgate.tracking.survey import Survey
 from pillgate.tracking.timing import GateTiming
+from pillgate.tracking.windows import SentWindows, Window
 
 MOST_UNDECIDED = 256  # beyond this, new parts are rejected as late
 MOST_UNSENT_REJECTS = 64  # beyond this the oldest is not announced; the gate ejects it all the same
@@ -36,9 +40,15 @@ class BeltTracker(Tracker[BeltSeen]):
             self.scale = ScaleWatch(LEAST_MATCHED_MM, smoothing=1)
         else:
             self.scale = ScaleWatch(timing.distance_mm, ROW_SMOOTHING)
+        self.plc = PlcTraits()
+        self._sent = SentWindows(linger_mm=timing.closing_mm + 2 * timing.max_error_mm)
         self._misbehaved = LONG_AGO  # when the counter last ran backwards or too fast
         self._rejects: deque[GateCommand] = deque(maxlen=MOST_UNSENT_REJECTS)
         self._decoys: list[tuple[SortingRound, Part, Opening]] = []  # not yet sent
+
+    @property
+    def _survey(self) -> Survey:
+        return Survey(self._timing, self._stretch, self._encoder, self.scale)
 
     def see(self, seen: BeltSeen) -> None:
         if seen.stretch != self._stretch.number:
@@ -71,11 +81,13 @@ class BeltTracker(Tracker[BeltSeen]):
         self.reject_all(Reason.UNSEEN_BELT)
         self._coverage.is_blind = True
         self._stretch = Stretch(self._encoder)
+        self._sent.forget_places()
         self._row_steps = RowSteps(self._encoder, self._timing.max_error_mm)
 
     def follow_counter(self, read: Moment, position: float, *, restarted: bool) -> None:
         if restarted:
             self._encoder.forget()
+            self._sent.clear()
         is_possible = self._encoder.add(read, position)
         if not is_possible:
             self._misbehaved = read.latest
@@ -87,12 +99,23 @@ class BeltTracker(Tracker[BeltSeen]):
             self._row_steps = RowSteps(self._encoder, self._timing.max_error_mm)
             self.close()
         self._coverage.belt_at(position)
+        self._sent.belt_at(position)
         self.speed_mm_s = self._encoder.speed_mm_s
 
+    def learn_plc(self, answer: Answer) -> None:
+        self.plc.knows_streams = State.STREAMS in answer.state
+        self.plc.has_sensors |= answer.counts.sensed > 0
+
+    def confirm(self, windows: list[Window], *, taken: bool | None) -> None:
+        super().confirm(windows, taken=taken)
+        if taken is not None:
+            self._sent.answered(windows, taken=taken)
+
     def distrust_passes(self) -> None:
+        """The line may have stopped for a faulty engine, and only undecided parts are withdrawn for that."""
+        self._sent.distrust()
         for part in self._stretch.parts:
-            if part.state is PartState.PASSED:
-                self._move(part, PartState.LAPSED)
+            part.is_proven &= part.is_undecided
 
     def alarms(self, time: HostTime) -> set[Alarm]:
         timing = self._timing
@@ -106,19 +129,17 @@ class BeltTracker(Tracker[BeltSeen]):
     def close(self) -> None:
         self._outcomes += map(UnseenBelt, self._coverage.lose_counter())
 
-    def next_message(self, time: HostTime, stop: Reason | None) -> tuple[list[GateCommand], list[Part]]:
+    def next_message(self, time: HostTime, stop: Reason | None) -> tuple[list[GateCommand], list[Window]]:
         self._expire(time, stop)
-        passes = {} if stop else self._proven_windows()
-        for part in passes:
-            self._send(part, time)
-        commands = [GateCommand(part.lane, Code.PASS, window) for part, window in passes.items()]
+        windows = [] if stop else self._send_windows(self._draft(time))
+        commands = [window.command for window in windows]
         if self.sorting and not stop:
             for command in commands:
                 self.sorting.sent(Opening(command.lane, command.lane), command)
             commands += self._decoy_commands(time, self._timing.batch - len(commands))
         while self._rejects and len(commands) < self._timing.batch:
             commands.append(self._rejects.popleft())
-        return commands, list(passes)
+        return commands, windows
 
     def _expire(self, time: HostTime, stop: Reason | None) -> None:
         for part in list(self._undecided):
@@ -129,94 +150,48 @@ class BeltTracker(Tracker[BeltSeen]):
             if part.deadline <= time:
                 self._reject(part, stop or part.obstacle, out_of_time=True)
 
-    def _proven_windows(self) -> dict[Part, Span]:
-        """As many whole groups as fit one request."""
-        windows: dict[Part, Span] = {}
-        for part in self._undecided:
-            if part.state is PartState.GOOD and part not in windows:
-                group = self._proven_group(part)
-                if isinstance(group, Reason):
-                    part.obstacle = group
-                elif len(windows | group) <= self._timing.batch:
-                    windows |= group
-                else:
-                    part.obstacle = Reason.LATE
-        return windows
+    def _draft(self, time: HostTime) -> Draft:
+        draft = Draft(self._survey, self._sent, self.plc, time)
+        good = [part for part in self._undecided if part.state is PartState.GOOD]
+        for part in good:
+            if not draft.pass_of(part):
+                # In the sorting test it must be alone, or a wrong gate could pass another in its place.
+                part.obstacle = draft.add_pass(part, is_alone=bool(self.sorting)) or part.obstacle
+        if not self.sorting:
+            for part in good:
+                if part.obstacle is Reason.NEIGHBOUR:
+                    draft.add_neighbour(part)
+            rest_jets(draft, self._timing.jet_lanes)
+        return draft
 
-    def _proven_group(self, part: Part) -> dict[Part, Span] | Reason:
-        """Windows for this part and for all that its gate could let through with it, or what is missing."""
-        windows: dict[Part, Span] = {}
-        group = [part]
-        for member in group:
-            proof = self._proof(member) if member.state is PartState.GOOD else Reason.NEIGHBOUR
-            if isinstance(proof, Reason):
-                return proof if member is part else Reason.NEIGHBOUR
-            windows[member], admitted = proof
-            group += [
-                other for other in admitted if other.state is not PartState.PASSED and other not in group
-            ]
-        return windows if len(windows) <= self._timing.batch else Reason.NEIGHBOUR
-
-    def _proof(self, part: Part) -> tuple[Span, list[Part]] | Reason:
-        """A good part's window, and every part on the belt that the window admits."""
-        span = part.place.span
-        if not (placed := self._place(span)):
-            return Reason.POSITION_UNSURE
-        origin, error_mm = placed
-        # In the sorting test it must be alone, or a wrong gate could pass another in its place.
-        admitted = self._admitted(span, error_mm, range(MOST_LANES) if self.sorting else part.place.lanes)
-        if isinstance(admitted, Reason):
-            return admitted
-        if self.sorting and admitted != [part]:
-            return Reason.NEIGHBOUR
-        part.position_mm = span.middle + origin.middle
-        return self._timing.window(span.shifted(origin.middle), error_mm), admitted
-
-    def _admitted(self, span: Span, error_mm: float, lanes: range) -> list[Part] | Reason:
-        """All that a pass for this span could let through, if that is known."""
-        stretch, belt = self._stretch, self._timing.admitted(span, error_mm)
-        if belt.start <= stretch.settled.start:
-            return Reason.UNSEEN_BELT
-        if belt.end >= stretch.settled.end:
-            return Reason.LATE
-        return Reason.NEIGHBOUR if stretch.has_unfinished_in(belt, lanes) else stretch.parts_in(belt, lanes)
-
-    def _place(self, span: Span) -> tuple[Span, float] | None:
-        """The stretch's origin as it holds for this span, and its position's error, if that is allowed.
-
-        Only too wide an error earns a closer look. Ends that disagree mean lost belt, and that is final.
-        """
-        timing = self._timing
-        for closely in (False, True):
-            origin = self._stretch.origin(timing.admitted(span, timing.max_error_mm), closely=closely)
-            if origin is None or self.scale.error is None:
-                return None
-            error_mm = origin.length / 2 + abs(self.scale.error) * timing.distance_mm + timing.speed_error_mm
-            if error_mm <= timing.max_error_mm:
-                return origin, error_mm
-        return None
+    def _send_windows(self, draft: Draft) -> list[Window]:
+        for window in draft.windows:
+            if window.part and window.command.code is Code.PASS:
+                self._send(window.part, draft.time)
+        for part in draft.admitted:
+            if part.is_undecided and not part.is_admitted:
+                self._outcomes.append(Admitted(part))
+            # What shares a request with its own pass is refused with it.
+            part.is_admitted |= draft.pass_of(part) is None
+        self._sent.add(draft.windows)
+        return draft.windows
 
     def _announce(self, part: Part, code: Code) -> None:
-        if window := self._rough_window(part):
+        if not self._sent.has_one_for(part) and (window := self._rough_window(part)):
             self._rejects.extend(GateCommand(lane, code, window) for lane in part.place.lanes)
         if self.sorting and part.is_test_reject:
             self._decoys += [(self.sorting, part, one) for one in self.sorting.decoys_for(part.lane)]
 
     def _deadline(self, part: Part) -> HostTime:
         window = self._rough_window(part)
-        return self._last_moment_for(window) if window else LONG_AGO
-
-    def _last_moment_for(self, window: Span) -> HostTime:
-        return HostTime(self._encoder.soonest_at(window.start) - self._timing.notice_s)
+        return self._survey.last_moment_for(window) if window else LONG_AGO
 
     def _rough_window(self, part: Part) -> Span | None:
-        """Placed by the part's leading edge alone, which was seen long enough ago to be known well."""
-        span = part.place.span
-        origin = self._stretch.origin(Span(span.start, span.start))
-        if origin is None or span.end < self._stretch.settled.start:
+        survey, span = self._survey, part.place.span
+        if not (placed := survey.place_roughly(span)):
             return None
-        part.position_mm = span.middle + origin.middle
-        return self._timing.window(span.shifted(origin.middle), origin.length / 2)
+        part.position_mm = span.middle + placed.origin_mm
+        return survey.window(span, placed)
 
     def decoy_sides(self, *, has_sensors: bool) -> set[Side]:
         # A gate's sensor proves the distance itself, and would latch an alarm for a gate opened on nothing.
@@ -237,16 +212,15 @@ class BeltTracker(Tracker[BeltSeen]):
 
     def _decoy(self, tablet: Span, opening: Opening, time: HostTime) -> GateCommand | None:
         """The pass of an imagined neighbour, as near to the tablet as a real one could be."""
-        timing, side, gate = self._timing, opening.side, opening.gate
+        survey, timing, side, gate = self._survey, self._timing, opening.side, opening.gate
         assert gate is not None
         for share in DECOY_LENGTHS if side is Side.AHEAD else [1]:
             nearest, furthest = (beside(timing, tablet, side, share, mm) for mm in (0, timing.max_error_mm))
-            if not (placed := self._place(nearest.joined(furthest))):
+            if not (placed := survey.place(nearest.joined(furthest))):
                 return None
-            origin, error_mm = placed
-            span = beside(timing, tablet, side, share, error_mm)
-            window = timing.window(span.shifted(origin.middle), error_mm)
-            is_empty = self._admitted(span, error_mm, range(gate, gate + 1)) == []
-            if is_empty and time < self._last_moment_for(window):
+            span = beside(timing, tablet, side, share, placed.error_mm)
+            window = survey.window(span, placed)
+            is_empty = survey.admitted(span, placed, range(gate, gate + 1)) == []
+            if is_empty and time < survey.last_moment_for(window):
                 return GateCommand(gate, Code.PASS, window)
         return None

@@ -17,7 +17,6 @@ class PartState(Enum):
     GOOD = auto()  # every view is good; the belt round it has yet to be proven
     SENT = auto()
     PASSED = auto()  # the PLC holds its pass
-    LAPSED = auto()  # passed, but the PLC may have dropped the pass since, so it vouches for no neighbour
     UNCONFIRMED = auto()  # its pass was sent, and no answer came
     REJECTED = auto()
 
@@ -26,7 +25,6 @@ TRANSITIONS = {
     PartState.INSPECTING: {PartState.GOOD, PartState.REJECTED},
     PartState.GOOD: {PartState.SENT, PartState.REJECTED},
     PartState.SENT: {PartState.PASSED, PartState.UNCONFIRMED, PartState.REJECTED},
-    PartState.PASSED: {PartState.LAPSED},
 }
 
 
@@ -85,6 +83,8 @@ class Part:
     reason: Reason = Reason.GOOD  # for the records; it means nothing until `state` is a verdict
     objection: Reason | None = None  # it is rejected for this once inspected, however good it is
     is_whole: bool = False  # a worker has found it to be one whole tablet
+    is_proven: bool = False  # it was judged good and nothing has cast doubt on that, so a pass may admit it
+    is_admitted: bool = False  # another's window has been sent that could let it through
     obstacle: Reason = Reason.LATE  # why it is rejected if its deadline comes now
     position_mm: float | None = None  # by the PLC's counter
     cycle: int | None = None  # on an indexed machine
@@ -123,6 +123,13 @@ class Moved:
 
 
 @dataclass(frozen=True)
+class Admitted:
+    """From now on it may reach the good bin, even if it gets no pass of its own."""
+
+    part: Part
+
+
+@dataclass(frozen=True)
 class UnseenBelt:
     span: Span
 
@@ -138,4 +145,5 @@ class EmptyPockets:
     count: int
 
 
-Outcome = Moved | UnseenBelt | UnseenCycles | EmptyPockets  # all that a tracker has to put on record
+# All that a tracker has to put on record.
+Outcome = Moved | Admitted | UnseenBelt | UnseenCycles | EmptyPockets

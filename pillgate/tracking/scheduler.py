@@ -7,9 +7,10 @@ from pillgate.core.alarms import Alarm
 from pillgate.core.band import Band, Scores
 from pillgate.core.time import LONG_AGO, HostTime, Moment
 from pillgate.core.verdicts import Reason
-from pillgate.plc.protocol import Code, GateCommand
+from pillgate.plc.protocol import Answer, Code, GateCommand
 from pillgate.tracking.part import Detection, Moved, Outcome, Part, PartState, Result, StageNumber, View
 from pillgate.tracking.sorting import Side, SortingRound
+from pillgate.tracking.windows import Window
 
 OVERLOAD_S = 0.5  # stage 1 counts as overloaded for this long after it has missed a deadline
 Seen = TypeVar("Seen")
@@ -80,7 +81,7 @@ class Scheduler(ABC):
         elif scores.reason is not Reason.GOOD:
             self._reject(part, scores.reason)
         elif part.score is not None:
-            part.obstacle = Reason.LATE
+            part.obstacle, part.is_proven = Reason.LATE, True
             self._move(part, PartState.GOOD)
 
     def withdraw(self, part: Part) -> None:
@@ -92,13 +93,14 @@ class Scheduler(ABC):
         for part in list(self._undecided):
             self._reject(part, reason)
 
-    def confirm(self, parts: list[Part], *, taken: bool | None) -> None:
-        """The PLC's answer to their passes. None is no answer."""
-        for part in parts:
-            if taken is False:
-                part.reason = Reason.PLC_REFUSED
-            states = {True: PartState.PASSED, False: PartState.REJECTED, None: PartState.UNCONFIRMED}
-            self._move(part, states[taken])
+    def confirm(self, windows: list[Window], *, taken: bool | None) -> None:
+        """The PLC's answer to them. None is no answer."""
+        states = {True: PartState.PASSED, False: PartState.REJECTED, None: PartState.UNCONFIRMED}
+        for window in windows:
+            if window.part and window.command.code is Code.PASS:
+                if taken is False:
+                    _set_reason(window.part, Reason.PLC_REFUSED)
+                self._move(window.part, states[taken])
 
     def _admit(self, detection: Detection, exposed: Moment) -> Part:
         part = Part(detection.place, [View(detection.image_id)], exposed.latest)
@@ -116,7 +118,7 @@ class Scheduler(ABC):
     def _reject(self, part: Part, reason: Reason, *, out_of_time: bool = False) -> None:
         if out_of_time and any(view.next_stage == 1 for view in part.views):
             self._missed = max(self._missed, part.deadline)
-        part.reason = reason
+        _set_reason(part, reason)
         self._undecided.remove(part)
         self._move(part, PartState.REJECTED)
         if reason.is_defect:
@@ -133,6 +135,13 @@ class Scheduler(ABC):
         """Has the PLC told of a reject."""
 
 
+def _set_reason(part: Part, reason: Reason) -> None:
+    """Only a reject for lying too near another leaves its proof whole."""
+    part.is_proven &= reason is Reason.NEIGHBOUR
+    # The records must say which rejects may be in the good bin.
+    part.reason = Reason.NEIGHBOUR if part.is_admitted else reason
+
+
 class Tracker(Scheduler, Generic[Seen]):
     """A scheduler that also proves where its parts are. There is one kind for each kind of machine."""
 
@@ -143,6 +152,9 @@ class Tracker(Scheduler, Generic[Seen]):
 
     def gain_sight(self, time: HostTime) -> None:
         """The camera was opened then, empty of frames."""
+
+    def learn_plc(self, answer: Answer) -> None:
+        """Each answer shows what its program can do."""
 
     def distrust_passes(self) -> None:
         """The PLC may have dropped the passes that it took."""
@@ -162,8 +174,8 @@ class Tracker(Scheduler, Generic[Seen]):
     def follow_counter(self, read: Moment, position: float, *, restarted: bool) -> None: ...
 
     @abstractmethod
-    def next_message(self, time: HostTime, stop: Reason | None) -> tuple[list[GateCommand], list[Part]]:
-        """The verdicts to send now, and the parts that they pass. With a `stop`, none passes."""
+    def next_message(self, time: HostTime, stop: Reason | None) -> tuple[list[GateCommand], list[Window]]:
+        """The verdicts to send now, and those that need an answer. With a `stop`, none passes."""
 
     @abstractmethod
     def alarms(self, time: HostTime) -> set[Alarm]: ...

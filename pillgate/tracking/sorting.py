@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 from pillgate.core.position import Span
 from pillgate.plc.protocol import Counts, GateCommand
-from pillgate.tracking.timing import GateTiming
+from pillgate.tracking.timing import CLEARANCE_MM, GateTiming
 
 REPEATS = 2
-CLEARANCE_MM = 0.01
 OVERRUN = 2.0  # mm or parts beyond the last window, by when the PLC has counted it
 
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from pillgate.core.position import Span
 
+CLEARANCE_MM = 0.01
+
 
 @dataclass(frozen=True)
 class GateTiming:
@@ -20,6 +22,7 @@ class GateTiming:
     frames_overlap: bool
     notice_s: float  # from sending a verdict to the PLC holding it
     exchange_s: float  # from sending a verdict to hearing so
+    jet_lanes: int = 0  # with jets, the number of lanes
 
     def window(self, tablet: Span, error_mm: float) -> Span:
         """The counter's range in which to energise the gate, so that it is open when the tablet comes.
@@ -32,6 +35,16 @@ class GateTiming:
         """All the belt that could meet the gate while that window keeps it from being closed."""
         energised = self.window(tablet, error_mm).shifted(-self.distance_mm)
         return Span(energised.start - error_mm, energised.end + error_mm + self.closing_mm)
+
+    def reach(self, error_mm: float) -> tuple[float, float]:
+        """How far a window admits belt ahead of its tablet, and behind it."""
+        admitted = self.admitted(Span(0, 0), error_mm)
+        return -admitted.start, admitted.end
+
+    def admitting_only(self, belt: Span, error_mm: float) -> Span:
+        """The longest piece whose window admits nothing outside this belt. It may be less than nothing."""
+        ahead_mm, behind_mm = self.reach(error_mm)
+        return Span(belt.start + ahead_mm + CLEARANCE_MM, belt.end - behind_mm - CLEARANCE_MM)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pillgate.core.band import Band
 from pillgate.core.position import Span
 from pillgate.core.time import Moment
-from pillgate.plc.protocol import Code, Counts
+from pillgate.plc.protocol import Answer, Code, Counts, State
 from pillgate.tracking.belt import BeltTracker
 from pillgate.tracking.indexed import CycleSeen, IndexedTracker
 from pillgate.tracking.part import Detection, Moved, PartState, Place, Result
@@ -30,6 +30,9 @@ TIMING = GateTiming(
     notice_s=0.125,
     exchange_s=0.25,
 )
+TODAYS_PLC = State.STREAMS, Counts(sensed=1)
+OLD_PLC = State.NONE, Counts()
+OLD_PLC_WITH_SENSORS = State.NONE, Counts(sensed=1)
 CYCLE = CycleTiming(answer_s=0.5, skew_s=1 / 32, exchange_s=0.125)
 
 
@@ -87,8 +90,9 @@ class Driver:
 class Belt(Driver):
     """Its counter begins at 1000, and is read at the instant of each frame."""
 
-    def __init__(self, *coming, speed=TOP_SPEED, overstated=0.0, band=None, **timing):
+    def __init__(self, *coming, speed=TOP_SPEED, overstated=0.0, band=None, plc=TODAYS_PLC, **timing):
         super().__init__(BeltTracker(replace(TIMING, **timing), band))
+        self.tracker.learn_plc(Answer(0, *plc, position_mm=0, restarted=False))
         self.coming, self.speed, self.overstated = list(coming), speed, overstated
         self.travel, self.zero, self.stretch, self.first_row = 0, 1000, 0, 0
         self.read()
@@ -130,6 +134,21 @@ class Belt(Driver):
         commands = []
         for _ in range(20):
             commands += self.run_to(self.travel + FRAME_MM).send(stop)
+        return commands
+
+    def exchange(self, taken=True):
+        commands = self.send()
+        self.tracker.confirm(self.sent, taken=taken)
+        return commands
+
+    def work_to(self, travel_mm, bad=()):
+        """Scores each part as it comes, and has each request taken. `bad` are where the bad ones begin."""
+        commands = []
+        while self.travel < travel_mm:
+            waiting = self.run_to(self.travel + FRAME_MM).tracker.waiting_for(1)
+            commands += self.score(
+                *(BAD if job.part.place.span.start in bad else GOOD for job in waiting)
+            ).exchange()
         return commands
 
 

@@ -21,7 +21,7 @@ DEADLINE = 182.5 / TOP_SPEED
 def test_a_good_tablet_gets_one_pass_for_its_own_lane_and_place():
     belt = Belt(lying(48, lane=2)).run_to(80).score(GOOD)
     assert belt.send() == [GateCommand(2, Code.PASS, WINDOW)]
-    (part,) = belt.sent
+    (part,) = (window.part for window in belt.sent)
     assert (belt.fates, part.position_mm, part.exposed, part.sent) == (["sent"], 1057, 0.5, belt.time)
     assert belt.run_out() == []
 
@@ -120,33 +120,11 @@ def test_an_object_still_coming_into_view_blocks_its_own_lane(lane, fate):
     assert belt.fates == [fate]
 
 
-def test_close_tablets_pass_in_one_request_once_the_last_is_proven():
-    belt = Belt(TABLET, lying(70), lying(92)).run_to(112).score(GOOD, GOOD, GOOD)
-    assert belt.send() == []
-    assert [part.obstacle for part in belt.parts] == [Reason.NEIGHBOUR, Reason.NEIGHBOUR, Reason.LATE]
-    assert [command.window for command in belt.run_to(128).send()] == [
-        WINDOW.shifted(mm) for mm in (0, 22, 44)
-    ]
-
-
-def test_one_bad_tablet_ejects_the_whole_chain():
-    belt = Belt(TABLET, lying(70), lying(92)).run_to(128).score(GOOD, GOOD, BAD)
-    belt.run_out()
-    assert belt.fates == ["neighbour", "neighbour", "defect"]
-
-
-@pytest.mark.parametrize(("batch", "fate"), [(2, "neighbour"), (3, "sent")])
-def test_a_chain_longer_than_a_request_is_ejected(batch, fate):
-    belt = Belt(TABLET, lying(70), lying(92), batch=batch).run_to(128).score(GOOD, GOOD, GOOD)
-    belt.run_out()
-    assert belt.fates == [fate] * 3
-
-
-def test_a_request_takes_whole_groups_first_and_rejects_only_in_the_room_left():
-    lone = [lying(40, lane=lane) for lane in (1, 2, 3)]
-    belt = Belt(*lone, TABLET, lying(70), batch=3).run_to(104).score(BAD, GOOD, GOOD, GOOD, GOOD)
+def test_a_request_takes_passes_first_and_rejects_only_in_the_room_left():
+    belt = Belt(*(lying(40, lane=lane) for lane in range(5)), batch=3).run_to(104)
+    belt.score(BAD, GOOD, GOOD, GOOD, GOOD)
     requests = [[(command.lane, command.code) for command in belt.send()] for _ in range(2)]
-    assert requests == [[(2, "P"), (3, "P"), (1, "D")], [(0, "P"), (0, "P")]]
+    assert requests == [[(1, "P"), (2, "P"), (3, "P")], [(4, "P"), (0, "D")]]
 
 
 def test_rejects_that_do_not_fit_a_request_go_in_the_next():
@@ -160,30 +138,6 @@ def test_a_tablet_that_found_no_room_in_time_is_late():
     assert len(belt.send()) == 1
     belt.run_to(184).send()
     assert belt.fates == ["sent", "late"]
-
-
-def with_the_first_of_two_sent():
-    """The first's pass misses the second, but the second's admits the first."""
-    belt = Belt(TABLET, lying(70), closing_mm=0).run_to(96).score(GOOD)
-    assert len(belt.send()) == 1
-    return belt
-
-
-@pytest.mark.parametrize(("taken", "passes"), [(True, 1), (False, 0), (None, 0)])
-def test_a_neighbour_vouches_only_once_the_plc_has_taken_its_pass(taken, passes):
-    belt = with_the_first_of_two_sent()
-    first = belt.sent
-    assert belt.score(GOOD).passes() == []
-    belt.tracker.confirm(first, taken=taken)
-    assert len(belt.passes()) == passes
-
-
-def test_a_pass_that_the_plc_may_have_dropped_vouches_for_nothing():
-    belt = with_the_first_of_two_sent()
-    belt.tracker.confirm(belt.sent, taken=True)
-    belt.tracker.distrust_passes()
-    belt.score(GOOD).run_out()
-    assert belt.fates == ["lapsed", "neighbour"]
 
 
 def test_nothing_passes_during_a_stop_and_the_rejects_bear_its_name():
@@ -279,7 +233,7 @@ def test_nothing_placed_by_a_counter_holds_after_it_restarts_or_jumps(jump_mm, r
     belt.zero += jump_mm
     belt.read(restarted=restarted)
     assert belt.tracker.alarms(belt.time) == (set() if restarted else {Alarm.BELT_MOTION})
-    assert belt.fates == ["lapsed", "defect", "position_unsure"]
+    assert belt.fates == ["passed", "defect", "position_unsure"]
     assert belt.run_to(88).fates[3:] == ["position_unsure"]
     assert belt.run_out() == []
 

@@ -24,7 +24,7 @@ def test_a_cycle_is_answered_once_for_every_pocket_when_its_last_part_is_decided
     assert machine.send() == machine.sent == []
     codes = Code.DEFECT, Code.UNPROVEN, Code.PASS
     assert machine.score(BAD).send() == [GateCommand(n, code, Span(101, 101)) for n, code in enumerate(codes)]
-    (part,) = machine.sent
+    (part,) = (window.part for window in machine.sent)
     assert (part.cycle, part.deadline, part.exposed, part.sent) == (101, DEADLINE, 1, machine.time)
     assert (machine.send(), machine.fates) == ([], ["sent", "defect"])
     assert machine.outcomes(EmptyPockets | UnseenCycles) == [EmptyPockets(1)]

@@ -7,16 +7,16 @@ import pytest
 
 from pillgate.core.time import LONG_AGO, Moment
 from pillgate.core.verdicts import Reason
-from pillgate.plc.protocol import Code
+from pillgate.plc.protocol import Code, GateCommand
 from pillgate.tracking.part import Moved, Part, PartState, Result, View
 from pillgate.tracking.scheduler import Scheduler
+from pillgate.tracking.windows import Window
 from tests.tracking.kit import BAD, BAND, DOUBTFUL, GOOD, lying
 
 LEGAL = {
     "INSPECTING": "GOOD REJECTED",
     "GOOD": "SENT REJECTED",
     "SENT": "PASSED UNCONFIRMED REJECTED",
-    "PASSED": "LAPSED",
 }
 
 
@@ -39,6 +39,11 @@ class Bench(Scheduler):
 
     def send(self, part):
         self._send(part, 5)
+
+    def hear(self, parts, taken):
+        self.confirm(
+            [Window(GateCommand(0, Code.PASS, part.place.span), part) for part in parts], taken=taken
+        )
 
     def miss(self, part):
         self._reject(part, part.obstacle, out_of_time=True)
@@ -83,7 +88,7 @@ def test_each_step_of_a_good_part_is_given_for_the_records_once():
     part = bench.add()
     bench.answer(1, GOOD)
     bench.send(part)
-    bench.confirm([part], taken=True)
+    bench.hear([part], taken=True)
     steps = PartState.INSPECTING, PartState.GOOD, PartState.SENT, PartState.PASSED
     assert bench.take_outcomes() == [Moved(part, state) for state in steps]
     assert (part.reason, part.exposed, part.sent, part.views[0].image_id) == (Reason.GOOD, 2, 5, 7)
@@ -99,7 +104,7 @@ def test_a_pass_that_the_plc_did_not_take_is_not_counted_as_one(taken, state, re
     for part in bench.parts:
         bench.answer(1, GOOD)
         bench.send(part)
-    bench.confirm(bench.parts, taken=taken)
+    bench.hear(bench.parts, taken=taken)
     assert [(part.state, part.reason) for part in bench.parts] == [(state, reason)] * 2
 
 

@@ -1,0 +1,74 @@
+"""A jet blows wherever no window is open. This finds the proven empty belt over which it may rest.
+
+It only proposes that belt. The draft proves it, as it does a tablet's.
+"""
+
+from collections.abc import Iterator
+
+from pillgate.core.position import Span
+from pillgate.tracking.draft import Draft
+from pillgate.tracking.timing import GateTiming
+from pillgate.tracking.windows import Window
+
+KEPT_FOR_PASSES = 4  # of the PLC's windows in a lane
+PATIENCE = 2 / 3  # of the belt that may go by before a window must leave
+LEAST_SHARE = 1 / 8  # of the gate's distance, so that empty belt never fills the PLC's memory
+
+
+def rest_jets(draft: Draft, lanes: int) -> None:
+    """Call it when the draft has its passes."""
+    stretch, timing = draft.survey.stretch, draft.survey.timing
+    due_mm = stretch.settled.end - _patience_mm(timing)
+    for lane in range(lanes):
+        windows = [window for window in draft.in_lane(lane) if window.opens_for]
+        quiet = [window.opens_for for window in windows if window.opens_for]
+        fronts = {one.part.place.span.start: one for one in draft.windows if one in windows and one.part}
+        for run in _between(_walls(draft, lane, windows), stretch.settled):
+            for gap in _between(quiet, run):
+                leads_to = fronts.get(gap.end)
+                is_ahead_of_gate = gap.end > stretch.settled.end - timing.distance_mm
+                is_due = gap.start < due_mm and draft.room(lane) > KEPT_FOR_PASSES
+                if leads_to or (is_due and is_ahead_of_gate):
+                    _rest_over(draft, lane, gap, run, leads_to)
+
+
+def _patience_mm(timing: GateTiming) -> float:
+    """Empty belt waits this long for a tablet whose pass can take it along. That spares the link."""
+    on_the_link_mm = (timing.notice_s + 2 * timing.exchange_s) * timing.max_speed_mm_s
+    slack_mm = timing.distance_mm - timing.opening_mm - on_the_link_mm
+    return max(PATIENCE * slack_mm, LEAST_SHARE * timing.distance_mm + timing.closing_mm)
+
+
+def _walls(draft: Draft, lane: int, windows: list[Window]) -> list[Span]:
+    """All in this lane that the jet must still blow on."""
+    stretch = draft.survey.stretch
+    passed = {window.part for window in windows}
+    places = [part.place for part in stretch.parts if not (part.is_proven and part in passed)]
+    return [place.span for place in places + stretch.unfinished if lane in place.lanes]
+
+
+def _between(spans: list[Span], within: Span) -> Iterator[Span]:
+    start = within.start
+    for span in sorted(spans, key=lambda span: span.start):
+        if start < min(span.start, within.end):
+            yield Span(start, min(span.start, within.end))
+        start = max(start, span.end)
+    if start < within.end:
+        yield Span(start, within.end)
+
+
+def _rest_over(draft: Draft, lane: int, gap: Span, run: Span, leads_to: Window | None) -> None:
+    """`run` is the belt between two walls that holds the gap."""
+    survey, timing = draft.survey, draft.survey.timing
+    # It overlaps the windows on either side, so that no puff comes between them.
+    earliest = max(gap.start - timing.closing_mm, survey.stretch.settled.end - timing.distance_mm)
+    wanted = Span(earliest, gap.end if leads_to else gap.end + timing.closing_mm)
+    if not (placed := survey.place(wanted)):
+        return
+    late_s = draft.time + timing.exchange_s - survey.last_moment_for(survey.window(wanted, placed))
+    clear = timing.admitting_only(run, placed.error_mm)
+    start = max(wanted.start + max(0, late_s) * timing.max_speed_mm_s, clear.start)
+    span = Span(start, min(wanted.end, clear.end))
+    gained_mm = min(span.end, gap.end) - max(span.start, gap.start)
+    if gained_mm > 0 and (leads_to or gained_mm >= min(gap.length, timing.closing_mm)):
+        draft.add_empty(lane, span, placed, leads_to)
