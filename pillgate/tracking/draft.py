@@ -56,7 +56,7 @@ class Draft:
     def add_pass(self, part: Part, *, is_alone: bool = False) -> Reason | None:
         """Gives what is missing, if anything is. `is_alone` allows no other part abreast of it or near it."""
         if self.room(part.lane) <= 0:
-            return Reason.LATE
+            return part.obstacle
         claim, group = _Claim(), [part]
         for member in group:
             proof = self._proof(member, is_alone) if member.state is PartState.GOOD else Reason.NEIGHBOUR
