@@ -48,9 +48,11 @@ def test_two_good_tablets_close_together_pass_together():
     assert line.report["unproven_passes"] == 0
 
 
-def test_a_neighbour_that_is_good_but_blocked_itself_vouches_for_nothing():
-    chain = [lying(500, length_mm=6), lying(520, length_mm=6), lying(540, BAD, length_mm=6)]
-    assert VirtualLine(chain).run().passed == [False] * 3
+def test_a_good_tablet_passes_though_the_next_is_too_near_a_bad_one():
+    line = VirtualLine([lying(500, length_mm=6), lying(520, length_mm=6), lying(540, BAD, length_mm=6)]).run()
+    assert line.passed == [True, False, False]
+    assert line.totals["rejected"] == {"defect": 1, "neighbour": 1}
+    assert line.report["unproven_passes"] == 0
 
 
 def test_a_neighbour_still_coming_into_view_at_the_deadline_counts_as_a_reject():
