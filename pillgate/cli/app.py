@@ -7,7 +7,18 @@ from typing import Annotated
 
 import typer
 
-from pillgate.cli import calibrate, camera, commissioning, line, offline, operating, records, rig, teaching
+from pillgate.cli import (
+    calibrate,
+    camera,
+    checking,
+    commissioning,
+    line,
+    offline,
+    operating,
+    records,
+    rig,
+    teaching,
+)
 from pillgate.cli.output import err, out
 from pillgate.core.errors import MEMORY_CURE, BadInput, PillgateError, is_out_of_memory
 
@@ -23,6 +34,7 @@ app.add_typer(rig.app)
 app.add_typer(teaching.app)
 app.add_typer(offline.app)
 app.add_typer(line.app)
+app.add_typer(checking.app)
 app.add_typer(commissioning.app)
 app.add_typer(camera.app, name="camera")
 app.add_typer(calibrate.app, name="calibrate")

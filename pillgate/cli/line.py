@@ -1,8 +1,7 @@
-"""The daemon itself: run, check, status, capture and service install."""
+"""The daemon itself: run, status, capture and service install."""
 
 import signal
 from contextlib import suppress
-from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -39,77 +38,6 @@ def run(config_file: ConfigFile) -> None:
     from pillgate.daemon.main import run
 
     run(config_file, signals)
-
-
-@app.command(epilog="Example: pillgate check --config station.yaml")
-def check(config_file: ConfigFile, as_json: AsJson = False) -> None:
-    """Make the daemon's start-up checks, without running it."""
-    from pillgate.daemon.bench.report import check_plc_answers, measure_budget, time_verifier
-    from pillgate.daemon.station import check_devices, is_sorting_proved, load_station
-    from pillgate.inference.detector import open_detector
-
-    station = load_station(config_file)
-    for trouble in check_devices(station):
-        raise trouble
-    check_plc_answers(station.config)
-    detector = open_detector(
-        station.recipe, station.config.inference.threads, station.config.inference.engine
-    )
-    budget = measure_budget(station, detector.anomaly_maps)
-    verifier_ms = time_verifier(station)
-    report = {
-        "recipe": station.recipe.id,
-        "calibration": station.calibration.id,
-        "camera": str(station.calibration.camera),
-        "plc": station.config.plc.link,
-        "engine": detector.engine.name,
-        "passed_over": detector.choice.passed_over,
-        "parity_error": detector.parity_error,
-        "verifier_ms": verifier_ms,
-        "budget": asdict(budget),
-        "spare_ms": round(budget.spare_ms, 1),
-        "caution": station.caution,
-        "sorting_proved": is_sorting_proved(station),
-    }
-    if as_json:
-        print_json(report)
-        budget.check()
-        return
-    rows = [
-        ("Recipe", f"{report['recipe']}, unchanged and at the camera's scale"),
-        ("Camera", f"{report['camera']}, as in calibration {report['calibration']}"),
-        ("PLC", f"answers on {report['plc']}"),
-        ("Engine", f"{report['engine']}, within {detector.parity_error:.1%} of the reference"),
-        *(("", f"not {name}: {why}") for name, why in detector.choice.passed_over.items()),
-        ("Rate", ", ".join(f"{part} {rate:.0f}/s" for part, rate in budget.capacity_per_s.items())),
-    ]
-    if verifier_ms:
-        verdict = (
-            "fits" if verifier_ms < budget.spare_ms else "does not fit, so doubtful tablets may be rejected"
-        )
-        rows.append(("Stage 2", f"{verifier_ms} ms for a doubtful tablet, which {verdict}"))
-    if budget.position_error_mm:
-        rows.append(
-            ("Position", f"within {budget.position_error_mm:.1f} mm; {budget.allowed_error_mm:g} mm allowed")
-        )
-    if budget.needed_frames_per_s:
-        rows.append(("Frames", f"{budget.frames_per_s:g} a second; {budget.needed_frames_per_s:.0f} needed"))
-    times = [
-        *budget.steps_ms.items(),
-        ("to spare", budget.spare_ms),
-        ("the cycle time" if station.config.is_indexed else "from camera to gate", budget.available_ms),
-    ]
-    out.print(key_values(rows), "", key_values((f"{ms:7.1f} ms", step) for step, ms in times), sep="\n")
-    budget.check()
-    if station.caution:
-        out.print(station.caution, style="yellow")
-    if not report["sorting_proved"]:
-        out.print(
-            "The station can start, but passes nothing until `pillgate sorting-test` has proved its gates.",
-            style="yellow",
-        )
-        return
-    out.print("The station is ready to run.", style="green")
 
 
 @app.command(epilog="Example: pillgate status --config station.yaml")

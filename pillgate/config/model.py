@@ -53,6 +53,12 @@ class BeltConfig(Section):
     max_rate_per_s: float | None = Field(
         default=None, ge=0.1, le=10_000, description="The top feed rate, for `check` to test."
     )
+    min_gap_mm: float | None = Field(
+        default=None,
+        ge=0,
+        le=1000,
+        description="The least belt between tablets in a lane, for `check` to test.",
+    )
     max_defects_in_a_row: int = Field(default=20, ge=2, le=1000, description="This many latch an alarm.")
     min_contrast: float | None = Field(
         default=None, ge=8, le=60, description="Grey levels that make an object; otherwise the calibration's."

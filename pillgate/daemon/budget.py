@@ -1,5 +1,6 @@
 """A station's timing, and its cycle-time budget: whether it can make its gate and its rate."""
 
+import math
 import os
 from dataclasses import dataclass, replace
 
@@ -9,10 +10,12 @@ from pillgate.config.model import Config, IndexedMachine
 from pillgate.core.errors import CheckFailed
 from pillgate.core.scanning import Scan
 from pillgate.daemon.ipc.pool import pool_size
+from pillgate.plc.protocol import WINDOWS_PER_LANE
 from pillgate.plc.reference.controller import HEARTBEAT_TIMEOUT_S
 from pillgate.tracking.timing import CycleTiming, GateTiming
 
 TRIGGER_DELAY_S = 0.002  # of inputs, outputs and their filters
+NEIGHBOURS_STEP = "the tablets within its reach are seen"
 
 
 def gate_timing(config: Config, frame_rows: int) -> GateTiming:
@@ -46,6 +49,17 @@ def cycle_timing(config: Config) -> CycleTiming:
 
 
 @dataclass(frozen=True)
+class Spacing:
+    """What it means for tablets in a lane to lie close together."""
+
+    least_gap_mm: float  # with more than this, a reject costs no good tablet
+    gap_mm: float  # the configured least gap, or else that of tablets which touch
+    lost_per_reject: int  # good tablets, in a stream with that gap
+    stream_ms: float  # how much longer a pass waits, if others lie within its reach
+    windows: int  # that the PLC must then hold for a lane
+
+
+@dataclass(frozen=True)
 class Budget:
     """From a tablet's leading edge passing the camera to its reaching the gate, at top speed.
 
@@ -61,10 +75,16 @@ class Budget:
     allowed_error_mm: float | None = None
     frames_per_s: float | None = None  # where frames overlap
     needed_frames_per_s: float | None = None
+    spacing: Spacing | None = None  # on a belt
 
     @property
     def spare_ms(self) -> float:
         return self.available_ms - sum(self.steps_ms.values())
+
+    @property
+    def is_stream(self) -> bool:
+        """The configuration says that tablets lie within each other's reach, so the steps allow for it."""
+        return NEIGHBOURS_STEP in self.steps_ms
 
     def check(self) -> None:
         if self.frames_per_s and self.needed_frames_per_s and self.frames_per_s < self.needed_frames_per_s:
@@ -96,6 +116,11 @@ class Budget:
             raise CheckFailed(
                 f"This station places tablets within {self.position_error_mm:.1f} mm, which is over "
                 "gate.max_position_error_mm. Raise that, shorten the PLC's scan or slow the belt."
+            )
+        if self.spacing and self.is_stream and self.spacing.windows > WINDOWS_PER_LANE:
+            raise CheckFailed(
+                f"Tablets this close need {self.spacing.windows} windows a lane in the PLC, which holds "
+                f"{WINDOWS_PER_LANE}. Slow the belt, use a faster link, or feed with a wider belt.min_gap_mm."
             )
         for part, capacity in self.capacity_per_s.items():
             if self.needed_per_s and capacity < self.needed_per_s:
@@ -169,11 +194,37 @@ def _belt_budget(
         "position error": error_ms,
     }
     doubt_ms = 1000 * config.plc.timing.counter_doubt_s + camera.max_delay_ms - camera.min_delay_ms
+    error_mm = doubt_ms / 2 / ms_per_mm + timing.speed_error_mm
+    gap_mm, capacity = config.belt.min_gap_mm, dict(budget.capacity_per_s)
+    spacing = _spacing(timing, error_mm, tablet_px * camera.mm_per_px, gap_mm or 0)
+    if camera.scan is Scan.AREA:  # a lone tablet's frame already shows the belt behind it
+        spacing = replace(spacing, stream_ms=spacing.stream_ms + timing.reach(error_mm)[1] * ms_per_mm)
+    if gap_mm is not None and spacing.lost_per_reject:
+        steps[NEIGHBOURS_STEP] = spacing.stream_ms
+        capacity["link"] /= 2  # each pass goes with the notice of a neighbour
     return replace(
         budget,
         steps_ms=steps,
-        position_error_mm=doubt_ms / 2 / ms_per_mm + timing.speed_error_mm,
+        capacity_per_s=capacity,
+        spacing=spacing,
+        position_error_mm=error_mm,
         allowed_error_mm=gate.max_position_error_mm,
         frames_per_s=frames_per_s,
         needed_frames_per_s=1000 / (step_rows * ms_per_row) if frames_per_s else None,
+    )
+
+
+def _spacing(timing: GateTiming, error_mm: float, tablet_mm: float, gap_mm: float) -> Spacing:
+    ahead_mm, behind_mm = timing.reach(error_mm)
+    pitch_mm = tablet_mm + gap_mm
+    lost = sum(math.floor((reach_mm - gap_mm) / pitch_mm) + 1 for reach_mm in (ahead_mm, behind_mm))
+    # A window is held from its sending until it has lingered. A tablet has two: its pass, and a notice.
+    sent_ahead_mm = (timing.notice_s + timing.exchange_s) * timing.max_speed_mm_s + ahead_mm
+    held_mm = sent_ahead_mm + tablet_mm + behind_mm + timing.linger_mm
+    return Spacing(
+        least_gap_mm=max(ahead_mm, behind_mm),
+        gap_mm=gap_mm,
+        lost_per_reject=lost,
+        stream_ms=1000 * tablet_mm / timing.max_speed_mm_s,
+        windows=2 * math.ceil(held_mm / pitch_mm),
     )

@@ -14,6 +14,7 @@ from pillgate.acquisition.blobs import Lanes
 from pillgate.acquisition.camera import CameraUnavailable
 from pillgate.calibration.store import CURE, Calibration, Key, Value, read_calibration
 from pillgate.config.camera import CameraKind
+from pillgate.config.gate import GateKind
 from pillgate.config.loader import load_config
 from pillgate.config.model import Config, parse_config
 from pillgate.core.band import Band
@@ -35,6 +36,7 @@ PLACING_KEYS = (
     "camera.min_delay_ms", "camera.max_delay_ms", "camera.offset_x", "camera.offset_y",
     "camera.line_rate_hz", "camera.encoder_divider", "camera.trigger_source", "camera.trigger_edge",
 )  # fmt: skip
+JET_KEYS = "gate.kind", "gate.valve_ms"
 
 
 def _by_dotted_key(config: Config) -> dict[str, Any]:
@@ -136,7 +138,8 @@ class Station:
     @cached_property
     def placement(self) -> dict[str, Any]:
         """All that decides which gate opens, and where. A sorting test holds while it stays the same."""
-        return {"camera": str(self.calibration.camera)} | {key: self.facts[key] for key in PLACING_KEYS}
+        keys = PLACING_KEYS + (JET_KEYS if self.config.gate.kind is GateKind.JET else ())
+        return {"camera": str(self.calibration.camera)} | {key: self.facts[key] for key in keys}
 
     @property
     def caution(self) -> str | None:

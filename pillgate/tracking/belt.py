@@ -41,7 +41,7 @@ class BeltTracker(Tracker[BeltSeen]):
         else:
             self.scale = ScaleWatch(timing.distance_mm, ROW_SMOOTHING)
         self.plc = PlcTraits()
-        self._sent = SentWindows(linger_mm=timing.closing_mm + 2 * timing.max_error_mm)
+        self._sent = SentWindows(timing.linger_mm)
         self._misbehaved = LONG_AGO  # when the counter last ran backwards or too fast
         self._rejects: deque[GateCommand] = deque(maxlen=MOST_UNSENT_REJECTS)
         self._decoys: list[tuple[SortingRound, Part, Opening]] = []  # not yet sent

@@ -24,6 +24,11 @@ class GateTiming:
     exchange_s: float  # from sending a verdict to hearing so
     jet_lanes: int = 0  # with jets, the number of lanes
 
+    @property
+    def linger_mm(self) -> float:
+        """The most for which a PLC keeps a window after its end."""
+        return self.closing_mm + 2 * self.max_error_mm
+
     def window(self, tablet: Span, error_mm: float) -> Span:
         """The counter's range in which to energise the gate, so that it is open when the tablet comes.
 

@@ -24,6 +24,7 @@ from pillgate.inference.detector import open_detector
 from pillgate.inference.recipe import Recipe
 from pillgate.inference.stage import Stage
 from pillgate.plc.commissioning import Conversation
+from pillgate.plc.protocol import State
 
 
 def measure(
@@ -67,10 +68,11 @@ def measure(
     }
 
 
-def check_plc_answers(config: Config) -> None:
+def check_plc_answers(config: Config) -> bool:
+    """Gives whether its program knows the codes for streams and jets."""
     link = open_link(config)
     with closing(link.port):
-        Conversation(link, config.plc.mm_per_count).first_answer()
+        return State.STREAMS in Conversation(link, config.plc.mm_per_count).first_answer().state
 
 
 def time_verifier(station: Station) -> float | None:

@@ -13,7 +13,7 @@ from pillgate.tracking.sorting import Goal, RoundState, SortingRound
 LEASE_S = 4.0
 CURES = {
     Goal.PASS: "Check the valves' wiring, belt.lane_order and gate.distance_mm.",
-    Goal.EJECT: "Check gate.distance_mm, gate.close_ms, plc.scan_ms, the camera's delay and the valves.",
+    Goal.EJECT: "Check gate.distance_mm, the valve's time, plc.scan_ms, the camera's delay and the valves.",
 }
 
 

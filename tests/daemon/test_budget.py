@@ -1,0 +1,50 @@
+"""What `check` foretells of close tablets, held against what the tracker does with them."""
+
+import pytest
+import yaml
+
+from pillgate.config.model import parse_config
+from pillgate.core.errors import CheckFailed
+from pillgate.daemon.budget import cycle_budget
+from tests.kit import STATION
+from tests.tracking.kit import Belt, lying
+
+
+def budget_of(tablet_mm=18, **sections):
+    values = yaml.safe_load(STATION)
+    for name, keys in sections.items():
+        values[name] |= keys
+    config = parse_config(values)
+    return cycle_budget(config, tablet_mm / config.camera.mm_per_px, 128)
+
+
+@pytest.mark.parametrize(("tablet_mm", "gap_mm"), [(18, 40), (18, 22), (18, 4), (6, 2), (6, 10)])
+def test_a_reject_costs_as_many_good_tablets_as_foretold(tablet_mm, gap_mm):
+    budget = budget_of(tablet_mm, belt={"min_gap_mm": gap_mm})
+    starts = [100 + number * (tablet_mm + gap_mm) for number in range(15)]
+    timing = {"opening_mm": 15.45, "closing_mm": 20.6, "max_error_mm": 5, "distance_mm": 400, "batch": 8}
+    belt = Belt(
+        *(lying(start, tablet_mm) for start in starts), speed_error_mm=budget.position_error_mm - 1, **timing
+    )
+    belt.work_to(starts[-1] + 500, bad=[starts[7]])
+    assert belt.fates.count("neighbour") == budget.spacing.lost_per_reject
+    assert (gap_mm > budget.spacing.least_gap_mm) == (belt.fates.count("passed") == 14)
+
+
+def test_a_gate_that_is_far_enough_for_lone_tablets_may_be_too_near_for_a_stream():
+    near = {"distance_mm": 125}
+    budget_of(gate=near).check()
+    budget_of(gate=near, belt={"min_gap_mm": 30}).check()
+    with pytest.raises(CheckFailed, match="Move the gate back"):
+        budget_of(gate=near, belt={"min_gap_mm": 4}).check()
+
+
+def test_a_stream_takes_twice_as_much_of_the_link():
+    budget_of(belt={"max_rate_per_s": 250}).check()
+    with pytest.raises(CheckFailed, match="The link can take"):
+        budget_of(belt={"max_rate_per_s": 250, "min_gap_mm": 20}).check()
+
+
+def test_tiny_close_tablets_on_a_fast_belt_need_more_windows_than_the_plc_has():
+    with pytest.raises(CheckFailed, match="windows a lane"):
+        budget_of(5, belt={"min_gap_mm": 2}).check()
