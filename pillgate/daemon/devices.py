@@ -56,11 +56,21 @@ def open_link(config: Config, *, waits: bool = False) -> Link:
 
 
 def _serial_port(plc: SerialConfig | ModbusRtuConfig, waits: bool) -> SerialPort:
-    return SerialPort(plc.port, plc.baud, plc.parity, rs485=plc.rs485_rts, waits=waits)
+    return SerialPort(
+        plc.port,
+        plc.baud,
+        plc.parity,
+        stop_bits=plc.stop_bits,
+        rs485=plc.rs485_rts,
+        boot_s=plc.boot_s,
+        waits=waits,
+    )
 
 
 def _register_map(plc: ModbusRtuConfig | ModbusTcpConfig) -> RegisterMap:
-    return RegisterMap(plc.register_base, plc.word_order == "high-first")
+    return RegisterMap(
+        plc.register_base, plc.word_order == "high-first", plc.reply_base, plc.reply_registers == "input"
+    )
 
 
 def open_processor(config: Config, calibration: Calibration, odometer: Odometer) -> FrameProcessor:

@@ -40,7 +40,7 @@ def test_an_exchange_brackets_the_counter_even_on_a_port_that_outruns_its_baud_r
     read_at = now()
     cable.write(b"noise\n" + encode_reply(reply))
     [(heard, moment)] = wait_for(link.receive)
-    assert (heard, link.errors) == (reply, 1)
+    assert (heard, link.errors) == (reply, 0)
     assert moment.earliest <= read_at <= moment.latest
 
 

@@ -1,39 +1,26 @@
-"""The Modbus links, RTU and TCP.
+"""The Modbus links, RTU and TCP: writes each request, reads the reply, and proves that it is fresh."""
 
-pymodbus makes and parses the frames. Its clients are not used: they wait, retry writes, leave no gap
-between RTU frames, and take a late reply as the answer to the next request.
-"""
+from collections.abc import Callable, Sequence
 
-import logging
-from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
-
-from pymodbus.exceptions import ModbusException
 from pymodbus.framer import FramerRTU, FramerSocket
-from pymodbus.pdu import DecodePDU, ModbusPDU
+from pymodbus.pdu import DecodePDU
 from pymodbus.pdu.register_message import (
     ReadHoldingRegistersRequest,
+    ReadInputRegistersRequest,
     ReadWriteMultipleRegistersRequest,
     WriteMultipleRegistersRequest,
 )
 
 from pillgate.core.clock import now
-from pillgate.core.time import LONG_AGO, HostTime, Moment
-from pillgate.plc.links.base import LinkKind, ModbusTiming, Stopwatch
+from pillgate.core.time import HostTime, Moment
+from pillgate.plc.links.base import Codec, LinkKind, ModbusTiming
+from pillgate.plc.links.framing import ModbusMaster, Response
 from pillgate.plc.links.ports import Port
-from pillgate.plc.links.registers import REPLY_OFFSET, REPLY_WORDS, RegisterMap
+from pillgate.plc.links.registers import RegisterMap
 from pillgate.plc.protocol import SEQUENCE_BITS, Reply, Request, ahead
 
-SCAN_MARGIN = 1.1
-SHORTEST_FRAME = 8
-READ_REPLY_FRAME = 5 + 2 * REPLY_WORDS
-_EXCEPTIONS = {
-    1: "the PLC lacks this Modbus function; try plc.function_23: false",
-    2: "the PLC lacks these registers; check plc.register_base",
-}
-
-logging.getLogger("pymodbus").setLevel(logging.CRITICAL + 1)  # its handler could block the timed path
+STALE_S = 0.1  # stale replies are explained before their alarm comes on
+STALE_REPLIES = 3  # fewer follow any lost request
 
 
 def framer_for(kind: LinkKind, *, is_server: bool) -> FramerRTU | FramerSocket:
@@ -41,16 +28,13 @@ def framer_for(kind: LinkKind, *, is_server: bool) -> FramerRTU | FramerSocket:
     return FramerRTU(decoder) if kind is LinkKind.MODBUS_RTU else FramerSocket(decoder)
 
 
-@dataclass
-class _Transaction:
-    pdu: ModbusPDU
-    sent: HostTime
-    size: int
-    received: bytes = b""
-
-
 class ModbusLink:
-    """With function 23 the read comes before the PLC's next scan, so it echoes the request before."""
+    """With function 23 the read comes before the PLC's next scan, so it echoes the request before.
+
+    A reply that is one transaction late looks just the same, and on RTU it names no request. So after any
+    doubt a plain read goes first. Replies keep their order: once that read shows the last request that
+    was written, no earlier reply is left on the way.
+    """
 
     def __init__(
         self,
@@ -59,122 +43,108 @@ class ModbusLink:
         layout: RegisterMap,
         device_id: int,
         clock: Callable[[], HostTime] = now,
+        codec: Codec | None = None,
     ) -> None:
-        self.port, self._timing, self._clock, self._layout = port, timing, clock, layout
-        self._device_id = device_id
-        self.errors = 0
-        self.due = LONG_AGO
-        self.last_error: str | None = None
-        self._framer = framer_for(
-            LinkKind.MODBUS_RTU if timing.rtu_frames else LinkKind.MODBUS_TCP, is_server=False
-        )
-        self._stopwatch = Stopwatch(timing)
-        self._queued: deque[ModbusPDU] = deque()
-        self._awaited: _Transaction | None = None
-        self._transaction_id = self._sequence = 0
-        self._is_in_step = False
+        """`layout` places the registers, and fills them too unless there is a `codec`."""
+        self.port, self._timing, self._layout = port, timing, layout
+        self._codec = codec or layout
+        self._master = ModbusMaster(port, timing, device_id, clock)
+        self._request = Request(0, 0, 0, 0)
+        self._written: int | None = None  # the sequence of the last exchange that was completed
+        self._echoed: tuple[int, int] | None = None  # the run and sequence of the last fresh reply
+        self._in_step_at: int | None = None  # the count of errors when it was last in step
+        self._stale: list[tuple[HostTime, Reply]] = []  # the first few since the last fresh reply
+
+    @property
+    def errors(self) -> int:
+        return self._master.troubles.count
+
+    @property
+    def last_error(self) -> str | None:
+        return self._master.troubles.last
+
+    @property
+    def due(self) -> HostTime:
+        return self._master.due
 
     @property
     def is_free(self) -> bool:
-        return not self._awaited and not self._queued and self._clock() >= self.due
+        return self._master.is_free
 
     def send(self, request: Request) -> None:
-        base = self._layout.base
-        words = self._layout.encode_request(request)
-        read = ReadHoldingRegistersRequest(address=base + REPLY_OFFSET, count=REPLY_WORDS)
-        self._sequence = request.sequence
+        layout = self._layout
+        words = self._codec.encode_request(request)
+        kind = ReadInputRegistersRequest if layout.reply_in_inputs else ReadHoldingRegistersRequest
+        read = kind(address=layout.reply_address, count=self._codec.reply_words)
+        self._request = request
         if not self._timing.function_23:
-            self._queued += WriteMultipleRegistersRequest(address=base, registers=words), read
+            self._master.ask(WriteMultipleRegistersRequest(address=layout.base, registers=words), read)
+            return
+        both = ReadWriteMultipleRegistersRequest(read.address, read.count, layout.base, words)
+        if self._in_step_at == self.errors:
+            self._master.ask(both)
         else:
-            # An RTU reply names no request. After trouble, a plain read flushes out a late one.
-            if not self._is_in_step:
-                self._queued.append(read)
-            self._queued.append(ReadWriteMultipleRegistersRequest(read.address, read.count, base, words))
-        self._transmit()
+            self._master.ask(read, both)
 
     def receive(self) -> list[tuple[Reply, Moment]]:
-        data = self.port.read()
-        time = self._clock()
-        replies = []
-        if self._awaited:
-            self._awaited.received += data
-            if response := self._response(self._awaited, time):
-                replies = self._conclude(self._awaited, response, time)
-            elif self._awaited and time >= self.due:
-                self._fail("no reply in time", time)
-                self.due = time  # the wire has been quiet long enough
-        elif data:
-            self._fail("a reply that nothing asked for", time)
-        if self._queued and not self._awaited and time >= self.due:
-            self._transmit()
-        return replies
-
-    def _transmit(self) -> None:
-        pdu = self._queued.popleft()
-        self._transaction_id = self._framer.next_transaction_id(self._transaction_id)
-        pdu.dev_id = self._device_id
-        pdu.transaction_id = self._transaction_id
-        frame = self._framer.buildFrame(pdu)
-        time = self._clock()
-        self.port.write(frame)
-        self._awaited = _Transaction(pdu, time, len(frame))
-        self.due = HostTime(time + self._timing.timeout_s)
-
-    def _response(self, awaited: _Transaction, time: HostTime) -> ModbusPDU | None:
-        if self._timing.rtu_frames:
-            # An RS-485 driver may add a byte as it switches on, and the framer would drop the reply too.
-            awaited.received = b"".join(awaited.received.partition(bytes([self._device_id]))[1:])
-        try:
-            used, response = self._framer.handleFrame(awaited.received, self._device_id, self._transaction_id)
-        except ModbusException:
-            used = len(awaited.received)
-            response = None
-        if response is None:
-            awaited.received = awaited.received[used:]
-        elif response.isError():
-            self._fail(
-                _EXCEPTIONS.get(response.exception_code, f"Modbus exception {response.exception_code}"), time
-            )
-        elif response.function_code != awaited.pdu.function_code:
-            self._fail("a reply to an earlier request", time)
-        else:
-            return response
-        return None
-
-    def _conclude(
-        self, awaited: _Transaction, response: ModbusPDU, time: HostTime
-    ) -> list[tuple[Reply, Moment]]:
-        # Noise ahead of a reply may have been on the wire before the PLC acted, so it is not timed.
-        size = READ_REPLY_FRAME if response.registers else SHORTEST_FRAME
-        served = self._stopwatch.between(awaited.sent, awaited.size, time, size)
-        self._awaited = None
-        self.due = HostTime(time + self._timing.gap_s)
-        if not isinstance(awaited.pdu, ReadHoldingRegistersRequest):
-            # A scan must see this write before the next frame lands.
-            scanned = served.latest + SCAN_MARGIN * self._timing.scan_s - self._timing.wire_s(SHORTEST_FRAME)
-            self.due = max(self.due, HostTime(scanned))
-        if self._queued:
+        if not (responses := self._master.poll()):
             return []
-
-        was_in_step = self._is_in_step
-        self._is_in_step = True
-        reply = self._layout.decode_reply(response.registers)
+        last = responses[-1]
+        served = last.served
+        reply = self._codec.decode_reply(last.registers)
+        is_fresh = reply is not None and self._is_fresh(reply, responses)
+        self._written = self._request.sequence
         if reply is None:
-            self.errors += 1
-            self.last_error = "a wrong check word; check the PLC's program and plc.word_order"
+            self._master.troubles.note(self._unreadable(last.registers), served.latest)
+        elif not is_fresh:
+            self._note_stale(reply, served.latest)
+        self._in_step_at = self.errors if is_fresh or last.is_named else None
+        if reply is None or not is_fresh:
             return []
-        # Only a fresh echo shows that the program is running, and that its counter is one scan old at most.
-        lag = ahead(self._sequence, reply.sequence, SEQUENCE_BITS)
-        if lag == 0 or (lag == 1 and was_in_step and self._timing.function_23):
-            return [(reply, Moment(HostTime(served.earliest - self._timing.scan_s), served.latest))]
-        return []
+        self._echoed = reply.pc_run, reply.sequence
+        self._stale.clear()
+        self._master.troubles.end()
+        return [(reply, served.moved(-self._timing.scan_s, 0))]
 
-    def _fail(self, cause: str, time: HostTime) -> None:
-        self.errors += 1
-        self.last_error = cause
-        self._queued.clear()
-        self._awaited = None
-        self._is_in_step = False
-        # On RTU the true reply may still be coming. Asking again now would keep every reply one behind.
-        is_rtu = self._timing.rtu_frames
-        self.due = HostTime(time + (self._timing.timeout_s if is_rtu else self._timing.scan_s))
+    def _is_fresh(self, reply: Reply, responses: list[Response]) -> bool:
+        """Only a fresh echo shows that the program runs, and that its counter is one scan old at most."""
+        if reply.pc_run != self._request.pc_run or (reply.pc_run, reply.sequence) == self._echoed:
+            return False
+        lag = ahead(self._request.sequence, reply.sequence, SEQUENCE_BITS)
+        if lag == 0:
+            return True
+        if lag != 1 or not self._timing.function_23 or reply.sequence != self._written:
+            return False
+        if len(responses) == 1 or responses[-1].is_named:
+            return True
+        before = self._codec.decode_reply(responses[0].registers)
+        return before is not None and (before.pc_run, before.sequence) == (reply.pc_run, reply.sequence)
+
+    def _note_stale(self, reply: Reply, time: HostTime) -> None:
+        if len(self._stale) < STALE_REPLIES:
+            self._stale.append((time, reply))
+            return
+        since, first = self._stale[0]
+        if time - since < STALE_S:
+            return
+        if reply.pc_run == self._request.pc_run and reply.sequence != first.sequence:
+            cause = (
+                "the PLC's program echoes each request later than one scan of "
+                f"{1000 * self._timing.scan_s:g} ms; raise plc.scan_ms"
+            )
+        else:
+            cause = (
+                "the PLC's server replies, but its program takes no request; "
+                "check that the PLC is in RUN, that it calls the program, and plc.register_base"
+            )
+        self._master.troubles.explain(cause, time)
+
+    def _unreadable(self, words: Sequence[int]) -> str:
+        came = f"the {len(words)} reply registers at {self._layout.reply_address}"
+        keys = "plc.register_base (which counts from 0), plc.reply_base and plc.reply_registers"
+        if not any(words):
+            return f"{came} are all zero; check that the PLC runs its program, and {keys}"
+        if self._codec.decode_reply([word >> 8 | (word & 0xFF) << 8 for word in words]):
+            return f"{came} have their bytes swapped; switch off the byte swap in the PLC's server"
+        listed = " ".join(f"{word:04X}" for word in words)
+        return f"{came} fail their check ({listed}); check {keys}, and that none is served in mid-scan"

@@ -15,6 +15,7 @@ import serial.rs485
 from pillgate.core.clock import now
 from pillgate.core.errors import BadInput
 from pillgate.core.time import LONG_AGO
+from pillgate.plc.links.diagnosis import LINE_KEYS, NOT_CONNECTED, as_sentence, connection_trouble
 
 REOPEN_S = 0.25
 TCP_SILENCE_S = 1.0
@@ -40,12 +41,19 @@ class Port(Protocol):
 class _Reopening(ABC):
     _handle: serial.Serial | socket.socket | None = None
     _lost = LONG_AGO
+    trouble: str | None = None  # why nothing gets through, and the cure
 
     @abstractmethod
     def _open(self) -> serial.Serial | socket.socket: ...
 
     @abstractmethod
+    def _write(self, descriptor: int, data: bytes) -> None: ...
+
+    @abstractmethod
     def _read(self) -> bytes: ...
+
+    @abstractmethod
+    def _explain(self, error: Exception) -> str: ...
 
     def fileno(self) -> int | None:
         return self._handle.fileno() if self._handle else None
@@ -55,21 +63,22 @@ class _Reopening(ABC):
             return
         try:
             self._handle = self._handle or self._open()
-            # pyserial's own write waits while the buffer is full. A torn message fails its check.
-            os.write(self._handle.fileno(), data)
-        except BlockingIOError:
-            pass
-        except _ERRORS:
-            self.close()
+            self._write(self._handle.fileno(), data)
+        except _ERRORS as error:
+            self._break_off(error)
 
     def read(self) -> bytes:
         try:
             return self._read() if self._handle else b""
         except BlockingIOError:
             pass
-        except _ERRORS:
-            self.close()
+        except _ERRORS as error:
+            self._break_off(error)
         return b""
+
+    def _break_off(self, error: Exception) -> None:
+        self.trouble = self._explain(error)
+        self.close()
 
     def close(self) -> None:
         handle = self._handle
@@ -83,29 +92,45 @@ class _Reopening(ABC):
                 handle.close()
 
 
+def trouble_of(port: Port) -> str | None:
+    return port.trouble if isinstance(port, _Reopening) else None
+
+
 class SerialPort(_Reopening):
     def __init__(
-        self, path: Path, baud: int, parity: str = "none", *, rs485: bool = False, waits: bool = False
+        self,
+        path: Path,
+        baud: int,
+        parity: str = "none",
+        *,
+        stop_bits: int = 1,
+        rs485: bool = False,
+        boot_s: float = 0,
+        waits: bool = False,
     ) -> None:
         """If it `waits`, it is opened only when first written to, and nothing is raised."""
         self._path, self._baud, self._parity, self._rs485 = path, baud, parity, rs485
+        self._stop_bits = stop_bits
+        self.boot_s = boot_s
+        self._opened = LONG_AGO
         try:
             self._handle = None if waits else self._open()
         except _ERRORS as error:
-            cure = {
-                **dict.fromkeys(_ABSENT, "does not exist. Plug the PLC in, or correct plc.port"),
-                **dict.fromkeys(_TAKEN, "is in use. Stop the daemon or program that has it"),
-                errno.EACCES: "is not open to this user. Add the user to the port's group, usually dialout",
-                errno.EINVAL: "refuses these settings. Correct plc.baud or plc.parity",
-                errno.EOPNOTSUPP: "cannot switch RS-485 by RTS. Remove plc.rs485_rts",
-            }.get(error.args[0], "is not a working serial port. Correct plc.port")
             kind = PortUnavailable if error.args[0] in _ABSENT + _TAKEN else BadInput
-            raise kind(f"The PLC's port {path} {cure}.") from None
+            fault, cure = _open_failure(error)
+            raise kind(f"The PLC's port {path} {fault}. {as_sentence(cure)}") from None
 
     def _open(self) -> serial.Serial:
         parity = self._parity[0].upper()
         try:
-            port = serial.Serial(str(self._path), self._baud, parity=parity, timeout=0, exclusive=True)
+            port = serial.Serial(
+                str(self._path),
+                self._baud,
+                parity=parity,
+                stopbits=self._stop_bits,
+                timeout=0,
+                exclusive=True,
+            )
         except ValueError:
             raise OSError(errno.EINVAL, "no such speed") from None
         if self._rs485:
@@ -114,11 +139,40 @@ class SerialPort(_Reopening):
             except ValueError:
                 port.close()
                 raise OSError(errno.EOPNOTSUPP, "no RS-485 mode") from None
+        with suppress(ValueError):  # few drivers have it, but without it FTDI's holds a reply for 16 ms
+            port.set_low_latency_mode(True)
+        self._opened = now()
         return port
+
+    def _write(self, descriptor: int, data: bytes) -> None:
+        # Opening the port restarts some boards, and bytes may keep their boot loader from ending.
+        if now() - self._opened < self.boot_s:
+            self.trouble = f"the board is given {self.boot_s:g} s to start; wait, or lower plc.boot_s"
+            return
+        self.trouble = None
+        # pyserial's own write waits while the buffer is full. A torn message fails its check.
+        with suppress(BlockingIOError):
+            os.write(descriptor, data)
 
     def _read(self) -> bytes:
         assert isinstance(self._handle, serial.Serial)
         return self._handle.read(4096)
+
+    def _explain(self, error: Exception) -> str:
+        if self._handle:
+            return f"the port {self._path} has gone; check its adapter, and that no other program reads it"
+        fault, cure = _open_failure(error)
+        return f"the port {self._path} {fault}; {cure}"
+
+
+def _open_failure(error: Exception) -> tuple[str, str]:
+    return {
+        **dict.fromkeys(_ABSENT, ("does not exist", "plug the PLC in, or correct plc.port")),
+        **dict.fromkeys(_TAKEN, ("is in use", "stop the daemon or program that has it")),
+        errno.EACCES: ("is not open to this user", "add the user to the port's group, usually dialout"),
+        errno.EINVAL: ("refuses these settings", f"correct {LINE_KEYS}"),
+        errno.EOPNOTSUPP: ("cannot switch RS-485 by RTS", "remove plc.rs485_rts"),
+    }.get(error.args[0], ("is not a working serial port", "correct plc.port"))
 
 
 class TcpPort(_Reopening):
@@ -138,13 +192,29 @@ class TcpPort(_Reopening):
         connection = socket.socket(socket.AF_INET6 if ":" in self._target[0] else socket.AF_INET)
         connection.setblocking(False)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        connection.connect_ex(self._target)
+        if (code := connection.connect_ex(self._target)) not in (0, errno.EINPROGRESS):
+            connection.close()
+            raise OSError(code, os.strerror(code))
         self._heard = now()
         return connection
+
+    def _write(self, descriptor: int, data: bytes) -> None:
+        try:
+            os.write(descriptor, data)
+            self.trouble = None
+        except BlockingIOError:  # it is still connecting
+            self.trouble = self.trouble or NOT_CONNECTED
 
     def _read(self) -> bytes:
         assert isinstance(self._handle, socket.socket)
         if not (data := self._handle.recv(4096)):
             raise ConnectionResetError
+        # A server that writes a reply in two parts holds the second until the first is acknowledged.
+        # The kernel would delay that by 40 ms, and forgets this option by itself.
+        self._handle.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
         self._heard = now()
         return data
+
+    def _explain(self, error: Exception) -> str:
+        assert isinstance(error, OSError)
+        return connection_trouble(error)

@@ -36,6 +36,16 @@ def request_words(verdicts: int) -> int:
 class RegisterMap:
     base: int = 0
     high_word_first: bool = True
+    reply_base: int | None = None
+    reply_in_inputs: bool = False
+
+    @property
+    def reply_address(self) -> int:
+        return self.base + REPLY_OFFSET if self.reply_base is None else self.reply_base
+
+    @property
+    def reply_words(self) -> int:
+        return REPLY_WORDS
 
     def encode_request(self, request: Request) -> list[int]:
         # Starts count back from the furthest, so that three registers hold a verdict.
