@@ -23,9 +23,10 @@ from pillgate.imaging.crop import CropSource
 from pillgate.imaging.pixels import Floats, PixelFormat
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.engines.gpu import tensorrt
-from pillgate.inference.engines.gpu.cuda import Card, Cuda, CudaBindings, PyCuda, cubin_for, open_cuda
+from pillgate.inference.engines.gpu.cuda import Card, Cuda, CudaBindings, PyCuda, cubin_for
 from pillgate.inference.engines.gpu.engine import GpuEngine, random_tablet, self_test
 from pillgate.inference.engines.gpu.pipeline import MakeRunner
+from pillgate.inference.engines.gpu.support import open_supported
 
 CROP_SHAPE = 128, 352, 3  # a capsule's
 PATCH_PX = 400
@@ -43,6 +44,7 @@ BATCH_SIZES = {
 _PAPER = {
     "channels": 384,
     "width": 256,
+    "small": False,
     "autoencoder": {
         "block_out_channels": (128, 256, 512, 512),
         "layers_per_block": 2,
@@ -100,7 +102,7 @@ def _outcome(part: str, check: Callable[[], Figures]) -> Outcome:
         return Outcome(part, "failed", f"{type(error).__name__}: {error}")
 
 
-def _card(bindings: Callable[[], Cuda] = open_cuda) -> Cuda:
+def _card(bindings: Callable[[], Cuda] = open_supported) -> Cuda:
     try:
         return bindings()
     except (ImportError, EngineFault) as error:
@@ -138,7 +140,8 @@ class _Subject:
         from pillgate.training.models.serialisation import blank
 
         torch.manual_seed(0)
-        network = blank({"network": self.name, **_PAPER}, *CROP_SHAPE[:2]).requires_grad_(False)
+        kind = "paper detector 2" if self.name == "paper detector" else self.name
+        network = blank({"network": kind, **_PAPER}, *CROP_SHAPE[:2]).requires_grad_(False)
         # As torch starts them, some branches are zero and the rest fade, and the maps would ignore the crop.
         for layer in network.modules():
             if isinstance(layer, torch.nn.Conv2d):

@@ -1,12 +1,13 @@
 """What `teach` may be asked for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pillgate.core.errors import BadInput
 
 COMPACT_STEPS = 2000
 FALSE_REJECT_RATE = 0.01
+_PAPER_ONLY = "teacher", "natural", "denoiser", "window_px", "width", "small_autoencoder"
 
 
 @dataclass(frozen=True)
@@ -26,14 +27,19 @@ class TeachOptions:
     natural: Path | None = None
     denoiser: Path | None = None
     window_px: int | None = None
+    # Stored checkpoints know the options by their repr, which must stay as it is.
+    width: int | None = field(default=None, repr=False)
+    small_autoencoder: bool = field(default=False, repr=False)
+    device: str = field(default="auto", repr=False)
 
     def __post_init__(self) -> None:
-        if self.preset == "paper" and not (self.teacher and self.natural):
+        given = [name for name in _PAPER_ONLY if getattr(self, name)]
+        if given and self.preset != "paper":
+            flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
+            raise BadInput(f"These belong to --preset paper: {flags}. Add that, or leave them out.")
+        if self.teacher and self.width:
+            raise BadInput("The file of --teacher has its own width. Leave out --width.")
+        if self.denoiser and self.small_autoencoder:
             raise BadInput(
-                "Preset paper needs --natural, a folder of natural pictures, "
-                "and --teacher, the file that `pillgate distil` makes from them."
-            )
-        if self.preset != "paper" and (self.teacher or self.natural or self.denoiser or self.window_px):
-            raise BadInput(
-                "--teacher, --natural, --denoiser and --window-px belong to --preset paper. Add that."
+                "A --denoiser knows only Stable Diffusion's latents. Leave out --small-autoencoder."
             )

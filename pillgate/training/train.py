@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pillgate.core.errors import BadInput
+from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.progress import Progress, phase
 from pillgate.imaging.files import list_pictures
 from pillgate.imaging.fragments import dust_in_px
@@ -22,6 +23,9 @@ from pillgate.training.models.diffusion import compact as compact_stage2
 from pillgate.training.models.layers import FineFeatures, smoothed
 from pillgate.training.models.student_teacher import compact as compact_stage1
 from pillgate.training.models.student_teacher import paper as paper_stage1
+from pillgate.training.models.student_teacher import pdn
+from pillgate.training.models.student_teacher.distillation import distil_on_product
+from pillgate.training.models.student_teacher.views import natural_view, unrelated_view
 from pillgate.training.models.trainer import Trainer, checkpoints_beside
 from pillgate.training.options import COMPACT_STEPS, TeachOptions
 from pillgate.training.pairs import TrainingPairs, augmented_crops, make_pairs
@@ -82,23 +86,40 @@ def train_paper(
     data: TrainingData, options: TeachOptions, rng: np.random.Generator, trainer: Trainer
 ) -> Networks:
     from pillgate.training.models.diffusion import paper as paper_stage2
+    from pillgate.training.models.diffusion import paper_training
 
     # Everything is loaded first, so that a missing file is named before any long work.
-    assert options.teacher and options.natural
-    detector = paper_stage1.PaperDetector(paper_stage1.load_teacher(options.teacher))
-    natural = list_pictures(options.natural)
+    teacher = pdn.load_teacher(options.teacher) if options.teacher else None
+    natural = list_pictures(options.natural) if options.natural else None
+    size = data.train.shape[1:3]
     verifier = None
     if options.verifier:
-        parts = paper_stage2.load_autoencoder(options.weights), paper_stage2.load_denoiser(options.denoiser)
-        verifier = paper_stage2.PaperVerifier(*parts, *data.train.shape[1:3])
+        small = options.small_autoencoder
+        autoencoder = (
+            paper_stage2.SmallAutoencoder() if small else paper_stage2.load_autoencoder(options.weights)
+        )
+        verifier = paper_stage2.PaperVerifier(
+            autoencoder, paper_stage2.load_denoiser(options.denoiser), *size
+        )
 
     steps = options.steps or paper_stage1.STEPS
-    window_px = options.window_px or paper_stage1.SIDE_PX
-    paper_stage1.train(detector, torch.from_numpy(data.train), natural, steps, window_px, trainer)
-    paper_stage1.weigh_maps(detector, torch.from_numpy(data.held_out), trainer)
+    verifier_steps = (
+        options.verifier_steps or options.steps or paper_training.published_steps(len(data.train))
+    )
+    longest = max(steps, paper_training.SF_STEPS * verifier_steps if verifier else 0)
+    pairs = make_pairs(augmented_crops(data.train, longest, rng), longest, rng, trainer.progress)
+    if teacher is None:
+        width = options.width or pdn.WIDTH
+        teacher = distil_on_product(pairs.defective, width, steps, options.weights, trainer)
+    if natural:
+        unrelated = partial(natural_view, natural, options.window_px or paper_stage1.SIDE_PX)
+    else:
+        unrelated = partial(unrelated_view, pairs.defective)
+    detector = paper_stage1.PaperDetector(teacher, *size)
+    paper_stage1.train(detector, pairs.good, unrelated, steps, options.window_px, trainer)
+    paper_stage1.scale_maps(detector, torch.from_numpy(data.train), torch.from_numpy(data.held_out), trainer)
     if verifier:
-        verifier_steps = options.verifier_steps or options.steps
-        paper_stage2.train(verifier, data.train, verifier_steps, options.weights, rng, trainer)
+        paper_training.train(verifier, pairs, data.features, verifier_steps, trainer)
     return detector, verifier
 
 
@@ -146,9 +167,14 @@ def train_recipe(
     settings = _settings(dataset, options)
     preset = PRESETS[options.preset]
     known = crop_defects(defects, dataset.product, dust_in_px(settings.mm_per_px))
-    data = prepare(dataset, options.weights, rng, trainer)
-    reference = make_reference(data.held_out, known, preset.parity_stride, rng)
-    networks = preset.train(data, options, rng, trainer)
+    try:
+        data = prepare(dataset, options.weights, rng, trainer)
+        reference = make_reference(data.held_out, known, preset.parity_stride, rng)
+        networks = preset.train(data, options, rng, trainer)
+    except torch.OutOfMemoryError:
+        raise CheckFailed(
+            "The card ran out of memory. Stop what else uses it (see `nvidia-smi`), or add --device cpu."
+        ) from None
     with phase(trainer.progress, "Exporting"):
         crops = torch.from_numpy(reference.crops[:: reference.stride].copy())
         frozen = [freeze(network, crops) for network in networks if network is not None]
@@ -210,7 +236,8 @@ def _settings(dataset: Dataset, options: TeachOptions) -> Settings:
 
 def trainer_for(dataset: Dataset, options: TeachOptions, out: Path, progress: Progress) -> Trainer:
     """It resumes an interrupted training, if the dataset, the options and `out` are the same."""
-    return Trainer(options.seed, progress, checkpoints_beside(out), _fingerprint(dataset, options))
+    fingerprint = _fingerprint(dataset, options)
+    return Trainer(options.seed, progress, checkpoints_beside(out), fingerprint, options.device)
 
 
 def _fingerprint(dataset: Dataset, options: TeachOptions) -> str:
@@ -218,6 +245,8 @@ def _fingerprint(dataset: Dataset, options: TeachOptions) -> str:
     relevant = replace(options, false_reject_rate=0, defects=None, forget_defects=False)
     # Stored checkpoints know this class as `Options`.
     digest = hashlib.sha256(repr(relevant).removeprefix("Teach").encode())
+    if options.preset == "paper":
+        digest.update(f"{options.width} {options.small_autoencoder}".encode())
     for crops in dataset.crops.values():
         digest.update(np.stack(crops).tobytes())
     if options.teacher and options.teacher.is_file():

@@ -21,9 +21,10 @@ from pillgate.inference.choice import Choice, EngineFault, EngineName
 from pillgate.inference.engines.base import Engine
 from pillgate.inference.engines.cache import CacheEntry, digest
 from pillgate.inference.engines.gpu import tensorrt
-from pillgate.inference.engines.gpu.cuda import Card, open_cuda
+from pillgate.inference.engines.gpu.cuda import Card
 from pillgate.inference.engines.gpu.engine import GpuEngine
 from pillgate.inference.engines.gpu.pipeline import MakeRunner
+from pillgate.inference.engines.gpu.support import JETSON_CURE, is_jetson, open_supported
 from pillgate.inference.engines.openvino import OpenVinoEngine, cpu_precisions
 from pillgate.inference.recipe import Network, Recipe
 from pillgate.inference.stage import ReferenceScores, Stage
@@ -79,7 +80,7 @@ class Candidate:
 
 
 def _tensorrt(request: EngineRequest) -> list[Candidate]:
-    card = open_cuda().card  # first, since TensorRT can crash a process that has no driver
+    card = open_supported().card  # first, since TensorRT can crash a process that has no driver
     trt, network = tensorrt.load_tensorrt(), request.network
 
     def runner(precision: str) -> MakeRunner:
@@ -90,7 +91,7 @@ def _tensorrt(request: EngineRequest) -> list[Candidate]:
 
 
 def _torch_cuda(request: EngineRequest) -> list[Candidate]:
-    card = open_cuda().card  # first, since importing torch takes seconds
+    card = open_supported().card  # first, since importing torch takes seconds
     from pillgate.inference.engines.torch import LIBRARY, GraphRunner, sees_card
     from pillgate.training.models.serialisation import rebuild
 
@@ -246,6 +247,8 @@ def _blaming_the_engine() -> Iterator[None]:
         raise
     except ModuleNotFoundError as error:
         extra = "gpu" if (error.name or "").startswith(("cuda", "onnx", "pycuda", "tensorrt")) else "train"
+        if extra == "gpu" and is_jetson():
+            raise EngineFault(f"It needs {error.name}. {JETSON_CURE}") from None
         cure = shlex.join([sys.executable, "-m", "pip", "install", f"pillgate[{extra}]"])
         raise EngineFault(f"It needs {error.name}. Run: {cure}") from None
     except Exception as error:  # each library raises its own kinds

@@ -16,6 +16,7 @@ from pillgate.training.models.trainer import Trainer
 FINE_BACKBONE = "resnet18.a1_in1k"
 FINE_STAGES = 1, 2
 FINE_CHANNELS = 192
+USUAL_QUANTILE = 0.97
 
 
 def convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
@@ -28,6 +29,12 @@ def convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> 
 
 def smoothed(maps: Tensor) -> Tensor:
     return F.avg_pool2d(maps, 3, 1, 1)
+
+
+def levelling_of(good_maps: Tensor) -> Tensor:
+    """What lifts each place to the level of the busiest, so that an imprint sets no bar for the rest."""
+    usual = smoothed(good_maps.float().quantile(USUAL_QUANTILE, dim=0))
+    return usual.amax(dim=(1, 2), keepdim=True) - usual
 
 
 class Normaliser(nn.Module):

@@ -12,6 +12,7 @@ from pillgate.training.models.diffusion import compact as compact_stage2
 from pillgate.training.models.layers import Features
 from pillgate.training.models.student_teacher import compact as compact_stage1
 from pillgate.training.models.student_teacher import paper as paper_stage1
+from pillgate.training.models.student_teacher.pdn import PatchNetwork
 from pillgate.training.models.trainer import packed
 
 _NOTE = "blueprint"
@@ -39,14 +40,17 @@ def blank(blueprint: dict[str, Any], height: int, width: int) -> AnomalyNetwork:
         case "compact verifier":
             return compact_stage2.CompactVerifier(Features(), height, width)
         case "paper detector":
-            teacher = paper_stage1.PatchNetwork(blueprint["channels"], blueprint["width"])
-            return paper_stage1.PaperDetector(teacher)
+            return paper_stage1.SquaredDetector(PatchNetwork(blueprint["channels"], blueprint["width"]))
+        case "paper detector 2":
+            teacher = PatchNetwork(blueprint["channels"], blueprint["width"], blueprint["small"])
+            return paper_stage1.PaperDetector(teacher, height, width)
         case "paper verifier":
             from diffusers import AutoencoderKL, UNet2DConditionModel  # takes seconds to import
 
-            from pillgate.training.models.diffusion.paper import PaperVerifier
+            from pillgate.training.models.diffusion.paper import PaperVerifier, SmallAutoencoder
 
-            autoencoder = AutoencoderKL.from_config(blueprint["autoencoder"])
+            config = blueprint.get("autoencoder")
+            autoencoder = AutoencoderKL.from_config(config) if config else SmallAutoencoder()
             unet = UNet2DConditionModel.from_config(blueprint["unet"])
             return PaperVerifier(autoencoder, unet, height, width)
     raise CheckFailed(

@@ -3,6 +3,7 @@
 import math
 import re
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -13,10 +14,12 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from pillgate.core.errors import CheckFailed
 from pillgate.core.progress import Progress
 
 CHECKPOINT_EVERY_S = 120.0
 _SUFFIX = ".checkpoint"
+_NO_CARD = "it finds none"
 
 M = TypeVar("M", bound=nn.Module)
 Schedule = Callable[[float], float]  # from the share of the steps done to the learning rate
@@ -30,15 +33,54 @@ def checkpoints_beside(out: Path) -> Path:
     return out.resolve().with_name(f"{out.resolve().name}.checkpoints")
 
 
+def choose_device(name: str) -> tuple[torch.device, str]:
+    """For `auto`, `cpu` or `cuda`. It also says what it chose, and why not a card that is there."""
+    if name == "cpu":
+        return torch.device("cpu"), "the CPU"
+    trouble = _card_trouble()
+    if not trouble:
+        return torch.device("cuda"), torch.cuda.get_device_name()
+    cure = "Install a build of torch that fits the card and its driver"
+    if name == "cuda":
+        raise CheckFailed(f"torch cannot use a card ({trouble}). {cure}, or leave out --device.")
+    if trouble == _NO_CARD:
+        return torch.device("cpu"), "the CPU"
+    return torch.device("cpu"), f"the CPU, since torch cannot use the card ({trouble}). {cure}"
+
+
+def _card_trouble() -> str:
+    """torch calls a card available even if it has no kernels for it, so a step of training is tried."""
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        try:
+            if torch.cuda.is_available():
+                _try_a_step()
+                return ""
+            cause = str(warned[0].message) if warned else _NO_CARD  # an old driver gets only a warning
+        except RuntimeError as error:
+            cause = str(error)
+    return re.split(r"\n|\. ", cause.strip())[0].rstrip(".")
+
+
+def _try_a_step() -> None:
+    weights = torch.ones(1, 1, 3, 3, device="cuda", requires_grad=True)
+    nn.functional.conv2d(torch.ones(1, 1, 8, 8, device="cuda"), weights).sum().backward()
+    torch.cuda.synchronize()
+
+
 class Trainer:
     """`fingerprint` stands for all that the training depends on. No other run's checkpoint is resumed."""
 
     def __init__(
-        self, seed: int, progress: Progress, checkpoints: Path | None = None, fingerprint: str = ""
+        self,
+        seed: int,
+        progress: Progress,
+        checkpoints: Path | None = None,
+        fingerprint: str = "",
+        device: str = "auto",
     ) -> None:
         self.progress = progress
         self._seed, self._checkpoints, self._fingerprint = seed, checkpoints, fingerprint
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device, self.device_name = choose_device(device)
         # Without the instructions for it, bf16 is many times slower than FP32.
         on_gpu = self.device.type == "cuda"
         self._bf16 = torch.cuda.is_bf16_supported(False) if on_gpu else torch.cpu._is_avx512_bf16_supported()

@@ -1,11 +1,10 @@
-"""Preset `paper`: latent diffusion on Stable Diffusion's autoencoder, compared as pictures."""
+"""Preset `paper`: latent diffusion on an autoencoder of pictures, compared as pictures."""
 
 import warnings
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from diffusers import AutoencoderKL, UNet2DConditionModel
 from diffusers.utils import logging as diffusers_logging
@@ -13,21 +12,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pillgate.core.errors import BadInput
-from pillgate.imaging.pixels import Floats
 from pillgate.inference.engines.base import SIGNED
-from pillgate.inference.engines.torch import CELL_PX, AnomalyNetwork, as_input
+from pillgate.inference.engines.torch import CELL_PX, AnomalyNetwork
 from pillgate.training.models.diffusion import blocks
-from pillgate.training.models.layers import FINE_BACKBONE, convolution, load_backbone, loading, smoothed
-from pillgate.training.models.trainer import Trainer, one_cycle
-from pillgate.training.pairs import TrainingPairs, make_pairs
+from pillgate.training.models.layers import convolution, loading, smoothed
 
 AUTOENCODER = "sd-vae-ft-mse"
 LATENT_CHANNELS = 4
 WIDTHS = 64, 128, 128, 256  # of AR's four encoding blocks, and of a denoiser trained from scratch
 SF_WIDTHS = 48, 96, 128, 192
 SAMPLING_TIMES = 400, 300, 200, 100
-EPOCHS, BATCH_SIZE = 500, 16
-SF_BATCH_SIZE = 4
 
 diffusers_logging.set_verbosity_error()
 
@@ -64,6 +58,30 @@ def load_denoiser(folder: Path | None) -> Any:
     ):
         raise BadInput(f"{folder} is not a denoiser of four scales for this autoencoder. {cure}")
     return unet
+
+
+class SmallAutoencoder(nn.Module):
+    """Takes the place of Stable Diffusion's, with a latent of the same shape. It is taught on the product."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoder = nn.Sequential(
+            convolution(3, 16, stride=2),
+            convolution(16, 48, stride=2),
+            convolution(48, 96, stride=2),
+            convolution(96, 96),
+            nn.Conv2d(96, LATENT_CHANNELS, 1),
+            nn.BatchNorm2d(LATENT_CHANNELS, affine=False),  # diffusion expects a deviation of 1
+        )
+        self.decoder = nn.Sequential(
+            convolution(LATENT_CHANNELS, 96),
+            convolution(96, 96),
+            nn.Upsample(scale_factor=2),
+            convolution(96, 64),
+            convolution(64, 64),
+            nn.Conv2d(64, 3 * 4 * 4, 3, padding=1),
+            nn.PixelShuffle(4),
+        )
 
 
 class GuidedDenoiser(nn.Module):
@@ -114,26 +132,38 @@ class PaperVerifier(AnomalyNetwork):
         self.register_buffer("noise", torch.randn(1, LATENT_CHANNELS, height // CELL_PX, width // CELL_PX))
 
     def encode(self, pictures: Tensor) -> Tensor:
-        posterior = self.autoencoder.encode(pictures).latent_dist
-        latents: Tensor = posterior.mean * self.autoencoder.config.scaling_factor
+        latents: Tensor
+        if isinstance(self.autoencoder, SmallAutoencoder):
+            latents = self.autoencoder.encoder(pictures)
+        else:
+            latents = (
+                self.autoencoder.encode(pictures).latent_dist.mean * self.autoencoder.config.scaling_factor
+            )
         return latents
 
-    def redraw(self, pictures: Tensor, latents: Tensor) -> Tensor:
+    def decode(self, latents: Tensor) -> Tensor:
+        pictures: Tensor
+        if isinstance(self.autoencoder, SmallAutoencoder):
+            pictures = self.autoencoder.decoder(latents)
+        else:
+            pictures = self.autoencoder.decode(latents / self.autoencoder.config.scaling_factor).sample
+        return pictures
+
+    def redraw(self, pictures: Tensor) -> Tensor:
         """Deterministic steps (DDIM), in place of the sampler that the paper leaves out."""
-        hint, noise = self.denoiser.hint(pictures), self.noise
+        latents, hint, noise = self.encode(pictures), self.denoiser.hint(pictures), self.noise
         for time in SAMPLING_TIMES:
             times = blocks.at_time(time, latents)
             noisy = blocks.noised(latents.float(), noise.float(), times)
             noise = self.denoiser(noisy, times, hint)
             latents = blocks.denoised(noisy, noise, times)
-        redrawn: Tensor = self.autoencoder.decode(latents / self.autoencoder.config.scaling_factor).sample
-        return redrawn
+        return self.decode(latents)
 
     def compare(self, pictures: Tensor, redrawn: Tensor) -> Tensor:
         return F.avg_pool2d(self.fusion(pictures, redrawn.float()), 2)
 
     def maps_of(self, pictures: Tensor) -> Tensor:
-        return smoothed(self.compare(pictures, self.redraw(pictures, self.encode(pictures))))[:, 0]
+        return smoothed(self.compare(pictures, self.redraw(pictures)))[:, 0]
 
     def blueprint(self) -> dict[str, Any]:
         parts = {"autoencoder": self.autoencoder, "unet": self.denoiser.unet}
@@ -141,96 +171,5 @@ class PaperVerifier(AnomalyNetwork):
         return {"network": "paper verifier"} | {
             name: {key: value for key, value in part.config.items() if not key.startswith("_")}
             for name, part in parts.items()
+            if not isinstance(part, SmallAutoencoder)
         }
-
-
-def signed(crops: Tensor) -> Tensor:
-    return as_input(crops, SIGNED)
-
-
-def train(
-    verifier: PaperVerifier,
-    crops: Floats,
-    steps: int | None,
-    weights: Path | None,
-    rng: np.random.Generator,
-    trainer: Trainer,
-) -> None:
-    steps = steps or EPOCHS * len(crops) // BATCH_SIZE
-    pairs = make_pairs(crops, steps, rng, trainer.progress)
-    trainer.adopt(verifier)
-    latents = trainer.run(lambda some: verifier.encode(signed(some)), pairs.good, "Encoding", 1)
-    _train_denoiser(verifier.denoiser, pairs, latents, steps, trainer)
-    backbone = load_backbone(FINE_BACKBONE, (1, 2, 3, 4), weights)
-    _distil_fusion(verifier.fusion, backbone, pairs, steps, trainer)
-
-    # Decoding is the costliest step here, so a short schedule redraws few tablets.
-    few = torch.arange(min(len(crops), max(SF_BATCH_SIZE, steps // 16)))
-
-    def redraw(at: Tensor) -> Tensor:
-        return verifier.redraw(signed(trainer.take(pairs.good[at.cpu()])), trainer.take(latents[at.cpu()]))
-
-    redrawn = trainer.run(redraw, few, "Redrawing", 1)
-    made = make_pairs(crops[: len(few)], steps, rng, trainer.progress)
-    _train_fusion(verifier, TrainingPairs(redrawn, made.defective, made.masks), steps, trainer)
-
-
-def _train_denoiser(
-    denoiser: GuidedDenoiser, pairs: TrainingPairs, latents: Tensor, steps: int, trainer: Trainer
-) -> None:
-    """Equation 12. AR is shown defective pictures half of the time, or it would learn to copy defects."""
-
-    def loss() -> Tensor:
-        chosen = torch.randint(len(pairs.defective), (BATCH_SIZE,))
-        half = BATCH_SIZE // 2
-        source = torch.cat([torch.randint(len(latents), (half,)), chosen[half:] % len(latents)])
-        shown = torch.cat([pairs.good[source[:half]], pairs.defective[chosen[half:]]])
-        good = trainer.take(latents[source]).float()
-        noise = torch.randn_like(good)
-        times = trainer.take(torch.randint(max(SAMPLING_TIMES) + 100, (BATCH_SIZE,)))
-        with trainer.autocast():
-            guessed = denoiser(
-                blocks.noised(good, noise, times), times, denoiser.hint(signed(trainer.take(shown)))
-            )
-        return F.mse_loss(guessed.float(), noise)
-
-    peak_rate = 5e-5 if "_name_or_path" in denoiser.unet.config else 1e-3  # lower if it is pretrained
-    optimiser = torch.optim.AdamW(denoiser.parameters(), fused=True)
-    trainer.fit("Teaching the denoiser", denoiser, optimiser, one_cycle(peak_rate), steps, loss)
-
-
-def _distil_fusion(
-    fusion: blocks.ScaleFusion, source: nn.Module, pairs: TrainingPairs, steps: int, trainer: Trainer
-) -> None:
-    """Each block learns to predict what the ResNet's layer of its scale sees."""
-    heads = nn.ModuleList(nn.Conv2d(ours, 64 * 2**scale, 1) for scale, ours in enumerate(SF_WIDTHS))
-    learners, source = trainer.adopt(nn.ModuleList([fusion, heads])), trainer.adopt(source)
-
-    def loss() -> Tensor:
-        crops = trainer.take(pairs.draw(SF_BATCH_SIZE)[1])
-        with trainer.autocast():
-            features = fusion.features(signed(crops))
-            predicted = [head(each).float() for head, each in zip(heads, features, strict=True)]
-            *fine, coarsest = source(as_input(crops))
-        seen = [each.float() for each in (*fine, coarsest.mean((2, 3), keepdim=True))]
-        return torch.stack(
-            [F.mse_loss(ours, theirs) / theirs.var() for ours, theirs in zip(predicted, seen, strict=True)]
-        ).sum()
-
-    optimiser = torch.optim.AdamW(learners.parameters(), fused=True)
-    trainer.fit("Distilling SF", learners, optimiser, one_cycle(2e-3), steps, loss)
-
-
-def _train_fusion(verifier: PaperVerifier, pairs: TrainingPairs, steps: int, trainer: Trainer) -> None:
-    contrast = blocks.Contrast()
-    learners = trainer.adopt(nn.ModuleList([verifier.fusion, contrast]))
-
-    def loss() -> Tensor:
-        redrawn, defective, masks = map(trainer.take, pairs.draw(SF_BATCH_SIZE))
-        with trainer.autocast():
-            maps = verifier.compare(signed(defective), redrawn)
-        total: Tensor = contrast(maps, masks)
-        return total
-
-    optimiser = torch.optim.AdamW(learners.parameters(), fused=True)
-    trainer.fit("Teaching SF", learners, optimiser, one_cycle(1e-3), steps, loss)

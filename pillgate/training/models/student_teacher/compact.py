@@ -7,14 +7,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pillgate.inference.engines.torch import CELL_PX, AnomalyNetwork, as_input
-from pillgate.training.models.layers import FINE_CHANNELS, Features, convolution, smoothed
+from pillgate.training.models.layers import FINE_CHANNELS, Features, convolution, levelling_of, smoothed
 from pillgate.training.models.student_teacher.losses import COMPACT, Losses
 from pillgate.training.models.trainer import Trainer, one_cycle
 from pillgate.training.pairs import TrainingPairs
 
 BATCH_SIZE = 4
 LEARNING_RATE = 2e-3
-USUAL_QUANTILE = 0.97
 RARE = 0.01
 TRAINABLE_WEIGHT = 0.7
 
@@ -134,9 +133,7 @@ def train(
 
 
 def level_maps(detector: CompactDetector, crops: Tensor, trainer: Trainer) -> None:
-    """Lifts each place to the level of the busiest, so that an imprint sets no bar for the rest."""
-    usual = smoothed(trainer.run(detector.both_maps, crops[:512]).float().quantile(USUAL_QUANTILE, dim=0))
-    detector.levelling.copy_(usual.amax(dim=(1, 2), keepdim=True) - usual)
+    detector.levelling.copy_(levelling_of(trainer.run(detector.both_maps, crops[:512])))
 
 
 def weigh_maps(detector: CompactDetector, held_out: Tensor, trainer: Trainer) -> None:

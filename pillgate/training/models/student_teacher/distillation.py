@@ -1,5 +1,6 @@
-"""Distils the static teacher of preset `paper` from a large pretrained network, on natural pictures."""
+"""Distils preset `paper`'s static teacher from a pretrained network, on natural pictures or the product."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,13 +13,18 @@ from pillgate.core.files import can_create, write_whole
 from pillgate.core.progress import Progress
 from pillgate.imaging.files import list_pictures
 from pillgate.inference.engines.torch import as_input
-from pillgate.training.models.layers import Normaliser, load_backbone, smoothed
-from pillgate.training.models.student_teacher import paper
+from pillgate.training.models.layers import FINE_BACKBONE, FINE_STAGES, Normaliser, load_backbone, smoothed
+from pillgate.training.models.student_teacher import pdn
+from pillgate.training.models.student_teacher.paper import peak_rate
+from pillgate.training.models.student_teacher.views import natural_view, product_view
 from pillgate.training.models.trainer import Trainer, checkpoints_beside, one_cycle, packed
 
 FEWEST_PICTURES = 5
 HELD_OUT_EVERY = 5
 VIEWS_MEASURED = 48
+MOST_PRODUCT_VIEWS = 6000  # their features take 0.6 GB
+PRODUCT_BATCH_SIZE = 4
+_INSIDE = slice(pdn.BORDER_CELLS, -pdn.BORDER_CELLS)  # the places that a PDN describes
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,7 @@ class DistilOptions:
     side_px: int
     learning_rate: float
     seed: int
-    width: int = paper.WIDTH
+    width: int = pdn.WIDTH
     weights: Path | None = None
 
 
@@ -52,15 +58,14 @@ class Source(nn.Module):
         self._channels = channels // 2  # from each layer
 
     def forward(self, pictures: Tensor) -> Tensor:
-        cells = pictures.shape[1] // paper.STRIDE_PX
+        cells = pictures.shape[1] // pdn.STRIDE_PX
         # At twice the size, layer 2 has one cell for each of the teacher's.
         layers = self.backbone(F.interpolate(as_input(pictures), scale_factor=2, mode="bilinear"))
         pooled = (
             F.interpolate(_fewer_channels(smoothed(layer), self._channels), cells, mode="bilinear")
             for layer in layers
         )
-        inside = slice(paper.BORDER_CELLS, -paper.BORDER_CELLS)
-        features: Tensor = self.normaliser(torch.cat(list(pooled), dim=1)[..., inside, inside])
+        features: Tensor = self.normaliser(torch.cat(list(pooled), dim=1)[..., _INSIDE, _INSIDE])
         return features
 
 
@@ -74,15 +79,12 @@ def distil(folder: Path, out: Path, options: DistilOptions, progress: Progress) 
     # Stored checkpoints know this class as `Options`.
     fingerprint = f"{options} {folder.resolve()} {len(paths)}".removeprefix("Distil")
     trainer = Trainer(options.seed, progress, checkpoints_beside(out), fingerprint)
-    teacher = trainer.adopt(paper.PatchNetwork(paper.CHANNELS * options.width // paper.WIDTH, options.width))
+    teacher = trainer.adopt(pdn.PatchNetwork(pdn.CHANNELS * options.width // pdn.WIDTH, options.width))
     source = trainer.adopt(Source(options.source, teacher.channels, options.weights))
-    for layer in teacher.modules():
-        if isinstance(layer, nn.Conv2d):  # torch's default would leave almost no signal after six layers
-            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-    nn.init.normal_(teacher.get_parameter("12.weight"), std=0.005)  # so that its first outputs are small
+    pdn.initialise(teacher)
 
     def views(pictures: list[Path], count: int) -> Tensor:
-        return torch.cat([paper.random_view(pictures, options.side_px) for _ in range(count)])
+        return torch.cat([natural_view(pictures, options.side_px) for _ in range(count)])
 
     measured = min(VIEWS_MEASURED, options.steps)
     source.normaliser.fit(trainer.run(source, views(train, measured), "Normalising the source"))
@@ -94,17 +96,54 @@ def distil(folder: Path, out: Path, options: DistilOptions, progress: Progress) 
         ours, theirs = (each.float().transpose(0, 1).flatten(1) for each in (got, expected))
         return float(F.cosine_similarity(ours - ours.mean(1, True), theirs - theirs.mean(1, True)).mean())
 
-    def loss() -> Tensor:
+    def draw() -> tuple[Tensor, Tensor]:
         pictures = trainer.take(views(train, options.batch))
         with trainer.autocast():
-            return F.mse_loss(teacher(as_input(pictures)).float(), source(pictures).float())
+            return pictures, source(pictures)
 
     before = correlation()
-    optimiser = torch.optim.Adam(teacher.parameters(), weight_decay=1e-5, fused=True)
-    trainer.fit("Distilling", teacher, optimiser, one_cycle(options.learning_rate), options.steps, loss)
-    write_whole(out, packed(teacher.state_dict(), {"source": options.source}))
+    _fit(teacher, draw, options.learning_rate, options.steps, trainer)
+    write_whole(out, packed(teacher.state_dict(), {pdn.SOURCE_NOTE: options.source}))
     trainer.forget_checkpoints()
     return Distilled(len(train), len(held_out), before, correlation())
+
+
+def distil_on_product(
+    crops: Tensor, width: int, steps: int, weights: Path | None, trainer: Trainer
+) -> pdn.PatchNetwork:
+    """A teacher for this product alone. `crops` have synthetic defects, so that it can describe a defect."""
+    backbone = trainer.adopt(load_backbone(FINE_BACKBONE, FINE_STAGES, weights))
+
+    def source(pictures: Tensor) -> Tensor:
+        fine, coarse = backbone(as_input(pictures))
+        features = torch.cat([fine, F.interpolate(coarse, fine.shape[2:], mode="bilinear")], dim=1)
+        return smoothed(features)[..., _INSIDE, _INSIDE]
+
+    views = torch.cat([product_view(crops) for _ in range(min(steps, MOST_PRODUCT_VIEWS))])
+    wanted = trainer.run(source, views, "Describing views")
+    normaliser = trainer.adopt(Normaliser(wanted.shape[1]))
+    normaliser.fit(wanted[:512])
+    teacher = pdn.PatchNetwork(wanted.shape[1], width)
+    pdn.initialise(teacher)
+
+    def draw() -> tuple[Tensor, Tensor]:
+        chosen = torch.randint(len(views), (PRODUCT_BATCH_SIZE,))
+        return trainer.take(views[chosen]), normaliser(trainer.take(wanted[chosen]))
+
+    _fit(trainer.adopt(teacher), draw, 2 * peak_rate(steps, width), steps, trainer)
+    return teacher.requires_grad_(False)
+
+
+def _fit(
+    teacher: nn.Module, draw: Callable[[], tuple[Tensor, Tensor]], rate: float, steps: int, trainer: Trainer
+) -> None:
+    def loss() -> Tensor:
+        pictures, wanted = draw()
+        with trainer.autocast():
+            return F.mse_loss(teacher(as_input(pictures)).float(), wanted.float())
+
+    optimiser = torch.optim.Adam(teacher.parameters(), weight_decay=1e-5, fused=True)
+    trainer.fit("Distilling", teacher, optimiser, one_cycle(rate), steps, loss)
 
 
 def _check_destination(out: Path) -> None:
@@ -112,7 +151,7 @@ def _check_destination(out: Path) -> None:
         raise BadInput(f"Cannot write {out}. Name a file, such as teacher.safetensors.")
     if out.exists():
         try:
-            paper.load_teacher(out)
+            pdn.load_teacher(out)
         except BadInput:
             raise BadInput(f"{out} exists and is not a teacher. Name a new file.") from None
 

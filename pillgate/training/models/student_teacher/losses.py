@@ -12,7 +12,6 @@ _QUANTILE_STRIDE = 13  # shares no factor with the channel count, so every chann
 @dataclass(frozen=True)
 class Losses:
     hard_quantile: float
-    weighted_mean: bool  # the soft part is divided by the sum of its weights, not by their number
     most_trust: float
 
     def soft_hard(self, errors: Tensor) -> Tensor:
@@ -23,8 +22,7 @@ class Losses:
             worst = sample.topk(max(1, round(len(sample) * (1 - self.hard_quantile))), sorted=False).values
             hard = (errors >= worst.min()).float()
             soft = errors - errors.min()
-            whole = soft.sum() if self.weighted_mean else soft.max() * soft.numel()
-            weights = hard * (HARD_SHARE / hard.sum()) + soft * ((1 - HARD_SHARE) / (whole + 1e-12))
+            weights = hard * (HARD_SHARE / hard.sum()) + soft * ((1 - HARD_SHARE) / (soft.sum() + 1e-12))
         return (weights * errors).sum()
 
     def total(self, static_loss: Tensor, trainable_loss: Tensor, teacher_loss: Tensor) -> Tensor:
@@ -33,5 +31,5 @@ class Losses:
         return (1 - trust) * static_loss + trust * trainable_loss + teacher_loss
 
 
-PAPER = Losses(hard_quantile=0.999, weighted_mean=False, most_trust=1)
-COMPACT = Losses(hard_quantile=0.99, weighted_mean=True, most_trust=0.5)
+PAPER = Losses(hard_quantile=0.999, most_trust=1)
+COMPACT = Losses(hard_quantile=0.99, most_trust=0.5)

@@ -1,86 +1,27 @@
-"""Preset `paper`: PDN-M and its autoencoder as published, and how they are trained."""
+"""Preset `paper`: a student and two teachers, built from PDNs and the published autoencoder."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
-import cv2
-import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pillgate.imaging.pixels import Picture
 from pillgate.inference.engines.torch import CELL_PX, AnomalyNetwork, as_input
-from pillgate.training.models.layers import Normaliser, loading
+from pillgate.training.models.layers import Normaliser, levelling_of, smoothed
+from pillgate.training.models.student_teacher import pdn
 from pillgate.training.models.student_teacher.losses import PAPER
-from pillgate.training.models.trainer import Schedule, Trainer
-
-LONGEST_SIDE_PX = 1024
-GREY_SHARE = 0.1
+from pillgate.training.models.student_teacher.pdn import BORDER_CELLS, BORDER_PX, STRIDE_PX, PatchNetwork
+from pillgate.training.models.trainer import Schedule, Trainer, one_cycle
 
 SIDE_PX = 256
-STRIDE_PX = 4
-BORDER_CELLS = 4  # unpadded convolutions lose this many on each side
-CELLS = SIDE_PX // STRIDE_PX - 2 * BORDER_CELLS
-WIDTH, CHANNELS = 256, 384
-STEPS = 70_000
+STEPS, LEARNING_RATE = 70_000, 1e-4
+HIGHEST_LEARNING_RATE = 2e-3
 AUGMENTATION = 0.2
 
 
-@lru_cache(maxsize=64)
-def _picture(path: Path) -> Picture:
-    from pillgate.imaging.files import read_picture  # not above: the GPU check runs without pydantic
-
-    picture = read_picture(path)
-    scale = LONGEST_SIDE_PX / max(picture.shape)
-    size = max(1, round(scale * picture.shape[1])), max(1, round(scale * picture.shape[0]))
-    return cv2.resize(picture, size, interpolation=cv2.INTER_AREA) if scale < 1 else picture
-
-
-def random_view(paths: Sequence[Path], side_px: int) -> Tensor:
-    """1 x side x side x RGB: some part of some picture, zoomed, turned, mirrored and tinted."""
-    rng = np.random.default_rng(int(torch.randint(2**62, ())))
-    picture = _picture(paths[int(rng.integers(len(paths)))])
-    shortest = min(picture.shape[:2])
-    span = max(1, round(min(shortest, shortest * side_px / 256 * rng.uniform(0.3, 1.2))))
-    top, left = (rng.integers(side - span + 1) for side in picture.shape[:2])
-    view = cv2.resize(
-        picture[top : top + span, left : left + span], (side_px, side_px), interpolation=cv2.INTER_AREA
-    )
-    tinted = np.rot90(view[:, :: rng.choice((-1, 1))], int(rng.integers(4))) * rng.uniform(0.6, 1.2, 3)
-    if rng.random() < GREY_SHARE:
-        tinted[:] = tinted.mean(axis=2, keepdims=True)
-    return torch.from_numpy(np.ascontiguousarray(tinted.clip(0, 255), np.float32))[None]
-
-
-class PatchNetwork(nn.Sequential):
-    """PDN-M. Each output describes one patch of 33 x 33 pixels."""
-
-    def __init__(self, channels: int = CHANNELS, width: int = WIDTH) -> None:
-        super().__init__(
-            *(nn.Conv2d(3, width, 4), nn.ReLU(), nn.AvgPool2d(2)),
-            *(nn.Conv2d(width, 2 * width, 4), nn.ReLU(), nn.AvgPool2d(2)),
-            *(nn.Conv2d(2 * width, 2 * width, 1), nn.ReLU()),
-            *(nn.Conv2d(2 * width, 2 * width, 3), nn.ReLU()),
-            *(nn.Conv2d(2 * width, channels, 4), nn.ReLU()),
-            nn.Conv2d(channels, channels, 1),
-        )
-        self.channels, self.width = channels, width
-
-
-def load_teacher(path: Path) -> PatchNetwork:
-    with loading("The static teacher", path, "Make one with `pillgate distil`."):
-        weights = safetensors.torch.load_file(path)
-        teacher = PatchNetwork(channels=len(weights["12.bias"]), width=len(weights["0.bias"]))
-        teacher.load_state_dict(weights)
-    return teacher.requires_grad_(False)
-
-
-def autoencoder(channels: int, width: int) -> nn.Sequential:
+def autoencoder(channels: int, width: int, cells: tuple[int, int]) -> nn.Sequential:
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise((3, width // 2, width // 2, width, width, width)):
         layers += [nn.Conv2d(inputs, outputs, 4, stride=2, padding=1), nn.ReLU()]
@@ -88,13 +29,17 @@ def autoencoder(channels: int, width: int) -> nn.Sequential:
     for side in (3, 8, 15, 32, 63, 127):
         layers += [nn.Upsample(side, mode="bilinear"), nn.Conv2d(width, width, 4, padding=2)]
         layers += [nn.ReLU(), nn.Dropout(0.2)]
-    layers += [nn.Upsample(CELLS, mode="bilinear"), nn.Conv2d(width, width, 3, padding=1), nn.ReLU()]
+    layers += [nn.Upsample(cells, mode="bilinear"), nn.Conv2d(width, width, 3, padding=1), nn.ReLU()]
     return nn.Sequential(*layers, nn.Conv2d(width, channels, 3, padding=1))
 
 
-def squared(crops: Tensor) -> Tensor:
-    """Crops resized to the published input; still N x H x W x RGB, in levels."""
-    return F.interpolate(crops.permute(0, 3, 1, 2).float(), SIDE_PX, mode="bilinear").permute(0, 2, 3, 1)
+def squared(pictures: Tensor) -> Tensor:
+    return F.interpolate(pictures, SIDE_PX, mode="bilinear")
+
+
+def padded(pictures: Tensor) -> Tensor:
+    """With more belt all round, so that a PDN describes every place of the crop, out to the tablet's tips."""
+    return F.pad(pictures, (BORDER_PX,) * 4, mode="replicate")
 
 
 def augmented(pictures: Tensor) -> Tensor:
@@ -104,74 +49,120 @@ def augmented(pictures: Tensor) -> Tensor:
     return (anchor + (pictures - anchor) * (1 + AUGMENTATION * (2 * float(torch.rand(())) - 1))).clamp(0, 255)
 
 
-class PaperDetector(AnomalyNetwork):
+class _PatchDetector(AnomalyNetwork):
     map_weights: Tensor
 
-    def __init__(self, teacher: PatchNetwork) -> None:
+    def __init__(self, teacher: PatchNetwork, cells: tuple[int, int]) -> None:
         super().__init__()
         self.teacher, self.normaliser = teacher, Normaliser(teacher.channels)
-        self.trainable = autoencoder(teacher.channels, teacher.width // 4)
-        self.student = PatchNetwork(2 * teacher.channels, teacher.width)
+        self.trainable = autoencoder(teacher.channels, teacher.width // 4, cells)
+        self.student = PatchNetwork(2 * teacher.channels, teacher.width, teacher.small)
         self.register_buffer("map_weights", torch.ones(2))
 
     def static(self, pictures: Tensor) -> Tensor:
         features: Tensor = self.normaliser(self.teacher(pictures))
         return features
 
+    def errors(self, pictures: Tensor, square: Tensor) -> Tensor:
+        """N x 2 x H x W: the student against the static teacher, then against the trainable one."""
+        like_static, like_trainable = self.student(pictures).unflatten(1, (2, -1)).unbind(dim=1)
+        gaps = self.static(pictures) - like_static, self.trainable(square).float() - like_trainable
+        return torch.stack([(gap * gap).mean(dim=1) for gap in gaps], dim=1)
+
+    def mixed(self, maps: Tensor) -> Tensor:
+        return (maps * self.map_weights[:, None, None]).mean(dim=1, keepdim=True)
+
+
+class PaperDetector(_PatchDetector):
+    """The PDNs read the crop as it is. Only the autoencoder, whose layers fix its input, reads a square."""
+
+    levelling: Tensor
+
+    def __init__(self, teacher: PatchNetwork, height: int, width: int) -> None:
+        super().__init__(teacher, (height // STRIDE_PX, width // STRIDE_PX))
+        self.register_buffer("levelling", torch.zeros(2, height // CELL_PX, width // CELL_PX))
+        pdn.initialise(self.student)
+        pdn.initialise(self.trainable)
+
     def both_maps(self, crops: Tensor) -> Tensor:
         return self._both_maps(as_input(crops))
 
     def _both_maps(self, pictures: Tensor) -> Tensor:
-        pictures = F.interpolate(pictures, SIDE_PX, mode="bilinear")
-        like_static, like_trainable = self.student(pictures).unflatten(1, (2, -1)).unbind(dim=1)
-        gaps = self.static(pictures) - like_static, self.trainable(pictures).float() - like_trainable
-        return torch.stack([(gap * gap).mean(dim=1) for gap in gaps], dim=1)
+        errors = self.errors(padded(pictures), squared(pictures))
+        return smoothed(F.avg_pool2d(errors, CELL_PX // STRIDE_PX)) + self.levelling
 
     def maps_of(self, pictures: Tensor) -> Tensor:
-        mixed = (self._both_maps(pictures) * self.map_weights[:, None, None]).mean(dim=1, keepdim=True)
-        grid = pictures.shape[2] // CELL_PX, pictures.shape[3] // CELL_PX
-        fine = F.interpolate(F.pad(mixed, (BORDER_CELLS,) * 4), (2 * grid[0], 2 * grid[1]), mode="bilinear")
-        return F.avg_pool2d(fine, 2)[:, 0]
+        return self.mixed(self._both_maps(pictures))[:, 0]
 
     def blueprint(self) -> dict[str, Any]:
-        return {"network": "paper detector", "channels": self.teacher.channels, "width": self.teacher.width}
+        shape = {"channels": self.teacher.channels, "width": self.teacher.width, "small": self.teacher.small}
+        return {"network": "paper detector 2", **shape}
 
 
-def learning_rate(steps: int) -> Schedule:
-    """The paper's at its 70,000 steps. A shorter run takes longer strides."""
-    rate = 1e-4 * min(10, max(1, STEPS / steps) ** 0.5)
+class SquaredDetector(_PatchDetector):
+    """Runs the recipes of version 0.1.0, whose PDNs read a square too. Nothing teaches it any more."""
+
+    def __init__(self, teacher: PatchNetwork) -> None:
+        cells = SIDE_PX // STRIDE_PX - 2 * BORDER_CELLS
+        super().__init__(teacher, (cells, cells))
+
+    def maps_of(self, pictures: Tensor) -> Tensor:
+        square = squared(pictures)
+        mixed = F.pad(self.mixed(self.errors(square, square)), (BORDER_CELLS,) * 4)
+        grid = pictures.shape[2] // CELL_PX, pictures.shape[3] // CELL_PX
+        return F.avg_pool2d(F.interpolate(mixed, (2 * grid[0], 2 * grid[1]), mode="bilinear"), 2)[:, 0]
+
+
+def peak_rate(steps: int, width: int) -> float:
+    """The paper's at its steps and width. A shorter run or a narrower network takes a higher one."""
+    shortfall = max(1, STEPS / steps) * max(1, pdn.WIDTH / width)
+    return float(min(HIGHEST_LEARNING_RATE, LEARNING_RATE * shortfall**0.5))
+
+
+def learning_rate(steps: int, width: int) -> Schedule:
+    rate = peak_rate(steps, width)
+    if steps < STEPS:
+        return one_cycle(rate)
     return lambda done: rate if done < 0.95 else rate / 10
+
+
+def random_window(cells: int, most: int) -> slice:
+    """Drawn as if it could hang over either end, so that the outline is visited as often as the middle."""
+    size = min(cells, most)
+    first = min(max(0, int(torch.randint(1 - size, cells, ()))), cells - size)
+    return slice(first, first + size)
 
 
 def train(
     detector: PaperDetector,
     crops: Tensor,
-    natural: Sequence[Path],
+    unrelated: Callable[[], Tensor],
     steps: int,
-    window_px: int,
+    window_px: int | None,
     trainer: Trainer,
 ) -> None:
-    """One tablet a step. The patch networks see `window_px` of it: the paper's is all of it, 256."""
+    """One tablet a step, or `window_px` of it. `unrelated` draws a picture for the penalty."""
     trainer.adopt(detector)
-    sample = crops[:: 1 + len(crops) * 10 // steps]
-    raw = trainer.run(lambda some: detector.teacher(as_input(squared(some))), sample[:64], "Normalising", 1)
-    detector.normaliser.fit(raw)
+    sample = crops[: min(64, 1 + steps // 10)]
+    detector.normaliser.fit(
+        trainer.run(lambda some: detector.teacher(padded(as_input(some))), sample, "Normalising", 1)
+    )
     learners = nn.ModuleList([detector.student, detector.trainable])
-    cells = window_px // STRIDE_PX - 2 * BORDER_CELLS
+    grid = [side // STRIDE_PX for side in crops.shape[1:3]]
+    most = window_px // STRIDE_PX - 2 * BORDER_CELLS if window_px else max(grid)
 
     def loss() -> Tensor:
-        tablet = squared(trainer.take(crops[torch.randint(len(crops), (1,))]))
-        plain, altered = as_input(tablet), as_input(augmented(tablet))
-        unrelated = as_input(trainer.take(random_view(natural, window_px)))
-        top, left = (int(corner) for corner in torch.randint(CELLS - cells + 1, (2,)))
-        rows, columns = (slice(STRIDE_PX * at, STRIDE_PX * at + window_px) for at in (top, left))
-        windows = torch.cat([plain, altered])[..., rows, columns]
+        tablet = trainer.take(crops[torch.randint(len(crops), (1,))]).float()
+        pictures = as_input(torch.cat([tablet, augmented(tablet)]))
+        other = as_input(trainer.take(unrelated()))
+        cells = [random_window(side, most) for side in grid]
+        rows, columns = (slice(STRIDE_PX * at.start, STRIDE_PX * at.stop + 2 * BORDER_PX) for at in cells)
+        windows = padded(pictures)[..., rows, columns]
         with trainer.autocast():
             static, static_altered = detector.static(windows).float()
-            trainable = detector.trainable(altered)[0, :, top : top + cells, left : left + cells].float()
-            answers = detector.student(torch.cat([windows, unrelated])).float()
-        like_static, like_trainable = answers.chunk(2, dim=1)
-        penalty = like_static[2].square().mean()
+            trainable = detector.trainable(squared(pictures[1:]))[0, :, cells[0], cells[1]].float()
+            like_static, like_trainable = detector.student(windows).float().chunk(2, dim=1)
+            penalty = detector.student(other)[:, : detector.teacher.channels].float().square().mean()
         return PAPER.total(
             PAPER.soft_hard((static - like_static[:1]).square()) + penalty,
             F.mse_loss(like_trainable[1], trainable),
@@ -179,11 +170,13 @@ def train(
         )
 
     optimiser = torch.optim.Adam(learners.parameters(), weight_decay=1e-5, fused=True)
-    trainer.fit("Teaching the student", learners, optimiser, learning_rate(steps), steps, loss)
+    schedule = learning_rate(steps, detector.teacher.width)
+    trainer.fit("Teaching the student", learners, optimiser, schedule, steps, loss)
 
 
-def weigh_maps(detector: PaperDetector, held_out: Tensor, trainer: Trainer) -> None:
+def scale_maps(detector: PaperDetector, crops: Tensor, held_out: Tensor, trainer: Trainer) -> None:
     """0.1 x (map - q90) / (q99.5 - q90), without the shift: it reorders nothing, and a score is positive."""
+    detector.levelling.copy_(levelling_of(trainer.run(detector.both_maps, crops[:512], "Levelling", 1)))
     maps = trainer.run(detector.both_maps, held_out, "Weighing the maps", 1).float()
     low, high = maps.transpose(0, 1).flatten(1).quantile(torch.tensor([0.9, 0.995]), dim=1)
     detector.map_weights.copy_(0.1 / (high - low).clamp(min=1e-9))
