@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 import structlog
 
 MOST_WAITING_LINES = 10_000
+CLOSING_S = 1.0
 PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3}
 
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
@@ -25,7 +26,7 @@ class LogWriter:
         self.thread = threading.Thread(target=self._write, name="logs", daemon=True)
         self.thread.start()
 
-    def msg(self, line: str | None) -> None:
+    def msg(self, line: str) -> None:
         try:
             self._lines.put_nowait(line)
         except queue.Full:
@@ -34,8 +35,9 @@ class LogWriter:
     debug = info = warning = error = msg
 
     def close(self) -> None:
-        self.msg(None)
-        self.thread.join(timeout=1)
+        with suppress(queue.Full):  # nothing reads the log, and that must not hold up the exit
+            self._lines.put(None, timeout=CLOSING_S)
+        self.thread.join(timeout=CLOSING_S)
 
     def _write(self) -> None:
         while (line := self._lines.get()) is not None:

@@ -14,7 +14,6 @@ from pillgate.daemon.logs import MOST_WAITING_LINES, LogWriter
 from pillgate.imaging.crop import CropTransform
 from pillgate.imaging.pixels import plain
 from tests.daemon.kit import blob_of
-from tests.kit import wait_for
 
 
 @pytest.mark.parametrize(("side", "count"), [(32, SLOTS + 1), (2000, RING_BYTES // (3 * 2000**2) + 1)])
@@ -38,7 +37,8 @@ def test_a_log_that_nobody_reads_drops_lines_rather_than_wait():
         writer.info("x" * 100)
     assert writer.dropped > 0
     os.close(unread)
-    wait_for(lambda: writer.close() or not writer.thread.is_alive())  # a full queue drops the word to stop
+    writer.close()
+    assert not writer.thread.is_alive()
     os.close(pipe)
 
 
