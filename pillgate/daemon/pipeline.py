@@ -101,6 +101,8 @@ class Pipeline:
         if heard.has_cleared_latches:
             health.interlocks.end(PLC_LATCHES, Role.OPERATOR)
             health.defect_run.length = health.defect_run.longest = 0
+        if heard.is_pressed:
+            self._acknowledge_for_plc()
         # Off its speed, a belt with no encoder is nowhere that the PLC's clock can tell.
         is_void = answer.restarted or State.AT_SPEED not in answer.state
         self.tracker.follow_counter(heard.read, answer.position_mm, restarted=is_void)
@@ -108,6 +110,12 @@ class Pipeline:
             sorting.follow(self._shared.counters.totals, answer.position_mm, restarted=is_void)
         if self.station.config.camera.overlaps:
             self._camera.worker.process.send(CounterRead(heard.read, answer.position_mm))
+
+    def _acknowledge_for_plc(self) -> None:
+        """A press at the PLC clears nothing until it is in the audit trail."""
+        if latched := sorted(alarm.value for alarm, flag in PLC_LATCHES.items() if flag in self.plc.state):
+            self._shared.ledger.audit("the PLC's acknowledge input", "alarms_acknowledged", latched)
+            self.plc.acknowledge(self._now())
 
     def hear_camera(self) -> None:
         """Its detections go to the tracker."""

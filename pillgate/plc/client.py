@@ -20,6 +20,7 @@ class Heard(Generic[T]):
     passes: list[T]  # those that it answers
     silence_s: float  # since the answer before it
     has_cleared_latches: bool
+    is_pressed: bool  # the PLC's acknowledge input has risen since the answer before
 
 
 class PlcClient(Generic[T]):
@@ -60,7 +61,8 @@ class PlcClient(Generic[T]):
                 has_cleared = answer.sequence == self._acknowledgement
                 if has_cleared:
                     self._latched, self._acknowledgement = State.NONE, None
-                heard.append(Heard(answer, read, passes, time - self.heard, has_cleared))
+                is_pressed = State.ACK_PRESSED in answer.state and State.ACK_PRESSED not in self._state
+                heard.append(Heard(answer, read, passes, time - self.heard, has_cleared, is_pressed))
                 self._latched |= answer.state & LATCH_FLAGS
                 self.heard, self._state = time, answer.state
         if time - self._acknowledged_at > ANSWER_S:

@@ -56,6 +56,7 @@ class State(IntFlag):
     RESULT_VALID = 0x0010
     OVERRUN = 0x0020
     STREAMS = 0x0040  # its program knows the codes for empty belt and for a neighbour
+    ACK_PRESSED = 0x0080  # its acknowledge input has just risen; only the PC's command clears a latch
 
     # Latched. The PLC keeps them, so that a restart of the PC cannot clear one.
     DEFECT_RUN = 0x0100
