@@ -34,6 +34,7 @@ from pillgate.core.time import LONG_AGO
 
 if TYPE_CHECKING:
     from pillgate.config.model import Config
+    from pillgate.daemon.bench.link import LinkTrial
     from pillgate.plc.links.base import Link
 
 plc = typer.Typer(
@@ -53,14 +54,20 @@ ROUNDS = {
 }
 
 
-@contextmanager
-def _linked(config_file: Path) -> Iterator[tuple["Config", "Link"]]:
+def _config_of_stopped_daemon(config_file: Path) -> "Config":
     from pillgate.config.loader import load_config
     from pillgate.daemon.control.server import check_no_daemon
-    from pillgate.daemon.devices import open_link
 
     config = load_config(config_file)
     check_no_daemon(config.control_socket)
+    return config
+
+
+@contextmanager
+def _linked(config_file: Path) -> Iterator[tuple["Config", "Link"]]:
+    from pillgate.daemon.devices import open_link
+
+    config = _config_of_stopped_daemon(config_file)
     link = open_link(config)
     with closing(link.port):
         yield config, link
@@ -72,23 +79,48 @@ def test(
     seconds: Annotated[float, typer.Option(min=0.5, max=3600, help="How long to measure.")] = 5,
     as_json: AsJson = False,
 ) -> None:
-    """Measure the link with full batches of rejects. The status is 1 if it had errors."""
-    from pillgate.plc.commissioning import measure_link
+    """Measure the link with full batches of rejects. The status is 1 if the station cannot rely on it."""
+    from pillgate.daemon.bench.link import try_link
 
-    with _linked(config_file) as (config, link), err.status("Measuring"):
-        report = measure_link(link, config.plc.mm_per_count, config.plc.batch, seconds)
-    rows = [
-        ("Requests", f"{report.requests} of {config.plc.batch} verdicts; {report.answered} acknowledged"),
-        ("Round trip", "{p50} ms median, {p99} ms p99, {max} ms at most".format(**report.round_trip_ms)),
-        ("Rate", f"{report.verdicts_per_s} verdicts a second"),
-        ("Errors", report.errors),
-    ]
+    _config_of_stopped_daemon(config_file)
+    with err.status("Measuring"):
+        trial = try_link(config_file, seconds)
     if as_json:
-        print_json(asdict(report))
+        print_json(
+            {
+                **asdict(trial.report),
+                "turnaround_ms": trial.turnaround_ms,
+                "allowed_doubt_ms": round(1000 * trial.config.plc.timing.counter_doubt_s, 1),
+                "belt_speed_mm_s": trial.belt_speed_mm_s,
+                "position_error_mm": trial.budget.position_error_mm,
+                "faults": trial.faults,
+            }
+        )
     else:
-        out.print(key_values(rows))
-    if report.errors:
-        raise CheckFailed(f"The last error was {report.last_error}. Check the cable and the plc settings.")
+        out.print(key_values(_test_rows(trial)))
+    try:
+        trial.keep()
+    except BadInput as error:
+        err.print(f"`check` cannot use this measurement. {error}", style="yellow", soft_wrap=False)
+    if trial.faults:
+        raise CheckFailed("\n".join(trial.faults))
+
+
+def _test_rows(trial: "LinkTrial") -> Iterator[tuple[str, object]]:
+    report, settings, budget = trial.report, trial.config.plc, trial.budget
+    yield "Requests", f"{report.requests} of {settings.batch} verdicts; {report.answered} acknowledged"
+    yield "Round trip", "{p50} ms median, {p99} ms p99, {max} ms at most".format(**report.round_trip_ms)
+    yield "Turnaround", f"{trial.turnaround_ms:g} ms p90; {settings.turnaround_ms:g} ms allowed"
+    doubt = "{p50} ms median, {p90} ms p90, {max} ms at most".format(**report.counter_doubt_ms)
+    yield "Counter's doubt", f"{doubt}; {1000 * settings.timing.counter_doubt_s:.1f} ms allowed"
+    if budget.position_error_mm:
+        yield "Position", f"within {budget.position_error_mm:.1f} mm; {budget.allowed_error_mm:g} mm allowed"
+    if trial.belt_speed_mm_s == 0:
+        yield "Belt", "standing, so the counter was not tested. Test again with the belt running."
+    elif trial.belt_speed_mm_s is not None:
+        yield "Belt", f"{trial.belt_speed_mm_s:.0f} mm/s, by the counter"
+    yield "Rate", f"{report.verdicts_per_s} verdicts a second"
+    yield "Errors", report.errors
 
 
 @plc.command(epilog="Example: pillgate plc fire --config station.yaml --lane 0")

@@ -1,5 +1,6 @@
 """Talks to the PLC without the daemon: to prove a link, and to try a gate."""
 
+import math
 import select
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -12,11 +13,20 @@ from pillgate.core.errors import CheckFailed
 from pillgate.core.position import Odometer, Span
 from pillgate.core.time import HostTime, Moment
 from pillgate.plc.links.base import Link
+from pillgate.plc.links.diagnosis import as_sentence
+from pillgate.plc.links.ports import SerialPort
 from pillgate.plc.protocol import LATCH_FLAGS, Answer, Code, GateCommand, ProtocolSession, State
 
 PATIENCE_S = 2.0
+BOOT_S = 3.0  # more for the first answer on a serial port, because opening it restarts some boards
 STANDING_S = 0.3
 READINGS_KEPT = 100_000
+
+
+class PlcSilent(CheckFailed):
+    def __init__(self, message: str, cause: str | None = None) -> None:
+        super().__init__(message)
+        self.cause = cause  # the link's last error
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,7 @@ class LinkReport:
     last_error: str | None
     round_trip_ms: dict[str, float]
     verdicts_per_s: float
+    counter_doubt_ms: dict[str, float]  # the width of the time in which each counter was read
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,7 @@ class CounterReading:
     read: Moment
     position_mm: float
     sensed: int  # objects at the gates' sensors, since the first reading
+    plc_run: int = 0
 
 
 class CounterLog:
@@ -65,6 +77,8 @@ class Conversation:
         self._log = log
         self.sent: dict[int, HostTime] = {}
         self.requests = 0
+        port = link.port
+        self._patience_s = PATIENCE_S + (port.boot_s + BOOT_S if isinstance(port, SerialPort) else 0)
 
     def answers(
         self,
@@ -80,16 +94,15 @@ class Conversation:
             for reply, read in self._link.receive():
                 if answer := self._session.accept(reply, now()):
                     heard = now()
+                    self._patience_s = PATIENCE_S
                     if self._log:
-                        self._log.add(
-                            CounterReading(read, answer.position_mm, self._session.counters.totals.sensed)
-                        )
+                        sensed = self._session.counters.totals.sensed
+                        self._log.add(CounterReading(read, answer.position_mm, sensed, reply.plc_run))
                     yield answer
-            if now() - heard > PATIENCE_S:
-                raise CheckFailed(
-                    f"The PLC does not answer ({self._link.last_error or 'its program does not run'}). "
-                    "Check its cable, its program and the plc settings."
-                )
+            if now() - heard > self._patience_s:
+                cause = self._link.last_error
+                advice = as_sentence(cause) or "Check that it runs its program."
+                raise PlcSilent(f"The PLC does not answer. {advice}", cause)
             if self._link.is_free:
                 request = self._session.request(commands(), now(), healthy=heartbeat)
                 self.sent[request.sequence] = now()
@@ -99,34 +112,49 @@ class Conversation:
             select.select([] if source is None else [source], [], [], max(0, self._link.due - now()))
 
     def first_answer(self) -> Answer:
-        return next(self.answers(2 * PATIENCE_S))
+        return next(self.answers(math.inf))
 
 
-def measure_link(link: Link, mm_per_count: float, batch: int, seconds: float) -> LinkReport:
+def measure_link(
+    link: Link, mm_per_count: float, batch: int, seconds: float, log: CounterLog | None = None
+) -> LinkReport:
     """Sends full batches of rejects, and counts those that the PLC's program echoes."""
-    talk = Conversation(link, mm_per_count)
+    log = log or CounterLog()
+    talk = Conversation(link, mm_per_count, log)
     here = talk.first_answer().position_mm
     rejects = [GateCommand(0, Code.UNPROVEN, Span(here, here))] * batch
     errors_before = link.errors
     talk.requests = 0
     talk.sent = {}
-    trips = [
-        1000 * (now() - talk.sent.pop(answer.sequence))
-        for answer in talk.answers(seconds, lambda: rejects)
-        if answer.sequence in talk.sent
-    ]
-    if not trips:
-        raise CheckFailed(f"The PLC answered no batch of {batch} verdicts. Lower plc.batch.")
-    percentiles = np.percentile(trips, (50, 99, 100)).round(1).tolist()
+    trips = []
+    try:
+        for answer in talk.answers(seconds, lambda: rejects):
+            if answer.sequence in talk.sent:
+                trips.append(now() - talk.sent.pop(answer.sequence))
+    except PlcSilent:
+        if trips:
+            raise
     errors = link.errors - errors_before
+    last_error = link.last_error if errors else None
+    if not trips:
+        raise PlcSilent(
+            f"The PLC answered an empty request, but no batch of {batch} verdicts. Lower plc.batch. "
+            f"{as_sentence(last_error)}".strip(),
+            last_error,
+        )
     return LinkReport(
         requests=talk.requests,
         answered=len(trips),
         errors=errors,
-        last_error=link.last_error if errors else None,
-        round_trip_ms=dict(zip(("p50", "p99", "max"), percentiles, strict=True)),
+        last_error=last_error,
+        round_trip_ms=_percentiles_ms(trips, p50=50, p99=99, max=100),
         verdicts_per_s=round(len(trips) * batch / seconds),
+        counter_doubt_ms=_percentiles_ms([one.read.length for one in log.readings], p50=50, p90=90, max=100),
     )
+
+
+def _percentiles_ms(seconds: Sequence[float], **ranks: int) -> dict[str, float]:
+    return {name: round(1000 * float(np.percentile(seconds, rank)), 1) for name, rank in ranks.items()}
 
 
 def fire(link: Link, mm_per_count: float, lane: int, seconds: float) -> None:
