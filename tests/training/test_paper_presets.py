@@ -18,6 +18,7 @@ from pillgate.training.dataset import load_dataset
 from pillgate.training.models.diffusion import paper as stage2
 from pillgate.training.models.student_teacher import distillation as distilling
 from pillgate.training.models.student_teacher import paper as stage1
+from pillgate.training.models.student_teacher import pdn
 from pillgate.training.models.trainer import Trainer, packed
 from pillgate.training.options import TeachOptions
 from pillgate.training.train import train_recipe
@@ -75,14 +76,14 @@ def weights(tmp_path_factory):
     ).save_pretrained(folder / stage2.AUTOENCODER)
     tiny_denoiser().save_pretrained(folder / "unet")
     (folder / "teacher.safetensors").write_bytes(
-        packed(stage1.PatchNetwork(channels=8, width=8).state_dict())
+        packed(pdn.PatchNetwork(channels=8, width=8).state_dict(), {"source": "random"})
     )
     return folder
 
 
 def test_stage_1_has_the_published_layers():
     with torch.device("meta"):
-        detector = stage1.PaperDetector(stage1.PatchNetwork())
+        detector = stage1.PaperDetector(pdn.PatchNetwork(), 224, 224)
         picture = torch.empty(1, 3, 256, 256)
 
     def layers(network):
@@ -103,7 +104,7 @@ def test_stage_1_has_the_published_layers():
 
 
 def test_a_window_gives_the_same_features_as_the_whole_picture():
-    network, picture = stage1.PatchNetwork(channels=8, width=4), torch.randn(1, 3, 256, 256)
+    network, picture = pdn.PatchNetwork(channels=8, width=4), torch.randn(1, 3, 256, 256)
     assert torch.allclose(network(picture[..., 20:84, 40:104]), network(picture)[..., 5:13, 10:18], atol=1e-5)
 
 
@@ -121,7 +122,7 @@ def test_distilling_brings_the_teacher_towards_its_source(natural, weights, tmp_
     )
     done = distilling.distil(natural, out, options, silently)
     assert done.correlation > abs(done.correlation_before) + 0.05
-    assert stage1.load_teacher(out).channels == 24
+    assert pdn.load_teacher(out).channels == 24
 
     out.write_text("somebody's notes")
     with pytest.raises(BadInput, match="is not a teacher"):
@@ -140,6 +141,7 @@ def recipe(natural, weights, tmp_path_factory):
         0,
         0.02,
         3,
+        1,
         preset="paper",
         weights=weights,
         teacher=weights / "teacher.safetensors",
@@ -202,12 +204,14 @@ def test_the_picture_reaches_the_denoiser_only_through_ar():
 
 
 def test_what_the_preset_lacks_is_named(weights, tmp_path):
-    with pytest.raises(BadInput, match="pillgate distil"):
-        TeachOptions(0, 0.02, preset="paper")
-    with pytest.raises(BadInput, match="belong to --preset paper"):
+    with pytest.raises(BadInput, match="Leave out --width"):
+        TeachOptions(preset="paper", teacher=tmp_path, width=64)
+    with pytest.raises(BadInput, match="Leave out --small-autoencoder"):
+        TeachOptions(preset="paper", denoiser=tmp_path, small_autoencoder=True)
+    with pytest.raises(BadInput, match="belong to --preset paper: --denoiser"):
         replace(TeachOptions(0, 0.02), denoiser=tmp_path)
     with pytest.raises(BadInput, match="Make one with"):
-        stage1.load_teacher(weights / "resnet18.a1_in1k/model.safetensors")
+        pdn.load_teacher(weights / "resnet18.a1_in1k/model.safetensors")
     with pytest.raises(BadInput, match="Download stabilityai/sd-vae-ft-mse"):
         stage2.load_autoencoder(tmp_path)
     tiny_denoiser(TINY[:2]).save_pretrained(tmp_path / "unet")
