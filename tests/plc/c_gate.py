@@ -31,8 +31,8 @@ class CGate:
     def __init__(self, library_path, settings, run, counter, latched=State.NONE):
         self._c = c = ctypes.CDLL(str(library_path))
         c.host_size.restype, c.host_reply.restype = c_size_t, None
-        c.host_init.argtypes = [c_void_p, c_uint32, c_uint32, c_uint16, c_uint8, *[c_int32] * 6]
-        c.host_scan.argtypes = [c_void_p, c_uint32, c_uint32, c_bool, c_uint16, c_uint16, *[c_bool] * 3]
+        c.host_init.argtypes = [c_void_p, c_uint32, c_uint32, c_uint16, c_uint8, *[c_int32] * 6, c_bool]
+        c.host_scan.argtypes = [c_void_p, c_uint32, c_uint32, c_bool, c_uint16, c_uint16, *[c_bool] * 5]
         c.host_hear.argtypes = [c_void_p, c_char_p, c_size_t]
         c.host_reply.argtypes = [c_void_p, c_char_p]
         self._host, self._lanes = ctypes.create_string_buffer(c.host_size()), settings.lanes

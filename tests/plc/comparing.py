@@ -19,9 +19,11 @@ SETTINGS = [
     GateSettings(3, 20, rollback=4, slip=6, closing=8, confirm=40, stall_ms=7),
     GateSettings(2, 2**30, rollback=2, slip=25, closing=25, confirm=900),
     GateSettings(16, 20, rollback=4, closing=5, stall_ms=0),
+    GateSettings(1, 20, rollback=6, slip=7, closing=3, confirm=30, jet=True),
 ]
 STRUCTURED_TEXT = (PROGRAMS / "pillgate.st").read_text()
 BELT_STATES = set(State) - {State.BUSY, State.RESULT_VALID, State.OVERRUN}
+INDEXED_ODDS = {"trigger": 0.12, "result_ack": 0.3, "bin_full": 0.003, "low_air": 0.003, "acknowledge": 0.02}
 
 
 class Pc:
@@ -60,13 +62,15 @@ def next_inputs(rng, last, lanes):
         rng.random() < 0.002,
         rng.random() < 0.002,
         last.drive_stopped ^ (rng.random() < (0.02 if last.drive_stopped else 0.1)),
+        rng.random() > 0.002,
+        last.acknowledge ^ (rng.random() < 0.05),
     )
 
 
 def some_verdicts(rng, counter, lanes):
     for _ in range(rng.choices([0, 1, 2, 16, 32], [60, 25, 10, 3, 2])[0]):
         lane = min(rng.randrange(lanes) if rng.random() < 0.98 else lanes, 15)
-        code = Code.PASS if rng.random() < 0.8 else rng.choice(list(Code))
+        code = Code.PASS if rng.random() < 0.5 else rng.choice(list(Code))
         length = rng.randrange(30) if rng.random() < 0.99 else 0xFFFF
         yield Verdict(lane, code, (counter + rng.randrange(-1, 50)) % WRAP, length)
 
@@ -129,12 +133,16 @@ class StPlc:
         return self.map.decode_reply(self.registers[REPLY_OFFSET:])
 
 
+def in_title_case(values):
+    return {name.title().replace("_", ""): value for name, value in values.items()}
+
+
 def st_gate(settings, run, counter):
-    named = {name.title().replace("_", ""): value for name, value in vars(settings).items()}
+    named = in_title_case(vars(settings))
     plc, heard = StPlc("PG_GateController", run, high_word_first=settings.lanes % 2 == 1, **named), [(0, 0)]
 
     def scan(inputs, now_ms, request):
-        wires = {name.title().replace("_", ""): value for name, value in vars(inputs).items()}
+        wires = in_title_case(vars(inputs))
         reply = plc.scan(now_ms, request, BeltCounter=wires.pop("Counter"), **wires)
         heard.append((reply.pc_run, reply.sequence))
         gates = [bool(plc.block.Gates >> lane & 1) for lane in range(settings.lanes)]
@@ -150,17 +158,15 @@ def compare_indexed(seed, scans):
     plc = StPlc("PG_IndexedController", 5, CycleMs=30)
     for scan in range(scans):
         now_ms += rng.choices([rng.randrange(12), 250, 251, HOUR_MS - 99], [988, 5, 5, 2])[0]
-        trigger, ack, bin_full, low_air = (rng.random() < odds for odds in (0.12, 0.3, 0.003, 0.003))
-        reference.scan(
-            Fraction(now_ms, 1000), trigger=trigger, result_ack=ack, bin_full=bin_full, low_air=low_air
-        )
+        wires = {name: rng.random() < odds for name, odds in INDEXED_ODDS.items()}
+        reference.scan(Fraction(now_ms, 1000), **wires)
         request, before = None, reference.reply()
         if rng.random() < 0.4:
             lanes = rng.choices(range(17), k=rng.randrange(5))
             part = (before.counter - (rng.random() < 0.1)) % WRAP
             request = pc.request(before, [Verdict(lane, rng.choice(list(Code)), part, 0) for lane in lanes])
             reference.hear(request)
-        reply = plc.scan(now_ms, request, Trigger=trigger, ResultAck=ack, BinFull=bin_full, LowAir=low_air)
+        reply = plc.scan(now_ms, request, **in_title_case(wires))
         assert reply == reference.reply(), scan
         # The block shows a result in the scan that hears it; the reference's `scan`, in the next.
         block = plc.block

@@ -19,6 +19,8 @@ from tests.plc.comparing import (
     step,
 )
 
+C_CODES = {Code.PASS: 1, Code.EMPTY: 2, Code.NEIGHBOUR: 3}
+
 
 def test_the_c_controller_matches_the_reference(library):
     def make(*arguments):
@@ -39,7 +41,7 @@ def test_a_lost_heartbeat_shuts_the_gate_and_the_clocks_wrap_does_not_revive_it(
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"lanes": 0}, {"lanes": 17}, {"most_step": 0}, {"rollback": -1}, {"slip": 1}, {"stall_ms": -1}]
+    "wrong", [{"lanes": 0}, {"lanes": 17}, {"most_step": 0}, {"rollback": -1}, {"slip": -1}, {"stall_ms": -1}]
 )
 def test_the_c_controller_refuses_settings_out_of_range(library, wrong):
     with pytest.raises(ValueError, match="refuses"):
@@ -75,7 +77,9 @@ def test_the_c_parser_accepts_just_what_the_reference_does_under_the_sanitizers(
     stream = b"".join(damaged_line(rng) for _ in range(5000))
     expected = []
     for one in filter(None, map(text.decode_request, text.LineBuffer().feed(stream))):
-        fields = [field for v in one.verdicts for field in (v.lane, v.code is Code.PASS, v.start, v.length)]
+        fields = [
+            field for v in one.verdicts for field in (v.lane, C_CODES.get(v.code, 0), v.start, v.length)
+        ]
         expected.append([one.pc_run, one.plc_run, one.sequence, one.heartbeat, one.command, *fields])
     done = subprocess.run([tmp_path / "filter"], input=stream, capture_output=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, b"")

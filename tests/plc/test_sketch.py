@@ -82,4 +82,4 @@ def test_the_sketch_opens_its_gate_by_the_encoder_and_keeps_its_latches_over_a_r
     _, taken, latched, reborn = map(text.decode_reply, done.stdout.splitlines())
     assert State.TAKEN in taken.state
     assert (latched.counter, latched.counts.opened) == (4, 1)
-    assert (reborn.plc_run, reborn.state) == (0x20000, State.AT_SPEED | State.DEFECT_RUN)
+    assert (reborn.plc_run, reborn.state) == (0x20000, State.AT_SPEED | State.STREAMS | State.DEFECT_RUN)

@@ -1,13 +1,14 @@
 (* The PLC's half of pillgate's Modbus links, in IEC 61131-3 Structured Text.
 
-   It follows controller.py, gate.py, reckoning.py, indexed.py and registers.py step for step. Compiled
+   It follows controller.py, gate.py, sensors.py and registers.py step for step. Compiled
    by matiec, the compiler of OpenPLC and Beremiz, it matches them scan by scan on a PC. It has not run
    on a real PLC, nor been through CODESYS, TwinCAT or Siemens' tools. See docs/plc.md.
 
    Call one instance of PG_GateController (a belt) or PG_IndexedController (an indexed machine) on
    every scan, with the 122 holding registers that begin at the station's register base. The PC
-   writes from offset 0, and reads offsets 110 to 121. An output is on only for a pass, so the machine
-   ejects by default and on a lost heartbeat. Set the outputs to go off when the PLC stops.
+   writes from offset 0, and reads offsets 110 to 121. A diverter's output is on only for a pass, and
+   a jet's is on everywhere else, so the machine ejects by default and on a lost heartbeat. Set the
+   outputs to go off when the PLC stops. A jet then ejects nothing, so Ready must stop the feeder.
 
    The code needs unsigned arithmetic to wrap, and UDINT_TO_DINT to keep the bits. Switch overflow
    traps off for it.
@@ -24,6 +25,8 @@ TYPE PG_Verdict :
 STRUCT
     Lane : INT;
     IsPass : BOOL;
+    IsEmpty : BOOL; (* proven empty belt *)
+    IsNeighbour : BOOL; (* a proven tablet that another's window may admit *)
     Start : UDINT;
     Length : DINT;
 END_STRUCT;
@@ -54,6 +57,10 @@ STRUCT
     Taken : BOOL;
     Latched : WORD;
     Standing : WORD;
+    WasReleased : BOOL; (* the acknowledge input, in the last scan *)
+    IsPressed : BOOL;
+    PressedMs : UDINT;
+    PressedOn : WORD; (* what was latched then *)
     Position : UDINT;
     Opened : UINT;
     Dropped : UINT;
@@ -66,8 +73,10 @@ STRUCT
     Start : UDINT;
     Length : DINT;
     Used : BOOL;
-    HasEntered : BOOL; (* its tablet has broken the gate's beam *)
-    HasLeft : BOOL;
+    IsPass : BOOL;
+    IsEmpty : BOOL;
+    IsNeighbour : BOOL;
+    IsMet : BOOL; (* its tablet has gone through the gate's beam *)
 END_STRUCT;
 END_TYPE
 
@@ -76,9 +85,23 @@ STRUCT
     Windows : ARRAY[0..15] OF PG_Window;
     WindowCount : INT;
     Rejects : ARRAY[0..15] OF UDINT; (* where each unconfirmed one met the gate *)
+    Pitches : ARRAY[0..15] OF DINT; (* and its Pitch *)
     RejectCount : INT;
-    AtGate : BOOL;
     InChute : BOOL;
+    ChuteSince : UDINT; (* where the latest object broke the chute's beam *)
+    HasSpare : BOOL; (* something came down the chute while no reject was awaited *)
+    AtGate : BOOL;
+    HasCleared : BOOL;
+    Cleared : UDINT; (* where the gate's beam last cleared *)
+    WithoutAGap : INT;
+    Front : UDINT; (* this and the rest are of the object in the gate's beam *)
+    Pitch : DINT; (* from the front of an object close ahead of it; 0 if there was none *)
+    HasTail : BOOL;
+    Tail : UDINT; (* of the tablet that it is taken for *)
+    HasPass : BOOL;
+    WasInReach : BOOL;
+    IsBooked : BOOL; (* the chute awaits it *)
+    MayBeBlownOff : BOOL; (* it stood in front of a jet *)
 END_STRUCT;
 END_TYPE
 
@@ -96,6 +119,10 @@ STRUCT
     Missed : DINT; (* the fewest counts that the belt is ahead *)
     IsWatching : BOOL;
     ExplainedMs : UDINT;
+    IsDoubted : BOOL; (* the encoder may be dead *)
+    IsStill : BOOL;
+    StillMs : UDINT;
+    IsResting : BOOL;
 END_STRUCT;
 END_TYPE
 
@@ -257,7 +284,9 @@ I := 0;
 WHILE I < Request.VerdictCount DO
     Place := 9 + 3 * I;
     Request.Verdicts[I].Lane := WORD_TO_INT(Words[Place] AND 16#00FF);
-    Request.Verdicts[I].IsPass := (Words[Place] AND 16#0300) = 16#0100;
+    Request.Verdicts[I].IsPass := (Words[Place] AND 16#FF00) = 16#0100;
+    Request.Verdicts[I].IsEmpty := (Words[Place] AND 16#FF00) = 16#0400;
+    Request.Verdicts[I].IsNeighbour := (Words[Place] AND 16#FF00) = 16#0800;
     Request.Verdicts[I].Start := Furthest - WORD_TO_UDINT(Words[Place + 1]);
     Request.Verdicts[I].Length := WORD_TO_DINT(Words[Place + 2]);
     I := I + 1;
@@ -283,12 +312,23 @@ VAR_INPUT
     NowMs : UDINT;
     BinFull : BOOL;
     LowAir : BOOL;
+    Button : BOOL;
 END_VAR
 Session.NowMs := NowMs;
 (* Remembered, or the clock's wrap would bring a dead heartbeat back. *)
 IF PG_Ahead(NowMs, Session.LastBeatMs) > 250 THEN
     Session.Beating := FALSE;
 END_IF;
+(* A press that the PC missed must not clear anything later. A button jammed at power-up is no press. *)
+IF PG_Ahead(NowMs, Session.PressedMs) > 500 THEN
+    Session.IsPressed := FALSE;
+END_IF;
+IF Button AND Session.WasReleased THEN
+    Session.IsPressed := TRUE;
+    Session.PressedMs := NowMs;
+    Session.PressedOn := Session.Latched;
+END_IF;
+Session.WasReleased := NOT Button;
 Session.Standing := SHL(BOOL_TO_WORD(BinFull), 13) OR SHL(BOOL_TO_WORD(LowAir), 14);
 Session.Latched := Session.Latched OR Session.Standing;
 PG_BeginScan := NOT PG_IsReady(Session);
@@ -346,6 +386,7 @@ IF Request.PlcRun = Session.Run THEN
     END_IF;
     IF Request.Acknowledge THEN
         Session.Latched := Session.Standing;
+        Session.IsPressed := FALSE;
     END_IF;
     IF Request.LatchDefectRun THEN
         Session.Latched := Session.Latched OR 16#0100; (* DEFECT_RUN *)
@@ -371,8 +412,10 @@ Words[113] := PG_Split(Session.Run, HighWordFirst);
 Words[114] := PG_Split(Session.Run, NOT HighWordFirst);
 Words[115] := PG_Split(Session.Position, HighWordFirst);
 Words[116] := PG_Split(Session.Position, NOT HighWordFirst);
+(* Nobody has seen an alarm that came after the press. *)
 Words[117] := State OR Session.Latched OR BOOL_TO_WORD(Session.Taken)
-    OR SHL(BOOL_TO_WORD(PG_IsReady(Session)), 2);
+    OR SHL(BOOL_TO_WORD(PG_IsReady(Session)), 2)
+    OR SHL(BOOL_TO_WORD(Session.IsPressed AND Session.Latched = Session.PressedOn), 7);
 Words[118] := UINT_TO_WORD(Session.Opened);
 Words[119] := UINT_TO_WORD(Session.Dropped);
 Words[120] := UINT_TO_WORD(Session.Sensed);
@@ -394,10 +437,16 @@ END_VAR
 FOR N := 0 TO 15 DO
     I := 0;
     WHILE I < Belt[N].WindowCount DO
-        Session.Dropped := Session.Dropped + BOOL_TO_UINT(NOT Belt[N].Windows[I].Used);
+        IF Belt[N].Windows[I].IsPass AND NOT Belt[N].Windows[I].Used THEN
+            Session.Dropped := Session.Dropped + 1;
+        END_IF;
         I := I + 1;
     END_WHILE;
     Belt[N].WindowCount := 0;
+    (* The object in the beam has lost its window, and may land in either bin. *)
+    Belt[N].HasTail := FALSE;
+    Belt[N].HasPass := FALSE;
+    Belt[N].IsBooked := TRUE;
 END_FOR;
 PG_Void := TRUE;
 END_FUNCTION
@@ -482,6 +531,279 @@ ELSIF Pace.IsWatching AND PG_Ahead(NowMs, Pace.ExplainedMs) > StallMs THEN
 END_IF;
 END_FUNCTION
 
+(* Jets may rest only on a belt that surely stands: the drive says so, and so does a working encoder. *)
+FUNCTION PG_WatchRest : BOOL
+VAR_IN_OUT
+    Pace : PG_Reckoning;
+END_VAR
+VAR_INPUT
+    Advance : DINT;
+    NowMs : UDINT;
+    DriveStopped : BOOL;
+    HasJumped : BOOL;
+END_VAR
+IF HasJumped OR NOT (DriveStopped OR Pace.IsMoving) THEN
+    Pace.IsDoubted := TRUE;
+ELSIF Advance > 0 THEN
+    Pace.IsDoubted := FALSE;
+END_IF;
+IF Pace.IsMoving OR NOT DriveStopped OR Pace.IsDoubted THEN
+    Pace.IsStill := FALSE;
+    Pace.IsResting := FALSE;
+ELSIF NOT Pace.IsStill THEN
+    Pace.IsStill := TRUE;
+    Pace.StillMs := NowMs;
+ELSIF PG_Ahead(NowMs, Pace.StillMs) >= 500 THEN (* a belt creeps on after its last count *)
+    Pace.IsResting := TRUE;
+END_IF;
+PG_WatchRest := TRUE;
+END_FUNCTION
+
+(* ---- The sensors ----
+
+   A window tells where its tablet's tail is, but not its front: a slow gate opens early, and a jet rests over
+   empty belt. So an object is taken for the next tablet that is due, and its tail proves that right or not. *)
+
+(* One tablet may have two windows: as a neighbour, and its own pass. *)
+FUNCTION PG_IsInBeam : BOOL
+VAR_IN_OUT
+    Lane : PG_Lane;
+END_VAR
+VAR_INPUT
+    Slot : INT;
+    Slip : DINT;
+END_VAR
+VAR
+    Apart : DINT;
+END_VAR
+Apart := PG_Ahead(Lane.Windows[Slot].Start + DINT_TO_UDINT(Lane.Windows[Slot].Length), Lane.Tail);
+PG_IsInBeam := Lane.HasTail AND Apart >= -(Slip / 2) AND Apart <= Slip / 2;
+END_FUNCTION
+
+FUNCTION PG_IsPassed : BOOL
+VAR_IN_OUT
+    Lane : PG_Lane;
+END_VAR
+VAR_INPUT
+    Slip : DINT;
+END_VAR
+VAR
+    I : INT;
+END_VAR
+PG_IsPassed := FALSE;
+I := 0;
+WHILE I < Lane.WindowCount DO
+    IF Lane.Windows[I].IsPass AND NOT Lane.Windows[I].IsMet AND PG_IsInBeam(Lane, I, Slip) THEN
+        PG_IsPassed := TRUE;
+    END_IF;
+    I := I + 1;
+END_WHILE;
+END_FUNCTION
+
+FUNCTION PG_MarkMet : BOOL
+VAR_IN_OUT
+    Lane : PG_Lane;
+END_VAR
+VAR_INPUT
+    Slip : DINT;
+END_VAR
+VAR
+    I : INT;
+END_VAR
+I := 0;
+WHILE I < Lane.WindowCount DO
+    IF PG_IsInBeam(Lane, I, Slip) THEN
+        Lane.Windows[I].IsMet := TRUE;
+    END_IF;
+    I := I + 1;
+END_WHILE;
+PG_MarkMet := TRUE;
+END_FUNCTION
+
+FUNCTION PG_Book : BOOL
+VAR_IN_OUT
+    Lane : PG_Lane;
+END_VAR
+VAR_INPUT
+    Confirm : DINT;
+END_VAR
+IF NOT Lane.IsBooked AND Confirm <> 0 AND Lane.RejectCount < 16 THEN
+    Lane.Rejects[Lane.RejectCount] := Lane.Front;
+    Lane.Pitches[Lane.RejectCount] := Lane.Pitch;
+    Lane.RejectCount := Lane.RejectCount + 1;
+END_IF;
+Lane.IsBooked := TRUE;
+PG_Book := TRUE;
+END_FUNCTION
+
+FUNCTION PG_Forget : BOOL
+VAR_IN_OUT
+    Lane : PG_Lane;
+END_VAR
+Lane.HasTail := FALSE;
+Lane.HasPass := FALSE;
+Lane.IsBooked := TRUE;
+PG_Forget := TRUE;
+END_FUNCTION
+
+FUNCTION PG_BeginObject : BOOL
+VAR_IN_OUT
+    Session : PG_Session;
+    Lane : PG_Lane;
+END_VAR
+VAR_INPUT
+    Front : UDINT;
+    IsClose : BOOL;
+END_VAR
+Session.Sensed := Session.Sensed + 1;
+Lane.Pitch := PG_Ahead(Front, Lane.Front);
+IF NOT IsClose OR Lane.Pitch < 0 OR Lane.Pitch > 65535 THEN
+    Lane.Pitch := 0;
+END_IF;
+Lane.Front := Front;
+Lane.WasInReach := FALSE;
+Lane.IsBooked := FALSE;
+Lane.MayBeBlownOff := FALSE;
+Lane.HasSpare := FALSE;
+PG_BeginObject := TRUE;
+END_FUNCTION
+
+(* Of the tablets whose windows have begun, the one whose tail comes first. *)
+FUNCTION PG_TakeForTablet : BOOL
+VAR_IN_OUT
+    Lane : PG_Lane;
+END_VAR
+VAR_INPUT
+    Front : UDINT;
+    Position : UDINT;
+    Slip : DINT;
+    MayBeEarly : BOOL;
+END_VAR
+VAR
+    I : INT;
+    Early : DINT;
+    HasPass : BOOL;
+    Tail : UDINT;
+END_VAR
+Lane.HasTail := FALSE;
+I := 0;
+WHILE I < Lane.WindowCount DO
+    (* A quick valve leaves less room before the front than the position error needs. *)
+    Early := 0;
+    IF MayBeEarly OR Lane.Windows[I].IsNeighbour THEN
+        Early := Slip / 2;
+    END_IF;
+    Tail := Lane.Windows[I].Start + DINT_TO_UDINT(Lane.Windows[I].Length);
+    IF NOT (Lane.Windows[I].IsEmpty OR Lane.Windows[I].IsMet)
+        AND PG_Ahead(Front, Lane.Windows[I].Start) >= -Early AND PG_Ahead(Position, Tail) <= 0 THEN
+        IF NOT Lane.HasTail OR PG_Ahead(Tail, Lane.Tail) < 0 THEN
+            Lane.Tail := Tail;
+        END_IF;
+        Lane.HasTail := TRUE;
+    END_IF;
+    I := I + 1;
+END_WHILE;
+HasPass := PG_IsPassed(Lane, Slip); (* matiec copies Lane back after the call *)
+Lane.HasPass := HasPass;
+PG_TakeForTablet := TRUE;
+END_FUNCTION
+
+(* No gap came after the tablet, so another object touches it. FALSE if that cannot be. *)
+FUNCTION PG_RunOn : BOOL
+VAR_IN_OUT
+    Session : PG_Session;
+    Lane : PG_Lane;
+END_VAR
+VAR_INPUT
+    Slip : DINT;
+END_VAR
+VAR
+    Tail : UDINT;
+    HadPass : BOOL;
+    Done : BOOL;
+END_VAR
+Tail := Lane.Tail;
+HadPass := Lane.HasPass;
+Done := PG_MarkMet(Lane, Slip);
+Done := PG_TakeForTablet(Lane, Tail, Session.Position, Slip, TRUE);
+(* Touching tablets break the beam only once, but so does a cut wire. *)
+Lane.WithoutAGap := LIMIT(0, Lane.WithoutAGap + 1, 64);
+PG_RunOn := FALSE;
+IF (Lane.HasTail OR NOT HadPass) AND Lane.WithoutAGap < 64 THEN
+    Done := PG_BeginObject(Session, Lane, Tail, TRUE);
+    Lane.WasInReach := HadPass;
+    PG_RunOn := TRUE;
+END_IF;
+END_FUNCTION
+
+FUNCTION PG_Follow : BOOL
+VAR_IN_OUT
+    Session : PG_Session;
+    Lane : PG_Lane;
+END_VAR
+VAR_INPUT
+    Slip : DINT;
+    Closing : DINT;
+    Confirm : DINT;
+END_VAR
+VAR
+    I : INT;
+    Depth : DINT;
+    IsInReach : BOOL;
+    Done : BOOL;
+END_VAR
+IsInReach := FALSE;
+I := 0;
+WHILE I < Lane.WindowCount DO
+    Depth := PG_Ahead(Session.Position, Lane.Windows[I].Start);
+    IF NOT Lane.Windows[I].IsNeighbour AND Depth >= 0 AND Depth <= Lane.Windows[I].Length + Closing THEN
+        IsInReach := TRUE;
+    END_IF;
+    I := I + 1;
+END_WHILE;
+Lane.WasInReach := Lane.WasInReach OR IsInReach;
+IF Lane.HasTail THEN
+    IF PG_IsPassed(Lane, Slip) THEN (* a pass may come after its tablet was called a neighbour *)
+        Lane.HasPass := TRUE;
+    END_IF;
+ELSIF IsInReach THEN
+    Lane.IsBooked := TRUE;
+    Session.Latched := Session.Latched OR 16#0800; (* PASS_MET_TWO *)
+ELSE
+    Done := PG_Book(Lane, Confirm);
+END_IF;
+PG_Follow := TRUE;
+END_FUNCTION
+
+FUNCTION PG_Leave : BOOL
+VAR_IN_OUT
+    Session : PG_Session;
+    Lane : PG_Lane;
+END_VAR
+VAR_INPUT
+    Slip : DINT;
+    Confirm : DINT;
+END_VAR
+VAR
+    Late : DINT;
+    Done : BOOL;
+END_VAR
+Late := PG_Ahead(Session.Position, Lane.Tail);
+IF Late >= -Slip OR (Lane.MayBeBlownOff AND Lane.WasInReach) THEN
+    Done := PG_MarkMet(Lane, Slip);
+    IF Late > Slip AND Lane.HasPass THEN
+        Session.Latched := Session.Latched OR 16#1000; (* BELT_SLIP *)
+    END_IF;
+ELSIF Lane.WasInReach AND Lane.HasPass THEN
+    Session.Latched := Session.Latched OR 16#1000; (* BELT_SLIP *)
+ELSIF Lane.WasInReach THEN
+    Session.Latched := Session.Latched OR 16#0800; (* PASS_MET_TWO *)
+ELSIF NOT Lane.HasSpare THEN (* it was a reject, just ahead of that tablet *)
+    Done := PG_Book(Lane, Confirm);
+END_IF;
+PG_Leave := PG_Forget(Lane);
+END_FUNCTION
+
 FUNCTION PG_WatchGate : BOOL
 VAR_IN_OUT
     Session : PG_Session;
@@ -492,58 +814,50 @@ VAR_INPUT
     Slip : DINT;
     Closing : DINT;
     Confirm : DINT;
+    Jet : BOOL;
 END_VAR
 VAR
     Came : BOOL;
     Went : BOOL;
-    IsOpen : BOOL;
-    I : INT;
-    Oldest : INT;
-    Depth : DINT;
-    Deepest : DINT;
+    Position : UDINT;
+    Gap : DINT;
+    Done : BOOL;
 END_VAR
 PG_WatchGate := TRUE;
+Position := Session.Position;
 Came := Beam AND NOT Lane.AtGate;
 Went := Lane.AtGate AND NOT Beam;
 Lane.AtGate := Beam;
-IF Slip = 0 THEN
+IF Went THEN
+    Lane.HasCleared := TRUE;
+    Lane.Cleared := Position;
+    IF Lane.HasTail THEN
+        Done := PG_Leave(Session, Lane, Slip, Confirm);
+    END_IF;
+END_IF;
+IF NOT Beam THEN
     RETURN;
 END_IF;
 IF Came THEN
-    Session.Sensed := Session.Sensed + 1;
-    IsOpen := FALSE;
-    Oldest := -1;
-    Deepest := -1;
-    I := 0;
-    WHILE I < Lane.WindowCount DO
-        Depth := PG_Ahead(Session.Position, Lane.Windows[I].Start);
-        IsOpen := IsOpen OR (Depth >= 0 AND Depth <= Lane.Windows[I].Length + Closing);
-        IF Depth > Deepest AND Depth <= Lane.Windows[I].Length AND NOT Lane.Windows[I].HasEntered THEN
-            Oldest := I;
-            Deepest := Depth;
-        END_IF;
-        I := I + 1;
-    END_WHILE;
-    IF Oldest >= 0 THEN
-        Lane.Windows[Oldest].HasEntered := TRUE;
-    ELSIF IsOpen THEN
-        Session.Latched := Session.Latched OR 16#0800; (* PASS_MET_TWO *)
-    ELSIF Confirm <> 0 AND Lane.RejectCount < 16 THEN
-        Lane.Rejects[Lane.RejectCount] := Session.Position;
-        Lane.RejectCount := Lane.RejectCount + 1;
+    Lane.WithoutAGap := 0;
+    Gap := PG_Ahead(Position, Lane.Cleared);
+    Done := PG_BeginObject(Session, Lane, Position, Lane.HasCleared AND Gap >= 0 AND Gap <= Slip);
+    Done := PG_TakeForTablet(Lane, Position, Position, Slip, Jet);
+ELSIF NOT Lane.HasTail THEN
+    (* A neighbour may touch a reject. A tablet with a pass may not. *)
+    Done := PG_TakeForTablet(Lane, Position, Position, Slip, Jet);
+    IF Lane.HasPass THEN
+        Lane.HasTail := FALSE;
+        Lane.HasPass := FALSE;
+    END_IF;
+ELSIF PG_Ahead(Position, Lane.Tail) > Slip THEN
+    IF NOT PG_RunOn(Session, Lane, Slip) THEN
+        Done := PG_Forget(Lane);
+        Session.Latched := Session.Latched OR 16#1000; (* BELT_SLIP *)
+        RETURN;
     END_IF;
 END_IF;
-I := 0;
-WHILE I < Lane.WindowCount DO
-    IF Went AND Lane.Windows[I].HasEntered AND NOT Lane.Windows[I].HasLeft THEN
-        Lane.Windows[I].HasLeft := TRUE;
-        Depth := PG_Ahead(Session.Position, Lane.Windows[I].Start);
-        IF Depth > Lane.Windows[I].Length + Slip OR Depth < Lane.Windows[I].Length - Slip THEN
-            Session.Latched := Session.Latched OR 16#1000; (* BELT_SLIP *)
-        END_IF;
-    END_IF;
-    I := I + 1;
-END_WHILE;
+Done := PG_Follow(Session, Lane, Slip, Closing, Confirm);
 END_FUNCTION
 
 FUNCTION PG_WatchChute : BOOL
@@ -557,23 +871,39 @@ VAR_INPUT
 END_VAR
 VAR
     Came : BOOL;
+    Broken : DINT;
     I : INT;
 END_VAR
 PG_WatchChute := TRUE;
 Came := Beam AND NOT Lane.InChute;
 Lane.InChute := Beam;
-IF Lane.RejectCount > 0 AND (Came OR PG_Ahead(Session.Position, Lane.Rejects[0]) > Confirm) THEN
-    Lane.RejectCount := Lane.RejectCount - 1;
-    I := 0;
-    WHILE I < Lane.RejectCount DO
-        Lane.Rejects[I] := Lane.Rejects[I + 1];
-        I := I + 1;
-    END_WHILE;
-    IF NOT Came THEN
-        Session.Latched := Session.Latched OR 16#0200; (* REJECT_NOT_CONFIRMED *)
-    END_IF;
+IF Came THEN
+    Lane.ChuteSince := Session.Position;
 END_IF;
+IF Lane.RejectCount = 0 THEN
+    Lane.HasSpare := Lane.HasSpare OR Came;
+    RETURN;
+END_IF;
+Broken := PG_Ahead(Session.Position, Lane.ChuteSince);
+IF NOT Came AND Beam AND Lane.Pitches[0] > 0 AND Lane.Pitches[0] <= Broken AND Broken <= Confirm THEN
+    (* The beam is broken for too long for the object ahead alone, but not for as long as by a jam. *)
+    Lane.ChuteSince := Lane.ChuteSince + DINT_TO_UDINT(Lane.Pitches[0]);
+ELSIF NOT Came THEN
+    IF PG_Ahead(Session.Position, Lane.Rejects[0]) <= Confirm THEN
+        RETURN;
+    END_IF;
+    Session.Latched := Session.Latched OR 16#0200; (* REJECT_NOT_CONFIRMED *)
+END_IF;
+Lane.RejectCount := Lane.RejectCount - 1;
+I := 0;
+WHILE I < Lane.RejectCount DO
+    Lane.Rejects[I] := Lane.Rejects[I + 1];
+    Lane.Pitches[I] := Lane.Pitches[I + 1];
+    I := I + 1;
+END_WHILE;
 END_FUNCTION
+
+(* ---- The windows, and the belt's controller ---- *)
 
 (* TRUE if one of the lane's windows opens its gate. *)
 FUNCTION PG_Retire : BOOL
@@ -591,37 +921,35 @@ VAR
     I : INT;
     Kept : INT;
     Depth : DINT;
+    Held : PG_Window;
 END_VAR
 PG_Retire := FALSE;
 Kept := 0;
 I := 0;
 WHILE I < Lane.WindowCount DO
-    Depth := PG_Ahead(Session.Position, Lane.Windows[I].Start);
-    IF Depth >= 0 AND Depth <= Lane.Windows[I].Length THEN
-        (* A dead encoder must not hold a gate open. Length 0 is for firing one on a standing belt. *)
-        IF Depth <= Lane.Windows[I].Length - Lead AND (IsMoving OR Lane.Windows[I].Length = 0) THEN
+    Held := Lane.Windows[I];
+    Depth := PG_Ahead(Session.Position, Held.Start);
+    IF Depth >= 0 AND Depth <= Held.Length - Lead AND NOT Held.IsNeighbour THEN
+        (* A dead encoder must not hold a gate open. A pass of length 0 fires one on a standing belt. *)
+        IF IsMoving OR (Held.IsPass AND Held.Length = 0) THEN
             PG_Retire := TRUE;
         END_IF;
-    ELSIF Depth > Lane.Windows[I].Length AND NOT Lane.Windows[I].Used THEN
-        Lane.Windows[I].Used := TRUE;
-        Session.Opened := Session.Opened + 1;
+    ELSIF Depth > Held.Length AND NOT Held.Used THEN
+        Held.Used := TRUE;
+        Session.Opened := Session.Opened + BOOL_TO_UINT(Held.IsPass);
     END_IF;
-    IF Depth <= Lane.Windows[I].Length + Closing THEN
-        Lane.Windows[Kept] := Lane.Windows[I];
+    IF Depth <= Held.Length + Closing THEN
+        Lane.Windows[Kept] := Held;
         Kept := Kept + 1;
-    ELSIF Slip <> 0 AND NOT Lane.Windows[I].HasLeft THEN
-        IF Lane.Windows[I].HasEntered THEN
-            Session.Latched := Session.Latched OR 16#1000; (* BELT_SLIP *)
-        ELSE
-            Session.Latched := Session.Latched OR 16#0400; (* PASS_MET_NOTHING *)
-        END_IF;
+    ELSIF Slip <> 0 AND Held.IsPass AND NOT Held.IsMet AND NOT PG_IsInBeam(Lane, I, Slip) THEN
+        Session.Latched := Session.Latched OR 16#0400; (* PASS_MET_NOTHING *)
     END_IF;
     I := I + 1;
 END_WHILE;
 Lane.WindowCount := Kept;
 END_FUNCTION
 
-(* All or none, because close tablets pass only together. *)
+(* All or none, because a window may admit a tablet that only another one tells of. *)
 FUNCTION PG_Take : BOOL
 VAR_IN_OUT
     Session : PG_Session;
@@ -643,7 +971,7 @@ FOR N := 0 TO 15 DO
 END_FOR;
 I := 0;
 WHILE I < Request.VerdictCount DO
-    IF Request.Verdicts[I].IsPass THEN
+    IF Request.Verdicts[I].IsPass OR Request.Verdicts[I].IsEmpty OR Request.Verdicts[I].IsNeighbour THEN
         N := Request.Verdicts[I].Lane;
         IF N >= Lanes OR PG_Ahead(Request.Verdicts[I].Start, Session.Position) < 0 THEN
             RETURN;
@@ -657,14 +985,16 @@ WHILE I < Request.VerdictCount DO
 END_WHILE;
 I := 0;
 WHILE I < Request.VerdictCount DO
-    IF Request.Verdicts[I].IsPass THEN
+    IF Request.Verdicts[I].IsPass OR Request.Verdicts[I].IsEmpty OR Request.Verdicts[I].IsNeighbour THEN
         N := Request.Verdicts[I].Lane;
         Slot := Belt[N].WindowCount;
         Belt[N].Windows[Slot].Start := Request.Verdicts[I].Start;
         Belt[N].Windows[Slot].Length := Request.Verdicts[I].Length;
         Belt[N].Windows[Slot].Used := FALSE;
-        Belt[N].Windows[Slot].HasEntered := FALSE;
-        Belt[N].Windows[Slot].HasLeft := FALSE;
+        Belt[N].Windows[Slot].IsPass := Request.Verdicts[I].IsPass;
+        Belt[N].Windows[Slot].IsEmpty := Request.Verdicts[I].IsEmpty;
+        Belt[N].Windows[Slot].IsNeighbour := Request.Verdicts[I].IsNeighbour;
+        Belt[N].Windows[Slot].IsMet := FALSE;
         Belt[N].WindowCount := Slot + 1;
     END_IF;
     I := I + 1;
@@ -684,7 +1014,7 @@ VAR_INPUT
     MostStep : DINT; (* the most that the belt can advance in one scan; nothing passes until it is set *)
     Rollback : DINT; (* how far the belt may roll back without voiding the passes *)
     Slip : DINT; (* how far a tail may be from its window's end; 0 if the gates have no sensors *)
-    Closing : DINT; (* belt that goes by while a gate closes; at least Slip *)
+    Closing : DINT; (* belt that goes by while a gate closes, with one scan *)
     Confirm : DINT; (* belt within which a reject must show in its chute; 0 if there are no sensors *)
     StallMs : DINT := 20; (* how long the position may stand before the gates shut *)
 
@@ -697,9 +1027,13 @@ VAR_INPUT
     ChuteBeams : WORD;
     BinFull : BOOL;
     LowAir : BOOL;
+    Acknowledge : BOOL; (* a push-button or an HMI's bit; the PC hears of its rise, and clears the alarms *)
+
+    Jet : BOOL; (* a setting: an output blows a tablet off the belt, where a diverter's lets it pass *)
+    AirOk : BOOL; (* jets need it, so that a missing wire means low air *)
 END_VAR
 VAR_OUTPUT
-    Gates : WORD; (* a bit for each gate to energise *)
+    Gates : WORD; (* a bit for each output to energise: a diverter's to pass, and a jet's to blow *)
     Ready : BOOL;
     Alarms : WORD;
 END_VAR
@@ -719,12 +1053,14 @@ VAR
     LaneCount : INT;
     WasAtSpeed : BOOL := TRUE;
     Advance : DINT;
+    HasJumped : BOOL;
     IsLost : BOOL;
     IsAtFurthest : BOOL;
     Pace : PG_Reckoning;
     Lead : DINT;
     IsWhole : BOOL;
     InWindow : WORD;
+    AllLanes : WORD;
     N : INT;
     Done : BOOL; (* some compilers refuse a call whose result is dropped *)
 END_VAR
@@ -742,7 +1078,7 @@ Snapshot := Registers;
 
 (* Scan *)
 Clock();
-IF PG_BeginScan(Session, Clock.NowMs, BinFull, LowAir) THEN
+IF PG_BeginScan(Session, Clock.NowMs, BinFull, LowAir OR (Jet AND NOT AirOk), Acknowledge) THEN
     Done := PG_Void(Session, Belt);
 END_IF;
 (* The position is the furthest that the belt has been, so a little roll-back changes nothing. *)
@@ -750,8 +1086,9 @@ Advance := PG_Ahead(BeltCounter, Session.Position);
 Lead := PG_Reckon(Pace, Advance, Session.NowMs, StallMs);
 IsLost := PG_HasDroppedOut(Pace, Advance > 0 OR DriveStopped, Session.NowMs, StallMs);
 (* A jump either way, or a stop too sudden for a belt, would move the held passes on to other tablets. *)
-IsLost := IsLost OR Advance < -Rollback OR Advance > MostStep OR Pace.Missed > MostStep;
-IsLost := IsLost OR AtSpeed <> WasAtSpeed;
+HasJumped := Advance < -Rollback OR Advance > MostStep OR Pace.Missed > MostStep;
+Done := PG_WatchRest(Pace, Advance, Session.NowMs, DriveStopped, HasJumped);
+IsLost := IsLost OR HasJumped OR AtSpeed <> WasAtSpeed;
 IF IsLost THEN
     WasAtSpeed := AtSpeed;
     Done := PG_StopReckoning(Pace);
@@ -763,22 +1100,31 @@ IF IsAtFurthest THEN
     Session.Position := BeltCounter;
 END_IF;
 InWindow := 0;
+AllLanes := 0;
 N := 0;
 WHILE N < LaneCount DO
     Lane := Belt[N];
-    IF IsAtFurthest THEN
-        Done := PG_WatchGate(Session, Lane, PG_HasBit(GateBeams, N), Slip, Closing, Confirm);
+    IF Slip <> 0 THEN
+        Lane.MayBeBlownOff := Lane.MayBeBlownOff OR (Jet AND NOT Pace.IsMoving);
+        IF IsAtFurthest THEN
+            Done := PG_WatchGate(Session, Lane, PG_HasBit(GateBeams, N), Slip, Closing, Confirm, Jet);
+        END_IF;
+        Done := PG_WatchChute(Session, Lane, PG_HasBit(ChuteBeams, N), Confirm);
     END_IF;
-    Done := PG_WatchChute(Session, Lane, PG_HasBit(ChuteBeams, N), Confirm);
     IF PG_Retire(Session, Lane, Slip, Closing, Pace.IsMoving, Lead) THEN
         InWindow := InWindow OR SHL(WORD#1, N);
     END_IF;
+    AllLanes := AllLanes OR SHL(WORD#1, N);
     Belt[N] := Lane;
     N := N + 1;
 END_WHILE;
 Gates := 0;
 IF PG_IsReady(Session) THEN
     Gates := InWindow;
+END_IF;
+(* At rest only a window of no length can be open. It fires a jet, as it does a diverter. *)
+IF Jet AND NOT Pace.IsResting THEN
+    Gates := Gates XOR AllLanes;
 END_IF;
 
 (* Hear *)
@@ -791,8 +1137,8 @@ IF Hear.MayTake AND MostStep > 0 THEN
     Session.Taken := PG_Take(Session, Belt, Request, LaneCount);
 END_IF;
 
-(* Reply *)
-Done := PG_Reply(Registers, Session, SHL(BOOL_TO_WORD(WasAtSpeed), 1), HighWordFirst);
+(* Reply. STREAMS is always set. *)
+Done := PG_Reply(Registers, Session, WORD#64 OR SHL(BOOL_TO_WORD(WasAtSpeed), 1), HighWordFirst);
 Ready := PG_IsReady(Session);
 Alarms := Session.Latched;
 KeptRun := Session.Run;
@@ -814,6 +1160,7 @@ VAR_INPUT
     ResultAck : BOOL; (* the machine has read Passes; drop it when ResultValid drops *)
     BinFull : BOOL;
     LowAir : BOOL;
+    Acknowledge : BOOL; (* a push-button or an HMI's bit; the PC hears of its rise, and clears the alarms *)
 END_VAR
 VAR_OUTPUT
     Passes : WORD; (* a bit for each pocket that passes; act on them only while ResultValid *)
@@ -852,7 +1199,7 @@ Snapshot := Registers;
 
 (* Scan *)
 Clock();
-IF PG_BeginScan(Session, Clock.NowMs, BinFull, LowAir) THEN
+IF PG_BeginScan(Session, Clock.NowMs, BinFull, LowAir, Acknowledge) THEN
     Session.Dropped := Session.Dropped + PG_BitCount(Passes); (* void *)
     Passes := 0;
 END_IF;

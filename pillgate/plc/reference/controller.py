@@ -24,6 +24,7 @@ from pillgate.plc.protocol import (
 )
 
 HEARTBEAT_TIMEOUT_S = 0.25
+PRESS_LASTS_S = 0.5  # a press that the PC missed must not clear anything later
 
 
 def _flag(flag: State, is_set: bool) -> State:
@@ -40,11 +41,19 @@ class Controller(ABC):
         self._taken = False
         self._latched = latched
         self._standing = State.NONE
+        self._button = True  # so that one which is jammed at power-up is no press
+        self._pressed_at = LONG_AGO
+        self._pressed_on = State.NONE  # what was latched then
         self._position = self._opened = self._dropped = self._sensed = 0
 
     @property
     def is_ready(self) -> bool:
         return self._time - self._last_beat <= HEARTBEAT_TIMEOUT_S and not self._latched
+
+    @property
+    def _is_pressed(self) -> bool:
+        """Nobody has seen an alarm that came after the press."""
+        return self._time - self._pressed_at <= PRESS_LASTS_S and self._latched == self._pressed_on
 
     def hear(self, request: Request) -> bool:
         """Call it after the scan that follows the request's arrival. False if it is old news."""
@@ -63,6 +72,7 @@ class Controller(ABC):
                 self._last_beat = self._time
             if Command.ACKNOWLEDGE in request.command:
                 self._latched = self._standing
+                self._pressed_at = LONG_AGO
             if Command.LATCH_DEFECT_RUN in request.command:
                 self._latched |= State.DEFECT_RUN
             self._taken = self.is_ready and self._take(request.verdicts)
@@ -74,12 +84,16 @@ class Controller(ABC):
             | self._latched
             | _flag(State.TAKEN, self._taken)
             | _flag(State.READY, self.is_ready)
+            | _flag(State.ACK_PRESSED, self._is_pressed)
         )
         counts = (wrapped(count, COUNT_BITS) for count in (self._opened, self._dropped, self._sensed))
         return Reply(self._pc_run, self._run, self._sequence, self._position, state, Counts(*counts))
 
-    def _begin_scan(self, time: HostTime, *, bin_full: bool, low_air: bool) -> None:
+    def _begin_scan(self, time: HostTime, *, bin_full: bool, low_air: bool, acknowledge: bool) -> None:
         self._time = time
+        if acknowledge and not self._button:
+            self._pressed_at, self._pressed_on = time, self._latched
+        self._button = acknowledge
         self._standing = _flag(State.BIN_FULL, bin_full) | _flag(State.LOW_AIR, low_air)
         self._latched |= self._standing
         if not self.is_ready:
@@ -123,9 +137,10 @@ class IndexedController(Controller):
         result_ack: bool,
         bin_full: bool = False,
         low_air: bool = False,
+        acknowledge: bool = False,
     ) -> int:
         """A bit for each pocket that passes. The machine may act on them while `result_valid`."""
-        self._begin_scan(time, bin_full=bin_full, low_air=low_air)
+        self._begin_scan(time, bin_full=bin_full, low_air=low_air, acknowledge=acknowledge)
         triggered = trigger and not self._trigger
         self._trigger = trigger
         if self.result_valid and result_ack:

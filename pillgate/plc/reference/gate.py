@@ -132,6 +132,7 @@ class Inputs:
     low_air: bool = False
     drive_stopped: bool = False  # without it, every stop of the counter voids the passes
     air_ok: bool = False  # jets need it, so that a missing wire means low air
+    acknowledge: bool = False  # a push-button, or a bit of the plant's HMI
 
 
 class _Lane:
@@ -155,7 +156,7 @@ class GateController(Controller):
     def scan(self, inputs: Inputs, time: HostTime) -> list[bool]:
         """Which outputs to energise: a diverter's to pass, and a jet's to blow."""
         low_air = inputs.low_air or (self._settings.jet and not inputs.air_ok)
-        self._begin_scan(time, bin_full=inputs.bin_full, low_air=low_air)
+        self._begin_scan(time, bin_full=inputs.bin_full, low_air=low_air, acknowledge=inputs.acknowledge)
         # The position is the furthest that the belt has been, so a little roll-back changes nothing.
         advance = ahead(inputs.counter, self._position)
         now_ms = round(time * 1000)
