@@ -1,10 +1,13 @@
+import warnings
+
 import pytest
 import torch
 from torch import nn
 
+from pillgate.core.errors import CheckFailed
 from pillgate.core.progress import silently
 from pillgate.training.models import trainer as trainers
-from pillgate.training.models.trainer import Trainer, one_cycle
+from pillgate.training.models.trainer import Trainer, choose_device, one_cycle
 
 STEPS = 12
 
@@ -16,7 +19,7 @@ def checkpoint_every_step(monkeypatch):
 
 def trained(folder, fingerprint="a", interrupt_at=None):
     """The weights, and the number of steps that this call took."""
-    trainer = Trainer(0, silently, folder, fingerprint)
+    trainer = Trainer(0, silently, folder, fingerprint, "cpu")
     network = trainer.adopt(
         nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout(), nn.Conv2d(4, 2, 3))
     )
@@ -61,3 +64,32 @@ def test_only_checkpoints_are_cleared_away(interrupted):
     (interrupted / "notes.txt").touch()
     Trainer(0, silently, interrupted).forget_checkpoints()
     assert [path.name for path in interrupted.iterdir()] == ["notes.txt"]
+
+
+def no_kernels():
+    raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nSearch for it")
+
+
+def old_driver():
+    warnings.warn("The NVIDIA driver on your system is too old (found 12020). Please update it", stacklevel=1)
+    return False
+
+
+@pytest.mark.parametrize(
+    ("is_available", "cause"),
+    [(lambda: True, "no kernel image"), (old_driver, "driver on your system is too old")],
+)
+def test_a_card_that_torch_cannot_use_gives_way_to_the_cpu_unless_it_was_asked_for(
+    monkeypatch, is_available, cause
+):
+    monkeypatch.setattr(torch.cuda, "is_available", is_available)
+    monkeypatch.setattr(trainers, "_try_a_step", no_kernels)
+    device, name = choose_device("auto")
+    assert device.type == "cpu" and cause in name and "\n" not in name
+    with pytest.raises(CheckFailed, match=cause):
+        choose_device("cuda")
+
+
+def test_the_cpu_can_be_asked_for_and_then_no_card_is_touched(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", no_kernels)
+    assert choose_device("cpu") == (torch.device("cpu"), "the CPU")
