@@ -80,7 +80,7 @@ def _check_station(config_file: Path, as_json: bool) -> None:
     detector = open_detector(
         station.recipe, station.config.inference.threads, station.config.inference.engine
     )
-    budget = measure_budget(station, detector.anomaly_maps)
+    budget = measure_budget(station, detector)
     verifier_ms = time_verifier(station)
     report = {
         "recipe": station.recipe.id,

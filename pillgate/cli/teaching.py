@@ -38,6 +38,12 @@ class PresetName(StrEnum):
     PAPER = "paper"
 
 
+class DeviceName(StrEnum):
+    AUTO = "auto"
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
 def _multiple_of_8(number: int | None) -> int | None:
     if number and number % 8:
         raise typer.BadParameter("it must be a multiple of 8.")
@@ -73,7 +79,10 @@ def teach(
         int | None,
         typer.Option(min=20, max=1_000_000, help="Those of stage 2, which otherwise follow --steps."),
     ] = None,
-    teacher: Annotated[Path | None, typer.Option(metavar="FILE", help="paper: made by `distil`.")] = None,
+    teacher: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="paper: made by `distil`, or EfficientAD's PDN weights."),
+    ] = None,
     natural: Annotated[
         Path | None, typer.Option(metavar="DIR", help="paper: natural pictures, for the penalty.")
     ] = None,
@@ -89,6 +98,19 @@ def teach(
             help="paper: teach stage 1 on windows of this side, for a CPU.",
         ),
     ] = None,
+    width: Annotated[
+        int | None,
+        typer.Option(
+            min=8, max=256, callback=_multiple_of_8, help="paper: of stage 1's first layer; 64 suits a CPU."
+        ),
+    ] = None,
+    small_autoencoder: Annotated[
+        bool,
+        typer.Option("--small-autoencoder", help="paper: teach one, in place of Stable Diffusion's."),
+    ] = False,
+    device: Annotated[
+        DeviceName, typer.Option(help="What to teach on; auto takes a card if torch can use it.")
+    ] = DeviceName.AUTO,
     no_verifier: NoVerifier = False,
     seed: Seed = 0,
     as_json: AsJson = False,
@@ -109,6 +131,9 @@ def teach(
         natural=natural,
         denoiser=denoiser,
         window_px=window_px,
+        width=width,
+        small_autoencoder=small_autoencoder,
+        device=device.value,
     )
     from pillgate.training.teach import teach as teach_recipe
 
@@ -159,7 +184,7 @@ def _what_was_taught(taught: "Taught") -> list[tuple[str, str]]:
     for number, (engine, error) in enumerate(zip(proof.engines, proof.parity_errors, strict=True), 1):
         rows.append((f"Stage {number}", f"{engine}, within {error:.1%} of the reference"))
     scale = f"{taught.mm_per_px} mm a pixel" if taught.mm_per_px else "unknown, so not for the line yet"
-    return [*rows, ("Scale", scale)]
+    return [*rows, ("Device", taught.device), ("Scale", scale)]
 
 
 @app.command(epilog="Example: pillgate distil imagenet/train --out teacher.safetensors")

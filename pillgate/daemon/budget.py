@@ -132,24 +132,32 @@ class Budget:
 
 
 def cycle_budget(
-    config: Config, tablet_px: float, frame_rows: int, cropping_s: float = 0, inference_s: float = 0
+    config: Config,
+    tablet_px: float,
+    frame_rows: int,
+    cropping_s: float = 0,
+    inference_s: float = 0,
+    card_batch: int = 0,
 ) -> Budget:
-    """Without the last two, it is a floor that needs no measuring."""
+    """Without the times, it is a floor that needs no measuring.
+
+    On a card, `inference_s` is the time of a whole batch, of `card_batch` tablets.
+    """
     if isinstance(config, IndexedMachine):
-        return _budget(config, config.belt.cycle_ms, config.belt.lanes, cropping_s, inference_s)
-    return _belt_budget(config, tablet_px, frame_rows, cropping_s, inference_s)
+        return _budget(config, config.belt.cycle_ms, config.belt.lanes, cropping_s, inference_s, card_batch)
+    return _belt_budget(config, tablet_px, frame_rows, cropping_s, inference_s, card_batch)
 
 
 def _budget(
-    config: Config, available_ms: float, tablets: int, cropping_s: float, inference_s: float
+    config: Config, available_ms: float, tablets: int, cropping_s: float, inference_s: float, card_batch: int
 ) -> Budget:
     """The steps that every machine has, for so many tablets that are seen at once."""
-    link = config.plc.timing
+    link, batch = config.plc.timing, card_batch or 1
     steps = {
         "exposure": config.camera.exposure_us / 1000,
         "transfer": config.camera.max_delay_ms,
         "cropping": 1000 * cropping_s * tablets,
-        "inference": 1000 * inference_s * tablets,
+        "inference": 1000 * inference_s * math.ceil(tablets / batch),
         "the link comes free": 1000 * link.exchange_s,
         "wire time": 1000 * link.request_s,
         "PLC scan": config.plc.scan_ms,
@@ -158,21 +166,22 @@ def _budget(
     seconds_each = {
         "link": link.exchange_s / link.batch,
         "cropping": cropping_s / workers,
-        "detector": (cropping_s + inference_s) / workers,  # each worker crops what it scores
+        "detector": (cropping_s + inference_s / batch) / workers,  # each worker crops what it scores
+        "card": inference_s / batch if card_batch else 0,  # the workers take turns on it
     }
     capacity = {part: 1 / seconds for part, seconds in seconds_each.items() if seconds}
     return Budget(available_ms, steps, capacity, config.belt.max_rate_per_s, 1000 * link.exchange_s)
 
 
 def _belt_budget(
-    config: Config, tablet_px: float, frame_rows: int, cropping_s: float, inference_s: float
+    config: Config, tablet_px: float, frame_rows: int, cropping_s: float, inference_s: float, card_batch: int
 ) -> Budget:
     camera, gate = config.camera, config.gate
     timing = gate_timing(config, frame_rows)
     ms_per_mm = 1000 / config.belt.max_speed_mm_s
     ms_per_row = camera.mm_per_px * ms_per_mm
     error_ms = gate.max_position_error_mm * ms_per_mm
-    budget = _budget(config, timing.distance_mm * ms_per_mm, 1, cropping_s, inference_s)
+    budget = _budget(config, timing.distance_mm * ms_per_mm, 1, cropping_s, inference_s, card_batch)
 
     if camera.scan is Scan.AREA:
         passing_ms = tablet_px * ms_per_row / 2

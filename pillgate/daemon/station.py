@@ -120,10 +120,10 @@ class Station:
     def band(self) -> Band | None:
         return self.recipe.settings.band if self.config.inference.verifier else None
 
-    def budget(self, cropping_s: float = 0, inference_s: float = 0) -> Budget:
+    def budget(self, cropping_s: float = 0, inference_s: float = 0, card_batch: int = 0) -> Budget:
         tablet_px = self.recipe.settings.geometry.length.high
         frame_rows = self.calibration.camera.height
-        return cycle_budget(self.config, tablet_px, frame_rows, cropping_s, inference_s)
+        return cycle_budget(self.config, tablet_px, frame_rows, cropping_s, inference_s, card_batch)
 
     @cached_property
     def facts(self) -> dict[str, Any]:

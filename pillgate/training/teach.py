@@ -28,6 +28,7 @@ class Taught:
     mm_per_px: float | None
     set_aside: dict[str, str]
     proof: Validation
+    device: str
 
 
 def check_libraries() -> None:
@@ -61,4 +62,5 @@ def teach(folder: Path, out: Path, options: TeachOptions, progress: Progress) ->
         mm_per_px=recipe.settings.mm_per_px,
         set_aside={str(path): why for path, why in sorted(dataset.set_aside.items())},
         proof=validation,
+        device=trainer.device_name,
     )

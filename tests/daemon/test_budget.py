@@ -48,3 +48,11 @@ def test_a_stream_takes_twice_as_much_of_the_link():
 def test_tiny_close_tablets_on_a_fast_belt_need_more_windows_than_the_plc_has():
     with pytest.raises(CheckFailed, match="windows a lane"):
         budget_of(5, belt={"min_gap_mm": 2}).check()
+
+
+def test_a_card_scores_a_batch_in_the_time_of_one_tablet_and_is_shared_by_the_workers():
+    config = parse_config(yaml.safe_load(STATION) | {"inference": {"workers": 1}})
+    cpu, card = (cycle_budget(config, 300, 128, 0.001, 0.004, batch) for batch in (0, 4))
+    assert cpu.steps_ms == card.steps_ms and "card" not in cpu.capacity_per_s
+    assert cpu.capacity_per_s["detector"] == pytest.approx(200)
+    assert (card.capacity_per_s["detector"], card.capacity_per_s["card"]) == pytest.approx((500, 1000))

@@ -1,7 +1,6 @@
 """What `bench` and `check` measure on this PC."""
 
 import os
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import Any
@@ -18,7 +17,6 @@ from pillgate.daemon.devices import open_link
 from pillgate.daemon.ipc.pool import pool_size
 from pillgate.daemon.logs import silence_log
 from pillgate.daemon.station import Station
-from pillgate.imaging.pixels import Floats
 from pillgate.inference.cascade import open_verifier
 from pillgate.inference.detector import open_detector
 from pillgate.inference.recipe import Recipe
@@ -84,12 +82,14 @@ def time_verifier(station: Station) -> float | None:
     return round(1000 * typical_s(verifier.score, list(station.recipe.reference.crops[:10])), 1)
 
 
-def measure_budget(station: Station, score: Callable[[Floats], Floats]) -> Budget:
+def measure_budget(station: Station, detector: Stage) -> Budget:
     """Times this PC on the recipe's own crops."""
     recipe = station.recipe
     crops = recipe.reference.crops[:10]
     scale = 1 / recipe.settings.geometry.crop_scale
     pictures = [cv2.resize(crop, None, fx=scale, fy=scale) for crop in crops]
     cropping_s = typical_s(recipe.product.crops, pictures)
-    inference_s = typical_s(score, list(crops[:, None]))
-    return station.budget(cropping_s, inference_s)
+    if not detector.takes_raw:
+        return station.budget(cropping_s, time_stage(detector, list(crops)))
+    batch = station.config.inference.max_batch
+    return station.budget(cropping_s, batch * time_stage(detector, list(crops), batch), batch)
