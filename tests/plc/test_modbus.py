@@ -51,10 +51,12 @@ def run_program(slave, layout, seen):
 
 
 def null_modem(one, other, stop):
+    """As a poor RS-485 adapter: it echoes the PC, and adds a byte each time that the line turns round."""
     while not stop.is_set():
         select.select(one.filenos() + other.filenos(), [], [], 0.05)
-        other.write(one.read())
-        one.write(other.read())
+        other.write(request := one.read())
+        reply = other.read()
+        one.write(request + (b"\xff" + reply + b"\0" if reply else b""))
 
 
 @pytest.fixture
@@ -92,8 +94,12 @@ def connect(slave_program, tmp_path, wall_clock):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     ("function_23", "layout"),
-    [(True, RegisterMap(4000, high_word_first=False)), (False, RegisterMap())],
-    ids=["23 moved", "16 and 3"],
+    [
+        (True, RegisterMap(4000, high_word_first=False)),
+        (False, RegisterMap()),
+        (False, RegisterMap(reply_base=0, reply_in_inputs=True)),
+    ],
+    ids=["23 moved", "16 and 3", "16 and 4"],
 )
 def test_full_batches_and_a_pass_get_through(connect, kind, function_23, layout):
     link, seen = connect(kind, layout, function_23)

@@ -44,16 +44,20 @@ class QuirkyPlc:
         self.turnaround_ms = 1
         self.lag_ms = 0  # until the program sees a write
         self.runs = True
+        self.counter = lambda ms: ms
         self.scans_before_reading = False  # in function 23
         self.most_written = 121
         self.encode = RegisterMap().encode_reply
         vars(self).update(traits)
-        self.request = Request(0, 0, 0, 0)
+        self.request, self.run = Request(0, 0, 0, 0), 0x10029
         self._written, self._published = [0] * 110, [0] * 12
         self._events, self._order = [], count()
         self._received, self._last_sent = b"", 0
         self.byte_ms = 10 / 115.2 if kind in ("rtu", "text") else 0
         self._scan()
+
+    def now(self):
+        return self.ms / 1000
 
     def fileno(self):
         return None
@@ -87,11 +91,18 @@ class QuirkyPlc:
 
     def _scan(self):
         if self.runs and self.kind != "text":
-            self.request = RegisterMap().decode_request(self._written) or self.request
+            self._take(RegisterMap().decode_request(self._written))
             self._published = self.encode(self._reply())
 
+    def _take(self, request):
+        if request:
+            self.run += request.pc_run != self.request.pc_run
+            self.request = request
+
     def _reply(self):
-        return Reply(self.request.pc_run, 1, self.request.sequence, self.ms, State.AT_SPEED)
+        return Reply(
+            self.request.pc_run, self.run, self.request.sequence, self.counter(self.ms), State.AT_SPEED
+        )
 
     def _answer(self, frame):
         for delay_ms, data in self.quirk(frame, self._frame(frame)):
@@ -102,7 +113,7 @@ class QuirkyPlc:
 
     def _frame(self, frame):
         if self.kind == "text":
-            self.request = text.decode_request(frame.strip())
+            self._take(text.decode_request(frame.strip()))
             return text.encode_reply(self._reply())
         if self.kind == "tcp":
             pdu = frame[2:4] == bytes(2) and frame[6] == self.unit and self._serve(frame[7:])
@@ -134,15 +145,17 @@ class QuirkyPlc:
         return struct.pack(">2B12H", function, 24, *(self._published if is_reply else [0] * 12))
 
 
+def link_to(plc, config):
+    if plc.kind == "text":
+        return TextLink(plc, config.timing, plc.now)
+    is_high_first, in_inputs = config.word_order == "high-first", config.reply_registers == "input"
+    layout = RegisterMap(config.register_base, is_high_first, config.reply_base, in_inputs)
+    return ModbusLink(plc, config.timing, layout, config.device_id, plc.now)
+
+
 def converse(plc, kind=None, ms=600, verdicts=(), first_sequence=1, **keys):
     """The link, the requests that it sent, and the replies that it gave. Each reply's time must be true."""
-    config = LINKS[kind or plc.kind](**{"scan_ms": SCAN_MS, **keys})
-    clock = lambda: plc.ms / 1000  # noqa: E731
-    if plc.kind == "text":
-        link = TextLink(plc, config.timing, clock)
-    else:
-        layout = RegisterMap(config.register_base, True, config.reply_base, config.reply_registers == "input")
-        link = ModbusLink(plc, config.timing, layout, config.device_id, clock)
+    link = link_to(plc, LINKS[kind or plc.kind](**{"scan_ms": SCAN_MS, **keys}))
     sent, heard = 0, []
     for _ in range(ms):
         plc.tick()
