@@ -27,6 +27,7 @@ from pillgate.plc.links.modbus import ModbusLink
 from pillgate.plc.links.registers import RegisterMap
 from pillgate.plc.links.serial import TextLink
 from pillgate.rig.cutouts import Truth
+from pillgate.rig.description import STANDARD_LINE, LineDescription
 from pillgate.rig.faults import Script
 from pillgate.rig.layout import (
     LINE_SCAN,
@@ -36,6 +37,7 @@ from pillgate.rig.layout import (
 )
 from pillgate.rig.plc import BeltPlc, IndexedPlc, Wiring
 from pillgate.rig.referee import Delivered, Referee
+from pillgate.rig.rig import belt_and_gate
 from pillgate.tracking.indexed import CycleSeen
 from pillgate.tracking.part import Detection, Result
 from tests.kit import STATION, product_of, tablet
@@ -57,6 +59,13 @@ plc:
   port: plc
   scan_ms: 5
 """
+
+
+def station_on(line):
+    """As the rig would configure it."""
+    station = yaml.safe_load(STATION) | belt_and_gate(replace(LINE_SCAN, line=line))
+    station["plc"]["scan_ms"] = line.plc.scan_ms
+    return yaml.safe_dump(station)
 
 
 @cache
@@ -130,13 +139,15 @@ class VirtualLine:
     waver: object = staticmethod(lambda: 0)  # seconds that a worker takes longer
     meddle: object = staticmethod(lambda line: None)  # after each step
     commands: list = field(default_factory=list)  # each is when, its name, and its arguments
+    line: LineDescription = STANDARD_LINE  # `station_on(line)` is the station that suits it
 
     view, run_out_mm = LINE_SCAN, 800
 
     def run(self):
         self.placements = sorted(self.placements, key=lambda placement: placement.span.start)
         script = Script(self.placements, self.faults, self.faults_begin)
-        self.motion, self.time = script.disturb(Motion(0.0)), 0.0
+        self.view = self.wiring.blurring(replace(self.view, line=self.line))
+        self.motion, self.time = script.disturb(Motion(0.0, speed_mm_s=self.line.speed_mm_s)), 0.0
         self.plc, self.referee = self.new_plc(), Referee(script, TRUTHS, self.motion, self.view)
         self.plc.play(script)
         self.processes, self.entries, self.answers = [], [], []
@@ -184,7 +195,7 @@ class VirtualLine:
         return self.daemon.pipeline.plc
 
     def new_plc(self):
-        return BeltPlc(self.motion, self.wiring, seed=0)
+        return BeltPlc(self.motion, self.wiring, 0, self.line)
 
     def new_camera(self):
         return VirtualLineCamera(self)

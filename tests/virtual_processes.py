@@ -118,7 +118,7 @@ class VirtualLineCamera(VirtualProcess):
     def seen(self, end, exposed):
         def place(box):
             box = box.shifted(-self.origin_rows)
-            return place_of(replace(box, top=max(0, box.top)))
+            return place_of(replace(box, top=max(0, box.top)), self.line.line.lanes)
 
         in_view = [(index, box) for index, box in self.unseen[:64] if box.top < end]
         ended = {index: box for index, box in in_view if box.bottom <= end - 8}
