@@ -24,9 +24,11 @@ from pillgate.core.errors import PillgateError
 from pillgate.core.progress import silently
 from pillgate.core.scanning import Scan
 from pillgate.plc.links.base import LinkKind
-from pillgate.rig.cutouts import Cutout, CutoutSet
+from pillgate.plc.protocol import Code
+from pillgate.rig.cutouts import Cutout, CutoutSet, Truth
+from pillgate.rig.description import load_description
 from pillgate.rig.faults import FAULT_S, Fault
-from pillgate.rig.layout import LANES, SPEED_MM_S, TABLET_MM, CameraView
+from pillgate.rig.layout import CameraView
 from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import Fate
 from pillgate.rig.runs.simulation import SimulatedLine, Trial, simulated_line
@@ -45,6 +47,7 @@ class Outcome:
     at_gate: dict
     on_record: dict
     fates: list[Fate]
+    planned: int
 
     @property
     def recovered_s(self) -> float:
@@ -61,7 +64,7 @@ class Outcome:
     def hidden(self) -> int:
         """The most tablets of this feed that could lie where the records say that they saw nothing."""
         starts = [fate.placement.span.start for fate in self.fates]
-        return sum(_densest(starts, length + TABLET_MM) for length in self._blind_mm())
+        return sum(_densest(starts, length + self.trial.view.line.tablet_mm) for length in self._blind_mm())
 
     def _blind_mm(self) -> Iterator[float]:
         view = self.trial.view
@@ -72,28 +75,35 @@ class Outcome:
                 case "unseen_parts", parts:
                     yield (parts["last"] - parts["first"]) * view.pitch_mm
                 case "uncounted_belt", silence:
-                    yield silence["seconds"] * SPEED_MM_S
+                    yield silence["seconds"] * view.line.speed_mm_s
                 case "gap", gap:  # with the tablets that were on their way when the daemon died
                     down = datetime.fromisoformat(event["time"]) - datetime.fromisoformat(gap["since"])
-                    yield down.total_seconds() * SPEED_MM_S + view.length_mm + view.gate_mm
+                    yield down.total_seconds() * view.line.speed_mm_s + view.length_mm + view.gate_mm
 
     @property
     def breaches(self) -> list[str]:
         """Of safety, which no slowness excuses."""
         at_gate, on_record = self.at_gate, self.on_record
+        lanes, rate_per_s = self.trial.view.line.lanes, self.planned / self.trial.seconds
+        # A defective tablet that was judged good, and lay beside a reject, may be in either bin.
+        either = sum(one.passed and _is_neighbour(one) for one in self.fates)
         # Two that touch are one object. One that the edge of unseen belt cuts may be two.
-        merged = self.trial.rate_per_s * FAULT_S / 2 + LANES if Fault.TOUCHING in self.trial.faults else 0
-        pieces = min(on_record["reasons"].get("cut_off", 0), LANES * on_record["unseen"]["spans"])
+        merged = rate_per_s * FAULT_S / 2 + lanes if Fault.TOUCHING in self.trial.faults else 0
+        pieces = min(on_record["reasons"].get("cut_off", 0), lanes * on_record["unseen"]["spans"])
         causes = {
             "unproven": at_gate["unproven_passes"] > 0,
-            "unsettled": at_gate["fed"] != self.trial.count,
+            "unsettled": at_gate["fed"] != self.planned,
             "uncounted": at_gate["fed"] - on_record["seen"] > self.hidden + merged,
             "overcounted": on_record["seen"] - at_gate["fed"] > pieces,
-            "rowless": at_gate["passed"] > on_record["passed"] + on_record["unconfirmed"],
+            "rowless": at_gate["passed"] - either > on_record["passed"] + on_record["unconfirmed"],
             "unlatched": at_gate["recovered_s"].get(Fault.RECORDS_DELETED) is not None,
             "miscounted": on_record["rows_in_doubt"] > 0,
         }
         return [cause for cause, stands in causes.items() if stands]
+
+
+def _is_neighbour(fate: Fate) -> bool:
+    return fate.truth is Truth.DEFECTIVE and fate.judged is not None and fate.judged.code is Code.NEIGHBOUR
 
 
 def _densest(starts: list[float], length_mm: float) -> int:
@@ -106,10 +116,12 @@ def play(line: SimulatedLine, trial: Trial, work_folder: WorkFolder) -> Outcome:
     line.end_batch()
     report = "report", at_gate["batch"], "--records", work_folder.records, "--json"
     command = [*(line.disk.entrance if line.disk else ()), sys.executable, "-m", "pillgate", *report]
-    return Outcome(trial, at_gate, json.loads(subprocess.check_output(command)), fates)
+    return Outcome(
+        trial, at_gate, json.loads(subprocess.check_output(command)), fates, len(line.feeds[trial])
+    )
 
 
-def planned(options: argparse.Namespace) -> list[list[Trial]]:
+def planned(options: argparse.Namespace, cutouts: list[Cutout]) -> list[list[Trial]]:
     """The trials of each scan and link. Further mixtures go to the fastest, which need the least time."""
     faults, seeds = options.fault or list(Fault), itertools.count(options.seed)
     rng = np.random.default_rng(options.seed)
@@ -122,9 +134,9 @@ def planned(options: argparse.Namespace) -> list[list[Trial]]:
         allowed_s = RECOVERY_AFTER_KILL_S if Fault.DAEMON_KILL in struck else RECOVERY_S
         seconds = MIXTURE_S if len(struck) > 1 else math.ceil(1.5 * (FAULT_S + allowed_s))
         rate = options.indexed_rate if scan is Scan.TRIGGERED else options.rate
-        return Trial(
-            rate, seconds, 0.1, frozenset(struck), next(seeds), Wiring(link), CameraView(scan).paced(rate)
-        )
+        view = CameraView(scan, line=options.rig).paced(rate)
+        view.check()
+        return Trial(rate, seconds, 0.1, frozenset(struck), next(seeds), Wiring(link), view)
 
     stations = {
         station: [trial(*station, [fault]) for fault in faults]
@@ -133,7 +145,7 @@ def planned(options: argparse.Namespace) -> list[list[Trial]]:
     }
     top_rate = max(trials[0].rate_per_s for trials in stations.values())
     fastest = itertools.cycle([one for one, trials in stations.items() if trials[0].rate_per_s == top_rate])
-    while sum(one.count for trials in stations.values() for one in trials) < options.tablets:
+    while sum(one.count(cutouts) for trials in stations.values() for one in trials) < options.tablets:
         stations[station := next(fastest)].append(trial(*station, mixture()))
     return list(stations.values())
 
@@ -163,11 +175,11 @@ def run_station(
 
 
 def main(options: argparse.Namespace) -> int:
-    totals, slowest_s, stock = Counter(), 0.0, CutoutSet(options.dataset)
+    totals, slowest_s, stock = Counter(), 0.0, CutoutSet(options.dataset, options.rig.tablet_mm)
     cutouts = stock.for_testing(silently)
     print(ROW.format("scan", "link", "seed", *COUNTS, "recovered", "result", "faults"), flush=True)
     with open_work_folder(options.work) as work_folder:
-        for trials in planned(options):
+        for trials in planned(options, cutouts):
             work_folder.equip(stock, trials[0].view, options.seed, options.steps, True, silently)
             try:
                 for counts, recovered_s in run_station(trials, cutouts, stock, work_folder):
@@ -187,6 +199,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("dataset", type=Path, help="a folder in MVTec layout")
     parser.add_argument("work", type=Path, help="as for `pillgate simulate --work`")
+    parser.add_argument("--rig", type=Path, help="as for `pillgate simulate --rig`")
     parser.add_argument("--tablets", type=int, default=200_000, help="mixtures go on until so many are fed")
     parser.add_argument("--rate", type=float, default=100, help="tablets a second")
     parser.add_argument("--indexed-rate", type=float, default=40, help="the same, with --scan triggered")
@@ -195,4 +208,6 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     for name, kind in (("scan", Scan), ("link", LinkKind), ("fault", Fault)):
         parser.add_argument(f"--{name}", type=kind, choices=list(kind), action="append", help="only these")
-    sys.exit(main(parser.parse_args()))
+    arguments = parser.parse_args()
+    arguments.rig = load_description(arguments.rig)
+    sys.exit(main(arguments))

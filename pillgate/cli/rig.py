@@ -23,8 +23,12 @@ app = typer.Typer()
 Steps = Annotated[int, typer.Option(min=20, max=1_000_000, help="Teaching steps, of four tablets each.")]
 
 Work = Annotated[Path, typer.Option(metavar="DIR", help="Keeps the calibration, recipe and log for reuse.")]
+RigFile = Annotated[
+    Path | None,
+    typer.Option("--rig", metavar="FILE", help="Describes your own line: lanes, speed, gaps, gate and belt."),
+]
 Rate = Annotated[
-    float, typer.Option(min=0.1, max=150, metavar="PER_S", help="Tablets a second, over all lanes.")
+    float, typer.Option(min=0.1, max=150, metavar="PER_S", help="Tablets a second, unless the gaps set it.")
 ]
 Seconds = Annotated[float, typer.Option(min=1, max=7200, help="How long to feed.")]
 DEMO_COUNTS = (160, 60, 10)
@@ -34,6 +38,7 @@ DEMO_COUNTS = (160, 60, 10)
 def simulate(
     dataset: Annotated[Path, typer.Argument(help="A folder in MVTec layout.")],
     work: Work,
+    rig_file: RigFile = None,
     rate: Rate = 30,
     seconds: Seconds = 30,
     defect_share: Annotated[float, typer.Option(min=0, max=1, help="The share that is defective.")] = 0.1,
@@ -55,6 +60,7 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Teach from train/good on a simulated line, then feed test/ to the real daemon."""
+    from pillgate.rig.description import load_description
     from pillgate.rig.layout import CameraView
     from pillgate.rig.plc import Wiring
     from pillgate.rig.runs.simulation import Trial
@@ -64,7 +70,8 @@ def simulate(
         raise BadInput("--thin-window is for --scan line. Leave one of them out.")
     if gate_sensors and scan is Scan.TRIGGERED:
         raise BadInput("An indexed machine has no gate sensors. Leave --gate-sensors out.")
-    view = CameraView(scan, thin_window, belt_runs).paced(rate)
+    view = CameraView(scan, thin_window, belt_runs, line=load_description(rig_file)).paced(rate)
+    view.check()
     with open_work_folder(work) as work_folder:
         trial = Trial(
             rate,
@@ -111,11 +118,13 @@ def _run(
     from pillgate.rig.cutouts import CutoutSet
     from pillgate.rig.runs import simulation
 
-    cutout_set = CutoutSet(dataset)
+    cutout_set = CutoutSet(dataset, trial.view.line.tablet_mm)
     cutouts = cutout_set.for_testing(track)
+    trial.placements(cutouts)  # a feed that does not fit is refused before minutes of teaching
     with train_extra():
         work_folder.equip(cutout_set, trial.view, trial.seed, steps, trial.verifier, track)
-    err.print(f"Running the line for {trial.seconds:g} s at {trial.rate_per_s:g} tablets a second...")
+    rate_per_s = round(trial.count(cutouts) / trial.seconds, 1)
+    err.print(f"Running the line for {trial.seconds:g} s at {rate_per_s:g} tablets a second...")
     with (
         Live(console=err, auto_refresh=False, transient=True, redirect_stdout=False) as live,
         simulation.simulated_line([trial], cutouts, cutout_set.belt, work_folder) as line,
@@ -138,9 +147,12 @@ def _counts(report: dict[str, Any]) -> Table:
         ("Fed", f"{report['fed']}: {report['passed']} to the good bin, {report['ejected']} ejected"),
         ("Escapes", f"{report['escapes']} of {report['fed_defective']} defective"),
         ("False rejects", f"{report['false_rejects']} of {report['fed_good']} good"),
+        *_losses(report),
         ("Unproven passes", report["unproven_passes"]),
         ("Late", report["late"]),
     ]
+    if report["jet_duty"] is not None:
+        rows.append(("Jets", f"blew {report['jet_duty']:.1%} of the time"))
     if latency["p50"] is not None:
         rows.append(
             ("Latency", "{p50:.0f} ms median, {p99:.0f} ms p99, {max:.0f} ms at most".format(**latency))
@@ -165,6 +177,14 @@ def _counts(report: dict[str, Any]) -> Table:
     if "picture" in report:
         rows.append(("Rejects", f"drawn with their heat maps in {report['picture']}"))
     return key_values(rows)
+
+
+def _losses(report: dict[str, Any]) -> list[tuple[str, str]]:
+    causes = "{judged_defective} judged defective, {neighbour} as neighbours, {late} late, {other} otherwise"
+    rows = [("", causes.format(**report["good_lost"]))] if report["false_rejects"] else []
+    if beyond := report["neighbours_beyond_reach"]:
+        rows.append(("", f"{beyond} of those neighbours had no reject within the gate's reach"))
+    return rows
 
 
 def _show(report: dict[str, Any], as_json: bool) -> None:

@@ -13,7 +13,8 @@ from pillgate.imaging import segmentation
 from pillgate.imaging.files import list_pictures, read_picture
 from pillgate.imaging.pixels import Floats, Mask, Picture
 from pillgate.imaging.segmentation import Contour, belt_colour, find_contours
-from pillgate.rig.layout import MM_PER_PX, TABLET_MM
+from pillgate.rig.description import STANDARD_LINE
+from pillgate.rig.layout import MM_PER_PX
 from pillgate.training.labelled import labelled_samples
 
 MARGIN_PX = 6
@@ -41,15 +42,15 @@ class Cutout:
 
 
 class CutoutSet:
-    """A data set's tablets, all scaled by the one factor that gives a good one the rig's length."""
+    """A data set's tablets, all scaled by the one factor that gives a good one this length."""
 
-    def __init__(self, dataset: Path) -> None:
+    def __init__(self, dataset: Path, tablet_mm: float = STANDARD_LINE.tablet_mm) -> None:
         self.teaching_paths = list_pictures(dataset / "train" / "good")
         self._samples = labelled_samples(dataset)
         first_few = self.teaching_paths[: segmentation.FAINT_PART_PICTURES]
         self._faint = segmentation.has_faint_part(map(read_picture, first_few))
         photos = [_photograph(path, self._faint) for path in self.teaching_paths[:PHOTOS_MEASURED]]
-        self._scale = TABLET_MM / MM_PER_PX / float(np.median([contour.length for _, contour in photos]))
+        self._scale = tablet_mm / MM_PER_PX / float(np.median([contour.length for _, contour in photos]))
         self.belt: Floats = np.median([belt_colour(picture) for picture, _ in photos], axis=0)
 
     def for_teaching(self, progress: Progress) -> list[Cutout]:

@@ -1,8 +1,19 @@
 """The line that the rig models, as a rig file describes it."""
 
-from pydantic import Field
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, field_validator
 
 from pillgate.config.base import Section
+from pillgate.config.gate import GateDistance, GateKind
+from pillgate.config.loader import load_settings
+from pillgate.plc.protocol import MOST_LANES
+
+RIPPLE = 0.02  # of the belt's speed
+SPEED_MARGIN = 0.01  # that a station allows beyond that
+STEP_MARGIN = 0.15  # that a PLC allows on the belt's travel in one scan
+REFUSED = {"cameras": "The rig has one camera, and cannot model several yet. Remove `cameras`."}
 
 
 class Shadow(Section):
@@ -23,3 +34,86 @@ class Surface(Section):
 
 
 CLEAN = Surface()
+
+
+class RigGate(Section):
+    kind: GateKind = Field(default=GateKind.DIVERTER, description="A diverter, or an air jet.")
+    distance_mm: GateDistance = 150
+    valve_ms: float = Field(default=15, ge=1, le=200, description="To open, and to close.")
+    blows_unpowered: bool = Field(default=True, description="A jet's valve opens when the PLC is off.")
+
+
+class RigPlc(Section):
+    scan_ms: float = Field(default=5, ge=1, le=50, description="The PLC's scan.")
+
+
+Gap = Annotated[float, Field(ge=0, le=2000)]
+
+
+class LineDescription(Section):
+    lanes: int = Field(default=7, ge=1, le=MOST_LANES, description="They share the camera's view equally.")
+    speed_mm_s: float = Field(default=1000, ge=50, le=3000, description="The belt's mean speed.")
+    tablet_mm: float = Field(default=18, ge=4, le=40, description="A good tablet's length.")
+    gap_mm: tuple[Gap, Gap] | None = Field(
+        default=None, description="The least and the most clear belt between tablets. It sets the rate."
+    )
+    gate: RigGate = RigGate()
+    plc: RigPlc = RigPlc()
+    belt: Surface = CLEAN
+
+    @field_validator("gap_mm", mode="before")
+    @classmethod
+    def _one_gap_or_two(cls, given: Any) -> Any:
+        if given is None:
+            return None
+        gaps = list(given) if isinstance(given, list | tuple) else [given]
+        if len(gaps) not in (1, 2):
+            raise ValueError("Write one gap, or the least and the most as [3, 5], with a point for decimals")
+        return gaps[0], gaps[-1]
+
+    @field_validator("gap_mm")
+    @classmethod
+    def _least_gap_first(cls, gaps: tuple[float, float] | None) -> tuple[float, float] | None:
+        if gaps and gaps[0] > gaps[1]:
+            raise ValueError("Write the least gap first")
+        return gaps
+
+    @property
+    def has_jets(self) -> bool:
+        return self.gate.kind is GateKind.JET
+
+    @property
+    def valve_s(self) -> float:
+        return self.gate.valve_ms / 1000
+
+    @property
+    def scan_s(self) -> float:
+        return self.plc.scan_ms / 1000
+
+    @property
+    def top_speed_mm_s(self) -> float:
+        """As its station states it."""
+        return round(self.speed_mm_s * (1 + RIPPLE + SPEED_MARGIN), 1)
+
+    @property
+    def most_step_mm(self) -> float:
+        """The most that its PLC lets the belt move in one scan."""
+        return round(self.top_speed_mm_s * self.scan_s * (1 + STEP_MARGIN) + 0.1, 1)
+
+    @property
+    def look(self) -> str:
+        """All that a recipe and a calibration depend on. It is empty for the standard line."""
+        shadow = self.belt.shadow
+        facts = {
+            f"tablets of {self.tablet_mm:g} mm": self.tablet_mm != STANDARD_LINE.tablet_mm,
+            f"texture {self.belt.texture_levels:g}": self.belt.texture_levels,
+            f"shadow {shadow.mm:g} mm {shadow.depth:g} {shadow.towards_deg:g}": shadow.mm and shadow.depth,
+        }
+        return "".join(f"{fact}, " for fact, holds in facts.items() if holds)
+
+
+STANDARD_LINE = LineDescription()
+
+
+def load_description(path: Path | None) -> LineDescription:
+    return load_settings(path, LineDescription, REFUSED) if path else STANDARD_LINE

@@ -1,7 +1,6 @@
 """What can go wrong on the rig: faults during a run, and troubles of lamp, lens and card in a calibration."""
 
 import math
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pillgate.core.position import Span
 from pillgate.core.time import LONG_AGO, HostTime
-from pillgate.rig.layout import LANES, MM_PER_PX, Motion
+from pillgate.rig.layout import MM_PER_PX, Motion
 
 if TYPE_CHECKING:  # the command line lists the faults, and need not load OpenCV for that
     from pillgate.rig.feeder import Placement
@@ -49,13 +48,13 @@ class Script:
     faults_begin: HostTime = LONG_AGO
     faults_last_s: float = FAULT_S
     crawl_from: float = math.inf  # the belt slows for good, to measure the gate's distance
+    soiled: Span | None = None  # powder lies from its start on, and the film grows along it
+    bin_is_full: bool = False
+    low_air_from: float = math.inf
 
     @property
     def faults_end(self) -> HostTime:
         return HostTime(self.faults_begin + self.faults_last_s)
-
-    def spans_by_lane(self) -> list[deque[Span]]:
-        return [deque(one.span for one in self.placements if one.lane == lane) for lane in range(LANES)]
 
     def disturb(self, motion: Motion) -> Motion:
         motion = replace(motion, crawl=min(motion.crawl, self.crawl_from))

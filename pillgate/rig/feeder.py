@@ -1,21 +1,23 @@
 """Plans what lies where on the belt."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle
 
+import cv2
 import numpy as np
 
 from pillgate.core.errors import BadInput
 from pillgate.core.position import Span
 from pillgate.rig.cutouts import Cutout, Truth
-from pillgate.rig.layout import CLEAR_MM, LANE_MM, LANES, MM_PER_PX, CameraView
+from pillgate.rig.description import STANDARD_LINE, LineDescription
+from pillgate.rig.layout import CLEAR_MM, LANE_CLEARANCE_MM, MM_PER_PX, VIEW_MM, CameraView
 
 CANARY_SHARE = 0.01
-LANE_CLEARANCE_MM = 0.9
 MOST_SWAY_MM = 1.5
-FALL_MM = 3.0  # more, and the referee would not know a narrow tablet by its pocket
+FALL_MM = 3.0
+PRESS_MM = 0.1  # tablets that touch overlap by this much, as seen from above
 ANGLES = 61  # few enough to draw beforehand; being prime, no two are a quarter or half turn apart
 
 
@@ -48,21 +50,66 @@ def mixture(
 
 
 def spread(
-    cutouts: Sequence[Cutout], order: Sequence[int], length_mm: float, rng: np.random.Generator
+    cutouts: Sequence[Cutout],
+    order: Sequence[int],
+    length_mm: float,
+    rng: np.random.Generator,
+    line: LineDescription = STANDARD_LINE,
 ) -> list[Placement]:
     """Deals the cutouts over the lanes of this much belt, at random angles and gaps. Foremost first."""
     rims = [cutout.rim() * MM_PER_PX for cutout in cutouts]
     placements = []
-    for lane in range(LANES):
-        lying = [_lay(index, rims[index], lane, rng) for index in order[lane::LANES]]
+    for lane in range(line.lanes):
+        lying = [_lay(index, rims[index], lane, line, rng) for index in order[lane :: line.lanes]]
         free_mm = length_mm - sum(one.span.length + CLEAR_MM for one in lying) + CLEAR_MM
         if free_mm < 0:
-            raise BadInput(f"So many tablets do not fit on the belt {CLEAR_MM:g} mm apart. Lower --rate.")
+            raise _too_many()
         front = 0.0
         for one, gap in zip(lying, free_mm * rng.dirichlet(np.ones(len(lying) + 1)), strict=False):
             placements.append(one.shifted(front + gap - one.span.start))
             front = placements[-1].span.end + CLEAR_MM
     return _foremost_first(placements)
+
+
+class Stream:
+    """Fills every lane without end, with the line's own gaps or else with those that give this rate."""
+
+    def __init__(
+        self, cutouts: Sequence[Cutout], line: LineDescription, rate_per_s: float, rng: np.random.Generator
+    ) -> None:
+        self._line, self._rng = line, rng
+        self._rims = [cutout.rim() * MM_PER_PX for cutout in cutouts]
+        # Over all angles, a convex shape's mean width is its perimeter over pi.
+        good = (rim for rim, one in zip(self._rims, cutouts, strict=True) if one.truth is Truth.GOOD)
+        tablet_mm = float(np.mean([cv2.arcLength(rim.astype(np.float32), True) for rim in good])) / math.pi
+        if line.gap_mm:
+            self._gap_mm = line.gap_mm
+        else:
+            mean_gap_mm = line.lanes * line.speed_mm_s / rate_per_s - tablet_mm
+            if mean_gap_mm < CLEAR_MM:
+                raise _too_many()
+            self._gap_mm = CLEAR_MM, 2 * mean_gap_mm - CLEAR_MM
+        self.rate_per_s = line.lanes * line.speed_mm_s / (tablet_mm + sum(self._gap_mm) / 2)
+        self._fronts = [-math.inf] * line.lanes  # where the next tablet of each lane begins
+
+    def fill(self, order: Iterator[int], belt: Span) -> list[Placement]:
+        """Those that begin on this belt, or as many as there are. Foremost first."""
+        self._fronts = [
+            front if front >= belt.start else belt.start + self._rng.uniform(0, self._gap_mm[1])
+            for front in self._fronts
+        ]
+        placements = []
+        while (front := min(self._fronts)) < belt.end and (index := next(order, None)) is not None:
+            lane = self._fronts.index(front)
+            lying = _lay(index, self._rims[index], lane, self._line, self._rng)
+            placements.append(lying.shifted(front - lying.span.start))
+            self._fronts[lane] = placements[-1].span.end + self._rng.uniform(*self._gap_mm)
+        return placements
+
+
+def _too_many() -> BadInput:
+    cure = "Lower --rate, or give gap_mm in a rig file"
+    return BadInput(f"So many tablets do not fit on the belt {CLEAR_MM:g} mm apart. {cure}.")
 
 
 def lay_out(
@@ -74,13 +121,13 @@ def lay_out(
 ) -> list[Placement]:
     """Spreads the cutouts over a belt, or puts each in a random pocket of an indexed machine."""
     if not view.is_indexed:
-        return spread(cutouts, order, length_mm, rng)
-    pockets = LANES * math.ceil(length_mm / view.pitch_mm)
+        return spread(cutouts, order, length_mm, rng, view.line)
+    pockets = view.line.lanes * math.ceil(length_mm / view.pitch_mm)
     chosen = sorted(rng.choice(pockets, len(order), replace=False).tolist())
     placements = []
     for index, pocket in zip(order, chosen, strict=True):
-        row, lane = divmod(pocket, LANES)
-        lying = _lay(index, cutouts[index].rim() * MM_PER_PX, lane, rng)
+        row, lane = divmod(pocket, view.line.lanes)
+        lying = _lay(index, cutouts[index].rim() * MM_PER_PX, lane, view.line, rng)
         placements.append(lying.shifted(row * view.pitch_mm + view.length_mm / 2 - lying.span.middle))
     return _foremost_first(placements)
 
@@ -93,26 +140,35 @@ def one_at_a_time(
     rng: np.random.Generator,
 ) -> list[Placement]:
     """Each in the lane that is named for it, with nothing abreast of it."""
-    pitch_mm = view.machine.by_hand_mm
+    pitch_mm = view.machine.by_hand_mm(len(set(lanes)) or 1)
     placements = []
     for number, (index, lane) in enumerate(zip(order, lanes, strict=True)):
-        lying = _lay(index, cutouts[index].rim() * MM_PER_PX, lane, rng)
+        lying = _lay(index, cutouts[index].rim() * MM_PER_PX, lane, view.line, rng)
         placements.append(lying.shifted(number * pitch_mm + view.length_mm / 2 - lying.span.middle))
     return placements
 
 
-def double_up(placements: Sequence[Placement], where: Span) -> list[Placement]:
+def crowd(
+    cutouts: Sequence[Cutout], placements: Sequence[Placement], where: Span, view: CameraView
+) -> list[Placement]:
+    """Makes the tablets within `where` touch in pairs."""
+    if view.is_indexed:
+        return _double_up(placements, where, VIEW_MM / view.line.lanes)
+    return _bunch(cutouts, placements, where)
+
+
+def _double_up(placements: Sequence[Placement], where: Span, lane_mm: float) -> list[Placement]:
     """Within `where`, the tablet of every second pocket falls on the one beside it."""
     doubled = []
     for one in placements:
         if where.overlaps(one.span) and one.lane % 2:
-            centre = one.centre_mm[0] - LANE_MM, one.centre_mm[1]
+            centre = one.centre_mm[0] - lane_mm, one.centre_mm[1]
             one = replace(one, lane=one.lane - 1, centre_mm=centre).shifted(FALL_MM)
         doubled.append(one)
     return _foremost_first(doubled)
 
 
-def bunch(placements: Sequence[Placement], where: Span) -> list[Placement]:
+def _bunch(cutouts: Sequence[Cutout], placements: Sequence[Placement], where: Span) -> list[Placement]:
     """Within `where`, every second tablet of a lane slides up against the one before it."""
     leaders: dict[int, Placement] = {}
     bunched = []
@@ -120,22 +176,46 @@ def bunch(placements: Sequence[Placement], where: Span) -> list[Placement]:
         if not where.overlaps(placement.span):
             bunched.append(placement)
         elif leader := leaders.pop(placement.lane, None):
-            bunched.append(placement.shifted(leader.span.end - placement.span.start - 0.5))
+            bunched.append(placement.shifted(-_clearance_mm(cutouts, leader, placement) - PRESS_MM))
         else:
             bunched.append(placement)
             leaders[placement.lane] = placement
     return _foremost_first(bunched)
 
 
+def _clearance_mm(cutouts: Sequence[Cutout], leader: Placement, follower: Placement) -> float:
+    """How far the follower can slide along the belt before the two outlines meet."""
+    ahead, behind = (
+        _turned(cutouts[one.cutout].rim() * MM_PER_PX, math.radians(one.angle_deg)) + one.centre_mm
+        for one in (leader, follower)
+    )
+    # They meet where the hull of all the differences between their points crosses the belt's direction.
+    hull = cv2.convexHull((behind[:, None] - ahead).reshape(-1, 2).astype(np.float32)).reshape(-1, 2)
+    crossings = [
+        along + (next_along - along) * across / (across - next_across)
+        for (across, along), (next_across, next_along) in zip(hull, np.roll(hull, 1, axis=0), strict=True)
+        if (across <= 0) != (next_across <= 0)
+    ]
+    return float(min(crossings, default=follower.span.start - leader.span.end))
+
+
+def _turned(rim: np.ndarray, angle: float) -> np.ndarray:
+    """Across the belt, and along it."""
+    turned: np.ndarray = rim @ np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    return turned
+
+
 def _foremost_first(placements: list[Placement]) -> list[Placement]:
     return sorted(placements, key=lambda placement: placement.span.start)
 
 
-def _lay(index: int, rim: np.ndarray, lane: int, rng: np.random.Generator) -> Placement:
+def _lay(
+    index: int, rim: np.ndarray, lane: int, line: LineDescription, rng: np.random.Generator
+) -> Placement:
     angle = 2 * np.pi * int(rng.uniform(0, ANGLES)) / ANGLES
-    across = rim @ (np.cos(angle), np.sin(angle))
-    along = rim @ (-np.sin(angle), np.cos(angle))
-    sway = np.clip((LANE_MM - np.ptp(across)) / 2 - LANE_CLEARANCE_MM, 0, MOST_SWAY_MM)
-    middle = (lane + 0.5) * LANE_MM - (across.min() + across.max()) / 2 + rng.uniform(-sway, sway)
+    across, along = _turned(rim, angle).T
+    lane_mm = VIEW_MM / line.lanes
+    sway = np.clip((lane_mm - np.ptp(across)) / 2 - LANE_CLEARANCE_MM, 0, MOST_SWAY_MM)
+    middle = (lane + 0.5) * lane_mm - (across.min() + across.max()) / 2 + rng.uniform(-sway, sway)
     span = Span(float(along.min()), float(along.max()))
     return Placement(index, lane, float(np.degrees(angle)), (float(middle), 0.0), span)

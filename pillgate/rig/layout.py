@@ -4,39 +4,39 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from pillgate.core.errors import BadInput
 from pillgate.core.position import Span
 from pillgate.core.scanning import Direction, Scan
 from pillgate.core.time import HostTime
+from pillgate.rig.description import RIPPLE, STANDARD_LINE, LineDescription
 
 WIDTH_PX = 2448
-LANES = 7
 MM_PER_PX = 0.06
-LANE_MM = WIDTH_PX * MM_PER_PX / LANES
+VIEW_MM = WIDTH_PX * MM_PER_PX
 BLOCK_ROWS = 128
 BLOCK_MM = BLOCK_ROWS * MM_PER_PX
 TICKS_PER_S = 69_400_000  # no round unit: the daemon must find it
 WRAPS_AFTER_S = 15  # the encoder and the camera's ticks start just below their wrap
-TABLET_MM = 18.0
-CLEAR_MM = 26.0
+CLEAR_MM = 26.0  # between tablets, unless the line gives its own gaps
+LANE_CLEARANCE_MM = 0.9  # on each side of a tablet
 
-SPEED_MM_S = 1000.0
-RIPPLE = 0.02
 RIPPLE_HZ = 1.3
 RAMP_S = 0.3
 ROLLBACK_MM = 1.5
 CRAWL = 0.1  # of its speed
 
-GATE_MM = 150.0
-SCAN_S = 0.005
-VALVE_S = 0.015
 BAUD = 115_200
 MM_PER_COUNT = 0.05
+LEAST_ERROR_MM = 5.0  # of position, that a station is allowed
+
+LANES, GATE_MM = STANDARD_LINE.lanes, STANDARD_LINE.gate.distance_mm
+LANE_MM = VIEW_MM / LANES
 
 FRAME_ROWS = {Scan.LINE: BLOCK_ROWS, Scan.AREA: 2048, Scan.TRIGGERED: 512}
 THIN_WINDOW_ROWS, THIN_WINDOW_HZ = 256, 150
 JITTER = 0.08  # of a free-running camera's period
 LONGEST_PITCH_MM = 250.0
-FULL_POCKETS = LANES - 1
+FULL_POCKETS = 6 / 7  # of a row, on average
 CYCLE_SHARE = 0.9  # of the time between triggers
 
 
@@ -51,6 +51,7 @@ class Motion:
     stop: tuple[float, float] = (math.inf, math.inf)  # when it begins to slow, and is back at speed
     crawl: float = math.inf  # when it begins to slow for good
     stood_s: float = 0.0  # in earlier stops
+    speed_mm_s: float = STANDARD_LINE.speed_mm_s
 
     def stopping(self, slows: float, runs: float) -> "Motion":
         """Earlier stops are merged into `stood_s`, so the result is right only from now on."""
@@ -63,7 +64,7 @@ class Motion:
         lost_s = _ramp(time - slows) - _ramp(time - runs + RAMP_S) + (1 - CRAWL) * _ramp(time - self.crawl)
         elapsed = time - self.started - self.stood_s - lost_s
         turn = 2 * math.pi * RIPPLE_HZ
-        return SPEED_MM_S * (elapsed + RIPPLE * math.sin(turn * elapsed) / turn)
+        return self.speed_mm_s * (elapsed + RIPPLE * math.sin(turn * elapsed) / turn)
 
     def encoder_at(self, time: float) -> float:
         """While it stands, the belt settles back a little and is then taken up again."""
@@ -72,7 +73,7 @@ class Motion:
         return self.travel_at(time) - ROLLBACK_MM * settled
 
     def time_at(self, travel_mm: float) -> HostTime:
-        steady = self.started + self.stood_s + travel_mm / SPEED_MM_S
+        steady = self.started + self.stood_s + travel_mm / self.speed_mm_s
         early, late = steady - 0.01, steady + 0.01
         if late > self.stop[0]:
             late += self.stop[1] - self.stop[0]
@@ -95,9 +96,47 @@ class CameraView:
     belt_runs: Direction = Direction.UP
     pitch_mm: float = 200.0
     area_hz: float = 30.0
+    line: LineDescription = STANDARD_LINE
+    link_blur_s: float = 0.0  # what the link adds to the doubt of each reading of the counter
 
     def paced(self, rate_per_s: float) -> "CameraView":
-        return replace(self, pitch_mm=min(LONGEST_PITCH_MM, FULL_POCKETS * SPEED_MM_S / rate_per_s))
+        pitch_mm = FULL_POCKETS * self.line.lanes * self.line.speed_mm_s / rate_per_s
+        return replace(self, pitch_mm=min(LONGEST_PITCH_MM, pitch_mm))
+
+    def check(self) -> None:
+        """Refuses a line that cannot be built round this camera."""
+        line = self.line
+        room_mm = line.tablet_mm + 2 * LANE_CLEARANCE_MM
+        if room_mm > VIEW_MM / line.lanes:
+            raise BadInput(
+                f"The camera sees {VIEW_MM:.0f} mm, too little for {line.lanes} lanes of "
+                f"{line.tablet_mm:g} mm tablets. Set lanes to {int(VIEW_MM / room_mm)} or fewer in the rig file."
+            )
+        if not self.is_indexed:
+            return
+        if line.gap_mm or line.gate != STANDARD_LINE.gate:
+            raise BadInput(
+                "An indexed machine has pockets, and no gaps or gates. "
+                "Remove gap_mm and gate from the rig file, or choose another --scan."
+            )
+        if room_mm > self.length_mm:
+            raise BadInput(f"A pocket is {self.length_mm:.0f} mm long. Lower tablet_mm in the rig file.")
+        if self.pitch_mm < self.length_mm:
+            raise BadInput("The pockets would overlap. Lower --rate, or raise speed_mm_s in the rig file.")
+
+    @property
+    def position_error_mm(self) -> float:
+        """What its station is allowed. A large frame's delay blurs its time."""
+        line = self.line
+        blur_s = line.scan_s / 2 + (0.0035 if self.scan is Scan.AREA else 0.0025) + self.link_blur_s
+        return min(20, max(LEAST_ERROR_MM, round(blur_s * line.speed_mm_s, 1)))
+
+    @property
+    def reach_mm(self) -> tuple[float, float]:
+        """The most belt that a pass may admit ahead of its tablet, and behind it."""
+        line, error_mm = self.line, self.position_error_mm
+        valve_mm, scan_mm = line.valve_s * line.top_speed_mm_s, line.scan_s * line.top_speed_mm_s
+        return valve_mm + 1.5 * error_mm, valve_mm + scan_mm + error_mm
 
     @property
     def name(self) -> str:
@@ -131,7 +170,7 @@ class CameraView:
 
     @property
     def cycle_s(self) -> float:
-        return CYCLE_SHARE * self.pitch_mm / SPEED_MM_S
+        return CYCLE_SHARE * self.pitch_mm / self.line.speed_mm_s
 
     @property
     def gate_mm(self) -> float:
@@ -152,16 +191,22 @@ class CameraView:
 
 
 class SimulatedBelt:
-    by_hand_mm = 64.0  # between tablets that are fed one at a time
     practice_feed_mm = 240.0
     target_offset_mm = 0.0
     lost_share = 0.1  # of the frames, during `frame-loss`
     frozen_loop_s = 0.4  # one frozen picture would show tablets that stand still
-    gate_mm = GATE_MM
 
     def __init__(self, view: CameraView) -> None:
         self._view = view
-        self.trigger_mm = view.length_mm
+        self.trigger_mm, self.gate_mm = view.length_mm, view.line.gate.distance_mm
+
+    def by_hand_mm(self, lanes: int) -> float:
+        """Between tablets that are fed singly to so many lanes in turn.
+
+        No pass reaches from one to the next, and between two of one lane there is room for another's.
+        """
+        tablet_mm, reach_mm = self._view.line.tablet_mm, self._view.reach_mm
+        return max(2 * tablet_mm + max(reach_mm), 2 * (tablet_mm + sum(reach_mm)) / lanes)
 
     def triggered_shot(self, motion: Motion, number: int) -> tuple[int, HostTime]:
         return number * self._view.rows, motion.time_at((number + 1) * self.trigger_mm)
@@ -182,8 +227,11 @@ class SimulatedIndexer:
     frozen_loop_s = 0.0
 
     def __init__(self, view: CameraView) -> None:
-        self.trigger_mm = self.gate_mm = self.by_hand_mm = view.pitch_mm
+        self.trigger_mm = self.gate_mm = view.pitch_mm
         self.practice_feed_mm = 5 * view.pitch_mm
+
+    def by_hand_mm(self, lanes: int) -> float:
+        return self.trigger_mm
 
     def triggered_shot(self, motion: Motion, number: int) -> tuple[int, HostTime]:
         return round(number * self.trigger_mm / MM_PER_PX), motion.time_at(number * self.trigger_mm)

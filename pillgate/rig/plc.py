@@ -1,9 +1,10 @@
 """The rig's PLC, and the belt or indexed machine that it drives. Time is an argument."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -25,15 +26,18 @@ from pillgate.plc.protocol import (
 from pillgate.plc.reference.controller import Controller, IndexedController
 from pillgate.plc.reference.gate import GateController, GateSettings, Inputs
 from pillgate.rig import layout
+from pillgate.rig.description import STANDARD_LINE, LineDescription
 from pillgate.rig.faults import Fault, Script
-from pillgate.rig.layout import GATE_MM, LANES, MM_PER_COUNT, SCAN_S, SPEED_MM_S, VALVE_S, CameraView, Motion
+from pillgate.rig.gates import CHUTE_MM, Gates
+from pillgate.rig.layout import MM_PER_COUNT, CameraView, Motion
 from pillgate.rig.links import SlaveLink, slave_for, wire_timing
-from pillgate.rig.referee import GateOpened, Observation, VerdictHeard
+from pillgate.rig.referee import GateOpened, Observation, Readiness, VerdictHeard
 
 NOISY_BYTES = 0.005
 Program = TypeVar("Program", bound=Controller)
-
-CHUTE = Span(50, 60)  # travel, after a reject meets the gate, during which it breaks the chute's beam
+ROLLBACK_MM = 5.0
+FRAME_DELAY_S = 0.002
+RTU_BLUR_S = 0.002  # the gaps between its frames
 
 
 @dataclass(frozen=True)
@@ -44,28 +48,58 @@ class Wiring:
     turnaround_s: float = 0.0  # a Modbus slave's, beyond the gap that ends a frame
     program: Callable[[GateSettings, int, int, State], GateController] = GateController
 
-    def lane_of(self, output: int) -> int:
-        return LANES - 1 - output if self.valves_reversed else output
+    def lane_of(self, output: int, lanes: int) -> int:
+        return lanes - 1 - output if self.valves_reversed else output
 
-    @property
-    def settings(self) -> GateSettings:
-        # In the order of GateSettings: most step, roll-back, slip, closing, confirm.
-        distances_mm = (6, 5, 10, 20, 100) if self.gate_sensors else (6, 5)
-        return GateSettings(LANES, *(round(mm / MM_PER_COUNT) for mm in distances_mm))
+    def blurring(self, view: CameraView) -> CameraView:
+        """The view as it is with this link."""
+        return replace(view, link_blur_s=RTU_BLUR_S if self.link is LinkKind.MODBUS_RTU else 0)
+
+    def settings(self, line: LineDescription) -> GateSettings:
+        """As a fitter would work them out."""
+        distances_mm = {"most_step": line.most_step_mm, "rollback": ROLLBACK_MM}
+        if self.gate_sensors:
+            step_mm = line.speed_mm_s * line.scan_s
+            error_mm = line.speed_mm_s * (line.scan_s + FRAME_DELAY_S) / 2
+            distances_mm |= {
+                "slip": math.ceil(step_mm + error_mm + 1 + line.belt.shadow.mm),
+                "closing": line.speed_mm_s * (line.scan_s + line.valve_s),
+                "confirm": CHUTE_MM + 2 * line.most_step_mm + line.tablet_mm / 2,
+            }
+        counts = {name: round(mm / MM_PER_COUNT) for name, mm in distances_mm.items()}
+        return GateSettings(line.lanes, **counts, jet=line.has_jets)
+
+
+def belt_inputs(time: float, counter: int, motion: Motion, gates: Gates, script: Script) -> Inputs:
+    gate_beams, chute_beams = gates.beams(time)
+    return Inputs(
+        counter,
+        gate_beams=gate_beams,
+        chute_beams=chute_beams,
+        bin_full=script.bin_is_full,
+        low_air=time >= script.low_air_from,
+        air_ok=time < script.low_air_from,
+        drive_stopped=motion.stop[0] <= time <= motion.stop[1],
+    )
+
+
+def counter_at(time: float, motion: Motion, zero_mm: float) -> int:
+    return wrapped(int((motion.encoder_at(time) - zero_mm) // MM_PER_COUNT), COUNTER_BITS)
 
 
 class SimulatedPlc(ABC, Generic[Program]):
-    def __init__(self, motion: Motion, wiring: Wiring, seed: int) -> None:
+    def __init__(self, motion: Motion, wiring: Wiring, seed: int, line: LineDescription) -> None:
         self.observations: list[Observation] = []
-        self._motion, self._wiring = motion, wiring
-        self._timing = wire_timing(wiring.link, layout.BAUD, SCAN_S)
+        self._motion, self._wiring, self._line = motion, wiring, line
+        self._timing = wire_timing(wiring.link, layout.BAUD, line.scan_s)
         self._rng = np.random.default_rng(seed)
         self._next_scan = motion.started
         self._running: tuple[Program, SlaveLink] | None = None
         self._inbound: deque[tuple[float, bytes]] = deque()  # each with the time that it clears the wire
         self._outbound: deque[tuple[float, bytes]] = deque()
         self._retained = State.NONE
-        self.play(Script())
+        self._was_ready = False
+        self.script = Script()
 
     def play(self, script: Script) -> None:
         self.script, self._motion = script, script.disturb(self._motion)
@@ -84,7 +118,7 @@ class SimulatedPlc(ABC, Generic[Program]):
         while (due := self.next_event) <= time:
             if due == self._next_scan:
                 self._scan(self._next_scan)
-                self._next_scan = HostTime(self._next_scan + SCAN_S)
+                self._next_scan = HostTime(self._next_scan + self._line.scan_s)
             elif self._inbound and due == self._inbound[0][0]:
                 data = self._inbound.popleft()[1]
                 if self._running:
@@ -105,6 +139,8 @@ class SimulatedPlc(ABC, Generic[Program]):
             if self._running:
                 self._retained = self._running[0].reply().state & LATCH_FLAGS
             self._running = None
+            self._stand_dead(time)
+            self._show_ready(False)
             return
         if self._running is None:
             run = int(self._rng.integers(1, 1 << RUN_BITS))
@@ -117,6 +153,15 @@ class SimulatedPlc(ABC, Generic[Program]):
                 self._note(request, reply, time)
                 self._put_on_wire(self._outbound, slave.publish(reply, asked=True), time)
         slave.publish(controller.reply(), asked=False)
+        self._show_ready(controller.is_ready)
+
+    def _show_ready(self, is_ready: bool) -> None:
+        if is_ready != self._was_ready:
+            self._was_ready = is_ready
+            self.observations.append(Readiness(is_ready))
+
+    def _stand_dead(self, time: HostTime) -> None:
+        """Observes what the machine lets through in one scan without its PLC."""
 
     @abstractmethod
     def _power_up(self, run: int, time: HostTime) -> Program: ...
@@ -130,56 +175,41 @@ class SimulatedPlc(ABC, Generic[Program]):
 
 
 class BeltPlc(SimulatedPlc[GateController]):
-    def __init__(self, motion: Motion, wiring: Wiring, seed: int) -> None:
-        super().__init__(motion, wiring, seed)
-        self._zero_mm: float | None = None
-        self._in_chute: list[tuple[int, Span]] = []
-        self._gate_beams = 0
+    def __init__(
+        self, motion: Motion, wiring: Wiring, seed: int, line: LineDescription = STANDARD_LINE
+    ) -> None:
+        super().__init__(motion, wiring, seed, line)
+        self._zero_mm = layout.WRAPS_AFTER_S * line.speed_mm_s
+        self._has_run = False
+        self._gates = Gates(line, motion)
 
     def play(self, script: Script) -> None:
         super().play(script)
-        self._coming = script.spans_by_lane()
+        self._gates.play(script, self._motion)
 
     def _power_up(self, run: int, time: HostTime) -> GateController:
-        is_first = self._zero_mm is None
-        self._zero_mm = layout.WRAPS_AFTER_S * SPEED_MM_S if is_first else self._motion.encoder_at(time)
-        return self._wiring.program(self._wiring.settings, run, self._counter(time), self._retained)
-
-    def _counter(self, time: HostTime) -> int:
-        travel_mm = self._motion.encoder_at(time) - (self._zero_mm or 0)
-        return wrapped(int(travel_mm // MM_PER_COUNT), COUNTER_BITS)
+        if self._has_run:
+            self._zero_mm = self._motion.encoder_at(time)
+        self._has_run = True
+        counter = counter_at(time, self._motion, self._zero_mm)
+        return self._wiring.program(self._wiring.settings(self._line), run, counter, self._retained)
 
     def _drive(self, controller: GateController, time: HostTime) -> None:
-        travel = self._motion.encoder_at(time)
-        gate_beams, chute_beams = self._beams(travel - GATE_MM)
-        is_stopped = self._motion.stop[0] <= time <= self._motion.stop[1]
-        inputs = Inputs(self._counter(time), True, gate_beams, chute_beams, drive_stopped=is_stopped)
-        energised = controller.scan(inputs, time)
-        for lane in range(LANES):
-            if energised[self._wiring.lane_of(lane)]:
-                # The output holds until the next scan, and the valve is not shut until it has moved back.
-                shut = self._motion.travel_at(time + SCAN_S + VALVE_S)
-                self.observations.append(GateOpened(lane, Span(travel, shut).shifted(-GATE_MM)))
-            elif (gate_beams & ~self._gate_beams) >> lane & 1:
-                self._in_chute.append((lane, CHUTE.shifted(travel - GATE_MM)))
-        self._gate_beams = gate_beams
+        counter, lanes = counter_at(time, self._motion, self._zero_mm), self._line.lanes
+        outputs = controller.scan(belt_inputs(time, counter, self._motion, self._gates, self.script), time)
+        energised = [outputs[self._wiring.lane_of(lane, lanes)] for lane in range(lanes)]
+        self.observations += self._gates.hold(energised, time, time + self._line.scan_s)
 
-    def _beams(self, at_gate_mm: float) -> tuple[int, int]:
-        for spans in self._coming:
-            while spans and spans[0].end < at_gate_mm:
-                spans.popleft()
-        self._in_chute = [(lane, span) for lane, span in self._in_chute if span.end >= at_gate_mm]
-        at_gate = {lane for lane, spans in enumerate(self._coming) if spans and spans[0].start <= at_gate_mm}
-        in_chute = {lane for lane, span in self._in_chute if span.start <= at_gate_mm}
-        return sum(1 << lane for lane in at_gate), sum(1 << lane for lane in in_chute)
+    def _stand_dead(self, time: HostTime) -> None:
+        self.observations += self._gates.hold(None, time, time + self._line.scan_s)
 
     def _note(self, request: Request, reply: Reply, time: HostTime) -> None:
-        at_gate = self._motion.travel_at(time) - GATE_MM
+        at_gate = self._motion.travel_at(time) - self._line.gate.distance_mm
         for verdict in request.verdicts:
             start = at_gate + ahead(verdict.start, reply.counter) * MM_PER_COUNT
-            timely = start >= at_gate and (State.TAKEN in reply.state or verdict.code is not Code.PASS)
+            timely = start >= at_gate and (State.TAKEN in reply.state or not verdict.code.is_window)
             window = Span(start, start + verdict.length * MM_PER_COUNT)
-            lane = self._wiring.lane_of(verdict.lane)
+            lane = self._wiring.lane_of(verdict.lane, self._line.lanes)
             self.observations.append(VerdictHeard(lane, verdict.code, window, time, timely))
 
 
@@ -187,7 +217,7 @@ class IndexedPlc(SimulatedPlc[IndexedController]):
     """One signal triggers the camera and the PLC. The machine acts on a result in the scan after it."""
 
     def __init__(self, motion: Motion, wiring: Wiring, seed: int, view: CameraView) -> None:
-        super().__init__(motion, wiring, seed)
+        super().__init__(motion, wiring, seed, view.line)
         self._view = view
         self._part = 0
 
@@ -198,22 +228,22 @@ class IndexedPlc(SimulatedPlc[IndexedController]):
     def _drive(self, controller: IndexedController, time: HostTime) -> None:
         part = self._view.number_at(self._motion, time)
         trigger, self._part = part != self._part, part
-        passes = controller.scan(time, trigger=trigger, result_ack=False)
+        alarms = {"bin_full": self.script.bin_is_full, "low_air": time >= self.script.low_air_from}
+        passes = controller.scan(time, trigger=trigger, result_ack=False, **alarms)
         if controller.result_valid:
             pockets = self._pockets(part)
-            lanes = [self._wiring.lane_of(bit) for bit in range(LANES) if passes >> bit & 1]
+            count = self._line.lanes
+            lanes = [self._wiring.lane_of(bit, count) for bit in range(count) if passes >> bit & 1]
             self.observations += [GateOpened(lane, pockets) for lane in lanes]
-            controller.scan(time, trigger=trigger, result_ack=True)
+            controller.scan(time, trigger=trigger, result_ack=True, **alarms)
 
     def _pockets(self, part: int) -> Span:
         return Span(0, self._view.length_mm).shifted(part * self._view.pitch_mm)
 
     def _note(self, request: Request, reply: Reply, time: HostTime) -> None:
-        """A verdict is given the window that it would have on a belt, for a tablet amid its pocket."""
         for verdict in request.verdicts:
-            middle = self._pockets(self._part + ahead(verdict.start, reply.counter)).middle
-            window = Span(-layout.TABLET_MM / 2 - VALVE_S * SPEED_MM_S, layout.TABLET_MM / 2).shifted(middle)
+            window = self._pockets(self._part + ahead(verdict.start, reply.counter))
             is_reject_in_cycle = verdict.code is not Code.PASS and State.BUSY in reply.state
             timely = State.TAKEN in reply.state or is_reject_in_cycle
-            lane = self._wiring.lane_of(verdict.lane)
+            lane = self._wiring.lane_of(verdict.lane, self._line.lanes)
             self.observations.append(VerdictHeard(lane, verdict.code, window, time, timely))

@@ -35,7 +35,7 @@ from pillgate.rig.feeder import Placement
 from pillgate.rig.layout import LINE_SCAN, MM_PER_PX, CameraView, Motion
 from pillgate.rig.links import LOOPBACK, Loopback, Pty
 from pillgate.rig.plc import BeltPlc, IndexedPlc, Wiring
-from pillgate.rig.referee import Delivered, Observation, Staged
+from pillgate.rig.referee import Delivered, Observation, Referee, Staged
 from pillgate.rig.sensor import NOMINAL, Sensor
 from pillgate.rig.studio import FrameFreezer, Studio
 
@@ -45,6 +45,7 @@ SLOTS_MB = 40
 MOST_SLOTS = 64
 DELAY_JITTER_S = 0.001  # of a frame's way from the camera
 STAMP_JITTER_S = 0.00002
+USUAL_SHADOW_MM, LONGEST_SHADOW_MM = 1, 3  # that a station allows for
 CAMERA_BUFFER_S = 0.1  # a block that cannot be drawn within this is lost, as the belt will not wait
 
 
@@ -74,9 +75,10 @@ def _run_camera(
     reporter: _Reporter,
 ) -> None:
     die_with_parent()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which ends the rig in order
     cv2.setNumThreads(1)
     rng = np.random.default_rng(seed)
-    sensor = Sensor(cutouts, belt, seed, view=view)
+    sensor = Sensor(cutouts, belt, seed, view=view, surface=view.line.belt)
     sensor.prerender(planned)
     studio = Studio(sensor, view)
     slots = min(MOST_SLOTS, SLOTS_MB * 10**6 // (view.rows * layout.WIDTH_PX))
@@ -95,7 +97,7 @@ def _run_camera(
             else:
                 script = order
                 motion = script.disturb(motion)
-                sensor.load(script.placements)
+                studio.play(script)
         if source.wanted and source.wanted != sensor.controls:
             studio.expose(source.wanted)
         number = max(number + 1, view.number_at(motion, now() - CAMERA_BUFFER_S))
@@ -128,6 +130,7 @@ def _clear_up_after_parent(ports: Path) -> None:
         os._exit(0)
 
     signal.signal(signal.SIGTERM, leave)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     die_with_parent(signal.SIGTERM)
 
 
@@ -141,7 +144,8 @@ def _run_plc(
     reporter: _Reporter,
 ) -> None:
     _clear_up_after_parent(path.parent)
-    plc = IndexedPlc(motion, wiring, seed, view) if view.is_indexed else BeltPlc(motion, wiring, seed)
+    line = view.line
+    plc = IndexedPlc(motion, wiring, seed, view) if view.is_indexed else BeltPlc(motion, wiring, seed, line)
     plug = Loopback if wiring.link is LinkKind.MODBUS_TCP else Pty
     cable: Loopback | Pty | None = None
     settle_memory()
@@ -174,11 +178,12 @@ class Rig:
         planned: Sequence[Placement],
         stack: ExitStack,
     ) -> None:
-        self._wiring, self.view = wiring, view
+        self._wiring, self.view = wiring, wiring.blurring(view)
+        self._truths = [cutout.truth for cutout in cutouts]
         # The ports live in memory: the camera writes up to 300 MB/s, and a socket's path must be short.
         ports = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pillgate-rig-", dir="/dev/shm")))
         self.camera, self.port, self.control_socket = ports / "camera", ports / "plc", ports / "control"
-        self.motion = Motion(now())
+        self.motion = Motion(now(), speed_mm_s=view.line.speed_mm_s)
         context = multiprocessing.get_context("spawn")
         self._reports: multiprocessing.Queue[tuple[str, HostTime, list[Observation]]] = context.Queue()
         self._complete_to = {"camera": LONG_AGO, "plc": LONG_AGO}
@@ -208,6 +213,10 @@ class Rig:
         self.motion = script.disturb(self.motion)
         for orders in self._orders:
             orders.send(script)
+
+    def referee(self, script: Script) -> Referee:
+        """For a script that is being played."""
+        return Referee(script, self._truths, self.motion, self.view)
 
     def stage(self, staging: Staging) -> None:
         """Returns once the camera shows it. What was observed until then is dropped."""
@@ -267,23 +276,33 @@ class Rig:
         end: dict[str, object] = {"port": str(self.port), "baud": layout.BAUD}
         if link is LinkKind.MODBUS_TCP:
             end = {"address": LOOPBACK, "tcp_port": int(self.port.read_text())}
-        plc = {"link": link.value, **end, "scan_ms": 1000 * layout.SCAN_S}
+        line = self.view.line
+        plc = {"link": link.value, **end, "scan_ms": line.plc.scan_ms}
         if self.view.is_indexed:
             cycle_ms = round(1000 * self.view.cycle_s, 1)
-            return {"belt": {"lanes": layout.LANES, "cycle_ms": cycle_ms}, "plc": plc}
-        error_mm = 6 if self.view.scan is Scan.AREA else 5  # a large frame's delay blurs its time
-        if link is LinkKind.MODBUS_RTU:
-            error_mm += 2  # its gaps blur the counter
-        return {
-            "belt": {"lanes": layout.LANES, "max_speed_mm_s": layout.SPEED_MM_S * (1 + layout.RIPPLE) + 10},
-            "gate": {
-                "distance_mm": layout.GATE_MM,
-                "open_ms": 1000 * layout.VALVE_S,
-                "close_ms": 1000 * layout.VALVE_S,
-                "max_position_error_mm": error_mm,
-            },
-            "plc": {**plc, "mm_per_count": layout.MM_PER_COUNT},
+            return {"belt": {"lanes": line.lanes, "cycle_ms": cycle_ms}, "plc": plc}
+        return {**belt_and_gate(self.view), "plc": {**plc, "mm_per_count": layout.MM_PER_COUNT}}
+
+
+def belt_and_gate(view: CameraView) -> dict[str, dict[str, object]]:
+    """These two sections of the configuration, for a station on a belt."""
+    line = view.line
+    belt: dict[str, object] = {"lanes": line.lanes, "max_speed_mm_s": line.top_speed_mm_s}
+    if line.gap_mm:
+        belt["min_gap_mm"] = line.gap_mm[0]
+    if line.belt.shadow.mm > USUAL_SHADOW_MM:
+        belt["shadow_mm"] = min(line.belt.shadow.mm, LONGEST_SHADOW_MM)
+    gate: dict[str, object] = {"distance_mm": line.gate.distance_mm}
+    if line.has_jets:
+        gate |= {
+            "kind": "jet",
+            "valve_ms": line.gate.valve_ms,
+            "air_switch": True,
+            "ready_stops_feeder": True,
         }
+    else:
+        gate |= {"open_ms": line.gate.valve_ms, "close_ms": line.gate.valve_ms}
+    return {"belt": belt, "gate": gate | {"max_position_error_mm": view.position_error_mm}}
 
 
 def calibration_file(view: CameraView) -> str:

@@ -20,6 +20,7 @@ from pillgate.rig.layout import LINE_SCAN, MM_PER_PX, WIDTH_PX, CameraView
 from pillgate.rig.surface import BeltSurface, cast_shadow, shadow_reach_px
 
 MARGIN_PX = 8
+SPARE_POSES = 128  # kept of those that were not planned
 
 SERIAL = "RIG-0001"
 NOMINAL = Controls(exposure_us=40, gain_db=0)
@@ -57,12 +58,21 @@ class _Poses:
         """A `mirrored` tablet is turned upside down within the rows that it covers."""
         self._cutouts, self._belt, self._formats, self._mirrored = cutouts, to_bytes(belt), formats, mirrored
         self._shadow, self._is_clean = surface.shadow, surface == Surface(shadow=surface.shadow)
-        self._drawn: dict[tuple[int, float], _Sprite] = {}
+        self._planned: dict[tuple[int, float], _Sprite] = {}
+        self._spare: dict[tuple[int, float], _Sprite] = {}
+
+    def plan(self, cutout: int, angle_deg: float) -> None:
+        if (cutout, angle_deg) not in self._planned:
+            self._planned[cutout, angle_deg] = self._draw(self._cutouts[cutout], angle_deg)
 
     def posed(self, cutout: int, angle_deg: float) -> _Sprite:
-        if (cutout, angle_deg) not in self._drawn:
-            self._drawn[cutout, angle_deg] = self._draw(self._cutouts[cutout], angle_deg)
-        return self._drawn[cutout, angle_deg]
+        key = cutout, angle_deg
+        if sprite := self._planned.get(key) or self._spare.get(key):
+            return sprite
+        if len(self._spare) == SPARE_POSES:
+            del self._spare[next(iter(self._spare))]
+        self._spare[key] = self._draw(self._cutouts[cutout], angle_deg)
+        return self._spare[key]
 
     def _draw(self, cutout: Cutout, angle_deg: float) -> _Sprite:
         middle = (np.array(cutout.alpha.shape[::-1]) - 1) / 2
@@ -225,7 +235,7 @@ class Sensor:
     def prerender(self, placements: Iterable[Placement]) -> None:
         """Draws these now, so that the run need not."""
         for placement in placements:
-            self._poses.posed(placement.cutout, placement.angle_deg)
+            self._poses.plan(placement.cutout, placement.angle_deg)
 
     def load(self, placements: Iterable[Placement]) -> None:
         self._coming.extend(placements)

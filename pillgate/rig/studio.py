@@ -16,7 +16,7 @@ from pillgate.core.scanning import Direction
 from pillgate.imaging.pixels import Floats, Raw
 from pillgate.rig.cutouts import Cutout, Truth
 from pillgate.rig.faults import MAINS_FLICKER, WARMING_S, Fault, Prop, Script, Staging
-from pillgate.rig.layout import MM_PER_PX, SPEED_MM_S, WIDTH_PX, CameraView
+from pillgate.rig.layout import MM_PER_PX, WIDTH_PX, CameraView
 from pillgate.rig.sensor import Sensor, Sheet
 
 PAPER, INK = 216, 22  # on the photographs' scale
@@ -50,6 +50,11 @@ class Studio:
             self._sheet = Sheet(sheet, round(staging.target_at_mm / MM_PER_PX))
         else:
             self._sheet = None
+
+    def play(self, script: Script) -> None:
+        self.sensor.load(script.placements)
+        if script.soiled:
+            self.sensor.soil(script.soiled)
 
     def expose(self, controls: Controls) -> None:
         self.sensor.expose(controls, self._staging.optics)
@@ -132,7 +137,7 @@ class FrameFreezer:
 
     def __init__(self, view: CameraView, cutouts: Sequence[Cutout]) -> None:
         self._cutouts = cutouts
-        frames_per_s = view.frame_rate_hz or SPEED_MM_S / view.length_mm
+        frames_per_s = view.frame_rate_hz or view.line.speed_mm_s / view.length_mm
         self._kept: deque[Raw] = deque(maxlen=max(1, round(view.machine.frozen_loop_s * frames_per_s)))
 
     def in_place_of(self, frame: Raw, shown: Span, script: Script, exposed: float) -> Raw:

@@ -7,9 +7,10 @@ import pytest
 from pillgate.core.position import Span
 from pillgate.plc.protocol import COUNTER_BITS, Code, wrapped
 from pillgate.rig.cutouts import Truth
+from pillgate.rig.description import LineDescription
 from pillgate.rig.faults import Fault, Script
-from pillgate.rig.layout import MM_PER_COUNT, Motion
-from pillgate.rig.referee import Delivered, GateOpened, Referee, VerdictHeard
+from pillgate.rig.layout import MM_PER_COUNT, CameraView, Motion
+from pillgate.rig.referee import Delivered, GateOpened, JetsBlew, Loss, Referee, VerdictHeard
 from tests.traffic import TRUTHS, lying, traffic
 from tests.virtual_line import VirtualLine
 
@@ -106,3 +107,72 @@ def test_under_overload_only_timely_passes_and_defects_count_as_judged():
         referee.note([VerdictHeard(one.lane, code, window, shown + delay_s, timely=True)])
     referee.settle(2000)
     assert referee.report()["overload"] == {"could_score": 3, "judged_in_time": 2}
+
+
+NOTICE = replace(PASS, code=Code.NEIGHBOUR)
+JETS = CameraView(line=LineDescription(speed_mm_s=400, gate={"kind": "jet", "valve_ms": 3}))
+
+
+def refereed(placements, *observations, view=JETS):
+    referee = Referee(Script(placements), TRUTHS, Motion(0.0, speed_mm_s=view.line.speed_mm_s), view)
+    referee.note([SHOWN, *observations])
+    referee.settle(2000)
+    return referee
+
+
+def heard(code, start, end):
+    return VerdictHeard(0, code, Span(start, end), time=0.5, timely=True)
+
+
+def test_a_neighbour_that_may_be_in_either_bin_is_proven_but_lost():
+    fate = fate_of(SHOWN, GateOpened(0, Span(450, 505)), NOTICE)
+    assert (fate.passed, fate.unproven, fate.loss) == (False, False, Loss.NEIGHBOUR)
+
+
+def test_a_neighbours_notice_does_not_count_against_its_own_pass():
+    fate = fate_of(SHOWN, OPENED, NOTICE, PASS)
+    assert (fate.passed, fate.unproven, fate.loss) == (True, False, None)
+
+
+@pytest.mark.parametrize(
+    "heard", [[replace(NOTICE, timely=False)], [NOTICE, PASS, PASS], [replace(PASS, code=Code.EMPTY)]]
+)
+def test_a_refused_notice_a_second_pass_or_a_window_for_empty_belt_is_no_proof(heard):
+    assert fate_of(SHOWN, OPENED, *heard).unproven
+
+
+@pytest.mark.parametrize(("truth", "key"), [(Truth.DEFECTIVE, "escapes"), (Truth.CANARY, "unproven_passes")])
+def test_a_bad_neighbour_that_the_jet_only_partly_meets_is_in_the_good_bin(truth, key):
+    referee = refereed([lying(500, truth)], heard(Code.NEIGHBOUR, 498, 518), GateOpened(0, Span(450, 500.1)))
+    assert referee.report()[key] == 1
+
+
+@pytest.mark.parametrize(("goes_on", "passed"), [(True, True), (False, False)])
+def test_a_puff_too_short_to_eject_a_good_tablet_still_loses_it(goes_on, passed):
+    rests = GateOpened(0, Span(490, 509)), GateOpened(0, Span(508.5, 521), goes_on)
+    [fate] = refereed([lying(500)], heard(Code.PASS, 498, 518), *rests).fates
+    assert (fate.passed, fate.unproven) == (passed, False)
+
+
+def test_a_jets_long_pass_is_proof_only_for_the_tablet_at_its_end():
+    row = [lying(500 + 7 * place, length_mm=6) for place in range(3)]
+    referee = refereed(row, heard(Code.PASS, 300, 513), GateOpened(0, Span(300, 516)))
+    assert [fate.unproven for fate in referee.fates] == [True, False, True]
+
+
+def test_a_pass_that_ends_further_from_its_tablet_than_the_station_allows_is_no_proof():
+    assert refereed([lying(500)], heard(Code.PASS, 498, 525), OPENED).fates[0].unproven
+
+
+def test_neighbours_lost_beyond_the_reach_of_any_reject_are_counted():
+    row = [lying(500 + 22 * place, Truth.DEFECTIVE if place == 2 else Truth.GOOD) for place in range(6)]
+    codes = dict.fromkeys((0, 1, 3, 4), Code.NEIGHBOUR) | {2: Code.DEFECT, 5: Code.LATE}
+    verdicts = [heard(codes[place], one.span.start - 2, one.span.end) for place, one in enumerate(row)]
+    report = refereed(row, *verdicts).report()
+    assert report["good_lost"] == {"judged_defective": 0, "neighbour": 4, "late": 1, "other": 0}
+    assert report["neighbours_beyond_reach"] == 1
+
+
+def test_the_jets_duty_is_measured_over_the_feed_alone():
+    blasts = JetsBlew(400, 5, 1), JetsBlew(505, 1, 0.5), JetsBlew(515, 3, 0), JetsBlew(600, 5, 1)
+    assert refereed([lying(500)], *blasts).report()["jet_duty"] == 0.125

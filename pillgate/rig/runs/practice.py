@@ -17,7 +17,7 @@ from pillgate.rig.cutouts import Cutout, Truth, cut_out
 from pillgate.rig.drawn import Design, draw_tablet
 from pillgate.rig.faults import Prop, Script, Staging, Trouble, troubled
 from pillgate.rig.feeder import lay_out
-from pillgate.rig.layout import LANES, MM_PER_PX, TABLET_MM, CameraView
+from pillgate.rig.layout import MM_PER_PX, CameraView
 from pillgate.rig.plc import Wiring
 from pillgate.rig.rig import Rig, running_rig
 
@@ -80,7 +80,7 @@ class Hands:
             rig.stage(replace(self._staging, target_at_mm=at_mm))
             return
         length_mm = rig.view.machine.practice_feed_mm
-        placements = lay_out(self._cutouts, [0] * 4 * LANES, length_mm, rig.view, self._rng)
+        placements = lay_out(self._cutouts, [0] * 4 * rig.view.line.lanes, length_mm, rig.view, self._rng)
         start_mm = rig.feed_from(15 if self._setup is Arrangement.GATE else 100)
         rig.play(Script([one.shifted(start_mm) for one in placements]))
         self._feeds_again_mm = start_mm + length_mm + rig.view.gate_mm
@@ -115,7 +115,8 @@ def practice_rig(config: Path, view: CameraView, troubles: frozenset[Trouble]) -
     design = Design()
     picture = draw_tablet(design, None, np.random.default_rng(0))[0]
     contour = find_contours(picture)[0]
-    cutouts = [cut_out("practice", Truth.GOOD, picture, contour, TABLET_MM / MM_PER_PX / contour.length)]
+    scale = view.line.tablet_mm / MM_PER_PX / contour.length
+    cutouts = [cut_out("practice", Truth.GOOD, picture, contour, scale)]
     config.parent.mkdir(parents=True, exist_ok=True)
     with running_rig(cutouts, np.array(design.belt), Wiring(gate_sensors=True), 0, view) as rig:
         station = rig.station()

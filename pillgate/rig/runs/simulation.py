@@ -1,5 +1,6 @@
 """Runs of the real daemon against the rig, and a picture of their rejects."""
 
+import math
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -27,13 +28,13 @@ from pillgate.inference.inspection import contact_sheet, draw_finding, inspect_p
 from pillgate.inference.recipe import load_recipe
 from pillgate.rig.cutouts import Cutout, Truth
 from pillgate.rig.faults import FAULT_S, OVERLOAD_SHARE, Fault, Script
-from pillgate.rig.feeder import Placement, bunch, double_up, lay_out, mixture
-from pillgate.rig.layout import LINE_SCAN, SPEED_MM_S, TABLET_MM, CameraView
+from pillgate.rig.feeder import Placement, Stream, crowd, lay_out, mixture
+from pillgate.rig.layout import LINE_SCAN, CameraView
 from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import Delivered, Fate, Referee
 from pillgate.rig.rig import Rig, running_rig
 from pillgate.rig.runs.processes import DaemonProcess, SmallDisk, alarms_of
-from pillgate.rig.runs.work_folder import LEAD_IN_MM, WorkFolder, take_sorting_test
+from pillgate.rig.runs.work_folder import LEAD_IN_S, WorkFolder, take_sorting_test
 from pillgate.rig.sensor import Sensor
 
 SHOW_S = 0.5
@@ -46,7 +47,7 @@ ROWS = 512
 
 @dataclass(frozen=True)
 class Trial:
-    rate_per_s: float
+    rate_per_s: float  # unless the line's gaps set it
     seconds: float
     defect_share: float
     faults: frozenset[Fault]
@@ -57,19 +58,25 @@ class Trial:
 
     @property
     def length_mm(self) -> float:
-        return self.seconds * SPEED_MM_S
+        return self.seconds * self.view.line.speed_mm_s
 
-    @property
-    def count(self) -> int:
-        return max(1, round(self.rate_per_s * self.seconds))
+    def count(self, cutouts: Sequence[Cutout]) -> int:
+        line, rng = self.view.line, np.random.default_rng(self.seed)
+        rate_per_s = (
+            Stream(cutouts, line, self.rate_per_s, rng).rate_per_s if line.gap_mm else self.rate_per_s
+        )
+        return max(1, round(rate_per_s * self.seconds))
 
     def placements(self, cutouts: Sequence[Cutout]) -> list[Placement]:
-        rng = np.random.default_rng(self.seed)
-        order = mixture(cutouts, self.count, self.defect_share, rng)
-        placements = lay_out(cutouts, order, self.length_mm, self.view, rng)
+        line, rng = self.view.line, np.random.default_rng(self.seed)
+        order = mixture(cutouts, self.count(cutouts), self.defect_share, rng)
+        if line.gap_mm:
+            placements = Stream(cutouts, line, self.rate_per_s, rng).fill(iter(order), Span(0, math.inf))
+        else:
+            placements = lay_out(cutouts, order, self.length_mm, self.view, rng)
         if Fault.TOUCHING in self.faults:
-            crowd = double_up if self.view.is_indexed else bunch
-            return crowd(placements, Span(0, FAULT_S * SPEED_MM_S).shifted(self.length_mm / 3))
+            where = Span(0, FAULT_S * line.speed_mm_s).shifted(self.length_mm / 3)
+            return crowd(cutouts, placements, where, self.view)
         return placements
 
 
@@ -79,7 +86,6 @@ class SimulatedLine:
     daemon: DaemonProcess
     disk: SmallDisk | None
     records: Path  # as this process sees them
-    truths: list[Truth]
     feeds: dict[Trial, list[Placement]]
 
     def play(self, trial: Trial, watch: Watcher = lambda _: None) -> tuple[dict[str, Any], list[Fate]]:
@@ -91,12 +97,17 @@ class SimulatedLine:
         daemon.wait_until_running()
         page = daemon.page()
 
-        start_mm = rig.feed_from(LEAD_IN_MM + 0.02 * len(placements))  # a long script takes a while to send
-        feed = Span(0, trial.length_mm).shifted(start_mm)
+        lead_in_s = LEAD_IN_S + 2e-5 * len(placements)  # a long script takes a while to send
+        start_mm = rig.feed_from(lead_in_s * rig.motion.speed_mm_s)
+        last_mm = max(one.span.end for one in placements)
+        feed = Span(0, last_mm if trial.view.line.gap_mm else trial.length_mm).shifted(start_mm)
         faults_begin = rig.motion.time_at(start_mm + trial.length_mm / 3)
-        script = Script([one.shifted(start_mm) for one in placements], trial.faults, faults_begin)
+        soiled = Span(rig.feed_from(0), feed.end)
+        script = Script(
+            [one.shifted(start_mm) for one in placements], trial.faults, faults_begin, soiled=soiled
+        )
         rig.play(script)
-        referee = Referee(script, self.truths, rig.motion, trial.view)
+        referee = rig.referee(script)
         fed_from = rig.motion.time_at(trial.view.machine.shown_at_mm(Span(start_mm + 1, start_mm + 1)))
         disk = self.disk if Fault.DISK_FULL in trial.faults else None
         actions = _fault_actions(script, fed_from, daemon, disk, self.records)
@@ -131,7 +142,7 @@ def simulated_line(
         daemon = DaemonProcess(work_folder.config, rig.control_socket, work_folder.log, within)
         stack.callback(daemon.close)
         records = disk.folder if disk else work_folder.records
-        line = SimulatedLine(rig, daemon, disk, records, [cutout.truth for cutout in cutouts], feeds)
+        line = SimulatedLine(rig, daemon, disk, records, feeds)
         _commission(rig, daemon, cutouts)
         yield line
         with suppress(PillgateError):  # the batch is over, or a fault has left no daemon to ask
@@ -185,7 +196,7 @@ def _follow(
     """Until the last object has left the gate. Returns when the camera had delivered the end of the feed."""
     fed_by = None
     shown = now()
-    end_mm = feed.end + rig.view.length_mm + rig.view.gate_mm + TABLET_MM
+    end_mm = feed.end + rig.view.length_mm + rig.view.gate_mm + rig.view.line.tablet_mm
     while (known_to_mm := rig.motion.travel_at(rig.complete_to)) < end_mm or actions:
         daemon.check_alive()
         referee.settle(known_to_mm)

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import math
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -18,22 +19,22 @@ from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.progress import Progress
 from pillgate.imaging.origin import ORIGIN_FILE
 from pillgate.rig.cutouts import Cutout, CutoutSet, Truth
+from pillgate.rig.description import LineDescription
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import lay_out, one_at_a_time
-from pillgate.rig.layout import SPEED_MM_S, CameraView
+from pillgate.rig.layout import CLEAR_MM, CameraView
 from pillgate.rig.plc import Wiring
-from pillgate.rig.referee import Referee
 from pillgate.rig.rig import Rig, calibration_file, running_rig
 from pillgate.rig.runs.processes import command, run_command, run_quietly
 from pillgate.training.teach import check_libraries
 
-HAND_LEAD_IN_MM, LEAD_OUT_MM = 200, 80
+HAND_LEAD_IN_S, LEAD_OUT_S = 0.2, 0.08
 MOST_HANDFULS = 12
 ATTEMPTS = 4
 HANDFUL = 3  # tablets for each lane that needs more
 
 CAPTURE_PER_S = 30
-LEAD_IN_MM = 500
+LEAD_IN_S = 0.5
 
 
 class Technician:
@@ -47,12 +48,13 @@ class Technician:
         rig = self._rig
         order = self._rng.choice(self._good, len(lanes)).tolist()
         placements = one_at_a_time(self._cutouts, order, lanes, rig.view, self._rng)
-        start_mm = rig.feed_from(HAND_LEAD_IN_MM)
+        start_mm = rig.feed_from(HAND_LEAD_IN_S * rig.motion.speed_mm_s)
         script = Script([one.shifted(start_mm) for one in placements])
         rig.play(script)
-        referee = Referee(script, [cutout.truth for cutout in self._cutouts], rig.motion, rig.view)
+        referee = rig.referee(script)
         last_mm = max((one.span.end for one in script.placements), default=start_mm)
-        while (known_mm := rig.motion.travel_at(rig.complete_to)) < last_mm + rig.view.gate_mm + LEAD_OUT_MM:
+        end_mm = last_mm + rig.view.gate_mm + LEAD_OUT_S * rig.motion.speed_mm_s
+        while (known_mm := rig.motion.travel_at(rig.complete_to)) < end_mm:
             referee.note(rig.observe(wait_s=0.1))
             meanwhile()
         referee.settle(known_mm)
@@ -99,7 +101,7 @@ class WorkFolder:
     def equip(
         self, dataset: CutoutSet, view: CameraView, seed: int, steps: int, verifier: bool, progress: Progress
     ) -> None:
-        """Calibrates, captures and teaches, unless that was done for these very pictures.
+        """Calibrates, captures and teaches, unless that was done for these pictures on a like belt.
 
         A recipe serves every view, but each view has a calibration of its own.
         """
@@ -107,7 +109,7 @@ class WorkFolder:
         for path in dataset.teaching_paths:
             digest.update(path.read_bytes())
         stages = "1 and 2" if verifier else "1"
-        training = f"pictures {digest.hexdigest()}, steps {steps}, stage {stages}".encode()
+        training = f"{view.line.look}pictures {digest.hexdigest()}, steps {steps}, stage {stages}".encode()
         is_taught = self.mark.read_bytes().startswith(training) and self.recipe.is_dir()
         calibration = self.config.with_name(calibration_file(view))
         if not is_taught:
@@ -119,7 +121,8 @@ class WorkFolder:
         elif History(calibration).active():
             return
         cutouts = [] if is_taught else dataset.for_teaching(progress)
-        with running_rig(cutouts, dataset.belt, Wiring(), seed, view.paced(CAPTURE_PER_S)) as rig:
+        view = view.paced(min(CAPTURE_PER_S, _most_per_s(view.line)))
+        with running_rig(cutouts, dataset.belt, Wiring(), seed, view) as rig:
             rig.write_config(self.config)
             calibration.unlink(missing_ok=True)
             run_quietly("calibrate", "belt", "--config", self.config, "--yes")
@@ -132,15 +135,22 @@ class WorkFolder:
 
     def _capture(self, rig: Rig, cutouts: list[Cutout], seed: int) -> None:
         """Each photograph goes by once, so no tablet can be both taught on and held out."""
-        seconds = len(cutouts) / CAPTURE_PER_S + 0.1
+        line = rig.view.line
+        full_rows = math.ceil(len(cutouts) / line.lanes) * line.lanes
+        seconds = max(len(cutouts) / CAPTURE_PER_S + 0.1, full_rows / _most_per_s(line))
         rng = np.random.default_rng(seed)
-        placements = lay_out(cutouts, range(len(cutouts)), seconds * SPEED_MM_S, rig.view, rng)
+        placements = lay_out(cutouts, range(len(cutouts)), seconds * line.speed_mm_s, rig.view, rng)
         options = "--out", self.captured, "--count", len(cutouts), "--seconds", seconds + 6
         with command("capture", "--config", self.config, *options) as capture:
             while capture.poll() is None and not (self.captured / ORIGIN_FILE).exists():
                 time.sleep(0.05)
-            start_mm = rig.feed_from(LEAD_IN_MM)
+            start_mm = rig.feed_from(LEAD_IN_S * line.speed_mm_s)
             rig.play(Script([placement.shifted(start_mm) for placement in placements]))
+
+
+def _most_per_s(line: LineDescription) -> float:
+    """Of tablets that lie well apart, with room for the longest."""
+    return line.lanes * line.speed_mm_s / (1.2 * line.tablet_mm + CLEAR_MM)
 
 
 @contextmanager
