@@ -47,7 +47,7 @@ class RigPlc(Section):
     scan_ms: float = Field(default=5, ge=1, le=50, description="The PLC's scan.")
 
 
-Gap = Annotated[float, Field(ge=0, le=2000)]
+Gap = Annotated[float, Field(ge=0, le=1000)]
 
 
 class LineDescription(Section):

@@ -110,7 +110,7 @@ class CameraView:
         if room_mm > VIEW_MM / line.lanes:
             raise BadInput(
                 f"The camera sees {VIEW_MM:.0f} mm, too little for {line.lanes} lanes of "
-                f"{line.tablet_mm:g} mm tablets. Set lanes to {int(VIEW_MM / room_mm)} or fewer in the rig file."
+                f"{line.tablet_mm:g} mm tablets. In the rig file, set lanes to {VIEW_MM // room_mm:g}."
             )
         if not self.is_indexed:
             return
