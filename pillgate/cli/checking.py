@@ -69,6 +69,7 @@ def _check_plan(config_file: Path, tablet_mm: float, as_json: bool) -> None:
 
 
 def _check_station(config_file: Path, as_json: bool) -> None:
+    from pillgate.daemon.bench.link import as_measured
     from pillgate.daemon.bench.report import check_plc_answers, measure_budget, time_verifier
     from pillgate.daemon.station import check_devices, is_sorting_proved, load_station
     from pillgate.inference.detector import open_detector
@@ -80,7 +81,8 @@ def _check_station(config_file: Path, as_json: bool) -> None:
     detector = open_detector(
         station.recipe, station.config.inference.threads, station.config.inference.engine
     )
-    budget = measure_budget(station, detector)
+    measured_station, measurement, link_words = as_measured(station)
+    budget = measure_budget(measured_station, detector)
     verifier_ms = time_verifier(station)
     report = {
         "recipe": station.recipe.id,
@@ -88,6 +90,7 @@ def _check_station(config_file: Path, as_json: bool) -> None:
         "camera": str(station.calibration.camera),
         "plc": station.config.plc.link,
         "plc_knows_streams": knows_streams,
+        "link_measurement": measurement.model_dump(mode="json") if measurement else None,
         "engine": detector.engine.name,
         "passed_over": detector.choice.passed_over,
         "parity_error": detector.parity_error,
@@ -110,6 +113,7 @@ def _check_station(config_file: Path, as_json: bool) -> None:
             ("", "Its program is older. With jets, or with gate sensors and close tablets, update it.")
         )
     rows += [
+        ("Link", link_words),
         ("Engine", f"{report['engine']}, within {detector.parity_error:.1%} of the reference"),
         *(("", f"not {name}: {why}") for name, why in detector.choice.passed_over.items()),
     ]

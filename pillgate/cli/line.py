@@ -88,7 +88,7 @@ def _status_rows(report: dict[str, Any]) -> list[tuple[str, object]]:
         ("Unconfirmed", tablets["unconfirmed"]),
         ("On their way", tablets["in_flight"]),
         ("By the PLC", "{opened} passes used, {dropped} dropped; {sensed} objects sensed".format(**plc)),
-        ("Link errors", f"{plc['errors']}; the last was {plc['last_error']}" if plc["errors"] else 0),
+        ("Link errors", f"{plc['errors']}. The last: {plc['last_error']}" if plc["errors"] else 0),
     ]
 
 

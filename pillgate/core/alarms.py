@@ -72,7 +72,7 @@ _TABLE: list[tuple[Cause, Rule, str]] = [
     (Alarm.FRAMES_OVERDUE, FOUND, "Tablets move, but no usable frames come. Check trigger, lamp and belt."),
     (Alarm.INFERENCE_DOWN, FOUND,
      "The detector is starting or has stalled. If this lasts, run `pillgate check`."),
-    (Alarm.PLC_LOST, FOUND, "The PLC does not answer. Check its cable, its program and the plc settings."),
+    (Alarm.PLC_LOST, FOUND, "The PLC does not answer."),
     (Alarm.RECORDS_DOWN, FOUND, "The records cannot be written. Free some space on their disk, or check it."),
     (Alarm.BATCH_DISTURBED, FOUND,
      "The batch began under other settings. End it, or put them back and restart."),

@@ -25,6 +25,7 @@ from pillgate.inference.choice import Choice
 from pillgate.inference.recipe import SampleKind
 from pillgate.plc.client import Heard, PlcClient
 from pillgate.plc.links.base import Link
+from pillgate.plc.links.diagnosis import as_sentence
 from pillgate.plc.protocol import LATCH_FLAGS, PlcCounters, ProtocolSession, State
 from pillgate.plc.reference.controller import HEARTBEAT_TIMEOUT_S
 from pillgate.records.batches import count_key
@@ -171,8 +172,11 @@ class Pipeline:
         found |= self.tracker.alarms(time) | self._camera.alarms | self.drift.faults
         if found & {Alarm.CAMERA_FROZEN, Alarm.LIGHT_DRIFT, Alarm.COLOUR_DRIFT}:
             found.discard(Alarm.FRAMES_OVERDUE)  # these say why no frame is usable
-        misfit = {Alarm.RECIPE_MISFIT: self.station.misfit} if self.station.misfit else {}
-        return dict.fromkeys(found, "") | misfit
+        details = {Alarm.RECIPE_MISFIT: self.station.misfit} if self.station.misfit else {}
+        if Alarm.PLC_LOST in found:
+            cause = self.plc.link.last_error or "check its cable, its program and the plc settings"
+            details[Alarm.PLC_LOST] = as_sentence(cause)
+        return dict.fromkeys(found, "") | details
 
     def send_verdicts(self, alarms: Mapping[Alarm, str]) -> None:
         """With a heartbeat and passes, unless an alarm or a hold stands."""

@@ -45,6 +45,8 @@ def test_an_alarm_stands_with_its_cause_and_each_change_is_recorded_once():
     assert line.passed == [True, False, True]
     changes = [kind for kind, alarm in alarm_events(line) if alarm == "plc_lost"]
     assert (changes, line.daemon.status["alarms"]) == (["alarm_raised", "alarm_cleared"], [])
+    [raised] = [one for one in line.entries if isinstance(one, Event) and one.kind == "alarm_raised"]
+    assert raised.detail["cause"].startswith("Nothing came; check the cable")
 
 
 def test_a_camera_process_that_dies_is_replaced_and_its_silence_is_an_alarm():

@@ -158,6 +158,8 @@ def test_the_rig_catches_a_real_daemon_whose_windows_are_one_tablet_off(station)
 def test_a_link_is_commissioned_from_the_command_line(station):
     tested = json.loads(pillgate("plc", "test", "--config", station.config, "--seconds", 1, "--json").stdout)
     assert tested["requests"] / 2 < tested["answered"] <= tested["requests"]
+    checked = json.loads(pillgate("check", "--config", station.config, "--json").stdout)
+    assert checked["link_measurement"]["turnaround_ms"] == tested["turnaround_ms"]
     watched = report_of("plc", "watch", "--config", station.config, "--seconds", 1)
     assert watched["speed_mm_s"] == pytest.approx(1000, rel=0.5)
     assert "ready" not in watched["state"]
