@@ -100,7 +100,7 @@ def test(
         out.print(key_values(_test_rows(trial)))
     try:
         trial.keep()
-    except BadInput as error:
+    except (BadInput, OSError) as error:
         err.print(f"`check` cannot use this measurement. {error}", style="yellow", soft_wrap=False)
     if trial.faults:
         raise CheckFailed("\n".join(trial.faults))
