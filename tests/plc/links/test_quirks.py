@@ -114,6 +114,48 @@ def test_a_repeated_reply_does_not_leave_the_link_one_behind(kind):
     assert converse(plc, turnaround_ms=8)[2][-1].counter > 550
 
 
+def test_an_old_read_does_not_prove_that_no_reply_is_on_its_way():
+    """A gateway gives out old replies: a repeat, the very first read, and then the one that it held back."""
+    replies = []
+
+    def from_its_store(_, reply):
+        replies.append(reply)
+        return [(0, replies[{10: 8, 11: 0, 12: 9}.get(len(replies), -1)])]
+
+    plc = QuirkyPlc("rtu", from_its_store, scans_before_reading=True)
+    assert converse(plc)[2][-1].counter > 550
+
+
+@pytest.mark.parametrize("kind", ["rtu", "tcp"])
+def test_after_a_lost_reply_a_read_goes_first_and_the_lost_requests_echo_gives_no_counter(kind):
+    """The program stops just after that echo, so its counter is a whole time-out old."""
+    functions = []
+
+    def lose_one(request, reply):
+        functions.append(request[1 if kind == "rtu" else 7])
+        return [] if len(functions) == 10 else [(0, reply)]
+
+    def counter(ms):
+        plc.runs = len(functions) < 10
+        return ms
+
+    plc = QuirkyPlc(kind, lose_one)
+    plc.counter = counter
+    assert len(converse(plc)[2]) == 7
+    assert functions[9:12] == [23, 3, 23]
+
+
+def test_of_two_different_replies_to_one_request_neither_is_taken():
+    replies = []
+
+    def with_an_older_one(_, reply):
+        replies.append(reply)
+        return [(0, reply + replies[5] * (len(replies) == 10))]
+
+    link, _, _ = converse(QuirkyPlc("rtu", with_an_older_one))
+    assert (link.errors, link.last_error.startswith("a reply came after")) == (1, True)
+
+
 def sends(change):
     return {"quirk": lambda _, reply: [(0, change(reply))]}
 
