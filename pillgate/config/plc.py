@@ -1,15 +1,20 @@
 """The `plc` section of the configuration: a class for each link, with its keys and its timing."""
 
+import re
 from abc import abstractmethod
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, IPvAnyAddress, Tag, model_validator
+from pydantic import Field, IPvAnyAddress, Tag, field_validator, model_validator
 
 from pillgate.config.base import Location, Section, by_kind
-from pillgate.plc.links.base import LinkKind, LinkTiming, ModbusTiming, SerialLine, TextTiming
+from pillgate.plc.links.base import Handshake, LinkKind, LinkTiming, ModbusTiming, SerialLine, TextTiming
+from pillgate.plc.links.block import BlockTiming
 from pillgate.plc.links.registers import MAP_WORDS, REPLY_OFFSET, REPLY_WORDS
+from pillgate.plc.links.s7 import S7Timing
 from pillgate.plc.protocol import MOST_VERDICTS
 
+LONGEST_TAG = 130  # with it, the longest request still fits one message
+_TAG = re.compile(r"(Program:)?[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
 Turnaround = Annotated[float, Field(ge=0, le=100, description="The PLC's longest time to reply.")]
 
 
@@ -17,6 +22,9 @@ class PlcConfig(Section):
     """What every link has."""
 
     link: LinkKind = Field(default=LinkKind.SERIAL, description="The protocol.")
+    handshake: Handshake = Field(
+        default=Handshake.FULL, description="`simple` is for a PLC that tracks its own parts."
+    )
     counter: Literal["encoder", "clock"] = Field(default="encoder", description="What the PLC counts.")
     mm_per_count: float = Field(
         default=1, ge=0.002, le=2, description="Belt travel for one count of the PLC's counter."
@@ -28,6 +36,16 @@ class PlcConfig(Section):
     @property
     @abstractmethod
     def timing(self) -> LinkTiming: ...
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_other_links_key(cls, given: Any) -> Any:
+        others = sorted(given.keys() - cls.model_fields.keys()) if isinstance(given, dict) else []
+        if others:
+            keys = " and ".join(f"plc.{key}" for key in others)
+            link = cls.model_fields["link"].default
+            raise ValueError(f"`link: {link}` has no use for {keys}. Remove that, or correct plc.link")
+        return given
 
 
 class SerialOrModbusConfig(PlcConfig):
@@ -85,6 +103,12 @@ class SerialConfig(SerialOrModbusConfig):
     def timing(self) -> TextTiming:
         return TextTiming(self.scan_ms / 1000, self.batch, self.turnaround_ms / 1000, self.line)
 
+    @model_validator(mode="after")
+    def _has_registers(self) -> Self:
+        if self.handshake is Handshake.SIMPLE:
+            raise ValueError("The simple handshake needs a Modbus, S7 or EtherNet/IP link. Change plc.link")
+        return self
+
 
 class ModbusConfig(SerialOrModbusConfig):
     @property
@@ -128,10 +152,61 @@ class ModbusTcpConfig(ModbusConfig):
         return None
 
 
+class BlockConfig(PlcConfig):
+    """A link to a block of the PLC's memory, through a maker's protocol."""
+
+    turnaround_ms: Turnaround = 10  # these PLCs serve messages in the time that their program leaves
+    address: IPvAnyAddress = Field(description="The PLC's IP address.")
+
+    @field_validator("address")
+    @classmethod
+    def _is_version_4(cls, address: Any) -> Any:
+        if address.version != 4:
+            raise ValueError("This link needs the PLC's IPv4 address")
+        return address
+
+
+class S7Config(BlockConfig):
+    link: Literal[LinkKind.S7] = LinkKind.S7
+    tcp_port: int = Field(default=102, ge=1, le=65535, description="Its TCP port.")
+    rack: int = Field(default=0, ge=0, le=7, description="`s7`: the CPU's rack.")
+    slot: int = Field(default=1, ge=0, le=31, description="The CPU's slot.")
+    db: int = Field(ge=1, le=65535, description="`s7`: the number of the data block.")
+    db_offset: int = Field(
+        default=0, ge=0, le=65536 - 2 * MAP_WORDS, multiple_of=2, description="`s7`: the map's first byte."
+    )
+
+    @property
+    def timing(self) -> S7Timing:
+        return S7Timing(self.scan_ms / 1000, self.batch, self.turnaround_ms / 1000)
+
+
+class EthernetIpConfig(BlockConfig):
+    link: Literal[LinkKind.ETHERNET_IP] = LinkKind.ETHERNET_IP
+    tcp_port: int = Field(default=44818, ge=1, le=65535, description="Its TCP port.")
+    slot: int = Field(default=0, ge=0, le=31, description="The CPU's slot.")
+    tag: str = Field(default="Pillgate", description="`ethernet-ip`: the array that holds the map.")
+
+    @property
+    def timing(self) -> BlockTiming:
+        return BlockTiming(self.scan_ms / 1000, self.batch, self.turnaround_ms / 1000)
+
+    @field_validator("tag")
+    @classmethod
+    def _names_an_array(cls, tag: str) -> str:
+        if len(tag) > LONGEST_TAG or not _TAG.fullmatch(tag):
+            raise ValueError(
+                "Write the array's name with no index, such as Pillgate or Program:Line1.Pillgate"
+            )
+        return tag
+
+
 # A new link gets a `LinkKind`, a class above, a line here, and a case in `daemon.devices.open_link`.
 AnyPlcConfig = Annotated[
     Annotated[SerialConfig, Tag("serial")]
     | Annotated[ModbusRtuConfig, Tag("modbus-rtu")]
-    | Annotated[ModbusTcpConfig, Tag("modbus-tcp")],
+    | Annotated[ModbusTcpConfig, Tag("modbus-tcp")]
+    | Annotated[S7Config, Tag("s7")]
+    | Annotated[EthernetIpConfig, Tag("ethernet-ip")],
     by_kind("link", LinkKind.SERIAL),
 ]

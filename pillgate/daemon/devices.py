@@ -6,7 +6,7 @@ union in `config/`, and mypy asks for its case here.
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext
 from typing import assert_never
@@ -19,14 +19,28 @@ from pillgate.acquisition.frame_processor import FrameProcessor, Scene
 from pillgate.calibration.store import Calibration
 from pillgate.config.camera import GenTLSettings, PlaybackSettings, SharedMemorySettings
 from pillgate.config.model import Config, IndexedMachine
-from pillgate.config.plc import ModbusRtuConfig, ModbusTcpConfig, SerialConfig
+from pillgate.config.plc import (
+    AnyPlcConfig,
+    EthernetIpConfig,
+    ModbusRtuConfig,
+    ModbusTcpConfig,
+    S7Config,
+    SerialConfig,
+)
+from pillgate.core.clock import now
 from pillgate.core.position import Odometer
+from pillgate.core.time import HostTime
 from pillgate.plc.commissioning import Conversation, CounterLog
-from pillgate.plc.links.base import Link
+from pillgate.plc.links.base import Handshake, Link
+from pillgate.plc.links.block import BlockLink
+from pillgate.plc.links.client_process import BlockClient, ClientPort, require_extra
+from pillgate.plc.links.ethernet_ip import LogixClient
 from pillgate.plc.links.modbus import ModbusLink
-from pillgate.plc.links.ports import SerialPort, TcpPort
+from pillgate.plc.links.ports import Port, SerialPort, TcpPort
 from pillgate.plc.links.registers import RegisterMap
+from pillgate.plc.links.s7 import S7Client
 from pillgate.plc.links.serial import TextLink
+from pillgate.plc.links.simple import SimpleCodec
 
 
 def open_camera(config: Config) -> Camera:
@@ -44,13 +58,27 @@ def open_camera(config: Config) -> Camera:
 def open_link(config: Config, *, waits: bool = False) -> Link:
     """With `waits`, a serial port that is not there yet is no error: the link keeps trying it."""
     match plc := config.plc:
-        case SerialConfig():
-            return TextLink(_serial_port(plc, waits), plc.timing)
-        case ModbusRtuConfig():
-            return ModbusLink(_serial_port(plc, waits), plc.timing, _register_map(plc), plc.device_id)
+        case SerialConfig() | ModbusRtuConfig():
+            return link_over(_serial_port(plc, waits), plc)
         case ModbusTcpConfig():
-            port = TcpPort(str(plc.address), plc.tcp_port)
-            return ModbusLink(port, plc.timing, _register_map(plc), plc.device_id)
+            return link_over(TcpPort(str(plc.address), plc.tcp_port), plc)
+        case S7Config() | EthernetIpConfig():
+            client = _client(plc)
+            require_extra(client.library, plc.link)
+            return link_over(ClientPort(client, plc.timing.limit_s), plc)
+        case _:
+            assert_never(plc)
+
+
+def link_over(port: Port, plc: AnyPlcConfig, clock: Callable[[], HostTime] = now) -> Link:
+    simple = SimpleCodec() if plc.handshake is Handshake.SIMPLE else None
+    match plc:
+        case SerialConfig():
+            return TextLink(port, plc.timing, clock)
+        case ModbusRtuConfig() | ModbusTcpConfig():
+            return ModbusLink(port, plc.timing, _register_map(plc), plc.device_id, clock, simple)
+        case S7Config() | EthernetIpConfig():
+            return BlockLink(port, _client(plc), plc.timing, simple or RegisterMap(), clock)
         case _:
             assert_never(plc)
 
@@ -71,6 +99,12 @@ def _register_map(plc: ModbusRtuConfig | ModbusTcpConfig) -> RegisterMap:
     return RegisterMap(
         plc.register_base, plc.word_order == "high-first", plc.reply_base, plc.reply_registers == "input"
     )
+
+
+def _client(plc: S7Config | EthernetIpConfig) -> BlockClient:
+    if isinstance(plc, S7Config):
+        return S7Client(str(plc.address), plc.tcp_port, plc.rack, plc.slot, plc.db, plc.db_offset)
+    return LogixClient(str(plc.address), plc.tcp_port, plc.slot, plc.tag)
 
 
 def open_processor(config: Config, calibration: Calibration, odometer: Odometer) -> FrameProcessor:

@@ -20,6 +20,17 @@ class LinkKind(StrEnum):
     SERIAL = "serial"
     MODBUS_RTU = "modbus-rtu"
     MODBUS_TCP = "modbus-tcp"
+    S7 = "s7"
+    ETHERNET_IP = "ethernet-ip"
+
+    @property
+    def is_network(self) -> bool:
+        return self not in (LinkKind.SERIAL, LinkKind.MODBUS_RTU)
+
+
+class Handshake(StrEnum):
+    FULL = "full"
+    SIMPLE = "simple"  # for a PLC that tracks its own parts
 
 
 class Link(Protocol):
@@ -29,9 +40,19 @@ class Link(Protocol):
     """
 
     port: Port
-    errors: int
-    last_error: str | None  # what did arrive; and the cure, with its key
-    due: HostTime  # when it next has something to do
+
+    @property
+    def errors(self) -> int: ...
+
+    @property
+    def last_error(self) -> str | None:
+        """What did arrive; and the cure, with its key."""
+        ...
+
+    @property
+    def due(self) -> HostTime:
+        """When it next has something to do."""
+        ...
 
     @property
     def is_free(self) -> bool: ...

@@ -1,4 +1,4 @@
-"""The PLC's end of each link: its cable, and a free port or a Modbus slave."""
+"""The PLC's end of each link: its cable, and a free port or a server of its memory."""
 
 import os
 import socket
@@ -13,11 +13,13 @@ from pymodbus.pdu import register_message as pdus
 
 from pillgate.plc.links.base import LinkKind, LinkTiming, ModbusTiming, SerialLine, TextTiming
 from pillgate.plc.links.modbus import framer_for
-from pillgate.plc.links.registers import MAP_WORDS, REPLY_OFFSET, RegisterMap
 from pillgate.plc.links.text import LineBuffer, decode_request, encode_reply
 from pillgate.plc.protocol import Reply, Request
+from pillgate.rig.links import ethernet_ip, s7
+from pillgate.rig.links.memory import MemorySlave
 
 LOOPBACK = "127.0.0.1"
+TURNAROUND_MS = 2
 ILLEGAL_FUNCTION, ILLEGAL_ADDRESS = 1, 2  # Modbus exception codes
 
 
@@ -117,11 +119,10 @@ class TextSlave:
         return encode_reply(reply) if asked else b""
 
 
-class ModbusSlave:
+class ModbusSlave(MemorySlave):
     def __init__(self, kind: LinkKind) -> None:
+        super().__init__()
         self._framer = framer_for(kind, is_server=True)
-        self._layout = RegisterMap()
-        self._registers = [0] * MAP_WORDS
 
     def arrive(self, data: bytes) -> bytes:
         try:
@@ -140,7 +141,7 @@ class ModbusSlave:
             if written and (words := self._read(request.read_address, request.read_count)):
                 return pdus.ReadWriteMultipleRegistersResponse(registers=words)
         elif isinstance(request, pdus.WriteMultipleRegistersRequest):
-            if words := self._write(request.address, list(request.registers)):
+            if self._write(request.address, words := list(request.registers)):
                 return pdus.WriteMultipleRegistersResponse(address=request.address, count=len(words))
         elif request.function_code == pdus.ReadHoldingRegistersRequest.function_code:
             if words := self._read(request.address, request.count):
@@ -149,26 +150,25 @@ class ModbusSlave:
             return ExceptionResponse(request.function_code, ILLEGAL_FUNCTION)
         return ExceptionResponse(request.function_code, ILLEGAL_ADDRESS)
 
-    def _write(self, address: int, words: list[int]) -> list[int]:
-        if address + len(words) > REPLY_OFFSET:
-            return []
-        self._registers[address : address + len(words)] = words
-        return words
-
-    def _read(self, address: int, count: int) -> list[int]:
-        return self._registers[address : address + count] if address + count <= MAP_WORDS else []
-
-    def requests(self) -> list[Request]:
-        request = self._layout.decode_request(self._registers)
-        return [request] if request else []
-
-    def publish(self, reply: Reply, *, asked: bool) -> bytes:
-        self._registers[REPLY_OFFSET:] = self._layout.encode_reply(reply)
-        return b""
-
 
 def slave_for(link: LinkKind) -> SlaveLink:
-    return TextSlave() if link is LinkKind.SERIAL else ModbusSlave(link)
+    return TextSlave() if link is LinkKind.SERIAL else memory_slave_for(link)
+
+
+def memory_slave_for(link: LinkKind) -> MemorySlave:
+    if link is LinkKind.S7:
+        return s7.S7Slave()
+    return ethernet_ip.LogixSlave() if link is LinkKind.ETHERNET_IP else ModbusSlave(link)
+
+
+def network_keys(link: LinkKind, tcp_port: int) -> dict[str, object]:
+    """Those of the `plc` section that lead to the rig's server."""
+    keys: dict[str, object] = {"address": LOOPBACK, "tcp_port": tcp_port, "turnaround_ms": TURNAROUND_MS}
+    if link is LinkKind.S7:
+        keys |= {"rack": s7.RACK, "slot": s7.SLOT, "db": s7.DB}
+    if link is LinkKind.ETHERNET_IP:
+        keys |= {"slot": ethernet_ip.SLOT, "tag": ethernet_ip.TAG}
+    return keys
 
 
 def wire_timing(link: LinkKind, baud: int, scan_s: float) -> LinkTiming:
