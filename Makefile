@@ -33,5 +33,5 @@ gpu-check:
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable ".[train,dev]"
+	$(BIN)/pip install --editable ".[train,s7,ethernet-ip,dev]"
 	touch $@

@@ -23,7 +23,7 @@ import numpy as np
 from pillgate.core.errors import PillgateError
 from pillgate.core.progress import silently
 from pillgate.core.scanning import Scan
-from pillgate.plc.links.base import LinkKind
+from pillgate.plc.links.base import Handshake, LinkKind
 from pillgate.plc.protocol import Code
 from pillgate.rig.cutouts import Cutout, CutoutSet, Truth
 from pillgate.rig.description import load_description
@@ -121,6 +121,18 @@ def play(line: SimulatedLine, trial: Trial, work_folder: WorkFolder) -> Outcome:
     )
 
 
+def stations_of(options: argparse.Namespace) -> list[tuple[Scan, Wiring]]:
+    chosen = options.scan or Scan, options.link or LinkKind, options.handshake or Handshake
+    stations = [
+        (scan, Wiring(link, handshake=handshake))
+        for scan, link, handshake in itertools.product(*chosen)
+        if handshake is Handshake.FULL or (scan is Scan.TRIGGERED and link is not LinkKind.SERIAL)
+    ]
+    return stations or sys.exit(
+        "The simple handshake needs --scan triggered, and a --link other than serial."
+    )
+
+
 def planned(options: argparse.Namespace, cutouts: list[Cutout]) -> list[list[Trial]]:
     """The trials of each scan and link. Further mixtures go to the fastest, which need the least time."""
     faults, seeds = options.fault or list(Fault), itertools.count(options.seed)
@@ -129,19 +141,19 @@ def planned(options: argparse.Namespace, cutouts: list[Cutout]) -> list[list[Tri
     def mixture() -> list[Fault]:
         return [faults[at] for at in rng.permutation(len(faults))[: rng.integers(2, 5)]]
 
-    def trial(scan: Scan, link: LinkKind, struck: list[Fault]) -> Trial:
+    def trial(scan: Scan, wiring: Wiring, struck: list[Fault]) -> Trial:
         # Faults strike a third of the way in, and the feed must outlast the time allowed to get over them.
         allowed_s = RECOVERY_AFTER_KILL_S if Fault.DAEMON_KILL in struck else RECOVERY_S
         seconds = MIXTURE_S if len(struck) > 1 else math.ceil(1.5 * (FAULT_S + allowed_s))
         rate = options.indexed_rate if scan is Scan.TRIGGERED else options.rate
         view = CameraView(scan, line=options.rig).paced(rate)
         view.check()
-        return Trial(rate, seconds, 0.1, frozenset(struck), next(seeds), Wiring(link), view)
+        return Trial(rate, seconds, 0.1, frozenset(struck), next(seeds), wiring, view)
 
     stations = {
         station: [trial(*station, [fault]) for fault in faults]
         + [trial(*station, mixture()) for _ in range(options.mixtures)]
-        for station in itertools.product(options.scan or Scan, options.link or LinkKind)
+        for station in stations_of(options)
     }
     top_rate = max(trials[0].rate_per_s for trials in stations.values())
     fastest = itertools.cycle([one for one, trials in stations.items() if trials[0].rate_per_s == top_rate])
@@ -165,7 +177,8 @@ def run_station(
                 ", ".join(failures) or "ok",
                 "+".join(sorted(trial.faults)),
             )
-            print(ROW.format(trial.view.name, trial.wiring.link, trial.seed, *figures, *result), flush=True)
+            link = trial.wiring.link + "/simple" * (trial.wiring.handshake is Handshake.SIMPLE)
+            print(ROW.format(trial.view.name, link, trial.seed, *figures, *result), flush=True)
             if failures:
                 kept = {"at_gate": at_gate, "on_record": outcome.on_record}
                 work_folder.config.with_name(f"failed-{trial.seed}.json").write_text(
@@ -206,7 +219,7 @@ if __name__ == "__main__":
     parser.add_argument("--mixtures", type=int, default=2, help="the fewest on each scan and link")
     parser.add_argument("--steps", type=int, default=COMPACT_STEPS, help="of teaching")
     parser.add_argument("--seed", type=int, default=0)
-    for name, kind in (("scan", Scan), ("link", LinkKind), ("fault", Fault)):
+    for name, kind in (("scan", Scan), ("link", LinkKind), ("handshake", Handshake), ("fault", Fault)):
         parser.add_argument(f"--{name}", type=kind, choices=list(kind), action="append", help="only these")
     arguments = parser.parse_args()
     arguments.rig = load_description(arguments.rig)

@@ -14,18 +14,17 @@ from pillgate.acquisition.camera import Identity
 from pillgate.calibration.store import Calibration, StoredFlatField
 from pillgate.config.camera import Controls
 from pillgate.config.model import parse_config
+from pillgate.config.plc import BlockConfig
 from pillgate.core.position import Span
 from pillgate.core.time import Moment
 from pillgate.daemon.control.server import Caller
 from pillgate.daemon.daemon import Daemon
+from pillgate.daemon.devices import link_over
 from pillgate.daemon.main import commands_of
 from pillgate.daemon.station import Station
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.plc.links.base import LinkKind
-from pillgate.plc.links.modbus import ModbusLink
-from pillgate.plc.links.registers import RegisterMap
-from pillgate.plc.links.serial import TextLink
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.description import STANDARD_LINE, LineDescription
 from pillgate.rig.faults import Script
@@ -35,12 +34,15 @@ from pillgate.rig.layout import (
     WIDTH_PX,
     Motion,
 )
-from pillgate.rig.plc import BeltPlc, IndexedPlc, Wiring
+from pillgate.rig.links import network_keys
+from pillgate.rig.links.simple import indexed_plc
+from pillgate.rig.plc import BeltPlc, Wiring
 from pillgate.rig.referee import Delivered, Referee
 from pillgate.rig.rig import belt_and_gate
 from pillgate.tracking.indexed import CycleSeen
 from pillgate.tracking.part import Detection, Result
 from tests.kit import STATION, product_of, tablet
+from tests.plc.links.virtual_client import VirtualClient
 from tests.traffic import POCKETS, TRUTHS, box_of, place_of
 from tests.virtual_processes import (
     VirtualInspector,
@@ -167,7 +169,10 @@ class VirtualLine:
 
     def start(self, folder, stack):
         values = yaml.safe_load(self.station)
-        values["plc"] |= {"link": self.wiring.link.value, "address": "127.0.0.1"}
+        values["plc"] |= {"link": self.wiring.link.value, "handshake": self.wiring.handshake.value}
+        if self.wiring.link.is_network:
+            del values["plc"]["port"]
+            values["plc"] = network_keys(self.wiring.link, tcp_port=1) | values["plc"]
         values |= {"inference": {"workers": self.workers}, "page": {"enabled": False}}
         if self.wiring.link is LinkKind.MODBUS_RTU and "gate" in values:
             values["gate"]["max_position_error_mm"] = 7
@@ -209,10 +214,10 @@ class VirtualLine:
         )
 
     def open_link(self, config, *, waits):
-        if config.plc.link is LinkKind.SERIAL:
-            link = TextLink(VirtualPort(self), config.plc.timing, self.now)
-        else:
-            link = ModbusLink(VirtualPort(self), config.plc.timing, RegisterMap(), 1, self.now)
+        port = VirtualPort(self)
+        if isinstance(config.plc, BlockConfig):
+            port = VirtualClient(port, config.plc, self.now)
+        link = link_over(port, config.plc, self.now)
         send = link.send
         link.send = lambda request: send(
             replace(request, verdicts=tuple(map(self.bend_verdict, request.verdicts)))
@@ -262,7 +267,7 @@ class VirtualMachine(VirtualLine):
         self.alarms |= self.tracker.alarms(self.time)
 
     def new_plc(self):
-        return IndexedPlc(self.motion, self.wiring, 0, POCKETS)
+        return indexed_plc(self.motion, self.wiring, 0, POCKETS)
 
     def new_camera(self):
         return VirtualTriggeredCamera(self)

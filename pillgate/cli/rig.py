@@ -10,7 +10,7 @@ from rich.table import Table
 from pillgate.cli.output import AsJson, NoVerifier, Seed, err, key_values, out, print_json, track, train_extra
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.scanning import Direction, Scan
-from pillgate.plc.links.base import LinkKind
+from pillgate.plc.links.base import Handshake, LinkKind
 from pillgate.rig.faults import Fault
 from pillgate.training.options import COMPACT_STEPS
 
@@ -48,6 +48,9 @@ def simulate(
     ] = False,
     belt_runs: Annotated[Direction, typer.Option(help="Which way, in the picture.")] = Direction.UP,
     link: Annotated[LinkKind, typer.Option(help="The wire to the PLC.")] = LinkKind.SERIAL,
+    handshake: Annotated[
+        Handshake, typer.Option(help="`simple` is for a PLC that tracks its own parts.")
+    ] = Handshake.FULL,
     fault: Annotated[
         list[Fault] | None, typer.Option(help="Strikes a third of the way in; repeatable.")
     ] = None,
@@ -70,6 +73,8 @@ def simulate(
         raise BadInput("--thin-window is for --scan line. Leave one of them out.")
     if gate_sensors and scan is Scan.TRIGGERED:
         raise BadInput("An indexed machine has no gate sensors. Leave --gate-sensors out.")
+    if handshake is Handshake.SIMPLE and (scan is not Scan.TRIGGERED or link is LinkKind.SERIAL):
+        raise BadInput("--handshake simple needs --scan triggered, and a --link other than serial.")
     view = CameraView(scan, thin_window, belt_runs, line=load_description(rig_file)).paced(rate)
     view.check()
     with open_work_folder(work) as work_folder:
@@ -79,7 +84,7 @@ def simulate(
             defect_share,
             frozenset(fault or ()),
             seed,
-            Wiring(link, gate_sensors),
+            Wiring(link, gate_sensors, handshake=handshake),
             view,
             not no_verifier,
         )

@@ -15,6 +15,7 @@ from pillgate.config.plc import AnyPlcConfig
 from pillgate.core.control import DEFAULT_SOCKET
 from pillgate.core.scanning import Scan
 from pillgate.imaging.fragments import DUST_MM
+from pillgate.plc.links.base import Handshake
 from pillgate.plc.protocol import LONGEST_WINDOW, MOST_LANES
 
 TopSpeed = Annotated[float, Field(ge=10, le=10_000, description="The belt's top speed, ripple included.")]
@@ -167,6 +168,14 @@ class BeltMachine(Config):
     @property
     def is_indexed(self) -> bool:
         return False
+
+    @model_validator(mode="after")
+    def _plc_places_windows(self) -> Self:
+        if self.plc.handshake is Handshake.SIMPLE:
+            raise ValueError(
+                "With `plc.handshake: simple` the PLC triggers each picture. Set `camera.scan: triggered`"
+            )
+        return self
 
     @model_validator(mode="after")
     def _gate_is_within_the_counters_range(self) -> Self:

@@ -11,7 +11,7 @@ import numpy as np
 
 from pillgate.core.position import Span
 from pillgate.core.time import HostTime
-from pillgate.plc.links.base import LinkKind
+from pillgate.plc.links.base import Handshake, LinkKind
 from pillgate.plc.protocol import (
     COUNTER_BITS,
     LATCH_FLAGS,
@@ -45,8 +45,9 @@ class Wiring:
     link: LinkKind = LinkKind.SERIAL
     gate_sensors: bool = False
     valves_reversed: bool = False  # output 0 drives the valve of the last lane; the sensors stay right
-    turnaround_s: float = 0.0  # a Modbus slave's, beyond the gap that ends a frame
+    turnaround_s: float = 0.0  # a server's, beyond the gap that ends a frame
     program: Callable[[GateSettings, int, int, State], GateController] = GateController
+    handshake: Handshake = Handshake.FULL
 
     def lane_of(self, output: int, lanes: int) -> int:
         return lanes - 1 - output if self.valves_reversed else output
@@ -121,11 +122,14 @@ class SimulatedPlc(ABC, Generic[Program]):
                 self._next_scan = HostTime(self._next_scan + self._line.scan_s)
             elif self._inbound and due == self._inbound[0][0]:
                 data = self._inbound.popleft()[1]
-                if self._running:
-                    self._put_on_wire(self._outbound, self._running[1].arrive(data), due)
+                self._put_on_wire(self._outbound, self._answer(data), due)
             else:
                 sent += self._outbound.popleft()[1]
         return sent
+
+    def _answer(self, data: bytes) -> bytes:
+        """What the server says at once, between scans."""
+        return self._running[1].arrive(data) if self._running else b""
 
     def _put_on_wire(self, wire: deque[tuple[float, bytes]], data: bytes, time: float) -> None:
         if self.script.strikes(Fault.LINE_NOISE, time):

@@ -27,14 +27,14 @@ from pillgate.core.processes import die_with_parent, settle_memory
 from pillgate.core.scanning import Scan
 from pillgate.core.time import LONG_AGO, HostTime
 from pillgate.imaging.pixels import Floats
-from pillgate.plc.links.base import LinkKind
 from pillgate.rig import layout
 from pillgate.rig.cutouts import Cutout
 from pillgate.rig.faults import Fault, Script, Staging
 from pillgate.rig.feeder import Placement
 from pillgate.rig.layout import LINE_SCAN, MM_PER_PX, CameraView, Motion
-from pillgate.rig.links import LOOPBACK, Loopback, Pty
-from pillgate.rig.plc import BeltPlc, IndexedPlc, Wiring
+from pillgate.rig.links import Loopback, Pty, network_keys
+from pillgate.rig.links.simple import indexed_plc
+from pillgate.rig.plc import BeltPlc, Wiring
 from pillgate.rig.referee import Delivered, Observation, Referee, Staged
 from pillgate.rig.sensor import NOMINAL, Sensor
 from pillgate.rig.studio import FrameFreezer, Studio
@@ -145,8 +145,8 @@ def _run_plc(
 ) -> None:
     _clear_up_after_parent(path.parent)
     line = view.line
-    plc = IndexedPlc(motion, wiring, seed, view) if view.is_indexed else BeltPlc(motion, wiring, seed, line)
-    plug = Loopback if wiring.link is LinkKind.MODBUS_TCP else Pty
+    plc = indexed_plc(motion, wiring, seed, view) if view.is_indexed else BeltPlc(motion, wiring, seed, line)
+    plug = Loopback if wiring.link.is_network else Pty
     cable: Loopback | Pty | None = None
     settle_memory()
     while True:
@@ -274,12 +274,13 @@ class Rig:
     def _machine_settings(self) -> dict[str, dict[str, object]]:
         link = self._wiring.link
         end: dict[str, object] = {"port": str(self.port), "baud": layout.BAUD}
-        if link is LinkKind.MODBUS_TCP:
-            end = {"address": LOOPBACK, "tcp_port": int(self.port.read_text())}
+        if link.is_network:
+            end = network_keys(link, int(self.port.read_text()))
         line = self.view.line
         plc = {"link": link.value, **end, "scan_ms": line.plc.scan_ms}
         if self.view.is_indexed:
             cycle_ms = round(1000 * self.view.cycle_s, 1)
+            plc["handshake"] = self._wiring.handshake.value
             return {"belt": {"lanes": line.lanes, "cycle_ms": cycle_ms}, "plc": plc}
         return {**belt_and_gate(self.view), "plc": {**plc, "mm_per_count": layout.MM_PER_COUNT}}
 

@@ -83,7 +83,7 @@ def test_paths_are_beside_the_file_and_are_never_numbers_or_truths(load, tmp_pat
             STATION + "inference: &loop\n  threads: *loop",
             "line 18: inference.threads holds a list or a section",
         ),
-        (STATION + "  link: CAN", "line 17: plc.link is 'CAN'. It should be 'serial', 'modbus-rtu' or 'mod"),
+        (STATION + "  link: CAN", "line 17: plc.link is 'CAN'. It should be 'serial', 'modbus-rtu', 'modbu"),
         (STATION.replace("shared-memory", "usb"), "line 3: camera.kind is 'usb'. It should be 'gentl', "),
         (STATION + "inference:\n  workers: 0", "line 18: inference.workers is '0'"),
         (STATION + "inference: fast", "line 17: inference is a section"),

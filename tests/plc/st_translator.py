@@ -135,7 +135,9 @@ class Translator:
         unit = self._unit
         require(self._peek() != end, f"{section} is empty")
         while not self._skip(end):
-            name = self._new_name(unit.kinds)
+            names = [self._new_name(unit.kinds)]
+            while self._skip(","):
+                names.append(self._new_name([*unit.kinds, *names]))
             self._need(":")
             if self._peek() == "ARRAY":
                 require(section in ("STRUCT", "VAR"), "a parameter's array type needs a name")
@@ -143,9 +145,10 @@ class Translator:
             else:
                 kind = self._type_name()
             require(section != "VAR_IN_OUT" or kind not in ELEMENTARY, "a simple VAR_IN_OUT is not supported")
-            unit.kinds[name], unit.sections[name] = kind, section
+            for name in names:
+                unit.kinds[name], unit.sections[name] = kind, section
             if self._skip(":="):
-                unit.initial[name] = eval(self._value_of(kind), {})
+                unit.initial |= dict.fromkeys(names, eval(self._value_of(kind), {}))
             self._need(";")
 
     # ---- Statements ----

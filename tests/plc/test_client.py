@@ -19,7 +19,7 @@ from tests.virtual_line import VirtualLine
 
 LINKS = [
     *((kind, "") for kind in LinkKind),
-    *((kind, "  function_23: false\n") for kind in list(LinkKind)[1:]),
+    *((kind, "  function_23: false\n") for kind in (LinkKind.MODBUS_RTU, LinkKind.MODBUS_TCP)),
 ]
 
 
