@@ -4,12 +4,13 @@ import random
 from collections import Counter
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 
 from pillgate.plc.links.registers import MAP_WORDS, REPLY_OFFSET, RegisterMap
 from pillgate.plc.protocol import Code, Command, Request, State, Verdict
 from pillgate.plc.reference.controller import IndexedController
 from pillgate.plc.reference.gate import GateController, GateSettings, Inputs
-from tests.plc.c_gate import PROGRAMS
+from tests.plc.c_gate import PROGRAMS, CGate
 from tests.plc.st_runner import Runtime
 
 WRAP = 2**32
@@ -117,8 +118,8 @@ def assert_all_reached(seen):
 
 
 class StPlc:
-    def __init__(self, name, run, high_word_first=True, **settings):
-        self.runtime, self.map = Runtime(STRUCTURED_TEXT), RegisterMap(high_word_first=high_word_first)
+    def __init__(self, name, run, high_word_first=True, source=STRUCTURED_TEXT, **settings):
+        self.runtime, self.map = Runtime(source), RegisterMap(high_word_first=high_word_first)
         self.block, self.registers = self.runtime.new(name), [0] * MAP_WORDS
         self._settings = {"RunSeed": run - 65536, "HighWordFirst": high_word_first, **settings}
 
@@ -137,9 +138,9 @@ def in_title_case(values):
     return {name.title().replace("_", ""): value for name, value in values.items()}
 
 
-def st_gate(settings, run, counter):
+def st_gate(settings, run, counter, source=STRUCTURED_TEXT):
     named = in_title_case(vars(settings))
-    plc, heard = StPlc("PG_GateController", run, high_word_first=settings.lanes % 2 == 1, **named), [(0, 0)]
+    plc, heard = StPlc("PG_GateController", run, settings.lanes % 2 == 1, source, **named), [(0, 0)]
 
     def scan(inputs, now_ms, request):
         wires = in_title_case(vars(inputs))
@@ -151,11 +152,33 @@ def st_gate(settings, run, counter):
     return scan
 
 
-def compare_indexed(seed, scans):
+class Shadowed(GateController):
+    """The reference, with a program held to it in whatever a test does."""
+
+    def __init__(self, make, settings, run, counter):
+        super().__init__(settings, run, counter)
+        self._reference, self._program = GateController(settings, run, counter), make(settings, run, counter)
+        self._scanned = None
+
+    def scan(self, inputs, time):
+        self._scanned = inputs, round(time * 1000)
+        return super().scan(inputs, time)
+
+    def hear(self, request):
+        """A program hears only within a scan, so it does both here."""
+        assert self._program(*self._scanned, request) == step(self._reference, *self._scanned, request)
+        return super().hear(request)
+
+
+def c_gate(library, *arguments):
+    return partial(step, CGate(library, *arguments))
+
+
+def compare_indexed(seed, scans, source=STRUCTURED_TEXT):
     """Runs the indexed block beside the reference. Gives the states seen, and the last reply."""
     rng, seen, now_ms = random.Random(seed), Counter(), 0
     pc, reference = Pc(rng), IndexedController(Fraction(30, 1000), 5)
-    plc = StPlc("PG_IndexedController", 5, CycleMs=30)
+    plc = StPlc("PG_IndexedController", 5, source=source, CycleMs=30)
     for scan in range(scans):
         now_ms += rng.choices([rng.randrange(12), 250, 251, HOUR_MS - 99], [988, 5, 5, 2])[0]
         wires = {name: rng.random() < odds for name, odds in INDEXED_ODDS.items()}

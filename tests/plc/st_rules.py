@@ -19,6 +19,7 @@ INTEGERS = SIGNED | {"UINT", "UDINT"}
 ELEMENTARY = {"BOOL", "TIME", *RANGES}
 COMPARISONS = {"=": "==", "<>": "!=", "<": "<", ">": ">", "<=": "<=", ">=": ">="}
 LOGIC = {"OR": "|", "XOR": "^", "AND": "&"}
+PARAMETERS = {"SHL": ["IN", "N"], "SHR": ["IN", "N"], "LIMIT": ["MN", "IN", "MX"]}
 
 # The standard's keywords, functions and blocks. None may name a variable, in either case.
 _RESERVED = """

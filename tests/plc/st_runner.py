@@ -127,6 +127,9 @@ class Runtime:
 
     def _call_function(self, name, arguments):
         variables = self.new(name)
+        for own in name, *self._declared[name].named_in("VAR"):
+            if self._declared[name].kinds[own] in ELEMENTARY:
+                delattr(variables, own)  # in Siemens' SCL it holds whatever was there
         self._run(name, variables, arguments)
         return getattr(variables, name)
 

@@ -239,15 +239,17 @@ class Translator:
         return name, self._expression()
 
     def _function_call(self, name):
-        values = self._list(self._expression)
+        is_named = self._tokens[-2][0] == ":="
+        named = dict(self._list(self._named_argument)) if is_named else {}
+        values = list(named.values()) if is_named else self._list(self._expression)
         function = self._declared.get(name)
         if not (isinstance(function, Unit) and function.category == "FUNCTION"):
+            require(not named or list(named) == rules.PARAMETERS.get(name), f"{name} has other parameters")
             return rules.standard_call(name, values)
         parameters = function.named_in("VAR_IN_OUT", "VAR_INPUT")
         require(len(values) == len(parameters), f"{name} takes {len(parameters)} arguments")
-        python = (
-            f"call_function('{name}', {self._bound(function, dict(zip(parameters, values, strict=True)))})"
-        )
+        arguments = named or dict(zip(parameters, values, strict=True))
+        python = f"call_function('{name}', {self._bound(function, arguments)})"
         has_effect = function.has_effect or any(value.has_effect for value in values)
         return Expression(python, function.kinds[name], has_effect=has_effect)
 

@@ -9,7 +9,7 @@ from pillgate.plc.reference.gate import GateController
 from pillgate.records.entries import Change
 from pillgate.rig.faults import Fault
 from pillgate.rig.plc import Wiring
-from tests.plc.test_gate import Gate
+from tests.plc.test_gate import Gate, latched
 from tests.traffic import lying
 from tests.virtual_line import VirtualLine
 
@@ -19,7 +19,7 @@ def shows_press(gate):
 
 
 def test_a_press_is_shown_for_half_a_second_and_clears_nothing_by_itself():
-    gate = Gate(latched=State.BELT_SLIP)
+    gate = Gate(make=latched(State.BELT_SLIP))
     for ms, is_shown in (0, True), (250, True), (250, True), (2, False):
         gate.scan(0, ms, acknowledge=True)
         assert (shows_press(gate), gate.alarms) == (is_shown, State.BELT_SLIP)
@@ -33,7 +33,7 @@ def test_a_press_ends_when_the_pc_has_acted_on_it():
 
 
 def test_a_press_does_not_cover_an_alarm_that_comes_after_it():
-    gate = Gate(latched=State.BELT_SLIP)
+    gate = Gate(make=latched(State.BELT_SLIP))
     gate.scan(0, acknowledge=True)
     gate.scan(0, bin_full=True)
     assert not shows_press(gate)

@@ -15,20 +15,17 @@ from tests.plc.comparing import (
     SETTINGS,
     WRAP,
     assert_all_reached,
+    c_gate,
     compare_gates,
-    step,
 )
 
 C_CODES = {Code.PASS: 1, Code.EMPTY: 2, Code.NEIGHBOUR: 3}
 
 
 def test_the_c_controller_matches_the_reference(library):
-    def make(*arguments):
-        return partial(step, CGate(library, *arguments))
-
     seen = Counter()
     for seed, settings in enumerate(SETTINGS * 2):
-        seen.update(compare_gates(make, settings, seed, 1500))
+        seen.update(compare_gates(partial(c_gate, library), settings, seed, 1500))
     assert_all_reached(seen)
 
 

@@ -1,5 +1,7 @@
 """The reference gate alone, at the edges of each of its rules."""
 
+from functools import partial
+
 import pytest
 
 from pillgate.plc.protocol import LATCH_FLAGS, Code, Command, Counts, Request, State, Verdict
@@ -19,11 +21,15 @@ def window(start=100, length=100, lane=1, code=Code.PASS):
     return Verdict(lane, code, start, length)
 
 
+def latched(alarm):
+    return partial(GateController, latched=alarm)
+
+
 class Gate:
     """Three lanes, and a PC that answers every scan with a heartbeat."""
 
-    def __init__(self, *passes, latched=State.NONE, **settings):
-        self.plc = GateController(GateSettings(**{"lanes": 3, "most_step": 300} | settings), 7, 0, latched)
+    def __init__(self, *passes, make=GateController, **settings):
+        self.plc = make(GateSettings(**{"lanes": 3, "most_step": 300} | settings), 7, 0)
         self.ms, self.sequence = 5000, 0
         self.scan(0)
         self.scan(0)
@@ -176,7 +182,7 @@ def test_the_first_scan_keeps_the_run_and_senses_what_is_already_in_a_gate():
 
 
 def test_a_latch_kept_over_a_power_cut_keeps_the_gates_shut():
-    gate = Gate(latched=State.BELT_SLIP)
+    gate = Gate(make=latched(State.BELT_SLIP))
     assert (gate.tell(window()), gate.alarms) == (False, State.BELT_SLIP)
 
 
@@ -381,5 +387,5 @@ def test_alarms_of_two_lanes_in_one_scan_are_both_latched(beams_before, counter,
 
 
 def test_a_missing_reject_does_not_wipe_an_earlier_alarm():
-    gate = Gate(latched=State.DEFECT_RUN, **SENSORS)
+    gate = Gate(make=latched(State.DEFECT_RUN), **SENSORS)
     assert gate.carry((100, 110), to=151) == State.DEFECT_RUN | State.REJECT_NOT_CONFIRMED

@@ -1,15 +1,22 @@
-"""The reference gate's rules for jets, empty belt and neighbours, at their edges."""
+"""The rules for jets, empty belt and neighbours, at their edges, in the reference and in both programs."""
 
 from functools import partial
 
 import pytest
 
 from pillgate.plc.protocol import Code, Command, Counts, State
+from tests.plc.comparing import Shadowed, c_gate, st_gate
 from tests.plc.test_gate import SENSORS, Gate, window
 
 empty = partial(window, code=Code.EMPTY)
 neighbour = partial(window, code=Code.NEIGHBOUR)
 ALL = [0, 1, 2]
+
+
+@pytest.fixture(params=["structured text", pytest.param("c", marks=pytest.mark.toolchain)])
+def new_gate(request):
+    make = partial(c_gate, request.getfixturevalue("library")) if request.param == "c" else st_gate
+    return partial(Gate, make=partial(Shadowed, make))
 
 
 def stand(gate, counter, ms, **inputs):
@@ -18,62 +25,62 @@ def stand(gate, counter, ms, **inputs):
 
 
 @pytest.mark.parametrize(("code", "opens"), [(Code.PASS, True), (Code.EMPTY, True), (Code.NEIGHBOUR, False)])
-def test_a_jet_blows_except_in_a_window_that_opens(code, opens):
-    gate, inside = Gate(window(code=code), jet=True), [0, 2] if opens else ALL
+def test_a_jet_blows_except_in_a_window_that_opens(new_gate, code, opens):
+    gate, inside = new_gate(window(code=code), jet=True), [0, 2] if opens else ALL
     assert [gate.scan(counter) for counter in (99, 100, 200, 201)] == [ALL, inside, inside, ALL]
 
 
-def test_only_passes_are_counted():
-    gate = Gate(*(make(start) for make in (window, empty, neighbour) for start in (100, 400)))
+def test_only_passes_are_counted(new_gate):
+    gate = new_gate(*(make(start) for make in (window, empty, neighbour) for start in (100, 400)))
     gate.scan(250)
     gate.scan(0)
     assert gate.counts == Counts(opened=1, dropped=1)
 
 
 @pytest.mark.parametrize("make", [empty, neighbour])
-def test_all_windows_share_the_slots_and_must_come_in_time(make):
-    gate = Gate(*[window()] * 5, *[empty()] * 5, *[neighbour()] * 5)
+def test_all_windows_share_the_slots_and_must_come_in_time(new_gate, make):
+    gate = new_gate(*[window()] * 5, *[empty()] * 5, *[neighbour()] * 5)
     gate.scan(50)
     assert [gate.tell(*some) for some in ([make(49)], [make(), make()], [make(50)])] == [False, False, True]
 
 
-def test_a_jet_blows_when_the_pc_falls_silent_or_the_encoder_dies():
-    silent, dead = (Gate(empty(250, 5000), jet=True, most_step=10**4).run_up() for _ in range(2))
+def test_a_jet_blows_when_the_pc_falls_silent_or_the_encoder_dies(new_gate):
+    silent, dead = (new_gate(empty(250, 5000), jet=True, most_step=10**4).run_up() for _ in range(2))
     assert (silent.scan(400, ms=10), silent.scan(500, ms=251)) == ([0, 2], ALL)
     assert (dead.scan(300, ms=20), dead.scan(300, ms=1)) == ([0, 2], ALL)
 
 
 @pytest.mark.parametrize(("jet", "alarm"), [(True, State.LOW_AIR), (False, State.NONE)])
-def test_jets_are_not_ready_without_their_air_switch(jet, alarm):
-    gate = Gate(jet=jet)
+def test_jets_are_not_ready_without_their_air_switch(new_gate, jet, alarm):
+    gate = new_gate(jet=jet)
     gate.scan(0, air_ok=False)
     gate.tell(command=Command.ACKNOWLEDGE)
     assert (gate.alarms, gate.tell(window())) == (alarm, not jet)
 
 
 @pytest.mark.parametrize("restart", [{"counter": 1}, {"counter": 2, "drive_stopped": True}])
-def test_jets_rest_on_a_stopped_belt_and_wake_at_the_first_sign_of_a_start(restart):
-    gate = Gate(jet=True)
+def test_jets_rest_on_a_stopped_belt_and_wake_at_the_first_sign_of_a_start(new_gate, restart):
+    gate = new_gate(jet=True)
     gate.scan(1)
     assert (stand(gate, 1, 520), stand(gate, 1, 10), gate.scan(**restart)) == (ALL, [], ALL)
 
 
 @pytest.mark.parametrize("death", ["never counted", "under a running drive", "while coasting"])
-def test_jets_do_not_rest_on_the_word_of_a_dead_encoder(death):
-    gate, counter = Gate(jet=True), 0
+def test_jets_do_not_rest_on_the_word_of_a_dead_encoder(new_gate, death):
+    gate, counter = new_gate(jet=True), 0
     if death == "under a running drive":
         gate.scan(counter := 1)
         gate.scan(counter, ms=21)
     elif death == "while coasting":
         gate.run_up()
         counter = 300
-    assert stand(gate, counter, 2000) == ALL
+    assert stand(gate, counter, 600) == ALL
     gate.scan(counter + 1)
     assert stand(gate, counter + 1, 600) == []
 
 
-def test_a_pass_of_no_length_fires_a_resting_jet():
-    gate = Gate(jet=True)
+def test_a_pass_of_no_length_fires_a_resting_jet(new_gate):
+    gate = new_gate(jet=True)
     gate.scan(1)
     stand(gate, 1, 600)
     assert gate.tell(window(1, 0), empty(1, 0, lane=0))
@@ -81,8 +88,8 @@ def test_a_pass_of_no_length_fires_a_resting_jet():
 
 
 @pytest.mark.parametrize(("jet", "alarm"), [(True, State.NONE), (False, State.BELT_SLIP)])
-def test_a_tablet_that_stops_in_front_of_a_jet_may_be_blown_off(jet, alarm):
-    gate = Gate(window(), jet=jet, **SENSORS)
+def test_a_tablet_that_stops_in_front_of_a_jet_may_be_blown_off(new_gate, jet, alarm):
+    gate = new_gate(window(), jet=jet, **SENSORS)
     gate.scan(120, gate_beams=0b10)
     stand(gate, 120, 30, gate_beams=0b10)
     stand(gate, 120, 10)
@@ -109,12 +116,12 @@ def test_a_tablet_that_stops_in_front_of_a_jet_may_be_blown_off(jet, alarm):
         ([window(0, 300)], [(50, 100), (250, 300)], State.BELT_SLIP),
     ],
 )
-def test_each_object_in_a_windows_reach_needs_a_pass_or_to_be_a_neighbour(windows, objects, alarm):
-    assert Gate(*windows, jet=True, most_step=400, slip=10, closing=20).carry(*objects, to=350) == alarm
+def test_each_object_in_a_windows_reach_needs_a_pass_or_to_be_a_neighbour(new_gate, windows, objects, alarm):
+    assert new_gate(*windows, jet=True, most_step=400, slip=10, closing=20).carry(*objects, to=350) == alarm
 
 
 def unbroken(gate, start, end):
-    for counter in range(start, end, 2):
+    for counter in range(start, end, 6):
         gate.scan(counter, gate_beams=0b10)
     gate.scan(end)
     return gate.carry(to=end + 45)
@@ -134,14 +141,16 @@ def unbroken(gate, start, end):
         ([neighbour(190, 110), window(190, 110)], State.PASS_MET_TWO),
     ],
 )
-def test_two_objects_that_touch_are_each_held_to_their_own_verdict(windows, alarm):
+def test_two_objects_that_touch_are_each_held_to_their_own_verdict(new_gate, windows, alarm):
     confirm = 0 if State.PASS_MET_TWO in alarm else 50
-    assert unbroken(Gate(*windows, slip=10, closing=20, confirm=confirm), 110, 300) == alarm
+    assert unbroken(new_gate(*windows, slip=10, closing=20, confirm=confirm), 110, 300) == alarm
 
 
 @pytest.mark.parametrize(("chute", "alarm"), [(0b10, State.NONE), (0, State.REJECT_NOT_CONFIRMED)])
-def test_a_reject_in_a_slow_neighbours_window_may_reach_the_chute_before_its_tail_is_seen(chute, alarm):
-    gate = Gate(neighbour(100, 200), **SENSORS)
+def test_a_reject_in_a_slow_neighbours_window_may_reach_the_chute_before_its_tail_is_seen(
+    new_gate, chute, alarm
+):
+    gate = new_gate(neighbour(100, 200), **SENSORS)
     gate.scan(110, gate_beams=0b10)
     gate.scan(130, gate_beams=0b10, chute_beams=chute)
     gate.scan(150)
@@ -152,19 +161,39 @@ def test_a_reject_in_a_slow_neighbours_window_may_reach_the_chute_before_its_tai
     ("gap", "broken_until", "alarm"),
     [(10, 170, State.NONE), (10, 169, State.REJECT_NOT_CONFIRMED), (11, 170, State.REJECT_NOT_CONFIRMED)],
 )
-def test_close_rejects_may_break_the_chutes_beam_only_once_if_for_long_enough(gap, broken_until, alarm):
-    gate = Gate(**SENSORS)
+def test_close_rejects_may_break_the_chutes_beam_only_once_if_for_long_enough(
+    new_gate, gap, broken_until, alarm
+):
+    gate = new_gate(**SENSORS)
     gate.carry((100, 130 - gap), (130, 135), to=135)
     for counter in 140, broken_until:
         gate.scan(counter, chute_beams=0b10)
     assert gate.carry(to=200) == alarm
 
 
-def test_a_jammed_chute_confirms_no_reject():
-    gate = Gate(**SENSORS)
+def test_a_jammed_chute_confirms_no_reject(new_gate):
+    gate = new_gate(**SENSORS)
     for counter, beam in (0, 0), (100, 1), (120, 0), (125, 1), (140, 0):
         gate.scan(counter, gate_beams=beam << 1, chute_beams=0b10)
     for counter in 151, 176:
         gate.scan(counter, chute_beams=0b10)
         assert gate.alarms == State.REJECT_NOT_CONFIRMED
         gate.tell(command=Command.ACKNOWLEDGE)
+
+
+@pytest.mark.parametrize(("tablets", "alarm"), [(64, State.NONE), (65, State.BELT_SLIP)])
+def test_a_beam_that_never_clears_in_an_unbroken_stream_latches(new_gate, tablets, alarm):
+    gate = new_gate(window(90, 110, lane=0), lanes=1, slip=10, closing=20)
+    for tail in range(200, 100 * tablets + 200, 100):
+        gate.scan(tail - 50, gate_beams=1)
+        gate.tell(window(tail - 10, 110, lane=0))
+    gate.scan(tail)
+    assert gate.alarms == alarm
+
+
+def test_a_pass_that_comes_after_its_tablet_has_met_the_beam_still_holds_it_to_its_place(new_gate):
+    gate = new_gate(neighbour(), **SENSORS)
+    gate.scan(96, gate_beams=0b10)
+    assert gate.tell(window())
+    gate.scan(120, gate_beams=0b10)
+    assert gate.carry(to=211) == State.BELT_SLIP

@@ -16,6 +16,7 @@ ARDUINO_H = """
 #include <stdio.h>
 #include <string.h>
 enum { LOW, HIGH, OUTPUT, INPUT_PULLUP, CHANGE, WDTO_30MS };
+enum { RAMSTART = 0x200, RAMEND = 0x21FF };
 inline uint8_t MCUSR, levels[32];
 inline void (*on_edge)();
 inline void pinMode(int, int) {}

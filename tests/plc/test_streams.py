@@ -164,10 +164,3 @@ def test_a_tablet_in_reach_that_nobody_vouched_for_latches(stream):
     line, windows, objects, in_chute = stream
     passes = [window for window in windows if window[0] is Code.PASS]
     assert run(line, passes, objects, in_chute, -line.error).state & LATCH_FLAGS == State.PASS_MET_TWO
-
-
-def test_a_beam_that_never_clears_in_an_unbroken_stream_latches():
-    line = replace(LINES["jet"], scan_ms=10)
-    fronts = lay(line, random.Random(0), 70)
-    reply = run(line, windows_for(line, fronts, set()), [(fronts[0], fronts[-1] + TABLET_MM)], [])
-    assert (reply.state & LATCH_FLAGS, reply.counts.opened) == (State.BELT_SLIP, 64)

@@ -3,6 +3,7 @@
    It follows controller.py, gate.py, sensors.py and registers.py step for step. Compiled
    by matiec, the compiler of OpenPLC and Beremiz, it matches them scan by scan on a PC. It has not run
    on a real PLC, nor been through CODESYS, TwinCAT or Siemens' tools. See docs/plc.md.
+   `pillgate plc programs` makes Siemens SCL and PLCopen XML from it.
 
    Call one instance of PG_GateController (a belt) or PG_IndexedController (an indexed machine) on
    every scan, with the 122 holding registers that begin at the station's register base. The PC
@@ -16,7 +17,8 @@
    If you change it, keep to these rules, because compilers differ:
    - Never convert a TIME to a number. Some give milliseconds, and matiec gives seconds.
    - Use FOR only between constants. Beremiz's matiec skips a FOR loop that should run once.
-   - Pass only whole variables as VAR_IN_OUT. For an array's element, matiec writes invalid C. *)
+   - Pass only whole variables as VAR_IN_OUT. For an array's element, matiec writes invalid C.
+   - Set a function's variables before reading them. In Siemens' SCL they are temporary. *)
 
 TYPE PG_Registers : ARRAY[0..121] OF WORD;
 END_TYPE
@@ -151,11 +153,13 @@ VAR_INPUT
 END_VAR
 VAR
     I : INT;
+    Sum : UINT;
 END_VAR
-PG_BitCount := 0;
+Sum := 0;
 FOR I := 0 TO 15 DO
-    PG_BitCount := PG_BitCount + BOOL_TO_UINT(PG_HasBit(Bits, I));
+    Sum := Sum + BOOL_TO_UINT(PG_HasBit(Bits, I));
 END_FOR;
+PG_BitCount := Sum;
 END_FUNCTION
 
 (* Milliseconds that wrap. The standard has no system clock, so this is built on a timer. Nor does it
@@ -576,7 +580,7 @@ END_VAR
 VAR
     Apart : DINT;
 END_VAR
-Apart := PG_Ahead(Lane.Windows[Slot].Start + DINT_TO_UDINT(Lane.Windows[Slot].Length), Lane.Tail);
+Apart := UDINT_TO_DINT(Lane.Windows[Slot].Start + DINT_TO_UDINT(Lane.Windows[Slot].Length) - Lane.Tail);
 PG_IsInBeam := Lane.HasTail AND Apart >= -(Slip / 2) AND Apart <= Slip / 2;
 END_FUNCTION
 
@@ -682,10 +686,10 @@ END_VAR
 VAR
     I : INT;
     Early : DINT;
-    HasPass : BOOL;
     Tail : UDINT;
 END_VAR
 Lane.HasTail := FALSE;
+Lane.HasPass := FALSE; (* until PG_Follow has looked *)
 I := 0;
 WHILE I < Lane.WindowCount DO
     (* A quick valve leaves less room before the front than the position error needs. *)
@@ -703,8 +707,6 @@ WHILE I < Lane.WindowCount DO
     END_IF;
     I := I + 1;
 END_WHILE;
-HasPass := PG_IsPassed(Lane, Slip); (* matiec copies Lane back after the call *)
-Lane.HasPass := HasPass;
 PG_TakeForTablet := TRUE;
 END_FUNCTION
 
@@ -846,9 +848,8 @@ IF Came THEN
 ELSIF NOT Lane.HasTail THEN
     (* A neighbour may touch a reject. A tablet with a pass may not. *)
     Done := PG_TakeForTablet(Lane, Position, Position, Slip, Jet);
-    IF Lane.HasPass THEN
+    IF PG_IsPassed(Lane, Slip) THEN
         Lane.HasTail := FALSE;
-        Lane.HasPass := FALSE;
     END_IF;
 ELSIF PG_Ahead(Position, Lane.Tail) > Slip THEN
     IF NOT PG_RunOn(Session, Lane, Slip) THEN

@@ -1,0 +1,1 @@
+"""Gives the programs in `programs/` in the forms that other makers' tools import."""
