@@ -107,7 +107,7 @@ class TerminalGuide:
         keys = Text(self._hands.keys if self._hands else "")
         pressed = now()
         self._clear()
-        with _single_keys(), Live(console=err, auto_refresh=False, transient=True) as live:
+        with single_keys(), Live(console=err, auto_refresh=False, transient=True) as live:
             for view in views:
                 hint = Text("Enter: this is good    s: skip this step    q: quit", "cyan")
                 live.update(Group(*_live_lines(view), keys, hint), refresh=True)
@@ -130,7 +130,7 @@ class TerminalGuide:
 
     def _choose(self, choices: str, keys: str) -> str:
         asked = now()
-        with _single_keys(), Live(Text(choices, "cyan"), console=err, auto_refresh=False, transient=True):
+        with single_keys(), Live(Text(choices, "cyan"), console=err, auto_refresh=False, transient=True):
             while True:
                 key = _key(IDLE_S, asked)
                 if key and key in keys:
@@ -253,7 +253,7 @@ def _ignore_stops() -> None:
 
 
 @contextmanager
-def _single_keys() -> Iterator[None]:
+def single_keys() -> Iterator[None]:
     """Keys pressed beforehand are dropped: an impatient Enter must not answer the next prompt."""
     before = termios.tcgetattr(sys.stdin)
     try:
