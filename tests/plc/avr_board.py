@@ -32,7 +32,8 @@ USB_PARTS = ["CDC.cpp", "USBCore.cpp", "PluggableUSB.cpp"]
 def sketch_with(**settings):
     sketch = (SKETCH / "arduino_gate.ino").read_text()
     for name, value in settings.items():
-        written = f"{{{', '.join(map(str, value))}}}" if isinstance(value, list) else str(value).lower()
+        written = f"{{{', '.join(map(str, value))}}}" if isinstance(value, list) else str(value)
+        written = written.lower() if isinstance(value, bool) else written
         sketch, found = re.subn(
             rf"\b({name}(?:\[\])? = )(?:{{.*?}}|\w+)", rf"\g<1>{written}", sketch, count=1
         )

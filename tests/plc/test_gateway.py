@@ -3,10 +3,14 @@
 import random
 import re
 from itertools import groupby
+from pathlib import Path
 
 import pytest
+import yaml
 
+from pillgate.config.model import parse_config
 from pillgate.plc.protocol import LATCH_FLAGS, Code, Command, State, Verdict
+from tests.kit import STATION
 from tests.plc.avr_board import Mega, build_firmware, sketch_with, variable_sizes
 from tests.plc.test_streams import COUNTS_PER_MM, LINES, SPEED_MM_MS, lay, spans, tablets_with, windows_for
 
@@ -79,24 +83,26 @@ def stream():
     return windows, spans(fronts), tablets_with(Code.PASS, windows, fronts)
 
 
-def test_the_gateway_rejects_the_bad_tablets_and_drops_ready_when_it_must(tmp_path, stream):
-    board, (windows, objects, passed) = started(tmp_path), stream
+@pytest.mark.parametrize("inverted", [False, True])
+def test_the_gateway_rejects_the_bad_tablets_and_drops_ready_when_it_must(tmp_path, stream, inverted):
+    board, (windows, objects, passed) = started(tmp_path, INVERTED=inverted), stream
+    passing, rejecting = (ALL_LANES, 0) if inverted else (0, ALL_LANES)
     outputs = carry(board, windows, objects)
     for at in passed | BAD:
         front, tail = objects[at]
         levels = {level for mm, level in outputs.items() if front < mm < tail - 1}
-        assert levels == {READY if at in passed else READY | ALL_LANES}, at
+        assert levels == {READY | (passing if at in passed else rejecting)}, at
     assert board.reply.counts.opened == 4 * len(passed)
     assert board.stack_bytes <= ALLOWED["STACK_BYTES"] * 0.6
     assert board.longest_loop_ms <= 7  # of the chip's time; it is the manual's plc.scan_ms
     board.run(260)
-    assert board.outputs("A") == ALL_LANES
+    assert board.outputs("A") == rejecting
     exchange(board)
     exchange(board)
-    assert board.outputs("A") == READY | ALL_LANES
+    assert board.outputs("A") == READY | rejecting
     board.set_port("L", NO_AIR)
     board.run(5)
-    assert board.outputs("A") == ALL_LANES
+    assert board.outputs("A") == rejecting
 
 
 @pytest.mark.parametrize("touch", [False, True])
@@ -134,6 +140,7 @@ def test_a_board_that_the_sketch_accepts_has_the_stack_that_it_counts_on(tmp_pat
         ("mega", {"JET": True, "READY_PIN": 5}, "Set AIR_OK_PIN"),
         ("mega", {"JET": True, "AIR_OK_PIN": 5}, "stop the feeder by READY_PIN"),
         ("mega", {"PULSE_MS": 20}, "needs JET"),
+        ("mega", {"INVERTED": True}, "only for JET"),
     ],
 )
 def test_the_compiler_refuses_too_little_memory_and_jets_that_could_fail_unseen(
@@ -141,3 +148,15 @@ def test_the_compiler_refuses_too_little_memory_and_jets_that_could_fail_unseen(
 ):
     with pytest.raises(AssertionError, match=cure):
         build_firmware(tmp_path, board, **settings)
+
+
+def test_the_manuals_settings_compile_and_agree_with_its_station(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/gateway.md").read_text()
+    settings = dict(re.findall(r"(?m)^const \w+ (\w+)(?:\[\])? = (.*);", manual))
+    assert build_firmware(tmp_path, "mega", **settings).exists()
+    values = yaml.safe_load(STATION) | yaml.safe_load(re.search(r"```yaml(.*?)```", manual, re.DOTALL)[1])
+    config = parse_config(values, tmp_path)
+    counts_per_ms = config.belt.max_speed_mm_s / 1000 / config.plc.mm_per_count
+    error = config.gate.max_position_error_mm / config.plc.mm_per_count
+    assert int(settings["SLIP"]) == round(error + config.plc.scan_ms * counts_per_ms)
+    assert int(settings["CLOSING"]) == round((config.plc.scan_ms + config.gate.valve_ms) * counts_per_ms)

@@ -27,6 +27,7 @@ const int32_t CLOSING = 0;      // belt that goes by while a gate closes
 const int32_t CONFIRM = 0;      // above 0 needs SLIP, and a beam in each chute
 const int32_t STALL_MS = 20;    // how long the encoder may stand before the gates shut
 const bool JET = false;         // the outputs are high to reject; needs AIR_OK_PIN and READY_PIN
+const bool INVERTED = false;    // with JET: low to reject, for a valve that is open without power
 // For an input that counts edges: with JET and SLIP, one pulse for each reject that meets the gate's beam.
 const uint32_t PULSE_MS = 0;
 
@@ -52,6 +53,7 @@ static_assert(MOST_STEP >= 1, "MOST_STEP must be at least 1");
 static_assert(SLIP || !CONFIRM, "Confirming rejects needs the beams at the gates");
 static_assert(!JET || (AIR_OK_PIN != NO_PIN && READY_PIN != NO_PIN),
               "A jet without air or power ejects nothing. Set AIR_OK_PIN, and stop the feeder by READY_PIN");
+static_assert(JET || !INVERTED, "A diverter must eject without power. INVERTED is only for JET");
 static_assert(!PULSE_MS || (JET && SLIP), "PULSE_MS needs JET, and SLIP for the beams at the gates");
 
 // A stack that runs into the variables would move windows. The tests measure these numbers.
@@ -112,8 +114,12 @@ uint16_t readBeams(const uint8_t *pins) {
 
 void driveGates(uint16_t energised) {
   for (uint8_t lane = 0; lane < LANES; lane++) {
-    digitalWrite(GATE_PINS[lane], energised >> lane & 1 ? HIGH : LOW);
+    digitalWrite(GATE_PINS[lane], (bool)(energised >> lane & 1) != INVERTED ? HIGH : LOW);
   }
+}
+
+void ejectAll() {
+  driveGates(JET ? 0xFFFF : 0);
 }
 
 void driveReady(bool isReady) {
@@ -162,7 +168,7 @@ uint32_t nextRun() {
 void saveLatches() {
   if (gate.latched == savedLatches) return;
   // A write can block for milliseconds, and nothing may pass next to an alarm anyway.
-  if (!PULSE_MS) driveGates(JET ? 0xFFFF : 0);
+  if (!PULSE_MS) ejectAll();
   savedLatches = gate.latched;
   EEPROM.update(LATCHES_ADDRESS, (uint8_t)~(savedLatches >> 8));
 }
@@ -174,7 +180,7 @@ uint16_t loadLatches() {
 void setup() {
   MCUSR = 0;  // after a watchdog reset, its flag holds the watchdog on
   wdt_disable();
-  driveGates(0);
+  ejectAll();
   driveReady(false);
   if (READY_PIN != NO_PIN) pinMode(READY_PIN, OUTPUT);
   for (uint8_t lane = 0; lane < LANES; lane++) {
