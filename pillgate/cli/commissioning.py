@@ -73,6 +73,15 @@ def _linked(config_file: Path) -> Iterator[tuple["Config", "Link"]]:
         yield config, link
 
 
+@plc.command(epilog="Example: pillgate plc programs plc")
+def programs(folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to put them.")]) -> None:
+    """Write the PLC programs as Structured Text, Siemens SCL and PLCopen XML, and the Arduino sketch."""
+    from pillgate.plc.export.files import write_programs
+
+    for path in write_programs(folder):
+        out.print(Text(str(path)))
+
+
 @plc.command(epilog="Example: pillgate plc test --config station.yaml --seconds 30")
 def test(
     config_file: ConfigFile,
