@@ -1,44 +1,124 @@
-"""Verdicts a second over each link at 115,200 baud, against the rig's PLC with its wire time.
+"""Verdicts a second over each link, against the rig's PLC with its wire time at 115,200 baud.
 
-The Modbus PLC takes 10 ms to answer. Run: python -m benchmarks.link_rate
+A server in the PLC takes 10 ms to answer, and the PLC scans every 5 ms. Under the simple handshake a verdict
+counts only if the PLC took it for a part that it had triggered: there the machine has 16 lanes and asks for
+320 verdicts a second. The status is 1 if a case that should carry 300 does not.
+
+Run: python -m benchmarks.link_rate [LINK...]
 """
 
+import sys
 import tempfile
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import yaml
 
 from pillgate.config.loader import load_config
+from pillgate.core.position import Span
+from pillgate.core.scanning import Scan
 from pillgate.daemon.devices import open_link
-from pillgate.plc.commissioning import measure_link
-from pillgate.plc.links.base import LinkKind
+from pillgate.plc.commissioning import Conversation, measure_link
+from pillgate.plc.links.base import Handshake, Link, LinkKind
+from pillgate.plc.protocol import MOST_LANES, Code, GateCommand, State
+from pillgate.rig.layout import LINE_SCAN, CameraView
 from pillgate.rig.plc import Wiring
 from pillgate.rig.rig import running_rig
 
 TURNAROUND_MS = 10
 SECONDS = 5
+WANTED_PER_S = 300
+TRIGGERS_PER_S = 20
+
+
+@dataclass(frozen=True)
+class Case:
+    link: LinkKind
+    batch: int
+    handshake: Handshake = Handshake.FULL
+    function_23: bool = True
+    is_held_to_rate: bool = True
+
+    def __str__(self) -> str:
+        size = f"batch {self.batch}" if self.handshake is Handshake.FULL else "simple handshake"
+        return f"{self.link}, {size}{'' if self.function_23 else ', functions 16 and 3'}"
+
+
 CASES = [
-    (LinkKind.SERIAL, 8, True),
-    (LinkKind.MODBUS_RTU, 8, True),
-    (LinkKind.MODBUS_RTU, 32, True),
-    (LinkKind.MODBUS_RTU, 32, False),
-    (LinkKind.MODBUS_TCP, 32, True),
+    Case(LinkKind.SERIAL, 8),
+    Case(LinkKind.MODBUS_RTU, 8, is_held_to_rate=False),
+    Case(LinkKind.MODBUS_RTU, 32),
+    Case(LinkKind.MODBUS_RTU, 32, function_23=False),
+    Case(LinkKind.MODBUS_TCP, 32),
+    Case(LinkKind.S7, 16),
+    Case(LinkKind.S7, 32),
+    Case(LinkKind.ETHERNET_IP, 16),
+    Case(LinkKind.ETHERNET_IP, 32),
+    *(Case(link, MOST_LANES, Handshake.SIMPLE) for link in LinkKind if link is not LinkKind.SERIAL),
 ]
 
 
-def main() -> None:
-    for kind, batch, function_23 in CASES:
-        wiring = Wiring(kind, turnaround_s=TURNAROUND_MS / 1000)
-        with tempfile.TemporaryDirectory() as folder, running_rig([], np.zeros(3), wiring, seed=0) as rig:
-            rig.write_config(path := Path(folder) / "station.yaml")
-            config = load_config(path)
-            changes = {"batch": batch, "function_23": function_23, "turnaround_ms": TURNAROUND_MS}
-            link = open_link(config.model_copy(update={"plc": config.plc.model_copy(update=changes)}))
-            with closing(link.port):
-                report = measure_link(link, config.plc.mm_per_count, batch, SECONDS)
-        print(f"{kind}, batch {batch}{'' if function_23 else ', functions 16 and 3'}: {report}")
+@contextmanager
+def linked(case: Case) -> Iterator[tuple[Link, float]]:
+    """With the millimetres of one count."""
+    wiring = Wiring(case.link, turnaround_s=TURNAROUND_MS / 1000, handshake=case.handshake)
+    view = LINE_SCAN
+    if case.handshake is Handshake.SIMPLE:
+        view = CameraView(Scan.TRIGGERED, pitch_mm=view.line.speed_mm_s / TRIGGERS_PER_S)
+    with tempfile.TemporaryDirectory() as folder, running_rig([], np.zeros(3), wiring, 0, view) as rig:
+        station = rig.station()
+        station["plc"] |= {"batch": case.batch, "turnaround_ms": TURNAROUND_MS}
+        station["plc"] |= {} if case.function_23 else {"function_23": False}
+        (path := Path(folder) / "station.yaml").write_text(yaml.safe_dump(station))
+        config = load_config(path)
+        link = open_link(config)
+        with closing(link.port):
+            yield link, config.plc.mm_per_count
+
+
+def answer_parts(link: Link) -> tuple[int, str]:
+    """Answers each part as soon as it is heard of, with a reject for every lane."""
+    talk = Conversation(link, 1)
+    first = last = talk.first_answer().position_mm
+    waiting: list[GateCommand] = []
+
+    def commands() -> list[GateCommand]:
+        return [waiting.pop() for _ in range(len(waiting))]
+
+    taken = 0
+    for answer in talk.answers(SECONDS, commands, heartbeat=True):
+        taken += State.TAKEN in answer.state
+        if answer.position_mm != last:
+            last = answer.position_mm
+            waiting[:] = [GateCommand(lane, Code.DEFECT, Span(last, last)) for lane in range(MOST_LANES)]
+    told = f"{taken} of {last - first:.0f} parts answered in time, {link.errors} errors"
+    return round(taken * MOST_LANES / SECONDS), told
+
+
+def measure(case: Case) -> tuple[int, str]:
+    with linked(case) as (link, mm_per_count):
+        if case.handshake is Handshake.SIMPLE:
+            return answer_parts(link)
+        report = measure_link(link, mm_per_count, case.batch, SECONDS)
+    trip = "round trip {p50} ms, p99 {p99}".format(**report.round_trip_ms)
+    return (
+        report.verdicts_per_s,
+        f"{report.answered} of {report.requests} echoed, {trip}, {report.errors} errors",
+    )
+
+
+def main(links: list[LinkKind]) -> int:
+    is_slow = False
+    for case in CASES:
+        if case.link in (links or LinkKind):
+            per_s, told = measure(case)
+            is_slow |= case.is_held_to_rate and per_s < WANTED_PER_S
+            print(f"{case}: {per_s:.0f} verdicts a second; {told}", flush=True)
+    return int(is_slow)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main([LinkKind(name) for name in sys.argv[1:]]))
