@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -41,12 +42,22 @@ RTU_BLUR_S = 0.002  # the gaps between its frames
 
 
 @dataclass(frozen=True)
+class OwnPlc:
+    """Where a user's own program takes the place of the rig's."""
+
+    serial_port: Path  # its end of a serial link
+    tcp_port: int  # on which it listens for any other
+    io_port: int  # of the belt's sensors and valves
+
+
+@dataclass(frozen=True)
 class Wiring:
     link: LinkKind = LinkKind.SERIAL
     gate_sensors: bool = False
     valves_reversed: bool = False  # output 0 drives the valve of the last lane; the sensors stay right
     turnaround_s: float = 0.0  # a server's, beyond the gap that ends a frame
     program: Callable[[GateSettings, int, int, State], GateController] = GateController
+    own_plc: OwnPlc | None = None
     handshake: Handshake = Handshake.FULL
 
     def lane_of(self, output: int, lanes: int) -> int:

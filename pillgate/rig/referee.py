@@ -137,6 +137,10 @@ class Referee:
         self.count_anew()
         self.expect(script, motion)
 
+    @property
+    def on_belt(self) -> int:
+        return len(self._coming)
+
     def count_anew(self) -> None:
         self.fates: list[Fate] = []  # the counts stand if old ones are deleted
         self._counts = Counter[str]()

@@ -35,7 +35,8 @@ from pillgate.rig.layout import LINE_SCAN, MM_PER_PX, CameraView, Motion
 from pillgate.rig.links import Loopback, Pty, network_keys
 from pillgate.rig.links.simple import indexed_plc
 from pillgate.rig.plc import BeltPlc, Wiring
-from pillgate.rig.referee import Delivered, Observation, Referee, Staged
+from pillgate.rig.referee import Delivered, Observation, Readiness, Referee, Staged
+from pillgate.rig.remote_io import OwnPlcCabinet, RemoteIo
 from pillgate.rig.sensor import NOMINAL, Sensor
 from pillgate.rig.studio import FrameFreezer, Studio
 
@@ -167,6 +168,20 @@ def _run_plc(
         reporter.offer(plc.observations, scanned_to)
 
 
+def _run_remote_io(
+    path: Path, wiring: Wiring, view: CameraView, motion: Motion, orders: Connection, reporter: _Reporter
+) -> None:
+    _clear_up_after_parent(path.parent)
+    assert wiring.own_plc
+    remote_io = RemoteIo(view.line, motion)
+    cabinet = OwnPlcCabinet(path, wiring.link, wiring.own_plc, remote_io)
+    settle_memory()
+    while True:
+        if cabinet.serve(orders.fileno()):
+            remote_io.play(orders.recv())
+        reporter.offer(remote_io.observations, remote_io.time)
+
+
 class Rig:
     def __init__(
         self,
@@ -188,9 +203,11 @@ class Rig:
         self._reports: multiprocessing.Queue[tuple[str, HostTime, list[Observation]]] = context.Queue()
         self._complete_to = {"camera": LONG_AGO, "plc": LONG_AGO}
         self._orders, self._processes = [], []
+        self.plc_is_ready = False
+        plc = self.port, wiring, view, self.motion
         for name, device, arguments in (
             ("camera", _run_camera, (self.camera, cutouts, belt, planned, view, self.motion, seed)),
-            ("plc", _run_plc, (self.port, wiring, view, self.motion, seed)),
+            ("plc", _run_remote_io, plc) if wiring.own_plc else ("plc", _run_plc, (*plc, seed)),
         ):
             theirs, ours = context.Pipe(duplex=False)
             process = context.Process(
@@ -216,7 +233,7 @@ class Rig:
 
     def referee(self, script: Script) -> Referee:
         """For a script that is being played."""
-        return Referee(script, self._truths, self.motion, self.view)
+        return Referee(script, self._truths, self.motion, self.view, hears_verdicts=not self._wiring.own_plc)
 
     def stage(self, staging: Staging) -> None:
         """Returns once the camera shows it. What was observed until then is dropped."""
@@ -239,6 +256,9 @@ class Rig:
                 name, self._complete_to[name], more = self._reports.get(timeout=wait_s)
                 observations += more
                 wait_s = 0
+        for observation in observations:
+            if isinstance(observation, Readiness):
+                self.plc_is_ready = observation.is_ready
         return observations
 
     def write_config(self, path: Path, *, verifier: bool = True) -> None:

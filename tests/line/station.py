@@ -13,9 +13,10 @@ from pillgate.daemon.station import load_station
 from pillgate.records.database import open_for_writing, remember
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import lay_out
-from pillgate.rig.referee import Referee
 from pillgate.rig.runs.processes import DaemonProcess
 from tests.kit import refusal_of, report_of, wait_for
+
+DENSE = "{lanes: 2, speed_mm_s: 280, gap_mm: [4, 6], gate: {kind: jet, distance_mm: 160, valve_ms: 3}}"
 
 
 def fetch(url, path, method="GET", **headers):
@@ -70,7 +71,7 @@ class Station:
             [one.shifted(start_mm) for one in placements], frozenset(faults), rig.motion.time_at(start_mm)
         )
         rig.play(script)
-        return Referee(script, [cutout.truth for cutout in self.cutouts], rig.motion, rig.view)
+        return rig.referee(script)
 
     def judged(self, referee, count):
         def all_in():

@@ -1,15 +1,19 @@
 from collections import Counter
-from itertools import pairwise
+from itertools import pairwise, repeat
 
+import cv2
 import numpy as np
 import pytest
 
 from pillgate.core.errors import BadInput
+from pillgate.core.position import Span
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.rig.cutouts import Truth, canaries
-from pillgate.rig.feeder import mixture, spread
-from pillgate.rig.layout import CLEAR_MM, LANE_MM, LANES, MM_PER_PX
+from pillgate.rig.description import LineDescription
+from pillgate.rig.feeder import Stream, crowd, mixture, spread
+from pillgate.rig.layout import CLEAR_MM, MM_PER_PX, CameraView
 from tests.kit import OVAL, cutout_of, sensor_and_flat
+from tests.traffic import LANE_MM, LANES
 
 CUTOUTS = [cutout_of()] * 3 + [cutout_of(truth=Truth.DEFECTIVE)] * 5 + canaries(cutout_of())
 
@@ -42,3 +46,35 @@ def test_the_sensor_draws_a_tablet_where_the_ground_truth_has_it(seed):
     drawn = rows.min() * MM_PER_PX - 2, rows.max() * MM_PER_PX - 2
     assert drawn == pytest.approx((placement.span.start, placement.span.end), abs=0.3)
     assert 0 < columns.min() < columns.max() < LANE_MM / MM_PER_PX
+
+
+DENSE = LineDescription(lanes=2, speed_mm_s=400, gap_mm=(3, 5))
+
+
+def test_a_stream_keeps_its_gaps_from_one_helping_to_the_next_and_they_set_its_rate():
+    stream = Stream(CUTOUTS, DENSE, 1, np.random.default_rng(0))
+    placements = [one for mm in range(0, 4000, 200) for one in stream.fill(repeat(0), Span(mm, mm + 200))]
+    for lane in range(2):
+        spans = [placement.span for placement in placements if placement.lane == lane]
+        gaps = [after.start - before.end for before, after in pairwise(spans)]
+        assert (min(gaps), max(gaps)) == pytest.approx((3, 5), abs=0.1)
+    assert len(placements) / 10 == pytest.approx(stream.rate_per_s, rel=0.03)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_crowded_tablets_really_touch_and_neither_hides_the_other(seed):
+    line = LineDescription(lanes=1, gap_mm=(3, 5))
+    pair = Stream(CUTOUTS, line, 1, np.random.default_rng(seed)).fill(iter([0, 0]), Span(2, 100))
+
+    def seen(placements):
+        sensor, _ = sensor_and_flat(OVAL, PixelFormat.MONO8)
+        sensor.load(placements)
+        mask = (sensor.block(0, 1024) > 80).astype(np.uint8)
+        return cv2.connectedComponents(mask)[0] - 1, int(mask.sum())
+
+    (apart, area), (together, touching_area) = (
+        seen(pair),
+        seen(crowd(CUTOUTS, pair, Span(0, 100), CameraView(line=line))),
+    )
+    assert (apart, together) == (2, 1)
+    assert touching_area == pytest.approx(area, rel=0.003)

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -33,13 +34,13 @@ from pillgate.rig.layout import LINE_SCAN, CameraView
 from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import Delivered, Fate, Referee
 from pillgate.rig.rig import Rig, running_rig
-from pillgate.rig.runs.processes import DaemonProcess, SmallDisk, alarms_of
+from pillgate.rig.runs.processes import FOR_A_PERSON, DaemonProcess, SmallDisk, alarms_of
 from pillgate.rig.runs.work_folder import LEAD_IN_S, WorkFolder, take_sorting_test
 from pillgate.rig.sensor import Sensor
 
 SHOW_S = 0.5
 Watcher = Callable[[dict[str, Any]], None]
-Action = tuple[HostTime, Callable[[], None]]
+Strike = tuple[HostTime, Callable[[], None]]
 
 CARDS = 12
 ROWS = 512
@@ -110,8 +111,8 @@ class SimulatedLine:
         referee = rig.referee(script)
         fed_from = rig.motion.time_at(trial.view.machine.shown_at_mm(Span(start_mm + 1, start_mm + 1)))
         disk = self.disk if Fault.DISK_FULL in trial.faults else None
-        actions = _fault_actions(script, fed_from, daemon, disk, self.records)
-        fed_by = _follow(rig, daemon, actions, feed, referee, lambda so_far: watch(so_far | {"page": page}))
+        strikes = fault_strikes(script, fed_from, daemon, disk, self.records)
+        fed_by = _follow(rig, daemon, strikes, feed, referee, lambda so_far: watch(so_far | {"page": page}))
         rate_per_s = round(len(placements) / (fed_by - fed_from), 2)
         facts = {"rate_per_s": rate_per_s, "batch": batch, "daemon": daemon.status()}
         return referee.report() | facts, referee.fates
@@ -143,22 +144,30 @@ def simulated_line(
         stack.callback(daemon.close)
         records = disk.folder if disk else work_folder.records
         line = SimulatedLine(rig, daemon, disk, records, feeds)
-        _commission(rig, daemon, cutouts)
+        commission(rig, daemon, cutouts)
         yield line
         with suppress(PillgateError):  # the batch is over, or a fault has left no daemon to ask
             line.end_batch()
 
 
-def _commission(rig: Rig, daemon: DaemonProcess, cutouts: Sequence[Cutout]) -> None:
-    """Proves the gates, unless the records show that done."""
+def commission(rig: Rig, daemon: DaemonProcess, cutouts: Sequence[Cutout], *, anew: bool = False) -> None:
+    """Proves the gates, unless the records show that done and it is not to be done `anew`."""
     status = daemon.wait_until_sound()
     if status["batch"]:  # an earlier run was cut short
         ask(rig.control_socket, "end_batch")
     _acknowledge_deletion(rig, status)
-    if Alarm.SORTING_UNPROVEN in alarms_of(status):
+    if anew or Alarm.SORTING_UNPROVEN in alarms_of(status):
         if cure := take_sorting_test(rig, cutouts)["cure"]:
             raise CheckFailed(f"The rig's gates failed their sorting test. {cure}")
         daemon.restart()  # so that its counts are of the run alone
+
+
+def wait_for_plc(rig: Rig, daemon: DaemonProcess) -> None:
+    """For as long as a person may take to start their own."""
+    while not (status := daemon.status()) or not alarms_of(status) <= FOR_A_PERSON:
+        daemon.check_alive()
+        time.sleep(0.2)
+        rig.observe(wait_s=0)
 
 
 def _acknowledge_deletion(rig: Rig, status: dict[str, Any]) -> None:
@@ -166,17 +175,17 @@ def _acknowledge_deletion(rig: Rig, status: dict[str, Any]) -> None:
         ask(rig.control_socket, "acknowledge", reason="the rig deleted them")
 
 
-def _fault_actions(
+def fault_strikes(
     script: Script, fed_from: HostTime, daemon: DaemonProcess, disk: SmallDisk | None, records: Path
-) -> list[Action]:
+) -> list[Strike]:
     """What the rig does to the daemon itself, in order."""
-    actions: list[Action] = []
+    strikes: list[Strike] = []
 
     def during_fault(begin: Callable[[], None], end: Callable[[], None]) -> None:
-        actions.extend([(script.faults_begin, begin), (script.faults_end, end)])
+        strikes.extend([(script.faults_begin, begin), (script.faults_end, end)])
 
     if Fault.RECORDS_DELETED in script.faults:  # only a person can end that
-        actions.append((script.faults_begin, partial(shutil.rmtree, records, ignore_errors=True)))
+        strikes.append((script.faults_begin, partial(shutil.rmtree, records, ignore_errors=True)))
     if disk:
         during_fault(disk.fill, disk.empty)
     if Fault.INFERENCE_HANG in script.faults:
@@ -185,28 +194,28 @@ def _fault_actions(
         during_fault(daemon.kill, daemon.start)
     if Fault.OVERLOAD in script.faults:
         for throttle in daemon.throttle_inference(OVERLOAD_SHARE):
-            actions.append((fed_from, throttle.watch))
+            strikes.append((fed_from, throttle.watch))
             during_fault(throttle.tighten, throttle.release)
-    return sorted(actions, key=lambda action: action[0])
+    return sorted(strikes, key=lambda action: action[0])
 
 
 def _follow(
-    rig: Rig, daemon: DaemonProcess, actions: list[Action], feed: Span, referee: Referee, watch: Watcher
+    rig: Rig, daemon: DaemonProcess, strikes: list[Strike], feed: Span, referee: Referee, watch: Watcher
 ) -> HostTime:
     """Until the last object has left the gate. Returns when the camera had delivered the end of the feed."""
     fed_by = None
     shown = now()
     end_mm = feed.end + rig.view.length_mm + rig.view.gate_mm + rig.view.line.tablet_mm
-    while (known_to_mm := rig.motion.travel_at(rig.complete_to)) < end_mm or actions:
+    while (known_to_mm := rig.motion.travel_at(rig.complete_to)) < end_mm or strikes:
         daemon.check_alive()
         referee.settle(known_to_mm)
         observations = rig.observe(wait_s=0.05)
         referee.note(observations)
         ends = (one.time for one in observations if isinstance(one, Delivered) and one.belt.end >= feed.end)
         fed_by = fed_by or next(ends, None)
-        while actions and actions[0][0] <= now():
-            _, act = actions.pop(0)
-            act()
+        while strikes and strikes[0][0] <= now():
+            _, strike = strikes.pop(0)
+            strike()
         if now() - shown > SHOW_S:
             shown = now()
             watch(referee.report())

@@ -96,6 +96,7 @@ class WorkFolder:
         self.recipe = folder / "recipe"
         self.records = folder / "records"
         self.log = folder / "daemon.log"
+        self.own_plc_port = folder / "plc-port"
         self.mark = folder / "rig.txt"  # marks the folder as the rig's, and says what was taught
 
     def equip(

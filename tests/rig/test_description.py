@@ -1,0 +1,79 @@
+from pathlib import Path
+
+import pytest
+
+from pillgate.config.model import parse_config
+from pillgate.core.errors import BadInput
+from pillgate.core.scanning import Scan
+from pillgate.rig.description import STANDARD_LINE, LineDescription, load_description
+from pillgate.rig.layout import CameraView
+from pillgate.rig.rig import belt_and_gate
+
+EXAMPLES = sorted((Path(__file__).parents[2] / "docs/rigs").glob("*.yaml"))
+
+
+def loaded(folder, text):
+    (folder / "line.yaml").write_text(text)
+    return load_description(folder / "line.yaml")
+
+
+def test_what_a_file_leaves_out_is_as_on_the_standard_line(tmp_path):
+    line = loaded(tmp_path, "gap_mm: 4\ngate: {kind: Jet}\nbelt:\n  shadow:\n    mm: 1\nplc:\n")
+    assert (line.gap_mm, line.has_jets, line.belt.shadow.mm) == ((4, 4), True, 1)
+    assert (line.lanes, line.gate.distance_mm, line.plc) == (7, 150, STANDARD_LINE.plc)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("lanes: 2\nspeed: 400", "line 2: speed is not a known key. Did you mean speed_mm_s?"),
+        ("powder_per_cm2: 4", "Did you mean belt.powder_per_cm2?"),
+        ("belt:\n  shadow:\n    depth: 30", "line 3: belt.shadow.depth is '30'. It should be less than"),
+        ("belt: {shadow: 1}", "belt.shadow is a section"),
+        ("gap_mm: [5, 3]", "Write the least gap first"),
+        ("gap_mm: [2,5, 3,5]", "with a point for decimals"),
+        ("gap_mm: [3 mm, 5 mm]", "gap_mm is '3 mm'. Write a plain number"),
+        ("gate: {kind: flap}", "'diverter' or 'jet'"),
+        ("lanes: 2\ncameras:\n  top: {at_mm: 0}", "line 2: The rig has one camera"),
+    ],
+)
+def test_a_mistake_is_named_with_its_line_and_cure(tmp_path, text, words):
+    with pytest.raises(BadInput) as refusal:
+        loaded(tmp_path, text)
+    assert words in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("scan", "keys", "cure"),
+    [
+        (Scan.LINE, {"tablet_mm": 22}, "set lanes to 6"),
+        (Scan.TRIGGERED, {"gap_mm": 3}, "Remove gap_mm and gate"),
+        (Scan.TRIGGERED, {"speed_mm_s": 100}, "Lower --rate"),
+    ],
+)
+def test_a_line_that_cannot_be_built_is_refused(scan, keys, cure):
+    with pytest.raises(BadInput, match=cure):
+        CameraView(scan, line=LineDescription(**keys)).paced(30).check()
+
+
+def test_only_what_teaching_sees_makes_a_line_look_different():
+    fed_otherwise = LineDescription(lanes=2, gap_mm=3, gate={"kind": "jet"}, belt={"powder_per_cm2": 9})
+    assert fed_otherwise.look == STANDARD_LINE.look == ""
+    belts = {"texture_levels": 4}, {"shadow": {"mm": 1}}, {"shadow": {"mm": 1, "towards_deg": 0}}
+    others = [STANDARD_LINE, LineDescription(tablet_mm=10), *(LineDescription(belt=one) for one in belts)]
+    assert len({line.look for line in others}) == len(others)
+
+
+def test_each_example_gives_a_valid_station():
+    kinds = set()
+    for path in EXAMPLES:
+        view = CameraView(line=load_description(path))
+        view.check()
+        camera = {"kind": "shared-memory", "path": "camera", "mm_per_px": 0.06, "max_delay_ms": 2}
+        station = {
+            "calibration": "c.json",
+            "camera": camera,
+            "plc": {"port": "p", "scan_ms": 5, "mm_per_count": 1},
+        }
+        kinds.add(parse_config(station | belt_and_gate(view)).gate.kind)
+    assert kinds == {"jet", "diverter"}
