@@ -48,6 +48,16 @@ class Limits(Section):
         default=0.4, ge=0.1, le=0.9, description="While running: good scores' way to the threshold, or to 0."
     )
     score_fault: float = Field(default=0.6, ge=0.2, le=0.9, description="The same, to stop passing.")
+    film_warning: float = Field(
+        default=3, ge=1, le=30, description="While running: the levels that a film adds to the belt."
+    )
+    powder_warning: float = Field(
+        default=20, ge=1, le=200, description="The same, for grains on a square cm."
+    )
+    faint_object: float = Field(
+        default=6, ge=4, le=60, description="Warn if the belt could hide an 8 mm object of this contrast."
+    )
+    faint_outline: float = Field(default=10, ge=6, le=60, description="The same, for a clear object's edge.")
 
     @model_validator(mode="after")
     def _is_in_order(self) -> Self:

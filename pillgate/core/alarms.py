@@ -42,6 +42,8 @@ class Alarm(StrEnum):
     NO_YIELD = "no_yield"
     LOW_YIELD = "low_yield"
     PICTURES_LOST = "pictures_lost"
+    BELT_DIRTY = "belt_dirty"
+    BELT_ROUGH = "belt_rough"
 
 
 Cause = Alarm | Reason  # a hold goes by the reason that its tablets are rejected for
@@ -114,6 +116,9 @@ _TABLE: list[tuple[Cause, Rule, str]] = [
     (Alarm.VERIFIER_DOWN, FOUND, "Stage 2 has failed, so doubtful tablets are rejected. The log says why."),
     (Alarm.NO_YIELD, FOUND, "No tablet passes."),
     (Alarm.LOW_YIELD, FOUND, "Under half of the tablets pass."),
+    (Alarm.BELT_DIRTY, FOUND, "Powder is building up, and will soon cost good tablets. Clean the belt."),
+    (Alarm.BELT_ROUGH, FOUND,
+     "The belt's texture or dirt could hide a faint or clear object. Clean the belt, or fit a smoother one."),
     (Alarm.PICTURES_LOST, FOUND,
      "Pictures of tablets could not be saved. Check their folder, and the disk's room and speed."),
 
@@ -138,6 +143,8 @@ WARNINGS = (
     Alarm.NO_YIELD,
     Alarm.LOW_YIELD,
     Alarm.PICTURES_LOST,
+    Alarm.BELT_DIRTY,
+    Alarm.BELT_ROUGH,
 )
 
 

@@ -4,6 +4,7 @@ import math
 import os
 from dataclasses import dataclass, replace
 
+from pillgate.acquisition.finding.marker import lookahead_mm
 from pillgate.acquisition.scan import area, stitched
 from pillgate.config.gate import GateKind
 from pillgate.config.model import Config, IndexedMachine
@@ -190,6 +191,7 @@ def _belt_budget(
     else:
         passing_ms = tablet_px * ms_per_row
         behind_ms = gate.to_reject_ms + config.plc.scan_ms + error_ms
+        behind_ms += lookahead_mm(config.belt.shadow_mm) * ms_per_mm
         step_rows = stitched.USUAL_STEP * frame_rows
     frames_per_s = camera.frame_rate_hz if camera.overlaps else None
     # The belt behind the tablet goes by, and the counter is read again, while it is being scored.

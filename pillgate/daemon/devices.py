@@ -15,7 +15,8 @@ from pillgate.acquisition.camera import Camera
 from pillgate.acquisition.drivers.gentl.stream import GenTLCamera
 from pillgate.acquisition.drivers.playback import Playback
 from pillgate.acquisition.drivers.shared_memory import SharedCamera
-from pillgate.acquisition.frame_processor import FrameProcessor, Scene
+from pillgate.acquisition.frame_processor import FrameProcessor
+from pillgate.acquisition.scene import Scene
 from pillgate.calibration.store import Calibration
 from pillgate.config.camera import GenTLSettings, PlaybackSettings, SharedMemorySettings
 from pillgate.config.model import Config, IndexedMachine
@@ -112,8 +113,16 @@ def open_processor(config: Config, calibration: Calibration, odometer: Odometer)
 
 
 def scene_of(config: Config, calibration: Calibration) -> Scene:
-    min_contrast = config.belt.min_contrast or calibration.field.min_contrast
-    return Scene(calibration.camera, calibration.flat_field(), min_contrast, config.dust_px)
+    belt = config.belt
+    return Scene(
+        calibration.camera,
+        calibration.flat_field(),
+        belt.min_contrast or calibration.field.min_contrast,
+        config.dust_px,
+        config.camera.mm_per_px,
+        belt.shadow_mm,
+        (belt.lanes_from_px, belt.lanes_to_px),
+    )
 
 
 @contextmanager

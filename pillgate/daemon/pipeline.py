@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pillgate.acquisition.camera import CameraUnavailable
+from pillgate.acquisition.scene import TabletSize
 from pillgate.calibration.drift import DriftWatch, light_limits
+from pillgate.calibration.soiling import SoilWatch
 from pillgate.core.alarms import Alarm, Role
 from pillgate.core.errors import PillgateError
 from pillgate.core.time import LONG_AGO
@@ -78,9 +80,10 @@ class Pipeline:
         good = recipe.reference.of(SampleKind.GOOD)
         crops, scores = recipe.reference.crops[good], recipe.reference.stage1_scores[good]
         self.drift = DriftWatch(config.limits, light, crops, scores, alarms)
+        self._soil = SoilWatch(config.limits, scene.min_contrast)
 
-        tablet_px, history = recipe.settings.geometry.length.typical, shared.frame_history
-        job = AcquirerJob(config, station.calibration, tablet_px, station.lanes, stale_s, light[1], history)
+        tablet, history = TabletSize.of(recipe.settings.geometry), shared.frame_history
+        job = AcquirerJob(config, station.calibration, tablet, station.lanes, stale_s, light[1], history)
         acquirer = shared.host.process("pillgate.daemon.workers.acquisition", job, shared.ring, history)
         self._camera = CameraClient(acquirer, self.tracker)
         inspection = InspectionJob(recipe, config.belt.shadow_mm / config.camera.mm_per_px, config.dust_px)
@@ -120,8 +123,8 @@ class Pipeline:
 
     def hear_camera(self) -> None:
         """Its detections go to the tracker."""
-        for light in self._camera.step(self._now()):
-            self.drift.note(light, self._edge_widths)
+        for read in self._camera.step(self._now()):
+            self.drift.note(self._soil.note(read.reading, read.belt), self._edge_widths)
             self._edge_widths, self._light_read = [], self._now()
         if self.tracker.waits_for_ready and self._now() - self._light_read > LIGHT_STALE_S:
             self.drift.forget_light()
@@ -131,6 +134,7 @@ class Pipeline:
         for pool in self._pools:
             results = pool.step(self._now())
             self._edge_widths += [one.edge_width_px for one in results if one.edge_width_px is not None]
+            self._soil.note_tablets(one.shade_gain for one in results if one.shade_gain is not None)
 
     def book(self) -> None:
         """Puts what the tracker has decided on record."""
@@ -270,7 +274,7 @@ class Pipeline:
 
     @property
     def warnings(self) -> set[Alarm]:
-        warnings = self.drift.warnings | self._camera.warnings
+        warnings = self.drift.warnings | self._soil.warnings | self._camera.warnings
         for pool, warning in zip(self._pools, (Alarm.WORKER_DOWN, Alarm.VERIFIER_DOWN), strict=False):
             if self.engine and not pool.is_complete:
                 warnings.add(warning)
@@ -293,6 +297,7 @@ class Pipeline:
             "belt_speed_mm_s": round(self.tracker.speed_mm_s),
             "light_drift": drift["light"]["drift"] if has_sight else None,
             "drift": drift,
+            "belt": self._soil.status(),
             "lost_frames": dict(self._camera.lost_frames),
             "plc": {"errors": link.errors, "last_error": link.last_error},
             "pids": pids,

@@ -51,6 +51,7 @@ class Result:
     score: float | None = None
     fault: Reason = Reason.INFERENCE_LOST
     edge_width_px: float | None = None  # measured on a sample, to watch the focus
+    shade_gain: float | None = None  # on the same sample: over the recipe's shade; NaN if far from it
 
 
 @dataclass(eq=False)

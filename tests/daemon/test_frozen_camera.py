@@ -11,6 +11,7 @@ import pytest
 
 from pillgate.acquisition.blobs import Lanes
 from pillgate.acquisition.camera import Frame
+from pillgate.acquisition.scene import TabletSize
 from pillgate.calibration.guide import Step
 from pillgate.core.alarms import Alarm
 from pillgate.core.clock import now
@@ -65,7 +66,9 @@ class Station:
         self._bench, calibration = calibrated(view)
         self.identity, self.losses = calibration.camera, Counter()
         lanes = Lanes(7, 0, WIDTH_PX)
-        self._job = AcquirerJob(self._bench.config, calibration, 300, lanes, 60, 0.1, history)
+        self._job = AcquirerJob(
+            self._bench.config, calibration, TabletSize(300, 180, 42_000), lanes, 60, 0.1, history
+        )
         self._ring, self._up, self.down = ring, Mailbox(), Mailbox()
         kind = IndexedTracker if view.is_indexed else BeltTracker
         self.tracker = Mock(kind, needs_flush=False, waits_for_ready=kind.waits_for_ready)

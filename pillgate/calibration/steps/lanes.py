@@ -6,9 +6,10 @@ from contextlib import nullcontext
 import numpy as np
 
 from pillgate.acquisition.blobs import Advance, Box, Lanes
-from pillgate.acquisition.frame_processor import FrameProcessor, Scene
+from pillgate.acquisition.frame_processor import FrameProcessor
 from pillgate.calibration.guide import FROM_LEFT, Arrangement, Check, Findings, Plot, Refused
 from pillgate.calibration.session import CalibrationSession
+from pillgate.calibration.steps.belt import scene_for
 from pillgate.core.position import Odometer
 from pillgate.core.time import Moment
 from pillgate.plc.commissioning import CounterLog
@@ -28,8 +29,7 @@ def feed(
     if session.field is None:
         raise Refused("Tablets cannot be found without a flat field. Run the flat step first.")
     session.ask(setup)
-    camera, min_contrast = session.identity, session.min_contrast(session.field.min_contrast)
-    scene = Scene(camera, session.field.unpacked(camera), min_contrast, session.dust_px)
+    scene = scene_for(session, session.field.unpacked(session.identity), session.field.min_contrast)
     processor = FrameProcessor(session.settings, scene, session.site.max_speed_mm_s, odometer)
     began = None
     is_watching = False

@@ -10,8 +10,10 @@ from typing import TypeVar
 import cv2
 import numpy as np
 
-from pillgate.acquisition.blobs import PATCH_MARGIN_PX, Blob, isolate
+from pillgate.acquisition.blobs import Blob, isolate
+from pillgate.acquisition.camera import Identity
 from pillgate.acquisition.scan.line import Strip
+from pillgate.acquisition.scene import Scene
 from pillgate.core.clock import now
 from pillgate.core.errors import CheckFailed
 from pillgate.core.verdicts import Reason
@@ -25,6 +27,7 @@ from pillgate.inference.stage import Stage
 
 LANES, TABLETS_A_LANE = 7, 6
 BLOCK_ROWS = 128
+MARGIN_PX = 16
 PITCH = 2.2  # of a lane's width
 MIN_CONTRAST, DUST_PX, SHADOW_PX = 4, 10, 16
 
@@ -46,7 +49,8 @@ class Loop:
         return LANES * TABLETS_A_LANE / len(self.blocks)
 
     def strip(self) -> Strip:
-        return Strip(self.flat, MIN_CONTRAST, DUST_PX)
+        camera = Identity("bench", self.flat.width, BLOCK_ROWS, self.flat.pixel_format)
+        return Strip(Scene(camera, self.flat, MIN_CONTRAST, DUST_PX))
 
     def isolate(self, blob: Blob) -> Crop | Reason:
         return isolate(blob, self.product, SHADOW_PX, DUST_PX)
@@ -55,7 +59,7 @@ class Loop:
 def make_loop(recipe: Recipe) -> Loop:
     geometry, rng = recipe.settings.geometry, np.random.default_rng(0)
     pixel_format = PixelFormat.BAYER_RG8 if geometry.colour else PixelFormat.MONO8
-    side = 8 * int(geometry.length.high / 8) + 2 * PATCH_MARGIN_PX
+    side = 8 * int(geometry.length.high / 8) + 2 * MARGIN_PX
     pitch = BLOCK_ROWS * round(PITCH * side / BLOCK_ROWS + 0.5)
     empty = mosaic(plain(geometry.backdrop, 2, LANES * side), pixel_format)
     belt = np.tile(empty, (TABLETS_A_LANE * pitch // 2, 1))

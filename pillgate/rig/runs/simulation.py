@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from pillgate.acquisition.scan.line import Strip
+from pillgate.acquisition.scene import Scene
 from pillgate.calibration.store import read_calibration
 from pillgate.core.alarms import Alarm
 from pillgate.core.clock import now
@@ -255,6 +256,7 @@ def _seen_again(
     sensor.load([fate.placement.shifted(3 - fate.placement.span.start)])
     calibration = read_calibration(work_folder.calibration)
     sensor.expose(calibration.controls)
-    strip = Strip(calibration.flat_field(), calibration.field.min_contrast, dust_px=10)
+    scene = Scene(calibration.camera, calibration.flat_field(), calibration.field.min_contrast, dust_px=10)
+    strip = Strip(scene)
     advance = strip.push(sensor.block(0, ROWS), 0)
     return (blob.patch for blob in (advance.blobs if advance else []) if blob.patch is not None)
