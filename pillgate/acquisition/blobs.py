@@ -1,4 +1,4 @@
-"""From a map of occupied cells to the objects in it, each with its lane and a picture of its own."""
+"""The objects that a camera finds, each with its box, its lane and a picture of its own."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,21 +7,23 @@ from functools import cached_property
 import cv2
 import numpy as np
 
+from pillgate.acquisition.finding.cells import grown, is_shadow
+from pillgate.acquisition.finding.clumps import Contact
+from pillgate.acquisition.finding.marker import FAINT, PENUMBRA_CELLS, SPECK, STRONG
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.crop import CropTransform, RawCrop
-from pillgate.imaging.flatfield import CELL_PX, FlatField, RawPatch
+from pillgate.imaging.flatfield import CELL_PX, RawPatch
 from pillgate.imaging.pixels import Floats, Mask, Picture, plain
 from pillgate.imaging.product import Crop, Product
 from pillgate.imaging.segmentation import Contour
 
-PATCH_MARGIN_PX = 16
+PATCH_MARGIN_PX = 12
 LONGEST_OBJECT_PX = 2048
-MOST_PIECES_COMPARED = 256  # no scanner follows a belt with more
 MOST_SCRAPS = 32  # in a frame, or in LONGEST_OBJECT_PX of a strip; more is a belt covered in fragments
 SCRAP_SIDE = 0.6  # tablet lengths; at any angle, a whole tablet's box has a side of 0.7 or more
 HEAP_GIRTH = 4  # tablet lengths, of a box's height and width together; two tablets that touch stay under it
+FAINT_REACH = 3  # shadows; a faint part is found by a mean, which spreads past its edge
 _PAD_PX = PATCH_MARGIN_PX - CELL_PX
-_GROW = np.ones((3, 3), np.uint8)
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,21 @@ class Box:
             max(self.right, other.right),
         )
 
+    def grown(self, px: int, within: "Box") -> "Box":
+        return Box(
+            max(self.top - px, within.top),
+            min(self.bottom + px, within.bottom),
+            max(self.left - px, within.left),
+            min(self.right + px, within.right),
+        )
+
+    def inside(self, outer: "Box", step: int = 1) -> tuple[slice, slice]:
+        """Its place in a table of `outer` that has an entry every so many pixels."""
+        return (
+            slice((self.top - outer.top) // step, (self.bottom - outer.top) // step),
+            slice((self.left - outer.left) // step, (self.right - outer.left) // step),
+        )
+
     def overlaps(self, other: "Box") -> bool:
         return (
             self.top < other.bottom
@@ -72,13 +89,18 @@ Look = Callable[[Box], RawPatch | Picture]  # gives what is in a box
 
 @dataclass(frozen=True)
 class Footage:
-    """A blob as the camera gave it, with one cell all round."""
+    """A blob as the camera gave it. Its pixels reach one cell further all round than its tables of cells."""
 
     pixels: RawPatch | Picture  # stitched windows come developed
-    own: Mask  # which cells of its box are this blob's
-    differs: Mask  # which of those differ from the empty belt
+    own: Mask  # which cells are this blob, or the belt close by
+    marks: Mask  # of its own cells
     belt_colour: Floats
     is_turned: bool = False  # its patch is upside down to these
+    contacts: tuple[Contact, ...] = ()  # if it was split from a clump
+
+
+def _developed(pixels: RawPatch | Picture) -> Picture:
+    return pixels.developed() if isinstance(pixels, RawPatch) else pixels
 
 
 @dataclass(frozen=True)
@@ -91,25 +113,51 @@ class Blob:
 
     @cached_property
     def patch(self) -> Picture | None:
-        """The blob alone on plain belt."""
+        """The blob alone on plain belt. Neighbours that it cannot be proved apart from stay in view."""
         if not (footage := self.footage):
             return None
-        seen = footage.pixels.developed() if isinstance(footage.pixels, RawPatch) else footage.pixels
-        # One more cell all round, which cannot belong to another blob, completes the demosaic.
-        keep: Mask = cv2.copyMakeBorder(footage.own.astype(np.uint8), 1, 1, 1, 1, cv2.BORDER_CONSTANT)
-        borders, _ = cv2.findContours(cv2.dilate(keep, _GROW), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        seen = _developed(footage.pixels)
+        # One more cell all round completes the demosaic.
+        keep: Mask = grown(
+            cv2.copyMakeBorder(footage.own.astype(np.uint8), 1, 1, 1, 1, cv2.BORDER_CONSTANT), 1
+        )
+        borders, _ = cv2.findContours(keep, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
         cv2.drawContours(keep, borders, -1, (1,), cv2.FILLED)
         keep = cv2.resize(keep, None, fx=CELL_PX, fy=CELL_PX, interpolation=cv2.INTER_NEAREST)
+        if footage.contacts:
+            keep = np.ones_like(keep) if self._neighbours is None else keep & ~self._neighbours
         patch = plain(footage.belt_colour, seen.shape[0] + 2 * _PAD_PX, seen.shape[1] + 2 * _PAD_PX)
         cv2.copyTo(seen, keep, patch[_PAD_PX:-_PAD_PX, _PAD_PX:-_PAD_PX])
         return cv2.flip(patch, 0) if footage.is_turned else patch
 
-    @property
-    def cells(self) -> Floats:
-        """The (x, y) in its patch of each cell that differs from the belt."""
+    @cached_property
+    def _neighbours(self) -> Mask | None:
+        """Which of its pixels are those of tablets that touch it. None if that cannot be proved."""
         assert self.footage
-        differs = self.footage.differs[::-1] if self.footage.is_turned else self.footage.differs
-        return np.argwhere(differs)[:, ::-1] * CELL_PX + PATCH_MARGIN_PX
+        rows, columns = ((cells + 2) * CELL_PX for cells in self.footage.own.shape)
+        own, neighbours = Box(0, rows, 0, columns), np.zeros((rows, columns), np.uint8)
+        for contact in self.footage.contacts:
+            found = contact.neighbours(_developed(contact.pixels), self.footage.belt_colour)
+            if found is None:
+                return None
+            top, left = contact.corner
+            place = Box(top, top + len(found), left, left + found.shape[1])
+            shared = place.grown(0, within=own)
+            neighbours[shared.inside(own)] |= found[shared.inside(place)]
+        return neighbours
+
+    @property
+    def is_apart(self) -> bool:
+        """Whether it is clear of its neighbours, or at most touches them."""
+        return not (self.footage and self.footage.contacts) or self._neighbours is not None
+
+    @property
+    def marks(self) -> Mask:
+        """Those of its patch's cells."""
+        assert self.footage
+        marks = self.footage.marks[::-1] if self.footage.is_turned else self.footage.marks
+        margins = (PATCH_MARGIN_PX // CELL_PX,) * 4
+        return cv2.copyMakeBorder(marks.astype(np.uint8), *margins, cv2.BORDER_CONSTANT)
 
     def upside_down(self) -> "Blob":
         if not self.footage:
@@ -117,8 +165,8 @@ class Blob:
         return replace(self, footage=replace(self.footage, is_turned=not self.footage.is_turned))
 
     def raw_cut(self, cut: CropTransform) -> RawCrop | None:
-        """The same crop, to be made from the raw pixels."""
-        if not self.footage or not isinstance(raw := self.footage.pixels, RawPatch):
+        """The same crop, to be made from the raw pixels. Those would show a neighbour that touches it."""
+        if not self.footage or self.footage.contacts or not isinstance(raw := self.footage.pixels, RawPatch):
             return None
         last_row = len(raw.raw) + _PAD_PX - 1
         down = (0, -1, last_row) if self.footage.is_turned else (0, 1, _PAD_PX)
@@ -151,55 +199,6 @@ class Travel:
     most: float  # certain, from the belt's top speed
 
 
-class Pieces:
-    """The connected pieces of a map whose first cell is at row `top`. Piece 0 is the belt."""
-
-    def __init__(self, occupied: Mask, dust_px: float, top: int = 0) -> None:
-        self._occupied, self._top = occupied.view(bool), top
-        # Growing by a cell bounds what lies between the samples, and joins things that all but touch.
-        count, self.labels, self._stats, _ = cv2.connectedComponentsWithStats(cv2.dilate(occupied, _GROW))
-        self.tops, self.heights = self._stats[:, cv2.CC_STAT_TOP], self._stats[:, cv2.CC_STAT_HEIGHT]
-        self.is_object = np.bincount(self.labels[self._occupied], minlength=count) > (dust_px / CELL_PX) ** 2
-        self._absorb_inner_pieces()
-
-    def _absorb_inner_pieces(self) -> None:
-        """A pale tablet's shading passes through the belt's level, which can cut its rim off."""
-        objects = np.flatnonzero(self.is_object)
-        if not 1 < len(objects) <= MOST_PIECES_COMPARED:
-            return
-        starts = self._stats[objects, :2]
-        ends = starts + self._stats[objects, 2:4]
-        holds = ((starts[:, None] <= starts) & (ends[:, None] >= ends)).all(axis=2)
-        for outer, inner in objects[np.argwhere(holds)].tolist():
-            if outer != inner and self.is_object[outer] and self.is_object[inner]:
-                labels = self.labels[self._window(inner)]
-                labels[labels == inner] = outer
-                self.is_object[inner] = False
-
-    def _window(self, label: int) -> tuple[slice, slice]:
-        left, top, width, height = self._stats[label, :4]
-        return slice(top, top + height), slice(left, left + width)
-
-    def box(self, label: int) -> Box:
-        left, top, width, height = (int(value) * CELL_PX for value in self._stats[label, :4])
-        return Box(top, top + height, left, left + width).shifted(self._top)
-
-    def blob(self, label: int, flat: FlatField, look: Look, tablet_px: float | None) -> Blob:
-        box = self.box(label)
-        last_row = self._top + len(self.labels) * CELL_PX
-        is_inside = box.top > 0 and box.bottom < last_row and box.left > 0 and box.right < flat.width
-        if not is_inside or max(box.sides) > LONGEST_OBJECT_PX:
-            return Blob(box)
-        if box.is_heap(tablet_px):  # its picture would take many frames' time
-            return Blob(box, fault=Reason.TOUCHING)
-        window = self._window(label)
-        own = self.labels[window] == label
-        pixels = look(Box(box.top - CELL_PX, box.bottom + CELL_PX, box.left - CELL_PX, box.right + CELL_PX))
-        if isinstance(pixels, RawPatch):  # the camera is about to reuse its frame
-            pixels = replace(pixels, raw=pixels.raw.copy())
-        return Blob(box, Footage(pixels, own, own & self._occupied[window], flat.belt_colour))
-
-
 @dataclass(frozen=True)
 class Lanes:
     """Equal lanes between two columns, which may be out of view."""
@@ -230,18 +229,36 @@ class Lanes:
 def isolate(blob: Blob, product: Product, shadow_px: float, dust_px: float) -> Crop | Reason:
     if blob.patch is None:
         return blob.fault
+    if not blob.is_apart:
+        return Reason.TOUCHING
     crop, *others = product.crops(blob.patch, dust_px)
-    if others:
+    # Part of a clump may have been cut wrongly, so its size is no evidence of a defect.
+    is_miscut = crop in (Reason.TOO_SMALL, Reason.TOO_LARGE) and blob.footage and blob.footage.contacts
+    if others or is_miscut:
         return Reason.TOUCHING
     # Only the line knows its empty belt, so only here can a shadow be held to its reach.
-    if isinstance(crop, Crop) and _area_beyond(blob, crop.contour, shadow_px) > dust_px**2:
+    if isinstance(crop, Crop) and _has_more(blob, crop, shadow_px, dust_px):
         return Reason.TOUCHING
     return crop
 
 
-def _area_beyond(blob: Blob, contour: Contour, reach_px: float) -> int:
-    columns, rows = (blob.cells // CELL_PX).T
-    outside = np.ones((rows.max() + 2, columns.max() + 2), np.uint8)
+def _has_more(blob: Blob, crop: Crop, shadow_px: float, dust_px: float) -> bool:
+    """Whether the blob holds anything besides this tablet, its shadow and dust."""
+    assert blob.footage
+    marks = blob.marks
+    distances = _distances_px(crop.contour, marks.shape)
+    marks[distances <= shadow_px] = 0
+    marks[(marks == FAINT) & (distances <= FAINT_REACH * shadow_px)] = 0
+    if not marks.any():
+        return False
+    penumbra = ((marks & STRONG) > 0) & (distances <= shadow_px + PENUMBRA_CELLS * CELL_PX)
+    cells = cv2.resize(crop.picture, marks.shape[::-1], interpolation=cv2.INTER_AREA)
+    marks[penumbra & is_shadow(cells, blob.footage.belt_colour)] = 0
+    _, _, stats, _ = cv2.connectedComponentsWithStats(marks)
+    return bool((marks & SPECK).any() or (stats[1:, cv2.CC_STAT_AREA] * CELL_PX**2 > dust_px**2).any())
+
+
+def _distances_px(contour: Contour, cells: tuple[int, ...]) -> Floats:
+    outside = np.ones(cells, np.uint8)
     cv2.fillPoly(outside, [np.rint(contour.points / CELL_PX).astype(np.int32)], (0,))
-    distances = cv2.distanceTransform(outside, cv2.DIST_L2, 3) * CELL_PX
-    return int((distances[rows, columns] > reach_px).sum()) * CELL_PX**2
+    return cv2.distanceTransform(outside, cv2.DIST_L2, 3) * CELL_PX

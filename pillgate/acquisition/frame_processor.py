@@ -2,46 +2,26 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
-from pillgate.acquisition.blobs import Advance, Pieces, Travel
-from pillgate.acquisition.camera import Frame, FrameClock, Identity, Stamp
+from pillgate.acquisition.blobs import Advance, Travel
+from pillgate.acquisition.camera import Frame, FrameClock, Stamp
+from pillgate.acquisition.finding.marker import BeltState
 from pillgate.acquisition.scan.area import Area
 from pillgate.acquisition.scan.line import TALLEST_BLOCK, Strip
 from pillgate.acquisition.scan.stitched import LOWEST_WINDOW, TALLEST_WINDOW, ThinWindows
 from pillgate.acquisition.scan.triggered import Snapshot
+from pillgate.acquisition.scene import Scene
 from pillgate.config.camera import CameraKind, CameraSettings
 from pillgate.core.errors import BadInput
 from pillgate.core.position import Odometer
 from pillgate.core.scanning import Direction, Scan
 from pillgate.core.time import LONG_AGO, HostTime, Moment
-from pillgate.imaging.flatfield import CELL_PX, EmptyBelt, FlatField
 from pillgate.imaging.pixels import Raw
 
 HINDSIGHT_S = 0.2  # a fit with readings on both sides neither lags nor leans
 MOST_DOUBT = 0.06
 Scanner = Strip | ThinWindows | Area | Snapshot
-
-
-@dataclass(frozen=True)
-class Scene:
-    """What a calibrated camera's empty belt looks like, and what counts as an object on it."""
-
-    camera: Identity
-    flat: FlatField
-    min_contrast: float
-    dust_px: float
-    tablet_px: float | None = None  # the product's length; with it, the work on other objects is bounded
-    gate_px: float = 0  # from the view to the gate
-
-    def shows_object(self, frame: Raw) -> bool:
-        cells = self._empty_belt.occupied(frame[: len(frame) - len(frame) % CELL_PX])
-        return bool(cells.any() and Pieces(cells, self.dust_px).is_object.any())
-
-    @cached_property
-    def _empty_belt(self) -> EmptyBelt:
-        return EmptyBelt(self.flat, self.min_contrast)
 
 
 def open_scanner(settings: CameraSettings, scene: Scene) -> Scanner:
@@ -53,14 +33,13 @@ def open_scanner(settings: CameraSettings, scene: Scene) -> Scanner:
         raise BadInput(
             f"The camera is {scene.camera}, but this way of scanning takes {rows} rows. Set its height."
         )
-    finding = scene.min_contrast, scene.dust_px, scene.tablet_px
     if settings.is_line_sensor:
-        return Strip(scene.flat, *finding)
-    flat = scene.flat.upside_down() if _is_turned(settings) else scene.flat
+        return Strip(scene)
+    if _is_turned(settings):
+        scene = replace(scene, flat=scene.flat.upside_down())
     if settings.thin_window:
-        return ThinWindows(flat, *finding)
-    snapshot = Snapshot(flat, *finding)
-    return Area(snapshot, scene.gate_px) if settings.scan is Scan.AREA else snapshot
+        return ThinWindows(scene)
+    return Area(scene) if settings.scan is Scan.AREA else Snapshot(scene)
 
 
 def _is_turned(settings: CameraSettings) -> bool:
@@ -84,6 +63,10 @@ class FrameProcessor:
         self._last: Stamp | None = None
         self._measured: deque[tuple[HostTime, float, float]] = deque()  # when, for how long and how far
         self.losses: Counter[str] = Counter()  # the frames that gave nothing, by cause
+
+    @property
+    def belt_state(self) -> BeltState:
+        return self._scanner.marker.state
 
     def drop(self, frame: Frame, cause: str) -> None:
         """Leaves a frame's belt unseen. Its ticks are still followed, so that no wrap is missed."""

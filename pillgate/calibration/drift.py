@@ -3,12 +3,12 @@
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import median
 
 import cv2
 import numpy as np
 
-from pillgate.acquisition.frame_processor import Scene
+from pillgate.acquisition.scene import Scene
 from pillgate.config.limits import Limits
 from pillgate.core.alarms import Alarm
 from pillgate.imaging.flatfield import FlatField
@@ -18,6 +18,7 @@ ZONES, ZONE_COLUMNS, ROW_PAIRS = 3, 48, 8
 LEAST_BELT = 1 / 16  # of a zone's samples
 DARKEST_BELT = 16.0  # on a darker one, a level's change counts as it would on this
 CONTRAST_SHARE = 0.6  # of the faintest object's contrast; noise takes the rest
+FILM_SHARE = 0.75  # of that contrast
 EDGE_BLUR_PX = 2.0
 CROPS, SCORES = 25, 100  # in a median
 FEWEST_CROPS = 5
@@ -44,33 +45,61 @@ def light_limits(limits: Limits, flat: FlatField, min_contrast: float) -> tuple[
     return share * limits.light_warning, share * limits.light_fault
 
 
+def most_film(min_contrast: float) -> float:
+    """In levels. A line that started on a thicker film would take it for an object."""
+    return FILM_SHARE * min_contrast
+
+
+@dataclass(frozen=True)
+class BeltReading:
+    """The belt's levels, for each colour and each third of the view."""
+
+    change: Floats  # since calibration
+    signal: Floats  # at calibration
+
+    @property
+    def rise(self) -> float:
+        return float(self.change.mean())
+
+    @property
+    def level(self) -> float:
+        return float(self.signal.mean())
+
+    def light(self, film: float = 0) -> Light:
+        """What is left without an even, grey film of so many levels."""
+        change = self.change - film
+        zones = (change.sum(axis=0) / self.signal.sum(axis=0)).tolist()
+        red, green, blue = (change.sum(axis=1) / self.signal.sum(axis=1)).tolist()
+        return Light(max(zones, key=abs), max(red - green, blue - green, key=abs))
+
+
 class LightMeter:
     """Reads about a thousand places of a frame, which is cheap enough for every frame."""
 
-    def __init__(self, flat: FlatField, height: int, min_contrast: float) -> None:
-        tops = 2 * ((np.arange(ROW_PAIRS) + 0.5) * height / ROW_PAIRS / 2).astype(int)
+    def __init__(self, scene: Scene) -> None:
+        flat, watched = scene.flat, scene.watched
+        tops = 2 * ((np.arange(ROW_PAIRS) + 0.5) * scene.camera.height / ROW_PAIRS / 2).astype(int)
         row_size = flat.levels[0].size
         places = (tops[:, None] + (0, 1)).reshape(-1, 1) * row_size + np.arange(row_size)
-        sites = thumbnail(places.reshape(-1, *flat.levels.shape[1:]), flat.pixel_format, 2)
+        sites = thumbnail(places.reshape(-1, *flat.levels.shape[1:])[:, watched], flat.pixel_format, 2)
         columns = np.linspace(0, sites.shape[1] - 1, ZONES * ZONE_COLUMNS).astype(int)
         self._places = np.ascontiguousarray(sites[:, columns].T).reshape(3, ZONES, -1)  # colour, zone, place
         self._levels, self._gains, dark = map(self._sample, (flat.levels, flat.gains, flat.dark))
         self._signal = ((self._levels - dark) * self._gains).mean(axis=2).clip(min=DARKEST_BELT)
-        self._min_contrast = min_contrast
+        self._min_contrast = scene.min_contrast
 
     def _sample(self, table: Floats) -> Floats:
         return np.take(table, self._places, mode="wrap")  # a line sensor's rows repeat
 
-    def read(self, frame: Raw) -> Light:
+    def read(self, frame: Raw, expected: float = 0) -> BeltReading:
+        """`expected` is the belt's rise so far, in levels."""
         change = (self._sample(frame) - self._levels) * self._gains
-        is_belt = np.abs(change).max(axis=0) < self._min_contrast
+        is_belt = np.abs(change - expected).max(axis=0) < self._min_contrast
         counts = is_belt.sum(axis=1)
         mean = (change * is_belt).sum(axis=2) / np.maximum(counts, 1)
         if (is_lost := counts < LEAST_BELT * is_belt.shape[1]).any():  # the belt itself has left its range
             mean = np.where(is_lost, np.median(change, axis=2), mean)
-        zones = (mean.sum(axis=0) / self._signal.sum(axis=0)).tolist()
-        red, green, blue = (mean.sum(axis=1) / self._signal.sum(axis=1)).tolist()
-        return Light(max(zones, key=abs), max(red - green, blue - green, key=abs))
+        return BeltReading(mean, self._signal)
 
 
 def edge_width(crop: Picture) -> float:
@@ -152,19 +181,25 @@ class DriftWatch:
 
 
 class LightGuard:
-    """Checks the light in every frame. The drift alarm follows a mean, which is a quarter second late."""
+    """Checks the light in every frame. The drift alarm follows a mean, which is a quarter second late.
+
+    Only tablets can tell a film from a brighter lamp, so a rise that the alarm has been told of is admitted.
+    """
 
     def __init__(self, scene: Scene, fault: float) -> None:
-        self._meter = LightMeter(scene.flat, scene.camera.height, scene.min_contrast)
-        self._fault = fault
-        self._readings: list[Light] = []
+        self._meter = LightMeter(scene)
+        self._fault, self._most_film = fault, most_film(scene.min_contrast)
+        self._readings: list[BeltReading] = []
+        self._admitted_rise = self._told_rise = 0.0
 
     def admits(self, frame: Raw) -> bool:
-        light = self._meter.read(frame)
-        self._readings.append(light)
-        return light.is_within(self._fault)
+        reading = self._meter.read(frame, self._admitted_rise)
+        self._readings.append(reading)
+        return any(reading.light(film).is_within(self._fault) for film in (self._admitted_rise, 0))
 
-    def mean(self) -> Light:
+    def mean(self) -> BeltReading:
         """Since it was last asked, which must be at least a frame ago."""
         readings, self._readings = self._readings, []
-        return Light(fmean(one.brightness for one in readings), fmean(one.colour for one in readings))
+        mean = BeltReading(np.mean([one.change for one in readings], axis=0), readings[0].signal)
+        self._admitted_rise, self._told_rise = self._told_rise, min(max(mean.rise, 0), self._most_film)
+        return mean

@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 
 from pillgate.acquisition.camera import Frame, Identity
-from pillgate.acquisition.frame_processor import FrameProcessor, Scene
+from pillgate.acquisition.frame_processor import FrameProcessor
+from pillgate.acquisition.scene import Scene, TabletSize
 from pillgate.config.camera import CameraSettings
 from pillgate.core.position import Odometer
 from pillgate.core.time import Moment
@@ -18,7 +19,12 @@ WIDTH, LENGTH, LEAD_IN = 256, 1100, 3000
 BELT = (30, 34, 40)
 MM_PER_PX = 0.1
 TABLET_PX, GATE_PX = 90, 600
+DISC = TabletSize(TABLET_PX, TABLET_PX, np.pi / 4 * TABLET_PX**2)
 NOISE = np.random.default_rng(0).integers(-2, 3, 2**16 + 3 * 2048 * WIDTH, np.int8)
+
+
+def scene_on(flat, min_contrast=25, dust_px=10, rows=128, **more):
+    return Scene(Identity("film", flat.width, rows, flat.pixel_format), flat, min_contrast, dust_px, **more)
 
 
 @cache
@@ -57,7 +63,7 @@ class Film:
     rows: int
     pixel_format: PixelFormat = PixelFormat.BAYER_RG8
     belt_runs: str = "up"
-    tablet_px: float | None = None
+    tablet: TabletSize | None = None
 
     def pixels(self, offset, is_line_sensor=False):
         picture = self.picture if self.belt_runs == "up" else self.picture[::-1]
@@ -72,8 +78,7 @@ class Film:
             **{"kind": "files", "path": ".", "mm_per_px": MM_PER_PX, "belt_runs": self.belt_runs} | settings
         )
         flat = FlatField(mosaic(plain(BELT, 2, WIDTH), self.pixel_format), self.pixel_format)
-        camera = Identity("film", WIDTH, self.rows, self.pixel_format)
-        scene = Scene(camera, flat, min_contrast=25, dust_px=6, tablet_px=self.tablet_px, gate_px=GATE_PX)
+        scene = scene_on(flat, 25, 6, self.rows, mm_per_px=MM_PER_PX, tablet=self.tablet, gate_px=GATE_PX)
         return FrameProcessor(settings, scene, max_speed_px_s * MM_PER_PX, odometer)
 
     def run(self, step, max_step=None, counted=1.0, jitter=0.0, lost=(), spoil=None, linger=0, **settings):
@@ -84,7 +89,7 @@ class Film:
         for reading in range(first - 30, first):
             odometer.add(reading / 100, counted * step * reading * MM_PER_PX)
         self.stretches, self.advances = set(), []
-        for number in range(first - 1, int((LEAD_IN + LENGTH + 40) / step) + 2 + linger):
+        for number in range(first - 1, int((LEAD_IN + LENGTH + 100) / step) + 2 + linger):
             periods = number + jitter * rng.uniform(-1, 1)
             odometer.add(number / 100, counted * step * number * MM_PER_PX + rng.uniform(-0.05, 0.05))
             pixels = self.pixels(step * periods, is_line_sensor=not settings)

@@ -8,13 +8,12 @@ from pillgate.acquisition.blobs import LONGEST_OBJECT_PX, MOST_SCRAPS, Travel
 from pillgate.acquisition.camera import Frame
 from pillgate.acquisition.scan.area import MOST_TRACKS, Area
 from pillgate.acquisition.scan.line import Strip
-from pillgate.acquisition.scan.triggered import Snapshot
 from pillgate.core.position import Odometer
 from pillgate.core.time import Moment
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.pixels import PixelFormat, plain
-from tests.acquisition.scenery import BELT, LEAD_IN, LENGTH, TABLET_PX, WIDTH, Film
+from tests.acquisition.scenery import BELT, DISC, LEAD_IN, LENGTH, TABLET_PX, WIDTH, Film, scene_on
 
 LITTERED_ROWS = 400
 FLAT = FlatField(np.full((2, WIDTH), 30), PixelFormat.MONO8)
@@ -44,7 +43,7 @@ def littered(kind):
     ("mode", "rows", "step"), [({}, 128, 128), ({"thin_window": True}, 128, 60), ({"scan": "area"}, 512, 120)]
 )
 def test_litter_costs_few_pictures_and_the_clean_belt_after_it_gives_tablets(mode, rows, step, kind):
-    found = Film(littered(kind), rows, tablet_px=TABLET_PX).run(step, **mode)
+    found = Film(littered(kind), rows, tablet=DISC).run(step, **mode)
     *litter, tablet = (blob for blob, _ in found if blob.patch is not None)
     assert tablet.box.sides == pytest.approx((TABLET_PX + 8,) * 2, abs=8)
     assert len(litter) <= 1.25 * MOST_SCRAPS
@@ -53,7 +52,7 @@ def test_litter_costs_few_pictures_and_the_clean_belt_after_it_gives_tablets(mod
 
 @pytest.mark.parametrize("kind", LITTER)
 def test_a_littered_part_gives_no_picture_and_the_next_part_gives_its_tablet(kind):
-    film = Film(littered(kind), 512, tablet_px=TABLET_PX)
+    film = Film(littered(kind), 512, tablet=DISC)
     processor = film.processor(Odometer(), scan="triggered")
     litter, clean = (
         processor.see(Frame(film.pixels(LEAD_IN + top), 0, None, Moment(0, 0))) for top in (0, 640)
@@ -66,14 +65,14 @@ def test_a_littered_part_gives_no_picture_and_the_next_part_gives_its_tablet(kin
 def test_the_tail_of_an_object_too_long_to_follow_is_not_whole(tail_px):
     raw = np.full((LONGEST_OBJECT_PX + 512, WIDTH), 30, np.uint8)
     raw[40 : LONGEST_OBJECT_PX + 128 + tail_px, 100:160] = 200
-    strip = Strip(FLAT, 25, 6, TABLET_PX)
+    strip = Strip(scene_on(FLAT, dust_px=6, tablet=DISC))
     blocks = enumerate(np.split(raw, len(raw) // 128))
     pieces = [blob for number, block in blocks for blob in strip.push(block, number).blobs]
     assert [(piece.patch, piece.fault) for piece in pieces] == [(None, Reason.CUT_OFF)] * 2
 
 
 def test_glints_on_a_standing_belt_do_not_pile_up():
-    area, rng = Area(Snapshot(FLAT, 25, 6, None), gate_px=600), np.random.default_rng(0)
+    area, rng = Area(scene_on(FLAT, dust_px=6, gate_px=600)), np.random.default_rng(0)
     for _ in range(150):
         frame = np.full((2048, WIDTH), 30, np.uint8)
         for column, row, radius in rng.integers((20, 20, 5), (WIDTH - 20, 1000, 20), (20, 3)).tolist():

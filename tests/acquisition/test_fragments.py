@@ -11,7 +11,7 @@ from pillgate.core.verdicts import Reason
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.pixels import PixelFormat, mosaic, plain, to_bytes
 from pillgate.imaging.product import Crop
-from tests.acquisition.scenery import BELT, LENGTH, WIDTH, Film
+from tests.acquisition.scenery import BELT, LENGTH, WIDTH, Film, scene_on
 from tests.imaging.litter import BLUE, CRUMB, LUMP, SLIVER, WHITE, with_fragment, with_shadow, with_weave
 from tests.kit import OVAL, ROUND, product_of, tablet, turned
 
@@ -28,7 +28,7 @@ def on_film(picture):
 def snapped(picture, design, pixel_format=PixelFormat.BAYER_RG8, min_contrast=20):
     """As a triggered camera gives it."""
     flat = FlatField(mosaic(plain(design.belt, 2, picture.shape[1]), pixel_format), pixel_format)
-    [blob] = Snapshot(flat, min_contrast, DUST_PX, None).push(mosaic(picture, pixel_format)).blobs
+    [blob] = Snapshot(scene_on(flat, min_contrast)).push(mosaic(picture, pixel_format)).blobs
     return isolate(blob, product_of(design), SHADOW_PX, DUST_PX)
 
 

@@ -56,7 +56,7 @@ def assert_each_once_and_whole(found, film, centres, slack_px=6):
         tablet = blob.patch.max(axis=2) > (125 if film.pixel_format.is_colour else 100)
         assert tablet.sum() == pytest.approx(np.pi * TABLET_PX * 54 / 4, rel=0.07)
         assert not film.pixel_format.is_colour or not is_mirrored(blob.patch)
-        assert tablet[blob.cells[:, 1] + 1, blob.cells[:, 0] + 1].mean() > 0.8
+        assert tablet[1::4, 1::4][blob.marks > 0].mean() > 0.8
 
 
 @given(rows=heights(8, 2048), **ANY_FILM)

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from pillgate.acquisition.camera import Frame, Identity
-from pillgate.acquisition.frame_processor import Scene
+from pillgate.acquisition.finding.marker import Marker
 from pillgate.acquisition.repeats import FrameHistory, Novelty
+from pillgate.acquisition.scene import Scene
 from pillgate.acquisition.self_test import CameraSelfTest
 from pillgate.core.time import Moment
 from pillgate.imaging.flatfield import FlatField
@@ -29,7 +30,7 @@ def view(belt=BELT, tablet_at=None, pixel_format=PixelFormat.BAYER_RG8):
 
 def history_for(belt=BELT, pixel_format=PixelFormat.BAYER_RG8):
     flat = FlatField(view(belt, None, pixel_format)[:2], pixel_format)
-    return FrameHistory(Scene(Identity("1", WIDTH, ROWS, pixel_format), flat, 25, 6).shows_object)
+    return FrameHistory(Marker(Scene(Identity("1", WIDTH, ROWS, pixel_format), flat, 25, 6)).shows_object)
 
 
 def exposures(light, count, seed=0):

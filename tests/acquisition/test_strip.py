@@ -15,6 +15,7 @@ from pillgate.imaging.pixels import PixelFormat
 from pillgate.imaging.product import Crop
 from pillgate.rig.feeder import spread
 from pillgate.rig.layout import MM_PER_PX
+from tests.acquisition.scenery import scene_on
 from tests.kit import OVAL, ROUND, cutout_of, product_of, sensor_and_flat
 
 ROWS = 2048
@@ -31,7 +32,7 @@ def belt(design=OVAL, pixel_format=PixelFormat.BAYER_RG8, count=14):
 
 
 def blobs_of(raw, flat, rows=128, lost=None):
-    strip = Strip(flat, min_contrast=25, dust_px=10)
+    strip = Strip(scene_on(flat))
     tops = enumerate(range(0, len(raw), rows))
     return [
         blob
@@ -76,7 +77,7 @@ def test_a_tablet_in_a_lost_block_is_never_whole():
     raw, flat, placements = belt()
     lost_mm = 5 * 128 * MM_PER_PX, 6 * 128 * MM_PER_PX
     untouched = [
-        one for one in placements if one.span.end < lost_mm[0] - 0.6 or one.span.start > lost_mm[1] + 0.4
+        one for one in placements if one.span.end < lost_mm[0] - 5.5 or one.span.start > lost_mm[1] + 0.4
     ]
     found = [isolated(blob) for blob in blobs_of(raw, flat, lost=5)]
     assert sum(isinstance(crop, Crop) for crop in found) == len(untouched) < len(placements)
@@ -122,7 +123,7 @@ def test_a_belt_covered_in_fragments_is_unseen_and_the_strip_recovers():
     raw, flat, _ = belt(count=0)
     littered = raw[:128].copy()
     littered[(np.arange(128) % 40 < 20)[:, None] & (np.arange(raw.shape[1]) % 40 < 20)] = 220
-    strip = Strip(flat, 25, 10)
+    strip = Strip(scene_on(flat))
     before = strip.push(raw[:128], 0)
     assert strip.push(littered, 1) is None
     after = strip.push(raw[:128], 2)

@@ -33,10 +33,10 @@ def test_the_meter_reads_the_light_between_the_tablets(view, design):
     def read(**optics):
         bench.change(**{"level": 1, "tilt": 0, "colour": (1, 1, 1)} | optics)
         bench.feed(28, 180)
-        return np.array([tuple(vars(meter.read(bench.read(1).pixels)).values()) for _ in range(32)]).T
+        return np.array([tuple(vars(meter.read(bench.read(1).pixels).light()).values()) for _ in range(32)]).T
 
     bench, scene = calibrated(view, design)
-    meter = LightMeter(scene.flat, view.rows, scene.min_contrast)
+    meter = LightMeter(scene)
     warning, _ = light_limits(Limits(), scene.flat, scene.min_contrast)
     assert np.abs(read()).max() < warning / 2
     assert np.median(read(level=0.97)[0]) == pytest.approx(-0.03, abs=0.01)
@@ -67,7 +67,7 @@ def test_one_dim_block_is_unseen_belt_and_spoils_just_the_tablets_that_it_shows(
     assert [number for number, advance in enumerate(advances) if advance is None] == [15]
     assert advances[16].stretch == advances[-1].stretch != advances[14].stretch
     assert 20 < sum(blob.patch is not None for one in filter(None, advances) for blob in one.blobs) < 28
-    assert abs(guard.mean().brightness) < 0.02
+    assert abs(guard.mean().light().brightness) < 0.02
 
 
 @pytest.fixture(scope="module")

@@ -14,6 +14,7 @@ from pillgate.rig.faults import Prop
 from pillgate.rig.feeder import spread
 from pillgate.rig.layout import LINE_SCAN, CameraView
 from pillgate.rig.sensor import Sensor
+from tests.acquisition.scenery import scene_on
 from tests.calibration.workbench import Workbench, checks, failures
 from tests.kit import tablet
 
@@ -117,7 +118,7 @@ def test_after_a_dimmer_tilted_warmer_lamp_is_calibrated_tablets_look_as_they_di
     def patches(calibration):
         bench.open(bench.config.camera.model_copy(update=settings_of(calibration)))
         bench.feed(7, 40)
-        strip = Strip(calibration.flat_field(), calibration.field.min_contrast, 10)
+        strip = Strip(scene_on(calibration.flat_field(), calibration.field.min_contrast))
         blobs = [blob for number in range(12) for blob in strip.push(bench.read(1).pixels, number).blobs]
         lit = [
             blob.patch[blob.patch.max(axis=2) > 120] for blob in sorted(blobs, key=lambda blob: blob.box.left)
@@ -155,8 +156,8 @@ def test_a_quiet_belt_lets_a_capsules_pale_half_be_seen():
     calibration = Workbench(design=design).calibrate(Step.BELT).calibration
     sensor = Sensor([cutout], np.array(design.belt), 0)
     sensor.load(one.shifted(2) for one in spread([cutout], [0] * 7, 25, np.random.default_rng(0)))
-    strip = Strip(calibration.flat_field(), calibration.field.min_contrast, 10)
-    blobs = strip.push(sensor.block(0, 512), 0).blobs
+    strip = Strip(scene_on(calibration.flat_field(), calibration.field.min_contrast))
+    blobs = strip.push(sensor.block(0, 640), 0).blobs
     lengths = [find_contours(blob.patch, faint=True)[0].length for blob in blobs]
     assert lengths == pytest.approx([design.length_px] * 7, rel=0.06)
 

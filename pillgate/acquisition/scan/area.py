@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from statistics import fmean, median_low
 
 from pillgate.acquisition.blobs import Advance, Blob, Box, Travel
+from pillgate.acquisition.finding.marker import lookahead_mm
 from pillgate.acquisition.scan.triggered import MOST_OBJECTS, Snapshot
+from pillgate.acquisition.scene import Scene
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import Raw
@@ -31,6 +33,7 @@ class ObjectTrack:
     drift: float = 0.0  # across it
     allowed_slip: float = 2 * CELL_PX
     jumped_from: Box | None = None  # moves on with the belt
+    sliver_px: float = 0  # as it leaves, so much of a tablet that it was split from may join it
 
     @property
     def has_strayed(self) -> bool:
@@ -131,6 +134,7 @@ def _step(track: ObjectTrack, after: Box, height: int, slack: float) -> float | 
     if is_entering:  # one that was given in part has more to give, unless the belt stands
         return by_top if min(wider) >= -slack and not is_leaving and not track.is_given else None
     if is_leaving:
+        slack += track.sliver_px
         return by_bottom if max(wider) <= slack and before.top <= by_bottom + slack else None
     return (by_top + by_bottom) / 2 if max(abs(by_top - by_bottom), *map(abs, wider)) <= slack else None
 
@@ -146,8 +150,11 @@ class Area:
     Whatever any frame has shown is given at the line, with a picture only if it came there with the belt.
     """
 
-    def __init__(self, snapshot: Snapshot, gate_px: float) -> None:
-        self._snapshot, self._gate_px = snapshot, gate_px
+    def __init__(self, scene: Scene) -> None:
+        self._snapshot, self._gate_px = Snapshot(scene), scene.gate_px
+        self.marker = self._snapshot.marker
+        self._sliver_px = scene.tablet.width / 2 if scene.tablet else 0
+        self._lookahead_px = round(lookahead_mm(scene.shadow_mm) / scene.mm_per_px)
         self._stretch = 0
         self._rows = 0.0
         self._tracks: list[ObjectTrack] | None = None  # None after a break
@@ -175,7 +182,7 @@ class Area:
         return Advance(
             self._stretch,
             round(self._rows),
-            offset + height - CELL_PX,
+            offset + max(height - self._lookahead_px, height // 2),
             [replace(blob, box=blob.box.shifted(offset)) for blob in blobs],
             self._strays
             + [one.reach.shifted(offset) for one in self._tracks if not one.is_given or one.has_strayed],
@@ -204,4 +211,7 @@ class Area:
         track.is_given = True
         if track.label is None or not track.was_followed or track.has_strayed:
             return Blob(track.reach, fault=Reason.POSITION_UNSURE)
-        return self._snapshot.blob(track.label)
+        blob = self._snapshot.blob(track.label)
+        if blob.footage and blob.footage.contacts:
+            track.sliver_px = self._sliver_px
+        return blob

@@ -1,31 +1,36 @@
 """Joins a line camera's blocks into an endless strip, and gives each object on it exactly once."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from pillgate.acquisition.blobs import LONGEST_OBJECT_PX, MOST_SCRAPS, Advance, Blob, Box, Look, Pieces
-from pillgate.imaging.flatfield import CELL_PX, EmptyBelt, FlatField
-from pillgate.imaging.pixels import Mask, Raw
+from pillgate.acquisition.blobs import LONGEST_OBJECT_PX, MOST_SCRAPS, Advance, Blob, Box, Look
+from pillgate.acquisition.finding.faint import SMALL_MM, TILE
+from pillgate.acquisition.finding.marker import Marker, lookahead_mm
+from pillgate.acquisition.pieces import MarkedBelt, Piece
+from pillgate.acquisition.scene import Scene
+from pillgate.imaging.flatfield import CELL_PX
+from pillgate.imaging.pixels import Raw
 
 TALLEST_BLOCK = 2048
 RING_ROWS = 2 * LONGEST_OBJECT_PX + TALLEST_BLOCK
 MOST_OBJECTS = 64  # in view at once; more is a belt covered in fragments
+CHAIN_LENGTHS = 1.6  # of a tablet: an unfinished piece as long may be a chain, whose front can be given
+MARGIN_CELLS = 12  # kept above an object, for its patch and to know its neighbours
+WIDEST_CHAIN = 3  # tablet lengths
 
 
 class Strip:
     """A lost block ends one stretch and starts the next."""
 
-    def __init__(
-        self,
-        flat: FlatField,
-        min_contrast: float,
-        dust_px: float,
-        tablet_px: float | None = None,
-        look: Look | None = None,
-    ) -> None:
+    def __init__(self, scene: Scene, look: Look | None = None) -> None:
         """`look` gives the picture of a box, where there is a better one than the strip's own."""
-        self._flat, self._dust_px, self._tablet_px = flat, dust_px, tablet_px
+        self._scene, flat = scene, scene.flat
         self._look = look or (lambda box: flat.patch(self._read(box), box.left))
-        self._belt = EmptyBelt(flat, min_contrast)
+        self.marker = Marker(scene)
+        # In cells: what may yet be marked, and how far a piece must be behind that a pale half would show.
+        self._unsettled = scene.cells(lookahead_mm(scene.shadow_mm))
+        self._open_ended = self.marker.waiting_rows + scene.cells(SMALL_MM)
         self._ring = np.zeros(flat.pixel_format.shape(RING_ROWS, flat.width), np.uint8)
         self._stretch = 0
         self._scraps = 0.0  # seen lately, in any stretch
@@ -35,64 +40,101 @@ class Strip:
     def _begin_stretch(self) -> None:
         self._stretch += 1
         self._rows = 0
-        self._pending: Mask = np.zeros((0, self._flat.width // CELL_PX), np.uint8)
-        self._pending_top = 0
+        self._top = 0  # of the cells that are still needed
+        self._marks = np.zeros((0, self._scene.flat.width // CELL_PX), np.uint8)
+        self._differences = np.zeros((*self._marks.shape, 4), np.int8)
+        self._unfinished: list[Box] = []
         self._stumps: list[Box] = []  # where objects that were too long go on
+
+    @property
+    def _bottom(self) -> int:
+        return self._top + len(self._marks) * CELL_PX
 
     def push(self, block: Raw, number: int) -> Advance | None:
         """None if the belt is too cluttered to follow; that belt counts as unseen."""
         if number - 1 != self._last_number:
             self._begin_stretch()
         self._last_number = number
-        self._append(block)
-        cells = len(self._pending)
-        if not cells:
-            return Advance(self._stretch, self._rows, 0, [], [])
-
-        pieces = Pieces(self._pending, self._dust_px, self._pending_top)
-        ended = pieces.tops + pieces.heights <= cells - 2
-        finished = ended | (pieces.heights > LONGEST_OBJECT_PX // CELL_PX)
-        finished[0] = True
-        objects, unfinished = np.flatnonzero(finished & pieces.is_object), np.flatnonzero(~finished)
+        self._ring[np.arange(self._rows, self._rows + len(block)) % RING_ROWS] = block
+        self._rows += len(block)
         self._scraps = max(0, self._scraps - MOST_SCRAPS * len(block) / LONGEST_OBJECT_PX)
-        if len(objects) + len(unfinished) > MOST_OBJECTS or self._is_littered(pieces, objects.tolist()):
+        blobs = self._finished_blobs() if self._mark_new_cells() else []
+        if blobs is None:
             self._last_number = None
             return None
+        settled = max(0, self._bottom - self._unsettled * CELL_PX)
+        return Advance(self._stretch, self._rows, settled, blobs, self._unfinished)
 
-        advance = Advance(
-            self._stretch,
-            self._rows,
-            self._pending_top + (cells - 1) * CELL_PX,
-            [self._blob(pieces, label, has_ended=ended[label]) for label in objects.tolist()],
-            [pieces.box(label) for label in unfinished.tolist()],
+    def _mark_new_cells(self) -> bool:
+        """Whether there were any. They come in whole tiles."""
+        fresh = (self._rows - self._bottom) // (TILE * CELL_PX) * TILE
+        if not fresh:
+            return False
+        raw = self._read(Box(self._bottom, self._bottom + fresh * CELL_PX, 0, self._scene.flat.width))
+        self._differences = np.concatenate([self._differences, self.marker.belt.differences(raw)])
+        self._marks = np.concatenate([self._marks, np.zeros((fresh, self._marks.shape[1]), np.uint8)])
+        first = max(0, len(self._marks) - fresh - self._unsettled)
+        top = self._top + first * CELL_PX
+
+        def pixels(place: tuple[slice, slice]) -> Raw:
+            rows, columns = place
+            return self._read(Box(rows.start, rows.stop, columns.start, columns.stop).shifted(top))
+
+        self.marker.mark(
+            self._differences[first:], self._marks[first:], fresh, pixels, self.marker.waiting_rows
         )
-        occupied = self._pending.view(bool)
-        occupied[occupied] = ~finished[pieces.labels[occupied]]
-        done = int(pieces.tops[unfinished].min(initial=cells - 1))
-        self._pending, self._pending_top = self._pending[done:], self._pending_top + done * CELL_PX
-        self._stumps = [stump for stump in self._stumps if stump.bottom > self._pending_top]
-        return advance
+        return True
 
-    def _is_littered(self, pieces: Pieces, labels: list[int]) -> bool:
+    def _finished_blobs(self) -> list[Blob] | None:
+        belt = MarkedBelt(self._scene, self.marker, self._differences, self._marks, self._top)
+        pieces = belt.pieces()
+        if len(pieces) > MOST_OBJECTS:
+            return None
+        pieces = [part for one in pieces for part in (belt.split(one) if self._may_split(one.box) else [one])]
+        finished = [one for one in pieces if self._has_ended(one.box) or one.box.sides[0] > LONGEST_OBJECT_PX]
+        if self._is_littered(finished):
+            return None
+        blobs = []
+        for piece in finished:
+            blobs.append(self._blob(belt, piece))
+            belt.take(piece)
+        self._unfinished = [one.box for one in pieces if one not in finished]
+        settled = self._bottom - self._unsettled * CELL_PX
+        self._forget_above(min([settled, *(box.top for box in self._unfinished)]) - MARGIN_CELLS * CELL_PX)
+        return blobs
+
+    def _has_ended(self, box: Box) -> bool:
+        return box.bottom <= self._bottom - self._open_ended * CELL_PX
+
+    def _may_split(self, box: Box) -> bool:
+        if self._has_ended(box):
+            return True
+        length, (rows, columns) = self._scene.tablet_px or np.inf, box.sides
+        return rows > CHAIN_LENGTHS * length and columns < WIDEST_CHAIN * length
+
+    def _forget_above(self, row: int) -> None:
+        done = max(0, row - self._top) // CELL_PX
+        self._differences, self._marks = self._differences[done:], self._marks[done:]
+        self._top += done * CELL_PX
+        self._stumps = [stump for stump in self._stumps if stump.bottom > self._top]
+
+    def _is_littered(self, pieces: list[Piece]) -> bool:
         """Each scrap costs a picture and a record, so they are rationed by the length of belt."""
-        new = sum(pieces.box(label).is_scrap(self._tablet_px) for label in labels)
+        new = sum(piece.box.is_scrap(self._scene.tablet_px) for piece in pieces)
         self._scraps = min(self._scraps + new, 2 * MOST_SCRAPS)
         return new > 0 and self._scraps > MOST_SCRAPS
 
-    def _blob(self, pieces: Pieces, label: int, *, has_ended: bool) -> Blob:
-        box = pieces.box(label)
-        if not has_ended:
-            self._stumps.append(Box(box.bottom - CELL_PX, box.bottom + CELL_PX, box.left, box.right))
+    def _blob(self, belt: MarkedBelt, piece: Piece) -> Blob:
+        box = piece.box
+        if not self._has_ended(box):
+            self._stumps.append(replace(box, top=box.bottom - CELL_PX, bottom=box.bottom + CELL_PX))
             return Blob(box)
         if any(box.overlaps(stump) for stump in self._stumps):
             return Blob(box)
-        return pieces.blob(label, self._flat, self._look, self._tablet_px)
-
-    def _append(self, block: Raw) -> None:
-        self._ring[np.arange(self._rows, self._rows + len(block)) % RING_ROWS] = block
-        top, self._rows = self._rows, self._rows + len(block)
-        whole_cells = Box(top - top % CELL_PX, self._rows - self._rows % CELL_PX, 0, self._flat.width)
-        self._pending = np.vstack([self._pending, self._belt.occupied(self._read(whole_cells))])
+        return belt.blob(piece, self._look)
 
     def _read(self, box: Box) -> Raw:
+        first = box.top % RING_ROWS
+        if first + box.sides[0] <= RING_ROWS:
+            return self._ring[first : first + box.sides[0], box.left : box.right]
         return self._ring[np.arange(box.top, box.bottom) % RING_ROWS, box.left : box.right]

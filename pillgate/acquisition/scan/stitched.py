@@ -13,9 +13,10 @@ import numpy as np
 
 from pillgate.acquisition.blobs import LONGEST_OBJECT_PX, Advance, Blob, Box, Travel
 from pillgate.acquisition.scan.line import Strip
+from pillgate.acquisition.scene import Scene
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.alignment import subpixel_minimum
-from pillgate.imaging.flatfield import CELL_PX, FlatField
+from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import Floats, Picture, Raw, demosaic
 
 BAND_PX = 8  # columns are averaged in bands, which costs no sharpness along the belt
@@ -47,14 +48,17 @@ class _Seam:
 class _Profiler:
     """Reduces a window to its brightness against the belt, the same in every row of a Bayer mosaic."""
 
-    def __init__(self, flat: FlatField) -> None:
-        self.bands = max(1, flat.width // BAND_PX)
-        self._belt = self._banded(flat.levels).mean(axis=0)
+    def __init__(self, scene: Scene) -> None:
+        self.bands = max(1, scene.flat.width // BAND_PX)
+        self._belt = self._banded(scene.flat.levels).mean(axis=0)
+        # A rail stands still, so it would disagree with every shift.
+        lefts = np.arange(self.bands) * scene.flat.width / self.bands
+        self._is_watched = (lefts >= scene.watched.start) & (lefts + BAND_PX <= scene.watched.stop)
 
     def profile(self, window: Raw) -> Floats:
         rows = self._banded(window).astype(np.float32)
         contrast = (rows[:-2] + 2 * rows[1:-1] + rows[2:]) / 4 - self._belt
-        profile: Floats = contrast - contrast.clip(-NOISE, NOISE)
+        profile: Floats = (contrast - contrast.clip(-NOISE, NOISE)) * self._is_watched
         return profile
 
     def _banded(self, raw: Raw) -> Floats:
@@ -106,10 +110,11 @@ class _PlacedWindow:
 
 
 class ThinWindows:
-    def __init__(self, flat: FlatField, min_contrast: float, dust_px: float, tablet_px: float | None) -> None:
-        self._flat = flat
-        even = flat.evened()
-        self._strip = Strip(even, min_contrast, dust_px, tablet_px, self._develop)
+    def __init__(self, scene: Scene) -> None:
+        self._flat = scene.flat
+        even = scene.evened()
+        self._strip = Strip(even, self._develop)
+        self.marker = self._strip.marker
         self._profiler = _Profiler(even)
         self._before: Floats | None = None
         self._number = self._rows = 0
@@ -190,6 +195,6 @@ class ThinWindows:
         is_doubted = any(
             seam.disagrees[columns].any() or (seam.is_vague and row > box.top + CELL_PX)
             for row, seam in self._seams
-            if row > box.top - height
+            if box.top - height < row < box.bottom + height
         )
         return Blob(box, fault=Reason.BAD_SEAM) if is_doubted and blob.footage else blob

@@ -1,32 +1,42 @@
 """The objects in one whole frame."""
 
-import numpy as np
-
-from pillgate.acquisition.blobs import MOST_SCRAPS, Advance, Blob, Box, Pieces
-from pillgate.imaging.flatfield import EmptyBelt, FlatField, RawPatch
+from pillgate.acquisition.blobs import MOST_SCRAPS, Advance, Blob, Box
+from pillgate.acquisition.finding.marker import Marker
+from pillgate.acquisition.pieces import CLUMP_AREA, MarkedBelt
+from pillgate.acquisition.scene import Scene
+from pillgate.imaging.flatfield import RawPatch
 from pillgate.imaging.pixels import Raw
 
 MOST_OBJECTS = 256  # more is a belt covered in fragments
 
 
 class Snapshot:
-    def __init__(self, flat: FlatField, min_contrast: float, dust_px: float, tablet_px: float | None) -> None:
-        self._flat, self._dust_px, self._tablet_px = flat, dust_px, tablet_px
-        self._belt = EmptyBelt(flat, min_contrast)
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self.marker = Marker(scene)
 
     def look(self, frame: Raw) -> dict[int, Box] | None:
         """Each object's label and box. None if the view is too cluttered to follow."""
-        self._frame, self._pieces = frame, Pieces(self._belt.occupied(frame), self._dust_px)
-        labels = np.flatnonzero(self._pieces.is_object).tolist()
-        if len(labels) > MOST_OBJECTS:
+        self._frame = frame
+        self._belt = MarkedBelt(self._scene, self.marker, *self.marker.mark_frame(frame))
+        pieces = self._belt.pieces()
+        if len(pieces) > MOST_OBJECTS:
             return None
-        boxes = {label: self._pieces.box(label) for label in labels}
-        whole = (box for box in boxes.values() if box.top > 0 and box.bottom < len(frame))
-        return None if sum(box.is_scrap(self._tablet_px) for box in whole) > MOST_SCRAPS else boxes
+
+        def is_whole(box: Box) -> bool:
+            return box.top > 0 and box.bottom < len(frame)
+
+        # At the frame's edge, a clump may show only a part of its second tablet.
+        self._pieces = [
+            part for one in pieces for part in self._belt.split(one, CLUMP_AREA if is_whole(one.box) else 1)
+        ]
+        boxes = [piece.box for piece in self._pieces]
+        scraps = sum(is_whole(box) and box.is_scrap(self._scene.tablet_px) for box in boxes)
+        return None if scraps > MOST_SCRAPS else dict(enumerate(boxes))
 
     def blob(self, label: int) -> Blob:
         """An object of the last look."""
-        return self._pieces.blob(label, self._flat, self._look, self._tablet_px)
+        return self._belt.blob(self._pieces[label], self._look)
 
     def push(self, frame: Raw) -> Advance | None:
         """For a triggered camera, whose every frame stands alone."""
@@ -35,4 +45,4 @@ class Snapshot:
 
     def _look(self, box: Box) -> RawPatch:
         raw = self._frame[box.top : box.bottom, box.left : box.right]
-        return self._flat.patch(raw, box.left, box.top)
+        return self._scene.flat.patch(raw, box.left, box.top)

@@ -5,24 +5,20 @@ from contextlib import suppress
 import cv2
 import numpy as np
 
-from pillgate.acquisition.frame_processor import Scene
-from pillgate.calibration.drift import LightMeter, light_limits
 from pillgate.calibration.guide import FROM_LEFT, Arrangement, Check, Findings, Plot, Refused, at_most
 from pillgate.calibration.session import CalibrationSession
 from pillgate.calibration.steps import card
+from pillgate.calibration.steps.belt import CLEAN_OR_RUN_LIGHT, check_belt, learn_belt
 from pillgate.calibration.steps.card import CardReading, tiles_of
-from pillgate.calibration.store import MOST_GAIN, StoredFlatField
+from pillgate.calibration.store import MOST_GAIN
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.pixels import Floats, Mask, Raw, thumbnail, to_bytes
 
-LEAST_EVENNESS = 0.4
-CONTRASTS = 12.0, 25.0  # as low as the belt allows, since what is fainter is painted over
 LIKE_THE_CARD = 0.03
 
 WHITE = 204  # the card, once corrected. Being fixed, it lets a recipe outlive its lamp
 NOISIER = 0.1
 RUN_LIGHT = "Run `pillgate calibrate light`."
-CLEAN_OR_RUN_LIGHT = "Clean the lens and lamps, or run `pillgate calibrate light`."
 
 
 def measure_belt(session: CalibrationSession, findings: Findings) -> None:
@@ -33,7 +29,7 @@ def measure_belt(session: CalibrationSession, findings: Findings) -> None:
             "Run `pillgate calibrate flat`."
         )
     session.ask(Arrangement.BELT)
-    session.field = _learn_belt(session, findings, None)
+    session.field = learn_belt(session, findings, None)
 
 
 def _wait_for_card_to_go(session: CalibrationSession, reading: CardReading) -> None:
@@ -43,62 +39,6 @@ def _wait_for_card_to_go(session: CalibrationSession, reading: CardReading) -> N
 
     with suppress(Refused):  # a belt can be as white as the card
         session.wait_for(is_still_there)
-
-
-def _learn_belt(
-    session: CalibrationSession, findings: Findings, by_card: FlatField | None
-) -> StoredFlatField:
-    session.guide.tell("Measuring the belt")
-    frames = session.grab()
-    limits, pixel_format = session.limits, session.identity.pixel_format
-    if CardReading.of(frames[:2], pixel_format).clipped > limits.clipped + limits.dead_pixels:
-        raise Refused(
-            "The belt is too bright to measure. Run `pillgate calibrate light`, with a whiter card."
-        )
-    levels = session.mean(frames)
-    if by_card:
-        dead = [(row, column) for row, column, _ in by_card.dead.tolist()]
-        flat = FlatField(levels, pixel_format, by_card.gains, by_card.dark, dead)
-    else:
-        flat = FlatField(levels, pixel_format)
-
-    min_contrast = _least_contrast(flat, frames)
-    if _has_objects(session, flat, min_contrast, frames):
-        raise Refused("The belt is not empty. Clear it and clean it.")
-    if (evenness := flat.evenness) < LEAST_EVENNESS:
-        raise Refused(
-            f"The dimmest part of the view gets {evenness:.0%} of the brightest part's light, "
-            f"and {LEAST_EVENNESS:.0%} is needed. Move the lamps, and keep all but the belt out of view."
-        )
-
-    warning, fault = light_limits(limits, flat, session.min_contrast(min_contrast))
-    pale = "On so pale a belt, more would look like objects. A darker belt allows more."
-    advice = pale if fault < limits.light_fault else ""
-    findings.checks += [
-        Check("Belt's colour", float(flat.belt_colour.mean()), "{}, {}, {} of 255".format(*flat.belt_colour)),
-        Check("Faintest object", min_contrast, f"{min_contrast:.0f} levels"),
-        Check("Light may drift", fault, f"{fault:.1%}; warns at {warning:.1%}", advice=advice),
-    ]
-    profile = tiles_of(levels, pixel_format).mean(axis=(0, 2))
-    curves = {"belt": (session.across_mm(len(profile)), profile)}
-    findings.plots.append(Plot("The empty belt", FROM_LEFT, "raw level", curves))
-    return StoredFlatField.of(flat, "card" if by_card else "belt", min_contrast)
-
-
-def _least_contrast(flat: FlatField, frames: list[Raw]) -> float:
-    period = len(flat.levels)
-    step = 7  # odd, so that every colour is sampled
-    rows = np.arange(0, len(frames[0]), step)
-    levels, gains = flat.levels[rows % period], flat.gains[rows % period]
-    spread = np.quantile([np.abs(frame[::step] - levels) * gains for frame in frames], 0.9999)
-    return float(np.clip(round(2 * spread), *CONTRASTS))
-
-
-def _has_objects(
-    session: CalibrationSession, flat: FlatField, min_contrast: float, frames: list[Raw]
-) -> bool:
-    scene = Scene(session.identity, flat, session.min_contrast(min_contrast), session.dust_px)
-    return any(map(scene.shows_object, frames))
 
 
 def measure_flat(session: CalibrationSession, findings: Findings) -> None:
@@ -134,7 +74,7 @@ def measure_flat(session: CalibrationSession, findings: Findings) -> None:
     if findings.passed:
         session.ask(Arrangement.BELT)
         _wait_for_card_to_go(session, reading)
-        session.field = _learn_belt(session, findings, flat).model_copy(update={"noise": noise})
+        session.field = learn_belt(session, findings, flat).model_copy(update={"noise": noise})
 
 
 def _take_card(session: CalibrationSession, setup: Arrangement) -> list[Raw]:
@@ -231,7 +171,6 @@ def check_flat(session: CalibrationSession, findings: Findings) -> None:
     field, camera = session.field, session.identity
     assert field
     flat = field.unpacked(camera)
-    min_contrast = session.min_contrast(field.min_contrast)
     if field.evened_by == "card":
         frames = _take_card(session, Arrangement.CARD)
         _prove_on_card(session, findings, flat, frames, CLEAN_OR_RUN_LIGHT)
@@ -239,17 +178,4 @@ def check_flat(session: CalibrationSession, findings: Findings) -> None:
         _wait_for_card_to_go(session, CardReading.of(frames[:4], camera.pixel_format))
     else:
         session.ask(Arrangement.BELT)
-
-    frames = session.grab()
-    meter = LightMeter(flat, camera.height, min_contrast)
-    brightness, colour = np.mean([(one.brightness, one.colour) for one in map(meter.read, frames)], axis=0)
-    limit, _ = light_limits(session.limits, flat, min_contrast)
-    way = "brighter" if brightness > 0 else "darker"
-    is_empty = not _has_objects(session, flat, min_contrast, frames)
-    shown = "yes" if is_empty else "no"
-    marked = "The belt shows objects. Clear it and clean it, or run `pillgate calibrate flat`."
-    findings.checks += [
-        at_most("Belt's brightness", abs(brightness), limit, f"The belt looks {way}. {CLEAN_OR_RUN_LIGHT}"),
-        at_most("Belt's colour", abs(colour), limit, f"The belt's colour has changed. {CLEAN_OR_RUN_LIGHT}"),
-        Check("Belt is empty", is_empty, shown, "yes", is_empty, "" if is_empty else marked),
-    ]
+    check_belt(session, findings, flat, field.min_contrast)

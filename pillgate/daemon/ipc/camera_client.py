@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from pillgate.calibration.drift import Light
 from pillgate.core.alarms import Alarm
 from pillgate.core.errors import PillgateError
 from pillgate.core.time import LONG_AGO, HostTime
@@ -37,7 +36,7 @@ class CameraClient:
         self.lost_frames: Counter[str] = Counter()  # by cause
         self._is_frozen, self._repeated = False, LONG_AGO
 
-    def step(self, time: HostTime) -> list[Light]:
+    def step(self, time: HostTime) -> list[LightRead]:
         """Gives any new readings of the light."""
         lights = []
         for message in self.worker.step(time):
@@ -61,14 +60,14 @@ class CameraClient:
             self.worker.process.send(Flush())
         return lights
 
-    def _hear(self, message: object, time: HostTime) -> list[Light]:
+    def _hear(self, message: object, time: HostTime) -> list[LightRead]:
         match message:
             case BeltSeen() | CycleSeen():
                 self._tracker.see(message)
             case CameraOpened(opened):
                 self._tracker.gain_sight(opened)
-            case LightRead(light):
-                return [light]
+            case LightRead():
+                return [message]
             case FramesLost(causes):
                 self.lost_frames.update(causes)
             case CameraRecovered():

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pillgate.calibration.drift import Light
+from pillgate.acquisition.finding.marker import BeltState
+from pillgate.calibration.drift import BeltReading
 from pillgate.core.errors import PillgateError
 from pillgate.core.time import HostTime, Moment
 from pillgate.tracking.part import Result
@@ -49,7 +50,8 @@ class FramesLost:
 
 @dataclass(frozen=True)
 class LightRead:
-    light: Light  # the mean since the last
+    reading: BeltReading  # the mean since the last
+    belt: BeltState
 
 
 @dataclass(frozen=True)

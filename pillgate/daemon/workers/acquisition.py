@@ -9,9 +9,11 @@ from dataclasses import dataclass, replace
 
 from pillgate.acquisition.blobs import Advance, Blob, Box, Lanes
 from pillgate.acquisition.camera import Camera, Frame
+from pillgate.acquisition.finding.marker import Marker
 from pillgate.acquisition.frame_processor import FrameProcessor
 from pillgate.acquisition.preview import Preview
 from pillgate.acquisition.repeats import FrameHistory, Novelty
+from pillgate.acquisition.scene import TabletSize
 from pillgate.calibration.drift import LightGuard
 from pillgate.calibration.store import Calibration
 from pillgate.config.model import Config
@@ -45,7 +47,7 @@ FLUSH_JITTER_S = 0.1
 class AcquirerJob:
     config: Config
     calibration: Calibration
-    tablet_px: float  # its typical length
+    tablet: TabletSize
     lanes: Lanes
     stale_s: float  # a frame this old is past helping
     light_fault: float
@@ -58,7 +60,7 @@ class Acquirer:
         self._ring = ImageRing(ring)
         self._scene = replace(
             scene_of(job.config, job.calibration),
-            tablet_px=job.tablet_px,
+            tablet=job.tablet,
             gate_px=job.config.gate.distance_mm / job.config.camera.mm_per_px,
         )
         self._preview = Preview(job.config.camera, job.calibration.camera)
@@ -68,7 +70,7 @@ class Acquirer:
         self._processor = FrameProcessor(
             job.config.camera, self._scene, job.config.belt.max_speed_mm_s, self._odometer
         )
-        self._history = FrameHistory(self._scene.shows_object, job.history)
+        self._history = FrameHistory(Marker(self._scene).shows_object, job.history)
         self._is_first = True  # the next frame, since the camera was opened or flushed
         self._losses_told: Counter[str] = Counter()
 
@@ -184,7 +186,7 @@ class Acquirer:
             self._shown = now()
             self._ring.put_preview(self._preview.picture(frame.pixels))
         if now() - self._light_told > DRIFT_S:
-            self._parent.send(LightRead(self._light.mean()))
+            self._parent.send(LightRead(self._light.mean(), self._processor.belt_state))
             self._light_told = now()
 
     def _news(self, frame: Frame, advance: Advance, exposed: Moment) -> BeltSeen | CycleSeen:

@@ -1,8 +1,9 @@
 """A worker of the pool: it develops, segments, aligns, crops and scores raw patches, for one stage."""
 
+import math
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from pillgate.acquisition.blobs import Blob, isolate
@@ -16,7 +17,7 @@ from pillgate.daemon.ipc.pool import InspectionJob
 from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.daemon.ipc.supervisor import Parent, serve
 from pillgate.imaging.crop import CropSource
-from pillgate.imaging.product import Crop
+from pillgate.imaging.product import Crop, shade_of
 from pillgate.inference.cascade import open_verifier
 from pillgate.inference.choice import Preparing
 from pillgate.inference.detector import open_detector
@@ -25,7 +26,7 @@ from pillgate.tracking.part import Result
 
 # A pass waits longest for the belt behind its tablet, so where cores are short, the camera and link go first.
 NICENESS = 6
-EDGES_MEASURED, EDGES_EVERY_S = 3, 0.25
+SAMPLES, SAMPLES_EVERY_S = 3, 0.25
 T = TypeVar("T")
 
 
@@ -41,7 +42,7 @@ class Inspector:
         self._product, band = job.recipe.product, job.recipe.settings.band
         # The records draw stage 1's map on every tablet that may be rejected for its score.
         self._maps_above = (band.low if band else 1) if job.stage == 1 else float("inf")
-        self._edges_left, self._edges_since = 0, LONG_AGO
+        self._samples_left, self._samples_since = 0, LONG_AGO
 
     def inspect(self, image_ids: list[int]) -> list[Result]:
         found = {image_id: self._crop(image_id) for image_id in image_ids}
@@ -50,9 +51,12 @@ class Inspector:
         sources = list(map(self._source, tablets.values()))
         assessed = self._stage.assess(sources, self._maps_above) if sources else []
         for (image_id, tablet), (score, anomaly_map) in zip(tablets.items(), assessed, strict=True):
-            results[image_id] = Result(score, edge_width_px=self._edge_width(tablet.crop))
+            results[image_id] = Result(score)
             if anomaly_map is not None and self._job.stage == 1:
                 self._ring.put_anomaly_map(image_id, anomaly_map, tablet.crop.cut)
+        for image_id, one in found.items():
+            if isinstance(one, _Tablet) or one is Reason.WRONG_SHADE:
+                results[image_id] = self._sampled(results[image_id], getattr(one, "crop", None))
         return [results[image_id] for image_id in image_ids]
 
     def _crop(self, image_id: int) -> _Tablet | Reason:
@@ -67,13 +71,17 @@ class Inspector:
         raw = tablet.blob.raw_cut(tablet.crop.cut) if self._stage.takes_raw else None
         return raw or tablet.crop.pixels
 
-    def _edge_width(self, crop: Crop) -> float | None:
-        if now() - self._edges_since > EDGES_EVERY_S:
-            self._edges_left, self._edges_since = EDGES_MEASURED, now()
-        if self._job.stage != 1 or not self._edges_left:
-            return None
-        self._edges_left -= 1
-        return edge_width(crop.pixels)
+    def _sampled(self, result: Result, crop: Crop | None) -> Result:
+        """A few tablets a second show the focus and the lamp. One with no crop has the wrong shade."""
+        if now() - self._samples_since > SAMPLES_EVERY_S:
+            self._samples_left, self._samples_since = SAMPLES, now()
+        if self._job.stage != 1 or not self._samples_left:
+            return result
+        self._samples_left -= 1
+        if crop is None:
+            return replace(result, shade_gain=math.nan)
+        gain = shade_of(crop.picture, crop.contour) / self._product.geometry.shade.typical - 1
+        return replace(result, edge_width_px=edge_width(crop.pixels), shade_gain=gain)
 
 
 def work(job: InspectionJob, ring: int, parent: Parent) -> None:

@@ -1,0 +1,1 @@
+"""What is belt and what is an object, on a coarse grid of cells."""

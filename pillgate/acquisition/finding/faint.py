@@ -1,0 +1,156 @@
+"""Finds objects too faint for any one cell to show, by their mean over some millimetres.
+
+The belt's own mottle limits this. It is measured as the belt goes by, and the thresholds stay just above it.
+"""
+
+import cv2
+import numpy as np
+
+from pillgate.acquisition.finding.cells import BeltModel, Differences, grown, quartered
+from pillgate.acquisition.scene import Scene
+from pillgate.imaging.pixels import Floats, Mask
+
+TILE = 4  # cells
+STEPS = 4  # to a level, while tiles are averaged in bytes
+SMALL_MM, LARGE_MM = 2.9, 6.7  # the squares that are averaged; the larger just fits an object of 8 mm
+FILLED = 0.93  # of that square, by such an object
+FLOORS = 5.0, 3.0  # levels, for each square
+DEVIATIONS = 5.5, 4.2  # of the mottle, for each; chance passes this about once in a square metre
+SURE_DEVIATIONS = 2.5  # an object this far over the threshold is found 99 times in 100
+RIM_LEVELS = 2.5  # where a faint object ends
+
+FOLLOW_MM = 250  # of belt, over which a film is followed
+STREAK_MM = 120  # a faint thing as long as this is a streak on the belt
+STEP_LEVELS, STEP_SHARE = 1.5, 0.85  # so much of the width, changing together, is the light
+LEAST_STEP_MM = 30  # across a narrower belt, one object could do that
+MEMORY_MM, WARM_UP_MM = 1000, 60
+MEDIAN_DEVIATIONS = 0.6745
+
+# A belt's texture is mostly grey, so a tint shows far better apart from it.
+_GREY_AND_TINTS = np.array([[0, 0, 0, 1], [1, -1, 0, 0], [0, -1, 1, 0]], np.float32)
+_TO_BYTES = (128 + STEPS * np.arange(256).astype(np.int8).astype(int)).clip(0, 255).astype(np.uint8)
+
+
+class Roughness:
+    """The deviation of a filter's response to empty belt, from a running mean of medians."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._memory, self._warm_up = scene.cells(MEMORY_MM), scene.cells(WARM_UP_MM)
+        self._rows = 0.0
+        self.deviation: Floats = np.zeros(1, np.float32)
+
+    @property
+    def is_known(self) -> bool:
+        return self._rows >= self._warm_up
+
+    def note(self, sizes: Floats, rows: float) -> None:
+        """`sizes` are the responses without their signs, from as much belt as so many rows of cells."""
+        if len(sizes):
+            self._rows = min(self._rows + rows, max(rows, self._memory))
+            median = np.sort(sizes, axis=0)[len(sizes) // 2]
+            self.deviation = (
+                self.deviation + (median / MEDIAN_DEVIATIONS - self.deviation) * rows / self._rows
+            )
+
+
+class FaintFinder:
+    def __init__(self, scene: Scene, belt: BeltModel) -> None:
+        self._scene, self._belt = scene, belt
+        self._sides = [scene.cells(mm / TILE) | 1 for mm in (SMALL_MM, LARGE_MM)]
+        self._mottle = Roughness(scene)
+        self._streaks: Floats = np.zeros(1)  # how many rows of cells each column of tiles has been faint for
+
+    @property
+    def faintest(self) -> float:
+        """The contrast, in levels, at which an object of 8 mm is sure to be found."""
+        return float((self._thresholds + SURE_DEVIATIONS * self._mottle.deviation)[3:].max() / FILLED)
+
+    @property
+    def _thresholds(self) -> Floats:
+        """For grey and the two tints in the small square, and then in the large one."""
+        wanted = np.repeat(DEVIATIONS, 3) * self._mottle.deviation
+        thresholds: Floats = np.maximum(np.minimum(wanted, self._scene.min_contrast), np.repeat(FLOORS, 3))
+        return thresholds
+
+    def find(self, differences: Differences, free: Mask, fresh_rows: int) -> Mask | None:
+        """Which cells belong to faint objects, if any do. Only `free` cells count, and the last are new."""
+        whole = np.s_[len(free) % TILE :, : free.shape[1] - free.shape[1] % TILE]
+        if not free[whole].size:
+            return None
+        levels = cv2.LUT(cv2.copyTo(differences[whole], free[whole]), _TO_BYTES)
+        tiles = (quartered(levels).astype(np.float32) - 128) / STEPS
+        weights = quartered(free[whole] * np.uint8(255)).astype(np.float32) / 255
+        fresh = slice(-max(1, fresh_rows // TILE), None)
+        step = self._step(tiles[fresh], weights[fresh])
+        tiles[fresh] -= step * weights[fresh, :, None]
+
+        found = self._search(cv2.transform(tiles, _GREY_AND_TINTS), weights, fresh_rows)
+        change = step + self._drift(tiles[fresh], weights[fresh], found[fresh])
+        self._belt.follow(cv2.resize(change, (4, free.shape[1])))
+        if step.any():  # these rows are looked at again with the next ones
+            differences[-fresh_rows:] = np.rint(differences[-fresh_rows:] - step).clip(-128, 127)
+        if not found.any():
+            return None
+        cells = np.zeros_like(free)
+        cells[whole] = found.repeat(TILE, axis=0).repeat(TILE, axis=1)
+        return cells
+
+    def _search(self, tiles: Floats, weights: Floats, fresh_rows: int) -> Mask:
+        means, covers = [], []
+        for side in self._sides:
+            mean, cover = (
+                cv2.blur(one, (side, side), borderType=cv2.BORDER_CONSTANT) for one in (tiles, weights)
+            )
+            # Scaled so that the mottle is as strong beside a tablet as on open belt.
+            means.append(np.abs(mean) / np.sqrt(np.maximum(cover, 0.5))[..., None])
+            covers.append(cover)
+        sizes = np.concatenate(means, axis=2)
+        is_open = (covers[1] > 0.5) & (covers[0] > 0.5)
+        rows = fresh_rows * float(is_open.mean())
+        if not (was_known := self._mottle.is_known):
+            self._mottle.note(sizes[is_open], rows)
+
+        found = np.zeros(weights.shape, np.uint8)
+        over = sizes > self._thresholds
+        if over.any():
+            small, large = (np.asarray(one.any(axis=2), np.uint8) for one in np.split(over, 2, axis=2))
+            reach = self._sides[1] // 2 + 1
+            is_on_it = means[0].max(axis=2) > RIM_LEVELS
+            found = grown(small, self._sides[0] // 2) & is_on_it
+            if self._mottle.deviation[0] < RIM_LEVELS / 3:
+                found |= grown(large, reach) & is_on_it
+            else:  # mottle makes its rim ragged, so a square stands in
+                strength = means[1].max(axis=2)
+                found |= grown(large & (strength == grown(strength, reach)), reach)
+            found &= weights > 0
+            is_open &= grown(found, self._sides[1] // 2) == 0
+        if was_known:
+            self._mottle.note(sizes[::2, ::2][is_open[::2, ::2]], rows)
+        return found
+
+    def _step(self, tiles: Floats, weights: Floats) -> Floats:
+        """A sudden change of the whole belt."""
+        totals = weights.sum(axis=0)
+        is_seen = totals > 0.25 * len(weights)
+        is_wide = is_seen.sum() * TILE >= self._scene.cells(LEAST_STEP_MM)
+        step = np.zeros(4, np.float32)
+        if is_wide:
+            columns = np.sort(tiles.sum(axis=0)[is_seen] / totals[is_seen, None], axis=0)
+            few = int((1 - STEP_SHARE) * len(columns))
+            median = columns[len(columns) // 2]
+            if (((columns[few] > 0) | (columns[-1 - few] < 0)) & (np.abs(median) > STEP_LEVELS)).any():
+                step = median
+        return step
+
+    def _drift(self, tiles: Floats, weights: Floats, found: Mask) -> Floats:
+        """How far to move each column of the belt's model. No object moves it, but an endless streak does."""
+        rows, cells = len(tiles) * TILE, self._scene.cells
+        self._streaks = (self._streaks + rows) * (found.mean(axis=0) > 0.8)
+        is_belt = (found == 0) | (self._streaks >= cells(STREAK_MM))
+        sums, totals = (tiles * is_belt[..., None]).sum(axis=0), (weights * is_belt).sum(axis=0)[:, None]
+        # What a dense stream covers is taken to change like the rest.
+        unseen = (len(tiles) - totals) * sums.sum(axis=0) / max(1, totals.sum())
+        drift: Floats = (sums + unseen) * TILE / max(cells(FOLLOW_MM), 2 * rows)
+        if (is_streak := self._streaks >= cells(STREAK_MM)).any():
+            drift[is_streak] = sums[is_streak] / totals[is_streak].clip(min=1)
+        return drift.astype(np.float32)

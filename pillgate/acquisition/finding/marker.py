@@ -1,0 +1,132 @@
+"""Marks the cells that belong to objects. All others are belt, with its texture, powder and scratches."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from pillgate.acquisition.finding.cells import MEAN, BeltModel, Differences, grown
+from pillgate.acquisition.finding.faint import LARGE_MM, FaintFinder
+from pillgate.acquisition.finding.outlines import BLUR_CELLS, OutlineFinder
+from pillgate.acquisition.finding.specks import SpeckFinder
+from pillgate.acquisition.scene import Scene
+from pillgate.imaging.flatfield import CELL_PX
+from pillgate.imaging.pixels import Mask, Raw, to_bytes
+
+# A cell's marks.
+STRONG = 1  # it differs from the belt by `min_contrast`
+FAINT = 2
+SPECK = 4  # strong, and part of something small that is no dust
+GIVEN = 8  # its object has been handed on
+
+SOLID_MM = 1.2  # no powder fills a square of this side
+PENUMBRA_CELLS = 2
+GRAIN_CONTRAST = 48
+
+
+@dataclass(frozen=True)
+class BeltState:
+    """How much the belt's texture and dirt could hide."""
+
+    faintest: float  # levels, for an object of 8 mm
+    faintest_edge: float  # levels, for a clear one
+    grains_per_cm2: float
+
+
+def lookahead_mm(shadow_mm: float) -> float:
+    """Belt is known to be empty only when this much more has been seen."""
+    return shadow_mm + SOLID_MM + LARGE_MM
+
+
+class Marker:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self.belt = BeltModel(scene)
+        self._specks, self._outlines = SpeckFinder(scene), OutlineFinder(scene)
+        self._faint = FaintFinder(scene, self.belt)
+        self._solid = np.ones((scene.cells(SOLID_MM) | 1,) * 2, np.uint8)
+        self.shadow_cells = scene.cells(scene.shadow_mm) + PENUMBRA_CELLS
+        self._levels = to_bytes(scene.flat.levels)
+        self._watched = np.zeros(scene.flat.width // CELL_PX, np.uint8)
+        self._watched[scene.watched.start // CELL_PX : scene.watched.stop // CELL_PX] = 1
+        # In so many last rows, a shadow may show before its tablet does.
+        self.waiting_rows = scene.cells(scene.shadow_mm + SOLID_MM)
+
+    @property
+    def state(self) -> BeltState:
+        return BeltState(self._faint.faintest, self._outlines.faintest, self._specks.grains_per_cm2)
+
+    def shows_object(self, frame: Raw) -> bool:
+        return bool(self.mark_frame(frame[: len(frame) - len(frame) % CELL_PX])[1].any())
+
+    def mark_frame(self, frame: Raw) -> tuple[Differences, Mask]:
+        differences = self.belt.differences(frame)
+        marks = np.zeros(differences.shape[:2], np.uint8)
+        self.mark(differences, marks, len(marks), frame.__getitem__, waiting=0)
+        return differences, marks
+
+    def mark(
+        self,
+        differences: Differences,
+        marks: Mask,
+        fresh_rows: int,
+        pixels: Callable[[tuple[slice, slice]], Raw],
+        waiting: int,
+    ) -> None:
+        """Adds to the marks of a window, whose last rows are new. `pixels` gives any part of it, raw.
+
+        The `waiting` last rows are searched only for solid objects, and the rest of their turn comes later.
+        """
+        red, green, blue, mean = cv2.split(cv2.convertScaleAbs(differences))
+        contrast = cv2.max(cv2.max(red, green), blue)
+        strong = (contrast >= self._scene.min_contrast).view(np.uint8)
+        solid = cv2.erode(strong, self._solid, borderValue=(0,))
+        loose = doubtful = strong
+        if cv2.hasNonZero(solid):
+            solid = strong & grown(solid, len(self._solid) // 2 + 1)
+            marks |= solid
+            loose = strong - solid
+            doubtful = self._without_shadows(loose, differences, grown(solid, self.shadow_cells))
+        rows = len(marks) - waiting
+        if rows <= 0:
+            return
+        fresh_rows = min(fresh_rows, rows)
+
+        def read(down: slice, across: slice) -> tuple[Raw, Raw]:
+            top, bottom = down.start * CELL_PX, min(down.stop, len(marks)) * CELL_PX
+            columns = slice(across.start * CELL_PX, across.stop * CELL_PX)
+            belt = self._levels[np.arange(top, bottom) % len(self._levels), columns]
+            return pixels((slice(top, bottom), columns)), belt
+
+        specks = self._specks.find(loose[:rows], doubtful[:rows], contrast[:rows], rows - fresh_rows, read)
+        marks[:rows] |= specks * (STRONG | SPECK)
+        # Only what is strong may be left out here, or an object could hide as powder.
+        is_bright = (contrast >= GRAIN_CONTRAST) | (mean >= GRAIN_CONTRAST // 2)
+        grains = (is_bright.view(np.uint8) & (strong | (mean >= self._scene.min_contrast)))[:rows]
+        self._mark_faint(differences[:rows], marks, grains, fresh_rows)
+
+    def _without_shadows(self, loose: Mask, differences: Differences, near_objects: Mask) -> Mask:
+        """A shadow of about `min_contrast` is ragged, and each rag would be an object beside its tablet."""
+        cells = np.flatnonzero((loose & near_objects).view(bool))
+        rest = loose.copy()
+        rest.ravel()[cells[self.belt.is_shadow(differences.reshape(-1, 4)[cells])]] = 0
+        return rest
+
+    def _mark_faint(self, differences: Differences, marks: Mask, grains: Mask, fresh_rows: int) -> None:
+        rows = len(differences)
+        taken = grown(((marks & (STRONG | GIVEN)) > 0).view(np.uint8), self.shadow_cells)[:rows]
+        marks = marks[:rows]
+        found = self._faint.find(differences, self._watched & ~(taken | grains), fresh_rows)
+        if found is not None:
+            # Across the room left for a shadow, so that a capsule's pale half joins its other half.
+            bridge = grown(found, self.shadow_cells + 1) & grown(
+                (marks == STRONG).view(np.uint8), self.shadow_cells
+            )
+            marks |= FAINT * ((found | bridge) & (marks == 0))
+            taken = taken | found
+        free = self._watched & ~(grown(taken, BLUR_CELLS // 2) | grains)
+        means = cv2.copyTo(cv2.extractChannel(differences, MEAN), 1 - grains)
+        found = self._outlines.find(means, free, marks == FAINT, fresh_rows)
+        if found is not None:
+            marks |= FAINT * (found & (marks == 0))

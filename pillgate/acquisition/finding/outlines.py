@@ -1,0 +1,127 @@
+"""Finds a clear object, such as a softgel, by its outline: a faint line that bends, as no scratch does."""
+
+import cv2
+import numpy as np
+
+from pillgate.acquisition.finding.cells import grown
+from pillgate.acquisition.finding.faint import Roughness
+from pillgate.acquisition.finding.specks import extent, is_straight
+from pillgate.acquisition.scene import Scene
+from pillgate.imaging.pixels import Floats, Mask
+
+BLUR_CELLS = 9  # what is broader than this is no line
+MOST_LEVELS = 9  # a cell counts for no more, so that a grain weighs little
+TAPS = 8
+FLOOR = 3.0  # levels, along the taps
+# Both are times the roughness of the strongest direction, so a weave raises them whichever way it runs.
+MARGIN, SURE_MARGIN = 1.35, 0.7
+HEADROOM = 2.5  # deviations of the grain that must fit under `MOST_LEVELS`
+SEEN_SHARE = 0.6  # of an edge's contrast, where it is 0.3 mm wide
+SHORTEST_MM = 5.5
+SCRATCH_MM = 8.0  # no object's end is straight for so long
+LINE_CELLS = 2  # the taps widen a line by this
+
+# Each direction's taps, by three steps as (down, across) that each double their number.
+_DIRECTIONS = [((1, 0), (2, 0), (4, 0)), ((0, 1), (0, 2), (0, 4))] + [
+    tuple((down, side * across) for down, across in steps)
+    for steps in (((1, 1), (2, 2), (4, 4)), ((0, 1), (1, 2), (2, 4)), ((1, 0), (2, 1), (4, 2)))
+    for side in (1, -1)
+]
+
+
+class OutlineFinder:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._grain, self._sums = Roughness(scene), Roughness(scene)
+
+    @property
+    def faintest(self) -> float:
+        """The contrast, in levels, at which an edge 0.3 mm wide is sure to be found."""
+        sure = self._threshold + SURE_MARGIN * self._usual_sum
+        return min(sure / TAPS / SEEN_SHARE / self._gain, self._scene.min_contrast / SEEN_SHARE)
+
+    @property
+    def _usual_sum(self) -> float:
+        return float(self._sums.deviation[0])
+
+    @property
+    def _threshold(self) -> float:
+        return max(MARGIN * self._usual_sum, FLOOR * TAPS)
+
+    @property
+    def _gain(self) -> float:
+        """It shrinks a coarse weave to fit under `MOST_LEVELS`."""
+        return MOST_LEVELS / max(MOST_LEVELS, HEADROOM * float(self._grain.deviation[0]))
+
+    def find(self, means: Floats, free: Mask, known: Mask, fresh_rows: int) -> Mask | None:
+        """The cells of outlines, if there are any. A line that joins a `known` one goes on with it."""
+        if len(means) < 2 * TAPS:
+            return None
+        levels = means.view(np.uint8) ^ 128
+        detail = cv2.subtract(levels, cv2.blur(levels, (BLUR_CELLS,) * 2), dtype=cv2.CV_8S)
+        sample = np.s_[-fresh_rows::3, ::5]
+        is_free = free[sample] > 0
+        self._grain.note(_sizes(detail[sample][is_free]), fresh_rows)
+        if self._gain < 1:
+            detail = np.rint(detail * np.float32(self._gain)).astype(np.int8)
+        lightest, darkest = _line_sums(cv2.copyTo(detail.clip(-MOST_LEVELS, MOST_LEVELS), free))
+        self._sums.note(_sizes(np.maximum(lightest[sample], -darkest[sample])[is_free]), fresh_rows)
+
+        found = None
+        threshold = min(round(self._threshold), MOST_LEVELS * TAPS)
+        for lines in (lightest > threshold, darkest < -threshold):
+            for line in self._long_ones(lines.view(np.uint8)):
+                if self._is_outline(line) or known[line[:, 1], line[:, 0]].any():
+                    found = np.zeros_like(free) if found is None else found
+                    found[line[:, 1], line[:, 0]] = 1
+        return None if found is None else grown(found, 1)
+
+    def _long_ones(self, lines: Mask) -> list[Floats]:
+        """The (x, y) round the borders of each."""
+        if not cv2.hasNonZero(lines):
+            return []
+        shortest = self._scene.cells(SHORTEST_MM)
+        borders, _ = cv2.findContours(lines, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
+        return [one[:, 0] for one in borders if len(one) > 2 * shortest and extent(one)[0] > shortest]
+
+    def _is_outline(self, line: Floats) -> bool:
+        """Whether a bend is left, once the scratches that cross here are rubbed out."""
+        length, width = extent(line)
+        if is_straight(length, width - LINE_CELLS):
+            return False
+        line = line - line.min(axis=0)
+        drawn = np.zeros(line.max(axis=0)[::-1] + 1, np.uint8)
+        drawn[line[:, 1], line[:, 0]] = 1
+        shortest = self._scene.cells(SCRATCH_MM)
+        scratches = cv2.HoughLinesP(
+            drawn, 1, np.pi / 180, shortest // 2, minLineLength=shortest, maxLineGap=2
+        )
+        if scratches is None:
+            return True
+        drawn = grown(drawn, 1)
+        cv2.polylines(drawn, list(scratches.reshape(-1, 2, 2)), False, (0,), 4 * LINE_CELLS + 1)
+        sizes = map(extent, self._long_ones(drawn))
+        return any(not is_straight(length, width - 2 * LINE_CELLS) for length, width in sizes)
+
+
+def _sizes(levels: Floats) -> Floats:
+    """Whole numbers have a coarse median, so each is spread over its step."""
+    sizes: Floats = np.abs(levels + np.linspace(-0.5, 0.5, len(levels), dtype=np.float32))
+    return sizes
+
+
+def _line_sums(detail: Floats) -> tuple[Floats, Floats]:
+    """The highest and the lowest sum along any direction through each cell."""
+    width, flat = detail.shape[1], detail.ravel()
+    lightest, darkest = np.zeros_like(flat), np.zeros_like(flat)
+    for steps in _DIRECTIONS:
+        sums, first = flat, 0
+        for down, across in steps:
+            offset = down * width + across
+            sums = sums[abs(offset) :] + sums[: -abs(offset)]
+            first -= min(0, offset)
+        down, across = (sum(moves) // 2 for moves in zip(*steps, strict=True))
+        middles = slice(first + down * width + across, first + down * width + across + len(sums))
+        np.maximum(lightest[middles], sums, out=lightest[middles])
+        np.minimum(darkest[middles], sums, out=darkest[middles])
+    return lightest.reshape(detail.shape), darkest.reshape(detail.shape)

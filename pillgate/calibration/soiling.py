@@ -1,0 +1,55 @@
+"""Tells a film on the belt from a change of the lamp, and says when the belt needs cleaning."""
+
+import math
+from collections import deque
+from collections.abc import Iterable
+from statistics import median
+
+from pillgate.acquisition.finding.marker import BeltState
+from pillgate.calibration.drift import FEWEST_CROPS, RELEASE, BeltReading, Light, most_film
+from pillgate.config.limits import Limits
+from pillgate.core.alarms import Alarm
+
+TABLETS = 51  # in a median
+
+
+class SoilWatch:
+    """A lamp brightens belt and tablets alike, and a film only the belt. So only tablets can prove a film."""
+
+    def __init__(self, limits: Limits, min_contrast: float) -> None:
+        self._most_film = most_film(min_contrast)
+        self._limits = {
+            "film_levels": (Alarm.BELT_DIRTY, min(limits.film_warning, self._most_film / 2)),
+            "grains_per_cm2": (Alarm.BELT_DIRTY, limits.powder_warning),
+            "faintest_object": (Alarm.BELT_ROUGH, limits.faint_object),
+            "faintest_outline": (Alarm.BELT_ROUGH, limits.faint_outline),
+        }
+        self._gains: deque[float] = deque(maxlen=TABLETS)
+        self._films: deque[float] = deque(maxlen=TABLETS)
+        self._measured: dict[str, float] = {}
+        self.warnings: set[Alarm] = set()
+
+    def note_tablets(self, gains: Iterable[float]) -> None:
+        """By what share each is brighter than the recipe's. NaN is a tablet of the wrong shade."""
+        self._gains.extend(gains)
+
+    def note(self, reading: BeltReading, state: BeltState) -> Light:
+        """The lamp's part of this reading."""
+        # Each tablet vouches only for the belt of its own time, so old ones cannot excuse a sudden change.
+        self._films.extend(
+            0 if math.isnan(gain) else reading.rise - gain * reading.level for gain in self._gains
+        )
+        self._gains.clear()
+        film = median(self._films) if len(self._films) >= FEWEST_CROPS else 0
+        film = max(0, min(film, reading.rise, self._most_film))
+        values = film, state.grains_per_cm2, state.faintest, state.faintest_edge
+        self._measured = dict(zip(self._limits, values, strict=True))
+        self.warnings = {
+            alarm
+            for name, (alarm, limit) in self._limits.items()
+            if self._measured[name] > limit * (RELEASE if alarm in self.warnings else 1)
+        }
+        return reading.light(film)
+
+    def status(self) -> dict[str, float | None]:
+        return {name: round(self._measured[name], 1) if self._measured else None for name in self._limits}
