@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
+from enum import IntEnum
+from typing import Protocol, runtime_checkable
 
 from pillgate.config.camera import LARGEST_SIDE_PX
 from pillgate.core.clock import ClockFit, Ticks, now
@@ -86,6 +87,33 @@ class Camera(Protocol):
         ...
 
     def close(self) -> None: ...
+
+
+class Rounding(IntEnum):
+    DOWN = -1
+    NEAREST = 0
+    UP = 1
+
+
+class ValueFinder(Protocol):
+    """Gives the value that a camera takes in place of a wanted one. Its range comes before the rounding."""
+
+    def nearest(self, key: str, value: float, rounding: Rounding = Rounding.NEAREST) -> float:
+        """For `exposure_us`, `gain_db`, `line_rate_hz` or `encoder_divider`."""
+        ...
+
+    def nearest_balance(self, wanted: tuple[float, float, float]) -> tuple[float, float, float]:
+        """The same colour, though it may be brighter or darker."""
+        ...
+
+
+@runtime_checkable
+class Stepped(Protocol):
+    """A camera that takes only some values."""
+
+    def try_values(self) -> ValueFinder:
+        """This ends its frames and disturbs its settings, so close it afterwards."""
+        ...
 
 
 def frames_of(camera: Camera, seconds: float) -> Iterator[Frame]:

@@ -1,6 +1,7 @@
 """Tries a camera out: its rate, its losses, and how long its frames take to arrive."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,32 @@ from pillgate.imaging.pixels import demosaic
 
 LATCH_S = 0.1
 LONGEST_DELAY_S = 1.0  # beyond it, the latched clock is not the one that stamps the frames
+EARLY_MS, LATE_MS = 1.0, 2.0  # the margins on the best and the median delay
+
+
+@dataclass(frozen=True)
+class DelayLimits:
+    """`camera.min_delay_ms` and `camera.max_delay_ms`, from the delays that were measured."""
+
+    min_delay_ms: float
+    max_delay_ms: float
+    max_if_first_row_ms: float | None = None  # where the limits had to allow for a stamp on either row
+
+    @classmethod
+    def of(cls, least_ms: float, median_ms: float, exposure_ms: float, block_ms: float = 0) -> "DelayLimits":
+        """`block_ms` is how long a line camera's block lasted. Its delay counts from the last row.
+
+        A delay under a block cannot be from the first row. A longer one may be from either.
+        """
+        may_be_first_row = 0 < block_ms <= median_ms
+        low_ms = least_ms - exposure_ms - EARLY_MS - (block_ms if may_be_first_row else 0)
+        high_ms = median_ms + LATE_MS
+        if_first_row = _tenth_above(high_ms - block_ms) if may_be_first_row else None
+        return cls(max(0, math.floor(round(10 * low_ms, 6)) / 10), _tenth_above(high_ms), if_first_row)
+
+
+def _tenth_above(ms: float) -> float:
+    return math.ceil(round(10 * ms, 6)) / 10
 
 
 class _Latch(NamedTuple):

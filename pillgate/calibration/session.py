@@ -1,14 +1,23 @@
 """A calibration in progress: the camera, the settings measured so far, and ways to get frames."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 
 import cv2
 import numpy as np
 
-from pillgate.acquisition.camera import Camera, EndOfRecording, Frame, Identity
+from pillgate.acquisition.camera import (
+    Camera,
+    EndOfRecording,
+    Frame,
+    Identity,
+    Rounding,
+    Stepped,
+    ValueFinder,
+)
 from pillgate.calibration.guide import Arrangement, Guide, Refused
 from pillgate.calibration.store import Key, Measured, StoredFlatField, Value
 from pillgate.config.camera import CameraKind, CameraSettings
@@ -25,6 +34,17 @@ READ_S = 0.1
 SILENCE_S = 75  # over an indexed machine's longest cycle
 MOST_QUEUED = 1024
 ON_RUNNING_BELT = {Arrangement.BELT, Arrangement.TARGET, Arrangement.LANES, Arrangement.GATE}
+ROW_KEYS = "camera.line_rate_hz", "camera.encoder_divider"
+
+
+class _AnyValue:
+    """For a camera that takes whatever it is given, down to a tenth."""
+
+    def nearest(self, key: str, value: float, rounding: Rounding = Rounding.NEAREST) -> float:
+        return math.floor(10 * value) / 10 if rounding is Rounding.DOWN else round(value, 1)
+
+    def nearest_balance(self, wanted: tuple[float, float, float]) -> tuple[float, float, float]:
+        return wanted
 
 
 @dataclass(frozen=True)
@@ -66,8 +86,24 @@ class CalibrationSession:
         return self.measured[key].value if key in self.measured else self.site.configured[key]
 
     def set(self, key: Key, value: Value) -> None:
+        if key in ROW_KEYS:
+            with self.trying_values() as camera:
+                value = camera.nearest(key.removeprefix("camera."), float(value))
+                value = round(value) if key == "camera.encoder_divider" else value
         if value != self.value(key):
             self.measured[key] = Measured(value=value, configured=self.site.configured[key])
+
+    @contextmanager
+    def trying_values(self) -> Iterator[ValueFinder]:
+        """Tells which values the camera takes, so that a calibration keeps what it really had."""
+        camera = self._open()
+        if not isinstance(camera, Stepped):
+            yield _AnyValue()
+            return
+        try:
+            yield camera.try_values()
+        finally:
+            self._close()
 
     @property
     def settings(self) -> CameraSettings:

@@ -1,5 +1,7 @@
 """The `camera` section of the configuration: a class for each driver."""
 
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
@@ -12,22 +14,56 @@ from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import WIRE_FORMATS
 
 LARGEST_SIDE_PX = 16_384
+LEAST_BALANCE, MOST_BALANCE = 0.1, 16
+LONGEST_DELAY_MS = 200
 _GENTL_ONLY = (
     "serial", "producer", "width", "height", "offset_x", "offset_y", "pixel_format", "line_rate_hz",
     "trigger_source", "trigger_edge", "encoder_a", "encoder_b", "encoder_divider", "strobe_line", "features",
+    "packet_size", "packet_delay", "first_features",
 )  # fmt: skip
+# These say how a frame's bytes travel, and change no pixel.
+_TRANSPORT = re.compile(
+    r"Gev(SCP\w*|SCFTD|SCBWRA?|StreamChannelSelector|HeartbeatTimeout|PAUSEFrame\w+|GVSPExtendedIDMode)"
+    r"|Device(StreamChannel(Selector|PacketSize)|Link(Selector|ThroughputLimit\w*|Heartbeat\w+))"
+    r"|StreamBytesPerSecond|StreamFrameRateConstrain|Bandwidth(Control|Reserve)Mode"
+)
+Features = tuple[tuple[str, str], ...]
 
-MaxDelay = Annotated[float, Field(ge=0.5, le=200, description="The most; `camera grab` measures it.")]
+BalanceFactor = Annotated[float, Field(ge=LEAST_BALANCE, le=MOST_BALANCE)]
+MaxDelay = Annotated[
+    float, Field(ge=0.5, le=LONGEST_DELAY_MS, description="The most; `camera grab` measures it.")
+]
 
 
-@dataclass(frozen=True)
+def is_transport(feature: str) -> bool:
+    return bool(_TRANSPORT.fullmatch(feature))
+
+
+def without_transport(features: Iterable[Sequence[str]]) -> Features:
+    return tuple((name, value) for name, value in features if not is_transport(name))
+
+
+@dataclass(frozen=True, eq=False)
 class Controls:
-    """All that changes what the same scene looks like."""
+    """All that changes what the same scene looks like.
+
+    Transport features are stored with the others, but two sets that differ only in those are equal.
+    """
 
     exposure_us: float
     gain_db: float
     balance: tuple[float, float, float] = (1, 1, 1)
-    features: tuple[tuple[str, str], ...] = ()
+    features: Features = ()
+
+    @property
+    def _effect(self) -> tuple[object, ...]:
+        return self.exposure_us, self.gain_db, self.balance, without_transport(self.features)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Controls) and self._effect == other._effect
+
+    def __hash__(self) -> int:
+        return hash(self._effect)
 
     def __str__(self) -> str:
         parts = [f"{self.exposure_us:g} us", f"{self.gain_db:g} dB"]
@@ -87,9 +123,9 @@ class CameraSettings(Section):
     )
     exposure_us: float = Field(default=40, ge=1, le=100_000, description="Exposure of a row or frame.")
     gain_db: float = Field(default=0, ge=0, le=48, description="Sensor gain.")
-    balance_red: float = Field(default=1, ge=0.1, le=16, description="White balance, as a factor.")
-    balance_green: float = Field(default=1, ge=0.1, le=16, description="The same for green.")
-    balance_blue: float = Field(default=1, ge=0.1, le=16, description="The same for blue.")
+    balance_red: BalanceFactor = Field(default=1, description="White balance, as a factor.")
+    balance_green: BalanceFactor = Field(default=1, description="The same for green.")
+    balance_blue: BalanceFactor = Field(default=1, description="The same for blue.")
     frame_rate_hz: float | None = Field(
         default=None,
         ge=0.5,
@@ -110,7 +146,16 @@ class CameraSettings(Section):
     )
     trigger_edge: Literal["rising", "falling"] = Field(default="rising", description="Which edge of it.")
     strobe_line: str | None = Field(default=None, description="The output that fires the lamp.")
-    features: tuple[tuple[str, str], ...] = Field(
+    packet_size: int | None = Field(
+        default=None, ge=576, le=16_384, description="GigE: bytes in a packet, at most the network's MTU."
+    )
+    packet_delay: int | None = Field(
+        default=None, ge=0, le=10_000_000, description="GigE: the gap between packets, in the camera's ticks."
+    )
+    first_features: Features = Field(
+        default=(), max_length=100, description="As `features`, but set before all else."
+    )
+    features: Features = Field(
         default=(),
         max_length=100,
         description="GenICam features, set last and in order: a list of `Name: value`.",
@@ -150,7 +195,7 @@ class CameraSettings(Section):
     @property
     def controls(self) -> Controls:
         balance = self.balance_red, self.balance_green, self.balance_blue
-        return Controls(self.exposure_us, self.gain_db, balance, self.features)
+        return Controls(self.exposure_us, self.gain_db, balance, self.first_features + self.features)
 
     def view_mm(self, height: int) -> float:
         """From the row by which positions are reckoned, to where the belt leaves the view."""

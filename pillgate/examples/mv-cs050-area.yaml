@@ -11,7 +11,7 @@ camera:
   exposure_us: 50 # under a pixel of blur at 1 m/s
   gain_db: 0
   strobe_line: Line1
-  # Put in the two delays that `camera grab` measures.
+  # Replace these with the two lines that `camera grab` prints.
   min_delay_ms: 14
   max_delay_ms: 20
 belt:

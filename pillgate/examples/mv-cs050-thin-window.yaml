@@ -14,7 +14,7 @@ camera:
   frame_rate_hz: 150 # the belt may move half a window between frames
   exposure_us: 50 # under a pixel of blur at 1 m/s
   gain_db: 0
-  # Put in the two delays that `camera grab` measures.
+  # Replace these with the two lines that `camera grab` prints.
   min_delay_ms: 1.5
   max_delay_ms: 5
 belt:

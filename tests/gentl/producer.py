@@ -26,7 +26,7 @@ class Description:
 
     def register(self, name, start, kind="IntReg", selector=None, copies=1):
         self.addresses[name] = len(self.power_up)
-        self.power_up += [f"{{.{'real' if kind == 'FloatReg' else 'whole'} = {start}}}"] * copies
+        self.power_up += [float(start) if kind == "FloatReg" else int(start)] * copies
         index = f'<pIndex Offset="8">{selector}Register</pIndex>' if selector else ""
         self.nodes.append(
             f'<{kind} Name="{name}Register"><Address>{8 * self.addresses[name]}</Address>{index}'
@@ -44,9 +44,10 @@ class Description:
         value = self.register(name, start, **register)
         self.add("Integer", name, f"{head}{value}<Min>{low}</Min>{high}<Inc>{step}</Inc>")
 
-    def real(self, name, start, low, high, unit, head=""):
-        value = self.register(name, start, "FloatReg")
-        self.add("Float", name, f"{head}{value}<Min>{low}</Min><Max>{high}</Max><Unit>{unit}</Unit>")
+    def real(self, name, start, low, high, unit="", head="", **register):
+        value = self.register(name, start, "FloatReg", **register)
+        unit = unit and f"<Unit>{unit}</Unit>"
+        self.add("Float", name, f"{head}{value}<Min>{low}</Min><Max>{high}</Max>{unit}")
 
     def choice(self, name, entries, start=None, head="", **register):
         values = entries if isinstance(entries, dict) else {entry: at for at, entry in enumerate(entries)}
@@ -67,14 +68,15 @@ class Description:
         )
         self.add(kind, name, f"{inputs}<Formula>{formula}</Formula>")
 
-    def remove(self, name):
-        self.listed.remove(name)
-        self.nodes = [node for node in self.nodes if not re.match(rf'<\w+ Name="{name}(Register)?">', node)]
+    def remove(self, *names):
+        for name in names:
+            self.listed.remove(name)
+            self.nodes = [one for one in self.nodes if not re.match(rf'<\w+ Name="{name}(Register)?">', one)]
 
-    def header(self, model):
+    def xml(self):
         features = "".join(f"<pFeature>{name}</pFeature>" for name in self.listed)
         guid = "00000000-0000-0000-0000-000000000001"
-        xml = (
+        return (
             '<?xml version="1.0"?><RegisterDescription xmlns="http://www.genicam.org/GenApi/Version_1_1" '
             'ModelName="Test" VendorName="pillgate" StandardNameSpace="None" SchemaMajorVersion="1" '
             'SchemaMinorVersion="1" SchemaSubMinorVersion="0" MajorVersion="1" MinorVersion="0" '
@@ -83,15 +85,18 @@ class Description:
             f'<Category Name="Features">{features}</Category>{"".join(self.nodes)}<Port Name="Device"/>'
             "</RegisterDescription>"
         )
+
+    def header(self, model):
+        power_up = (f"{{.{'real' if isinstance(one, float) else 'whole'} = {one}}}" for one in self.power_up)
         names = "".join(f"{name} = {at}, " for name, at in self.addresses.items())
         return (
             f"enum {{ {names} REGISTERS = {len(self.power_up)} }};\n"
-            f"#define POWER_UP {', '.join(self.power_up)}\n"
-            f'#define MODEL "{model}"\nstatic const char XML[] = {json.dumps(xml)};\n'
+            f"#define POWER_UP {', '.join(power_up)}\n"
+            f'#define MODEL "{model}"\nstatic const char XML[] = {json.dumps(self.xml())};\n'
         )
 
 
-def describe(line_scan):
+def describe(line_scan=False):
     camera = Description()
     camera.choice("DeviceScanType", ["Linescan" if line_scan else "Areascan"])
     camera.whole("TLParamsLocked", start=1, high=1)
@@ -137,9 +142,9 @@ def describe(line_scan):
         "LineSource", {"ExposureStartActive": 0, "SoftTriggerActive": 5}, "SoftTriggerActive", **per_line
     )
     camera.switch("StrobeEnable", **per_line)
-    for name in ("AcquisitionStart", "AcquisitionStop", "TimestampLatch"):
+    for name in ("AcquisitionStart", "AcquisitionStop", "DeviceTimestampLatch"):
         camera.command(name)
-    camera.whole("TimestampLatchValue")
+    camera.whole("DeviceTimestamp")
     # A tick modulus of 1 is a camera with no timestamps.
     for fault in (
         "DropEvery",

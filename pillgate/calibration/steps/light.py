@@ -6,11 +6,13 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
+from pillgate.acquisition.camera import Rounding, ValueFinder
 from pillgate.calibration.guide import FROM_LEFT, Arrangement, Check, Findings, LiveView, Meter, Plot, at_most
 from pillgate.calibration.session import CalibrationSession
 from pillgate.calibration.steps import card
 from pillgate.calibration.steps.card import CardReading, cells_of, darkness
 from pillgate.calibration.store import Key
+from pillgate.config.camera import LEAST_BALANCE, MOST_BALANCE, CameraKind
 from pillgate.config.limits import Limits
 from pillgate.imaging.pixels import Floats, Raw
 
@@ -18,6 +20,7 @@ TUNINGS = 12
 NEAR_ENOUGH = 0.01
 BLINDED = 0.05  # with this much clipped, the level says nothing
 DUTY = 0.9  # of a row's or frame's time; a camera needs the rest
+FINE_DB = 0.2  # a shortfall that is not worth a step of gain
 GLANCE = 1 / 8
 FLICKER_S = 0.5
 WARM_UP_TRIES = 15
@@ -28,8 +31,10 @@ BALANCE_KEYS: list[Key] = ["camera.balance_red", "camera.balance_green", "camera
 
 def measure_light(session: CalibrationSession, findings: Findings) -> None:
     session.ask(Arrangement.CARD)
+    _keep_what_was_read_back(session)
     if card.is_dark(session.grab(0)[0]):  # it may only be underexposed
-        _expose(session, math.inf)
+        with session.trying_values() as camera:
+            _expose(session, camera, math.inf)
     session.wait_for(darkness)
     _tune(session)
     session.guide.watch(_live_views(session))
@@ -66,26 +71,46 @@ def _read(session: CalibrationSession, share: float) -> CardReading:
 
 def _tune(session: CalibrationSession) -> None:
     """A camera's response is not quite linear, so this closes in by trying."""
-    limits = session.limits
     session.guide.tell("Finding the exposure")
     for _ in range(TUNINGS):
         reading = _read(session, GLANCE)
         before = session.settings
-        balance = np.array(before.controls.balance)
-        factor = 0.5  # of the exposure, while the card is too clipped to tell
-        if reading.clipped <= BLINDED:
-            if card.colour_cast(reading.colours) > limits.colour / 4:
-                balance = balance / reading.colours
-                # No factor under 1, or a clipped pixel would look grey.
-                balance = (balance / balance.min()).clip(max=16)
-            balanced = reading.tiles * balance / before.controls.balance
-            factor = _aim(limits, balance) * 255 / float(balanced.max())
-        for key, ratio in zip(BALANCE_KEYS, balance.round(3).tolist(), strict=True):
-            session.set(key, ratio)
-        if abs(factor - 1) > NEAR_ENOUGH or before.exposure_us > _longest_exposure_us(session):
-            _expose(session, factor * before.exposure_us * 10 ** (before.gain_db / 20))
+        with session.trying_values() as camera:
+            _adjust(session, camera, reading)
         if session.settings == before:
             return
+
+
+def _keep_what_was_read_back(session: CalibrationSession) -> None:
+    """The configuration's own values may be ones that the camera rounds."""
+    if session.settings.kind is not CameraKind.GENTL:
+        return
+    settings = session.settings
+    with session.trying_values() as camera:
+        _balance(session, camera, np.array(settings.controls.balance))
+        session.set("camera.exposure_us", camera.nearest("exposure_us", settings.exposure_us))
+        session.set("camera.gain_db", camera.nearest("gain_db", settings.gain_db))
+
+
+def _adjust(session: CalibrationSession, camera: ValueFinder, reading: CardReading) -> None:
+    limits, before = session.limits, session.settings
+    factor = 0.5  # of the exposure, while the card is too clipped to tell
+    if reading.clipped <= BLINDED:
+        if card.colour_cast(reading.colours) > limits.colour / 4:
+            wanted = np.array(before.controls.balance) / reading.colours
+            # No factor under 1, or a clipped pixel would look grey. A camera with no green must risk that.
+            _balance(session, camera, (wanted / wanted.min()).clip(max=MOST_BALANCE))
+        balance = np.array(session.settings.controls.balance)
+        balanced = reading.tiles * balance / before.controls.balance
+        factor = _aim(limits, balance) * 255 / float(balanced.max())
+    if abs(factor - 1) > NEAR_ENOUGH or before.exposure_us > _longest_exposure_us(session):
+        _expose(session, camera, factor * before.exposure_us * 10 ** (before.gain_db / 20))
+
+
+def _balance(session: CalibrationSession, camera: ValueFinder, wanted: Floats) -> None:
+    red, green, blue = wanted.round(3).tolist()
+    for key, factor in zip(BALANCE_KEYS, camera.nearest_balance((red, green, blue)), strict=True):
+        session.set(key, min(max(factor, LEAST_BALANCE), MOST_BALANCE))
 
 
 def _aim(limits: Limits, balance: Floats) -> float:
@@ -95,12 +120,27 @@ def _aim(limits: Limits, balance: Floats) -> float:
     return max(middle, min(wanted, limits.level_high / (1 + NEAR_ENOUGH)))
 
 
-def _expose(session: CalibrationSession, wanted_us: float) -> None:
+def _expose(session: CalibrationSession, camera: ValueFinder, wanted_us: float) -> None:
     """Gain adds noise, so it makes up only what exposure cannot."""
-    exposure_us = max(1, math.floor(10 * min(wanted_us, _longest_exposure_us(session))) / 10)
-    gain_db = min(max(0, 20 * math.log10(wanted_us / exposure_us)), session.limits.gain_db)
+
+    def exposure_within(most_us: float) -> float:
+        most_us = max(1, min(most_us, _longest_exposure_us(session)))
+        return max(1, camera.nearest("exposure_us", most_us, Rounding.DOWN))
+
+    most_db = session.limits.gain_db
+    exposure_us = exposure_within(wanted_us)
+    wanted_db = min(max(0, 20 * math.log10(wanted_us / exposure_us)), most_db)
+    gain_db = camera.nearest("gain_db", wanted_db)
+    # Where gain comes in coarse steps, take the one above, and give exposure back.
+    if gain_db < wanted_db - FINE_DB:
+        gain_db = camera.nearest("gain_db", wanted_db, Rounding.UP)
+    if gain_db > most_db + FINE_DB:
+        gain_db = camera.nearest("gain_db", most_db, Rounding.DOWN)
+    if gain_db > wanted_db + FINE_DB:
+        left_us = wanted_us / 10 ** (gain_db / 20)
+        exposure_us = min(exposure_us, max(1, camera.nearest("exposure_us", left_us)))
     session.set("camera.exposure_us", exposure_us)
-    session.set("camera.gain_db", round(gain_db, 1))
+    session.set("camera.gain_db", gain_db)
 
 
 def _card_checks(session: CalibrationSession, reading: CardReading) -> list[Check]:
@@ -132,7 +172,7 @@ def _setting_facts(session: CalibrationSession) -> list[Check]:
     facts = [Check("Settings", str(settings.controls), str(settings.controls))]
     if speed:
         blur_px = settings.exposure_us / 1e6 * speed / settings.mm_per_px
-        advice = "The belt is too fast for the shortest exposure. Slow it."
+        advice = "The belt is too fast for the shortest exposure. Slow it, and lower belt.max_speed_mm_s."
         facts.append(at_most("Motion blur", blur_px, session.limits.blur_px, advice, "{:.2f} px"))
     return facts
 

@@ -4,15 +4,17 @@ from pathlib import Path
 
 import pytest
 
-from pillgate.acquisition.drivers.gentl.configuring import configure, unlock
+from pillgate.acquisition.camera import Rounding
+from pillgate.acquisition.drivers.gentl.configuring import configure
 from pillgate.acquisition.drivers.gentl.discovery import Bus
 from pillgate.acquisition.drivers.gentl.nodes import Nodes
 from pillgate.config.camera import CameraSettings
 from pillgate.config.loader import load_config
 from pillgate.core.errors import BadInput
 from pillgate.daemon.budget import cycle_budget
-from tests.gentl.producer import SOURCE_VARIABLE, VIKY, build
+from tests.gentl.producer import SOURCE_VARIABLE, VIKY, describe
 from tests.gentl.source import start_source
+from tests.kit import STATION, report_of
 
 EXAMPLES = Path(__file__).parents[3] / "pillgate/examples"
 AREA = {"scan": "area", "frame_rate_hz": 50, "mm_per_px": 0.06, "max_delay_ms": 5}
@@ -21,7 +23,6 @@ AREA = {"scan": "area", "frame_rate_hz": 50, "mm_per_px": 0.06, "max_delay_ms": 
 def configured(producer, settings, *names):
     with closing(Bus(producer)) as bus:
         nodes = Nodes(bus.open(None)[1].remote_device.node_map, "it")
-        unlock(nodes)
         configure(nodes, settings)
         return [nodes.get(name) for name in names]
 
@@ -96,10 +97,10 @@ def test_raw_features_come_last_in_order_and_as_people_type_them(producer, sourc
             ("Height", "0x10"),
             ("Width", "064"),
             ("Gain", "1e0"),
-            ("TimestampLatch", ""),
+            ("DeviceTimestampLatch", ""),
         ),
     ]
-    names = "LineMode", "StrobeEnable", "Height", "Width", "Gain", "TimestampLatchValue"
+    names = "LineMode", "StrobeEnable", "Height", "Width", "Gain", "DeviceTimestamp"
     *values, latched = configured(producer, CameraSettings(**AREA, features=features), *names)
     assert values == ["Input", True, 16, 64, 1]
     assert latched > 0
@@ -142,93 +143,27 @@ def test_a_refusal_names_the_node_and_what_it_accepts(open_camera, settings, fea
     assert open_camera().read(5)
 
 
-STROBED = AREA | {"strobe_line": "Line1"}
-ENCODED = {
-    "mm_per_px": 0.06,
-    "max_delay_ms": 5,
-    "height": 16,
-    "trigger_source": "EncoderModuleOut",
-    "encoder_a": "Line1",
-    "encoder_b": "Line2",
-}
-NEVER = "<pIsAvailable>TestIgnoredRegister</pIsAvailable>"
-
-
-def without_a_strobe_switch(camera):
-    camera.remove("StrobeEnable")
-
-
-def with_an_unavailable_rate_switch(camera):
-    camera.remove("AcquisitionFrameRateEnable")
-    camera.switch("AcquisitionFrameRateEnable", head=NEVER)
-
-
-def with_a_rate_mode(camera):
-    camera.choice("AcquisitionFrameRateMode", ["Off", "On"])
-
-
-def with_gain_as_a_factor(camera):
-    camera.remove("Gain")
-    value = camera.register("Gain", 2, "FloatReg")
-    camera.add("Float", "Gain", f"{value}<Min>1</Min><Max>32</Max>")  # with no unit, as Adimec's
-
-
-def with_a_locked_balance(camera):
-    camera.add("Float", "BalanceRatioAbs", "<ImposedAccessMode>RO</ImposedAccessMode><Value>1</Value>")
-
-
-def with_a_rate_that_moves_the_exposure(camera):
-    camera.nodes = [
-        node.replace("<pValue>AcquisitionFrameRateRegister", "<pValue>ExposureTimeRegister")
-        for node in camera.nodes
+def test_a_real_camera_is_given_the_plan_that_its_description_gives(producer, source, tmp_path):
+    camera = f"producer: {producer}\n  scan: area\n  frame_rate_hz: 50\n  width: 64\n  height: 16"
+    camera += "\n  gain_db: 3\n  pixel_format: BayerRG8\n  balance_red: 1.5\n  strobe_line: Line1"
+    (tmp_path / "station.yaml").write_text(STATION.replace("kind: shared-memory\n  path: camera", camera))
+    (tmp_path / "camera.xml").write_text(describe().xml())
+    command = "camera", "plan", "--config", tmp_path / "station.yaml"
+    real, described = report_of(*command), report_of(*command, "--description", tmp_path / "camera.xml")
+    assert (real["carried_out"], described["carried_out"]) == (True, False)
+    assert [(one["feature"], one["value"]) for one in real["writes"]] == [
+        (one["feature"], one["value"]) for one in described["writes"]
     ]
+    assert all(one["read_back"] == one["value"] and not one["doubt"] for one in real["writes"])
+    assert not any(one["read_back"] for one in described["writes"])
+    assert source.header()["applied"].tolist() == [40, 3, 1.5, 1, 1]
 
 
-def with_other_encoder_modes(camera):
-    camera.remove("rotaryEncoderOutputMode")
-    camera.choice("EncoderOutputMode", ["AnyDirection", "ForwardOnly"])
-
-
-def as_it_is(camera):
-    pass
-
-
-@pytest.mark.parametrize(
-    ("alter", "settings", "message", "cure"),
-    [
-        (without_a_strobe_switch, STROBED, "has no StrobeEnable or", None),
-        (with_an_unavailable_rate_switch, AREA, "so camera.frame_rate_hz cannot be applied", None),
-        (
-            with_a_rate_mode,
-            AREA,
-            "ignores camera.frame_rate_hz",
-            {"features": [("AcquisitionFrameRateMode", "On")]},
-        ),
-        (
-            with_gain_as_a_factor,
-            AREA | {"gain_db": 6},
-            "as a factor",
-            {"gain_db": 0, "features": [("Gain", "2")]},
-        ),
-        (with_a_locked_balance, AREA | {"balance_red": 1.04}, "It is fixed at 1.0", {"balance_red": 1}),
-        (with_a_rate_that_moves_the_exposure, AREA, "changed ExposureTime from 40.0 to 50.0", None),
-        (
-            with_other_encoder_modes,
-            ENCODED,
-            "forward travel only",
-            {"features": [("EncoderOutputMode", "ForwardOnly")]},
-        ),
-        (as_it_is, ENCODED | {"trigger_source": "Line0"}, "bypass the camera's encoder", None),
-        (as_it_is, AREA | {"trigger_edge": "falling"}, "does nothing without", {"trigger_source": "Line0"}),
-    ],
-    ids=lambda value: getattr(value, "__name__", ""),
-)
-def test_a_setting_that_would_have_no_effect_is_refused(alter, settings, message, cure, source, tmp_path):
-    producer = build(tmp_path, "encoder_a" in settings, alter)
-    with pytest.raises(BadInput, match=re.escape(message)):
-        configured(producer, CameraSettings(**settings))
-    if cure:
-        configured(producer, CameraSettings(**settings | cure))
+def test_trial_values_are_written_to_the_camera_and_read_back(open_camera):
+    values = open_camera().try_values()
+    assert values.nearest("exposure_us", 3, Rounding.DOWN) == 15
+    assert values.nearest("gain_db", 30) == 17
+    assert values.nearest_balance((1.5, 1, 16)) == (1.5, 1, pytest.approx(16376 / 1024, abs=1e-3))
 
 
 def test_an_exposure_that_the_camera_cannot_set_is_refused_only_if_it_was_asked_for():

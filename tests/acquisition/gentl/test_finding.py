@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from pillgate.acquisition.drivers.gentl.discovery import usb_troubles
+from pillgate.config.loader import load_config
 from pillgate.imaging.files import read_picture
 from tests.gentl.producer import VIKY
 from tests.gentl.source import DELAY_S
@@ -70,6 +71,14 @@ def test_grab_saves_pictures_and_measures_the_rate_and_the_delay(producer, sourc
     status, report = grab()
     assert (status, report["lost"], report["frames_per_s"]) == (0, 0, pytest.approx(200, rel=0.5))
     assert report["delay_ms"]["median"] > 0.8 * 1000 * DELAY_S
+    limits = report["delay_limits"]
+    assert limits["min_delay_ms"] < report["delay_ms"]["least"] < limits["max_delay_ms"]
+    shown = pillgate("camera", "grab", "--config", tmp_path / "station.yaml", "--seconds", 1).stdout
+    lines = "".join(line for line in shown.splitlines(keepends=True) if "_delay_ms: " in line)
+    pasted = (tmp_path / "station.yaml").read_text().replace("camera:\n", f"camera:\n{lines}")
+    (tmp_path / "station.yaml").write_text(pasted)
+    camera = load_config(tmp_path / "station.yaml").camera
+    assert 0 < camera.min_delay_ms < camera.max_delay_ms > 1000 * DELAY_S
     status, report = grab("TestDropEvery: 10")
     assert (status, report["losses"]) == (1, {"skipped": report["lost"]})
     assert report["lost"] == pytest.approx(report["frames"] / 9, abs=2)

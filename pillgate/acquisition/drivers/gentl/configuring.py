@@ -1,242 +1,201 @@
-"""Applies a station's settings in the order that GenICam needs, whatever the camera was left with."""
+"""Plans a station's settings in the order that GenICam needs, whatever the camera was left with."""
 
-import re
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+import math
+from collections.abc import Iterable
 
-from genicam import genapi
-
-from pillgate.acquisition.drivers.gentl.nodes import Nodes, Value
-from pillgate.config.camera import CameraSettings
+from pillgate.acquisition.drivers.gentl import dialects
+from pillgate.acquisition.drivers.gentl.dialects import Neutral, Rate
+from pillgate.acquisition.drivers.gentl.levels import set_levels
+from pillgate.acquisition.drivers.gentl.nodes import Nodes, NumberRange, is_sure_choice, may_be_writable
+from pillgate.acquisition.drivers.gentl.plan import FIRST, LAST, OURS, CameraPlan, Scale
+from pillgate.acquisition.drivers.gentl.signals import set_encoder, set_strobe, set_trigger
+from pillgate.acquisition.drivers.gentl.transport import check_transfer, set_transport
+from pillgate.config.camera import CameraSettings, is_transport
 from pillgate.core.errors import BadInput
+from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import WIRE_FORMATS
 
-OURS = "pillgate's own needs"
-WHOLE_BALANCE = 1024  # a factor of 1, where BalanceRatio is an integer
 RATE_TOLERANCE = 0.01
-FRAME_TRIGGERS = "FrameStart", "FrameBurstStart"
-FRAME_RATE = "AcquisitionFrameRate AcquisitionFrameRateAbs"
-FRAME_RATE_ENABLE = "AcquisitionFrameRateEnable AcquisitionFrameRateEnabled"
-LINE_RATE = "AcquisitionLineRate AcquisitionLineRateAbs"
-EXPOSURE = "ExposureTime ExposureTimeAbs"
-GAIN = "Gain GainAbs"
-STROBE_ENABLE = "StrobeEnable StrobeEnabled"  # Hikrobot's, and Point Grey's
-INTERDEPENDENT = f"PixelFormat Width Height OffsetX OffsetY {EXPOSURE} {GAIN} {FRAME_RATE} {LINE_RATE}"
-NEUTRAL: dict[str, Value] = {
-    "GammaEnable": False,
-    "Gamma": 1.0,
-    "LUTEnable": False,
-    "TestPattern": "Off",
-    **{f"{kind}{axis}": 1 for kind in ("Binning", "Decimation") for axis in ("Horizontal", "Vertical")},
-}
-# With any other mode, a belt that rolls back is seen twice, or no row is triggered at all.
-FORWARD_ONLY = {
-    "Off": ["PositionUp"],
-    "Motion": ["PositionUp", "Position"],
-    "DirectionUp": ["PositionUp"],
-    "DirectionDown": ["PositionDown"],
-}
-ENCODER_OUTPUT = "EncoderOutputMode rotaryEncoderOutputMode"
+RATES = dialects.FRAME_RATE, dialects.LINE_RATE
 
 
-def configure(nodes: Nodes, settings: CameraSettings) -> None:
+def configure(nodes: Nodes, settings: CameraSettings) -> CameraPlan:
+    plan = CameraPlan(nodes, [name for name, _ in settings.controls.features])
+    _unlock(plan)
+    for name, value in settings.first_features:
+        plan.put(name, value, FIRST)
+    plan.offer("AcquisitionMode", "Continuous", OURS)
     _check_sensor(nodes, settings)
-    _clear(nodes)
-    set_format(nodes, settings.pixel_format)
-    _clear(nodes)  # again: the format decides which features there are, and a flip which formats
-    _set_window(nodes, settings)
-    _set_exposure_and_gain(nodes, settings)
-    _set_balance(nodes, settings)
-    _set_rate(nodes, settings)
-    _set_trigger(nodes, settings)
-    _set_encoder(nodes, settings)
-    _set_strobe(nodes, settings)
-    nodes.check_kept(INTERDEPENDENT)
+    set_transport(plan, settings)  # early, as the link limits the rate
+
+    # A flip decides which formats there are, and the format which features.
+    unfinished = [group for group in dialects.SHAPING if not _try_to_clear(plan, group)]
+    _set_format(plan, settings.pixel_format)
+    _clear(plan, [*unfinished, *dialects.PROCESSING])
+    for rate in RATES:  # an old rate narrows the exposure's range
+        plan.attempt(rate.switch, False)
+
+    _set_window(plan, settings)
+    set_levels(plan, settings)
+    for rate in RATES:
+        _set_rate(plan, rate, getattr(settings, rate.key))
+    set_trigger(plan, settings)
+    set_encoder(plan, settings)
+    set_strobe(plan, settings)
+    plan.read_back()
+
     for name, value in settings.features:
-        nodes.put(name, value, "camera.features")
-    _check_direction(nodes, settings)
-    _check_rate_mode(nodes, settings)
-    _check_rate(nodes, settings)
+        if not (is_transport(name) and plan.holds(name)):
+            plan.put(name, value, LAST)
+    for rate in RATES:
+        _check_rate(plan, rate, getattr(settings, rate.key))
+    check_transfer(plan, settings)
+    return plan
 
 
-def unlock(nodes: Nodes) -> None:
+def keep_settings(nodes: Nodes) -> CameraPlan:
+    """Changes only what a stream of frames needs."""
+    plan = CameraPlan(nodes)
+    _unlock(plan)
+    plan.offer("AcquisitionMode", "Continuous", OURS)
+    if nodes.get("PixelFormat") not in WIRE_FORMATS:
+        _set_format(plan, None)
+    return plan
+
+
+def _unlock(plan: CameraPlan) -> None:
     """A process that was killed leaves the camera running, with its window locked."""
-    _try(nodes, {"AcquisitionStop": "", "TLParamsLocked": 0})
-    nodes.offer("AcquisitionMode", "Continuous", OURS)
-
-
-def set_format(nodes: Nodes, name: str | None) -> None:
-    offered = nodes.choices("PixelFormat")
-    usable = [known for known in WIRE_FORMATS if known in offered]
-    if not name and not usable:
-        raise BadInput(f"The camera sends only {', '.join(offered)}. Use one that sends Mono, Bayer or RGB8.")
-    # A colour camera offers Mono8 too, which would throw its colour away.
-    name = name or max(usable, key=lambda known: WIRE_FORMATS[known].pixel_format.is_colour)
-    nodes.put("PixelFormat", name, "camera.pixel_format")
-
-
-def _try(nodes: Nodes, values: Mapping[str, Value]) -> None:
-    """For features that many cameras lack, lock or type differently."""
-    for name, value in values.items():
-        with suppress(BadInput):
-            nodes.offer(name, value, OURS)
+    plan.attempt("AcquisitionStop", "")
+    plan.attempt("TLParamsLocked", 0)
 
 
 def _check_sensor(nodes: Nodes, settings: CameraSettings) -> None:
     sensor = nodes.get("DeviceScanType")
     if sensor == "Areascan" and settings.is_line_sensor:
         raise BadInput(
-            "The camera has an area sensor. Set `camera.thin_window: true`, or `camera.scan: area`."
+            "The camera has an area sensor. Set `camera.thin_window: true`, or `camera.scan: area`. "
+            "Give camera.frame_rate_hz, and remove the keys for a line rate, a trigger and an encoder."
         )
     if sensor == "Linescan" and not settings.is_line_sensor:
-        raise BadInput("The camera has a line sensor. Set `camera.scan: line`, without camera.thin_window.")
+        raise BadInput(
+            "The camera has a line sensor. Set `camera.scan: line`, without camera.thin_window and "
+            "camera.frame_rate_hz. Give camera.height, and camera.line_rate_hz or camera.trigger_source."
+        )
 
 
-def _clear(nodes: Nodes) -> None:
-    """Switches off all that would adapt the picture, or narrow the range of a later setting."""
-    for auto in ("ExposureAuto", "GainAuto", "BalanceWhiteAuto", "BlackLevelAuto"):
-        nodes.offer(auto, "Off", OURS)
-    for switch in ("ReverseX", "ReverseY", "ChunkModeActive", FRAME_RATE_ENABLE, "AcquisitionLineRateEnable"):
-        nodes.offer(switch, False, OURS)
-    _try(nodes, NEUTRAL)
-    for trigger in nodes.choices("TriggerSelector"):
-        nodes.put("TriggerSelector", trigger, OURS)
-        nodes.offer("TriggerMode", "Off", OURS)
+def _try_to_clear(plan: CameraPlan, group: Neutral) -> bool:
+    """Whether nothing of it is left for a second try."""
+    try:
+        _clear(plan, [group])
+    except BadInput:
+        return False
+    return all(plan.nodes.find(name) is not None for name in group.values if plan.nodes.has(name))
 
 
-def _set_window(nodes: Nodes, settings: CameraSettings) -> None:
+def _clear(plan: CameraPlan, groups: Iterable[Neutral]) -> None:
+    nodes = plan.nodes
+    for group in groups:
+        if not nodes.has(" ".join(group.values)):
+            continue
+        is_vital = group.is_vital and nodes.get(group.unless_off) not in (False, "Off")
+        # Where the configuration sets these first, it has also chosen the entry that they are for.
+        is_chosen = any(map(plan.was_given_first, group.values))
+        entries = () if is_chosen else nodes.choices(group.selector)
+        for entry in entries or [""]:
+            if entry:
+                plan.attempt(group.selector, entry)
+            for name, value in group.values.items():
+                plan.neutralise(name, value, is_vital=is_vital)
+
+
+def _set_format(plan: CameraPlan, name: str | None) -> None:
+    key = "camera.pixel_format"
+    node = plan.need("PixelFormat", key)
+    offered = plan.nodes.choices("PixelFormat")
+    if not may_be_writable(node) and (fixed := plan.nodes.read(node)):
+        offered = (fixed,)
+    usable = [known for known in WIRE_FORMATS if known in offered]
+    if not usable:
+        raise plan.refusal(
+            f"sends only {', '.join(offered)}. Use one that sends Mono or Bayer at 8 to 12 bits, or RGB8."
+        )
+    if name and name not in usable:
+        raise plan.refusal(
+            f"refuses PixelFormat = {name}, for {key}. It accepts {', '.join(offered)}. "
+            f"Remove that key, or set it to one of {', '.join(usable)}."
+        )
+    # A colour camera offers Mono8 too, which would throw its colour away.
+    colour = [known for known in usable if WIRE_FORMATS[known].pixel_format.is_colour]
+    best = [known for known in colour if is_sure_choice(node, known)] or usable
+    is_open = not name and colour and best[0] != colour[0]
+    doubt = "a colour camera gets its first colour format instead" if is_open else ""
+    plan.put("PixelFormat", name or best[0], key, doubt=doubt)
+
+
+def _set_window(plan: CameraPlan, settings: CameraSettings) -> None:
     axes = ("Width", "OffsetX", "width", "offset_x"), ("Height", "OffsetY", "height", "offset_y")
     for size_node, offset_node, size_key, offset_key in axes:
         size, offset = getattr(settings, size_key), getattr(settings, offset_key)
-        nodes.offer(offset_node, 0, f"camera.{offset_key}")  # an old offset narrows the size's range
-        size = size or nodes.need(size_node, f"camera.{size_key}").max - offset
-        nodes.put(size_node, size, f"camera.{size_key}")
+        plan.offer(offset_node, 0, f"camera.{offset_key}")  # an old offset narrows the size's range
+        if size:
+            plan.put(size_node, size, f"camera.{size_key}")
+        else:
+            _set_whole_side(plan, size_node, offset, f"camera.{size_key}", f"camera.{offset_key}")
         if offset:
-            nodes.put(offset_node, offset, f"camera.{offset_key}")
+            plan.put(offset_node, offset, f"camera.{offset_key}")
 
 
-def _set_exposure_and_gain(nodes: Nodes, settings: CameraSettings) -> None:
-    nodes.offer("ExposureMode", "Timed", "camera.exposure_us")
-    if "All" in nodes.choices("GainSelector"):
-        nodes.put("GainSelector", "All", "camera.gain_db")
-    _setter(nodes, settings, "exposure_us")(EXPOSURE, float(settings.exposure_us), "camera.exposure_us")
-    gain = nodes.find(GAIN)
-    if gain is None or gain.min != 1 or gain.unit.lower() == "db":
-        _setter(nodes, settings, "gain_db")(GAIN, float(settings.gain_db), "camera.gain_db")
-    elif settings.gain_db:
-        raise BadInput(
-            f"The camera {nodes.camera} takes its {gain.node.name} as a factor, not in decibels. "
-            f"Remove camera.gain_db, and set {gain.node.name} in camera.features."
-        )
-    else:
-        nodes.put(GAIN, 1.0, "camera.gain_db")
-
-
-def _setter(nodes: Nodes, settings: CameraSettings, key: str) -> Callable[[str, Value, str], None]:
-    """A camera may lack the feature only if the key was left at its default."""
-    return nodes.put if key in settings.model_fields_set else nodes.offer
-
-
-def _set_balance(nodes: Nodes, settings: CameraSettings) -> None:
-    for colour, factor in zip(("Red", "Green", "Blue"), settings.controls.balance, strict=True):
-        key = f"camera.balance_{colour.lower()}"
-        if factor != 1 or colour in nodes.choices("BalanceRatioSelector"):
-            nodes.put("BalanceRatioSelector", colour, key)
-            ratio = nodes.need("BalanceRatioAbs BalanceRatio", key)
-            unit = WHOLE_BALANCE if isinstance(ratio, genapi.IInteger) else 1
-            nodes.put(ratio.node.name, float(factor * unit), key)
-
-
-def _set_rate(nodes: Nodes, settings: CameraSettings) -> None:
-    if settings.frame_rate_hz:
-        nodes.put_if_present(FRAME_RATE_ENABLE, True, "camera.frame_rate_hz")
-        nodes.put(FRAME_RATE, settings.frame_rate_hz, "camera.frame_rate_hz")
-    if settings.line_rate_hz:
-        nodes.put_if_present("AcquisitionLineRateEnable", True, "camera.line_rate_hz")
-        nodes.put(LINE_RATE, settings.line_rate_hz, "camera.line_rate_hz")
-
-
-def _set_trigger(nodes: Nodes, settings: CameraSettings) -> None:
-    if not settings.trigger_source:
-        # A source that is given as none has been switched off on purpose, as `calibrate` does.
-        if settings.trigger_edge == "falling" and "trigger_source" not in settings.model_fields_set:
-            raise BadInput("camera.trigger_edge does nothing without camera.trigger_source. Set that too.")
+def _set_whole_side(plan: CameraPlan, name: str, offset: int, key: str, offset_key: str) -> None:
+    """All of the sensor from the offset on, in whole cells of the grid on which blobs are found."""
+    node = plan.need(name, key)
+    low, high, step = NumberRange.of(node)
+    if not may_be_writable(node):
+        low = high = plan.nodes.read(node) or math.inf
+    if not math.isfinite(high - low):
+        plan.defer(node, f"maximum less {offset}" if offset else "maximum", key)
         return
-    key = "camera.trigger_source"
-    nodes.choose("TriggerSelector", ["LineStart"] if settings.is_line_sensor else FRAME_TRIGGERS, key)
-    nodes.offer("AcquisitionBurstFrameCount", 1, key)
-    with suppress(BadInput):  # some makers take the source only while the trigger is off, others while on
-        nodes.put("TriggerSource", settings.trigger_source, key)
-    nodes.put("TriggerMode", "On", key)
-    nodes.put("TriggerSource", settings.trigger_source, key)
-    _try(nodes, {"TriggerDelay": 0.0})
-    apply = _setter(nodes, settings, "trigger_edge")
-    apply("TriggerActivation", f"{settings.trigger_edge.title()}Edge", "camera.trigger_edge")
+    sizes = range(int(low), int(high) - offset + 1, int(step) or 1)
+    size = next((size for size in reversed(sizes) if size and size % CELL_PX == 0), None)
+    if size is None:
+        cure = f"Lower {offset_key}." if offset else "Use another camera."
+        raise plan.refusal(f"has no {name} in steps of {CELL_PX} that fits its sensor. {cure}")
+    plan.put(name, size, key)
 
 
-def _set_encoder(nodes: Nodes, settings: CameraSettings) -> None:
-    if not settings.encoder_a:
+def _set_rate(plan: CameraPlan, rate: Rate, wanted: float | None) -> None:
+    if not wanted:
         return
-    if re.fullmatch(r"Line\d+|Software", settings.trigger_source or ""):
-        raise BadInput(
-            f"Rows that {settings.trigger_source} triggers bypass the camera's encoder. "
-            "Set camera.trigger_source to the encoder's output, or remove camera.encoder_a."
-        )
-    if encoders := nodes.choices("EncoderSelector"):
-        encoder = settings.trigger_source if settings.trigger_source in encoders else encoders[0]
-        nodes.put("EncoderSelector", encoder, "camera.encoder_a")
-    nodes.put("EncoderSourceA rotaryEncoderInputASource", settings.encoder_a, "camera.encoder_a")
-    if settings.encoder_b:
-        nodes.put("EncoderSourceB rotaryEncoderInputBSource", settings.encoder_b, "camera.encoder_b")
-        if modes := FORWARD_ONLY.get(nodes.get(ENCODER_OUTPUT) or ""):
-            nodes.choose(ENCODER_OUTPUT, modes, "camera.encoder_b")
-    apply = nodes.put if settings.encoder_divider > 1 else nodes.offer
-    apply("EncoderDivider rotaryEncoderDivider", settings.encoder_divider, "camera.encoder_divider")
+    nodes, key = plan.nodes, f"camera.{rate.key}"
+    if nodes.has(rate.switch):
+        plan.put(rate.switch, True, key)
+    if rate is dialects.FRAME_RATE:
+        plan.offer(dialects.FRAME_RATE_AUTO, False, key)
+        node = nodes.find(rate.names)
+        if not nodes.has(rate.names) or (node is not None and not may_be_writable(node)):
+            # The key cannot be left out, and belt that a slower camera misses counts as unseen.
+            plan.note(f"The camera sets its own rate. Set {key} to what `pillgate camera grab` measures.")
+            _check_reached(plan, rate.names, wanted, key)
+            return
+    plan.put(rate.names, wanted, key, Scale())
 
 
-def _set_strobe(nodes: Nodes, settings: CameraSettings) -> None:
-    if not settings.strobe_line:
-        return
-    key = "camera.strobe_line"
-    nodes.put("LineSelector", settings.strobe_line, key)
-    nodes.choose("LineMode", ["Strobe", "Output"], key)
-    nodes.choose("LineSource", ["ExposureActive", "ExposureStartActive"], key)
-    # A line in the Strobe mode stays dark until its switch is on. A plain output needs none.
-    if nodes.get("LineMode") == "Strobe":
-        nodes.put(STROBE_ENABLE, True, key)
-    else:
-        nodes.offer(STROBE_ENABLE, True, key)
-
-
-def _check_direction(nodes: Nodes, settings: CameraSettings) -> None:
-    """Phase B is there so that only forward travel triggers rows. `features` may see to that instead."""
-    is_by_hand = any(re.search("encoder.*(mode|direction)", name.lower()) for name, _ in settings.features)
-    if not (settings.encoder_a and settings.encoder_b) or is_by_hand:
-        return
-    if not any(nodes.get(ENCODER_OUTPUT) in modes for modes in FORWARD_ONLY.values()):
-        raise BadInput(
-            f"pillgate cannot tell the camera {nodes.camera} to trigger rows on forward travel only, for "
-            "camera.encoder_b. Set its encoder's mode in camera.features: see `pillgate camera info`."
-        )
-
-
-def _check_rate_mode(nodes: Nodes, settings: CameraSettings) -> None:
-    if settings.frame_rate_hz and nodes.get("AcquisitionFrameRateMode") == "Off":
-        raise BadInput(
-            f"The camera {nodes.camera} ignores camera.frame_rate_hz while its "
-            "AcquisitionFrameRateMode is Off. Switch that on in camera.features."
-        )
-
-
-def _check_rate(nodes: Nodes, settings: CameraSettings) -> None:
+def _check_rate(plan: CameraPlan, rate: Rate, wanted: float | None) -> None:
     """A camera takes a rate that its window, exposure or cable does not allow, and then runs slower."""
-    for names, key in (
-        ("ResultingFrameRate ResultingFrameRateAbs AcquisitionResultingFrameRate", "frame_rate_hz"),
-        ("ResultingLineRate ResultingLineRateAbs", "line_rate_hz"),
-    ):
-        wanted, reached = getattr(settings, key), nodes.get(names)
-        if wanted and reached and reached < wanted * (1 - RATE_TOLERANCE):
-            raise BadInput(
-                f"The camera's {names.split()[0]} is {reached:.4g}, but camera.{key} is {wanted:g}. "
-                "Lower that, the exposure, the height or the bits of a pixel."
-            )
+    if not wanted:
+        return
+    key = f"camera.{rate.key}"
+    if plan.nodes.get(rate.switch) == "Off":
+        switch = plan.need(rate.switch, key).node.name
+        raise plan.refusal(f"ignores {key} while its {switch} is Off. Remove that from {LAST}.")
+    if not plan.nodes.is_real:
+        plan.note(f"Only the camera can tell if it reaches {key} with this window, exposure and cable.")
+    _check_reached(plan, rate.result, wanted, key)
+
+
+def _check_reached(plan: CameraPlan, names: str, wanted: float, key: str) -> None:
+    reached = plan.nodes.get(names)
+    if reached and reached < wanted * (1 - RATE_TOLERANCE):
+        raise BadInput(
+            f"The camera's {plan.need(names, key).node.name} is {reached:.4g}, but {key} is {wanted:g}. "
+            f"Lower that to {reached:.4g}, or lower the exposure, the height or the bits of a pixel."
+        )

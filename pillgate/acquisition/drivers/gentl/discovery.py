@@ -13,6 +13,7 @@ from harvesters.core import Harvester, ParameterKey, ParameterSet
 
 from pillgate.acquisition.camera import CameraUnavailable
 from pillgate.acquisition.drivers.gentl.harvesters_patches import CAMERA_ERRORS, apply_patches, explain, muted
+from pillgate.acquisition.drivers.gentl.transport import GIGE, gige_troubles
 from pillgate.core.errors import BadInput
 
 VISION_CLASS = "ef", "05"
@@ -126,6 +127,8 @@ class Bus:
 
     def troubles(self) -> list[str]:
         troubles = self._troubles + usb_troubles()
+        if any(device.transport == GIGE for device in self.devices):
+            troubles += gige_troubles()
         if not self.producers:
             troubles.insert(
                 0,

@@ -42,6 +42,11 @@ def muted() -> Iterator[None]:
         os.close(nowhere)
 
 
+def forget_answers(node_map: Any) -> None:
+    """GenApi takes a question that an exception broke off for a cycle, and answers yes the next time."""
+    node_map._invalidate_nodes()
+
+
 def explain(error: Exception) -> str:
     """Without the source file that GenApi adds, or a producer's words in an unknown encoding."""
     noise = r"^GenTL exception: |\.? *\(Message from the source: [^)]*\ufffd.*?\)| *: \w+Exception thrown.*"

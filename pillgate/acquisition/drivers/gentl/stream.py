@@ -10,11 +10,16 @@ from typing import Any
 import numpy as np
 from harvesters.core import Callback
 
-from pillgate.acquisition.camera import CameraUnavailable, Frame, Identity
-from pillgate.acquisition.drivers.gentl.configuring import configure, set_format, unlock
+from pillgate.acquisition.camera import CameraUnavailable, Frame, Identity, ValueFinder
+from pillgate.acquisition.drivers.gentl import dialects
+from pillgate.acquisition.drivers.gentl.configuring import configure, keep_settings
 from pillgate.acquisition.drivers.gentl.discovery import CHECK_CABLE, Bus, usb_troubles
 from pillgate.acquisition.drivers.gentl.harvesters_patches import CAMERA_ERRORS, explain
+from pillgate.acquisition.drivers.gentl.levels import exposure_us
+from pillgate.acquisition.drivers.gentl.nearest import NearestValues
 from pillgate.acquisition.drivers.gentl.nodes import Nodes
+from pillgate.acquisition.drivers.gentl.signals import read_clock
+from pillgate.acquisition.drivers.gentl.transport import GIGE, gige_troubles
 from pillgate.config.camera import CameraSettings
 from pillgate.core.clock import Ticks, now
 from pillgate.core.errors import BadInput
@@ -83,7 +88,8 @@ class GenTLCamera:
     def __init__(
         self, producer: Path | None, serial: str | None, settings: CameraSettings | None = None
     ) -> None:
-        self._bus = Bus(producer)
+        self._bus, self._settings = Bus(producer), settings
+        self._packet_size: int | None = None
         try:
             self._device, self._acquirer = self._bus.open(serial)
             self._nodes = Nodes(self._acquirer.remote_device.node_map, str(self._device))
@@ -97,11 +103,9 @@ class GenTLCamera:
 
     def _start(self, settings: CameraSettings | None) -> None:
         nodes, acquirer = self._nodes, self._acquirer
-        unlock(nodes)
-        if settings:
-            configure(nodes, settings)
-        elif nodes.get("PixelFormat") not in WIRE_FORMATS:
-            set_format(nodes, None)
+        self.plan = configure(nodes, settings) if settings else keep_settings(nodes)
+        self.exposure_us = exposure_us(nodes)
+        self._packet_size = nodes.get(dialects.PACKET_SIZE)
         name = nodes.get("PixelFormat")
         if name not in WIRE_FORMATS:
             raise BadInput(f"The camera {self._device} is set to {name}. Use Mono, Bayer or RGB8.")
@@ -113,7 +117,7 @@ class GenTLCamera:
         self.identity.check()
         self._pixels = np.empty(self.identity.shape, np.uint8)
         is_linescan = nodes.get("DeviceScanType") == "Linescan"
-        self._takes_short_blocks = is_linescan or (settings is not None and settings.is_line_sensor)
+        self.is_line_sensor = is_linescan or (settings is not None and settings.is_line_sensor)
         self._numbering = Numbering(is_steady=settings is not None and not settings.trigger_source)
         self.losses = self._numbering.losses
 
@@ -190,7 +194,7 @@ class GenTLCamera:
         rows = _optional(buffer, "delivered_image_height") or _optional(buffer, "height") or camera.height
         padding, start = _optional(buffer, "padding_x") or 0, _optional(buffer, "image_offset") or 0
         data = np.frombuffer(buffer.raw_buffer, np.uint8)[: _optional(buffer, "size_filled") or None][start:]
-        is_whole = rows == camera.height or (self._takes_short_blocks and rows < camera.height)
+        is_whole = rows == camera.height or (self.is_line_sensor and rows < camera.height)
         if not is_whole or _optional(buffer, "width") not in (None, 0, camera.width):
             return 0
         if len(data) < rows * (self._wire.row_bytes(camera.width) + padding) - padding:
@@ -205,14 +209,23 @@ class GenTLCamera:
 
     def read_clock(self) -> Ticks | None:
         with suppress(*CAMERA_ERRORS):
-            if (latch := self._nodes.find("TimestampLatch GevTimestampControlLatch")) is not None:
-                latch.execute()
-                ticks: Ticks | None = self._nodes.get("TimestampLatchValue GevTimestampValue")
-                return ticks
+            return read_clock(self._nodes)
         return None
 
+    def try_values(self) -> ValueFinder:
+        assert self._settings
+        try:
+            self._acquirer.stop()
+        except CAMERA_ERRORS as error:
+            raise self._trouble("does not stop", error) from None
+        return NearestValues(self.plan, self._settings)
+
+    def host_troubles(self) -> list[str]:
+        """What about this PC would lose frames."""
+        return gige_troubles(self._packet_size) if self._device.transport == GIGE else usb_troubles()
+
     def _trouble(self, what: str, error: Exception) -> CameraUnavailable:
-        cure = " ".join(usb_troubles()) or CHECK_CABLE
+        cure = " ".join(self.host_troubles()) or CHECK_CABLE
         return CameraUnavailable(f"The camera {self._device} {what}: {explain(error)}. {cure}")
 
     def close(self) -> None:
