@@ -34,7 +34,7 @@ MAX_FILE_KB = 64
 Key = tuple[str, ...]
 KnownKeys = dict[str, list[FieldInfo]]
 Model = TypeVar("Model", bound=Section)
-FEATURES = "camera", "features"
+FEATURES = ("camera", "features"), ("camera", "first_features")
 _ODD_BLANKS = {"\t": "tabs", "\xa0": "no-break spaces", "\u3000": "full-width spaces"}
 _WELL_FORMED = re.compile(r"(-.*|[{\[\]}].*|[^:]+:( .*)?)?")
 
@@ -135,7 +135,7 @@ def _values(
         if key in lines:
             raise BadInput(f"{where} is already set on line {lines[key]}. Keep one of them.")
         lines[key] = line
-        if key == FEATURES:
+        if key in FEATURES:
             values[key[-1]] = _features(node, where)
         elif isinstance(node, yaml.MappingNode) and (not parent or _is_section(known[dotted])):
             values[key[-1]] = _values(path, node, key, lines, known)
