@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pillgate.core.clock import now
 from pillgate.core.time import LONG_AGO, HostTime, Moment
 from pillgate.plc.links.base import Codec, LinkTiming
-from pillgate.plc.links.client_process import BlockClient, Job, JobDone, PlcTrouble
+from pillgate.plc.links.client_process import BlockClient, BlockJob, JobDone, PlcTrouble
 from pillgate.plc.links.diagnosis import TURNAROUND_KEY, Troubles
 from pillgate.plc.links.ports import REOPEN_S, Port
 from pillgate.plc.links.registers import REPLY_OFFSET
@@ -119,7 +119,7 @@ class BlockLink:
     def _start(self, words: list[int], pause_s: float) -> None:
         self._is_busy = True
         self._reads += 1
-        self.port.write(pickle.dumps(Job(words, pause_s, REPLY_OFFSET, self._codec.reply_words)))
+        self.port.write(pickle.dumps(BlockJob(words, pause_s, REPLY_OFFSET, self._codec.reply_words)))
 
     def _is_echo(self, reply: Reply) -> bool:
         """Only an echo shows that the program runs, and that its counter is one scan old at most."""

@@ -69,7 +69,7 @@ class BlockClient(Protocol):
 
 
 @dataclass(frozen=True)
-class Job:
+class BlockJob:
     """Write these words, if any; pause; read those."""
 
     words: list[int]
@@ -97,7 +97,7 @@ def require_extra(module: str, link: str) -> None:
 
 
 class ClientPort:
-    """The daemon's end. It takes a pickled `Job`, and gives a pickled `JobDone` or `PlcTrouble` for each.
+    """The daemon's end. It takes a pickled `BlockJob`, and gives a pickled `JobDone` or `PlcTrouble` for each.
 
     Like the other ports it never waits, and a broken one is opened again.
     """
@@ -183,7 +183,9 @@ def serve(descriptor: int) -> None:
             daemon.send(pickle.dumps(result))
 
 
-def _attempt(client: BlockClient, job: Job, limit_s: float, *, is_connected: bool) -> JobDone | PlcTrouble:
+def _attempt(
+    client: BlockClient, job: BlockJob, limit_s: float, *, is_connected: bool
+) -> JobDone | PlcTrouble:
     try:
         if not is_connected:
             with _limited_to(limit_s):

@@ -57,7 +57,7 @@ class S7Client:
         receive = self._client.connection.receive_data
 
         def receive_and_keep() -> bytes:
-            self._last_reply = receive()
+            self._last_reply = bytes(receive())
             return self._last_reply
 
         self._client.connection.receive_data = receive_and_keep

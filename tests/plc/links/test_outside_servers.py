@@ -1,4 +1,7 @@
-"""The `s7` and `ethernet-ip` links, with their real clients, against servers that nobody here wrote."""
+"""The `s7` and `ethernet-ip` links, with their real clients, against servers that nobody here wrote.
+
+The rig's servers stand in only for what those cannot be made to do.
+"""
 
 import os
 import select
@@ -12,19 +15,26 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
+import yaml
 from pydantic import TypeAdapter
 
 from pillgate.config.plc import AnyPlcConfig
 from pillgate.core.clock import now
 from pillgate.core.position import Span
+from pillgate.daemon.bench.link import try_link
 from pillgate.daemon.devices import open_link
-from pillgate.plc.links.base import LinkKind
+from pillgate.plc.links.base import Handshake, LinkKind
 from pillgate.plc.links.registers import MAP_WORDS
 from pillgate.plc.protocol import MOST_LANES, Code, GateCommand, ProtocolSession, State
 from pillgate.rig.links import LOOPBACK, memory_slave_for
+from pillgate.rig.plc import Wiring
+from pillgate.rig.referee import GateOpened, Readiness
+from pillgate.rig.rig import running_rig
 from tests.plc.links import outside_plc
+from tests.traffic import POCKETS
 
 pytestmark = pytest.mark.wall_clock
 LINKS = ["s7", "ethernet-ip"]
@@ -214,7 +224,7 @@ def test_a_short_tag_is_named(stack):
 
 
 def serve_once(stack, answer):
-    """For what those two servers cannot be made to do. It hangs up after a reply that `answer` cuts short."""
+    """It hangs up after a reply that `answer` cuts short."""
     listener = stack.enter_context(socket.create_server((LOOPBACK, 0)))
 
     def serve():
@@ -262,3 +272,16 @@ def test_a_connection_that_closes_in_mid_reply_does_not_spin_for_ever(stack):
         return slave.arrive(request)[: 30 if is_tag else None], not is_tag
 
     assert "stopped answering" in connect(stack, "ethernet-ip", serve_once(stack, answer)).trouble()
+
+
+def test_plc_test_accepts_the_rigs_machine_under_the_simple_handshake(tmp_path):
+    wiring = Wiring(LinkKind.ETHERNET_IP, handshake=Handshake.SIMPLE)
+    with running_rig([], np.zeros(3), wiring, 0, POCKETS) as rig:
+        station = rig.station()
+        station["plc"]["turnaround_ms"] = 30  # for a busy PC
+        station["belt"]["cycle_ms"] = 500
+        (path := tmp_path / "station.yaml").write_text(yaml.safe_dump(station))
+        trial = try_link(path, seconds=1)
+        assert not any(isinstance(seen, GateOpened | Readiness) for seen in rig.observe(0.2))
+    assert trial.faults == []
+    assert trial.report.answered > 10
