@@ -37,7 +37,7 @@ from pillgate.training.options import COMPACT_STEPS
 
 RECOVERY_S, RECOVERY_AFTER_KILL_S = 5, 10
 MIXTURE_S = 20
-ROW = "{:<10}{:<11}{:>5}{:>7}{:>7}{:>7}{:>7}{:>7}{:>9}{:>11}  {:<13}{}"
+ROW = "{:<10}{:<19}{:>5}{:>7}{:>7}{:>7}{:>7}{:>7}{:>9}{:>11}  {:<13}{}"
 COUNTS = "fed", "seen", "hidden", "passed", "late", "unproven"
 
 
