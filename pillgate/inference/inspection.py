@@ -104,8 +104,12 @@ def draw_finding(finding: Finding, label: str) -> Picture:
     caption = f"{legible(label)}: {finding.reason}"
     if finding.judgement:
         caption += f", score {finding.judgement.score:.2f}"
-    card = _framed(panels, panels.shape[0] + CAPTION_HEIGHT, panels.shape[1])
-    ink = GREEN if finding.passed else RED
+    return captioned(panels, caption, panels.shape[1], is_good=finding.passed)
+
+
+def captioned(picture: Picture, caption: str, width: int, *, is_good: bool) -> Picture:
+    card = _framed(picture, picture.shape[0] + CAPTION_HEIGHT, width)
+    ink = GREEN if is_good else RED
     cv2.putText(card, caption, (6, len(card) - 9), cv2.FONT_HERSHEY_SIMPLEX, 0.5, ink, 1, cv2.LINE_AA)
     return card
 
