@@ -93,6 +93,17 @@ def test_dahengs_rate_mode_and_strobe():
     assert values(planned(STROBED, makers.daheng), *names) == [50, "Line1", "Output", "Strobe"]
 
 
+def test_a_rate_mode_that_is_no_switch_is_left_alone():
+    def with_modes(camera):
+        camera.remove("AcquisitionFrameRateEnable")
+        camera.choice("AcquisitionFrameRateMode", ["Basic", "Scheduled"])
+
+    assert values(planned(AREA, with_modes), "AcquisitionFrameRate", "AcquisitionFrameRateMode") == [
+        50,
+        "Basic",
+    ]
+
+
 @pytest.mark.parametrize("line", ["Line1", "SyncOut1"])
 def test_allied_visions_outputs(line):
     plan = planned(AREA | {"strobe_line": line}, makers.sync_outputs)
@@ -177,7 +188,7 @@ def test_first_features_come_before_the_window_and_are_not_switched_off():
 @pytest.mark.parametrize(
     "keys",
     [
-        {"packet_size": 8192, "packet_delay": 400},
+        {"packet_size": 8195, "packet_delay": 400},
         {"features": [("GevSCPSPacketSize", "8192"), ("GevSCPD", "400")]},
     ],
 )

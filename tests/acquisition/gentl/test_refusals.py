@@ -100,6 +100,12 @@ CASES = [
         "has no GevSCPSPacketSize .* Remove that key",
         {"packet_size": None},
     ),
+    (
+        makers.gige,
+        AREA | {"packet_size": 8192, "features": [("GevSCPSPacketSize", "20000")]},
+        "accepts 220 to 9156 in steps of 4. Correct camera.features",
+        {"features": [("GevSCPSPacketSize", "9000")]},
+    ),
     (makers.gain_as_a_factor, AREA | {"gain_db": 20}, "at least 0 and at most 18.06\\.", {"gain_db": 18.06}),
     (makers.raw_gain, AREA | {"gain_db": 30}, "nominal 24 dB. Lower camera.gain_db", {"gain_db": 24}),
     (makers.no_gain, AREA | {"gain_db": 3}, "Set that to 0", {"gain_db": 0}),

@@ -10,7 +10,7 @@ from pillgate.acquisition.drivers.gentl.nodes import Nodes, NumberRange, is_sure
 from pillgate.acquisition.drivers.gentl.plan import FIRST, LAST, OURS, CameraPlan, Scale
 from pillgate.acquisition.drivers.gentl.signals import set_encoder, set_strobe, set_trigger
 from pillgate.acquisition.drivers.gentl.transport import check_transfer, set_transport
-from pillgate.config.camera import CameraSettings, is_transport
+from pillgate.config.camera import CameraSettings
 from pillgate.core.errors import BadInput
 from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import WIRE_FORMATS
@@ -26,7 +26,7 @@ def configure(nodes: Nodes, settings: CameraSettings) -> CameraPlan:
         plan.put(name, value, FIRST)
     plan.offer("AcquisitionMode", "Continuous", OURS)
     _check_sensor(nodes, settings)
-    set_transport(plan, settings)  # early, as the link limits the rate
+    set_early = set_transport(plan, settings)  # early, as the link limits the rate
 
     # A flip decides which formats there are, and the format which features.
     unfinished = [group for group in dialects.SHAPING if not _try_to_clear(plan, group)]
@@ -45,7 +45,7 @@ def configure(nodes: Nodes, settings: CameraSettings) -> CameraPlan:
     plan.read_back()
 
     for name, value in settings.features:
-        if not (is_transport(name) and plan.holds(name)):
+        if not (name in set_early and plan.holds(name)):
             plan.put(name, value, LAST)
     for rate in RATES:
         _check_rate(plan, rate, getattr(settings, rate.key))
@@ -166,7 +166,8 @@ def _set_rate(plan: CameraPlan, rate: Rate, wanted: float | None) -> None:
     if not wanted:
         return
     nodes, key = plan.nodes, f"camera.{rate.key}"
-    if nodes.has(rate.switch):
+    modes = nodes.choices(rate.switch)
+    if nodes.has(rate.switch) and (not modes or "On" in modes):  # with other makers, the mode is no switch
         plan.put(rate.switch, True, key)
     if rate is dialects.FRAME_RATE:
         plan.offer(dialects.FRAME_RATE_AUTO, False, key)

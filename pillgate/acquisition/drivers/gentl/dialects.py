@@ -37,18 +37,19 @@ SHAPING = (
     Neutral(_off("SequencerMode SequencerConfigurationMode SequenceEnable ImageCompressionMode")),
     Neutral(_off("ReverseX ReverseY HorizontalFlip CenterX CenterY ChunkModeActive")),
     Neutral(_off("BslMultipleROIRowsEnable BslMultipleROIColumnsEnable StackedZoneImagingEnable")),
+    Neutral(_off("MultiRoiEnable MultipleRegionEnable multipleROIMode cyclingPresetMode")),
     Neutral(_off("ROIZoneMode"), "ROIZoneSelector"),
     Neutral({"BinningVertical": 1, "BinningHorizontal": 1, "Binning": 1}, "BinningSelector"),
     Neutral({"DecimationVertical": 1, "DecimationHorizontal": 1}, "DecimationSelector"),
 )
 PROCESSING = (
-    Neutral(_off("ExposureAuto GainAuto BalanceWhiteAuto BlackLevelAuto")),
+    Neutral(_off("ExposureAuto GainAuto BalanceWhiteAuto BlackLevelAuto ContrastAuto autoBrightnessMode")),
     Neutral(_off("TestPattern"), "TestPatternGeneratorSelector"),
     Neutral(_off("TestImageSelector DefectPixelTestMode pgrDefectPixelCorrectionTestMode CrosshairOverlay")),
     Neutral(_off("pgrHDRModeEnabled HDR_Mode HDREnable StreamHoldEnable SyncFreeRunTimerEnable")),
     Neutral(_off(GAMMA_SWITCH), is_vital=False),
     Neutral({"Gamma": 1.0}, unless_off=GAMMA_SWITCH),
-    Neutral(_off("LUTEnable"), "LUTSelector"),
+    Neutral(_off("LUTEnable lutMode"), "LUTSelector"),
     Neutral(_off("TriggerMode"), "TriggerSelector"),
     Neutral(_off("LineTriggerMode FrameTriggerMode AcquisitionTrigMode")),
     # Counters that are written over the first pixels.
@@ -60,7 +61,8 @@ PROCESSING = (
             "SharpnessEnable SharpnessEnabled SharpeningEnable SharpnessMode EdgeFilter PgiMode "
             "HueEnable HueEnabled SaturationEnable SaturationEnabled SaturationMode "
             "ColorTransformationEnable ColorTransformationMode ColorAdjustmentEnable CCMEnable "
-            "DenoisingEnable NoiseReductionMode MedianFilter DigitalShiftEnable"
+            "DenoisingEnable NoiseReductionMode MedianFilter DigitalShiftEnable ContrastEnable "
+            "ConvolutionMode LightSourceSelector LightSourcePreset BslLightSourcePreset ProcessedRawEnable"
         ),
         is_vital=False,
     ),
@@ -96,7 +98,7 @@ class Rate:
 
 FRAME_RATE = Rate(
     "frame_rate_hz",
-    "AcquisitionFrameRate AcquisitionFrameRateAbs",
+    "AcquisitionFrameRate AcquisitionFrameRateAbs FrameRate",
     "AcquisitionFrameRateEnable AcquisitionFrameRateEnabled AcquisitionFrameRateMode",
     "ResultingFrameRate ResultingFrameRateAbs AcquisitionResultingFrameRate "
     "BslResultingAcquisitionFrameRate CurrentAcquisitionFrameRate AcquisitionFrameRateLimit",

@@ -151,7 +151,9 @@ def _set_gain(plan: CameraPlan, settings: CameraSettings) -> None:
         if gain_db > span_db:
             raise plan.refusal(f"has its most {name} at a nominal {span_db:g} dB. Lower {key} to that.")
         if not gain.limits.is_known:
-            plan.defer(gain.node, f"{gain_db / span_db:.0%} of its range" if gain_db else "minimum", key)
+            plan.defer(
+                gain.node, f"{100 * gain_db / span_db:.3g}% of its range" if gain_db else "minimum", key
+            )
             return
     slack = HALF_DB if gain.unit is GainUnit.DECIBELS else FINE
     plan.put(name, gain.from_db(gain_db), key, Scale(slack, gain.to_db))

@@ -33,7 +33,7 @@ FIRST, LAST = "camera.first_features", "camera.features"
 READ_BACK_TOLERANCE = 0.02  # cameras round a float to what their sensor can do
 ROUNDING = 0.05  # near 0, as of a gain in dB, a share of the value would allow nothing
 IF_PRESENT = "if the camera has it"
-UNCHECKED = "only the camera can tell if it takes this"
+UNCHECKED = "the camera may refuse it"
 
 _ANOTHER_CAMERA = "Use another camera."
 _BY_HAND = "If it has a feature of its own for this, set that in camera.features."

@@ -4,27 +4,40 @@ from contextlib import suppress
 from pathlib import Path
 
 from pillgate.acquisition.drivers.gentl import dialects
-from pillgate.acquisition.drivers.gentl.nodes import Nodes
+from pillgate.acquisition.drivers.gentl.nodes import Nodes, NumberRange
 from pillgate.acquisition.drivers.gentl.plan import LAST, CameraPlan, Scale
 from pillgate.config.camera import LONGEST_DELAY_MS, CameraSettings, is_transport
+from pillgate.core.errors import BadInput
 
 GIGE = "GEV"  # GenTL's name for the transport
 ENOUGH_RECEIVE_BYTES = 32 * 2**20
 PACKET_HEADERS = 36  # IP, UDP and GVSP, which a packet's size includes
 
 
-def set_transport(plan: CameraPlan, settings: CameraSettings) -> None:
-    nodes = plan.nodes
+def set_transport(plan: CameraPlan, settings: CameraSettings) -> set[str]:
+    """Gives those of `camera.features` that it has set. If one is refused, all wait for their turn."""
     if settings.packet_size:
-        plan.put(dialects.PACKET_SIZE, float(settings.packet_size), "camera.packet_size", Scale())
+        _set_packet_size(plan, settings.packet_size)
+    elif plan.nodes.has("GevSCPSPacketSize") and not set(dialects.PACKET_SIZE.split()) & set(plan.by_hand):
+        plan.note("A GigE camera keeps the packet size that it has. Set camera.packet_size to be sure of it.")
     if settings.packet_delay is not None:
         plan.put(dialects.PACKET_DELAY, float(settings.packet_delay), "camera.packet_delay", Scale())
-    for name, value in settings.features:
-        if is_transport(name):
-            plan.attempt(name, value, LAST)  # if it must wait for another feature, it is tried again then
-    is_sized = settings.packet_size or set(dialects.PACKET_SIZE.split()) & set(plan.by_hand)
-    if nodes.has("GevSCPSPacketSize") and not is_sized:
-        plan.note("A GigE camera keeps the packet size that it has. Set camera.packet_size to be sure of it.")
+    early = [(name, value) for name, value in settings.features if is_transport(name)]
+    try:
+        for name, value in early:
+            plan.put(name, value, LAST)
+    except BadInput:
+        return set()
+    return {name for name, _ in early}
+
+
+def _set_packet_size(plan: CameraPlan, size: int) -> None:
+    """It is rounded down, as no packet over the network's limit would arrive."""
+    key = "camera.packet_size"
+    low, high, step = NumberRange.of(plan.need(dialects.PACKET_SIZE, key))
+    if step and 0 <= low <= size <= high:
+        size -= int((size - low) % step)
+    plan.put(dialects.PACKET_SIZE, size, key, Scale())
 
 
 def check_transfer(plan: CameraPlan, settings: CameraSettings) -> None:
