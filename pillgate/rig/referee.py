@@ -89,6 +89,7 @@ class Fate:
     placement: Placement
     truth: Truth
     passed: bool  # surely, for a good tablet that is proven; for any other object, possibly
+    may_have_passed: bool
     unproven: bool
     late: bool
     latency_s: float | None
@@ -243,6 +244,7 @@ class Referee:
             one.placement,
             truth,
             passed=is_surely_in or unproven or (may_be_in and truth is not Truth.GOOD),
+            may_have_passed=may_be_in,
             unproven=unproven,
             late=late,
             latency_s=heard[0].time - shown if heard else None,

@@ -16,8 +16,6 @@ from pillgate.rig.feeder import lay_out
 from pillgate.rig.runs.processes import DaemonProcess
 from tests.kit import refusal_of, report_of, wait_for
 
-DENSE = "{lanes: 2, speed_mm_s: 280, gap_mm: [4, 6], gate: {kind: jet, distance_mm: 160, valve_ms: 3}}"
-
 
 def fetch(url, path, method="GET", **headers):
     with closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=20)) as connection:

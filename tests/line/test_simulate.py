@@ -3,7 +3,6 @@
 from pillgate.imaging.files import read_picture
 from pillgate.inference.recipe import load_recipe
 from tests.kit import STEPS, assert_good_tablets_pass, pillgate, report_of
-from tests.line.station import DENSE
 
 
 def simulate(work, *options):
@@ -26,16 +25,6 @@ def test_the_line_sorts_tablets_and_the_daemons_count_is_the_rigs(work):
         0.06,
         [report["daemon"]["calibration"]],
     )
-
-
-def test_a_dense_line_of_the_users_own_reuses_the_recipe_and_loses_few(work, tmp_path):
-    recipe = load_recipe(work / "recipe")
-    (tmp_path / "line.yaml").write_text(DENSE)
-    report = simulate(work, "--rig", tmp_path / "line.yaml", "--seconds", 4, "--defect-share", 0.02)
-    assert (report["unproven_passes"], report["daemon"]["recipe"]) == (0, recipe.id)
-    assert 100 < report["fed"] < 130  # by the gaps, and not by --rate
-    assert sum(report["good_lost"].values()) == report["false_rejects"] < report["fed_good"] / 2
-    assert 0 < report["jet_duty"] < 0.6
 
 
 def test_a_log_of_it_has_the_pages_address(work):

@@ -236,6 +236,8 @@ def live_line(
 ) -> Iterator[LiveLine]:
     """The rig and its daemon, which have yet to be commissioned."""
     with ExitStack() as stack:
+        # Left behind, the link would lead to whichever terminal gets that number next.
+        stack.callback(folder.own_plc_port.unlink, missing_ok=True)
         rig = stack.enter_context(running_rig(cutouts, belt, trial.wiring, trial.seed, trial.view))
         rig.write_config(folder.config, verifier=trial.verifier)
         daemon = stack.enter_context(closing(DaemonProcess(folder.config, rig.control_socket, folder.log)))

@@ -64,6 +64,11 @@ def alarms_of(status: dict[str, Any]) -> set[str]:
     return {one["alarm"] for one in status["alarms"]}
 
 
+def only_awaits_a_person(status: dict[str, Any]) -> bool:
+    """Whether every alarm is latched, or is otherwise for a person to see to."""
+    return all(one["latched"] or one["alarm"] in FOR_A_PERSON for one in status["alarms"])
+
+
 def _failure(process: subprocess.Popen[bytes]) -> type[PillgateError]:
     return BadInput if process.returncode == BadInput.exit_status else CheckFailed
 
@@ -137,6 +142,10 @@ class DaemonProcess:
     def wait_until_sound(self) -> dict[str, Any]:
         """Until no alarm stands but those that a person must see to."""
         return self._wait_until(lambda status: alarms_of(status) <= FOR_A_PERSON)
+
+    def wait_until_started(self) -> dict[str, Any]:
+        """It may still hold what an earlier run latched."""
+        return self._wait_until(only_awaits_a_person)
 
     def _wait_until(self, condition: Callable[[dict[str, Any]], bool]) -> dict[str, Any]:
         give_up = now() + READY_S

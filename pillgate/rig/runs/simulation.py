@@ -35,7 +35,7 @@ from pillgate.rig.layout import LINE_SCAN, CameraView
 from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import Delivered, Fate, Referee
 from pillgate.rig.rig import Rig, running_rig
-from pillgate.rig.runs.processes import FOR_A_PERSON, DaemonProcess, SmallDisk, alarms_of
+from pillgate.rig.runs.processes import DaemonProcess, SmallDisk, alarms_of, only_awaits_a_person
 from pillgate.rig.runs.work_folder import LEAD_IN_S, WorkFolder, take_sorting_test
 from pillgate.rig.sensor import Sensor
 
@@ -120,7 +120,8 @@ class SimulatedLine:
 
     def resume(self) -> None:
         """As the operator would, between runs."""
-        _acknowledge_deletion(self.rig, self.daemon.wait_until_sound())
+        if Alarm.RECORDS_LOST in alarms_of(self.daemon.wait_until_sound()):
+            ask(self.rig.control_socket, "acknowledge", reason="the rig deleted them")
         self.daemon.wait_until_running()
 
     def end_batch(self) -> None:
@@ -153,10 +154,12 @@ def simulated_line(
 
 def commission(rig: Rig, daemon: DaemonProcess, cutouts: Sequence[Cutout], *, anew: bool = False) -> None:
     """Proves the gates, unless the records show that done and it is not to be done `anew`."""
-    status = daemon.wait_until_sound()
+    status = daemon.wait_until_started()
     if status["batch"]:  # an earlier run was cut short
         ask(rig.control_socket, "end_batch")
-    _acknowledge_deletion(rig, status)
+    if any(one["latched"] for one in status["alarms"]):
+        ask(rig.control_socket, "acknowledge", reason="left by an earlier run of the rig")
+    status = daemon.wait_until_sound()
     if anew or Alarm.SORTING_UNPROVEN in alarms_of(status):
         if cure := take_sorting_test(rig, cutouts)["cure"]:
             raise CheckFailed(f"The rig's gates failed their sorting test. {cure}")
@@ -165,15 +168,10 @@ def commission(rig: Rig, daemon: DaemonProcess, cutouts: Sequence[Cutout], *, an
 
 def wait_for_plc(rig: Rig, daemon: DaemonProcess) -> None:
     """For as long as a person may take to start their own."""
-    while not (status := daemon.status()) or not alarms_of(status) <= FOR_A_PERSON:
+    while not (status := daemon.status()) or not only_awaits_a_person(status):
         daemon.check_alive()
         time.sleep(0.2)
         rig.observe(wait_s=0)
-
-
-def _acknowledge_deletion(rig: Rig, status: dict[str, Any]) -> None:
-    if Alarm.RECORDS_LOST in alarms_of(status):
-        ask(rig.control_socket, "acknowledge", reason="the rig deleted them")
 
 
 def fault_strikes(

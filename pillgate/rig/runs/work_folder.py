@@ -58,7 +58,7 @@ class Technician:
             referee.note(rig.observe(wait_s=0.1))
             meanwhile()
         referee.settle(known_mm)
-        return sum(fate.passed for fate in referee.fates)
+        return sum(fate.may_have_passed for fate in referee.fates)
 
 
 def take_sorting_test(rig: Rig, cutouts: Sequence[Cutout]) -> dict[str, Any]:
