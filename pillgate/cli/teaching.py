@@ -17,6 +17,7 @@ from pillgate.cli.output import (
     track,
     train_extra,
 )
+from pillgate.core.errors import BadInput
 from pillgate.core.files import legible
 from pillgate.training.options import COMPACT_STEPS, FALSE_REJECT_RATE, TeachOptions
 
@@ -53,7 +54,13 @@ def _multiple_of_8(number: int | None) -> int | None:
 @app.command(epilog="Example: pillgate teach captured/aspirin --out recipes/aspirin")
 def teach(
     good_dir: Annotated[Path, typer.Argument(help="Photographs or captured pictures of good tablets.")],
-    recipe: Annotated[Path, typer.Option("--out", metavar="RECIPE", help="The folder to write.")],
+    recipe: Annotated[
+        Path | None, typer.Option("--out", metavar="RECIPE", help="The folder to write.")
+    ] = None,
+    preview: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Train nothing. Write the outlines and the aligned crops here."),
+    ] = None,
     preset: Annotated[
         PresetName, typer.Option(help="compact suits a CPU; paper needs a GPU.")
     ] = PresetName.COMPACT,
@@ -116,6 +123,11 @@ def teach(
     as_json: AsJson = False,
 ) -> None:
     """Learn a product from pictures of good tablets. If interrupted, the same command resumes."""
+    if preview:
+        _preview(good_dir, preview, as_json=as_json)
+        return
+    if not recipe:
+        raise BadInput("Name the recipe to write with --out RECIPE, or only look with --preview DIR.")
     options = TeachOptions(
         seed=seed,
         false_reject_rate=false_reject_rate,
@@ -142,9 +154,32 @@ def teach(
     if as_json:
         print_json(asdict(taught))
         return
-    for path, why in taught.set_aside.items():
-        out.print(legible(f"Set aside {path}: {why}"), style="yellow")
+    _print_set_aside(taught.set_aside)
     out.print(key_values([("Recipe", f"{legible(recipe)} ({taught.recipe})"), *_what_was_taught(taught)]))
+
+
+def _preview(good_dir: Path, folder: Path, *, as_json: bool) -> None:
+    from pillgate.training.dataset import FEWEST_PICTURES
+    from pillgate.training.preview import write_preview
+
+    preview = write_preview(good_dir, folder, track)
+    if as_json:
+        print_json(asdict(preview))
+        return
+    _print_set_aside(preview.set_aside)
+    too_few = f"; teaching needs {FEWEST_PICTURES} pictures" if preview.pictures < FEWEST_PICTURES else ""
+    rows = [
+        ("Tablets", f"{preview.tablets} in {preview.pictures} usable pictures{too_few}"),
+        ("Size", f"{preview.length_px:.0f} x {preview.width_px:.0f} pixels"),
+        ("Outlines", f"{legible(preview.sheet)}: each must hold the whole tablet, and no shadow"),
+        ("Crops", f"{legible(preview.crops)}: the tablets must all lie the same way round"),
+    ]
+    out.print(key_values(rows))
+
+
+def _print_set_aside(set_aside: dict[str, str]) -> None:
+    for path, why in set_aside.items():
+        out.print(legible(f"Set aside {path}: {why}"), style="yellow")
 
 
 def _what_was_taught(taught: "Taught") -> list[tuple[str, str]]:

@@ -24,6 +24,8 @@ SECOND_FACE_SHARE = 0.1
 FEWEST_OF_A_FACE = 6
 SECOND_FACE_GAIN = 0.75  # what is left unexplained with two faces, over what is left with one
 LEAST_SECOND_FACE = 0.03  # of a signature's energy; less is only a better fit to the first
+LEAST_END_CONTRAST = 12  # levels, as a distance in RGB
+LAMP_END_SHARE = 0.25  # of its shade: the most that a lamp makes one half of a tablet lighter
 _STARTS = 8
 _ROUNDS = 4
 _FACE_PX = 2 * RINGS + 16
@@ -33,6 +35,9 @@ _angle = np.linspace(0, 2 * np.pi, ANGLES, endpoint=False, dtype=np.float32)
 _POLAR_X = _FACE_PX / 2 + _radius * np.cos(_angle)
 _POLAR_Y = _FACE_PX / 2 + _radius * np.sin(_angle)
 _RING_WEIGHT = np.tile(np.sqrt(_radius)[..., None], (1, ANGLES, 4))
+# Places on each half, in lengths and widths, clear of the seam and of the rim.
+_half = np.stack(np.meshgrid(np.linspace(0.16, 0.36, 7), np.linspace(-0.22, 0.22, 7)), axis=-1).reshape(-1, 2)
+_HALF_PLACES = np.stack([-_half, _half]).astype(np.float32)
 _CORE = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
 
 
@@ -136,6 +141,36 @@ class RotationMatcher:
         misfits = np.full((len(faces), self._faces, ANGLES), np.inf)
         misfits[..., self._turns] = 1 + expected - 2 * np.einsum("nfta,nat->nfa", correlation, terms)
         return misfits
+
+
+def end_contrast(picture: Picture, contour: Contour) -> Floats:
+    """The colour of the half that its axis points to, less that of the other half."""
+    matrix = placement(contour.centre, contour.axis_deg, 1, (0, 0))
+    places = cv2.transform(
+        _HALF_PLACES * np.float32([contour.length, contour.width]), cv2.invertAffineTransform(matrix)
+    )
+    halves = cv2.remap(picture, places, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
+    # Medians, which neither print nor a glint moves.
+    back, front = np.sort(halves, axis=1)[:, halves.shape[1] // 2].astype(np.float32)
+    contrast: Floats = front - back
+    return contrast
+
+
+def learn_end_contrast(
+    contrasts: Floats, axes_deg: Floats, shade: float
+) -> tuple[float, float, float] | None:
+    """The usual `end_contrast` of a two-tone product, with its lighter half in front. None for any other."""
+    direction = np.linalg.svd(contrasts, full_matrices=False)[2][0]
+    direction *= np.sign(direction.sum()) or 1
+    least, usual = np.quantile(np.abs(contrasts @ direction), (0.1, 0.5))
+    # A lamp at one end also makes that end lighter. Tablets that lie every way show it up.
+    lie_every_way = np.abs(np.exp(2j * np.radians(axes_deg)).mean()) < 0.5
+    hue = usual * np.linalg.norm(direction - direction.mean())
+    is_paint = lie_every_way or hue > LEAST_END_CONTRAST or usual > LAMP_END_SHARE * shade * np.sqrt(3)
+    if least < max(LEAST_END_CONTRAST, usual / 2) or not is_paint:
+        return None
+    red, green, blue = (usual * direction).round(1).tolist()
+    return red, green, blue
 
 
 def learn_template(faces: Sequence[Signature], *, oblong: bool) -> Floats:

@@ -1,7 +1,9 @@
 """Cuts a tablet's crop out of its picture, and lays an anomaly map over one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -9,10 +11,17 @@ import numpy as np
 from pillgate.imaging.flatfield import RawPatch
 from pillgate.imaging.pixels import Floats, Mask, Picture, plain, to_bytes
 
-RIM_PX = 3  # belt kept around the contour, so that the true edge is always in the crop
+RIM_PX = 3  # belt kept around a contour of whole pixels, so that the true edge is always in the crop
 SHARP_DOWN_TO = 0.8  # a scale; a crop that shrinks its picture more would alias
 _RIM = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * RIM_PX + 1,) * 2)
 _backdrop = lru_cache(maxsize=4)(plain)
+
+
+class Window(NamedTuple):
+    """A disc of the picture beside the tablet, which the crop must show."""
+
+    centre: tuple[float, float]
+    radius_px: float
 
 
 @dataclass(frozen=True)
@@ -26,10 +35,25 @@ class CropTransform:
         cls, points: Floats, from_picture: Floats, shape: tuple[int, ...], backdrop: tuple[int, int, int]
     ) -> "CropTransform":
         """Shadows, dust and neighbours are no part of the tablet, so only this contour is kept."""
-        keep = np.zeros(shape[:2], np.uint8)
-        rim = np.rint(cv2.transform(points[None], from_picture) * 16).astype(np.int32)
-        cv2.fillPoly(keep, [rim], (255,), cv2.LINE_AA, shift=4)
+        keep = _filled(points, from_picture, shape)
         return cls(from_picture, cv2.GaussianBlur(cv2.dilate(keep, _RIM), (5, 5), 0), backdrop)
+
+    @classmethod
+    def close_round(
+        cls,
+        points: Floats,
+        from_picture: Floats,
+        shape: tuple[int, ...],
+        backdrop: tuple[int, int, int],
+        windows: Sequence[Window] = (),
+    ) -> "CropTransform":
+        """For a contour that lies on the true edge. No shadow or grain beside it can then move a score."""
+        keep = _filled(points, from_picture, shape)
+        scale = float(np.hypot(*from_picture[0, :2]))
+        for centre, radius_px in windows:
+            x, y = np.rint(from_picture @ (*centre, 1)).astype(int).tolist()
+            cv2.circle(keep, (x, y), round(scale * radius_px), (255,), cv2.FILLED, cv2.LINE_AA)
+        return cls(from_picture, cv2.GaussianBlur(keep, (3, 3), 0), backdrop)
 
     @property
     def blur_px(self) -> float:
@@ -50,6 +74,12 @@ class CropTransform:
         )
         weight = self.weight * np.float32(1 / 255)
         return cv2.blendLinear(pixels, _backdrop(self.backdrop, rows, columns), weight, 1 - weight)
+
+
+def _filled(points: Floats, from_picture: Floats, shape: tuple[int, ...]) -> Mask:
+    """OpenCV's smooth edge reaches most of a pixel past the contour."""
+    rim = np.rint(cv2.transform(points[None], from_picture) * 16).astype(np.int32)
+    return cv2.fillPoly(np.zeros(shape[:2], np.uint8), [rim], (255,), cv2.LINE_AA, shift=4)
 
 
 @dataclass(frozen=True)

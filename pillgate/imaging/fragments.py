@@ -4,17 +4,19 @@ Belt, shadow and the tablet's glow change slowly along the rim. On the way out f
 abruptly darker, and never change colour abruptly. A fragment breaks one of these rules, whatever its colour.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import cv2
 import numpy as np
 
+from pillgate.imaging.background import Background
+from pillgate.imaging.crop import Window
 from pillgate.imaging.pixels import Floats, Mask, Picture
+from pillgate.imaging.powder import Speck, is_powder
+from pillgate.imaging.ring import Ring
 from pillgate.imaging.segmentation import Contour
-
-STEADY_POINTS = 13  # a ray's direction is averaged over these, so that a rough rim does not scatter the rays
+from pillgate.imaging.silhouette.model import Silhouette
 
 DUST_MM = 0.6  # the default of `belt.dust_mm`
 DUST_SHARE_OF_TABLET = 0.065  # of the root of its area, for photographs of unknown scale
@@ -23,6 +25,14 @@ LEAST_FRAGMENT_PX = 4
 LEAST_CONTRAST, SURE_CONTRAST = 16, 60  # levels; between them, the belt's own texture decides
 USUAL_QUANTILE, USUAL_MARGIN = 0.75, 3
 SIZING_SHARE = 0.4  # of a mark's contrast
+CONVEX = 0.97  # a solidity
+DARK_NOISE = 5  # levels
+
+# These are shares of the smallest fragment's area.
+MOST_GRAINS = 4  # powder that lies together
+SUSPECT_SHARE = 0.8  # a faint mark looks smaller in the ring than it is
+LEAST_MARK_SHARE = 0.15  # against the rim
+UNSEEN_GAIN = 1.3  # part of what lies against the rim is nearer than the ring
 
 # These lengths are in samples of the ring, which are 0.12 mm apart by default.
 FRAGMENT = 3.5
@@ -41,113 +51,116 @@ _NEAR = np.ones((3, 3), np.uint8)
 _SUM = np.ones((3, 3), np.float32)
 
 
-@dataclass(frozen=True)
-class _Ring:
-    """Samples on rays out from a contour: a row for each distance, and a column for each ray."""
-
-    x: Floats
-    y: Floats
-    step_px: float
-
-    @classmethod
-    def around(cls, contour: Floats, first_px: float, last_px: float, step_px: float, overlap: int) -> Self:
-        """It goes on for `overlap` columns past each end, so that nothing is cut in two by the join."""
-        contour = contour.astype(np.float32)
-        points = contour[:: max(1, round(step_px * len(contour) / cv2.arcLength(contour, True)))]
-        rim = _smoothed(points, 3)
-        steady = _smoothed(_smoothed(points, STEADY_POINTS), STEADY_POINTS)
-        tangent = np.roll(steady, -1, axis=0) - np.roll(steady, 1, axis=0)
-        outward = np.sign(cv2.contourArea(contour, oriented=True)) * np.array([1, -1])
-        normal = outward * tangent[:, ::-1] / (np.hypot(*tangent.T)[:, None] + 1e-6)
-
-        # Rays fan out round a bend, so they are spaced evenly half way out.
-        middle = rim + normal * last_px / 2
-        way = np.hypot(*(middle - np.roll(middle, 1, axis=0)).T).cumsum()
-        places = np.arange(-overlap, way[-1] / step_px + overlap) * step_px % way[-1]
-        way = np.append(0, way)
-        x, y, across, down = (
-            np.interp(places, way, np.append(values[-1], values)).astype(np.float32)
-            for values in (*rim.T, *normal.T)
-        )
-        distances = np.arange(first_px, last_px + step_px, step_px, dtype=np.float32)[:, None]
-        return cls(x + distances * across, y + distances * down, step_px)
-
-    def of(self, picture: Picture) -> Picture:
-        """Each sample is the mean of about a step's square. Past the picture, its border is repeated."""
-        shrink = round(self.step_px)
-        left, top, right, bottom = self._bounds(picture.shape)
-        window = cv2.resize(
-            picture[top:bottom, left:right], None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA
-        )
-        x = (self.x - (left + (shrink - 1) / 2)) / shrink
-        y = (self.y - (top + (shrink - 1) / 2)) / shrink
-        return cv2.remap(window, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-
-    def on_belt(self, shape: tuple[int, ...], objects: Sequence[tuple[Floats, float]]) -> Mask:
-        """Which samples are in the picture and clear of the objects, each a contour and a margin round it."""
-        left, top, right, bottom = self._bounds(shape)
-        belt = np.ones((bottom - top, right - left), np.uint8)
-        for contour, margin_px in objects:
-            corners = [np.rint(contour - (left, top)).astype(np.int32)]
-            cv2.fillPoly(belt, corners, (0,))
-            cv2.polylines(belt, corners, True, (0,), 1 + round(2 * margin_px))
-        return cv2.remap(belt, self.x - left, self.y - top, cv2.INTER_NEAREST, borderValue=(0,))
-
-    def areas_px(self, rows: Floats, columns: Floats) -> Floats:
-        """How much of the picture each of these samples stands for."""
-        here, before = (rows, columns), (rows, columns - 1)
-        areas: Floats = self.step_px * np.hypot(self.x[here] - self.x[before], self.y[here] - self.y[before])
-        return areas
-
-    def _bounds(self, shape: tuple[int, ...]) -> tuple[int, int, int, int]:
-        spare = 2 * self.step_px
-        return (
-            max(0, int(self.x.min() - spare)),
-            max(0, int(self.y.min() - spare)),
-            min(shape[1], int(self.x.max() + spare)),
-            min(shape[0], int(self.y.max() + spare)),
-        )
-
-
-def _smoothed(points: Floats, count: int) -> Floats:
-    """A running mean round a closed curve."""
-    half = count // 2
-    wrapped = points.take(np.arange(-half, len(points) + half), axis=0, mode="wrap")
-    return cv2.blur(wrapped, (1, count))[half:-half]
-
-
 def dust_in_px(mm_per_px: float | None, dust_mm: float = DUST_MM) -> float | None:
     return dust_mm / mm_per_px if mm_per_px else None
 
 
-def has_fragment(
-    picture: Picture, tablet: Contour, neighbours: Sequence[Contour], reach_px: float, dust_px: float
-) -> bool:
-    """Whether anything but belt, shadow, powder and these neighbours lies within reach of the rim."""
-    fragment_px = max(LEAST_FRAGMENT_PX, FRAGMENT_SHARE_OF_DUST * dust_px)
-    step = fragment_px / FRAGMENT
-    reach_px = max(reach_px, LEAST_REACH * step)
-    ring = _Ring.around(tablet.points, RIM_BLUR * step, reach_px, step, overlap=2 * END)
-    samples = ring.of(picture)
-    smooth = _without_specks(samples)
-    specks, edges = _speck_contrast(samples, smooth), _edge_contrast(smooth)
-    if max(specks.max(), edges.max()) <= LEAST_CONTRAST:
-        return False
+class Surroundings:
+    """The belt within reach of a tablet's rim, but for these neighbours."""
 
-    # What goes all round the tablet at one distance is the belt's weave, or the blur of the rim.
-    weave = _usual(_strongest_channel(cv2.absdiff(samples, smooth)))
-    specks = _standing_out(specks, weave)
-    edges = _standing_out(edges, np.maximum(weave, _usual(edges)))
-    least_area = np.pi / 4 * fragment_px**2
-    if max(_largest_area(specks, ring), _largest_area(edges, ring)) < least_area:
-        return False
+    def __init__(
+        self,
+        picture: Picture,
+        tablet: Contour,
+        neighbours: Sequence[Contour],
+        reach_px: float,
+        dust_px: float,
+        silhouette: Silhouette | None,
+    ) -> None:
+        self._is_traced = silhouette is not None
+        self._least_contrast = silhouette.fragment_contrast if silhouette else LEAST_CONTRAST
+        self._picture, self._tablet, self._neighbours = picture, tablet, neighbours
+        self._fragment_px = max(LEAST_FRAGMENT_PX, FRAGMENT_SHARE_OF_DUST * dust_px)
+        self._least_area = np.pi / 4 * self._fragment_px**2
+        step = self._fragment_px / FRAGMENT
+        reach_px = max(reach_px, LEAST_REACH * step)
+        # A traced contour runs along the edge, and any other through the last pixels within it.
+        first_px = RIM_BLUR * step - (0.5 if silhouette else 0)
+        self._ring = Ring.around(tablet.points, first_px, reach_px, step, overlap=2 * END)
+        self._samples = self._ring.of(picture)
+        self._smooth = _without_specks(self._samples)
 
-    # Rays may leave the picture, meet a neighbour, or cross a hollow of the tablet and enter it again.
-    objects = [(tablet.points, step / 2), *((other.points, NEIGHBOUR_SHADOW * step) for other in neighbours)]
-    belt = ring.on_belt(picture.shape, objects)
-    specks &= belt
-    edges &= cv2.erode(belt, _EDGE)
-    return max(_largest_area(specks, ring), _largest_area(edges, ring)) >= least_area
+    def has_large_mark(self) -> bool:
+        """The test of recipes with no silhouette, whose contours take in whatever touches the tablet."""
+        specks, edges = self._specks_and_edges()
+        return self._is_large(specks) or self._is_large(edges, _EDGE)
+
+    def marks_at_rim(self, background: Background) -> list[Window] | None:
+        """What the crop must show: too small for a fragment, but no powder. None if there is a fragment."""
+        specks, edges = self._specks_and_edges()
+        if self._is_large(edges, _EDGE) or self._is_large(self._deeper_than_shadow(background), _NEAR):
+            return None
+        windows = []
+        for speck in self._suspects(specks):
+            is_grainy = speck.area < MOST_GRAINS * self._least_area and speck.is_pale
+            if is_grainy and is_powder(speck, self._picture, self._tablet, self._fragment_px):
+                continue
+            if not speck.at_rim:
+                if is_grainy or speck.area >= self._least_area:
+                    return None
+            elif UNSEEN_GAIN * speck.area >= self._least_area:
+                return None
+            elif background.split(speck.colours[None]).foreign.max() > LEAST_CONTRAST:
+                windows.append(Window(speck.centre, speck.span_px / 2 + (RIM_BLUR + 1) * self._ring.step_px))
+        return windows
+
+    def _specks_and_edges(self) -> tuple[Mask, Mask]:
+        samples, smooth = self._samples, self._smooth
+        specks, edges = _speck_contrast(samples, smooth), _edge_contrast(smooth)
+        if max(specks.max(), edges.max()) <= self._least_contrast:
+            return np.zeros_like(specks), np.zeros_like(edges)
+        # What goes all round the tablet at one distance is the belt's weave, or the blur of the rim.
+        weave = _usual(_strongest_channel(cv2.absdiff(samples, smooth)))
+        return (
+            _standing_out(specks, weave, self._least_contrast),
+            _standing_out(edges, np.maximum(weave, _usual(edges)), self._least_contrast),
+        )
+
+    def _deeper_than_shadow(self, background: Background) -> Mask:
+        """A long dark sliver against the rim has a shadow's shape."""
+        darkest = background.colour * (1 - background.deepest) - DARK_NOISE
+        marks: Mask = cv2.inRange(self._smooth, np.zeros(3), darkest.astype(float)) & 1
+        marks[0] = 0
+        return marks
+
+    @cached_property
+    def _belt(self) -> Mask:
+        """Rays may leave the picture, meet a neighbour, or cross a hollow and enter the tablet again."""
+        step = self._ring.step_px
+        others = ((other.points, NEIGHBOUR_SHADOW * step) for other in self._neighbours)
+        if not self._is_traced:
+            return self._ring.on_belt(self._picture.shape, [(self._tablet.points, step / 2), *others])
+        belt = self._ring.on_belt(self._picture.shape, list(others))
+        if self._tablet.solidity < CONVEX:
+            off_tablet = self._ring.on_belt(self._picture.shape, [(self._tablet.points, step / 2)])
+            belt[RIM_ROWS:] &= off_tablet[RIM_ROWS:]
+        return belt
+
+    def _is_large(self, marks: Mask, clearance: Mask | None = None) -> bool:
+        if _largest_area(marks, self._ring) < self._least_area:
+            return False
+        belt = self._belt if clearance is None else cv2.erode(self._belt, clearance)
+        return _largest_area(marks & belt, self._ring) >= self._least_area
+
+    def _suspects(self, specks: Mask) -> Iterator[Speck]:
+        """Those that are large, or lie against the rim."""
+        if not cv2.countNonZero(specks):
+            return
+        ring = self._ring
+        rows, columns, labels, areas = _pieces(specks & self._belt, ring)
+        at_rim = np.bincount(labels[rows == 0], minlength=len(areas)) > 0
+        least = np.where(at_rim, LEAST_MARK_SHARE, SUSPECT_SHARE) * self._least_area
+        for label in np.flatnonzero(areas >= least):
+            own = rows[labels == label], columns[labels == label]
+            centre, radius = cv2.minEnclosingCircle(np.column_stack([ring.x[own], ring.y[own]]))
+            yield Speck(
+                centre=(centre[0], centre[1]),
+                span_px=2 * radius + ring.step_px,
+                area=float(areas[label]),
+                at_rim=bool(at_rim[label]),
+                colours=self._samples[own],
+                belt=self._smooth[own].mean(axis=0),
+            )
 
 
 def _without_specks(samples: Picture) -> Picture:
@@ -193,8 +206,8 @@ def _usual(contrast: Mask) -> Mask:
     return usual
 
 
-def _standing_out(contrast: Mask, usual: Mask) -> Mask:
-    stands_out = contrast > np.clip(USUAL_MARGIN * usual.astype(np.int16), LEAST_CONTRAST, SURE_CONTRAST)
+def _standing_out(contrast: Mask, usual: Mask, least: int) -> Mask:
+    stands_out = contrast > np.clip(USUAL_MARGIN * usual.astype(np.int16), least, SURE_CONTRAST)
     # Sized at a share of its own contrast, a bright grain is no larger than a dull one.
     is_core = contrast > cv2.convertScaleAbs(cv2.dilate(contrast, _NEAR), alpha=SIZING_SHARE)
     marks: Mask = (stands_out & is_core).view(np.uint8)
@@ -202,9 +215,12 @@ def _standing_out(contrast: Mask, usual: Mask) -> Mask:
     return marks
 
 
-def _largest_area(marks: Mask, ring: _Ring) -> float:
-    rows, columns = np.divmod(np.flatnonzero(marks), marks.shape[1])
-    if not len(rows):
-        return 0
-    _, labels = cv2.connectedComponents(marks)
-    return float(np.bincount(labels[rows, columns], ring.areas_px(rows, columns)).max())
+def _largest_area(marks: Mask, ring: Ring) -> float:
+    return float(_pieces(marks, ring)[-1].max()) if cv2.countNonZero(marks) else 0
+
+
+def _pieces(marks: Mask, ring: Ring) -> tuple[Floats, Floats, Floats, Floats]:
+    """The row, column and label of each marked sample, and the area of each label."""
+    rows, columns = np.divmod(np.flatnonzero(marks.view(bool)), marks.shape[1])
+    labels = cv2.connectedComponents(marks)[1][rows, columns]
+    return rows, columns, labels, np.bincount(labels, ring.areas_px(rows, columns))

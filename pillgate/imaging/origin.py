@@ -11,7 +11,7 @@ from pillgate.core.files import Document, read_document
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.pixels import Picture
 from pillgate.imaging.product import Product, shade_of
-from pillgate.imaging.segmentation import Contour, find_contours
+from pillgate.imaging.segmentation import Contour
 
 ORIGIN_FILE = "capture.json"
 SCALE_TOLERANCE = 0.01
@@ -64,7 +64,7 @@ class ScaleCheck:
     """
 
     def __init__(self, product: Product) -> None:
-        self._geometry = product.geometry
+        self._product, self._geometry = product, product.geometry
         self._proven_sides: set[tuple[int, int]] = set()
         self._doubted: list[tuple[str, float, set[tuple[int, int]]]] = []
 
@@ -73,7 +73,7 @@ class ScaleCheck:
         if not _CONTOUR_FAULTS.issuperset(reasons):
             self._proven_sides |= sides
             return
-        contours = find_contours(picture, faint=self._geometry.faint)
+        contours = self._product.contours(picture)
         if any(not self._geometry.fault(contour) for contour in contours):  # rejected for what lies beside it
             self._proven_sides |= sides
         elif factor := self._enlargement(picture, contours):

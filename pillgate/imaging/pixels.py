@@ -51,6 +51,7 @@ _CELLS = {
     PixelFormat.BAYER_BG8: "BGGR",
 }
 SITES = ((0, 0), (0, 1), (1, 0), (1, 1))
+MOSAIC_TILE_PX, MOSAIC_LEVELS = 8, 4
 
 
 def _filter(quarter: list[list[float]]) -> Floats:
@@ -104,6 +105,23 @@ def mosaic(picture: Picture, pixel_format: PixelFormat) -> Raw:
 
 def is_colour(picture: Picture) -> bool:
     return bool((picture[..., :1] != picture[..., 1:]).any())
+
+
+def is_mosaic(picture: Picture) -> bool:
+    """Whether it is a Bayer sensor's raw frame, saved as grey."""
+    rows, columns = (side // MOSAIC_TILE_PX for side in picture.shape[:2])
+    if not rows or not columns or is_colour(picture):
+        return False
+    whole_tiles = picture[: rows * MOSAIC_TILE_PX, : columns * MOSAIC_TILE_PX, 0]
+    first, beside, below, last = (
+        cv2.resize(whole_tiles[row::2, column::2], (columns, rows), interpolation=cv2.INTER_AREA).astype(int)
+        for row, column in SITES
+    )
+    # A sensor's uneven columns make stripes, and an edge is thin. Only a mosaic fills an area.
+    across, down = np.abs(first - beside + below - last), np.abs(first + beside - below - last)
+    chequered = np.maximum(np.abs(first - beside - below + last), np.minimum(across, down))
+    is_chequered = (chequered > 4 * MOSAIC_LEVELS).view(np.uint8)
+    return bool(cv2.erode(is_chequered, np.ones((4, 4), np.uint8), borderValue=(0,)).any())
 
 
 def to_bytes(levels: Floats) -> Picture:

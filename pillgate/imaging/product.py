@@ -10,11 +10,14 @@ from pydantic import BaseModel, ConfigDict
 
 from pillgate.core.errors import BadInput
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.alignment import RotationMatcher, placement, signature
-from pillgate.imaging.crop import CropTransform
-from pillgate.imaging.fragments import DUST_SHARE_OF_TABLET, has_fragment
+from pillgate.imaging.alignment import RotationMatcher, end_contrast, placement, signature
+from pillgate.imaging.background import Background
+from pillgate.imaging.crop import CropTransform, Window
+from pillgate.imaging.fragments import DUST_SHARE_OF_TABLET, Surroundings
 from pillgate.imaging.pixels import Floats, Picture
-from pillgate.imaging.segmentation import DUST_SHARE, Contour, find_contours
+from pillgate.imaging.segmentation import DUST_SHARE, Contour, belt_colour, find_contours
+from pillgate.imaging.silhouette.model import Silhouette
+from pillgate.imaging.silhouette.segmenter import Segmenter
 
 CROP_PIXELS = 320 * 128
 CROP_MULTIPLE = 16  # the detector halves a crop four times
@@ -25,6 +28,8 @@ MAX_SIZE_SPREAD = 0.05
 LEAST_REACH_SHARE = 0.04
 NEIGHBOUR_SHARE = 1 / 3  # of a tablet's area; a smaller object is a fragment
 SHADE_SHARE, LEAST_SHADE_LEVELS = 0.10, 5
+UNSEEN_MARGIN, UNSEEN_SPARE = 1.3, 0.1
+MOST_UNSEEN = 0.4  # half a tablet leaves more
 
 
 class Range(BaseModel):
@@ -59,11 +64,14 @@ class Geometry(BaseModel):
     shade: Range  # the networks are trained to ignore brightness, so it is checked here
     solidity: float
     colour: bool
-    faint: bool  # a part of it is near the belt's shade
+    faint: bool  # a part of it is near the belt's shade; only without a silhouette
     backdrop: tuple[int, int, int]
     crop_scale: float
     crop_width: int
     crop_height: int
+    silhouette: Silhouette | None = None  # recipes of format 1 have none, and find tablets by contrast alone
+    most_unseen: float = 0  # the share of the rim that may show no edge
+    end_contrast: tuple[float, float, float] | None = None  # of a two-tone product, which it lays end for end
 
     @property
     def oblong(self) -> bool:
@@ -81,9 +89,9 @@ class Geometry(BaseModel):
         if any(size > limits.high for size, limits in sizes):
             waisted = contour.area > self.area.high and contour.solidity < self.solidity - 0.02
             return Reason.TOUCHING if waisted else Reason.TOO_LARGE
-        if any(size < limits.low for size, limits in sizes):
+        if any(size < limits.low for size, limits in sizes) or contour.unseen > self.most_unseen:
             return Reason.TOO_SMALL
-        return None
+        return Reason.TOUCHING if contour.touched else None
 
 
 @dataclass(frozen=True)
@@ -126,7 +134,7 @@ class Product:
         """
         area = self.geometry.area.typical
         dust_px = dust_px or DUST_SHARE_OF_TABLET * area**0.5
-        contours = find_contours(picture, faint=self.geometry.faint)
+        contours = self.contours(picture)
         large = [contour for contour in contours if contour.area > NEIGHBOUR_SHARE * area]
         found = [
             self.fault(picture, contour) or self._whole_crop(picture, contour, large, dust_px)
@@ -134,6 +142,12 @@ class Product:
             if contour.area >= DUST_SHARE * area
         ]
         return found or [Reason.NO_TABLET]
+
+    def contours(self, picture: Picture) -> list[Contour]:
+        """Of every object, largest first."""
+        if self._segmenter:
+            return self._segmenter.contours(picture)
+        return find_contours(picture, faint=self.geometry.faint)
 
     def fault(self, picture: Picture, contour: Contour) -> Reason | None:
         if reason := self.geometry.fault(contour):
@@ -149,17 +163,34 @@ class Product:
         if not crop.holds_all:
             return Reason.TOO_LARGE
         neighbours = [other for other in large if other is not contour]
-        if has_fragment(picture, contour, neighbours, crop.reach_px, dust_px):
+        silhouette = self.geometry.silhouette
+        beside = Surroundings(picture, contour, neighbours, crop.reach_px, dust_px, silhouette)
+        if not silhouette:
+            return Reason.TOUCHING if beside.has_large_mark() else crop
+        marks = beside.marks_at_rim(Background(belt_colour(picture), silhouette.deepest_shadow))
+        if marks is None:
             return Reason.TOUCHING
-        return crop
+        return Crop(picture, self._cut(contour, crop.cut.from_picture, marks), contour) if marks else crop
 
     def crop(self, picture: Picture, contour: Contour) -> Crop:
         geometry = self.geometry
-        turn = self._rotation_matcher.turn_deg(signature(picture, contour))
+        if geometry.end_contrast:
+            turn = 0.0 if end_contrast(picture, contour) @ geometry.end_contrast > 0 else 180.0
+        else:
+            turn = self._rotation_matcher.turn_deg(signature(picture, contour))
         middle = (geometry.crop_width - 1) / 2, (geometry.crop_height - 1) / 2
         matrix = placement(contour.centre, contour.axis_deg + turn, geometry.crop_scale, middle)
-        transform = CropTransform.round(contour.points, matrix, geometry.crop_shape, geometry.backdrop)
-        return Crop(picture, transform, contour)
+        return Crop(picture, self._cut(contour, matrix), contour)
+
+    def _cut(self, contour: Contour, matrix: Floats, windows: Sequence[Window] = ()) -> CropTransform:
+        shape, backdrop = self.geometry.crop_shape, self.geometry.backdrop
+        if self.geometry.silhouette:
+            return CropTransform.close_round(contour.points, matrix, shape, backdrop, windows)
+        return CropTransform.round(contour.points, matrix, shape, backdrop)
+
+    @cached_property
+    def _segmenter(self) -> Segmenter | None:
+        return Segmenter(self.geometry.silhouette) if self.geometry.silhouette else None
 
     @cached_property
     def _rotation_matcher(self) -> RotationMatcher:
@@ -175,7 +206,12 @@ def shade_of(picture: Picture, contour: Contour) -> float:
 
 
 def learn_geometry(
-    contours: Sequence[Contour], shades: Sequence[float], belt: Floats, *, colour: bool, faint: bool = False
+    contours: Sequence[Contour],
+    shades: Sequence[float],
+    belt: Floats,
+    *,
+    colour: bool,
+    silhouette: Silhouette | None = None,
 ) -> Geometry:
     lengths = [contour.length for contour in contours]
     if _spread(lengths) > MAX_SIZE_SPREAD:
@@ -189,6 +225,7 @@ def learn_geometry(
     # A tablet with no long axis is turned by its face, so its length may point anywhere.
     oblong = length.typical > OBLONG_RATIO * width.typical
     along, across = zip(*(_reaches(contour, oblong=oblong) for contour in contours), strict=True)
+    unseen = np.quantile([contour.unseen for contour in contours], 0.95)
     red, green, blue = (round(float(level)) for level in belt)
     return Geometry(
         length=length,
@@ -197,7 +234,9 @@ def learn_geometry(
         shade=Range.of_shades(shades),
         solidity=float(np.median([contour.solidity for contour in contours])),
         colour=colour,
-        faint=faint,
+        faint=False,
+        silhouette=silhouette,
+        most_unseen=min(MOST_UNSEEN, UNSEEN_MARGIN * float(unseen) + UNSEEN_SPARE),
         backdrop=(red, green, blue),
         crop_scale=scale,
         crop_width=_crop_side(length, along, scale),

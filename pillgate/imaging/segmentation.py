@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
+from pillgate.imaging.background import HUE_WEIGHT
 from pillgate.imaging.pixels import Floats, Mask, Picture
 
 WORKING_SIDE_PX = 1024
@@ -14,7 +15,6 @@ FAINTEST_CONTRAST = 16
 DUST_SHARE = 0.01  # of the largest object's area
 FAINT_PART_GAIN = 1.15
 FAINT_PART_PICTURES = 12  # enough for `has_faint_part`
-HUE_WEIGHT = 2.0  # a shadow changes brightness but not hue, so hue is the better evidence
 _CUBES = np.arange(256, dtype=np.float32) ** 3
 
 # For faint parts.
@@ -38,6 +38,20 @@ class Contour:
     area: float
     solidity: float
     cut_off: bool
+    unseen: float = 0  # the share of it that shows no edge, and rests on the silhouette alone
+    touched: bool = False  # something large lies against it
+
+    def enlarged(self, step: int) -> "Contour":
+        """From a view that was shrunk by `step`, to the picture."""
+        x, y = ((place + 0.5) * step - 0.5 for place in self.centre)
+        return replace(
+            self,
+            points=(self.points + 0.5) * step - 0.5,
+            centre=(x, y),
+            length=self.length * step,
+            width=self.width * step,
+            area=self.area * step**2,
+        )
 
 
 def belt_colour(picture: Picture) -> Floats:
@@ -47,12 +61,18 @@ def belt_colour(picture: Picture) -> Floats:
     return colour
 
 
+def shrunk(picture: Picture, step: int) -> Picture:
+    if step == 1:
+        return picture
+    return cv2.resize(picture, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_AREA)
+
+
 def find_contours(picture: Picture, *, faint: bool = False) -> list[Contour]:
     """Largest first. `faint` also looks for parts near the belt's shade."""
     step = math.ceil(max(picture.shape[:2]) / WORKING_SIDE_PX)
     if min(picture.shape[:2]) < 8 * step:
         return []
-    view = cv2.resize(picture, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_AREA)
+    view = shrunk(picture, step)
     contrast = _contrast(view)
     mask = (contrast > _edge_level(contrast)).astype(np.uint8)
     # Opening parts an object from the specks and fibres that graze it.
@@ -63,7 +83,7 @@ def find_contours(picture: Picture, *, faint: bool = False) -> list[Contour]:
     areas = [cv2.contourArea(border) for border in borders]
     smallest = max(16.0, DUST_SHARE * max(areas, default=0))
     contours = [
-        _measure(border[:, 0], step, mask.shape)
+        measure(border[:, 0], step, mask.shape)
         for border, area in zip(borders, areas, strict=True)
         if area >= smallest
     ]
@@ -126,7 +146,8 @@ def _edge_level(contrast: Floats) -> float:
     return max(FAINTEST_CONTRAST, min(steepest, 0.8 * lower_quartile))
 
 
-def _measure(corners: Floats, step: int, shape: tuple[int, ...]) -> Contour:
+def measure(corners: Floats, step: float, shape: tuple[int, ...]) -> Contour:
+    """`corners` are in a view of this shape, whose pixels are `step` of the picture's."""
     cut_off = bool((corners <= 0).any() or (corners >= (shape[1] - 1, shape[0] - 1)).any())
     points = ((corners + 0.5) * step - 0.5).astype(np.float32)
     moments = cv2.moments(points)

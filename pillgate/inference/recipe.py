@@ -36,7 +36,7 @@ _CURE = "Restore the recipe from a copy, or make one with `pillgate teach`."
 
 
 class Manifest(Document):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2  # 2 has a silhouette, without which its networks would get other crops
     sha256: dict[str, str]
 
 

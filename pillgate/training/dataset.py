@@ -1,7 +1,6 @@
 """From folders of good tablets and of known defects to the product's geometry and the training crops."""
 
 import hashlib
-import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,24 +10,16 @@ from pillgate.core.errors import BadInput
 from pillgate.core.files import legible
 from pillgate.core.progress import Progress
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.alignment import Signature, learn_template, signature
 from pillgate.imaging.files import check_picture, decode_picture, list_pictures, read_picture
 from pillgate.imaging.fragments import dust_in_px
 from pillgate.imaging.origin import Origin, ScaleCheck, read_origins
 from pillgate.imaging.pixels import Floats, Picture, is_colour
-from pillgate.imaging.product import Crop, Product, learn_geometry, shade_of
-from pillgate.imaging.segmentation import (
-    FAINT_PART_PICTURES,
-    Contour,
-    belt_colour,
-    find_contours,
-    has_faint_part,
-)
+from pillgate.imaging.product import Crop, Product
 from pillgate.inference.recipe import DEFECTS, load_recipe
+from pillgate.training.outlines import Survey, check_outlines, learn_product, survey_pictures
 
 FEWEST_PICTURES = 30
 MOST_TABLETS = 5000
-TEMPLATE_FACES = 100
 
 MOST_PICTURES = 200  # every engine scores them all before it may run
 MOST_MB = 200
@@ -54,13 +45,22 @@ class Dataset:
 
 
 def load_dataset(folder: Path, progress: Progress) -> Dataset:
-    """Reads each picture twice rather than keep them all in memory."""
+    """Enough good crops to teach from, with outlines that can be trusted."""
     paths = list_pictures(folder)
     _check_count(folder, len(paths), "pictures")
+    dataset, survey = crop_all(folder, paths, progress)
+    check_outlines(survey, dataset.set_aside)
+    dataset.check_enough()
+    return dataset
+
+
+def crop_all(folder: Path, paths: list[Path], progress: Progress) -> tuple[Dataset, Survey]:
+    """Reads each picture twice rather than keep them all in memory."""
     origins = read_origins(paths)
     for path in paths:
         check_picture(path)
-    dataset = Dataset(folder, _learn_product(folder, paths, progress), origins)
+    survey = survey_pictures(folder, paths, MOST_TABLETS, progress)
+    dataset = Dataset(folder, learn_product(survey), origins)
     dust_px = dust_in_px(origins[0].mm_per_px if origins else None)
     first_with: dict[bytes, Path] = {}
     for path in progress(paths, "Cropping"):
@@ -76,51 +76,7 @@ def load_dataset(folder: Path, progress: Progress) -> Dataset:
         else:
             reason = next(why for why in found if isinstance(why, Reason))
             dataset.put_aside(path, reason.replace("_", " "))
-    dataset.check_enough()
-    return dataset
-
-
-def _learn_product(folder: Path, paths: list[Path], progress: Progress) -> Product:
-    contours: list[Contour] = []
-    faces: list[tuple[Contour, Signature]] = []
-    shades: list[float] = []
-    belts = []
-    example_by_colour: dict[bool, Path] = {}
-    faint = has_faint_part(map(read_picture, paths[:: len(paths) // FAINT_PART_PICTURES]))
-    # Drawn from the whole folder, since one face's pictures may all come first.
-    every = math.ceil(len(paths) / TEMPLATE_FACES)
-    for number, path in enumerate(progress(paths, "Measuring")):
-        picture = read_picture(path)
-        whole = [contour for contour in find_contours(picture, faint=faint) if not contour.cut_off]
-        if not whole:
-            continue
-        tablets = [contour for contour in whole if contour.area > whole[0].area / 3]
-        contours += tablets
-        shades += [shade_of(picture, tablet) for tablet in tablets]
-        if number % every == 0 or not faces:
-            some = tablets[: 1 + TEMPLATE_FACES // len(paths)]
-            faces += [(tablet, signature(picture, tablet)) for tablet in some]
-        belts.append(belt_colour(picture))
-        example_by_colour.setdefault(is_colour(picture), path)
-        if len(example_by_colour) > 1:
-            raise BadInput(
-                f"{example_by_colour[False]} is grey, but {example_by_colour[True]} is in colour. "
-                "Teach from one camera's pictures."
-            )
-        if len(contours) > MOST_TABLETS:
-            raise BadInput(
-                f"The first {number + 1} pictures in {folder} show over {MOST_TABLETS} tablets, "
-                "which is the limit. Teach from fewer pictures."
-            )
-
-    if not contours:
-        raise BadInput(f"No picture in {folder} shows a whole tablet. Leave plain belt all round each one.")
-    _check_count(folder, len(contours), "whole tablets")
-    geometry = learn_geometry(
-        contours, shades, np.median(belts, axis=0), colour=True in example_by_colour, faint=faint
-    )
-    fitting = [face for contour, face in faces if not geometry.fault(contour)] or [faces[0][1]]
-    return Product(geometry, learn_template(fitting, oblong=geometry.oblong))
+    return dataset, survey
 
 
 def _check_count(folder: Path, count: int, what: str) -> None:

@@ -9,11 +9,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pillgate.core.progress import Progress
-from pillgate.imaging.pixels import Floats, Picture, to_bytes
+from pillgate.imaging.pixels import Floats, Mask, Picture, to_bytes
 from pillgate.inference.engines.torch import CELL_PX
 from pillgate.training.synthetic_defects import FAINTEST_LEVELS, Rng, add_marks, softened, square, tablet_mask
 
 MARKS = 4
+MOST_GRAINS, POWDER_LEVEL = 4, 240
 MOST_PAIRS = 2400  # these and their features take about 1.3 GB
 
 
@@ -43,14 +44,24 @@ def augment(crop: Picture, rng: Rng) -> Picture:
     from_x = x + right + inner * print_right - turn * (y - height / 2)
     from_y = y + down + inner * print_down + turn * (x - width / 2)
     lit = crop * (1 + rng.normal(0, 0.025) * body[..., None])
-    # Dust on the belt shows in the margin that a crop keeps, and is no fault of the tablet's.
-    margin = np.argwhere(cv2.dilate(body, square(7)) > cv2.dilate(body, square(3)))
-    dust = np.zeros_like(body)
-    for row, column in margin[rng.integers(len(margin), size=rng.integers(4))]:
-        cv2.circle(dust, (int(column), int(row)), 1, (int(rng.integers(60, 220)),), -1, cv2.LINE_AA)
-    lit += softened(dust, 0.7)[..., None] * ((30 if crop[0, 0].mean() > 128 else 160) - lit)
+    lit = _on_another_belt(lit, body, rng)
     places = from_x.astype(np.float32), from_y.astype(np.float32)
     return cv2.remap(to_bytes(lit), *places, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+
+
+def _on_another_belt(crop: Floats, body: Mask, rng: Rng) -> Floats:
+    """The pixels of the rim are part belt, so a shadow or a grain of powder there tints them."""
+    rim = cv2.dilate(body, square(3)) - body
+    belt_share = softened(255 * rim, 0.6)
+    shift = np.column_stack([np.eye(2), rng.normal(0, 4, 2)])
+    side = cv2.warpAffine(softened(255 * body, 2), shift, body.shape[::-1])
+    # Below zero, it lifts a shadow that was there in teaching.
+    shadow = rng.choice((0, 1)) * rng.uniform(-0.2, 0.4) * side * belt_share
+    grains = np.zeros_like(body)
+    for row, column in rng.choice(np.argwhere(rim), rng.integers(MOST_GRAINS + 1)).tolist():
+        cv2.circle(grains, (column, row), int(rng.integers(1, 3)), (255,), cv2.FILLED, cv2.LINE_AA)
+    powder = softened(grains, 0.6) * belt_share
+    return np.asarray(crop - shadow[..., None] * crop[0, 0] + powder[..., None] * (POWDER_LEVEL - crop))
 
 
 def augmented_crops(crops: Floats, steps: int, rng: np.random.Generator) -> Floats:

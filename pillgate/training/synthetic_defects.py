@@ -11,13 +11,13 @@ from functools import partial
 import cv2
 import numpy as np
 
-from pillgate.imaging.crop import RIM_PX
 from pillgate.imaging.pixels import Floats, Mask, Picture, is_colour, to_bytes
 from pillgate.imaging.segmentation import Contour, belt_colour
 
 Rng = np.random.Generator
 
 WINDOW_PX = 96  # a mark fits in this square. Sizes here are in a crop's pixels, whatever the product
+FEATHER_PX = 3  # a crop fades into its backdrop within this of the rim
 FAINTEST_LEVELS = 7
 LEAST_INK = 350  # pixels x levels: less than this is what dust leaves
 MISPRINTED_SHARE = 0.15
@@ -98,7 +98,7 @@ def tablet_mask(crop: Picture) -> Mask:
     contours, _ = cv2.findContours(differs, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     body = np.zeros_like(differs)
     cv2.fillPoly(body, [max(contours, key=cv2.contourArea)], (1,))
-    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * RIM_PX + 3,) * 2)
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * FEATHER_PX + 1,) * 2)
     return cv2.erode(body, disc, borderValue=(0,))
 
 

@@ -10,6 +10,8 @@ from pillgate.core.progress import Progress, phase
 from pillgate.inference.recipe import check_destination, save_recipe
 from pillgate.training.dataset import load_dataset, load_defects
 from pillgate.training.options import TeachOptions
+from pillgate.training.outlines import UntrustedOutlines
+from pillgate.training.preview import SHEET, shown
 from pillgate.training.validation import Validation, validate
 
 LIBRARIES = "torch", "timm", "safetensors", "onnx", "onnxscript", "nncf"  # named before any long work
@@ -42,7 +44,10 @@ def teach(folder: Path, out: Path, options: TeachOptions, progress: Progress) ->
     check_destination(out)
     defects = load_defects(options.defects, None if options.forget_defects else out)
     rng = np.random.default_rng(options.seed)
-    dataset = load_dataset(folder, progress)
+    try:
+        dataset = load_dataset(folder, progress)
+    except UntrustedOutlines as doubt:
+        raise shown(doubt, out.resolve().with_name(f"{out.resolve().name}.{SHEET}")) from None
     # Only now, since torch takes seconds to load, and bad input need not wait for that.
     from pillgate.training.train import train_recipe, trainer_for
 

@@ -50,11 +50,8 @@ def test_new_tablets_lie_the_same_way_in_their_crops(name, tmp_path):
     assert (geometry.length.typical, geometry.width.typical) == pytest.approx(
         (design.length_px, design.width_px), abs=4
     )
-    assert (len(product.template), geometry.colour, geometry.faint) == (
-        1,
-        not design.mono,
-        name == "pale-half",
-    )
+    assert (len(product.template), geometry.colour) == (1, not design.mono)
+    assert bool(geometry.end_contrast) == bool(design.cap_colour)
     assert disagreement_deg(product, pictures_of(design)[TAUGHT:], ANGLES[TAUGHT:]) < 4
 
 
