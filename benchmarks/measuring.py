@@ -7,7 +7,6 @@ import numpy as np
 
 from pillgate.cli.output import track
 from pillgate.imaging.files import read_picture
-from pillgate.imaging.segmentation import find_contours
 from pillgate.training.dataset import load_dataset
 from pillgate.training.evaluation.evaluate import on_picture
 from pillgate.training.evaluation.metrics import UNSCORED, ScoreCollector
@@ -25,7 +24,7 @@ class Bench:
         product, self._tests = good.product, []
         for sample in labelled_samples(dataset):
             picture = read_picture(sample.path)
-            contour = find_contours(picture, faint=product.geometry.faint)[0]
+            contour = product.contours(picture)[0]
             whole = product.fault(picture, contour) is None
             self._tests.append(
                 (sample, product.crop(picture, contour), whole, sample.read_mask(picture.shape))

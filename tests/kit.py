@@ -13,6 +13,8 @@ from pillgate.imaging.alignment import learn_template, signature
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.product import Product, learn_geometry, shade_of
 from pillgate.imaging.segmentation import belt_colour, find_contours
+from pillgate.imaging.silhouette.learning import learn_silhouette
+from pillgate.imaging.silhouette.segmenter import Segmenter
 from pillgate.rig.cutouts import Truth, cut_out
 from pillgate.rig.drawn import Design, draw_tablet
 from pillgate.rig.sensor import Sensor
@@ -91,11 +93,14 @@ def turned(picture, degrees, scale=1.0, shift=(0, 0)):
 
 @cache
 def product_of(design=OVAL):
-    pictures = [turned(tablet(design, seed=seed), 47 * seed) for seed in range(8)]
-    contours = [find_contours(picture)[0] for picture in pictures]
-    geometry = learn_geometry(
-        contours, list(map(shade_of, pictures, contours)), belt_colour(pictures[0]), colour=True
-    )
+    return product_from([turned(tablet(design, seed=seed), 47 * seed) for seed in range(8)])
+
+
+def product_from(pictures):
+    silhouette = learn_silhouette(pictures)
+    contours = [Segmenter(silhouette).contours(picture)[0] for picture in pictures]
+    shades = list(map(shade_of, pictures, contours))
+    geometry = learn_geometry(contours, shades, belt_colour(pictures[0]), colour=True, silhouette=silhouette)
     faces = list(map(signature, pictures, contours))
     return Product(geometry, learn_template(faces, oblong=geometry.oblong))
 

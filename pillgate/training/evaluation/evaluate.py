@@ -11,7 +11,6 @@ from pillgate.core.progress import Progress
 from pillgate.imaging.crop import enlarged
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.imaging.product import Crop, Product
-from pillgate.imaging.segmentation import find_contours
 from pillgate.inference.cascade import Cascade, Judgement
 from pillgate.inference.choice import EngineName
 from pillgate.inference.inspection import Finding, draw_panels, inspect_files
@@ -138,8 +137,7 @@ def _add_pixels(
     picture = findings[0].picture
     judged = [(finding.crop, finding.judgement) for finding in findings if finding.crop and finding.judgement]
     if not judged:  # its contour has rejected it, but its pixels count like any others
-        contours = find_contours(picture, faint=product.geometry.faint)
-        crops = [product.crop(picture, contour) for contour in contours[:1]]
+        crops = [product.crop(picture, contour) for contour in product.contours(picture)[:1]]
         judged = [(crop, cascade.judge(crop.pixels)) for crop in crops]
     mask = sample.read_mask(picture.shape)
     for name, collector in collectors.items():
