@@ -11,7 +11,7 @@ from pillgate.plc.protocol import RUN_BITS, wrapped
 JUMP_S = 0.25  # no stall of a working PLC is so long, so this much travel at once is a jump
 MOST_TOO_FAST = 0.1  # of the steps in which the counter moved
 MOST_NEW_RUNS = 2  # a belt that stops and starts may rightly cause these
-WIDTH_CURE = "Check plc.word_order, and that the program's counter has 32 bits and is never reset."
+WIDTH_CURE = "Check that the program's counter has 32 bits and is never reset, and on Modbus plc.word_order."
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def part_fault(readings: Sequence[CounterReading], scan_s: float) -> str | None:
         if not 0 <= step.travel <= step.longest_s / scan_s + 1:
             return (
                 f"The PLC's part number changed by {step.travel:+.0f} within {1000 * step.longest_s:.0f} ms. "
-                "Check plc.word_order, and that the PLC runs the program for indexed machines."
+                "Check that its program adds 1 for each trigger, and never resets that number."
             )
     return _new_runs_fault(readings)
 

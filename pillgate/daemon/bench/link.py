@@ -12,6 +12,7 @@ from pydantic import Field
 
 from pillgate.config.loader import load_config
 from pillgate.config.model import Config
+from pillgate.config.plc import ModbusConfig
 from pillgate.core.errors import CheckFailed, PillgateError
 from pillgate.core.files import Document, read_document, write_whole
 from pillgate.daemon.budget import Budget, cycle_budget
@@ -19,6 +20,7 @@ from pillgate.daemon.devices import open_link
 from pillgate.daemon.station import Station, differences, load_calibrated, load_station
 from pillgate.plc.commissioning import Conversation, CounterLog, LinkReport, PlcSilent, measure_link
 from pillgate.plc.counter_check import belt_fault, is_word_order_wrong, part_fault, speed_mm_s
+from pillgate.plc.links.base import Handshake
 from pillgate.plc.links.diagnosis import TURNAROUND_KEY, as_sentence
 
 MOST_TURNAROUND_MS = 100  # that the configuration takes
@@ -172,8 +174,12 @@ def _link_budget(config_file: Path, config: Config) -> Budget:
 
 def _counter_faults(config: Config, first_run: int, log: CounterLog) -> Iterator[str]:
     plc = config.plc
-    if is_word_order_wrong(first_run, log.readings[0].plc_run):
-        other = "low-first" if getattr(plc, "word_order", None) == "high-first" else "high-first"
+    if (
+        isinstance(plc, ModbusConfig)
+        and plc.handshake is Handshake.FULL
+        and is_word_order_wrong(first_run, log.readings[0].plc_run)
+    ):
+        other = "low-first" if plc.word_order == "high-first" else "high-first"
         yield f"The PLC's 32-bit values come with their two words swapped. Set plc.word_order: {other}."
     elif config.is_indexed:
         yield from filter(None, [part_fault(log.readings, plc.timing.scan_s)])
