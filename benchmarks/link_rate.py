@@ -2,7 +2,7 @@
 
 A server in the PLC takes 10 ms to answer, and the PLC scans every 5 ms. Under the simple handshake a verdict
 counts only if the PLC took it for a part that it had triggered: there the machine has 16 lanes and asks for
-320 verdicts a second. The status is 1 if a case that should carry 300 does not.
+320 verdicts a second. The status is 1 if a case carries under 300.
 
 Run: python -m benchmarks.link_rate [LINK...]
 """
@@ -40,7 +40,6 @@ class Case:
     batch: int
     handshake: Handshake = Handshake.FULL
     function_23: bool = True
-    is_held_to_rate: bool = True
 
     def __str__(self) -> str:
         size = f"batch {self.batch}" if self.handshake is Handshake.FULL else "simple handshake"
@@ -49,7 +48,7 @@ class Case:
 
 CASES = [
     Case(LinkKind.SERIAL, 8),
-    Case(LinkKind.MODBUS_RTU, 8, is_held_to_rate=False),
+    Case(LinkKind.MODBUS_RTU, 8),
     Case(LinkKind.MODBUS_RTU, 32),
     Case(LinkKind.MODBUS_RTU, 32, function_23=False),
     Case(LinkKind.MODBUS_TCP, 32),
@@ -115,7 +114,7 @@ def main(links: list[LinkKind]) -> int:
     for case in CASES:
         if case.link in (links or LinkKind):
             per_s, told = measure(case)
-            is_slow |= case.is_held_to_rate and per_s < WANTED_PER_S
+            is_slow |= per_s < WANTED_PER_S
             print(f"{case}: {per_s:.0f} verdicts a second; {told}", flush=True)
     return int(is_slow)
 

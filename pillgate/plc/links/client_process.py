@@ -97,7 +97,7 @@ def require_extra(module: str, link: str) -> None:
 
 
 class ClientPort:
-    """The daemon's end. It takes a pickled `BlockJob`, and gives a pickled `JobDone` or `PlcTrouble` for each.
+    """The daemon's end. For each pickled `BlockJob` it gives a pickled `JobDone` or `PlcTrouble`.
 
     Like the other ports it never waits, and a broken one is opened again.
     """
