@@ -98,9 +98,11 @@ class Surroundings:
             if not speck.at_rim:
                 if is_grainy or speck.area >= self._least_area:
                     return None
-            elif UNSEEN_GAIN * speck.area >= self._least_area:
+                continue
+            is_foreign = background.split(speck.colours[None]).foreign.max() > LEAST_CONTRAST
+            if UNSEEN_GAIN * speck.area >= self._least_area and (is_foreign or not speck.hugs_rim):
                 return None
-            elif background.split(speck.colours[None]).foreign.max() > LEAST_CONTRAST:
+            if is_foreign:
                 windows.append(Window(speck.centre, speck.span_px / 2 + (RIM_BLUR + 1) * self._ring.step_px))
         return windows
 
@@ -158,6 +160,7 @@ class Surroundings:
                 span_px=2 * radius + ring.step_px,
                 area=float(areas[label]),
                 at_rim=bool(at_rim[label]),
+                hugs_rim=bool(own[0][-1] < SHADOW_RIPPLE),
                 colours=self._samples[own],
                 belt=self._smooth[own].mean(axis=0),
             )

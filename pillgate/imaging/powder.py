@@ -22,6 +22,7 @@ class Speck:
     span_px: float
     area: float
     at_rim: bool
+    hugs_rim: bool  # it reaches no further than the bumps of a rim and their shadows do
     colours: Picture  # of its samples
     belt: Floats  # the colour round it
 
@@ -38,7 +39,10 @@ def is_powder(speck: Speck, picture: Picture, tablet: Contour, fragment_px: floa
     side = 2 * (own + round(fragment_px)) + 1
     window = cv2.getRectSubPix(picture, (side, side), speck.centre, patchType=cv2.CV_32F)
     lift = cv2.transform(window, _GREY) - np.float32(speck.belt.mean())
-    if speck.at_rim or abs(cv2.pointPolygonTest(tablet.points, speck.centre, True)) < side:
+    left, top = (round(side // 2 - place) for place in speck.centre)
+    lift[: max(0, top)] = lift[top + picture.shape[0] :] = 0  # past the picture
+    lift[:, : max(0, left)] = lift[:, left + picture.shape[1] :] = 0
+    if abs(cv2.pointPolygonTest(tablet.points, speck.centre, True)) < side:
         rim = [np.rint((tablet.points - speck.centre + side // 2) * 16).astype(np.int32)]
         cv2.polylines(cv2.fillPoly(lift, rim, (0,), shift=4), rim, True, (0,), shift=4)
     # Doubled, its edge is placed to half a pixel.

@@ -76,7 +76,10 @@ class Tracer:
         lightening, estranging = (cv2.sepFilter2D(plane, -1, _ALONG, _STEP) for plane in (lift, foreign))
         (lift_peaks, lift_edges), (foreign_peaks, foreign_edges) = _peaks(lightening), _peaks(estranging)
         evidence = rim_evidence(lift_edges, foreign_edges)
-        beyond = foreign[np.minimum(np.arange(len(foreign)) + BESIDE_PX, len(foreign) - 1)]
+        padded = cv2.copyMakeBorder(foreign, BESIDE_PX, BESIDE_PX, 0, 0, cv2.BORDER_REPLICATE)
+        within, beyond = padded[1 : 1 + len(foreign)], padded[2 * BESIDE_PX :]
+        # A step down into what is darker than any shadow counts in full.
+        evidence = cv2.max(evidence, -lift_edges * (within > beyond + PLAIN_STEP))
         evidence = cv2.max(evidence - beyond / 2, INNER_WEIGHT * evidence)
         rows, motion = self._path(cv2.sqrt(evidence), foreign_edges)
 
@@ -119,12 +122,15 @@ class Tracer:
     ) -> Floats:
         """A step far inside the silhouette may be a chip. One far outside must be the end of a lump."""
         apart = (self._offsets - expected.astype(np.float32)) / np.float32(slack_px)
-        is_inside = apart < 0
-        prior = np.maximum(
-            1 / (1 + apart * apart), np.float32(FAR_WEIGHT) * (is_inside | (foreign_edges > PLAIN_STEP))
+        ends = foreign_edges > PLAIN_STEP
+        has_ended = np.logical_or.accumulate(ends & (apart > -1))
+        # Past a gap, a slight step begins another object. With no gap, print makes such steps too.
+        begins = (has_ended & (foreign_edges < -PLAIN_STEP / 2)) | (
+            (apart > -1) & (foreign_edges < -3 * PLAIN_STEP)
         )
-        # Where another object begins, this one has ended.
-        prior[np.logical_or.accumulate((foreign_edges < -PLAIN_STEP / 2) & ~is_inside)] = 0
+        is_other_object = np.logical_or.accumulate(begins)
+        may_be_rim = (apart < 0) | (ends & ~is_other_object)
+        prior = np.maximum(1 / (1 + apart * apart), np.float32(FAR_WEIGHT) * may_be_rim)
         # Where there is no edge at all, the constant keeps the rim on the silhouette.
         offsets: Floats = ((evidence + 0.5) * prior).argmax(axis=0) - self._reach
         return offsets
