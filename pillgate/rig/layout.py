@@ -136,7 +136,7 @@ class CameraView:
         """The most belt that a pass may admit ahead of its tablet, and behind it."""
         line, error_mm = self.line, self.position_error_mm
         valve_mm, scan_mm = line.valve_s * line.top_speed_mm_s, line.scan_s * line.top_speed_mm_s
-        return valve_mm + 1.5 * error_mm, valve_mm + scan_mm + error_mm
+        return max(valve_mm, scan_mm) + 1.5 * error_mm, valve_mm + scan_mm + error_mm
 
     @property
     def name(self) -> str:

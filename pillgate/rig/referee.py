@@ -199,9 +199,10 @@ class Referee:
         if self._view.is_indexed:
             return window.overlaps(span)
         early_mm = span.start - line.valve_s * line.top_speed_mm_s - window.start
-        # A jet's pass may begin far ahead, over empty belt. Any other window leads by half its error.
+        spare_mm = line.most_step_mm + self._view.position_error_mm / 2  # by which a window may lead
+        # A jet's pass may begin far ahead, over empty belt.
         is_stretched = line.has_jets and verdict.code is Code.PASS
-        most_early_mm = math.inf if is_stretched else self._tolerance_mm + self._view.position_error_mm / 2
+        most_early_mm = math.inf if is_stretched else self._tolerance_mm + spare_mm
         is_in_place = self._misfit_mm(window, span) <= self._tolerance_mm
         return is_in_place and -self._tolerance_mm <= early_mm <= most_early_mm
 
