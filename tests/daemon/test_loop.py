@@ -10,8 +10,7 @@ from pillgate.daemon.control.context import CommandContext
 from pillgate.daemon.ipc.messages import CameraFrozen, CameraRecovered, Failed
 from pillgate.records.entries import Change, Event, Judged
 from pillgate.rig.cutouts import Truth
-from pillgate.rig.layout import LANE_MM
-from tests.traffic import lying
+from tests.traffic import LANE_MM, lying
 from tests.virtual_line import VirtualLine
 from tests.virtual_processes import VirtualInspector, VirtualLineCamera
 

@@ -12,8 +12,9 @@ from pillgate.config.loader import load_config
 from pillgate.daemon.devices import open_link
 from pillgate.plc.commissioning import Conversation
 from pillgate.plc.protocol import State
+from pillgate.rig.description import STANDARD_LINE
 from pillgate.rig.faults import Optics, Staging
-from pillgate.rig.layout import GATE_MM, MM_PER_PX
+from pillgate.rig.layout import MM_PER_PX
 from tests.kit import report_of, wait_for
 
 
@@ -24,7 +25,9 @@ def test_practice_finds_the_rigs_scale_and_gate(tmp_path):
     assert [step["step"] for step in report["steps"]] == ["focus", "belt", "geometry", "gate"]
     guessed = load_config(tmp_path / "station.yaml")
     assert (
-        abs(report["settings"]["gate.distance_mm"] - GATE_MM) <= 1 < abs(guessed.gate.distance_mm - GATE_MM)
+        abs(report["settings"]["gate.distance_mm"] - STANDARD_LINE.gate.distance_mm)
+        <= 1
+        < abs(guessed.gate.distance_mm - STANDARD_LINE.gate.distance_mm)
     )
     assert report["settings"]["camera.mm_per_px"] == pytest.approx(MM_PER_PX, rel=0.005)
     assert "Distance to the gate" in Path(report["report"]).read_text()

@@ -20,12 +20,12 @@ from pillgate.plc.links.base import LinkKind
 from pillgate.records.database import reading
 from pillgate.rig.cutouts import Cutout, Truth
 from pillgate.rig.feeder import Placement
-from pillgate.rig.layout import LANE_MM
 from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import GateOpened
 from tests.kit import assert_good_tablets_pass, pillgate, refusal_of, report_of, wait_for
 from tests.line.station import in_turn
 from tests.plc import c_gate
+from tests.traffic import LANE_MM
 
 
 def is_gone(pid):

@@ -9,11 +9,11 @@ import pytest
 
 from pillgate.core.control import ask
 from pillgate.core.errors import CheckFailed
-from pillgate.rig.layout import LANES
 from pillgate.rig.plc import Wiring
 from pillgate.rig.runs.processes import alarms_of
 from pillgate.rig.runs.work_folder import Technician, take_sorting_test
 from tests.kit import assert_good_tablets_pass, pillgate, wait_for
+from tests.traffic import LANES
 
 
 def guided_test(station):

@@ -10,10 +10,10 @@ from pillgate.core.alarms import Alarm
 from pillgate.plc.links.base import LinkKind
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Fault
-from pillgate.rig.layout import BLOCK_MM, LANE_MM
+from pillgate.rig.layout import BLOCK_MM
 from pillgate.rig.plc import Wiring
 from tests.kit import STATION
-from tests.traffic import lying, traffic
+from tests.traffic import LANE_MM, lying, traffic
 from tests.virtual_line import VirtualLine
 
 BAD = Truth.DEFECTIVE

@@ -10,9 +10,8 @@ from pillgate.core.alarms import Alarm
 from pillgate.plc.links.base import LinkKind
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.faults import Fault
-from pillgate.rig.layout import LANE_MM
 from pillgate.rig.plc import Wiring
-from tests.traffic import TRUTHS, held
+from tests.traffic import LANE_MM, TRUTHS, held
 from tests.virtual_line import VirtualMachine
 
 # A frame given to the cycle before or after its own would pass a bad tablet.

@@ -6,12 +6,11 @@ from dataclasses import replace
 import pytest
 
 from pillgate.plc.protocol import Code, Counts
-from pillgate.rig.layout import LANES
 from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import GateOpened
 from pillgate.tracking.sorting import Goal, RoundState, Side, SortingRound
 from tests.kit import STATION
-from tests.traffic import held, lying
+from tests.traffic import LANES, held, lying
 from tests.virtual_line import VirtualLine, VirtualMachine
 
 BY_HAND = [lying(500 + 70 * number, lane=number % LANES) for number in range(3 * LANES)]
