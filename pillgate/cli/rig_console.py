@@ -72,7 +72,11 @@ def counts_table(report: dict[str, Any]) -> Table:
 
 def _loss_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
     causes = "{judged_defective} judged defective, {neighbour} as neighbours, {late} late, {other} otherwise"
-    rows = [("", causes.format(**report["good_lost"]))] if report["false_rejects"] else []
+    rows = (
+        [("", causes.format(**report["good_lost"]))]
+        if report["false_rejects"] and report["good_lost"]
+        else []
+    )
     if beyond := report["neighbours_beyond_reach"]:
         rows.append(("", f"{beyond} of those neighbours had no reject within the gate's reach"))
     return rows

@@ -29,9 +29,6 @@ BAUD = 115_200
 MM_PER_COUNT = 0.05
 LEAST_ERROR_MM = 5.0  # of position, that a station is allowed
 
-LANES, GATE_MM = STANDARD_LINE.lanes, STANDARD_LINE.gate.distance_mm
-LANE_MM = VIEW_MM / LANES
-
 FRAME_ROWS = {Scan.LINE: BLOCK_ROWS, Scan.AREA: 2048, Scan.TRIGGERED: 512}
 THIN_WINDOW_ROWS, THIN_WINDOW_HZ = 256, 150
 JITTER = 0.08  # of a free-running camera's period

@@ -285,9 +285,10 @@ class Referee:
         latencies = [1000 * fate.latency_s for fate in self.fates if fate.latency_s is not None]
         percentiles = np.percentile(latencies, (50, 99, 100)).round(1).tolist() if latencies else [None] * 3
         counts = self._counts
+        good_lost = {loss.value: counts[f"lost_{loss}"] for loss in Loss}
         return {
             **{name: counts[name] for name in _COUNTS},
-            "good_lost": {loss.value: counts[f"lost_{loss}"] for loss in Loss},
+            "good_lost": good_lost if self._hears_verdicts else None,
             "neighbours_beyond_reach": counts["neighbours_beyond_reach"] if self._hears_verdicts else None,
             "jet_duty": round(self._blown_s / self._fed_s, 4) if self._fed_s else None,
             "latency_ms": dict(zip(("p50", "p99", "max"), percentiles, strict=True)),

@@ -1,7 +1,7 @@
 """What a sensor records of the belt and its tablets: uneven light, a Bayer mosaic and noise."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -42,7 +42,9 @@ class _Sprite:
     top: int  # both are even: from the tablet's centre, or once it is placed, on the belt
     left: int
     differences: list[Floats]  # from the empty belt, in raw levels: to begin on an even row, and an odd one
-    belt_shows: Mask | None  # of 255, how much of the belt's texture and dirt; None on a clean belt
+    # Both are out of 255, and None where they would change nothing.
+    uncovered: Mask | None
+    unshaded: Mask | None
 
 
 class _Poses:
@@ -57,7 +59,7 @@ class _Poses:
     ) -> None:
         """A `mirrored` tablet is turned upside down within the rows that it covers."""
         self._cutouts, self._belt, self._formats, self._mirrored = cutouts, to_bytes(belt), formats, mirrored
-        self._shadow, self._is_clean = surface.shadow, surface == Surface(shadow=surface.shadow)
+        self._shadow, self._is_clean = surface.shadow, surface == CLEAN
         self._planned: dict[tuple[int, float], _Sprite] = {}
         self._spare: dict[tuple[int, float], _Sprite] = {}
 
@@ -93,15 +95,13 @@ class _Poses:
         differences = []
         for pixel_format in self._formats:
             belt = mosaic(plain(self._belt, *size[::-1]), pixel_format)
-            difference = mosaic(turned, pixel_format).astype(np.float32) - belt
-            difference = (difference.T * cover.T).T
+            tablet = mosaic(turned, pixel_format).astype(np.float32)
             if lost is not None:
-                difference -= ((belt + difference).T * lost.T).T
-            differences.append(np.rint(difference).astype(np.int16))
-        if self._is_clean:
-            return _Sprite(top, left, differences, None)
-        belt_shows = (1 - cover) * (1 if lost is None else 1 - lost)
-        return _Sprite(top, left, differences, cv2.convertScaleAbs(belt_shows, alpha=255))
+                tablet = (tablet.T * (1 - lost).T).T
+            differences.append(np.rint(((tablet - belt).T * cover.T).T).astype(np.int16))
+        uncovered = None if self._is_clean else cv2.convertScaleAbs(1 - cover, alpha=255)
+        unshaded = None if lost is None else cv2.convertScaleAbs(1 - lost, alpha=255)
+        return _Sprite(top, left, differences, uncovered, unshaded)
 
     def _light_lost(self, cover: Floats) -> Floats | None:
         if not self._shadow.mm:
@@ -127,6 +127,19 @@ def _two_offsets(rng: np.random.Generator, spare_rows: int) -> list[int]:
     """Even ones, which keep the Bayer pattern. They differ wherever there is room."""
     offsets: list[int] = (2 * rng.choice(spare_rows // 2 + 1, 2, replace=spare_rows < 2)).tolist()
     return offsets
+
+
+def _within(
+    frame: Floats, top: int, masks: list[tuple[_Sprite, Mask | None]]
+) -> Iterator[tuple[slice, slice, Floats]]:
+    """The rows and columns of a frame that each sprite's mask lies on, and that part of it as a share."""
+    for sprite, mask in masks:
+        begins = sprite.top - top
+        first, last = max(0, begins), min(len(frame), begins + len(sprite.differences[0]))
+        if mask is not None and first < last:
+            share = mask[first - begins : last - begins] * np.float32(1 / 255)
+            columns = slice(sprite.left, sprite.left + mask.shape[1])
+            yield slice(first, last), columns, share[..., None] if frame.ndim == 3 else share
 
 
 class Sensor:
@@ -252,7 +265,10 @@ class Sensor:
         self._move_to(top, top + rows)
         self._frames_taken += 1
         block = self._empty_belt(top, rows)
-        if (dirt := self._surface.levels(top, rows, self._plain_belt)) is not None:
+        dirt = self._surface.levels(top, rows, self._plain_belt)
+        if dirt is None and any(sprite.unshaded is not None for sprite in self._sprites):
+            dirt = np.zeros(block.shape, np.float32)
+        if dirt is not None:
             block = cv2.add(block, self._seen(dirt, top), dtype=cv2.CV_8U)
         for sprite in self._sprites:
             begins = sprite.top - top
@@ -269,15 +285,12 @@ class Sensor:
         return block[::-1] if self._is_turned else block
 
     def _seen(self, dirt: Floats, top: int) -> Floats:
-        """The belt's texture and dirt under the lamp, where no tablet hides them."""
-        for sprite in self._sprites:
-            assert sprite.belt_shows is not None
-            begins = sprite.top - top
-            first, last = max(0, begins), min(len(dirt), begins + len(sprite.belt_shows))
-            if first < last:
-                shows = sprite.belt_shows[first - begins : last - begins] * np.float32(1 / 255)
-                under = dirt[first:last, sprite.left : sprite.left + shows.shape[1]]
-                under *= shows[..., None] if dirt.ndim == 3 else shows
+        """The belt's texture, dirt and shadows under the lamp, where no tablet hides them."""
+        for rows, columns, share in _within(dirt, top, [(one, one.unshaded) for one in self._sprites]):
+            belt = self._plain_belt[np.arange(rows.start, rows.stop) % 2, columns]
+            dirt[rows, columns] = (dirt[rows, columns] + belt) * share - belt
+        for rows, columns, share in _within(dirt, top, [(one, one.uncovered) for one in self._sprites]):
+            dirt[rows, columns] *= share
         dirt[0::2] *= self._site_light[0][0]
         dirt[1::2] *= self._site_light[0][1]
         if not self._view.is_line_sensor:
@@ -304,8 +317,11 @@ class Sensor:
             seen = difference[:, left - start : right - start]
             lit = seen.reshape(rows // 2, 2, *seen.shape[1:]) * light[:, left:right]
             differences.append(self._blurred(lit.reshape(seen.shape)))
-        belt_shows = None if pose.belt_shows is None else pose.belt_shows[:, left - start : right - start]
-        return _Sprite(y + pose.top, left, differences, belt_shows)
+        uncovered, unshaded = (
+            None if mask is None else mask[:, left - start : right - start]
+            for mask in (pose.uncovered, pose.unshaded)
+        )
+        return _Sprite(y + pose.top, left, differences, uncovered, unshaded)
 
     def _blurred(self, difference: Floats) -> Floats:
         if not self._defocus_px:

@@ -79,3 +79,12 @@ def test_a_tablet_hides_the_belt_beneath_it():
     inside = np.s_[200:270, 150:250]
     dirty = pictured(0, texture_levels=8, powder_per_cm2=100, film_levels=20)
     assert np.array_equal(dirty[inside], pictured(0)[inside])
+
+
+def test_a_shadow_falls_on_the_belt_and_not_on_the_next_tablet():
+    def second_of_two(**surface):
+        sensor = sensor_of(120, **surface)
+        sensor.load([lying(start, lane=3) for start in (2, 12.6)])
+        return sensor.block(0, 512)[282:330, 1200:1250]
+
+    assert np.array_equal(second_of_two(shadow={"mm": 3, "towards_deg": 90}), second_of_two())
