@@ -120,6 +120,7 @@ def train_paper(
     paper_stage1.scale_maps(detector, torch.from_numpy(data.train), torch.from_numpy(data.held_out), trainer)
     if verifier:
         paper_training.train(verifier, pairs, data.features, verifier_steps, trainer)
+        paper_training.level_maps(verifier, torch.from_numpy(data.train), trainer)
     return detector, verifier
 
 

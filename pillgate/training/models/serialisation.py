@@ -44,7 +44,7 @@ def blank(blueprint: dict[str, Any], height: int, width: int) -> AnomalyNetwork:
         case "paper detector 2":
             teacher = PatchNetwork(blueprint["channels"], blueprint["width"], blueprint["small"])
             return paper_stage1.PaperDetector(teacher, height, width)
-        case "paper verifier":
+        case "paper verifier" | "paper verifier 2" as name:
             from diffusers import AutoencoderKL, UNet2DConditionModel  # takes seconds to import
 
             from pillgate.training.models.diffusion.paper import PaperVerifier, SmallAutoencoder
@@ -52,7 +52,7 @@ def blank(blueprint: dict[str, Any], height: int, width: int) -> AnomalyNetwork:
             config = blueprint.get("autoencoder")
             autoencoder = AutoencoderKL.from_config(config) if config else SmallAutoencoder()
             unet = UNet2DConditionModel.from_config(blueprint["unet"])
-            return PaperVerifier(autoencoder, unet, height, width)
+            return PaperVerifier(autoencoder, unet, height, width, levelled=name == "paper verifier 2")
     raise CheckFailed(
         "The recipe's weights are of a network that this pillgate does not know. Teach it again."
     )

@@ -124,12 +124,15 @@ class PaperVerifier(AnomalyNetwork):
 
     levels = SIGNED
     noise: Tensor
+    levelling: Tensor
 
-    def __init__(self, autoencoder: Any, unet: Any, height: int, width: int) -> None:
+    def __init__(self, autoencoder: Any, unet: Any, height: int, width: int, levelled: bool = True) -> None:
+        """The recipes of version 0.1.0 are not `levelled`."""
         super().__init__()
         self.autoencoder, self.denoiser = autoencoder, GuidedDenoiser(unet)
         self.fusion = blocks.ScaleFusion(nn.Conv2d(3, SF_WIDTHS[0], 4, stride=4), SF_WIDTHS)
         self.register_buffer("noise", torch.randn(1, LATENT_CHANNELS, height // CELL_PX, width // CELL_PX))
+        self.register_buffer("levelling", torch.zeros(1, *self.noise.shape[2:]), persistent=levelled)
 
     def encode(self, pictures: Tensor) -> Tensor:
         latents: Tensor
@@ -163,12 +166,12 @@ class PaperVerifier(AnomalyNetwork):
         return F.avg_pool2d(self.fusion(pictures, redrawn.float()), 2)
 
     def maps_of(self, pictures: Tensor) -> Tensor:
-        return smoothed(self.compare(pictures, self.redraw(pictures)))[:, 0]
+        return smoothed(self.compare(pictures, self.redraw(pictures)))[:, 0] + self.levelling
 
     def blueprint(self) -> dict[str, Any]:
         parts = {"autoencoder": self.autoencoder, "unet": self.denoiser.unet}
         # Keys with an underscore are paths of the training PC, and the like.
-        return {"network": "paper verifier"} | {
+        return {"network": "paper verifier 2"} | {
             name: {key: value for key, value in part.config.items() if not key.startswith("_")}
             for name, part in parts.items()
             if not isinstance(part, SmallAutoencoder)

@@ -16,7 +16,7 @@ from pillgate.training.models.diffusion.paper import (
     PaperVerifier,
     SmallAutoencoder,
 )
-from pillgate.training.models.layers import FINE_CHANNELS, Features
+from pillgate.training.models.layers import FINE_CHANNELS, Features, levelling_of
 from pillgate.training.models.trainer import Trainer, one_cycle
 from pillgate.training.pairs import TrainingPairs
 
@@ -49,6 +49,11 @@ def train(
     # From the defective crops, as on the line: SF must learn what the denoiser leaves of a defect.
     redrawn = trainer.run(lambda some: verifier.redraw(signed(some)), pairs.defective, "Redrawing", 8)
     _train_fusion(verifier, replace(pairs, good=redrawn), SF_STEPS * steps, trainer)
+
+
+def level_maps(verifier: PaperVerifier, crops: Tensor, trainer: Trainer) -> None:
+    maps = trainer.run(lambda some: verifier(some)[:, None], crops[:512], "Levelling", 4)
+    verifier.levelling.copy_(levelling_of(maps))
 
 
 def _train_autoencoder(autoencoder: SmallAutoencoder, good: Tensor, steps: int, trainer: Trainer) -> None:
