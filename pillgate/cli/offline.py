@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -48,7 +49,9 @@ DustMm = Annotated[
 @app.command(epilog="Example: pillgate inspect recipes/aspirin returns/ --heatmaps why/")
 def inspect(
     recipe_folder: RecipeFolder,
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Pictures, or folders of them.")],
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Pictures, folders of them, or videos.")
+    ],
     heatmaps: Annotated[Path | None, typer.Option(metavar="DIR", help="Draw why, into this folder.")] = None,
     verify_all: Annotated[
         bool, typer.Option("--verify-all", help="Run stage 2 on every tablet. No verdict changes.")
@@ -58,7 +61,7 @@ def inspect(
     engine: EngineOption = Engine["auto"],
     as_json: AsJson = False,
 ) -> None:
-    """Judge pictures. The status is 0 whatever the verdicts."""
+    """Judge pictures, or each tablet of a video once. The status is 0 whatever the verdicts."""
     from pillgate.imaging.files import list_pictures, write_picture
     from pillgate.inference.cascade import Cascade
     from pillgate.inference.inspection import draw_finding, inspect_files
@@ -69,36 +72,41 @@ def inspect(
         raise BadInput("--verify-all needs a verifier. Leave --no-verifier out, here and in `teach`.")
     for path in paths:
         if not path.exists():
-            raise BadInput(f"{path} does not exist. Name a picture or a folder of them.")
+            raise BadInput(f"{path} does not exist. Name a picture, a folder of them or a video.")
     files = [file for path in paths for file in (list_pictures(path) if path.is_dir() else [path])]
     cascade = Cascade(recipe, use_verifier=not no_verifier, verify_all=verify_all, engine=engine_name(engine))
     tablets: list[dict[str, Any]] = []
     names: Counter[str] = Counter()
-    for file, findings in zip(files, inspect_files(files, recipe, cascade, track, dust_mm), strict=True):
-        for finding in findings:
-            tablets.append(_entry(file, finding))
-            if heatmaps:
-                name = _short_name(file)
-                names[name] += 1
-                drawing = heatmaps / f"{name}_{names[name]}.png"
-                write_picture(drawing, draw_finding(finding, file.name))
-                tablets[-1]["heatmap"] = str(drawing)
+    for finding in chain.from_iterable(inspect_files(files, recipe, cascade, track, dust_mm)):
+        assert finding.path
+        tablets.append(_entry(finding))
+        if heatmaps:
+            name = _short_name(finding.path)
+            names[name] += 1
+            drawing = heatmaps / f"{name}_{names[name]}.png"
+            write_picture(drawing, draw_finding(finding, finding.path.name + _moment(tablets[-1])))
+            tablets[-1]["heatmap"] = str(drawing)
     if as_json:
         print_json({"tablets": tablets})
     else:
         _print_verdicts(tablets)
 
 
-def _entry(file: Path, finding: "Finding") -> dict[str, Any]:
+def _entry(finding: "Finding") -> dict[str, Any]:
     scores = {
         key: getattr(finding.judgement, key, None) for key in ("score", "stage1_score", "verifier_score")
     }
     return {
-        "path": str(file),
+        "path": str(finding.path),
+        **({} if finding.time_s is None else {"frame": finding.frame, "time_s": round(finding.time_s, 3)}),
         "verdict": "pass" if finding.passed else "reject",
         "reason": finding.reason,
         **{key: score if score and math.isfinite(score) else None for key, score in scores.items()},
     }
+
+
+def _moment(tablet: dict[str, Any]) -> str:
+    return " at {time_s:.2f} s, frame {frame}".format(**tablet) if "frame" in tablet else ""
 
 
 def _short_name(file: Path) -> str:
@@ -110,6 +118,7 @@ def _print_verdicts(tablets: list[dict[str, Any]]) -> None:
     for tablet in tablets:
         score = "-" if tablet["score"] is None else f"{tablet['score']:.2f}"
         line = f"{tablet['verdict']:<7}{score:>7}  {tablet['reason']:<10} {legible(tablet['path'])}"
+        line += _moment(tablet)
         if tablet["verifier_score"]:
             line += f"  (stage 1 {tablet['stage1_score']:.2f}, stage 2 {tablet['verifier_score']:.2f})"
         out.print(line, style="green" if tablet["verdict"] == "pass" else "red")

@@ -1,7 +1,7 @@
-"""Judges picture files as the line would judge the same tablets, and draws why."""
+"""Judges pictures and videos as the line would judge the same tablets, and draws why."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -17,11 +17,15 @@ from pillgate.imaging.fragments import DUST_MM, dust_in_px
 from pillgate.imaging.origin import ScaleCheck, captured_at
 from pillgate.imaging.pixels import Floats, Picture, is_colour, plain, to_bytes
 from pillgate.imaging.product import Crop, Product
+from pillgate.imaging.segmentation import DUST_SHARE, Contour
+from pillgate.imaging.video import Video, is_video
 from pillgate.inference.cascade import Cascade, Judgement
+from pillgate.inference.following import Sighting, best_sightings
 from pillgate.inference.recipe import Recipe
 
 PANEL_WIDTH = 352
 CAPTION_HEIGHT = 28
+MARGIN_PX = 24
 PAPER, RED, GREEN = (32, 32, 36), (255, 120, 110), (120, 220, 140)
 
 
@@ -33,6 +37,9 @@ class Finding:
     reason: Reason
     crop: Crop | None = None
     judgement: Judgement | None = None
+    path: Path | None = None
+    frame: int | None = None  # of a video, from 0
+    time_s: float | None = None
 
     @property
     def passed(self) -> bool:
@@ -42,7 +49,10 @@ class Finding:
 def inspect_files(
     paths: Sequence[Path], recipe: Recipe, cascade: Cascade, progress: Progress, dust_mm: float | None = None
 ) -> Iterator[list[Finding]]:
-    """The objects of each file. Show none before the last has come: their scale is only known then."""
+    """The objects of each picture, or of each frame of a video that shows some best.
+
+    Show none before the last has come: their scale is only known then.
+    """
     product, scale = recipe.product, ScaleCheck(recipe.product)
     if dust_mm is not None and not (dust_mm > 0 and recipe.settings.mm_per_px):
         raise BadInput(
@@ -51,34 +61,85 @@ def inspect_files(
     dust_px = dust_in_px(recipe.settings.mm_per_px, dust_mm or DUST_MM)
     of_known_scale = captured_at(recipe.settings.mm_per_px, paths)
     for path in paths:
-        check_picture(path)
+        if is_video(path):
+            Video(path).check_opens()
+        else:
+            check_picture(path)
     for path in progress(paths, "Inspecting"):
-        picture = read_picture(path)
-        findings = inspect_picture(picture, product, cascade, dust_px)
-        if is_colour(picture) != product.geometry.colour and findings[0].reason is not Reason.NO_TABLET:
-            has, wants = ("grey", "colour") if product.geometry.colour else ("in colour", "grey")
-            raise BadInput(
-                f"{path} is {has}, but the recipe was taught from {wants} pictures. Use {wants} ones."
-            )
-        if path.parent not in of_known_scale:
-            scale.note(str(path), picture, [finding.reason for finding in findings])
-        yield findings
+        for picture, findings in _pictures_of(path, product, cascade, dust_px):
+            if is_colour(picture) != product.geometry.colour and findings[0].reason is not Reason.NO_TABLET:
+                has, wants = ("grey", "colour") if product.geometry.colour else ("in colour", "grey")
+                raise BadInput(
+                    f"{path} is {has}, but the recipe was taught from {wants} pictures. Use {wants} ones."
+                )
+            if path.parent not in of_known_scale:
+                scale.note(str(path), picture, [finding.reason for finding in findings])
+            yield [replace(finding, path=path) for finding in findings]
     cascade.finish()
     scale.conclude()
+
+
+def _pictures_of(
+    path: Path, product: Product, cascade: Cascade, dust_px: float | None
+) -> Iterator[tuple[Picture, list[Finding]]]:
+    if is_video(path):
+        yield from _inspect_video(path, product, cascade, dust_px)
+    else:
+        picture = read_picture(path)
+        yield picture, inspect_picture(picture, product, cascade, dust_px)
 
 
 def inspect_picture(
     picture: Picture, product: Product, cascade: Cascade, dust_px: float | None = None
 ) -> list[Finding]:
-    def judge(crop: Crop | Reason) -> Finding:
-        if isinstance(crop, Reason):
-            return Finding(picture, crop)
-        judgement = cascade.judge(crop.pixels)
-        if judgement.reason is Reason.BAD_SCORE:
-            return Finding(picture, judgement.reason)
-        return Finding(picture, judgement.reason, crop, judgement)
+    return [_judge(picture, crop, cascade) for crop in product.crops(picture, dust_px)]
 
-    return [judge(crop) for crop in product.crops(picture, dust_px)]
+
+def _judge(picture: Picture, crop: Crop | Reason, cascade: Cascade) -> Finding:
+    if isinstance(crop, Reason):
+        return Finding(picture, crop)
+    judgement = cascade.judge(crop.pixels)
+    if judgement.reason is Reason.BAD_SCORE:
+        return Finding(picture, judgement.reason)
+    return Finding(picture, judgement.reason, crop, judgement)
+
+
+def _inspect_video(
+    path: Path, product: Product, cascade: Cascade, dust_px: float | None
+) -> Iterator[tuple[Picture, list[Finding]]]:
+    """It is read twice: to follow the objects, and then to judge each once."""
+    video, frames = Video(path), []
+    for number, (_, picture) in enumerate(video.frames()):
+        frames.append([Sighting.of(number, *one) for one in enumerate(_objects(picture, product))])
+    video.check_all_read()
+    chosen: dict[int, list[Sighting]] = {}
+    for one in best_sightings(frames, (picture.shape[1], len(picture)), product.geometry.width.typical):
+        chosen.setdefault(one.frame, []).append(one)
+    if not chosen:
+        yield picture, [Finding(picture, Reason.NO_TABLET)]
+        return
+
+    video = Video(path)
+    for number, (time_s, picture) in enumerate(video.frames()):
+        if number in chosen:
+            crops = product.crops(picture, dust_px)
+            judged = (_judge(_round(one, picture), crops[one.index], cascade) for one in chosen[number])
+            yield picture, [replace(finding, frame=number, time_s=time_s) for finding in judged]
+    video.check_all_read()
+
+
+def _objects(picture: Picture, product: Product) -> list[Contour]:
+    """Those for which `Product.crops` has an answer, in its order."""
+    return [
+        one for one in product.contours(picture) if one.area >= DUST_SHARE * product.geometry.area.typical
+    ]
+
+
+def _round(sighting: Sighting, picture: Picture) -> Picture:
+    """The part of a frame that shows which object is meant."""
+    (left, top), (right, bottom) = sighting.box.astype(int).tolist()
+    rows = slice(max(0, top - MARGIN_PX), bottom + MARGIN_PX)
+    return picture[rows, max(0, left - MARGIN_PX) : right + MARGIN_PX]
 
 
 def _verifier_overlay(crop: Picture, anomaly_map: Floats) -> Picture:

@@ -1,6 +1,5 @@
 """Recordings of raw frames, and a camera that plays one, a folder of frames or a video."""
 
-import os
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
@@ -21,6 +20,7 @@ from pillgate.core.time import HostTime, Moment
 from pillgate.imaging.files import list_pictures, read_picture
 from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import WIRE_FORMATS, Picture, PixelFormat, Raw, is_colour, mosaic
+from pillgate.imaging.video import Video
 
 INDEX_FILE = "recording.json"
 MOST_WAITING_MB = 512  # beyond this the disk is too slow, and frames are left out
@@ -133,14 +133,8 @@ class Playback:
     def _open_video(self) -> Iterator[Frame]:
         if not self._path.is_file():
             raise BadInput(f"{self._path} is missing. Correct camera.path.")
-        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # it would print its own complaint beside ours
-        video = cv2.VideoCapture(str(self._path.absolute()), cv2.CAP_FFMPEG)
-
-        def pictures() -> Iterator[tuple[Path, Picture]]:
-            while video.grab():
-                yield self._path, cv2.cvtColor(video.retrieve()[1], cv2.COLOR_BGR2RGB)
-
-        return self._open_pictures(pictures(), video.get(cv2.CAP_PROP_FPS))
+        video = Video(self._path)
+        return self._open_pictures(((self._path, picture) for _, picture in video.frames()), video.rate_hz)
 
     def _open_pictures(
         self, pictures: Iterator[tuple[Path, Picture]], rate_hz: float | None
