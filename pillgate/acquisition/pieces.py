@@ -130,13 +130,18 @@ class MarkedBelt:
         close = grown((marks > 0).view(np.uint8), 1)
         own = np.ones_like(close) if piece.is_hollow else grown(close, SURROUND_CELLS)
         contacts: tuple[Contact, ...] = ()
-        if others.any():  # a faint shadow has no marks, and would look like a fragment without its tablet
-            own = close | own & ~grown(others, self._marker.shadow_cells)
-            corner = wide.left // CELL_PX, 0
-            necks = (Piece.within([one], wide.top) for one in _borders(others & grown(close, 1), corner))
+        if others.any():
+            touched = others & grown(close, 1)
+            # A faint shadow has no marks, and would look like a fragment without its tablet.
+            own &= ~grown(others, self._marker.shadow_cells)
+            # A neighbour begins up to a cell before its marks. Where it touches, it is cut off by pixels.
+            own |= (marks > 0) | close & (~grown(others, 2) | grown(touched, 2))
+            necks = (Piece.within([one], wide.top) for one in _borders(touched, (wide.left // CELL_PX, 0)))
             contacts = tuple(self._contact(neck.box, box, shown, look) for neck in necks if scene.tablet)
         inner = shown.grown(-CELL_PX, shown).inside(wide, CELL_PX)
         belt_colour = self._marker.belt.colour_at(box.left, box.right)
+        if contacts:  # the cut is known only to a cell
+            box = box.grown(CELL_PX, view)
         return Blob(
             box, Footage(_kept(look(shown)), own[inner], marks[inner], belt_colour, contacts=contacts)
         )

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from pillgate.acquisition.scene import Scene
+from pillgate.imaging.background import Background
 from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import SITES, Floats, Mask, PixelFormat, Raw, thumbnail, to_bytes
 
@@ -11,8 +12,7 @@ from pillgate.imaging.pixels import SITES, Floats, Mask, PixelFormat, Raw, thumb
 Differences = Floats
 MEAN = 3
 GAIN_STEPS = 24  # to a unit, in a signed byte
-DEEPEST_SHADOW = 0.55
-SHADOW_TINT = 10  # levels
+SHADOW_TINT = 14  # levels, as `Background` weighs them: noise stays under this
 
 
 class BeltModel:
@@ -84,10 +84,9 @@ class BeltModel:
 
 
 def is_shadow(pixels: Floats, belt: Floats) -> Mask:
-    belt = np.asarray(belt, np.float32) + 1
-    share = pixels @ (belt / (belt @ belt))
-    tint = np.abs(pixels - share[..., None] * belt).max(axis=-1)
-    return (share < 1) & (share > 1 - DEEPEST_SHADOW) & (tint < SHADOW_TINT)
+    """`pixels` are rows x columns x RGB."""
+    lift, foreign = Background(belt.astype(np.float32)).split(pixels)
+    return (lift < 0) & (foreign < SHADOW_TINT)
 
 
 def quartered(table: Floats) -> Floats:

@@ -68,7 +68,7 @@ class Contact:
             return None
         theirs, rim = np.minimum.reduce(others), depth + BLUR_PX
         is_their_body = (theirs <= rim) & (theirs < mine)
-        is_their_shadow = (theirs <= rim + 1.5 * self.shadow_px) & (mine > rim) & (shadow > 0)
+        is_their_shadow = (theirs <= rim + 1.5 * self.shadow_px) & (mine > depth) & (shadow > 0)
         found: Mask = is_their_body | is_their_shadow
         return found
 

@@ -23,7 +23,7 @@ FOLLOW_MM = 250  # of belt, over which a film is followed
 STREAK_MM = 120  # a faint thing as long as this is a streak on the belt
 STEP_LEVELS, STEP_SHARE = 1.5, 0.85  # so much of the width, changing together, is the light
 LEAST_STEP_MM = 30  # across a narrower belt, one object could do that
-MEMORY_MM, WARM_UP_MM = 1000, 60
+MEMORY_MM, WARM_UP_MM = 600, 60
 MEDIAN_DEVIATIONS = 0.6745
 
 # A belt's texture is mostly grey, so a tint shows far better apart from it.
@@ -36,21 +36,24 @@ class Roughness:
 
     def __init__(self, scene: Scene) -> None:
         self._memory, self._warm_up = scene.cells(MEMORY_MM), scene.cells(WARM_UP_MM)
-        self._rows = 0.0
+        self._rows, self._skipped = 0.0, 0
         self.deviation: Floats = np.zeros(1, np.float32)
 
     @property
     def is_known(self) -> bool:
         return self._rows >= self._warm_up
 
+    def is_due(self, fresh_rows: int) -> bool:
+        """Once it is known, a look at every few windows is enough."""
+        self._skipped = 0 if self._skipped >= self._warm_up / 3 else self._skipped + fresh_rows
+        return not self.is_known or not self._skipped or fresh_rows >= self._warm_up / 3
+
     def note(self, sizes: Floats, rows: float) -> None:
         """`sizes` are the responses without their signs, from as much belt as so many rows of cells."""
         if len(sizes):
             self._rows = min(self._rows + rows, max(rows, self._memory))
-            median = np.sort(sizes, axis=0)[len(sizes) // 2]
-            self.deviation = (
-                self.deviation + (median / MEDIAN_DEVIATIONS - self.deviation) * rows / self._rows
-            )
+            measured = np.sort(sizes, axis=0)[len(sizes) // 2] / MEDIAN_DEVIATIONS
+            self.deviation = self.deviation + (measured - self.deviation) * rows / self._rows
 
 
 class FaintFinder:
@@ -85,7 +88,10 @@ class FaintFinder:
         tiles[fresh] -= step * weights[fresh, :, None]
 
         found = self._search(cv2.transform(tiles, _GREY_AND_TINTS), weights, fresh_rows)
-        change = step + self._drift(tiles[fresh], weights[fresh], found[fresh])
+        oldest = slice(-fresh.start)  # an object among the newest rows may not show yet
+        change = step + self._drift(tiles[oldest], weights[oldest], found[oldest])
+        if found.any() or self._streaks.any():
+            change += self._streak(tiles[fresh], weights[fresh], found[fresh])
         self._belt.follow(cv2.resize(change, (4, free.shape[1])))
         if step.any():  # these rows are looked at again with the next ones
             differences[-fresh_rows:] = np.rint(differences[-fresh_rows:] - step).clip(-128, 127)
@@ -124,33 +130,38 @@ class FaintFinder:
                 found |= grown(large & (strength == grown(strength, reach)), reach)
             found &= weights > 0
             is_open &= grown(found, self._sides[1] // 2) == 0
-        if was_known:
+        if was_known and self._mottle.is_due(fresh_rows):
             self._mottle.note(sizes[::2, ::2][is_open[::2, ::2]], rows)
         return found
 
     def _step(self, tiles: Floats, weights: Floats) -> Floats:
         """A sudden change of the whole belt."""
+        none = np.zeros(4, np.float32)
+        if np.abs(cv2.sumElems(tiles)).max() < STEP_LEVELS * weights.sum():
+            return none
         totals = weights.sum(axis=0)
         is_seen = totals > 0.25 * len(weights)
-        is_wide = is_seen.sum() * TILE >= self._scene.cells(LEAST_STEP_MM)
-        step = np.zeros(4, np.float32)
-        if is_wide:
-            columns = np.sort(tiles.sum(axis=0)[is_seen] / totals[is_seen, None], axis=0)
-            few = int((1 - STEP_SHARE) * len(columns))
-            median = columns[len(columns) // 2]
-            if (((columns[few] > 0) | (columns[-1 - few] < 0)) & (np.abs(median) > STEP_LEVELS)).any():
-                step = median
-        return step
+        if is_seen.sum() * TILE < self._scene.cells(LEAST_STEP_MM):
+            return none
+        columns = tiles.sum(axis=0)[is_seen] / totals[is_seen, None]
+        step: Floats = np.median(columns, axis=0)
+        strongest = np.abs(step).argmax()
+        # Objects leave belt between them, which has not changed at all.
+        has_changed = columns[:, strongest] * np.sign(step[strongest]) > abs(step[strongest]) / 3
+        return step if has_changed.mean() > STEP_SHARE else none
 
     def _drift(self, tiles: Floats, weights: Floats, found: Mask) -> Floats:
-        """How far to move each column of the belt's model. No object moves it, but an endless streak does."""
-        rows, cells = len(tiles) * TILE, self._scene.cells
-        self._streaks = (self._streaks + rows) * (found.mean(axis=0) > 0.8)
-        is_belt = (found == 0) | (self._streaks >= cells(STREAK_MM))
+        """How far to move each column of the belt's model. No object moves it."""
+        is_belt = found == 0
         sums, totals = (tiles * is_belt[..., None]).sum(axis=0), (weights * is_belt).sum(axis=0)[:, None]
         # What a dense stream covers is taken to change like the rest.
         unseen = (len(tiles) - totals) * sums.sum(axis=0) / max(1, totals.sum())
-        drift: Floats = (sums + unseen) * TILE / max(cells(FOLLOW_MM), 2 * rows)
-        if (is_streak := self._streaks >= cells(STREAK_MM)).any():
-            drift[is_streak] = sums[is_streak] / totals[is_streak].clip(min=1)
-        return drift.astype(np.float32)
+        drift: Floats = (sums + unseen) / max(self._scene.cells(FOLLOW_MM) / TILE, 2 * len(tiles))
+        return drift
+
+    def _streak(self, tiles: Floats, weights: Floats, found: Mask) -> Floats:
+        """The levels of the columns that have been faint for so long that they are belt."""
+        self._streaks = (self._streaks + len(tiles) * TILE) * (found.mean(axis=0) > 0.8)
+        is_streak = self._streaks >= self._scene.cells(STREAK_MM)
+        streak: Floats = tiles.sum(axis=0) * (is_streak / weights.sum(axis=0).clip(min=1))[:, None]
+        return streak

@@ -101,21 +101,22 @@ class Marker:
 
         specks = self._specks.find(loose[:rows], doubtful[:rows], contrast[:rows], rows - fresh_rows, read)
         marks[:rows] |= specks * (STRONG | SPECK)
-        # Only what is strong may be left out here, or an object could hide as powder.
-        is_bright = (contrast >= GRAIN_CONTRAST) | (mean >= GRAIN_CONTRAST // 2)
-        grains = (is_bright.view(np.uint8) & (strong | (mean >= self._scene.min_contrast)))[:rows]
-        self._mark_faint(differences[:rows], marks, grains, fresh_rows)
+        # Only what is well over `min_contrast` may be left out here, or an object could hide as powder.
+        least = self._scene.min_contrast
+        grains = (contrast >= max(GRAIN_CONTRAST, 2 * least)) | (mean >= max(GRAIN_CONTRAST / 2, 1.5 * least))
+        self._mark_faint(differences[:rows], marks, grains[:rows].view(np.uint8), fresh_rows)
 
     def _without_shadows(self, loose: Mask, differences: Differences, near_objects: Mask) -> Mask:
         """A shadow of about `min_contrast` is ragged, and each rag would be an object beside its tablet."""
         cells = np.flatnonzero((loose & near_objects).view(bool))
         rest = loose.copy()
-        rest.ravel()[cells[self.belt.is_shadow(differences.reshape(-1, 4)[cells])]] = 0
+        if len(cells):
+            rest.ravel()[cells[self.belt.is_shadow(differences.reshape(1, -1, 4)[:, cells])[0]]] = 0
         return rest
 
     def _mark_faint(self, differences: Differences, marks: Mask, grains: Mask, fresh_rows: int) -> None:
         rows = len(differences)
-        taken = grown(((marks & (STRONG | GIVEN)) > 0).view(np.uint8), self.shadow_cells)[:rows]
+        taken = grown(((marks == STRONG) | (marks >= GIVEN)).view(np.uint8), self.shadow_cells)[:rows]
         marks = marks[:rows]
         found = self._faint.find(differences, self._watched & ~(taken | grains), fresh_rows)
         if found is not None:

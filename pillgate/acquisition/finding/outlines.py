@@ -7,18 +7,21 @@ from pillgate.acquisition.finding.cells import grown
 from pillgate.acquisition.finding.faint import Roughness
 from pillgate.acquisition.finding.specks import extent, is_straight
 from pillgate.acquisition.scene import Scene
+from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import Floats, Mask
 
 BLUR_CELLS = 9  # what is broader than this is no line
 MOST_LEVELS = 9  # a cell counts for no more, so that a grain weighs little
 TAPS = 8
-FLOOR = 3.0  # levels, along the taps
+FLOOR = 2.25  # levels, along the taps
 # Both are times the roughness of the strongest direction, so a weave raises them whichever way it runs.
-MARGIN, SURE_MARGIN = 1.35, 0.7
+MARGIN, SURE_MARGIN = 1.25, 0.8
 HEADROOM = 2.5  # deviations of the grain that must fit under `MOST_LEVELS`
-SEEN_SHARE = 0.6  # of an edge's contrast, where it is 0.3 mm wide
+EDGE_MM = 0.3
+SEEN_SHARE = 0.45  # of its contrast, all round an edge of that width
 SHORTEST_MM = 5.5
 SCRATCH_MM = 8.0  # no object's end is straight for so long
+LOOP_MM, LEAST_ROUNDNESS = 3.0, 0.65  # of its rectangle: an ellipse fills 0.79, and three scratches 0.5
 LINE_CELLS = 2  # the taps widen a line by this
 
 # Each direction's taps, by three steps as (down, across) that each double their number.
@@ -36,9 +39,10 @@ class OutlineFinder:
 
     @property
     def faintest(self) -> float:
-        """The contrast, in levels, at which an edge 0.3 mm wide is sure to be found."""
-        sure = self._threshold + SURE_MARGIN * self._usual_sum
-        return min(sure / TAPS / SEEN_SHARE / self._gain, self._scene.min_contrast / SEEN_SHARE)
+        """The contrast, in levels, at which an edge of `EDGE_MM` is sure to be found."""
+        seen = SEEN_SHARE * min(1, EDGE_MM / (CELL_PX * self._scene.mm_per_px))
+        sure = self._threshold + max(SURE_MARGIN * self._usual_sum, TAPS)
+        return min(sure / TAPS / self._gain, self._scene.min_contrast) / seen
 
     @property
     def _usual_sum(self) -> float:
@@ -59,13 +63,18 @@ class OutlineFinder:
             return None
         levels = means.view(np.uint8) ^ 128
         detail = cv2.subtract(levels, cv2.blur(levels, (BLUR_CELLS,) * 2), dtype=cv2.CV_8S)
+        detail = cv2.copyTo(detail, free)
+        if self._threshold == FLOOR * TAPS and cv2.norm(detail, cv2.NORM_INF) <= FLOOR:
+            return None
         sample = np.s_[-fresh_rows::3, ::5]
         is_free = free[sample] > 0
-        self._grain.note(_sizes(detail[sample][is_free]), fresh_rows)
+        if is_due := self._grain.is_due(fresh_rows):
+            self._grain.note(_sizes(detail[sample][is_free]), fresh_rows)
         if self._gain < 1:
             detail = np.rint(detail * np.float32(self._gain)).astype(np.int8)
-        lightest, darkest = _line_sums(cv2.copyTo(detail.clip(-MOST_LEVELS, MOST_LEVELS), free))
-        self._sums.note(_sizes(np.maximum(lightest[sample], -darkest[sample])[is_free]), fresh_rows)
+        lightest, darkest = _line_sums(detail.clip(-MOST_LEVELS, MOST_LEVELS))
+        if is_due:
+            self._sums.note(_sizes(np.maximum(lightest[sample], -darkest[sample])[is_free]), fresh_rows)
 
         found = None
         threshold = min(round(self._threshold), MOST_LEVELS * TAPS)
@@ -89,6 +98,8 @@ class OutlineFinder:
         length, width = extent(line)
         if is_straight(length, width - LINE_CELLS):
             return False
+        if cv2.contourArea(line) > LEAST_ROUNDNESS * length * width and width > self._scene.cells(LOOP_MM):
+            return True
         line = line - line.min(axis=0)
         drawn = np.zeros(line.max(axis=0)[::-1] + 1, np.uint8)
         drawn[line[:, 1], line[:, 0]] = 1
@@ -99,7 +110,7 @@ class OutlineFinder:
         if scratches is None:
             return True
         drawn = grown(drawn, 1)
-        cv2.polylines(drawn, list(scratches.reshape(-1, 2, 2)), False, (0,), 4 * LINE_CELLS + 1)
+        cv2.polylines(drawn, list(scratches.reshape(-1, 2, 2)), False, (0,), 3 * LINE_CELLS + 1)
         sizes = map(extent, self._long_ones(drawn))
         return any(not is_straight(length, width - 2 * LINE_CELLS) for length, width in sizes)
 

@@ -15,6 +15,7 @@ LEAST_SAMPLED = 0.6  # of a speck's area, wherever it falls on the grid
 CORE_SHARE = 0.4  # of its own contrast; sized there, a bright grain is no larger than a dull one
 SOLID_SHARE = 0.8  # of `belt.dust_mm`: the disc that fits in a speck, and in no chance cluster of grains
 CLUSTERING = 20  # times the root of the grains in a cell: how much more area chance clusters then have
+FEW_LOOKS, CELLS_PER_LOOK = 64, 150  # more would take too long, so all of them then count as objects
 POWDER_MEMORY_MM = 120
 SCRATCH_CONTRAST = 50  # a line that stands out more is a fibre
 SCRATCH_MM = 0.35  # its mean width
@@ -63,12 +64,17 @@ class SpeckFinder:
 
         # A bright grain can outshine part of a dull speck beside it, so size alone earns a look too.
         may_be_speck = (cores >= LEAST_SAMPLED * self._dust_cells) | (sizes > 1.5 * self._dust_cells)
-        for label in np.flatnonzero(may_be_speck & (fresh > 0)).tolist():
-            own = owners == label
-            cells = rows[own], columns[own]
-            is_large = sizes[label] > self.least_cells and not self._is_scratch(cells, contrast)
-            if is_large or self._is_solid(cells, read):
-                found.ravel()[places[all_owners == label]] = 1
+        is_object = may_be_speck & (fresh > 0)
+        labels = np.flatnonzero(is_object)
+        if len(labels) <= max(FEW_LOOKS, loose[first_row:].size / CELLS_PER_LOOK):
+            order = owners.argsort()
+            starts = owners[order].searchsorted(labels)
+            for label, start in zip(labels.tolist(), starts.tolist(), strict=True):
+                own = order[start : start + int(sizes[label])]
+                cells = rows[own], columns[own]
+                is_large = sizes[label] > self.least_cells and not self._is_scratch(cells, contrast)
+                is_object[label] = is_large or self._is_solid(cells, read)
+        found.ravel()[places] = is_object[all_owners]
         return found
 
     def _count(self, grains: int, rows: int) -> None:

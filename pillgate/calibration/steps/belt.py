@@ -16,6 +16,7 @@ from pillgate.imaging.pixels import Floats, Raw
 LEAST_EVENNESS = 0.4
 CONTRASTS = 12.0, 25.0  # as low as the belt allows, since a speck that is fainter is ignored
 MOST_CONTRAST, CONTRAST_STEP = 60.0, 5.0  # for a belt whose own pattern would be specks
+MOST_DOTS = 5  # of that pattern on a square centimetre, which would count as powder
 GLINT_LEVELS = 48
 RAILS = "If guide rails are in view, set belt.lanes_from_px and belt.lanes_to_px between them."
 CLEAN_OR_RUN_LIGHT = "Clean the lens and lamps, or run `pillgate calibrate light`."
@@ -109,10 +110,13 @@ def _least_contrast(
     contrast = float(np.clip(round(2 * rare), *CONTRASTS))
     # Only a pattern that is all over the belt may raise it further, and never an object.
     most = max(contrast, min(3 * common, MOST_CONTRAST))
-    while contrast <= most:
+    while True:
         is_empty, state = _survey(scene_for(session, flat, contrast), frames)
-        if is_empty:
+        is_last = contrast + CONTRAST_STEP > most
+        if is_empty and (is_last or state.grains_per_cm2 < MOST_DOTS):
             return contrast, state
+        if is_last:
+            break
         contrast += CONTRAST_STEP
     raise Refused(f"The belt is not empty. Clear it and clean it. {RAILS}")
 
