@@ -16,7 +16,7 @@ from pillgate.daemon.ipc.supervisor import Host, Worker
 from pillgate.daemon.ledger import Ledger
 from pillgate.daemon.logs import LogWriter, log
 from pillgate.daemon.pipeline import Pipeline, Shared
-from pillgate.daemon.station import Station, differences, proved_placement
+from pillgate.daemon.station import Station, differences
 from pillgate.inference.choice import Choice
 from pillgate.plc.links.base import Link
 from pillgate.plc.protocol import PlcCounters
@@ -51,7 +51,7 @@ class Daemon:
             self.production = Production(
                 batch=batch.name if batch and batch.is_named else None,
                 batch_facts=recall(database, "batch_facts") or {},
-                proved=proved_placement(recall(database, "sorting")),
+                proved=recall(database, "sorting"),
                 challenge=challenge,
                 challenges=challenges,
             )

@@ -1,6 +1,6 @@
 """The start-up checks: a configuration, a recipe and a calibration that fit each other and the devices."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from pillgate.acquisition.blobs import Lanes
 from pillgate.acquisition.camera import CameraUnavailable
 from pillgate.calibration.store import CURE, Calibration, Key, Value, read_calibration
-from pillgate.config.camera import CameraKind, without_transport
+from pillgate.config.camera import CameraKind
 from pillgate.config.gate import GateKind
 from pillgate.config.loader import load_config
 from pillgate.config.model import Config, parse_config
@@ -36,6 +36,8 @@ PLACING_KEYS = (
     "camera.min_delay_ms", "camera.max_delay_ms", "camera.offset_x", "camera.offset_y",
     "camera.line_rate_hz", "camera.encoder_divider", "camera.trigger_source", "camera.trigger_edge",
 )  # fmt: skip
+# Packets change no picture, but they change the camera's delay.
+PLACING_KEYS_IF_SET = "camera.first_features", "camera.packet_size", "camera.packet_delay"
 JET_KEYS = "gate.kind", "gate.valve_ms"
 
 
@@ -139,8 +141,8 @@ class Station:
     def placement(self) -> dict[str, Any]:
         """All that decides which gate opens, and where. A sorting test holds while it stays the same."""
         keys = PLACING_KEYS + (JET_KEYS if self.config.gate.kind is GateKind.JET else ())
-        placement = {"camera": str(self.calibration.camera)} | {key: self.facts[key] for key in keys}
-        return _with_placing_features(placement, self.config.camera.controls.features)
+        keys += tuple(key for key in PLACING_KEYS_IF_SET if self.facts[key] not in (None, []))
+        return {"camera": str(self.calibration.camera)} | {key: self.facts[key] for key in keys}
 
     @property
     def caution(self) -> str | None:
@@ -186,17 +188,8 @@ def differences(old: Mapping[Any, Any], new: Mapping[Any, Any]) -> tuple[dict[st
     return {key: old.get(key) for key in keys}, {key: new.get(key) for key in keys}
 
 
-def _with_placing_features(placement: dict[str, Any], features: Iterable[Sequence[str]]) -> dict[str, Any]:
-    return placement | {"camera.features": list(map(list, without_transport(features)))}
-
-
-def proved_placement(stored: dict[str, Any] | None) -> dict[str, Any] | None:
-    """Earlier releases stored the camera's transport features with the others."""
-    return stored and _with_placing_features(stored, stored.get("camera.features", ()))
-
-
 def is_sorting_proved(station: Station) -> bool:
-    return proved_placement(_recalled(station.config, "sorting")) == station.placement
+    return bool(_recalled(station.config, "sorting") == station.placement)
 
 
 def _recalled(config: Config, key: str) -> Any:

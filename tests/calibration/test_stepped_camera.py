@@ -11,7 +11,7 @@ from pillgate.calibration.guide import Step
 from pillgate.calibration.session import CalibrationSession
 from pillgate.config.camera import Controls
 from pillgate.core.errors import BadInput
-from pillgate.daemon.station import Station, fitted, proved_placement
+from pillgate.daemon.station import Station, fitted
 from tests.calibration.workbench import Workbench, checks, failures
 from tests.gentl import makers
 from tests.gentl.makers import under
@@ -91,7 +91,7 @@ def test_a_line_rate_and_a_divider_are_ones_that_the_camera_takes():
     assert (session.settings.line_rate_hz, session.settings.encoder_divider) == (16_667, 132)
 
 
-def test_transport_features_void_neither_a_calibration_nor_a_sorting_test():
+def test_transport_features_void_no_calibration_but_call_for_a_sorting_test():
     bench = Workbench()
     stored = [["BlackLevel", "0"], ["GevSCPD", "100"]]
     bench.station["camera"]["features"] = stored
@@ -102,7 +102,12 @@ def test_transport_features_void_neither_a_calibration_nor_a_sorting_test():
         station = Station(fitted(bench.config, calibration), None, calibration, calibration)
         return station.placement
 
-    proved = proved_placement(placement() | {"camera.features": stored})
-    assert placement(features=[("GevSCPSPacketSize", "9000"), ("BlackLevel", "0")], packet_delay=9) == proved
+    placements = [
+        placement(),
+        placement(features=[("GevSCPSPacketSize", "9000"), ("BlackLevel", "0")]),
+        placement(packet_delay=0),
+        placement(packet_size=1500),
+    ]
+    assert len(set(map(str, placements))) == len(placements)
     with pytest.raises(BadInput, match="was taken at"):
         placement(first_features=[("BinningVertical", "2")])
