@@ -17,6 +17,7 @@ FILLED = 0.93  # of that square, by such an object
 FLOORS = 5.0, 3.0  # levels, for each square
 DEVIATIONS = 5.5, 4.2  # of the mottle, for each; chance passes this about once in a square metre
 SURE_DEVIATIONS = 2.5  # an object this far over the threshold is found 99 times in 100
+LEAST_MARGIN = 1.0  # levels, as the belt's model is kept in whole ones
 RIM_LEVELS = 2.5  # where a faint object ends
 
 FOLLOW_MM = 250  # of belt, over which a film is followed
@@ -66,7 +67,8 @@ class FaintFinder:
     @property
     def faintest(self) -> float:
         """The contrast, in levels, at which an object of 8 mm is sure to be found."""
-        return float((self._thresholds + SURE_DEVIATIONS * self._mottle.deviation)[3:].max() / FILLED)
+        margins = np.maximum(SURE_DEVIATIONS * self._mottle.deviation, LEAST_MARGIN)
+        return float((self._thresholds + margins)[3:].max() / FILLED)
 
     @property
     def _thresholds(self) -> Floats:
