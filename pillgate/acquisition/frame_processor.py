@@ -1,10 +1,10 @@
 """From a camera's frames to the objects that go by, in whichever way the station scans."""
 
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from pillgate.acquisition.blobs import Advance, Travel
+from pillgate.acquisition.blobs import Advance, Blob, Travel
 from pillgate.acquisition.camera import Frame, FrameClock, Stamp
 from pillgate.acquisition.finding.marker import BeltState
 from pillgate.acquisition.scan.area import Area
@@ -17,7 +17,7 @@ from pillgate.core.errors import BadInput
 from pillgate.core.position import Odometer
 from pillgate.core.scanning import Direction, Scan
 from pillgate.core.time import LONG_AGO, HostTime, Moment
-from pillgate.imaging.pixels import Raw
+from pillgate.imaging.pixels import Picture, Raw
 
 HINDSIGHT_S = 0.2  # a fit with readings on both sides neither lags nor leans
 MOST_DOUBT = 0.06
@@ -48,6 +48,10 @@ def _is_turned(settings: CameraSettings) -> bool:
 
 def _may_mark_first_row(settings: CameraSettings) -> bool:
     return settings.is_line_sensor and settings.kind is CameraKind.GENTL
+
+
+def _patches_of(blobs: list[Blob]) -> list[Picture]:
+    return [blob.patch for blob in blobs if blob.patch is not None]
 
 
 class FrameProcessor:
@@ -88,9 +92,18 @@ class FrameProcessor:
         if advance is None:
             self.losses["cluttered"] += 1
             return None
-        if _is_turned(self._settings):  # or every imprint would be its mirror image
-            advance = replace(advance, blobs=[blob.upside_down() for blob in advance.blobs])
-        return advance, exposed
+        return replace(advance, blobs=self._upright(advance.blobs)), exposed
+
+    def patches(self, frames: Iterable[Frame]) -> Iterator[list[Picture]]:
+        """The pictures of the whole objects that each frame adds, and at the end those of the last ones."""
+        for advance, _ in filter(None, map(self.see, frames)):
+            yield _patches_of(advance.blobs)
+        if isinstance(self._scanner, Strip | ThinWindows) and (last := self._scanner.finish()):
+            yield _patches_of(self._upright(last))
+
+    def _upright(self, blobs: list[Blob]) -> list[Blob]:
+        """Or every imprint would be its mirror image."""
+        return [blob.upside_down() for blob in blobs] if _is_turned(self._settings) else blobs
 
     def _exposed(self, frame: Frame, stamp: Stamp) -> Moment:
         settings, due = self._settings, stamp.due

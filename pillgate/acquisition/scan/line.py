@@ -65,9 +65,15 @@ class Strip:
         settled = max(0, self._bottom - self._unsettled * CELL_PX)
         return Advance(self._stretch, self._rows, settled, blobs, self._unfinished)
 
-    def _mark_new_cells(self) -> bool:
-        """Whether there were any. They come in whole tiles."""
-        fresh = (self._rows - self._bottom) // (TILE * CELL_PX) * TILE
+    def finish(self) -> list[Blob]:
+        """At the end of a recording: the objects that were waiting for the belt behind them."""
+        self._mark_new_cells(step=1)
+        belt = MarkedBelt(self._scene, self.marker, self._differences, self._marks, self._top)
+        return [belt.blob(part, self._look) for piece in belt.pieces() for part in belt.split(piece)]
+
+    def _mark_new_cells(self, step: int = TILE) -> bool:
+        """Whether there were any. They are taken `step` rows at a time."""
+        fresh = (self._rows - self._bottom) // (step * CELL_PX) * step
         if not fresh:
             return False
         raw = self._read(Box(self._bottom, self._bottom + fresh * CELL_PX, 0, self._scene.flat.width))

@@ -145,6 +145,9 @@ class ThinWindows:
         blobs = [self._vetted(blob, height) for blob in advance.blobs]
         return replace(advance, blobs=blobs, measured_rows=measured)
 
+    def finish(self) -> list[Blob]:
+        return [self._vetted(blob, len(self._flat.levels)) for blob in self._strip.finish()]
+
     def _begin_stretch(self) -> None:
         self._number += 1  # the gap ends the strip's stretch
         self._top = self._rows = 0
