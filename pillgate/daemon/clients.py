@@ -57,11 +57,8 @@ def capturing(config: Config, seconds: float) -> Iterator[tuple[Origin, Iterator
     ):
         calibration.check_camera(camera.identity)
         processor = open_processor(config, calibration, odometer)
-        results = filter(None, map(processor.see, frames_of(camera, seconds)))
-        pictures = (
-            [encode_picture(blob.patch, ".png") for blob in advance.blobs if blob.patch is not None]
-            for advance, _ in results
-        )
+        found = processor.patches(frames_of(camera, seconds))
+        pictures = ([encode_picture(patch, ".png") for patch in patches] for patches in found)
         yield Origin(mm_per_px=config.camera.mm_per_px, calibration=calibration.id), pictures
 
 
