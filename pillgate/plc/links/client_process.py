@@ -21,6 +21,7 @@ from typing import ClassVar, Protocol
 
 from pillgate.core.clock import now
 from pillgate.core.errors import BadInput
+from pillgate.core.extras import extra_cure
 from pillgate.core.processes import die_with_parent, settle_memory
 from pillgate.core.time import HostTime, Moment
 
@@ -90,10 +91,7 @@ class JobDone:
 def require_extra(module: str, link: str) -> None:
     """Each such link has an extra of its own name."""
     if find_spec(module) is None:
-        raise BadInput(
-            f"`plc.link: {link}` needs a library that is not installed. "
-            f"Install pillgate with its extra: pip install 'pillgate[{link}]'."
-        )
+        raise BadInput(f"`plc.link: {link}` needs {module}, from the extra `{link}`. {extra_cure(link)}")
 
 
 class ClientPort:

@@ -10,6 +10,7 @@ import pytest
 
 from pillgate.config.loader import load_config
 from pillgate.core.errors import BadInput
+from pillgate.core.extras import extra_cure
 from pillgate.core.time import Moment
 from pillgate.daemon.devices import open_link
 from pillgate.plc.links.block import BlockLink, BlockTiming
@@ -158,7 +159,7 @@ def test_a_setting_that_cannot_work_is_refused_with_its_cure(tmp_path, typed, sa
 def test_a_missing_extra_is_named(tmp_path, monkeypatch, link, library):
     config = load(tmp_path, f"{ON_NETWORK}  link: {link}")
     monkeypatch.setitem(sys.modules, library, None)
-    with pytest.raises(BadInput, match=re.escape(f"pip install 'pillgate[{config.plc.link}]'")):
+    with pytest.raises(BadInput, match=re.escape(extra_cure(config.plc.link))):
         open_link(config)
 
 
