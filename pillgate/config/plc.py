@@ -59,6 +59,9 @@ class SerialOrModbusConfig(PlcConfig):
     boot_s: float = Field(
         default=0, ge=0, le=30, description="Keep silent this long after opening it, while a board starts."
     )
+    usb_uart: bool = Field(
+        default=False, description="A `ttyACM` port leads to a real UART, which keeps the baud rate."
+    )
     address: IPvAnyAddress | None = Field(default=None, description="The PLC's IP address, on a network.")
     tcp_port: int = Field(default=502, ge=1, le=65535, description="Its TCP port.")
     rtu_over_tcp: bool = Field(

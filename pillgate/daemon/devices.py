@@ -92,6 +92,7 @@ def _serial_port(plc: SerialConfig | ModbusRtuConfig, waits: bool) -> SerialPort
         stop_bits=plc.stop_bits,
         rs485=plc.rs485_rts,
         boot_s=plc.boot_s,
+        usb_uart=plc.usb_uart,
         waits=waits,
     )
 

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from pillgate.core.time import HostTime, Moment
 from pillgate.plc.links import registers, text
-from pillgate.plc.links.ports import Port
+from pillgate.plc.links.ports import Port, SerialPort
 from pillgate.plc.protocol import Reply, Request
 
 SHORTEST_TIMEOUT_S = 0.04
@@ -166,13 +166,15 @@ class ModbusTiming(LinkTiming):
 class Stopwatch:
     """Narrows the time in which the PLC can have acted, by the time that the bytes were on the wire."""
 
-    def __init__(self, timing: LinkTiming) -> None:
-        self._timing = timing
+    def __init__(self, timing: LinkTiming, port: Port) -> None:
+        self._timing, self._port = timing, port
         self._distrust = 0
 
     def between(self, sent: HostTime, sent_size: int, received: HostTime, received_size: int) -> Moment:
+        if isinstance(self._port, SerialPort) and not self._port.keeps_baud:
+            return Moment(sent, received)
         earliest = HostTime(sent + self._timing.wire_s(sent_size))
         latest = HostTime(received - self._timing.wire_s(received_size))
-        # A USB device may ignore the baud rate. While one has lately outrun it, wire time proves nothing.
+        # Other devices may ignore the baud rate too. While one has lately outrun it, wire time is no proof.
         self._distrust = DISTRUSTED_REPLIES if earliest > latest else max(0, self._distrust - 1)
         return Moment(sent, received) if self._distrust else Moment(earliest, latest)

@@ -104,7 +104,7 @@ class ModbusMaster:
         self.troubles = Troubles()
         self.due = LONG_AGO
         self._framer = (FramerRTU if timing.rtu_frames else FramerSocket)(DecodePDU(False))
-        self._stopwatch = Stopwatch(timing)
+        self._stopwatch = Stopwatch(timing, port)
         self._ids = cycle(TRANSACTION_IDS)
         self._earlier_ids: deque[int] = deque(maxlen=IDS_REMEMBERED)
         self._missed_ids: deque[int] = deque(maxlen=IDS_REMEMBERED)

@@ -147,4 +147,5 @@ class ModbusLink:
         if self._codec.decode_reply([word >> 8 | (word & 0xFF) << 8 for word in words]):
             return f"{came} have their bytes swapped; switch off the byte swap in the PLC's server"
         listed = " ".join(f"{word:04X}" for word in words)
-        return f"{came} fail their check ({listed}); check {keys}, and that none is served in mid-scan"
+        cure = f"check plc.handshake, {keys}, and that none is served in mid-scan"
+        return f"{came} fail their check ({listed}); {cure}"

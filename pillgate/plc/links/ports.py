@@ -22,6 +22,10 @@ TCP_SILENCE_S = 1.0
 _ERRORS = (OSError, termios.error)  # a pulled serial port raises either, and the second is no OSError
 _ABSENT = errno.ENOENT, errno.ENODEV, errno.ENXIO  # a pulled adapter may leave its node behind
 _TAKEN = errno.EAGAIN, errno.EBUSY  # by flock, or by TIOCEXCL as terminal programs do
+TTYS = Path("/sys/class/tty")
+# Arduino's Uno, Mega and Mega ADK, whose USB chip drives a real UART.
+_UART_VENDORS = "2341", "2a03"
+_UART_PRODUCTS = "0001", "0010", "003f", "0042", "0043", "0044", "006a", "0210", "0242", "0243"
 
 
 class PortUnavailable(BadInput):
@@ -96,6 +100,20 @@ def trouble_of(port: Port) -> str | None:
     return port.trouble if isinstance(port, _Reopening) else None
 
 
+def may_ignore_baud(path: Path) -> bool:
+    """A board with its own USB shows as a CDC ACM modem, and takes its bytes at once at any baud rate."""
+    interface = (TTYS / path.resolve().name / "device").resolve()
+    if (interface / "driver").resolve().name != "cdc_acm":
+        return False
+    with suppress(OSError):
+        vendor, product = (
+            (interface.parent / name).read_text(encoding="ascii").strip()
+            for name in ("idVendor", "idProduct")
+        )
+        return vendor not in _UART_VENDORS or product not in _UART_PRODUCTS
+    return True
+
+
 class SerialPort(_Reopening):
     def __init__(
         self,
@@ -106,11 +124,13 @@ class SerialPort(_Reopening):
         stop_bits: int = 1,
         rs485: bool = False,
         boot_s: float = 0,
+        usb_uart: bool = False,
         waits: bool = False,
     ) -> None:
         """If it `waits`, it is opened only when first written to, and nothing is raised."""
         self._path, self._baud, self._parity, self._rs485 = path, baud, parity, rs485
-        self._stop_bits = stop_bits
+        self._stop_bits, self._usb_uart = stop_bits, usb_uart
+        self.keeps_baud = True  # of the device that was opened last
         self.boot_s = boot_s
         self._opened = LONG_AGO
         try:
@@ -141,6 +161,7 @@ class SerialPort(_Reopening):
                 raise OSError(errno.EOPNOTSUPP, "no RS-485 mode") from None
         with suppress(ValueError):  # few drivers have it, but without it FTDI's holds a reply for 16 ms
             port.set_low_latency_mode(True)
+        self.keeps_baud = self._usb_uart or not may_ignore_baud(self._path)
         self._opened = now()
         return port
 

@@ -23,7 +23,7 @@ class TextLink:
         self.due = LONG_AGO
         self._troubles = Troubles()
         self._lines = LineBuffer()
-        self._stopwatch = Stopwatch(timing)
+        self._stopwatch = Stopwatch(timing, port)
         self._sent: dict[tuple[int, int], tuple[HostTime, int]] = {}  # by run and sequence
         self._awaited: tuple[int, int] | None = None
         self._line = b""
