@@ -117,7 +117,7 @@ def test(
 
 def _test_rows(trial: "LinkTrial") -> Iterator[tuple[str, object]]:
     report, settings, budget = trial.report, trial.config.plc, trial.budget
-    yield "Requests", f"{report.requests} of {settings.batch} verdicts; {report.answered} acknowledged"
+    yield "Requests", f"{report.requests} of {trial.batch} verdicts; {report.answered} acknowledged"
     yield "Round trip", "{p50} ms median, {p99} ms p99, {max} ms at most".format(**report.round_trip_ms)
     yield "Turnaround", f"{trial.turnaround_ms:g} ms p90; {settings.turnaround_ms:g} ms allowed"
     doubt = "{p50} ms median, {p90} ms p90, {max} ms at most".format(**report.counter_doubt_ms)
@@ -128,7 +128,8 @@ def _test_rows(trial: "LinkTrial") -> Iterator[tuple[str, object]]:
         yield "Belt", "standing, so the counter was not tested. Test again with the belt running."
     elif trial.belt_speed_mm_s is not None:
         yield "Belt", f"{trial.belt_speed_mm_s:.0f} mm/s, by the counter"
-    yield "Rate", f"{report.verdicts_per_s} verdicts a second"
+    only_if = ", if every request answered a part" * trial.config.is_indexed
+    yield "Rate", f"{report.verdicts_per_s} verdicts a second{only_if}"
     yield "Errors", report.errors
 
 
@@ -139,7 +140,8 @@ def fire(
     seconds: Annotated[float, typer.Option(min=0.2, max=30, help="How long to hold it open.")] = 1,
     as_json: AsJson = False,
 ) -> None:
-    """Open one lane's gate. The belt must be standing."""
+    """Open one lane's gate, or fire its jet. The belt must be standing."""
+    from pillgate.config.gate import GateKind
     from pillgate.config.model import IndexedMachine
     from pillgate.plc import commissioning
 
@@ -153,6 +155,8 @@ def fire(
         print_json({"lane": lane, "seconds": seconds})
         return
     out.print(f"The PLC took a pass for lane {lane}, and held it for {seconds:g} s.")
+    if config.gate.kind is GateKind.JET:
+        out.print("Only that lane's jet should have changed: blown if at rest, or gone quiet if blowing.")
 
 
 @plc.command(epilog="Example: pillgate plc watch --config station.yaml")
@@ -177,6 +181,7 @@ def watch(
             if now() - shown > SHOW_S:
                 speed_mm_s = (answer.position_mm - shown_mm) / (now() - shown)
                 view = {
+                    **({"part": round(answer.position_mm)} if config.is_indexed else {}),
                     "position_mm": round(answer.position_mm, 1),
                     "speed_mm_s": None if answer.restarted else round(speed_mm_s),
                     "state": [str(flag.name).lower() for flag in answer.state],
@@ -192,7 +197,12 @@ def watch(
 
 
 def _watch_rows(view: dict[str, Any]) -> list[tuple[str, object]]:
-    return [(name, ", ".join(value) if isinstance(value, list) else value) for name, value in view.items()]
+    hidden = ("position_mm", "speed_mm_s") if "part" in view else ()  # a part's number is no distance
+    return [
+        (name, ", ".join(value) if isinstance(value, list) else value)
+        for name, value in view.items()
+        if name not in hidden
+    ]
 
 
 @app.command("sorting-test", epilog='Example: pillgate sorting-test --reason "new valves"')

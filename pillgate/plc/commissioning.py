@@ -166,8 +166,14 @@ def fire(link: Link, mm_per_count: float, lane: int, seconds: float) -> None:
     last = talk.first_answer()
     if first.position_mm != last.position_mm:
         raise CheckFailed("The belt is moving, and an open gate would pass unseen tablets. Stop the belt.")
-    if last.state & LATCH_FLAGS:
-        raise CheckFailed("The PLC has a latched alarm. Start the daemon and run `pillgate alarms ack`.")
+    if latched := last.state & LATCH_FLAGS:
+        names = " and ".join(str(flag.name).lower() for flag in latched)
+        # No acknowledgement clears this one while its input stands, and with jets a loose wire is enough.
+        air = " Jets count their air as low until the PLC's AirOk input is on." * (State.LOW_AIR in latched)
+        raise CheckFailed(
+            f"The PLC has a latched alarm: {names}.{air} "
+            "Remove the cause, start the daemon and run `pillgate alarms ack`."
+        )
 
     here = last.position_mm - mm_per_count / 2  # windows are rounded up to a count
     once = iter([[GateCommand(lane, Code.PASS, Span(here, here))]])

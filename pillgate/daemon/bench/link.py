@@ -12,7 +12,7 @@ from pydantic import Field
 
 from pillgate.config.loader import load_config
 from pillgate.config.model import Config
-from pillgate.config.plc import ModbusConfig
+from pillgate.config.plc import ModbusConfig, SerialOrModbusConfig
 from pillgate.core.errors import CheckFailed, PillgateError
 from pillgate.core.files import Document, read_document, write_whole
 from pillgate.daemon.budget import Budget, cycle_budget
@@ -22,6 +22,7 @@ from pillgate.plc.commissioning import Conversation, CounterLog, LinkReport, Plc
 from pillgate.plc.counter_check import belt_fault, is_word_order_wrong, part_fault, speed_mm_s
 from pillgate.plc.links.base import Handshake
 from pillgate.plc.links.diagnosis import TURNAROUND_KEY, as_sentence
+from pillgate.plc.links.ports import may_ignore_baud
 
 MOST_TURNAROUND_MS = 100  # that the configuration takes
 WAKING_MS = 1  # this PC's own delay in hearing a reply is no fault of the link
@@ -50,6 +51,10 @@ class LinkTrial:
     budget: Budget
     faults: list[str]
 
+    @property
+    def batch(self) -> int:
+        return _batch(self.config)
+
     def keep(self) -> None:
         measurement = LinkMeasurement(
             taken=datetime.now(UTC),
@@ -63,6 +68,11 @@ class LinkTrial:
 
 def measurement_path(config: Config) -> Path:
     return config.calibration.with_name(f"{config.calibration.stem}-link.json")
+
+
+def _batch(config: Config) -> int:
+    """Under the simple handshake a request has a bit for each lane, whatever `plc.batch` is."""
+    return config.belt.lanes if config.plc.handshake is Handshake.SIMPLE else config.plc.batch
 
 
 def _timed_settings(config: Config) -> dict[str, Any]:
@@ -135,7 +145,7 @@ def _measure(config: Config, seconds: float) -> tuple[LinkReport, int, CounterLo
     link, before, log = open_link(config), CounterLog(), CounterLog()
     with closing(link.port):
         Conversation(link, config.plc.mm_per_count, before).first_answer()
-        report = measure_link(link, config.plc.mm_per_count, config.plc.batch, seconds, log)
+        report = measure_link(link, config.plc.mm_per_count, _batch(config), seconds, log)
     return report, before.readings[0].plc_run, log
 
 
@@ -215,9 +225,20 @@ def _turnaround_faults(config: Config, report: LinkReport, lateness: str | None)
             f"The PLC's turnaround is {usual_ms:g} ms, and {slowest_ms:g} ms at most, but the station allows "
             f"{config.plc.turnaround_ms:g}. So the counter's doubt is {doubt_ms['p90']:g} ms, not "
             f"{1000 * config.plc.timing.counter_doubt_s:.1f}. Set {TURNAROUND_KEY}: {advised_ms}."
+            + _uart_advice(config)
         )
     elif lateness:
         yield (
             f"At first {_what_came(lateness)}, though none did in a second run. "
             "Test for longer with --seconds, and see what else keeps the PLC or this PC busy."
         )
+
+
+def _uart_advice(config: Config) -> str:
+    plc = config.plc
+    if not isinstance(plc, SerialOrModbusConfig) or not plc.line or not plc.port or plc.usb_uart:
+        return ""
+    advice = (
+        " Or, if this USB port leads to a real UART that answers only at plc.baud, set plc.usb_uart: true."
+    )
+    return advice if may_ignore_baud(plc.port) else ""
