@@ -31,6 +31,7 @@ from pillgate.inference.stage import ReferenceScores, Stage
 
 GPU_PRECISIONS = "fp16", "f32"
 GPU_BATCH_SIZES = 1, 4, 16
+MAX_BATCH = 4  # a station's default, so that `inspect` scores as the line does
 MOST_FLOPS_A_RUN = 1e12  # a lone tablet may be padded to the largest batch size, and must not wait long
 PATCH_SHARE, PATCH_MARGIN_PX = 1.5, 64  # more than acquisition ever leaves round a tablet
 
@@ -48,6 +49,7 @@ class EngineRequest:
     threads: int  # 0 for every core
     progress: Progress
     anew: bool  # whatever the cache holds
+    max_batch: int = MAX_BATCH  # the most tablets that it will get at once
 
     @property
     def crop_shape(self) -> tuple[int, int, int]:
@@ -55,6 +57,7 @@ class EngineRequest:
 
     @property
     def batch_sizes(self) -> tuple[int, ...]:
+        """Those that are built, whatever `max_batch` is, so that one plan serves every station."""
         if self.network is self.recipe.stage2:  # it gets one tablet at a time
             return (1,)
         most = max(1, MOST_FLOPS_A_RUN / self.recipe.settings.sizes[0].flops)
@@ -77,6 +80,7 @@ class Candidate:
     device: str
     library: str
     open: Callable[[], Engine]
+    settings: tuple[str, ...] = ()  # whatever else its scores depend on
 
 
 def _tensorrt(request: EngineRequest) -> list[Candidate]:
@@ -108,12 +112,17 @@ def _torch_cuda(request: EngineRequest) -> list[Candidate]:
 def _on_card(
     family: str, card: Card, library: str, request: EngineRequest, runner: Callable[[str], MakeRunner]
 ) -> list[Candidate]:
+    largest = max(size for size in request.batch_sizes if size <= request.max_batch)
+
     def opened(precision: str) -> Engine:
         crops = request.recipe.reference.crops
-        return GpuEngine(f"{family}-{precision}", runner(precision), crops, request.patch_px)
+        return GpuEngine(
+            f"{family}-{precision}", runner(precision), crops, request.patch_px, max_batch=largest
+        )
 
     return [
-        Candidate(f"{family}-{each}", str(card), library, partial(opened, each)) for each in GPU_PRECISIONS
+        Candidate(f"{family}-{each}", str(card), library, partial(opened, each), (f"batches of {largest}",))
+        for each in GPU_PRECISIONS
     ]
 
 
@@ -183,7 +192,13 @@ class _Attempt:
     def __init__(self, candidate: Candidate, request: EngineRequest, *, last: bool) -> None:
         self.name, self._candidate, self._wanted, self._last = candidate.name, candidate, request, last
         self._entry = CacheEntry(
-            "proof", request.fingerprint, candidate.name, candidate.device, candidate.library, _METHOD
+            "proof",
+            request.fingerprint,
+            candidate.name,
+            candidate.device,
+            candidate.library,
+            _METHOD,
+            *candidate.settings,
         )
 
     def open(self, validate: Validate[S], passed_over: dict[str, str]) -> S:

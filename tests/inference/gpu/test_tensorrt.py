@@ -117,6 +117,13 @@ def test_rtx_builds_for_turing_compiles_once_and_a_refused_run_is_an_error(recip
         verifier.score(recipe.reference.crops[0])
 
 
+def test_a_batch_is_never_padded_past_max_batch_and_each_limit_has_its_own_proof(recipe, card, trt):
+    trt._bend = lambda maps, size, precision: maps * (1 + 1e-6 * size)
+    small, large = (open_detector(recipe, max_batch=most) for most in (3, 4))
+    assert (small.engine.pipeline.batch_sizes, large.engine.pipeline.batch_sizes) == ((1,), (4,))
+    assert not large.choice.cached
+
+
 def test_fp16_that_overflows_gives_way_to_fp32_and_a_size_that_rounds_otherwise_is_dropped(recipe, card, trt):
     trt._bend = lambda maps, size, precision: maps * (np.nan if precision == "fp16" else 1 + 1e-6 * size)
     detector = open_detector(recipe)

@@ -51,16 +51,27 @@ def steady_batch_sizes(
 
 
 class GpuEngine:
-    """Uses only those batch sizes that give `sample`, a few crops, the very same maps."""
+    """Uses only those batch sizes that give `sample`, a few crops, the very same maps.
+
+    Kernels differ with the size, so often only the largest is kept, and every batch is padded to it.
+    That is why no size above `max_batch` is tried.
+    """
 
     def __init__(
-        self, name: str, make_runner: MakeRunner, sample: Floats, patch_px: int, cuda: Cuda | None = None
+        self,
+        name: str,
+        make_runner: MakeRunner,
+        sample: Floats,
+        patch_px: int,
+        cuda: Cuda | None = None,
+        max_batch: float = math.inf,
     ) -> None:
         self.name = name
         cuda = cuda or open_cuda()
         self_test(cuda, SMALL_CROP, SCALES)
         self.pipeline = GpuPipeline(cuda, make_runner, sample.shape[1:], patch_px)
-        self.pipeline.batch_sizes = steady_batch_sizes(self._maps_at, self.pipeline.batch_sizes, sample)
+        sizes = tuple(size for size in self.pipeline.batch_sizes if size <= max_batch)
+        self.pipeline.batch_sizes = steady_batch_sizes(self._maps_at, sizes, sample)
 
     @property
     def checksums(self) -> Floats:
