@@ -78,9 +78,8 @@ def _check_station(config_file: Path, as_json: bool) -> None:
     for trouble in check_devices(station):
         raise trouble
     knows_streams = check_plc_answers(station.config)
-    detector = open_detector(
-        station.recipe, station.config.inference.threads, station.config.inference.engine
-    )
+    settings = station.config.inference
+    detector = open_detector(station.recipe, settings.threads, settings.engine, max_batch=settings.max_batch)
     measured_station, measurement, link_words = as_measured(station)
     budget = measure_budget(measured_station, detector)
     verifier_ms = time_verifier(station)

@@ -5,7 +5,7 @@ from pillgate.core.progress import Progress, silently
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.choice import EngineName
 from pillgate.inference.engines.base import Engine
-from pillgate.inference.engines.selection import EngineRequest, open_best_engine
+from pillgate.inference.engines.selection import MAX_BATCH, EngineRequest, open_best_engine
 from pillgate.inference.recipe import Recipe, Reference, SampleKind
 from pillgate.inference.stage import KNOWN_DEFECT_MARGIN, ReferenceScores, Stage
 
@@ -58,7 +58,8 @@ def open_detector(
     progress: Progress = silently,
     *,
     anew: bool = False,
+    max_batch: int = MAX_BATCH,
 ) -> AnomalyDetector:
     """With 0 threads, a CPU engine takes every core. `anew` builds and validates it, ignoring the cache."""
-    request = EngineRequest(recipe.stage1, recipe, threads, progress, anew)
+    request = EngineRequest(recipe.stage1, recipe, threads, progress, anew, max_batch)
     return open_best_engine(request, engine, lambda opened, scores: AnomalyDetector(opened, recipe, scores))

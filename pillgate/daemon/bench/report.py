@@ -30,7 +30,9 @@ def measure(
 ) -> dict[str, Any]:
     silence_log()
     cv2.setNumThreads(1)  # as in the daemon
-    stages: list[Stage] = [open_detector(recipe, settings.threads, settings.engine, progress)]
+    stages: list[Stage] = [
+        open_detector(recipe, settings.threads, settings.engine, progress, max_batch=settings.max_batch)
+    ]
     if settings.verifier and recipe.settings.band:
         stages.append(open_verifier(recipe, settings.threads, settings.engine, progress))
     with phase(progress, "Timing each step"):

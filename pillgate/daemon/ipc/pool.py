@@ -36,6 +36,7 @@ class InspectionJob:
     stage: StageNumber = 1
     threads: int = 1
     engine: EngineName = "auto"
+    max_batch: int = 1
 
 
 class PoolWorker:
@@ -213,7 +214,9 @@ def start_pools(
 
     def pool(stage: StageNumber, size: int, most: int) -> StagePool:
         first = host.process(
-            MODULE, replace(job, stage=stage, threads=settings.threads, engine=settings.engine), ring
+            MODULE,
+            replace(job, stage=stage, threads=settings.threads, engine=settings.engine, max_batch=most),
+            ring,
         )
         processes = [first, *(first.twin() for _ in range(size - 1))]
         workers = [PoolWorker(Worker("inference", process), stage, scheduler) for process in processes]

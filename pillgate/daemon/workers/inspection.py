@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 from pillgate.acquisition.blobs import Blob, isolate
@@ -91,7 +92,7 @@ def work(job: InspectionJob, ring: int, parent: Parent) -> None:
         parent.send(Preparing(what))
         return steps
 
-    open_stage = open_detector if job.stage == 1 else open_verifier
+    open_stage = partial(open_detector, max_batch=job.max_batch) if job.stage == 1 else open_verifier
     stage = open_stage(job.recipe, job.threads, job.engine, announced)
     inspector = Inspector(job, stage, ImageRing(ring))
     settle_memory()
