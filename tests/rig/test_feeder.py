@@ -7,11 +7,15 @@ import pytest
 
 from pillgate.core.errors import BadInput
 from pillgate.core.position import Span
+from pillgate.core.scanning import Scan
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.rig.cutouts import Truth, canaries
 from pillgate.rig.description import LineDescription
 from pillgate.rig.feeder import Stream, crowd, mixture, spread
 from pillgate.rig.layout import CLEAR_MM, MM_PER_PX, CameraView
+from pillgate.rig.plc import Wiring
+from pillgate.rig.runs.live import FEEDS, Hopper
+from pillgate.rig.runs.simulation import Trial
 from tests.kit import OVAL, cutout_of, sensor_and_flat
 from tests.traffic import LANE_MM, LANES
 
@@ -78,3 +82,24 @@ def test_crowded_tablets_really_touch_and_neither_hides_the_other(seed):
     )
     assert (apart, together) == (2, 1)
     assert touching_area == pytest.approx(area, rel=0.003)
+
+
+@pytest.mark.parametrize("scan", [Scan.LINE, Scan.TRIGGERED])
+@pytest.mark.parametrize("feed", FEEDS)
+def test_an_endless_feed_holds_what_was_asked_for_and_keeps_its_tablets_apart(scan, feed):
+    view = CameraView(scan).paced(30)
+    hopper = Hopper(CUTOUTS, Trial(30, 1, 0.2, frozenset(), 0, Wiring(), view), view)
+    hopper.load(feed)
+    placements, start_mm = [], 0
+    while start_mm < 10_000:
+        more, start_mm = hopper.helping(start_mm)
+        placements += more
+    defective = np.mean([CUTOUTS[one.cutout].truth is Truth.DEFECTIVE for one in placements])
+    assert defective == pytest.approx({"mixed": 0.2, "defects": 1}.get(feed, 0), abs=0.07)
+    if feed != "one-by-one":
+        assert len(placements) / start_mm * 1000 == pytest.approx(30, rel=0.1)
+    for lane in range(LANES):
+        spans = [one.span for one in placements if feed == "one-by-one" or one.lane == lane]
+        assert min(after.start - before.end for before, after in pairwise(spans)) >= CLEAR_MM
+    if view.is_indexed:
+        assert {round(one.span.middle % view.pitch_mm) for one in placements} == {15}

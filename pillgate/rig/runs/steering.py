@@ -58,15 +58,26 @@ class SteeringServer:
 
     def answer(self, steer: Steerer) -> None:
         """One caller, if any is waiting."""
-        with suppress(OSError, ValueError, LookupError, TypeError), self._listener.accept()[0] as caller:
+        try:
+            caller, _ = self._listener.accept()
+        except BlockingIOError:
+            return
+        with caller:
             caller.settimeout(TIMEOUT_S)
-            with caller.makefile("rb") as lines:
-                name = str(json.loads(lines.readline(LONGEST_REQUEST))["action"])
             try:
-                answer = steer(action_named(name))
+                answer = steer(action_named(_requested(caller)))
             except PillgateError as error:
                 answer = {"error": str(error), "status": error.exit_status}
-            caller.sendall(json.dumps(answer).encode() + b"\n")
+            with suppress(OSError):  # it has hung up
+                caller.sendall(json.dumps(answer).encode() + b"\n")
+
+
+def _requested(caller: socket.socket) -> str:
+    try:
+        with caller.makefile("rb") as lines:
+            return str(json.loads(lines.readline(LONGEST_REQUEST))["action"])
+    except (OSError, ValueError, LookupError, TypeError):
+        raise BadInput('Send one line of JSON, such as {"action": "stop"}.') from None
 
 
 @contextmanager
