@@ -1,6 +1,6 @@
 """Stage 1 beside anomalib's PatchCore and EfficientAD-S, all in OpenVINO, in one run.
 
-    pip install anomalib    # best in a venv of its own, with pillgate[train]
+    pip install anomalib    # best in a venv of its own, with ".[train]" from this checkout
     python -m benchmarks.peers RECIPE DATASET
 
 The peers are exported by anomalib at 256 x 256 px, and only timed, so their weights are random. PatchCore's

@@ -1,7 +1,6 @@
 """What commands share: their common options, and how results, progress and JSON are printed."""
 
 import json
-import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from rich.table import Table
 
 from pillgate.core.control import DEFAULT_SOCKET, ask
 from pillgate.core.errors import BadInput
+from pillgate.core.extras import extra_cure
 from pillgate.inference.choice import EngineName
 
 if TYPE_CHECKING:
@@ -127,6 +127,5 @@ def train_extra() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        # pip finds the installed pillgate, however it came, and adds what its extra names.
-        cure = shlex.join([sys.executable, "-m", "pip", "install", "pillgate[train]"])
-        raise BadInput(f"This command needs {error.name}, from the extra `train`. Run: {cure}") from None
+        cure = extra_cure("train")
+        raise BadInput(f"This command needs {error.name}, from the extra `train`. {cure}") from None

@@ -107,7 +107,8 @@ class Budget:
         if self.exchange_ms > 1000 * HEARTBEAT_TIMEOUT_S / 2:
             raise CheckFailed(
                 f"A full exchange with the PLC takes {self.exchange_ms:.0f} ms, too long for its heartbeat. "
-                "Raise plc.baud or lower plc.batch."
+                "On a serial port, raise plc.baud or lower plc.batch. "
+                "On a network, shorten the PLC's scan or its turnaround."
             )
         if (
             self.position_error_mm
@@ -125,7 +126,7 @@ class Budget:
             )
         for part, capacity in self.capacity_per_s.items():
             if self.needed_per_s and capacity < self.needed_per_s:
-                cure = "Raise plc.baud or plc.batch" if part == "link" else "Use a faster PC"
+                cure = "Raise plc.batch, or a serial port's plc.baud" if part == "link" else "Use a faster PC"
                 raise CheckFailed(
                     f"The {part} can take {capacity:.0f} tablets a second, but belt.max_rate_per_s is "
                     f"{self.needed_per_s:g}. {cure}, or feed fewer."
@@ -161,6 +162,7 @@ def _budget(
         "inference": 1000 * inference_s * math.ceil(tablets / batch),
         "the link comes free": 1000 * link.exchange_s,
         "wire time": 1000 * link.request_s,
+        **({"the PLC's turnaround": 1000 * link.turnaround_s} if link.turnaround_s else {}),
         "PLC scan": config.plc.scan_ms,
     }
     workers = min(pool_size(config.inference), len(os.sched_getaffinity(0)))

@@ -5,7 +5,7 @@ import yaml
 
 from pillgate.config.model import parse_config
 from pillgate.core.errors import CheckFailed
-from pillgate.daemon.budget import cycle_budget
+from pillgate.daemon.budget import cycle_budget, cycle_timing
 from tests.kit import STATION
 from tests.tracking.kit import Belt, lying
 
@@ -56,3 +56,14 @@ def test_a_card_scores_a_batch_in_the_time_of_one_tablet_and_is_shared_by_the_wo
     assert cpu.steps_ms == card.steps_ms and "card" not in cpu.capacity_per_s
     assert cpu.capacity_per_s["detector"] == pytest.approx(200)
     assert (card.capacity_per_s["detector"], card.capacity_per_s["card"]) == pytest.approx((500, 1000))
+
+
+def test_the_budget_leaves_no_more_time_for_an_answer_than_the_daemon_does():
+    plc = {"link": "s7", "handshake": "simple", "address": "127.0.0.1", "db": 7, "scan_ms": 5}
+    values = yaml.safe_load(STATION) | {"belt": {"lanes": 4, "cycle_ms": 100}, "plc": plc}
+    values["camera"]["scan"] = "triggered"
+    del values["gate"]
+    config = parse_config(values)
+    budget = cycle_budget(config, 300, 128)
+    answer_ms = budget.spare_ms + budget.steps_ms["exposure"] + budget.steps_ms["transfer"]
+    assert answer_ms == pytest.approx(1000 * cycle_timing(config).answer_s)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from pillgate.core.errors import CheckFailed
+from pillgate.core.extras import extra_cure
 from pillgate.core.progress import silently
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.detector import open_detector
@@ -80,7 +81,7 @@ def test_auto_takes_the_best_that_works_and_says_why_not_the_others(recipe, offe
     )
     choice = open_detector(recipe).choice
     assert (choice.engine, list(choice.passed_over)) == ("fine", ["tensorrt", "torch-cuda", "coarse"])
-    assert "pip install 'pillgate[gpu]'" in choice.passed_over["tensorrt"]
+    assert extra_cure("gpu") in choice.passed_over["tensorrt"]
     assert "out of memory" in choice.passed_over["torch-cuda"]
     assert "differs from the recipe's reference by 20.0%" in choice.passed_over["coarse"]
 

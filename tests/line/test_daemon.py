@@ -171,7 +171,7 @@ def test_check_refuses_a_rate_that_the_link_cannot_carry(station):
     station.change(belt={"max_rate_per_s": 200}, plc={"batch": 1})
     result = pillgate("check", "--config", station.config)
     assert (result.returncode, "the valve opens" in result.stdout) == (1, True)
-    assert "Raise plc.baud or plc.batch" in result.stderr
+    assert "Raise plc.batch" in result.stderr
 
 
 @pytest.mark.parametrize("wiring", [Wiring(LinkKind.MODBUS_TCP, gate_sensors=True)])

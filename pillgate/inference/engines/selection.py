@@ -2,8 +2,6 @@
 
 import platform
 import re
-import shlex
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from pillgate.core.errors import CheckFailed, PillgateError
+from pillgate.core.extras import extra_cure
 from pillgate.core.progress import Progress, phase
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.choice import Choice, EngineFault, EngineName
@@ -264,8 +263,7 @@ def _blaming_the_engine() -> Iterator[None]:
         extra = "gpu" if (error.name or "").startswith(("cuda", "onnx", "pycuda", "tensorrt")) else "train"
         if extra == "gpu" and is_jetson():
             raise EngineFault(f"It needs {error.name}. {JETSON_CURE}") from None
-        cure = shlex.join([sys.executable, "-m", "pip", "install", f"pillgate[{extra}]"])
-        raise EngineFault(f"It needs {error.name}. Run: {cure}") from None
+        raise EngineFault(f"It needs {error.name}. {extra_cure(extra)}") from None
     except Exception as error:  # each library raises its own kinds
         cause = " ".join(str(error).split())[:300].rstrip(".")
         raise EngineFault(f"It failed ({type(error).__name__}: {cause}). Reinstall its library.") from error
