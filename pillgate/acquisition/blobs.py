@@ -188,6 +188,7 @@ class Advance:
     unfinished: list[Box]
     measured_rows: float | None = None  # since the last frame, if the pictures alone could tell
     steps: tuple[tuple[float, float], ...] = ()  # earlier such travel, in mm: as measured, and as counted
+    has_strays: bool = False  # something in view does not move with the belt
 
 
 @dataclass(frozen=True)

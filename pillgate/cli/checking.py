@@ -150,7 +150,7 @@ def _print_budget(config: "Config", budget: "Budget", rows: Rows) -> None:
     if budget.needed_frames_per_s:
         rows.append(("Frames", f"{budget.frames_per_s:g} a second; {budget.needed_frames_per_s:.0f} needed"))
     rows += _spacing_rows(budget, is_stated=config.belt.min_gap_mm is not None)
-    if budget.spacing and config.gate.kind == "jet":
+    if config.has_jets:
         rows.append(
             ("Jets", "With no air or power they eject nothing. Test the air switch and the feeder's stop.")
         )

@@ -9,7 +9,7 @@ from pydantic import AliasPath, Discriminator, Field, IPvAnyAddress, Tag, TypeAd
 
 from pillgate.config.base import UNSTATED, Location, Section
 from pillgate.config.camera import LARGEST_SIDE_PX, AnyCameraSettings
-from pillgate.config.gate import AnyGateConfig, GateConfig, IndexedGateConfig
+from pillgate.config.gate import AnyGateConfig, GateConfig, GateKind, IndexedGateConfig
 from pillgate.config.limits import Limits
 from pillgate.config.plc import AnyPlcConfig
 from pillgate.core.control import DEFAULT_SOCKET
@@ -152,6 +152,10 @@ class Config(Section):
     @property
     @abstractmethod
     def is_indexed(self) -> bool: ...
+
+    @property
+    def has_jets(self) -> bool:
+        return self.gate.kind is GateKind.JET and not self.is_indexed
 
     @property
     def dust_px(self) -> float:

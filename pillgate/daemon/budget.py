@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from pillgate.acquisition.finding.marker import lookahead_mm
 from pillgate.acquisition.scan import area, stitched
-from pillgate.config.gate import GateKind
 from pillgate.config.model import Config, IndexedMachine
 from pillgate.core.errors import CheckFailed
 from pillgate.core.scanning import Scan
@@ -35,7 +34,7 @@ def gate_timing(config: Config, frame_rows: int) -> GateTiming:
         exchange_s=link.exchange_s,
         batch=link.batch,
         frames_overlap=config.camera.overlaps,
-        jet_lanes=config.belt.lanes if config.gate.kind is GateKind.JET else 0,
+        jet_lanes=config.belt.lanes if config.has_jets else 0,
     )
 
 
@@ -231,13 +230,15 @@ def _spacing(timing: GateTiming, error_mm: float, tablet_mm: float, gap_mm: floa
     ahead_mm, behind_mm = timing.reach(error_mm)
     pitch_mm = tablet_mm + gap_mm
     lost = sum(math.floor((reach_mm - gap_mm) / pitch_mm) + 1 for reach_mm in (ahead_mm, behind_mm))
-    # A window is held from its sending until it has lingered. A tablet has two: its pass, and a notice.
-    sent_ahead_mm = (timing.notice_s + timing.exchange_s) * timing.max_speed_mm_s + ahead_mm
-    held_mm = sent_ahead_mm + tablet_mm + behind_mm + timing.linger_mm
+    # A window is held from its sending until the PC has heard that it is gone. A tablet has two, its pass
+    # and a notice, and the notices run ahead of the passes by the gate's reach.
+    most_ahead_mm, most_behind_mm = timing.reach(timing.max_error_mm)
+    on_the_link_mm = (timing.notice_s + 2 * timing.exchange_s) * timing.max_speed_mm_s
+    held_mm = on_the_link_mm + most_ahead_mm + tablet_mm + timing.linger_mm
     return Spacing(
         least_gap_mm=max(ahead_mm, behind_mm),
         gap_mm=gap_mm,
         lost_per_reject=lost,
         stream_ms=1000 * tablet_mm / timing.max_speed_mm_s,
-        windows=2 * math.ceil(held_mm / pitch_mm),
+        windows=2 * math.ceil(held_mm / pitch_mm) + math.ceil(most_behind_mm / pitch_mm),
     )

@@ -116,7 +116,7 @@ class Pipeline:
             self._camera.worker.process.send(CounterRead(heard.read, answer.position_mm))
 
     def _acknowledge_for_plc(self) -> None:
-        """A press at the PLC clears nothing until it is in the audit trail."""
+        """The PLC clears nothing by itself, so that a press gets its entry in the audit trail."""
         if latched := sorted(alarm.value for alarm, flag in PLC_LATCHES.items() if flag in self.plc.state):
             self._shared.ledger.audit("the PLC's acknowledge input", "alarms_acknowledged", latched)
             self.plc.acknowledge(self._now())
@@ -196,6 +196,10 @@ class Pipeline:
         if not self.plc.link.is_free:
             return
         time, self._is_passing = self._now(), healthy
+        if self.tracker.needs_recall:
+            self.tracker.needs_recall = False
+            self.plc.session.start_afresh()
+            self._shared.ledger.note("warning", "object_slid")
         if self.plc.may_have_dropped_passes(time):
             self.tracker.distrust_passes()
         stop = None if healthy and self.plc.session.can_pass(time) else self.hold or Reason.NOT_READY

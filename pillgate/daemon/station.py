@@ -14,7 +14,6 @@ from pillgate.acquisition.blobs import Lanes
 from pillgate.acquisition.camera import CameraUnavailable
 from pillgate.calibration.store import CURE, Calibration, Key, Value, read_calibration
 from pillgate.config.camera import CameraKind
-from pillgate.config.gate import GateKind
 from pillgate.config.loader import load_config
 from pillgate.config.model import Config, parse_config
 from pillgate.core.band import Band
@@ -140,7 +139,7 @@ class Station:
     @cached_property
     def placement(self) -> dict[str, Any]:
         """All that decides which gate opens, and where. A sorting test holds while it stays the same."""
-        keys = PLACING_KEYS + (JET_KEYS if self.config.gate.kind is GateKind.JET else ())
+        keys = PLACING_KEYS + (JET_KEYS if self.config.has_jets else ())
         keys += tuple(key for key in PLACING_KEYS_IF_SET if self.facts[key] not in (None, []))
         return {"camera": str(self.calibration.camera)} | {key: self.facts[key] for key in keys}
 

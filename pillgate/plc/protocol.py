@@ -168,6 +168,10 @@ class ProtocolSession:
     def can_pass(self, time: HostTime) -> bool:
         return self._plc_run != 0 and time - self._quiet_since <= NEW_RUN_AFTER_S
 
+    def start_afresh(self) -> None:
+        """The next request has a new run, for which the PLC drops all that it holds."""
+        self._quiet_since = LONG_AGO
+
     def request(
         self,
         gate_commands: Sequence[GateCommand],

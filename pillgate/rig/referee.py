@@ -233,7 +233,8 @@ class Referee:
         codes = [verdict.code for verdict in own]
         if not self._hears_verdicts and may_be_in:
             codes = [Code.PASS if was_let_by else Code.NEIGHBOUR]
-        unproven = may_be_in and (truth is Truth.CANARY or not was_shown or not _prove(codes))
+        was_condemned = truth is Truth.CANARY or Code.DEFECT in codes
+        unproven = may_be_in and (was_condemned or not was_shown or not _prove(codes))
         is_surely_in = was_let_by and Code.PASS in codes and not unproven
         heard = one.own or one.rejects
         late = self._hears_verdicts and all(one.code is Code.LATE for one in self._in_time(heard, span))

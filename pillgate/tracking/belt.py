@@ -10,9 +10,9 @@ from pillgate.core.band import Band
 from pillgate.core.position import EncoderHistory, Span
 from pillgate.core.time import LONG_AGO, HostTime, Moment
 from pillgate.core.verdicts import Reason
-from pillgate.plc.protocol import Answer, Code, GateCommand, State
+from pillgate.plc.protocol import Answer, Code, GateCommand
 from pillgate.tracking.draft import Draft, PlcTraits
-from pillgate.tracking.jets import rest_jets
+from pillgate.tracking.jets import Jets
 from pillgate.tracking.part import Admitted, Detection, Part, PartState, UnseenBelt
 from pillgate.tracking.scheduler import Tracker
 from pillgate.tracking.sorting import Opening, Side, SortingRound, beside
@@ -21,7 +21,7 @@ from pillgate.tracking.survey import Survey
 from pillgate.tracking.timing import GateTiming
 from pillgate.tracking.windows import SentWindows, Window
 
-MOST_UNDECIDED = 256  # beyond this, new parts are rejected as late
+MOST_INSPECTING = 256  # beyond this, new parts are rejected as late
 MOST_UNSENT_REJECTS = 64  # beyond this the oldest is not announced; the gate ejects it all the same
 MOTION_DOUBT_S = 1.0
 LEAST_MATCHED_MM = 30.0  # overlapping frames measure the belt only on objects, but precisely
@@ -40,7 +40,7 @@ class BeltTracker(Tracker[BeltSeen]):
             self.scale = ScaleWatch(LEAST_MATCHED_MM, smoothing=1)
         else:
             self.scale = ScaleWatch(timing.distance_mm, ROW_SMOOTHING)
-        self.plc = PlcTraits()
+        self.plc, self._jets = PlcTraits(), Jets(timing)
         self._sent = SentWindows(timing.linger_mm)
         self._misbehaved = LONG_AGO  # when the counter last ran backwards or too fast
         self._rejects: deque[GateCommand] = deque(maxlen=MOST_UNSENT_REJECTS)
@@ -54,6 +54,7 @@ class BeltTracker(Tracker[BeltSeen]):
         if seen.stretch != self._stretch.number:
             self.lose_sight()
             self._stretch.number = seen.stretch
+        self.needs_recall |= self._jets.must_recall(seen, self._sent)
         stretch = self._stretch
         stretch.extend(seen, memory_mm=2 * self._timing.distance_mm)
         if origin := stretch.origin(Span(seen.length_mm, seen.length_mm)):
@@ -73,7 +74,7 @@ class BeltTracker(Tracker[BeltSeen]):
             self._reject(part, detection.fault)
         elif part.deadline == LONG_AGO:
             self._reject(part, Reason.POSITION_UNSURE)
-        elif len(self._undecided) > MOST_UNDECIDED:
+        elif sum(one.state is PartState.INSPECTING for one in self._undecided) > MOST_INSPECTING:
             self._reject(part, Reason.LATE, out_of_time=True)
 
     def lose_sight(self) -> None:
@@ -100,11 +101,11 @@ class BeltTracker(Tracker[BeltSeen]):
             self.close()
         self._coverage.belt_at(position)
         self._sent.belt_at(position)
+        self._jets.belt_at(position, is_new_count=restarted or not is_possible)
         self.speed_mm_s = self._encoder.speed_mm_s
 
     def learn_plc(self, answer: Answer) -> None:
-        self.plc.knows_streams = State.STREAMS in answer.state
-        self.plc.has_sensors |= answer.counts.sensed > 0
+        self.plc.learn(answer, linger_mm=self._timing.linger_mm)
 
     def confirm(self, windows: list[Window], *, taken: bool | None) -> None:
         super().confirm(windows, taken=taken)
@@ -153,6 +154,8 @@ class BeltTracker(Tracker[BeltSeen]):
     def _draft(self, time: HostTime) -> Draft:
         draft = Draft(self._survey, self._sent, self.plc, time)
         good = [part for part in self._undecided if part.state is PartState.GOOD]
+        if good and self.plc.first_tablet_mm is None and (window := self._rough_window(good[0])):
+            self.plc.first_tablet_mm = window.end
         for part in good:
             if not draft.pass_of(part):
                 # In the sorting test it must be alone, or a wrong gate could pass another in its place.
@@ -161,7 +164,7 @@ class BeltTracker(Tracker[BeltSeen]):
             for part in good:
                 if part.obstacle is Reason.NEIGHBOUR:
                     draft.add_neighbour(part)
-            rest_jets(draft, self._timing.jet_lanes)
+            self._jets.rest(draft)
         return draft
 
     def _send_windows(self, draft: Draft) -> list[Window]:

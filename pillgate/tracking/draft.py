@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pillgate.core.position import Span
 from pillgate.core.time import HostTime
 from pillgate.core.verdicts import Reason
-from pillgate.plc.protocol import MOST_LANES, Code, GateCommand
+from pillgate.plc.protocol import MOST_LANES, Answer, Code, GateCommand, State
 from pillgate.tracking.part import Part, PartState
 from pillgate.tracking.survey import Placed, Survey
 from pillgate.tracking.windows import SentWindows, Window
@@ -21,7 +21,20 @@ class PlcTraits:
     """What its replies have shown."""
 
     knows_streams: bool = False
-    has_sensors: bool = False
+    has_sensors: bool | None = None  # not known until a tablet has gone through a gate
+    first_tablet_mm: float | None = None  # when one will have
+
+    def learn(self, answer: Answer, linger_mm: float) -> None:
+        self.knows_streams = State.STREAMS in answer.state
+        if answer.restarted:
+            self.first_tablet_mm = None
+        has_gone_by = (
+            self.first_tablet_mm is not None and answer.position_mm > self.first_tablet_mm + linger_mm
+        )
+        if answer.counts.sensed:
+            self.has_sensors = True
+        elif self.has_sensors is None and (answer.counts.opened or has_gone_by):
+            self.has_sensors = False
 
 
 @dataclass
@@ -56,7 +69,7 @@ class Draft:
     def add_pass(self, part: Part, *, is_alone: bool = False) -> Reason | None:
         """Gives what is missing, if anything is. `is_alone` allows no other part abreast of it or near it."""
         if self.room(part.lane) <= 0:
-            return part.obstacle
+            return part.obstacle  # waiting for room tells nothing new
         claim, group = _Claim(), [part]
         for member in group:
             proof = self._proof(member, is_alone) if member.state is PartState.GOOD else Reason.NEIGHBOUR
@@ -67,9 +80,9 @@ class Draft:
             claim.admitted += others
             if self._passes_groups_only:
                 group += [one for one in others if one not in group and not self._is_known_to_plc(one)]
-        if not self._vouch(claim) or len(claim.windows) > self.survey.timing.batch:
+        if not self._cover(claim) or len(claim.windows) > self.survey.timing.batch:
             return Reason.NEIGHBOUR
-        return None if self._add(claim) else Reason.LATE
+        return None if self._try_to_add(claim) else Reason.LATE
 
     def add_neighbour(self, part: Part) -> None:
         """Tells the PLC of a proven part while there is time, so that a later pass may admit it."""
@@ -77,7 +90,7 @@ class Draft:
         if not (self._plc.knows_streams and is_new and self.room(part.lane) > 0):
             return
         if window := self._neighbour_window(part):
-            self._add(_Claim([window]))
+            self._try_to_add(_Claim([window]))
 
     def add_empty(self, lane: int, span: Span, placed: Placed, leads_to: Window | None) -> None:
         """Opens the gate on this belt: in the window of the pass that it leads to, or in one of its own."""
@@ -86,20 +99,20 @@ class Draft:
             return
         claim, window = _Claim(admitted=admitted), self.survey.window(span, placed)
         if leads_to and leads_to.opens_for and window.overlaps(leads_to.command.window):
-            if self._vouch(claim) and self._add(claim):
+            if self._cover(claim) and self._try_to_add(claim):
                 own = leads_to.command.window
                 longer = Span(min(window.start, own.start), own.end)
                 leads_to.command = replace(leads_to.command, window=longer)
                 leads_to.opens_for = Span(span.start, leads_to.opens_for.end)
         elif self._plc.knows_streams:
             claim.windows.append(Window(GateCommand(lane, Code.EMPTY, window), opens_for=span))
-            if self._vouch(claim):
-                self._add(claim)
+            if self._cover(claim):
+                self._try_to_add(claim)
 
     @property
     def _passes_groups_only(self) -> bool:
         """Sensors that cannot be told of a neighbour would stop the line for it."""
-        return self._plc.has_sensors and not self._plc.knows_streams
+        return self._plc.has_sensors is not False and not self._plc.knows_streams
 
     def _proof(self, part: Part, is_alone: bool) -> tuple[Window, list[Part]] | Reason:
         """A good part's window, and the other parts that it admits."""
@@ -115,8 +128,8 @@ class Draft:
         part.position_mm = span.middle + placed.origin_mm
         return Window(GateCommand(part.lane, Code.PASS, survey.window(span, placed)), part, span), others
 
-    def _vouch(self, claim: _Claim) -> bool:
-        """Whether all that it admits is proven, and is known as such to the PLC or can be made so in time."""
+    def _cover(self, claim: _Claim) -> bool:
+        """Adds a notice of each part that it admits and the PLC does not know. False if one can have none."""
         for part in claim.admitted:
             if not part.is_proven:
                 return False
@@ -140,7 +153,7 @@ class Draft:
                 return Window(GateCommand(part.lane, Code.NEIGHBOUR, window), part)
         return None
 
-    def _add(self, claim: _Claim) -> bool:
+    def _try_to_add(self, claim: _Claim) -> bool:
         """False if it does not fit the request, or the PLC's memory."""
         passed = [one.part for one in claim.windows if one.command.code is Code.PASS]
         # A pass says all that the notice of a neighbour does.

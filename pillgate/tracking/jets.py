@@ -6,17 +6,59 @@ It only proposes that belt. The draft proves it, as it does a tablet's.
 from collections.abc import Iterator
 
 from pillgate.core.position import Span
+from pillgate.core.verdicts import Reason
 from pillgate.tracking.draft import Draft
+from pillgate.tracking.stretch import BeltSeen
 from pillgate.tracking.timing import GateTiming
-from pillgate.tracking.windows import Window
+from pillgate.tracking.windows import SentWindows, Window
 
 KEPT_FOR_PASSES = 4  # of the PLC's windows in a lane
 PATIENCE = 2 / 3  # of the belt that may go by before a window must leave
+LONGEST_WAY = 2  # gate distances; what slides at half the belt's speed has arrived by then
 LEAST_SHARE = 1 / 8  # of the gate's distance, so that empty belt never fills the PLC's memory
 
 
-def rest_jets(draft: Draft, lanes: int) -> None:
-    """Call it when the draft has its passes."""
+class Jets:
+    """An object that slides meets the gate in another place, which may be belt that was proven empty.
+
+    So once one has been seen, the PLC must drop its windows, and no jet rests until that object is gone.
+    """
+
+    def __init__(self, timing: GateTiming) -> None:
+        self._timing = timing
+        self._doubted_mm = 0.0  # of travel still to come
+        self._position_mm: float | None = None
+
+    def must_recall(self, seen: BeltSeen, sent: SentWindows) -> bool:
+        if not self._timing.jet_lanes or not self._shows_sliding(seen, sent):
+            return False
+        was_resting = self._doubted_mm <= 0
+        self._doubted_mm = LONGEST_WAY * self._timing.distance_mm
+        return was_resting
+
+    def belt_at(self, position_mm: float, *, is_new_count: bool) -> None:
+        if self._position_mm is not None and not is_new_count:
+            self._doubted_mm -= position_mm - self._position_mm
+        self._position_mm = position_mm
+
+    def rest(self, draft: Draft) -> None:
+        """Call it when the draft has its passes."""
+        if self._doubted_mm <= 0:
+            _rest_jets(draft, self._timing.jet_lanes)
+
+    def _shows_sliding(self, seen: BeltSeen, sent: SentWindows) -> bool:
+        if seen.has_strays or any(one.fault is Reason.BAD_SEAM for one in seen.detections):
+            return True
+        # Nothing but a jump or a fall puts a new object on belt for which a window has left.
+        return any(
+            window.opens_for and self._timing.admitted(window.opens_for, 0).overlaps(one.place.span)
+            for one in seen.detections
+            for lane in one.place.lanes
+            for window in sent.in_lane(lane)
+        )
+
+
+def _rest_jets(draft: Draft, lanes: int) -> None:
     stretch, timing = draft.survey.stretch, draft.survey.timing
     due_mm = stretch.settled.end - _patience_mm(timing)
     for lane in range(lanes):

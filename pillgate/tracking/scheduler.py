@@ -147,6 +147,7 @@ class Tracker(Scheduler, Generic[Seen]):
 
     waits_for_ready = False  # the machine may stand, and so give no frame, while an alarm does
     needs_flush = False  # the camera may hold old frames, and must be emptied
+    needs_recall = False  # the PLC must drop all its windows at once
     speed_mm_s = 0.0
     sorting: SortingRound | None = None
 

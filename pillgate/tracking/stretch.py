@@ -25,6 +25,7 @@ class BeltSeen:
     detections: list[Detection]
     unfinished: list[Place]
     steps: tuple[tuple[float, float], ...] = ()  # where frames overlap: travel as measured, and as counted
+    has_strays: bool = False  # something in view does not move with the belt
 
 
 class _Block(NamedTuple):

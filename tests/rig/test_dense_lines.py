@@ -84,3 +84,14 @@ def test_jets_fail_once_the_air_in_reserve_is_spent():
         time = AIR_RESERVE_S + seconds
         seen = gates.hold([True, True], time, time + 0.005)
         assert sum(isinstance(one, GateOpened) for one in seen) == lanes_open
+
+
+def test_the_plc_drops_its_windows_when_something_slides_and_then_passes_again():
+    def slide(line):
+        if 1.5 < line.time < 1.51:
+            line.tracker.needs_recall = True
+
+    line = run(dense(), stream(dense(), 3, bad_share=0), meddle=slide)
+    assert line.daemon.counters.totals.dropped > 0
+    assert "object_slid" in [getattr(entry, "kind", None) for entry in line.entries]
+    assert line.passed[-1] and line.report["unproven_passes"] == 0

@@ -31,7 +31,7 @@ TIMING = GateTiming(
     exchange_s=0.25,
 )
 TODAYS_PLC = State.STREAMS, Counts(sensed=1)
-OLD_PLC = State.NONE, Counts()
+OLD_PLC = State.NONE, Counts(opened=1)
 OLD_PLC_WITH_SENSORS = State.NONE, Counts(sensed=1)
 CYCLE = CycleTiming(answer_s=0.5, skew_s=1 / 32, exchange_s=0.125)
 
@@ -90,6 +90,8 @@ class Driver:
 class Belt(Driver):
     """Its counter begins at 1000, and is read at the instant of each frame."""
 
+    has_strays = False
+
     def __init__(self, *coming, speed=TOP_SPEED, overstated=0.0, band=None, plc=TODAYS_PLC, **timing):
         super().__init__(BeltTracker(replace(TIMING, **timing), band))
         self.tracker.learn_plc(Answer(0, *plc, position_mm=0, restarted=False))
@@ -116,6 +118,7 @@ class Belt(Driver):
         self.coming = [one for one in self.coming if one not in whole]
         unfinished = [one.place for one in self.coming if one.place.span.start < length_mm]
         seen = BeltSeen(1000 + self.stretch, length_mm, exposed, length_mm, whole, unfinished)
+        seen = replace(seen, has_strays=self.has_strays)
         if self.overstated is not None:
             seen = replace(seen, steps=((FRAME_MM, FRAME_MM * (1 + self.overstated)),))
         self.tracker.see(seen)

@@ -9,7 +9,7 @@ from pillgate.core.alarms import Alarm
 from pillgate.core.position import Span
 from pillgate.core.verdicts import Reason
 from pillgate.plc.protocol import Code, GateCommand
-from pillgate.tracking.belt import MOST_UNDECIDED, MOST_UNSENT_REJECTS
+from pillgate.tracking.belt import MOST_INSPECTING, MOST_UNSENT_REJECTS
 from pillgate.tracking.part import Result, UnseenBelt
 from tests.tracking.kit import BAD, BAND, DOUBTFUL, GOOD, TOP_SPEED, Belt, lying
 
@@ -304,6 +304,6 @@ def test_a_part_is_remembered_for_twice_the_gates_distance():
 
 def test_a_flood_of_objects_is_rejected_as_late_and_only_the_newest_rejects_are_announced():
     extra = MOST_UNSENT_REJECTS + 1
-    belt = Belt(*[lying(48, lane=1)] * MOST_UNDECIDED, lying(48, lane=2), *[TABLET] * (extra - 1), batch=999)
-    assert belt.run_to(64).fates == ["inspecting"] * MOST_UNDECIDED + ["late"] * extra
+    belt = Belt(*[lying(48, lane=1)] * MOST_INSPECTING, lying(48, lane=2), *[TABLET] * (extra - 1), batch=999)
+    assert belt.run_to(64).fates == ["inspecting"] * MOST_INSPECTING + ["late"] * extra
     assert belt.send() == [GateCommand(0, Code.LATE, WINDOW)] * MOST_UNSENT_REJECTS

@@ -84,6 +84,39 @@ def test_belt_whose_place_is_unsure_is_blown(trouble):
     assert jets(**trouble).work_to(1000) == []
 
 
+@pytest.mark.parametrize("sign", ["stray", "seam", "arrival"])
+def test_a_sliding_object_recalls_every_window_and_no_jet_rests_until_it_is_gone(sign):
+    belt = jets(lying(500))
+    belt.work_to(392)
+    assert not belt.tracker.needs_recall
+    belt.has_strays = sign == "stray"
+    belt.coming += {"seam": [lying(380, fault=Reason.BAD_SEAM)], "arrival": [lying(300, lane=1)]}.get(
+        sign, []
+    )
+    belt.run_to(400).has_strays = False
+    assert belt.tracker.needs_recall
+    belt.tracker.needs_recall, belt.zero = False, 1000
+    belt.read(restarted=True)
+    commands = belt.work_to(1400)
+    (first, second) = pulses(commands, within=(0, 1200))
+    assert (first, second[0]) == ((0, 497.5), 516.0)
+    assert 400 + GATE_MM < second[1] < 400 + GATE_MM + 80
+
+
+def test_an_object_that_goes_on_sliding_recalls_the_windows_once():
+    belt = jets()
+    belt.has_strays = True
+    belt.work_to(8)
+    belt.tracker.needs_recall = False
+    assert (belt.work_to(1000), belt.tracker.needs_recall) == ([], False)
+
+
+def test_a_diverter_needs_no_recall():
+    belt = jets(jet_lanes=0)
+    belt.has_strays = True
+    assert not belt.run_to(8).tracker.needs_recall
+
+
 def test_no_jet_rests_during_a_stop_or_a_sorting_test():
     assert jets().run_to(200).run_out(Reason.NOT_READY) == []
     belt = jets(lying(100))

@@ -4,7 +4,7 @@ import pytest
 
 from pillgate.core.position import Span
 from pillgate.core.verdicts import Reason
-from pillgate.plc.protocol import WINDOWS_PER_LANE, Code, GateCommand
+from pillgate.plc.protocol import WINDOWS_PER_LANE, Answer, Code, Counts, GateCommand, State
 from pillgate.tracking.part import Admitted
 from tests.tracking.kit import (
     BAD,
@@ -157,3 +157,29 @@ def test_sensors_that_know_no_neighbours_must_hold_the_pass_of_each(taken, passe
     belt = Belt(*stream(2), plc=OLD_PLC_WITH_SENSORS, closing_mm=0).run_to(96).score(GOOD)
     belt.exchange(taken)
     assert len(belt.score(GOOD).passes()) == passes
+
+
+def test_proven_tablets_that_wait_for_a_far_gate_are_no_flood():
+    rows = [lying(48 + 14 * number, 6, lane) for number in range(70) for lane in range(5)]
+    belt = Belt(*rows, distance_mm=1200, batch=32)
+    belt.work_to(2300)
+    assert belt.fates == ["passed"] * 350
+
+
+@pytest.mark.parametrize(("sensed", "passes"), [(0, True), (1, False)])
+def test_an_old_program_is_taken_to_have_sensors_until_a_tablet_has_gone_by_unsensed(sensed, passes):
+    belt = Belt(*stream(30), plc=(State.NONE, Counts()))
+    belt.work_to(232)
+    belt.tracker.learn_plc(Answer(0, State.NONE, Counts(), 1232, restarted=False))
+    belt.work_to(248)
+    assert "passed" not in belt.fates
+    belt.tracker.learn_plc(Answer(0, State.NONE, Counts(sensed=sensed), 1248, restarted=False))
+    belt.work_to(320)
+    assert ("passed" in belt.fates) == passes
+
+
+def test_a_restarted_counter_does_not_show_that_a_tablet_has_gone_by():
+    belt = Belt(*stream(30), plc=(State.NONE, Counts()))
+    belt.work_to(96)
+    belt.tracker.learn_plc(Answer(0, State.NONE, Counts(), 9000, restarted=True))
+    assert belt.tracker.plc.has_sensors is None

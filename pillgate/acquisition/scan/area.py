@@ -187,6 +187,7 @@ class Area:
             self._strays
             + [one.reach.shifted(offset) for one in self._tracks if not one.is_given or one.has_strayed],
             measured,
+            has_strays=any(one.has_strayed for one in self._tracks),
         )
 
     def _let_go(self, tracks: list[ObjectTrack], offset: int, height: int) -> None:

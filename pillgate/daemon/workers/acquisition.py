@@ -116,7 +116,8 @@ class Acquirer:
         """Only a frame that is no repeat is looked at."""
         history = self._history
         novelty = history.note(frame.pixels)
-        if novelty is Novelty.REPEATED:
+        # A jet lets by whatever is on belt that looked empty, so such belt too must be shown to be new.
+        if novelty is Novelty.REPEATED or (novelty is Novelty.BLANK and self._job.config.has_jets):
             history.is_frozen, self._is_first = True, False
             self._processor.drop(frame, "repeated")
             self._parent.send(CameraFrozen())
@@ -196,7 +197,14 @@ class Acquirer:
         length_mm, settled_mm = advance.rows * mm_per_px, advance.settled_rows * mm_per_px
         unfinished = list(map(self._place, advance.unfinished))
         return BeltSeen(
-            advance.stretch, length_mm, exposed, settled_mm, detections, unfinished, advance.steps
+            advance.stretch,
+            length_mm,
+            exposed,
+            settled_mm,
+            detections,
+            unfinished,
+            advance.steps,
+            advance.has_strays,
         )
 
     def _detection(self, blob: Blob) -> Detection:
