@@ -37,31 +37,40 @@ def check(
             min=1, max=100, help=f"With --plan: a tablet's length; otherwise {PLANNED_TABLET_MM:g}."
         ),
     ] = None,
+    width_mm: Annotated[
+        float | None, typer.Option(min=1, max=100, help="With --plan: its width, unless it is round.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make the daemon's start-up checks, without running it."""
     if plan:
-        _check_plan(config_file, tablet_mm or PLANNED_TABLET_MM, as_json)
-    elif tablet_mm:
-        raise BadInput("The recipe gives the tablet's length. Add --plan, or leave --tablet-mm out.")
+        length_mm = tablet_mm or PLANNED_TABLET_MM
+        _check_plan(config_file, length_mm, width_mm or length_mm, as_json)
+    elif tablet_mm or width_mm:
+        raise BadInput("The recipe gives the tablet's size. Add --plan, or leave the size out.")
     else:
         _check_station(config_file, as_json)
 
 
-def _check_plan(config_file: Path, tablet_mm: float, as_json: bool) -> None:
+def _check_plan(config_file: Path, tablet_mm: float, width_mm: float, as_json: bool) -> None:
     from pillgate.config.loader import load_config
-    from pillgate.daemon.budget import cycle_budget
+    from pillgate.daemon.budget import Effort, cycle_budget
 
     config = load_config(config_file)
     if not config.camera.height and not config.is_indexed:
         raise BadInput(f"{config_file}: camera.height is missing. A plan needs the rows of a frame.")
-    tablet_px, rows = tablet_mm / config.camera.mm_per_px, config.camera.height or 0
-    budget = cycle_budget(config, tablet_px, rows, PLANNED_STEP_S, PLANNED_STEP_S)
+    if width_mm > tablet_mm:
+        raise BadInput(
+            f"--width-mm is over the length of {tablet_mm:g} mm. Give the longer side as --tablet-mm."
+        )
+    scale, rows = config.camera.mm_per_px, config.camera.height or 0
+    effort = Effort(PLANNED_STEP_S, PLANNED_STEP_S)
+    budget = cycle_budget(config, tablet_mm / scale, rows, effort, width_mm / scale)
     if as_json:
-        print_json({"tablet_mm": tablet_mm, **_budget_report(budget)})
+        print_json({"tablet_mm": tablet_mm, "width_mm": width_mm, **_budget_report(budget)})
     else:
         step_ms = 1000 * PLANNED_STEP_S
-        assumed = f"a tablet {tablet_mm:g} mm long, {step_ms:g} ms to crop it and {step_ms:g} ms to score it"
+        assumed = f"a tablet of {tablet_mm:g} x {width_mm:g} mm, {step_ms:g} ms to crop and as long to score"
         _print_budget(config, budget, [("Assumed", assumed)])
     budget.check()
     if not as_json:

@@ -132,28 +132,31 @@ class Budget:
                 )
 
 
+@dataclass(frozen=True)
+class Effort:
+    """What a tablet takes of this PC."""
+
+    cropping_s: float = 0
+    inference_s: float = 0  # on a card, for a whole batch
+    card_batch: int = 0  # its size; 0 on a CPU
+
+
+NO_EFFORT = Effort()  # gives a floor that needs no measuring
+
+
 def cycle_budget(
-    config: Config,
-    tablet_px: float,
-    frame_rows: int,
-    cropping_s: float = 0,
-    inference_s: float = 0,
-    card_batch: int = 0,
+    config: Config, tablet_px: float, frame_rows: int, effort: Effort = NO_EFFORT, width_px: float = 0
 ) -> Budget:
-    """Without the times, it is a floor that needs no measuring.
-
-    On a card, `inference_s` is the time of a whole batch, of `card_batch` tablets.
-    """
+    """Without `width_px`, the tablet is round."""
     if isinstance(config, IndexedMachine):
-        return _budget(config, config.belt.cycle_ms, config.belt.lanes, cropping_s, inference_s, card_batch)
-    return _belt_budget(config, tablet_px, frame_rows, cropping_s, inference_s, card_batch)
+        return _budget(config, config.belt.cycle_ms, config.belt.lanes, effort)
+    return _belt_budget(config, tablet_px, width_px or tablet_px, frame_rows, effort)
 
 
-def _budget(
-    config: Config, available_ms: float, tablets: int, cropping_s: float, inference_s: float, card_batch: int
-) -> Budget:
+def _budget(config: Config, available_ms: float, tablets: int, effort: Effort) -> Budget:
     """The steps that every machine has, for so many tablets that are seen at once."""
-    link, batch = config.plc.timing, card_batch or 1
+    link, batch = config.plc.timing, effort.card_batch or 1
+    cropping_s, inference_s = effort.cropping_s, effort.inference_s
     steps = {
         "exposure": config.camera.exposure_us / 1000,
         "transfer": config.camera.max_delay_ms,
@@ -169,21 +172,21 @@ def _budget(
         "link": link.exchange_s / link.batch,
         "cropping": cropping_s / workers,
         "detector": (cropping_s + inference_s / batch) / workers,  # each worker crops what it scores
-        "card": inference_s / batch if card_batch else 0,  # the workers take turns on it
+        "card": inference_s / batch if effort.card_batch else 0,  # the workers take turns on it
     }
     capacity = {part: 1 / seconds for part, seconds in seconds_each.items() if seconds}
     return Budget(available_ms, steps, capacity, config.belt.max_rate_per_s, 1000 * link.exchange_s)
 
 
 def _belt_budget(
-    config: Config, tablet_px: float, frame_rows: int, cropping_s: float, inference_s: float, card_batch: int
+    config: Config, tablet_px: float, width_px: float, frame_rows: int, effort: Effort
 ) -> Budget:
     camera, gate = config.camera, config.gate
     timing = gate_timing(config, frame_rows)
     ms_per_mm = 1000 / config.belt.max_speed_mm_s
     ms_per_row = camera.mm_per_px * ms_per_mm
     error_ms = gate.max_position_error_mm * ms_per_mm
-    budget = _budget(config, timing.distance_mm * ms_per_mm, 1, cropping_s, inference_s, card_batch)
+    budget = _budget(config, timing.distance_mm * ms_per_mm, 1, effort)
 
     if camera.scan is Scan.AREA:
         passing_ms = tablet_px * ms_per_row / 2
@@ -208,7 +211,9 @@ def _belt_budget(
     doubt_ms = 1000 * config.plc.timing.counter_doubt_s + camera.max_delay_ms - camera.min_delay_ms
     error_mm = doubt_ms / 2 / ms_per_mm + timing.speed_error_mm
     gap_mm, capacity = config.belt.min_gap_mm, dict(budget.capacity_per_s)
-    spacing = _spacing(timing, error_mm, tablet_px * camera.mm_per_px, gap_mm or 0)
+    spacing = _spacing(
+        timing, error_mm, tablet_px * camera.mm_per_px, width_px * camera.mm_per_px, gap_mm or 0
+    )
     if camera.scan is Scan.AREA:  # a lone tablet's frame already shows the belt behind it
         spacing = replace(spacing, stream_ms=spacing.stream_ms + timing.reach(error_mm)[1] * ms_per_mm)
     if gap_mm is not None and spacing.lost_per_reject:
@@ -226,15 +231,17 @@ def _belt_budget(
     )
 
 
-def _spacing(timing: GateTiming, error_mm: float, tablet_mm: float, gap_mm: float) -> Spacing:
+def _spacing(
+    timing: GateTiming, error_mm: float, tablet_mm: float, width_mm: float, gap_mm: float
+) -> Spacing:
     ahead_mm, behind_mm = timing.reach(error_mm)
-    pitch_mm = tablet_mm + gap_mm
+    pitch_mm = width_mm + gap_mm  # at worst, they lie across the belt
     lost = sum(math.floor((reach_mm - gap_mm) / pitch_mm) + 1 for reach_mm in (ahead_mm, behind_mm))
     # A window is held from its sending until the PC has heard that it is gone. A tablet has two, its pass
     # and a notice, and the notices run ahead of the passes by the gate's reach.
     most_ahead_mm, most_behind_mm = timing.reach(timing.max_error_mm)
     on_the_link_mm = (timing.notice_s + 2 * timing.exchange_s) * timing.max_speed_mm_s
-    held_mm = on_the_link_mm + most_ahead_mm + tablet_mm + timing.linger_mm
+    held_mm = on_the_link_mm + most_ahead_mm + width_mm + timing.linger_mm
     return Spacing(
         least_gap_mm=max(ahead_mm, behind_mm),
         gap_mm=gap_mm,

@@ -20,7 +20,7 @@ from pillgate.core.band import Band
 from pillgate.core.errors import BadInput, PillgateError
 from pillgate.core.position import Odometer
 from pillgate.core.scanning import Scan
-from pillgate.daemon.budget import Budget, cycle_budget
+from pillgate.daemon.budget import NO_EFFORT, Budget, Effort, cycle_budget
 from pillgate.daemon.control.server import check_socket
 from pillgate.daemon.devices import open_camera, open_link, open_processor
 from pillgate.imaging.origin import SCALE_TOLERANCE
@@ -121,10 +121,9 @@ class Station:
     def band(self) -> Band | None:
         return self.recipe.settings.band if self.config.inference.verifier else None
 
-    def budget(self, cropping_s: float = 0, inference_s: float = 0, card_batch: int = 0) -> Budget:
-        tablet_px = self.recipe.settings.geometry.length.high
-        frame_rows = self.calibration.camera.height
-        return cycle_budget(self.config, tablet_px, frame_rows, cropping_s, inference_s, card_batch)
+    def budget(self, effort: Effort = NO_EFFORT) -> Budget:
+        geometry, frame_rows = self.recipe.settings.geometry, self.calibration.camera.height
+        return cycle_budget(self.config, geometry.length.high, frame_rows, effort, geometry.width.typical)
 
     @cached_property
     def facts(self) -> dict[str, Any]:

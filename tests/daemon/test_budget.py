@@ -5,9 +5,15 @@ import yaml
 
 from pillgate.config.model import parse_config
 from pillgate.core.errors import CheckFailed
-from pillgate.daemon.budget import cycle_budget, cycle_timing
+from pillgate.daemon.budget import Effort, cycle_budget, cycle_timing
+from pillgate.plc.links.base import LinkKind
+from pillgate.plc.protocol import WINDOWS_PER_LANE
+from pillgate.rig.description import LineDescription
+from pillgate.rig.plc import Wiring
 from tests.kit import STATION
 from tests.tracking.kit import Belt, lying
+from tests.traffic import lying as placed
+from tests.virtual_line import VirtualLine, station_on
 
 
 def budget_of(tablet_mm=18, **sections):
@@ -32,7 +38,7 @@ def test_a_reject_costs_as_many_good_tablets_as_foretold(tablet_mm, gap_mm):
 
 
 def test_a_gate_that_is_far_enough_for_lone_tablets_may_be_too_near_for_a_stream():
-    near = {"distance_mm": 125}
+    near = {"distance_mm": 133}
     budget_of(gate=near).check()
     budget_of(gate=near, belt={"min_gap_mm": 30}).check()
     with pytest.raises(CheckFailed, match="Move the gate back"):
@@ -52,7 +58,7 @@ def test_tiny_close_tablets_on_a_fast_belt_need_more_windows_than_the_plc_has():
 
 def test_a_card_scores_a_batch_in_the_time_of_one_tablet_and_is_shared_by_the_workers():
     config = parse_config(yaml.safe_load(STATION) | {"inference": {"workers": 1}})
-    cpu, card = (cycle_budget(config, 300, 128, 0.001, 0.004, batch) for batch in (0, 4))
+    cpu, card = (cycle_budget(config, 300, 128, Effort(0.001, 0.004, batch)) for batch in (0, 4))
     assert cpu.steps_ms == card.steps_ms and "card" not in cpu.capacity_per_s
     assert cpu.capacity_per_s["detector"] == pytest.approx(200)
     assert (card.capacity_per_s["detector"], card.capacity_per_s["card"]) == pytest.approx((500, 1000))
@@ -67,3 +73,20 @@ def test_the_budget_leaves_no_more_time_for_an_answer_than_the_daemon_does():
     budget = cycle_budget(config, 300, 128)
     answer_ms = budget.spare_ms + budget.steps_ms["exposure"] + budget.steps_ms["transfer"]
     assert answer_ms == pytest.approx(1000 * cycle_timing(config).answer_s)
+
+
+@pytest.mark.parametrize("link", [LinkKind.SERIAL, LinkKind.MODBUS_RTU])
+def test_the_closest_stream_that_the_budget_accepts_loses_nothing(link):
+    line = LineDescription(lanes=1, speed_mm_s=400, gap_mm=1, gate={"distance_mm": 300, "valve_ms": 15})
+
+    def run(tablet_mm, count):
+        placements = [placed(400 + at * (tablet_mm + 1), length_mm=tablet_mm, lanes=1) for at in range(count)]
+        return VirtualLine(
+            placements, station_on(line), line=line, wiring=Wiring(link), seconds_per_crop=0.001
+        ).run()
+
+    config = run(18, 1).daemon.station.config
+    fitting = (
+        mm for mm in range(4, 20) if cycle_budget(config, mm / 0.06, 128).spacing.windows <= WINDOWS_PER_LANE
+    )
+    assert all(run(next(fitting), 80).passed)

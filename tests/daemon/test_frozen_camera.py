@@ -11,8 +11,10 @@ import pytest
 
 from pillgate.acquisition.blobs import Lanes
 from pillgate.acquisition.camera import Frame
+from pillgate.acquisition.repeats import FrameHistory, Novelty
 from pillgate.acquisition.scene import TabletSize
 from pillgate.calibration.guide import Step
+from pillgate.config.model import Config
 from pillgate.core.alarms import Alarm
 from pillgate.core.clock import now
 from pillgate.core.scanning import Scan
@@ -140,6 +142,15 @@ def test_a_repeat_is_known_after_a_flush_and_to_the_next_process(station, cure):
     cure(station)
     station.show(None, after_s=4)
     assert station.acquisition.alarms == FROZEN
+
+
+@pytest.mark.parametrize("view", [LINE_SCAN])
+@pytest.mark.parametrize("has_jets", [False, True])
+def test_noiseless_belt_that_comes_again_is_no_proof_on_which_a_jet_may_rest(station, has_jets, monkeypatch):
+    monkeypatch.setattr(Config, "has_jets", has_jets)
+    monkeypatch.setattr(FrameHistory, "note", lambda *_: Novelty.BLANK)
+    shown = [station.show(station.new()) for _ in range(3)]
+    assert (bool(shown[-1]), station.acquisition.alarms) == ((False, FROZEN) if has_jets else (True, set()))
 
 
 @pytest.mark.parametrize("view", [LINE_SCAN])

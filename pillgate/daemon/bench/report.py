@@ -12,7 +12,7 @@ from pillgate.core.processes import settle_memory
 from pillgate.core.progress import Progress, phase
 from pillgate.daemon.bench.steps import BATCHES, make_loop, time_pictures, time_stage, typical_s
 from pillgate.daemon.bench.trial import Course
-from pillgate.daemon.budget import Budget
+from pillgate.daemon.budget import Budget, Effort
 from pillgate.daemon.devices import open_link
 from pillgate.daemon.ipc.pool import pool_size
 from pillgate.daemon.logs import silence_log
@@ -92,6 +92,6 @@ def measure_budget(station: Station, detector: Stage) -> Budget:
     pictures = [cv2.resize(crop, None, fx=scale, fy=scale) for crop in crops]
     cropping_s = typical_s(recipe.product.crops, pictures)
     if not detector.takes_raw:
-        return station.budget(cropping_s, time_stage(detector, list(crops)))
+        return station.budget(Effort(cropping_s, time_stage(detector, list(crops))))
     batch = station.config.inference.max_batch
-    return station.budget(cropping_s, batch * time_stage(detector, list(crops), batch), batch)
+    return station.budget(Effort(cropping_s, batch * time_stage(detector, list(crops), batch), batch))

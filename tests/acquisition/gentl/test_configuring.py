@@ -11,7 +11,7 @@ from pillgate.acquisition.drivers.gentl.nodes import Nodes
 from pillgate.config.camera import CameraSettings
 from pillgate.config.loader import load_config
 from pillgate.core.errors import BadInput
-from pillgate.daemon.budget import cycle_budget
+from pillgate.daemon.budget import Effort, cycle_budget
 from tests.gentl.producer import SOURCE_VARIABLE, VIKY, describe
 from tests.gentl.source import start_source
 from tests.kit import STATION, report_of
@@ -185,4 +185,4 @@ def test_each_example_suits_its_camera_and_makes_its_gate(
         [height] = configured(
             line_producer if config.camera.is_line_sensor else producer, config.camera, "Height"
         )
-    cycle_budget(config, 20 / config.camera.mm_per_px, height, cropping_s=0.003, inference_s=0.012).check()
+    cycle_budget(config, 20 / config.camera.mm_per_px, height, Effort(0.003, 0.012)).check()
