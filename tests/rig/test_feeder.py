@@ -16,6 +16,7 @@ from pillgate.rig.layout import CLEAR_MM, MM_PER_PX, CameraView
 from pillgate.rig.plc import Wiring
 from pillgate.rig.runs.live import FEEDS, Hopper
 from pillgate.rig.runs.simulation import Trial
+from pillgate.rig.runs.steering import Action
 from tests.kit import OVAL, cutout_of, sensor_and_flat
 from tests.traffic import LANE_MM, LANES
 
@@ -84,8 +85,14 @@ def test_crowded_tablets_really_touch_and_neither_hides_the_other(seed):
     assert touching_area == pytest.approx(area, rel=0.003)
 
 
-@pytest.mark.parametrize("scan", [Scan.LINE, Scan.TRIGGERED])
-@pytest.mark.parametrize("feed", FEEDS)
+@pytest.mark.parametrize(
+    ("scan", "feed"),
+    [
+        *((Scan.LINE, feed) for feed in FEEDS),
+        (Scan.TRIGGERED, Action.MIXED),
+        (Scan.TRIGGERED, Action.ONE_BY_ONE),
+    ],
+)
 def test_an_endless_feed_holds_what_was_asked_for_and_keeps_its_tablets_apart(scan, feed):
     view = CameraView(scan).paced(30)
     hopper = Hopper(CUTOUTS, Trial(30, 1, 0.2, frozenset(), 0, Wiring(), view), view)
