@@ -9,7 +9,7 @@ from pillgate.imaging.pixels import Floats, Picture
 from pillgate.imaging.segmentation import Contour
 
 PALE_HEADROOM = 300  # above white, so that a white belt has room too
-EDGE_OF_PEAK, EDGE_OF_BULK = 0.45, 0.75  # shares of a speck's contrast
+EDGE_OF_PEAK, EDGE_OF_BULK = 0.45, 0.68  # shares of a speck's contrast
 LONGEST_CLUMP = 2  # widths of the smallest fragment
 _GREY = np.full((1, 3), 1 / 3)
 

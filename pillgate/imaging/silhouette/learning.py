@@ -48,7 +48,9 @@ ROUNDS = 3
 # Along, and across.
 RESHAPINGS = np.array([(1, 0.88), (0.95, 0.76), (0.9, 1), (0.8, 1), (0.9, 0.9), (1.12, 1.16)], np.float32)
 SURE_GAIN = 1.02
-LEAST_SOLIDITY = 0.75
+LEAST_ON_CIRCLE = 0.45  # of the rim
+ROUND_TOLERANCE, WIDEST_BEVEL = 0.02, 0.25  # of the radius
+LEAST_AREA_PX, LEAST_SOLIDITY, MOST_SLENDER = 36, 0.7, 10
 LEAST_SEEN, HOPELESS_SEEN = 0.75, 0.3  # of a rim
 SECOND_HALF_GAIN = 1.3  # in area
 SECOND_HALF_THICKNESS = 0.6  # of the first half's width; a shadow is thinner
@@ -105,10 +107,13 @@ class _Trial:
         points: Floats = (self.fits[index].rim.points + 0.5) * self.segmenter.shape.shrink - 0.5
         return points
 
-    def refitted(self) -> Silhouette:
+    def refitted(self) -> Silhouette | None:
+        """None if the fits agree on no shape."""
         rims = [(fit.rim.points - fit.pose[:2]) @ fit.pose.rotation.T for fit in self.fits]
         points = smoothed(np.median(rims, axis=0).astype(np.float32), 3) * self.segmenter.shape.shrink
-        return self.silhouette.model_copy(update={"points": _centred(points)})
+        if not _is_compact(points):
+            return None
+        return self.silhouette.model_copy(update={"points": _centred(_completed_if_round(points))})
 
 
 def learn_silhouette(pictures: Iterable[Picture]) -> Silhouette | None:
@@ -127,15 +132,22 @@ def learn_silhouette(pictures: Iterable[Picture]) -> Silhouette | None:
     best = _reshaped(best, few)
     # Known, a deep shadow no longer counts as a part of the tablet.
     silhouette = best.silhouette.model_copy(update={"deepest_shadow": _deepest_shadow(best)})
-    best = _settled(silhouette, views, 2) or best
+    silhouette = (_settled(silhouette, views, 2) or best).silhouette
+    best = _tried(silhouette, views) or best
     inner = [fit.rim.colours(-inward)[0] for fit in best.fits for inward in COLOUR_DEPTHS_PX]
-    return Silhouette(
-        points=_centred(np.array(best.silhouette.points, np.float32) * shrink),
+    silhouette = Silhouette(
+        points=silhouette.points,
         threshold=_best_threshold(best),
         colours=_main_colours(np.concatenate(inner)),
         deepest_shadow=_deepest_shadow(best),
-        fragment_contrast=_fragment_contrast(best),
     )
+    best = _tried(silhouette, views) or best
+    rest = {
+        "points": _centred(np.array(silhouette.points, np.float32) * shrink),
+        "shadow_alike": _shadow_alike(best),
+        "fragment_contrast": _fragment_contrast(best),
+    }
+    return silhouette.model_copy(update=rest)
 
 
 class _Excerpt(NamedTuple):
@@ -196,10 +208,30 @@ def _proposals(pictures: Sequence[Picture], cell_px: int) -> Iterator[Silhouette
             rough = measure(points, 1, (0, 0))
             size = np.array([rough.length, rough.width, rough.area**0.5])
             is_known = any(np.abs(size / other - 1).max() < SAME_SIZE_SHARE for other in known)
-            if rough.solidity >= LEAST_SOLIDITY and not is_known:
+            if _is_compact(points) and not is_known:
                 known.append(size)
                 points = smoothed(resampled(points, STORED_POINTS), 5)
                 yield Silhouette(points=_centred(points), threshold=threshold)
+
+
+def _completed_if_round(points: Floats) -> Floats:
+    """A round tablet's dark side is at one place in every picture, so no picture shows its rim there."""
+    centre, radius = cv2.minEnclosingCircle(points)
+    spokes = points - np.float32(centre)
+    lengths = np.hypot(*spokes.T)
+    on_circle = lengths > radius - max(1, ROUND_TOLERANCE * radius)
+    if on_circle.mean() < LEAST_ON_CIRCLE or lengths.min() < (1 - WIDEST_BEVEL) * radius:
+        return points
+    turns = np.linspace(0, 2 * np.pi, STORED_POINTS, endpoint=False, dtype=np.float32)
+    circle: Floats = np.median(lengths[on_circle]) * np.column_stack([np.cos(turns), np.sin(turns)])
+    return circle
+
+
+def _is_compact(points: Floats) -> bool:
+    """As every tablet is, unlike a crescent of shadow or a scratch."""
+    area, hull = cv2.contourArea(points), cv2.contourArea(cv2.convexHull(points))
+    _, radius = cv2.minEnclosingCircle(points)
+    return area > max(LEAST_AREA_PX, LEAST_SOLIDITY * hull, 4 * radius**2 / MOST_SLENDER)
 
 
 def _centred(points: Floats) -> tuple[tuple[float, float], ...]:
@@ -210,16 +242,16 @@ def _centred(points: Floats) -> tuple[tuple[float, float], ...]:
 
 def _settled(silhouette: Silhouette, pictures: Sequence[Picture], rounds: int) -> _Trial | None:
     """Fits the silhouette to the pictures and the silhouette to the fits, by turns."""
-    trial = _tried(silhouette, pictures)
+    trial = _tried(silhouette, pictures, is_rough=True)
     for _ in range(rounds):
-        if not trial or trial.seen < HOPELESS_SEEN:
+        if not trial or trial.seen < HOPELESS_SEEN or not (refitted := trial.refitted()):
             return None
-        trial = _tried(trial.refitted(), pictures)
+        trial = _tried(refitted, pictures, is_rough=True)
     return trial
 
 
-def _tried(silhouette: Silhouette, pictures: Sequence[Picture]) -> _Trial | None:
-    segmenter, scenes, fits = Segmenter(silhouette), [], []
+def _tried(silhouette: Silhouette, pictures: Sequence[Picture], *, is_rough: bool = False) -> _Trial | None:
+    segmenter, scenes, fits = Segmenter(silhouette, is_rough=is_rough), [], []
     for picture in pictures:
         if min(picture.shape[:2]) < 4 * segmenter.shape.cell_px * segmenter.shape.shrink:
             continue
@@ -249,11 +281,21 @@ def _completes(whole: _Trial, half: _Trial) -> bool:
 
 def _deepest_shadow(trial: _Trial) -> float:
     def depth(scene: Scene, fit: Fit) -> float:
-        lift = scene.background.split(fit.rim.colours(2 * BESIDE_PX)).lift
+        lift = scene.background.split(
+            np.vstack([fit.rim.colours(BESIDE_PX), fit.rim.colours(2 * BESIDE_PX)])
+        ).lift
         return -float(np.quantile(lift, 0.03)) / (scene.background.level + 1)
 
     deepest = np.quantile(list(map(depth, trial.scenes, trial.fits)), 0.9)
     return round(float(np.clip(deepest + SHADOW_SPARE, DEEPEST_SHADOW, 1)), 2)
+
+
+def _shadow_alike(trial: _Trial) -> float:
+    shares = [
+        trial.segmenter.beside(scene, fit.blob, measure(fit.rim.points, 1, scene.picture.shape)).alike
+        for scene, fit in zip(trial.scenes, trial.fits, strict=True)
+    ]
+    return round(float(np.quantile(shares, 0.8)), 2)
 
 
 def _fragment_contrast(trial: _Trial) -> int:

@@ -1,5 +1,6 @@
 """What teaching knows of a product's outline, and the geometry of closed curves."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -9,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from pillgate.imaging.background import DEEPEST_SHADOW
-from pillgate.imaging.pixels import Floats
+from pillgate.imaging.pixels import Floats, Picture
 from pillgate.imaging.segmentation import FAINTEST_CONTRAST
 
 STORED_POINTS = 128
@@ -17,6 +18,7 @@ CELLS_ACROSS = 26  # the root of a tablet's area, in cells of the coarse view
 LARGEST_CELL_PX = 9  # a picture that needs larger cells is shrunk first
 RAY_SPACING_PX = 2.5
 FEWEST_RAYS = 48
+SAME_COLOUR_LEVELS = 12
 
 
 class Threshold(BaseModel):
@@ -35,7 +37,24 @@ class Silhouette(BaseModel):
     threshold: Threshold
     colours: tuple[tuple[int, int, int], ...] = ()  # those found just inside the rim
     deepest_shadow: float = DEEPEST_SHADOW
+    shadow_alike: float = 0  # how much shadow has the tablet's own colours, as a share of its area
     fragment_contrast: int = FAINTEST_CONTRAST  # levels; what is fainter beside the tablet counts as belt
+
+
+class Palette:
+    def __init__(self, colours: Sequence[tuple[int, int, int]]) -> None:
+        self._colours = np.array(colours, np.float32).reshape(-1, 3)
+        self.is_known = bool(colours)
+        self._squares = (self._colours**2).sum(axis=1)[:, None]
+
+    def distance(self, pixels: Picture) -> Floats:
+        """Each pixel's, in levels, from the nearest of its colours. Zero if it has none yet."""
+        if not self.is_known:
+            return np.zeros(pixels.shape[:-1], np.float32)
+        flat = pixels.reshape(-1, 3).T.astype(np.float32)
+        squares = (self._squares - 2 * self._colours @ flat).min(axis=0) + (flat * flat).sum(axis=0)
+        distances: Floats = np.sqrt(np.maximum(squares, 0) / 3)
+        return distances.reshape(pixels.shape[:-1])
 
 
 class Pose(NamedTuple):

@@ -8,7 +8,7 @@ from pillgate.imaging.background import Shading
 from pillgate.imaging.pixels import Floats
 from pillgate.imaging.segmentation import Contour
 from pillgate.imaging.silhouette.model import Pose, Shape
-from pillgate.imaging.silhouette.tracing import rim_evidence
+from pillgate.imaging.silhouette.tracing import SURE_STEP, rim_evidence
 
 PROBES = 32  # points of the silhouette
 DIRECTIONS = 12
@@ -74,4 +74,5 @@ def _evidence(view: Shading, column: int, row: int, side: int) -> Floats:
         return steps
 
     # By its root, a faint half of the rim counts nearly as much as a strong one.
-    return cv2.convertScaleAbs(cv2.sqrt(rim_evidence(*map(inward_steps, view))), alpha=12)
+    evidence = np.minimum(rim_evidence(*map(inward_steps, view)), 2 * SURE_STEP)
+    return cv2.convertScaleAbs(cv2.sqrt(evidence), alpha=24)

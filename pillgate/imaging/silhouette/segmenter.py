@@ -13,7 +13,16 @@ import numpy as np
 from pillgate.imaging.background import Background, Shading, evenly_lit
 from pillgate.imaging.pixels import Floats, Mask, Picture
 from pillgate.imaging.segmentation import DUST_SHARE, FAINTEST_CONTRAST, Contour, belt_colour, measure, shrunk
-from pillgate.imaging.silhouette.model import Pose, Shape, Silhouette, Threshold, resampled, smoothed
+from pillgate.imaging.silhouette.model import (
+    SAME_COLOUR_LEVELS,
+    Palette,
+    Pose,
+    Shape,
+    Silhouette,
+    Threshold,
+    resampled,
+    smoothed,
+)
 from pillgate.imaging.silhouette.search import PoseSearch
 from pillgate.imaging.silhouette.tracing import BESIDE_PX, Rim, Tracer
 
@@ -21,7 +30,6 @@ LEAST_BLOB_SHARE = 0.08  # of a tablet's area; no smaller blob is tried as one
 TWIN_SHARE = 0.25  # of a tablet's area, in its colours beside it: too much for a shadow of the same shade
 STRANGER_SHARE = 0.02  # less is left to the search for fragments, which can tell it from powder
 SHORTEST_CHIP, SHORTEST_LUMP = 5, 11  # rays
-SAME_COLOUR_LEVELS = 12
 _NEAR = np.ones((3, 3), np.uint8)
 _PAIR = np.ones((2, 2), np.uint8)
 
@@ -40,9 +48,10 @@ class Scene:
 class Fit:
     rim: Rim
     pose: Pose
+    blob: Contour
 
 
-class _Beside(NamedTuple):
+class Beside(NamedTuple):
     """What a blob holds beyond the tablet's rim, in shares of a tablet's area."""
 
     alike: float  # in the tablet's colours, which a shadow may have too
@@ -63,10 +72,11 @@ def blobs_in(cells: Picture, belt: Floats, threshold: Threshold, cell_px: int) -
 
 
 class Segmenter:
-    def __init__(self, silhouette: Silhouette) -> None:
+    def __init__(self, silhouette: Silhouette, *, is_rough: bool = False) -> None:
         self.silhouette, self.shape = silhouette, Shape.of(silhouette)
-        self._search, self._tracer = PoseSearch(self.shape), Tracer(self.shape)
-        self._colours = np.array(silhouette.colours, np.float32).reshape(-1, 3)
+        self._palette = Palette(silhouette.colours)
+        self._search = PoseSearch(self.shape)
+        self._tracer = Tracer(self.shape, self._palette, is_rough=is_rough)
 
     def contours(self, picture: Picture) -> list[Contour]:
         """Largest first."""
@@ -108,7 +118,7 @@ class Segmenter:
 
     def fit(self, scene: Scene, blob: Contour) -> Fit:
         pose = self._search.near(blob, scene.shading)
-        return Fit(*self._tracer.trace(scene.picture, scene.background, pose))
+        return Fit(*self._tracer.trace(scene.picture, scene.background, pose), blob)
 
     def _belongs(self, blob: Contour, contour: Contour) -> bool:
         """As another part of it or as its shadow, which the search for fragments has yet to prove."""
@@ -125,8 +135,8 @@ class Segmenter:
         room = np.minimum(rim.points, scene.picture.shape[1::-1] - rim.points - 1).min(axis=1)
         cut_off = bool((room < np.where(rim.seen, 1, 2 * self.shape.cell_px)).any())
         contour = replace(measure(rim.points, 1, scene.picture.shape), unseen=unseen, cut_off=cut_off)
-        beside = self._beside(scene, blob, contour)
-        twin = beside.alike > TWIN_SHARE
+        beside = self.beside(scene, blob, contour)
+        twin = beside.alike > TWIN_SHARE + self.silhouette.shadow_alike
         is_larger = twin or beside.own > DUST_SHARE or bool(goes_on.any())
         if beside.stranger > STRANGER_SHARE and not is_larger:
             return [replace(contour, touched=True)]
@@ -140,7 +150,7 @@ class Segmenter:
     def _misses(self, rim: Rim, background: Background) -> tuple[Mask, Mask]:
         """The rays with belt or shadow just within the rim, and those with tablet just beyond it."""
         sides = np.concatenate([rim.colours(-BESIDE_PX), rim.colours(BESIDE_PX)])
-        unlike, foreign = self._unlike_tablet(sides), background.split(sides).foreign
+        unlike, foreign = self._palette.distance(sides), background.split(sides).foreign
         step = cv2.absdiff(sides[:1], sides[1:])[0].max(axis=1)
         is_belt = unlike[0] > SAME_COLOUR_LEVELS + 2 * np.maximum(foreign[0], step)
         is_tablet = (foreign[1] > np.maximum(self._least_foreign, 0.7 * foreign[0])) & (
@@ -150,7 +160,7 @@ class Segmenter:
         missing = smoothed(is_belt.astype(np.float32), SHORTEST_CHIP) > 0.5
         return missing, smoothed(is_tablet.astype(np.float32), SHORTEST_LUMP) > 0.9
 
-    def _beside(self, scene: Scene, blob: Contour, contour: Contour) -> _Beside:
+    def beside(self, scene: Scene, blob: Contour, contour: Contour) -> Beside:
         cell = self.shape.cell_px
         rest = np.zeros(scene.cells.shape[:2], np.uint8)
         inner, outer = (
@@ -161,10 +171,10 @@ class Segmenter:
         cv2.polylines(rest, inner, True, (0,), 2)
         cell_share = cell**2 / self.shape.area
         if cv2.countNonZero(rest) * cell_share < DUST_SHARE:
-            return _Beside(0, 0, 0)
+            return Beside(0, 0, 0)
         foreign = cv2.erode(rest & (scene.shading.foreign > self._least_foreign), _PAIR)[rest > 0] > 0
-        alike = self._unlike_tablet(scene.cells[rest > 0]) < SAME_COLOUR_LEVELS
-        return _Beside(*(cell_share * cells.sum() for cells in (alike, alike & foreign, foreign & ~alike)))
+        alike = self._palette.distance(scene.cells[rest > 0]) < SAME_COLOUR_LEVELS
+        return Beside(*(cell_share * cells.sum() for cells in (alike, alike & foreign, foreign & ~alike)))
 
     def _by_colour(
         self, scene: Scene, blob: Contour, traced: Contour | None, *, twin: bool = False
@@ -183,11 +193,13 @@ class Segmenter:
         lift, foreign = scene.background.split(window)
         solid = foreign > self._least_foreign
         if traced:
-            unlike = self._unlike_tablet(window)
+            unlike = self._palette.distance(window)
             if twin:
                 solid |= (unlike < 2 * SAME_COLOUR_LEVELS) & (unlike < np.abs(lift))
             solid &= cv2.dilate(in_blob, _NEAR, iterations=cell) > 0
-            solid |= (in_traced[0] > 0) & (unlike <= SAME_COLOUR_LEVELS + 2 * foreign)
+            # Grown, to take in the blur of its edge.
+            is_tablet = cv2.dilate((unlike <= SAME_COLOUR_LEVELS + 2 * foreign).view(np.uint8), _NEAR)
+            solid |= (in_traced[0] & is_tablet) > 0
         else:
             threshold = self.silhouette.threshold
             solid = (
@@ -204,15 +216,6 @@ class Segmenter:
     @property
     def _least_foreign(self) -> float:
         return max(FAINTEST_CONTRAST, self.silhouette.threshold.level)
-
-    def _unlike_tablet(self, pixels: Picture) -> Floats:
-        """Each pixel's distance in levels from the product's nearest colour. Zero if it has none yet."""
-        if not len(self._colours):
-            return np.zeros(pixels.shape[:-1], np.float32)
-        flat = pixels.reshape(-1, 3).T.astype(np.float32)
-        squares = ((self._colours**2).sum(axis=1)[:, None] - 2 * self._colours @ flat).min(axis=0)
-        distances: Floats = np.sqrt(np.maximum(squares + (flat * flat).sum(axis=0), 0) / 3)
-        return distances.reshape(pixels.shape[:-1])
 
 
 def _holds(contour: Contour, point: tuple[float, float]) -> bool:

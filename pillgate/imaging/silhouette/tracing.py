@@ -11,13 +11,16 @@ import numpy as np
 
 from pillgate.imaging.background import Background
 from pillgate.imaging.pixels import Floats, Mask, Picture
-from pillgate.imaging.silhouette.model import Pose, Shape, smoothed, wrapped
+from pillgate.imaging.silhouette.model import SAME_COLOUR_LEVELS, Palette, Pose, Shape, smoothed, wrapped
 
 SHADOW_WEIGHT = 0.35  # of a step that could be the edge of a shadow
-INNER_WEIGHT = 0.25  # of a step that has tablet on its outer side too, such as a bevel, a glint or print
+INNER_WEIGHT = 0.25  # of a step that has the tablet's colour on its outer side too
 REACH_CELLS, LEAST_REACH_PX = 2.5, 9
 BESIDE_PX = 3  # an edge is complete this far from its middle
 FAR_WEIGHT = 0.4  # of the root of a step far from the silhouette
+BEVEL_PX, FAINTEST_BEVEL = 5, 5  # its least width, and the levels of its outer edge
+RINGING = 0.12  # of a step: what sharpening and JPEG leave beside it
+SURE_STEP = 36  # levels; in placing the silhouette, a stronger one counts for no more
 PROBES = 48
 FAINTEST_STEP, PLAIN_STEP = 2, 16  # levels; between them, the belt's texture decides what is seen
 NOISE_MARGIN = 2.5
@@ -50,16 +53,19 @@ def rim_evidence(lightening: Floats, estranging: Floats) -> Floats:
 
 
 class Tracer:
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, shape: Shape, palette: Palette, *, is_rough: bool) -> None:
+        """A rough silhouette is a first guess, which may be far too large."""
+        self._shape, self._palette, self._is_rough = shape, palette, is_rough
         self._reach = max(LEAST_REACH_PX, round(REACH_CELLS * shape.cell_px)) + BESIDE_PX
         self._offsets = np.arange(-self._reach, self._reach + 1, dtype=np.float32)[:, None]
+        self._innermost = max(2, self._reach - int(shape.sides[1] / 4))  # rays must not cross
         self._rays = np.arange(len(shape.points))
         (x, y), (across, down) = shape.points.T / shape.radius, shape.normals.T
         # How far each ray's rim moves as the tablet shifts, turns, or is longer or wider.
         self._motions = np.column_stack([across, down, x * down - y * across, x * across, y * down])
         self._probes = np.linspace(0, len(x), PROBES, endpoint=False).astype(int)
-        shifts = np.linspace(-1.2, 1.2, 7) * shape.cell_px
+        # With no turns to try, there is time for more shifts.
+        shifts = shape.cell_px * (np.linspace(-1.2, 1.2, 7) if shape.period else np.linspace(-2.4, 2.4, 13))
         turns = shifts[1::2] if shape.period else [0]
         self._moves = np.stack(np.meshgrid(shifts, shifts, turns, [0], [0]), axis=-1).reshape(-1, 5)
         rows = np.rint(self._moves @ self._motions[self._probes].T).astype(int) + self._reach
@@ -75,62 +81,65 @@ class Tracer:
         lift, foreign = background.split(samples)
         lightening, estranging = (cv2.sepFilter2D(plane, -1, _ALONG, _STEP) for plane in (lift, foreign))
         (lift_peaks, lift_edges), (foreign_peaks, foreign_edges) = _peaks(lightening), _peaks(estranging)
-        evidence = rim_evidence(lift_edges, foreign_edges)
-        padded = cv2.copyMakeBorder(foreign, BESIDE_PX, BESIDE_PX, 0, 0, cv2.BORDER_REPLICATE)
-        within, beyond = padded[1 : 1 + len(foreign)], padded[2 * BESIDE_PX :]
-        # A step down into what is darker than any shadow counts in full.
-        evidence = cv2.max(evidence, -lift_edges * (within > beyond + PLAIN_STEP))
-        evidence = cv2.max(evidence - beyond / 2, INNER_WEIGHT * evidence)
-        rows, motion = self._path(cv2.sqrt(evidence), foreign_edges)
+        evidence = _outermost_evidence(foreign, lift_edges, foreign_edges)
+        rows, motion = self._path(cv2.sqrt(evidence), foreign_edges, samples)
 
         peaks = cv2.max(lift_peaks, foreign_peaks * (estranging > 0))
         around = peaks[rows + _AROUND, self._rays]
-        weights = (around * around) ** 2 + 1e-6
-        offsets = rows - self._reach + (weights * _AROUND).sum(axis=0) / weights.sum(axis=0)
-        offsets = smoothed(self._without_grains(offsets, motion), 3)
-
         outside = peaks[np.minimum(rows + 2 * BESIDE_PX, len(peaks) - 1), self._rays]
         noise = np.sort(outside)[len(outside) // 2]
         # A step that no shadow makes need not be sharp.
         unshadowed = np.maximum(lightening[rows, self._rays], estranging[rows, self._rays])
         heights = _median(np.maximum(around[1:-1].max(axis=0), unshadowed))
         seen = heights > min(max(FAINTEST_STEP, NOISE_MARGIN * noise), PLAIN_STEP)
+
+        weights = (around * around) ** 2 + 1e-6
+        offsets = rows - self._reach + (weights * _AROUND).sum(axis=0) / weights.sum(axis=0)
+        offsets = smoothed(self._without_grains(np.where(seen, offsets, self._motions @ motion), motion), 3)
         strain = (offsets - self._motions[:, :3] @ motion[:3]) / self._shape.cell_px
         fitting = evidence[rows, self._rays] / (1 + 4 * strain * strain)
         rim = Rim(points + offsets[:, None] * normals, fitting, seen, samples, rows)
         x, y = pose[:2] + motion[:2] @ rotation
         return rim, Pose(float(x), float(y), pose.angle + motion[2] / self._shape.radius)
 
-    def _path(self, evidence: Floats, foreign_edges: Floats) -> tuple[Floats, Floats]:
+    def _path(self, evidence: Floats, foreign_edges: Floats, samples: Picture) -> tuple[Floats, Floats]:
         """The rim's row on each ray, and the motion of the silhouette that comes nearest to it."""
         cell = self._shape.cell_px
-        spread = cv2.blur(cv2.dilate(evidence, _SOFT[:3]), (5, 3))
+        spread = cv2.blur(cv2.dilate(np.minimum(evidence, SURE_STEP**0.5), _SOFT[:3]), (5, 3))
         motion = self._moves[spread.take(self._moved).sum(axis=1).argmax()]
         expected = self._motions @ motion
-        offsets = self._best_offsets(evidence, expected, cell, foreign_edges)
+        far_prior = self._far_prior(expected, foreign_edges, samples)
+        offsets = self._best_offsets(evidence, expected, cell, far_prior)
         heights = evidence[offsets + self._reach, self._rays]
         usual = np.sort(heights)[len(heights) // 2] + 1e-3
         motion = motion + self._fitted(offsets - expected, np.minimum(heights / usual, 1) ** 2)
         # A bright grain beside a dim rim must count for little more than a rim does.
         evidence = np.minimum(evidence, usual + evidence / 8)
-        offsets = self._best_offsets(evidence, self._motions @ motion, cell / 2, foreign_edges)
+        offsets = self._best_offsets(evidence, self._motions @ motion, cell / 2, far_prior)
         rows = np.rint(self._without_grains(offsets, motion)).astype(int) + self._reach
-        return rows.clip(2, 2 * self._reach - 2), motion
+        return rows.clip(self._innermost, 2 * self._reach - 2), motion
 
-    def _best_offsets(
-        self, evidence: Floats, expected: Floats, slack_px: float, foreign_edges: Floats
-    ) -> Floats:
-        """A step far inside the silhouette may be a chip. One far outside must be the end of a lump."""
-        apart = (self._offsets - expected.astype(np.float32)) / np.float32(slack_px)
-        ends = foreign_edges > PLAIN_STEP
-        has_ended = np.logical_or.accumulate(ends & (apart > -1))
+    def _far_prior(self, expected: Floats, foreign_edges: Floats, samples: Picture) -> Floats:
+        """Where a step far from the silhouette may be the rim: the bottom of a chip, or a lump's end."""
+        apart = self._offsets - expected.astype(np.float32)
+        rows = (expected + self._reach - BESIDE_PX).astype(int).clip(0, len(samples) - 1)
+        is_chipped = self._palette.distance(samples[rows, self._rays]) > 2 * SAME_COLOUR_LEVELS
+        is_near, ends = apart > -self._shape.cell_px / 2, foreign_edges > PLAIN_STEP
         # Past a gap, a slight step begins another object. With no gap, print makes such steps too.
-        begins = (has_ended & (foreign_edges < -PLAIN_STEP / 2)) | (
-            (apart > -1) & (foreign_edges < -3 * PLAIN_STEP)
+        begins = np.logical_or.accumulate(ends & is_near) & (foreign_edges < -PLAIN_STEP / 2)
+        begins |= is_near & (foreign_edges < -3 * PLAIN_STEP)
+        may_be_rim = np.where(
+            apart < 0, is_chipped | self._is_rough, ends & ~np.logical_or.accumulate(begins)
         )
-        is_other_object = np.logical_or.accumulate(begins)
-        may_be_rim = (apart < 0) | (ends & ~is_other_object)
-        prior = np.maximum(1 / (1 + apart * apart), np.float32(FAR_WEIGHT) * may_be_rim)
+        return np.float32(FAR_WEIGHT) * may_be_rim
+
+    def _best_offsets(self, evidence: Floats, expected: Floats, slack_px: float, far_prior: Floats) -> Floats:
+        apart = (self._offsets - expected.astype(np.float32)) / np.float32(slack_px)
+        prior = 1 / (1 + apart * apart)
+        # A mistake inward hides a part of the tablet.
+        if self._palette.is_known:
+            np.multiply(prior, prior, out=prior, where=apart < 0)
+        prior = np.maximum(prior, far_prior)
         # Where there is no edge at all, the constant keeps the rim on the silhouette.
         offsets: Floats = ((evidence + 0.5) * prior).argmax(axis=0) - self._reach
         return offsets
@@ -146,6 +155,23 @@ class Tracer:
     def _without_grains(self, offsets: Floats, motion: Floats) -> Floats:
         expected = self._motions @ motion
         return np.asarray(expected + _median(offsets - expected), np.float32)
+
+
+def _outermost_evidence(foreign: Floats, lift_edges: Floats, foreign_edges: Floats) -> Floats:
+    """Less for a step with more of the tablet beyond it, as at a bevel, a glint or print."""
+    padded = cv2.copyMakeBorder(foreign, BESIDE_PX, BESIDE_PX, 0, 0, cv2.BORDER_REPLICATE)
+    within, beyond = padded[1 : 1 + len(foreign)], padded[2 * BESIDE_PX :]
+    # A step down into what is darker than any shadow counts in full.
+    evidence = cv2.max(rim_evidence(lift_edges, foreign_edges), -lift_edges * (within > beyond + PLAIN_STEP))
+    evidence = cv2.max(evidence - beyond / 2, INNER_WEIGHT * evidence)
+
+    # A bevel may have a shadow's colour, but then it ends in a long step that no shadow makes.
+    long_steps = cv2.erode(cv2.dilate(cv2.max(lift_edges, foreign_edges), _SOFT[:3]), _SOFT.T)
+    further_out = np.maximum.accumulate(long_steps[: BEVEL_PX - 1 : -1])[::-1]
+    inner = evidence[: len(further_out)]
+    is_bevel = further_out > np.maximum(FAINTEST_BEVEL, RINGING * inner)
+    np.minimum(inner, further_out / 3, out=inner, where=is_bevel)
+    return evidence
 
 
 def _peaks(steps: Floats) -> tuple[Floats, Floats]:
