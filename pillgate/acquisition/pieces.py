@@ -9,7 +9,7 @@ import numpy as np
 from pillgate.acquisition.blobs import LONGEST_OBJECT_PX, Blob, Box, Footage, Look
 from pillgate.acquisition.finding.cells import Differences, grown
 from pillgate.acquisition.finding.clumps import Contact, distances_to_cores
-from pillgate.acquisition.finding.marker import GIVEN, STRONG, Marker
+from pillgate.acquisition.finding.marker import FAINT, GIVEN, STRONG, Marker
 from pillgate.acquisition.scene import Scene
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.flatfield import CELL_PX, RawPatch
@@ -128,7 +128,8 @@ class MarkedBelt:
         marks = self._own_marks(piece, wide)
         others = (self._marks_in(wide) > marks).view(np.uint8)
         close = grown((marks > 0).view(np.uint8), 1)
-        own = np.ones_like(close) if piece.is_hollow else grown(close, SURROUND_CELLS)
+        may_reach_further = piece.is_hollow or (marks == FAINT).any()
+        own = np.ones_like(close) if may_reach_further else grown(close, SURROUND_CELLS)
         contacts: tuple[Contact, ...] = ()
         if others.any():
             touched = others & grown(close, 1)

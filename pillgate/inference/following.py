@@ -1,5 +1,6 @@
 """Follows objects through a video, so that each is judged once, in the frame that shows it best."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -95,7 +96,7 @@ def _options(
         misfits = (unlike + np.linalg.norm(moves - shift, axis=2) / slack).min(axis=1).clip(max=2)
         stays = ((boxes + shift > 0) & (boxes + shift < size)).all(axis=(1, 2))
         # In an even stream several shifts fit, and the shortest is the likeliest.
-        return float(misfits[stays].mean() if stays.any() else 2) + 0.2 * np.hypot(*shift) / max(size)
+        return float(misfits[stays].mean() if stays.any() else 2) + 0.2 * math.hypot(*shift) / max(size)
 
     return sorted(moves[unlike <= 1], key=cost)
 

@@ -111,6 +111,14 @@ def test_a_triggered_frame_splits_two_tablets_in_one_pocket():
     assert [blob.is_apart for blob in advance.blobs] == [True, True]
 
 
+def test_a_clear_softgel_squeezed_between_two_tablets_is_an_object():
+    picture, tops = chain(ON_DARK, 2, 150, rows=768)
+    softgel = cv2.circle(np.zeros_like(picture), (50 + SIDE // 2, tops[1] - 75), 66, (10, 10, 10), 4)
+    blobs, crops = judged(picture + softgel, ON_DARK)
+    rejects = [blob.box for blob, crop in zip(blobs, crops, strict=True) if not isinstance(crop, Crop)]
+    assert any(box.top < tops[1] - 75 < box.bottom for box in rejects)
+
+
 def test_a_faint_stranger_against_a_tablet_rejects_it():
     picture, [top] = chain(ON_DARK, 1, 0, rows=640)
     picture = np.roll(picture, 128, axis=0)

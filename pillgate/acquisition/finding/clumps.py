@@ -23,7 +23,7 @@ def distances_to_cores(own: Mask, shadow: Mask, width: float, shadow_length: flo
 def _bodies(own: Mask, shadow: Mask, shadow_length: float) -> Mask:
     """Without shadows, which would fill the necks. A wider part of that colour is no shadow."""
     wide = cv2.morphologyEx(shadow, cv2.MORPH_OPEN, np.ones((2 * round(shadow_length) + 1,) * 2, np.uint8))
-    bodies: Mask = cv2.bitwise_or(own & ~shadow, wide)
+    bodies: Mask = cv2.max(cv2.subtract(own, shadow), wide)
     borders, _ = cv2.findContours(bodies, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     return cv2.drawContours(bodies, borders, -1, (1,), cv2.FILLED)
 

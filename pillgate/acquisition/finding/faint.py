@@ -3,6 +3,8 @@
 The belt's own mottle limits this. It is measured as the belt goes by, and the thresholds stay just above it.
 """
 
+from statistics import NormalDist
+
 import cv2
 import numpy as np
 
@@ -25,7 +27,6 @@ STREAK_MM = 120  # a faint thing as long as this is a streak on the belt
 STEP_LEVELS, STEP_SHARE = 1.5, 0.85  # so much of the width, changing together, is the light
 LEAST_STEP_MM = 30  # across a narrower belt, one object could do that
 MEMORY_MM, WARM_UP_MM = 600, 60
-MEDIAN_DEVIATIONS = 0.6745
 
 # A belt's texture is mostly grey, so a tint shows far better apart from it.
 _GREY_AND_TINTS = np.array([[0, 0, 0, 1], [1, -1, 0, 0], [0, -1, 1, 0]], np.float32)
@@ -33,9 +34,10 @@ _TO_BYTES = (128 + STEPS * np.arange(256).astype(np.int8).astype(int)).clip(0, 2
 
 
 class Roughness:
-    """The deviation of a filter's response to empty belt, from a running mean of medians."""
+    """The deviation of a filter's response to empty belt, from a running mean of quantiles."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, quantile: float = 0.5) -> None:
+        self._quantile, self._deviations = quantile, NormalDist().inv_cdf((1 + quantile) / 2)
         self._memory, self._warm_up = scene.cells(MEMORY_MM), scene.cells(WARM_UP_MM)
         self._rows, self._skipped = 0.0, 0
         self.deviation: Floats = np.zeros(1, np.float32)
@@ -53,7 +55,7 @@ class Roughness:
         """`sizes` are the responses without their signs, from as much belt as so many rows of cells."""
         if len(sizes):
             self._rows = min(self._rows + rows, max(rows, self._memory))
-            measured = np.sort(sizes, axis=0)[len(sizes) // 2] / MEDIAN_DEVIATIONS
+            measured = np.sort(sizes, axis=0)[int(self._quantile * len(sizes))] / self._deviations
             self.deviation = self.deviation + (measured - self.deviation) * rows / self._rows
 
 

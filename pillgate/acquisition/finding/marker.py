@@ -8,7 +8,7 @@ import numpy as np
 
 from pillgate.acquisition.finding.cells import MEAN, BeltModel, Differences, grown
 from pillgate.acquisition.finding.faint import LARGE_MM, FaintFinder
-from pillgate.acquisition.finding.outlines import BLUR_CELLS, OutlineFinder
+from pillgate.acquisition.finding.outlines import OutlineFinder
 from pillgate.acquisition.finding.specks import SpeckFinder
 from pillgate.acquisition.scene import Scene
 from pillgate.imaging.flatfield import CELL_PX
@@ -125,9 +125,9 @@ class Marker:
                 (marks == STRONG).view(np.uint8), self.shadow_cells
             )
             marks |= FAINT * ((found | bridge) & (marks == 0))
-            taken = taken | found
-        free = self._watched & ~(grown(taken, BLUR_CELLS // 2) | grains)
-        means = cv2.copyTo(cv2.extractChannel(differences, MEAN), 1 - grains)
+            taken = taken | grown(found, 2)
+        free = self._watched & ~(taken | grains)
+        means = cv2.extractChannel(differences, MEAN)
         found = self._outlines.find(means, free, marks == FAINT, fresh_rows)
         if found is not None:
             marks |= FAINT * (found & (marks == 0))

@@ -15,7 +15,8 @@ MOST_LEVELS = 9  # a cell counts for no more, so that a grain weighs little
 TAPS = 8
 FLOOR = 2.25  # levels, along the taps
 # Both are times the roughness of the strongest direction, so a weave raises them whichever way it runs.
-MARGIN, SURE_MARGIN = 1.25, 0.8
+MARGIN, SURE_MARGIN = 1.92, 1.2
+WEAVE_QUANTILE = 0.85  # a weave's threads may cover less than half of it
 HEADROOM = 2.5  # deviations of the grain that must fit under `MOST_LEVELS`
 EDGE_MM = 0.3
 SEEN_SHARE = 0.45  # of its contrast, all round an edge of that width
@@ -35,7 +36,7 @@ _DIRECTIONS = [((1, 0), (2, 0), (4, 0)), ((0, 1), (0, 2), (0, 4))] + [
 class OutlineFinder:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
-        self._grain, self._sums = Roughness(scene), Roughness(scene)
+        self._grain, self._sums = Roughness(scene), Roughness(scene, WEAVE_QUANTILE)
 
     @property
     def faintest(self) -> float:
@@ -61,9 +62,7 @@ class OutlineFinder:
         """The cells of outlines, if there are any. A line that joins a `known` one goes on with it."""
         if len(means) < 2 * TAPS:
             return None
-        levels = means.view(np.uint8) ^ 128
-        detail = cv2.subtract(levels, cv2.blur(levels, (BLUR_CELLS,) * 2), dtype=cv2.CV_8S)
-        detail = cv2.copyTo(detail, free)
+        detail = _detail(means, free)
         if self._threshold == FLOOR * TAPS and cv2.norm(detail, cv2.NORM_INF) <= FLOOR:
             return None
         sample = np.s_[-fresh_rows::3, ::5]
@@ -113,6 +112,17 @@ class OutlineFinder:
         cv2.polylines(drawn, list(scratches.reshape(-1, 2, 2)), False, (0,), 3 * LINE_CELLS + 1)
         sizes = map(extent, self._long_ones(drawn))
         return any(not is_straight(length, width - 2 * LINE_CELLS) for length, width in sizes)
+
+
+def _detail(means: Floats, free: Mask) -> Floats:
+    """Each free cell less the free cells round it, so that no line appears where those end."""
+    levels = cv2.copyTo(means.view(np.uint8) ^ 128, free)  # unsigned, as the filter needs
+    sums, counts = (
+        cv2.boxFilter(one, cv2.CV_16U, (BLUR_CELLS,) * 2, normalize=False, borderType=cv2.BORDER_CONSTANT)
+        for one in (levels, free)
+    )
+    around = cv2.divide(sums, counts, dtype=cv2.CV_8U)
+    return cv2.copyTo(cv2.subtract(levels, around, dtype=cv2.CV_8S), free)
 
 
 def _sizes(levels: Floats) -> Floats:

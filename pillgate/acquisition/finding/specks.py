@@ -55,21 +55,21 @@ class SpeckFinder:
             return found
         count, labels = cv2.connectedComponents(loose, ltype=cv2.CV_32S)
         places = np.flatnonzero(loose.view(bool))
-        all_owners, is_doubtful = labels.ravel()[places], doubtful.ravel()[places] > 0
+        all_owners, is_doubtful = labels.ravel()[places].astype(int), doubtful.ravel()[places] > 0
         rows, columns = np.divmod(places[is_doubtful], loose.shape[1])
         owners = all_owners[is_doubtful]
         is_core = contrast[rows, columns] >= CORE_SHARE * grown(contrast, 1)[rows, columns]
         sizes, cores, fresh = (np.bincount(owners, one, count) for one in (None, is_core, rows >= first_row))
-        self._count(np.count_nonzero(fresh[sizes <= self._dust_cells]), len(loose) - first_row)
+        self._count(int(np.count_nonzero(fresh[sizes <= self._dust_cells])), len(loose) - first_row)
 
         # A bright grain can outshine part of a dull speck beside it, so size alone earns a look too.
         may_be_speck = (cores >= LEAST_SAMPLED * self._dust_cells) | (sizes > 1.5 * self._dust_cells)
         is_object = may_be_speck & (fresh > 0)
-        labels = np.flatnonzero(is_object)
-        if len(labels) <= max(FEW_LOOKS, loose[first_row:].size / CELLS_PER_LOOK):
+        suspects = np.flatnonzero(is_object)
+        if len(suspects) <= max(FEW_LOOKS, loose[first_row:].size / CELLS_PER_LOOK):
             order = owners.argsort()
-            starts = owners[order].searchsorted(labels)
-            for label, start in zip(labels.tolist(), starts.tolist(), strict=True):
+            starts = owners[order].searchsorted(suspects)
+            for label, start in zip(suspects.tolist(), starts.tolist(), strict=True):
                 own = order[start : start + int(sizes[label])]
                 cells = rows[own], columns[own]
                 is_large = sizes[label] > self.least_cells and not self._is_scratch(cells, contrast)
