@@ -1,4 +1,4 @@
-"""Flat-field correction of raw pixels, and the background model that tells objects from empty belt."""
+"""Flat-field correction of raw pixels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from pillgate.imaging.pixels import SITES, Floats, Mask, Picture, PixelFormat, Raw, demosaic, to_bytes
+from pillgate.imaging.pixels import SITES, Floats, Picture, PixelFormat, Raw, demosaic, to_bytes
 
-CELL_PX = 4  # objects are found on a grid this coarse, which reads one 2 x 2 block of each cell
+CELL_PX = 4  # objects are found on a grid this coarse
 SMOOTHING_PX = 16  # streaks of the belt itself must not be printed on to tablets
 NOISE_FLOOR = 1.0
 TILE_PX = 64, 8  # across and along: a thin window's light falls off within a few rows
@@ -134,31 +134,3 @@ def _with_donors(dead: Sequence[tuple[int, int]], width: int) -> Floats:
         return next((other for other in others if 0 <= other < width and (row, other) not in known), column)
 
     return np.array([(row, column, donor(row, column)) for row, column in dead], int).reshape(-1, 3)
-
-
-class EmptyBelt:
-    """The range of raw levels in which a pixel is belt."""
-
-    def __init__(self, flat: FlatField, min_contrast: float) -> None:
-        levels, gains = (
-            table if len(table) == 2 else table.reshape(-1, CELL_PX, *table.shape[1:])[:, :2]
-            for table in (flat.levels, flat.gains)
-        )
-        reach = min_contrast / gains
-        self._low = to_bytes(np.floor(levels - reach) + 1)
-        self._span = to_bytes(np.ceil(levels + reach) - 1) - self._low
-        for row, column, _ in flat.dead[flat.dead[:, 0] % CELL_PX < 2].tolist():  # some of them blink
-            self._span[(row, column) if len(flat.levels) == 2 else (*divmod(row, CELL_PX), column)] = 255
-        self._cells = flat.width // CELL_PX
-        self._channels = flat.levels[0, 0].size
-
-    def occupied(self, raw: Raw) -> Mask:
-        """Which cells are not empty belt. `raw` is whole cells, and for an area sensor a whole frame."""
-        shape = len(raw) // CELL_PX, self._cells
-        row_pairs = raw.reshape(shape[0], CELL_PX, *raw.shape[1:])[:, :2]
-        # Bytes wrap, so one comparison finds both the too dark and the too bright.
-        outside = row_pairs - self._low > self._span
-        in_either_row = outside[:, 0] | outside[:, 1]
-        pixel_pairs = in_either_row.reshape(*shape, CELL_PX * self._channels).view(np.uint16)
-        found: Mask = np.logical_or.reduce([pixel_pairs[..., word] != 0 for word in range(self._channels)])
-        return found.view(np.uint8)
