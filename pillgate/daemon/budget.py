@@ -26,7 +26,7 @@ def gate_timing(config: Config, frame_rows: int) -> GateTiming:
         distance_mm=distance_mm,
         max_speed_mm_s=config.belt.max_speed_mm_s,
         mm_per_count=config.plc.mm_per_count,
-        opening_mm=config.gate.to_pass_ms * mm_per_ms,
+        opening_mm=_opening_ms(config) * mm_per_ms,
         closing_mm=(config.gate.to_reject_ms + config.plc.scan_ms) * mm_per_ms,
         max_error_mm=config.gate.max_position_error_mm,
         speed_error_mm=config.belt.speed_tolerance * distance_mm if config.plc.counter == "clock" else 0.0,
@@ -36,6 +36,11 @@ def gate_timing(config: Config, frame_rows: int) -> GateTiming:
         frames_overlap=config.camera.overlaps,
         jet_lanes=config.belt.lanes if config.has_jets else 0,
     )
+
+
+def _opening_ms(config: Config) -> float:
+    """A slow valve is nearly open by then, even a scan late. A quick one would not have begun to move."""
+    return max(config.gate.to_pass_ms, config.plc.scan_ms)
 
 
 def cycle_timing(config: Config) -> CycleTiming:
@@ -205,7 +210,7 @@ def _belt_budget(
         "its frame comes": 1000 / frames_per_s if frames_per_s else frame_rows * ms_per_row,
         **budget.steps_ms,
         "the rest of the belt behind it is seen": max(0, behind_ms - scoring_ms),
-        "the valve opens": gate.to_pass_ms,
+        "the valve opens": _opening_ms(config),
         "position error": error_ms,
     }
     doubt_ms = 1000 * config.plc.timing.counter_doubt_s + camera.max_delay_ms - camera.min_delay_ms

@@ -38,7 +38,7 @@ from pillgate.tracking.indexed import IndexedTracker
 from pillgate.tracking.part import Moved, Outcome, UnseenBelt, UnseenCycles
 from pillgate.tracking.scheduler import AnyTracker
 from pillgate.tracking.sorting import SortingRound
-from pillgate.tracking.windows import Window
+from pillgate.tracking.windows import SentWindow
 
 LONGEST_WAIT_S = 0.004
 CAMERA_SILENCE_S = 0.25
@@ -74,7 +74,9 @@ class Pipeline:
         self.tracker, stale_s = _tracker_for(station)
 
         latched = State(sum(flag for alarm, flag in PLC_LATCHES.items() if alarm in alarms))
-        self.plc = PlcClient[Window](link, ProtocolSession(config.plc.mm_per_count, shared.counters), latched)
+        self.plc = PlcClient[SentWindow](
+            link, ProtocolSession(config.plc.mm_per_count, shared.counters), latched
+        )
         scene = scene_of(config, station.calibration)
         light = light_limits(config.limits, scene.flat, scene.min_contrast)
         good = recipe.reference.of(SampleKind.GOOD)
@@ -96,7 +98,7 @@ class Pipeline:
             self._take_answer(heard)
         self.tracker.confirm(self.plc.give_up(self._now()), taken=None)
 
-    def _take_answer(self, heard: Heard[Window]) -> None:
+    def _take_answer(self, heard: Heard[SentWindow]) -> None:
         answer, health = heard.answer, self._shared.health
         if answer.restarted and heard.silence_s < float("inf"):
             self._shared.ledger.note("warning", "uncounted_belt", seconds=round(heard.silence_s, 3))

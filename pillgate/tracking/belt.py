@@ -17,9 +17,9 @@ from pillgate.tracking.part import Admitted, Detection, Part, PartState, UnseenB
 from pillgate.tracking.scheduler import Tracker
 from pillgate.tracking.sorting import Opening, Side, SortingRound, beside
 from pillgate.tracking.stretch import BeltSeen, Coverage, RowSteps, ScaleWatch, Stretch
-from pillgate.tracking.survey import Survey
+from pillgate.tracking.survey import BeltSurvey
 from pillgate.tracking.timing import GateTiming
-from pillgate.tracking.windows import SentWindows, Window
+from pillgate.tracking.windows import SentWindow, SentWindows
 
 MOST_INSPECTING = 256  # beyond this, new parts are rejected as late
 MOST_UNSENT_REJECTS = 64  # beyond this the oldest is not announced; the gate ejects it all the same
@@ -47,8 +47,8 @@ class BeltTracker(Tracker[BeltSeen]):
         self._decoys: list[tuple[SortingRound, Part, Opening]] = []  # not yet sent
 
     @property
-    def _survey(self) -> Survey:
-        return Survey(self._timing, self._stretch, self._encoder, self.scale)
+    def _survey(self) -> BeltSurvey:
+        return BeltSurvey(self._timing, self._stretch, self._encoder, self.scale)
 
     def see(self, seen: BeltSeen) -> None:
         if seen.stretch != self._stretch.number:
@@ -107,7 +107,7 @@ class BeltTracker(Tracker[BeltSeen]):
     def learn_plc(self, answer: Answer) -> None:
         self.plc.learn(answer, linger_mm=self._timing.linger_mm)
 
-    def confirm(self, windows: list[Window], *, taken: bool | None) -> None:
+    def confirm(self, windows: list[SentWindow], *, taken: bool | None) -> None:
         super().confirm(windows, taken=taken)
         if taken is not None:
             self._sent.answered(windows, taken=taken)
@@ -130,7 +130,7 @@ class BeltTracker(Tracker[BeltSeen]):
     def close(self) -> None:
         self._outcomes += map(UnseenBelt, self._coverage.lose_counter())
 
-    def next_message(self, time: HostTime, stop: Reason | None) -> tuple[list[GateCommand], list[Window]]:
+    def next_message(self, time: HostTime, stop: Reason | None) -> tuple[list[GateCommand], list[SentWindow]]:
         self._expire(time, stop)
         windows = [] if stop else self._send_windows(self._draft(time))
         commands = [window.command for window in windows]
@@ -167,7 +167,7 @@ class BeltTracker(Tracker[BeltSeen]):
             self._jets.rest(draft)
         return draft
 
-    def _send_windows(self, draft: Draft) -> list[Window]:
+    def _send_windows(self, draft: Draft) -> list[SentWindow]:
         for window in draft.windows:
             if window.part and window.command.code is Code.PASS:
                 self._send(window.part, draft.time)

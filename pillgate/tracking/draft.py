@@ -12,8 +12,8 @@ from pillgate.core.time import HostTime
 from pillgate.core.verdicts import Reason
 from pillgate.plc.protocol import MOST_LANES, Answer, Code, GateCommand, State
 from pillgate.tracking.part import Part, PartState
-from pillgate.tracking.survey import Placed, Survey
-from pillgate.tracking.windows import SentWindows, Window
+from pillgate.tracking.survey import BeltSurvey, Placed
+from pillgate.tracking.windows import SentWindow, SentWindows
 
 
 @dataclass
@@ -41,19 +41,19 @@ class PlcTraits:
 class _Claim:
     """Windows that go together or not at all, and the parts that they could let through."""
 
-    windows: list[Window] = field(default_factory=list)
+    windows: list[SentWindow] = field(default_factory=list)
     admitted: list[Part] = field(default_factory=list)
 
 
 class Draft:
-    def __init__(self, survey: Survey, sent: SentWindows, plc: PlcTraits, time: HostTime) -> None:
+    def __init__(self, survey: BeltSurvey, sent: SentWindows, plc: PlcTraits, time: HostTime) -> None:
         self.survey, self.time = survey, time
         self._sent, self._plc = sent, plc
-        self.windows: list[Window] = []
+        self.windows: list[SentWindow] = []
         self.admitted: list[Part] = []
         self._full_lanes: set[int] = set()
 
-    def in_lane(self, lane: int) -> list[Window]:
+    def in_lane(self, lane: int) -> list[SentWindow]:
         """Those of earlier requests too."""
         return self._sent.in_lane(lane) + [one for one in self.windows if one.command.lane == lane]
 
@@ -63,7 +63,7 @@ class Draft:
             return 0
         return self._sent.room(lane) - sum(one.command.lane == lane for one in self.windows)
 
-    def pass_of(self, part: Part) -> Window | None:
+    def pass_of(self, part: Part) -> SentWindow | None:
         return next((one for one in self.windows if one.part is part and one.command.code is Code.PASS), None)
 
     def add_pass(self, part: Part, *, is_alone: bool = False) -> Reason | None:
@@ -89,10 +89,11 @@ class Draft:
         is_new = all(window.part is not part for window in self.in_lane(part.lane))
         if not (self._plc.knows_streams and is_new and self.room(part.lane) > 0):
             return
-        if window := self._neighbour_window(part):
+        window = self._neighbour_window(part)
+        if window and self._is_in_time(window):
             self._try_to_add(_Claim([window]))
 
-    def add_empty(self, lane: int, span: Span, placed: Placed, leads_to: Window | None) -> None:
+    def add_empty(self, lane: int, span: Span, placed: Placed, leads_to: SentWindow | None) -> None:
         """Opens the gate on this belt: in the window of the pass that it leads to, or in one of its own."""
         admitted = self.survey.admitted(span, placed, range(lane, lane + 1))
         if isinstance(admitted, Reason):
@@ -105,7 +106,7 @@ class Draft:
                 leads_to.command = replace(leads_to.command, window=longer)
                 leads_to.opens_for = Span(span.start, leads_to.opens_for.end)
         elif self._plc.knows_streams:
-            claim.windows.append(Window(GateCommand(lane, Code.EMPTY, window), opens_for=span))
+            claim.windows.append(SentWindow(GateCommand(lane, Code.EMPTY, window), opens_for=span))
             if self._cover(claim):
                 self._try_to_add(claim)
 
@@ -114,7 +115,7 @@ class Draft:
         """Sensors that cannot be told of a neighbour would stop the line for it."""
         return self._plc.has_sensors is not False and not self._plc.knows_streams
 
-    def _proof(self, part: Part, is_alone: bool) -> tuple[Window, list[Part]] | Reason:
+    def _proof(self, part: Part, is_alone: bool) -> tuple[SentWindow, list[Part]] | Reason:
         """A good part's window, and the other parts that it admits."""
         survey, span = self.survey, part.place.span
         if not (placed := survey.place(span)):
@@ -126,7 +127,7 @@ class Draft:
         if is_alone and others:
             return Reason.NEIGHBOUR
         part.position_mm = span.middle + placed.origin_mm
-        return Window(GateCommand(part.lane, Code.PASS, survey.window(span, placed)), part, span), others
+        return SentWindow(GateCommand(part.lane, Code.PASS, survey.window(span, placed)), part, span), others
 
     def _cover(self, claim: _Claim) -> bool:
         """Adds a notice of each part that it admits and the PLC does not know. False if one can have none."""
@@ -135,23 +136,26 @@ class Draft:
                 return False
             if self._is_known_to_plc(part) or any(one.part is part for one in claim.windows):
                 continue
-            if self._passes_groups_only:
+            if self._passes_groups_only or not (window := self._neighbour_window(part)):
                 return False
             if self._plc.knows_streams:
-                if not (window := self._neighbour_window(part)):
+                if not self._is_in_time(window):
                     return False
                 claim.windows.append(window)
         return True
 
+    def _is_in_time(self, window: SentWindow) -> bool:
+        return self.time < self.survey.last_moment_for(window.command.window)
+
     def _is_known_to_plc(self, part: Part) -> bool:
         return self._sent.has_held_one_for(part) or any(one.part is part for one in self.windows)
 
-    def _neighbour_window(self, part: Part) -> Window | None:
-        if placed := self.survey.place_roughly(part.place.span):
-            window = self.survey.window(part.place.span, placed)
-            if self.time < self.survey.last_moment_for(window):
-                return Window(GateCommand(part.lane, Code.NEIGHBOUR, window), part)
-        return None
+    def _neighbour_window(self, part: Part) -> SentWindow | None:
+        """None if some of it may have gone by unseen: at the start of the stretch, or unnoticed."""
+        survey, span = self.survey, part.place.span
+        if span.start <= survey.stretch.settled.start or not (placed := survey.place(span)):
+            return None
+        return SentWindow(GateCommand(part.lane, Code.NEIGHBOUR, survey.window(span, placed)), part)
 
     def _try_to_add(self, claim: _Claim) -> bool:
         """False if it does not fit the request, or the PLC's memory."""

@@ -18,7 +18,7 @@ from pillgate.tracking.part import Detection, EmptyPockets, Part, PartState, Uns
 from pillgate.tracking.scheduler import Tracker
 from pillgate.tracking.sorting import Opening, Side, SortingRound
 from pillgate.tracking.timing import CycleTiming
-from pillgate.tracking.windows import Window
+from pillgate.tracking.windows import SentWindow
 
 ARMING_S = 0.01  # a camera takes triggers this long before it is known to
 OVERDUE_S = 1.0  # a machine that waits for Ready sends no frame that could clear the alarm
@@ -97,7 +97,7 @@ class IndexedTracker(Tracker[CycleSeen]):
         self._discard_frame()
         self._end_cycle(Reason.STOPPED)
 
-    def next_message(self, time: HostTime, stop: Reason | None) -> tuple[list[GateCommand], list[Window]]:
+    def next_message(self, time: HostTime, stop: Reason | None) -> tuple[list[GateCommand], list[SentWindow]]:
         """A cycle is answered in one request: once all its parts are decided, or at its deadline."""
         cycle = self._cycle
         passes = [] if stop else [part for part in self._undecided if part.state is PartState.GOOD]
@@ -119,7 +119,7 @@ class IndexedTracker(Tracker[CycleSeen]):
             commands[opening.gate] = GateCommand(opening.gate, Code.PASS, here)
             if self.sorting:
                 self.sorting.sent(opening, commands[opening.gate])
-        return commands, [Window(commands[part.lane], part) for part in passes]
+        return commands, [SentWindow(commands[part.lane], part) for part in passes]
 
     def decoy_sides(self, *, has_sensors: bool) -> set[Side]:
         return {Side.ABREAST}

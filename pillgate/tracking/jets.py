@@ -10,7 +10,7 @@ from pillgate.core.verdicts import Reason
 from pillgate.tracking.draft import Draft
 from pillgate.tracking.stretch import BeltSeen
 from pillgate.tracking.timing import GateTiming
-from pillgate.tracking.windows import SentWindows, Window
+from pillgate.tracking.windows import SentWindow, SentWindows
 
 KEPT_FOR_PASSES = 4  # of the PLC's windows in a lane
 PATIENCE = 2 / 3  # of the belt that may go by before a window must leave
@@ -81,7 +81,7 @@ def _patience_mm(timing: GateTiming) -> float:
     return max(PATIENCE * slack_mm, LEAST_SHARE * timing.distance_mm + timing.closing_mm)
 
 
-def _walls(draft: Draft, lane: int, windows: list[Window]) -> list[Span]:
+def _walls(draft: Draft, lane: int, windows: list[SentWindow]) -> list[Span]:
     """All in this lane that the jet must still blow on."""
     stretch = draft.survey.stretch
     passed = {window.part for window in windows}
@@ -99,7 +99,7 @@ def _between(spans: list[Span], within: Span) -> Iterator[Span]:
         yield Span(start, within.end)
 
 
-def _rest_over(draft: Draft, lane: int, gap: Span, run: Span, leads_to: Window | None) -> None:
+def _rest_over(draft: Draft, lane: int, gap: Span, run: Span, leads_to: SentWindow | None) -> None:
     """`run` is the belt between two walls that holds the gap."""
     survey, timing = draft.survey, draft.survey.timing
     # It overlaps the windows on either side, so that no puff comes between them.

@@ -10,7 +10,7 @@ from pillgate.core.verdicts import Reason
 from pillgate.plc.protocol import Answer, Code, GateCommand
 from pillgate.tracking.part import Detection, Moved, Outcome, Part, PartState, Result, StageNumber, View
 from pillgate.tracking.sorting import Side, SortingRound
-from pillgate.tracking.windows import Window
+from pillgate.tracking.windows import SentWindow
 
 OVERLOAD_S = 0.5  # stage 1 counts as overloaded for this long after it has missed a deadline
 Seen = TypeVar("Seen")
@@ -93,7 +93,7 @@ class Scheduler(ABC):
         for part in list(self._undecided):
             self._reject(part, reason)
 
-    def confirm(self, windows: list[Window], *, taken: bool | None) -> None:
+    def confirm(self, windows: list[SentWindow], *, taken: bool | None) -> None:
         """The PLC's answer to them. None is no answer."""
         states = {True: PartState.PASSED, False: PartState.REJECTED, None: PartState.UNCONFIRMED}
         for window in windows:
@@ -175,7 +175,7 @@ class Tracker(Scheduler, Generic[Seen]):
     def follow_counter(self, read: Moment, position: float, *, restarted: bool) -> None: ...
 
     @abstractmethod
-    def next_message(self, time: HostTime, stop: Reason | None) -> tuple[list[GateCommand], list[Window]]:
+    def next_message(self, time: HostTime, stop: Reason | None) -> tuple[list[GateCommand], list[SentWindow]]:
         """The verdicts to send now, and those that need an answer. With a `stop`, none passes."""
 
     @abstractmethod

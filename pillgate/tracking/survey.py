@@ -17,7 +17,7 @@ class Placed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Survey:
+class BeltSurvey:
     timing: GateTiming
     stretch: Stretch
     encoder: EncoderHistory

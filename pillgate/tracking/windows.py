@@ -10,7 +10,7 @@ from pillgate.tracking.part import Part
 
 
 @dataclass(eq=False)
-class Window:
+class SentWindow:
     """A command that the PLC must take, and then hold until the belt has gone by."""
 
     command: GateCommand
@@ -23,9 +23,9 @@ class SentWindows:
     def __init__(self, linger_mm: float) -> None:
         """The PLC keeps a window for up to `linger_mm` after its end."""
         self._linger_mm = linger_mm
-        self._by_lane: defaultdict[int, list[Window]] = defaultdict(list)
+        self._by_lane: defaultdict[int, list[SentWindow]] = defaultdict(list)
 
-    def in_lane(self, lane: int) -> list[Window]:
+    def in_lane(self, lane: int) -> list[SentWindow]:
         return self._by_lane[lane]
 
     def room(self, lane: int) -> int:
@@ -38,11 +38,11 @@ class SentWindows:
     def has_one_for(self, part: Part) -> bool:
         return any(window.part is part for window in self._by_lane[part.lane])
 
-    def add(self, windows: Iterable[Window]) -> None:
+    def add(self, windows: Iterable[SentWindow]) -> None:
         for window in windows:
             self._by_lane[window.command.lane].append(window)
 
-    def answered(self, windows: list[Window], *, taken: bool) -> None:
+    def answered(self, windows: list[SentWindow], *, taken: bool) -> None:
         for window in windows:
             lane = self._by_lane[window.command.lane]
             window.is_held = taken
@@ -65,5 +65,5 @@ class SentWindows:
     def clear(self) -> None:
         self._by_lane.clear()
 
-    def _all(self) -> list[Window]:
+    def _all(self) -> list[SentWindow]:
         return [window for lane in self._by_lane.values() for window in lane]

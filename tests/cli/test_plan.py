@@ -26,13 +26,13 @@ def plan(tmp_path):
 def test_a_plan_needs_no_device_recipe_or_calibration(plan):
     result = pillgate(*plan())
     assert result.returncode == 0
-    for words in "Least gap 5.0 mm", "costs up to 1 good tablet,", "they eject nothing", "The plan holds":
+    for words in "Least gap 5.0 mm", "costs up to 2 good tablets,", "they eject nothing", "The plan holds":
         assert words in " ".join(result.stdout.split())
 
 
 def test_a_plan_gives_its_budget_as_json(plan):
-    budget = report_of(*plan(("min_gap_mm: 4", "min_gap_mm: 3")))["budget"]
-    assert (budget["available_ms"], budget["spacing"]["lost_per_reject"]) == (750, 2)
+    budget = report_of(*plan(("min_gap_mm: 4", "min_gap_mm: 4.8")))["budget"]
+    assert (budget["available_ms"], budget["spacing"]["lost_per_reject"]) == (750, 1)
 
 
 def test_a_plan_names_the_key_that_it_lacks(plan):

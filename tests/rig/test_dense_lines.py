@@ -7,7 +7,7 @@ import pytest
 from pillgate.plc.protocol import COUNTER_BITS, LATCH_FLAGS, State, wrapped
 from pillgate.plc.reference.gate import GateController
 from pillgate.rig.cutouts import Truth
-from pillgate.rig.description import LineDescription
+from pillgate.rig.description import LineDescription, RigPlc
 from pillgate.rig.faults import Fault, Script
 from pillgate.rig.gates import AIR_RESERVE_S, Gates
 from pillgate.rig.layout import MM_PER_COUNT, Motion
@@ -95,3 +95,8 @@ def test_the_plc_drops_its_windows_when_something_slides_and_then_passes_again()
     assert line.daemon.counters.totals.dropped > 0
     assert "object_slid" in [getattr(entry, "kind", None) for entry in line.entries]
     assert line.passed[-1] and line.report["unproven_passes"] == 0
+
+
+def test_a_quick_diverter_is_open_in_time_behind_a_slow_scan():
+    line = dense("diverter").model_copy(update={"plc": RigPlc(scan_ms=10)})
+    assert all(run(line, stream(line, 1.5, bad_share=0)).passed)

@@ -10,7 +10,7 @@ from pillgate.core.verdicts import Reason
 from pillgate.plc.protocol import Code, GateCommand
 from pillgate.tracking.part import Moved, Part, PartState, Result, View
 from pillgate.tracking.scheduler import Scheduler
-from pillgate.tracking.windows import Window
+from pillgate.tracking.windows import SentWindow
 from tests.tracking.kit import BAD, BAND, DOUBTFUL, GOOD, lying
 
 LEGAL = {
@@ -42,7 +42,7 @@ class Bench(Scheduler):
 
     def hear(self, parts, taken):
         self.confirm(
-            [Window(GateCommand(0, Code.PASS, part.place.span), part) for part in parts], taken=taken
+            [SentWindow(GateCommand(0, Code.PASS, part.place.span), part) for part in parts], taken=taken
         )
 
     def miss(self, part):

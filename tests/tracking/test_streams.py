@@ -183,3 +183,17 @@ def test_a_restarted_counter_does_not_show_that_a_tablet_has_gone_by():
     belt.work_to(96)
     belt.tracker.learn_plc(Answer(0, State.NONE, Counts(), 9000, restarted=True))
     assert belt.tracker.plc.has_sensors is None
+
+
+@pytest.mark.parametrize("plc", [TODAYS_PLC, OLD_PLC])
+def test_no_pass_admits_a_tablet_that_began_before_the_stretch(plc):
+    belt = Belt(lying(0), lying(22), plc=plc)
+    belt.work_to(240)
+    assert belt.fates == ["unseen_belt", "neighbour"]
+
+
+@pytest.mark.parametrize("plc", [TODAYS_PLC, OLD_PLC])
+def test_no_pass_admits_a_tablet_of_which_a_frame_was_lost_unnoticed(plc):
+    belt = Belt(lying(48), lying(70, 60), plc=plc).run_to(112).lose_a_frame_unnoticed()
+    belt.work_to(320)
+    assert belt.fates == ["neighbour", "position_unsure"]
