@@ -1,8 +1,12 @@
 """Verdicts a second over each link, against the rig's PLC with its wire time at 115,200 baud.
 
-A server in the PLC takes 10 ms to answer, and the PLC scans every 5 ms. Under the simple handshake a verdict
-counts only if the PLC took it for a part that it had triggered: there the machine has 16 lanes and asks for
-320 verdicts a second. The status is 1 if a case carries under 300.
+A server in the PLC takes 10 ms to answer unless a case says 5, and the PLC scans every 5 ms. The
+status is 1 if a case carries under 300.
+
+Under the simple handshake a verdict counts only if the PLC took it for a part that it had triggered. A
+machine of 16 lanes starts at 320 a second, and runs faster until it misses over 5% of its answers. The figure
+is what it took at the rate before that, or else at the first. Each rate's count is shown too, because a line
+can bear far fewer misses.
 
 Run: python -m benchmarks.link_rate [LINK...]
 """
@@ -28,10 +32,10 @@ from pillgate.rig.layout import LINE_SCAN, CameraView
 from pillgate.rig.plc import Wiring
 from pillgate.rig.rig import running_rig
 
-TURNAROUND_MS = 10
 SECONDS = 5
 WANTED_PER_S = 300
-TRIGGERS_PER_S = 20
+TRIGGERS_PER_S = 20, 22, 25, 30, 40, 50, 60
+LEAST_ANSWERED = 0.95
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,13 @@ class Case:
     batch: int
     handshake: Handshake = Handshake.FULL
     function_23: bool = True
+    turnaround_ms: float = 10
 
     def __str__(self) -> str:
         size = f"batch {self.batch}" if self.handshake is Handshake.FULL else "simple handshake"
-        return f"{self.link}, {size}{'' if self.function_23 else ', functions 16 and 3'}"
+        functions = "" if self.function_23 else ", functions 16 and 3"
+        server = "" if self.link is LinkKind.SERIAL else f", a server of {self.turnaround_ms:g} ms"
+        return f"{self.link}, {size}{functions}{server}"
 
 
 CASES = [
@@ -57,19 +64,21 @@ CASES = [
     Case(LinkKind.ETHERNET_IP, 16),
     Case(LinkKind.ETHERNET_IP, 32),
     *(Case(link, MOST_LANES, Handshake.SIMPLE) for link in LinkKind if link is not LinkKind.SERIAL),
+    Case(LinkKind.S7, MOST_LANES, Handshake.SIMPLE, turnaround_ms=5),
+    Case(LinkKind.ETHERNET_IP, MOST_LANES, Handshake.SIMPLE, turnaround_ms=5),
 ]
 
 
 @contextmanager
-def linked(case: Case) -> Iterator[tuple[Link, float]]:
+def linked(case: Case, triggers_per_s: float = 0) -> Iterator[tuple[Link, float]]:
     """With the millimetres of one count."""
-    wiring = Wiring(case.link, turnaround_s=TURNAROUND_MS / 1000, handshake=case.handshake)
+    wiring = Wiring(case.link, turnaround_s=case.turnaround_ms / 1000, handshake=case.handshake)
     view = LINE_SCAN
-    if case.handshake is Handshake.SIMPLE:
-        view = CameraView(Scan.TRIGGERED, pitch_mm=view.line.speed_mm_s / TRIGGERS_PER_S)
+    if triggers_per_s:
+        view = CameraView(Scan.TRIGGERED, pitch_mm=view.line.speed_mm_s / triggers_per_s)
     with tempfile.TemporaryDirectory() as folder, running_rig([], np.zeros(3), wiring, 0, view) as rig:
         station = rig.station()
-        station["plc"] |= {"batch": case.batch, "turnaround_ms": TURNAROUND_MS}
+        station["plc"] |= {"batch": case.batch, "turnaround_ms": case.turnaround_ms}
         station["plc"] |= {} if case.function_23 else {"function_23": False}
         (path := Path(folder) / "station.yaml").write_text(yaml.safe_dump(station))
         config = load_config(path)
@@ -78,8 +87,8 @@ def linked(case: Case) -> Iterator[tuple[Link, float]]:
             yield link, config.plc.mm_per_count
 
 
-def answer_parts(link: Link) -> tuple[int, str]:
-    """Answers each part as soon as it is heard of, with a reject for every lane."""
+def answer_parts(link: Link) -> tuple[int, int]:
+    """Answers each part as soon as it is heard of, with rejects. Gives the answers taken, and the parts."""
     talk = Conversation(link, 1)
     first = last = talk.first_answer().position_mm
     waiting: list[GateCommand] = []
@@ -87,20 +96,33 @@ def answer_parts(link: Link) -> tuple[int, str]:
     def commands() -> list[GateCommand]:
         return [waiting.pop() for _ in range(len(waiting))]
 
-    taken = 0
+    taken = settled = 0
     for answer in talk.answers(SECONDS, commands, heartbeat=True):
         taken += State.TAKEN in answer.state
         if answer.position_mm != last:
-            last = answer.position_mm
+            last, settled = answer.position_mm, taken
             waiting[:] = [GateCommand(lane, Code.DEFECT, Span(last, last)) for lane in range(MOST_LANES)]
-    told = f"{taken} of {last - first:.0f} parts answered in time, {link.errors} errors"
-    return round(taken * MOST_LANES / SECONDS), told
+    return settled, round(last - first) - 1  # the last part's time is not over
+
+
+def fastest_machine(case: Case) -> tuple[int, str]:
+    best, steps = 0, []
+    for triggers_per_s in TRIGGERS_PER_S:
+        with linked(case, triggers_per_s) as (link, _):
+            taken, parts = answer_parts(link)
+        steps.append(f"{taken} of {parts} at {triggers_per_s}")
+        per_s = round(triggers_per_s * MOST_LANES * taken / parts)
+        if taken < LEAST_ANSWERED * parts:
+            best = best or per_s
+            break
+        best = per_s
+    return best, f"parts answered in time: {', '.join(steps)} a second"
 
 
 def measure(case: Case) -> tuple[int, str]:
+    if case.handshake is Handshake.SIMPLE:
+        return fastest_machine(case)
     with linked(case) as (link, mm_per_count):
-        if case.handshake is Handshake.SIMPLE:
-            return answer_parts(link)
         report = measure_link(link, mm_per_count, case.batch, SECONDS)
     trip = "round trip {p50} ms, p99 {p99}".format(**report.round_trip_ms)
     return (
