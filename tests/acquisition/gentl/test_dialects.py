@@ -53,6 +53,24 @@ def test_an_exposure_in_seconds_is_converted():
     assert plan.nodes.get("ExposureTime") == pytest.approx(50e-6)
 
 
+def test_a_basler_that_was_left_scaling_or_binning_in_its_old_way_is_set_back():
+    def left_on(camera):
+        camera.real("ScalingHorizontalAbs", 0.5, 0.125, 1)
+        camera.choice("LegacyBinningVertical", ["Off", "Two_Rows"], "Two_Rows")
+
+    assert values(planned(AREA, left_on), "ScalingHorizontalAbs", "LegacyBinningVertical") == [1, "Off"]
+
+
+def test_a_rolling_shutter_is_told_of_until_the_advice_is_followed():
+    def notes(modes, **keys):
+        plan = planned(AREA | keys, lambda camera: camera.choice("ShutterMode", modes, "Rolling"))
+        return " ".join(note for note in plan.notes if "ShutterMode" in note)
+
+    assert "Use a camera with a global shutter" in notes(["Rolling", "GlobalResetRelease"])
+    assert "Add `- ShutterMode: Global` to camera.first_features" in notes(["Rolling", "Global"])
+    assert not notes(["Rolling", "Global"], first_features=[("ShutterMode", "Global")])
+
+
 def test_all_that_would_change_the_picture_or_its_timing_is_switched_off():
     def left_on(camera):
         camera.choice("TestImageSelector", ["Off", "Testimage1"], "Testimage1")

@@ -50,6 +50,7 @@ def configure(nodes: Nodes, settings: CameraSettings) -> CameraPlan:
     for rate in RATES:
         _check_rate(plan, rate, getattr(settings, rate.key))
     check_transfer(plan, settings)
+    _note_shutter(plan)
     return plan
 
 
@@ -81,6 +82,19 @@ def _check_sensor(nodes: Nodes, settings: CameraSettings) -> None:
             "The camera has a line sensor. Set `camera.scan: line`, without camera.thin_window and "
             "camera.frame_rate_hz. Give camera.height, and camera.line_rate_hz or camera.trigger_source."
         )
+
+
+def _note_shutter(plan: CameraPlan) -> None:
+    """It is left as it is, because a global reset under a strobe may be meant."""
+    modes, mode = plan.nodes.choices(dialects.SHUTTER), plan.nodes.get(dialects.SHUTTER)
+    if not modes or mode == "Global" or (mode is None and "Global" in modes):
+        return
+    name = plan.need(dialects.SHUTTER, OURS).node.name
+    cure = f"Add `- {name}: Global` to {FIRST}" if "Global" in modes else "Use a camera with a global shutter"
+    plan.note(
+        f"{name} is {mode or ' or '.join(modes)}, which skews or smears a moving tablet. "
+        f"{cure}, unless only a strobe lights it or it stands still."
+    )
 
 
 def _try_to_clear(plan: CameraPlan, group: Neutral) -> bool:

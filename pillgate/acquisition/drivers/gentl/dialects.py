@@ -41,6 +41,7 @@ SHAPING = (
     Neutral(_off("ROIZoneMode"), "ROIZoneSelector"),
     Neutral({"BinningVertical": 1, "BinningHorizontal": 1, "Binning": 1}, "BinningSelector"),
     Neutral({"DecimationVertical": 1, "DecimationHorizontal": 1}, "DecimationSelector"),
+    Neutral({"ScalingHorizontal": 1.0, "ScalingHorizontalAbs": 1.0, "LegacyBinningVertical": False}),
 )
 PROCESSING = (
     Neutral(_off("ExposureAuto GainAuto BalanceWhiteAuto BlackLevelAuto ContrastAuto autoBrightnessMode")),
@@ -77,6 +78,7 @@ PROCESSING = (
 
 EXPOSURE = "ExposureTime ExposureTimeAbs AcquisitionExpTime"
 UNIT_US = {"s": 1e6, "sec": 1e6, "ms": 1e3, "ns": 1e-3}  # the standard's unit is the microsecond
+SHUTTER = "SensorShutterMode ShutterMode"
 EXPOSURE_STEP = "ExposureTimeIncrement"  # Allied Vision's
 GAIN = "Gain GainAbs GainRaw DigitalGain"
 WHOLE_GAINS = "All", "AnalogAll", "SensorAll", "SensorAnalog", "System"  # entries of GainSelector
