@@ -1,7 +1,7 @@
 """The colours that the belt can have: its own, and the same in a shadow."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from typing import NamedTuple
 
 import cv2
@@ -27,27 +27,24 @@ class Background:
     colour: Floats
     deepest: float = DEEPEST_SHADOW
 
-    @cached_property
+    @property
     def level(self) -> float:
         """The lift of the belt over black."""
-        return -float(self._axes[0, 3])
+        return -float(_axes(*self.colour.tolist())[0, 3])
 
     def split(self, pixels: Picture) -> Shading:
-        lift, *hue = cv2.split(cv2.transform(np.asarray(pixels, np.float32), self._axes))
-        beyond = lift - lift.clip(-self.deepest * self.level, 0)
+        lift, *hue = cv2.split(cv2.transform(np.asarray(pixels, np.float32), _axes(*self.colour.tolist())))
+        beyond = lift - np.maximum(np.minimum(lift, 0), -self.deepest * self.level)
         return Shading(lift, cv2.magnitude(beyond, cv2.magnitude(*hue)))
 
-    @cached_property
-    def _axes(self) -> Floats:
-        """The affine map from RGB to brightness and two axes of hue, all zero on the belt."""
-        red, green, blue = (float(level) + BLACK_LEVELS for level in self.colour)
-        axes = np.array(
-            [(red, green, blue), (green, -red, 0), (red * blue, green * blue, -(red**2) - green**2)]
-        )
-        axes *= np.array([[1], [HUE_WEIGHT], [HUE_WEIGHT]]) / np.sqrt(
-            3 * (axes**2).sum(axis=1, keepdims=True)
-        )
-        return np.column_stack([axes, -axes @ self.colour])
+
+@lru_cache(maxsize=256)
+def _axes(*colour: float) -> Floats:
+    """The affine map from RGB to brightness and two axes of hue, all zero on a belt of this colour."""
+    red, green, blue = (level + BLACK_LEVELS for level in colour)
+    axes = np.array([(red, green, blue), (green, -red, 0), (red * blue, green * blue, -(red**2) - green**2)])
+    axes *= np.array([[1], [HUE_WEIGHT], [HUE_WEIGHT]]) / np.sqrt(3 * (axes**2).sum(axis=1, keepdims=True))
+    return np.column_stack([axes, -axes @ colour])
 
 
 def evenly_lit(view: Picture) -> Picture:

@@ -9,7 +9,7 @@ from pillgate.imaging.pixels import Floats, Picture
 from pillgate.imaging.segmentation import Contour
 
 PALE_HEADROOM = 300  # above white, so that a white belt has room too
-EDGE_OF_PEAK, EDGE_OF_BULK = 0.45, 0.68  # shares of a speck's contrast
+EDGE_OF_PEAK, EDGE_OF_BULK = 0.45, 0.85  # shares of a speck's contrast
 LONGEST_CLUMP = 2  # widths of the smallest fragment
 _GREY = np.full((1, 3), 1 / 3)
 
@@ -49,7 +49,7 @@ def is_powder(speck: Speck, picture: Picture, tablet: Contour, fragment_px: floa
     lift = cv2.resize(lift, None, fx=2, fy=2, interpolation=cv2.INTER_LINEAR)
     middle = (np.s_[side - 2 * own : side + 2 * own],) * 2
     # A bright grain must not outshine a dull fragment that it lies on.
-    bulk = np.sort(speck.colours.sum(axis=1))[len(speck.colours) // 2] / 3 - speck.belt.mean()
+    bulk = np.sort(speck.colours.sum(axis=1))[len(speck.colours) // 4] / 3 - speck.belt.mean()
     pale = (lift > min(EDGE_OF_PEAK * lift[middle].max(), EDGE_OF_BULK * bulk)).view(np.uint8)
     _, thickness, _, (x, y) = cv2.minMaxLoc(cv2.distanceTransform(pale, cv2.DIST_L2, 5)[middle])
     if not thickness:

@@ -127,6 +127,7 @@ def test_a_crumb_against_the_rim_stays_in_the_crop_and_a_grain_of_powder_does_no
 def test_a_bright_grain_does_not_make_powder_of_the_dull_fragment_under_it():
     picture = photograph(WHITE_ON_BLACK, np.random.default_rng(1), angle=0)
     [contour] = product(WHITE_ON_BLACK).contours(picture)
-    picture = with_fragment(picture, (0.6, 0.6), grey(70), 0.6, 0.3, contour)
-    picture = with_fragment(picture, (0.2, 0.2), WHITE, 0.8, 0.3, contour)
-    assert product(WHITE_ON_BLACK).crops(picture, DUST_PX) == [Reason.TOUCHING]
+    for side in np.arange(10) / 10:
+        littered = with_fragment(picture, (0.6, 0.6), grey(70), 0.6, side, contour)
+        littered = with_fragment(littered, (0.2, 0.2), WHITE, 0.8, side, contour)
+        assert product(WHITE_ON_BLACK).crops(littered, DUST_PX) == [Reason.TOUCHING], side

@@ -16,7 +16,7 @@ from pillgate.imaging.segmentation import FAINTEST_CONTRAST
 STORED_POINTS = 128
 CELLS_ACROSS = 26  # the root of a tablet's area, in cells of the coarse view
 LARGEST_CELL_PX = 9  # a picture that needs larger cells is shrunk first
-RAY_SPACING_PX = 2.5
+RAY_SPACING_PX = 3
 FEWEST_RAYS = 48
 SAME_COLOUR_LEVELS = 12
 
@@ -103,13 +103,13 @@ class Shape:
 
     @cached_property
     def period(self) -> float:
-        """The turn after which it looks the same, to within half a cell: none, a half or a whole."""
+        """The turn after which it looks the same to the coarse search: none, a half or a whole."""
         if np.ptp(np.hypot(*self.points.T)) < self.cell_px / 2:
             return 0
         apart = max(
             abs(cv2.pointPolygonTest(self.points, (-x, -y), True)) for x, y in self.points[::4].tolist()
         )
-        return np.pi if apart < self.cell_px / 2 else 2 * np.pi
+        return np.pi if apart < self.cell_px else 2 * np.pi
 
 
 def resampled(points: Floats, count: int) -> Floats:

@@ -29,7 +29,7 @@ from pillgate.imaging.silhouette.tracing import BESIDE_PX, Rim, Tracer
 LEAST_BLOB_SHARE = 0.08  # of a tablet's area; no smaller blob is tried as one
 TWIN_SHARE = 0.25  # of a tablet's area, in its colours beside it: too much for a shadow of the same shade
 STRANGER_SHARE = 0.02  # less is left to the search for fragments, which can tell it from powder
-SHORTEST_CHIP, SHORTEST_LUMP = 5, 11  # rays
+SHORTEST_CHIP, SHORTEST_LUMP = 5, 9  # rays
 _NEAR = np.ones((3, 3), np.uint8)
 _PAIR = np.ones((2, 2), np.uint8)
 
@@ -157,6 +157,8 @@ class Segmenter:
             unlike[1] < foreign[1] / 2
         )
         is_tablet &= step < foreign[1] / 3
+        if np.count_nonzero(is_belt | is_tablet) <= SHORTEST_CHIP // 2:
+            return np.zeros_like(is_belt), np.zeros_like(is_belt)
         missing = smoothed(is_belt.astype(np.float32), SHORTEST_CHIP) > 0.5
         return missing, smoothed(is_tablet.astype(np.float32), SHORTEST_LUMP) > 0.9
 

@@ -28,6 +28,7 @@ NOISE_MARGIN = 2.5
 _SOFT = np.ones((9, 1), np.uint8)  # a step that is spread over more rows than these is a slope
 _STEP = np.array([1, 2, 0, -2, -1], np.float32) / 3
 _ALONG = np.array([1, 2, 1], np.float32) / 4
+_STIFFNESS = np.eye(5) / 2  # keeps a motion that no ray shows at zero
 _AROUND = np.arange(-2, 3)[:, None]
 
 
@@ -149,7 +150,7 @@ class Tracer:
         change = np.zeros(5)
         for slack_px in self._shape.cell_px, self._shape.cell_px / 4:
             weighted = self._motions.T * weights / (1 + ((errors - self._motions @ change) / slack_px) ** 2)
-            change = np.linalg.solve(weighted @ self._motions + np.eye(5) / 2, weighted @ errors)
+            change = np.linalg.solve(weighted @ self._motions + _STIFFNESS, weighted @ errors)
         return change
 
     def _without_grains(self, offsets: Floats, motion: Floats) -> Floats:
