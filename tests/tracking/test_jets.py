@@ -64,6 +64,13 @@ def test_the_neighbours_of_a_reject_are_blown_whole():
     assert belt.fates == ["passed"] * 2 + ["neighbour", "defect", "neighbour"] + ["passed"] * 2
 
 
+@pytest.mark.parametrize("length_mm", [16, 5000])
+def test_belt_that_is_proposed_as_empty_is_still_proved(length_mm, monkeypatch):
+    monkeypatch.setattr("pillgate.tracking.jets._walls", lambda *_: [])
+    blown = pulses(jets(lying(200, length_mm)).work_to(1000, bad=[200]))
+    assert any(start <= 195 and end >= 217 for start, end in blown)
+
+
 def test_unseen_belt_is_blown():
     belt = jets()
     commands = belt.work_to(304)
