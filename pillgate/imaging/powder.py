@@ -9,8 +9,8 @@ from pillgate.imaging.pixels import Floats, Picture
 from pillgate.imaging.segmentation import Contour
 
 PALE_HEADROOM = 300  # above white, so that a white belt has room too
-EDGE_OF_PEAK, EDGE_OF_BULK = 0.45, 0.85  # shares of a speck's contrast
-LONGEST_CLUMP = 2  # widths of the smallest fragment
+EDGE_OF_PEAK, EDGE_OF_DIM = 0.45, 0.65  # shares of the contrast of its brightest part, and its dimmest
+LONGEST_CLUMP, WIDEST_HALO = 2, 1.2  # widths of the smallest fragment
 _GREY = np.full((1, 3), 1 / 3)
 
 
@@ -49,8 +49,11 @@ def is_powder(speck: Speck, picture: Picture, tablet: Contour, fragment_px: floa
     lift = cv2.resize(lift, None, fx=2, fy=2, interpolation=cv2.INTER_LINEAR)
     middle = (np.s_[side - 2 * own : side + 2 * own],) * 2
     # A bright grain must not outshine a dull fragment that it lies on.
-    bulk = np.sort(speck.colours.sum(axis=1))[len(speck.colours) // 4] / 3 - speck.belt.mean()
-    pale = (lift > min(EDGE_OF_PEAK * lift[middle].max(), EDGE_OF_BULK * bulk)).view(np.uint8)
+    dim = np.sort(speck.colours.sum(axis=1))[len(speck.colours) // 8] / 3 - speck.belt.mean()
+    halo = (lift > EDGE_OF_DIM * dim).view(np.uint8)
+    if cv2.distanceTransform(halo, cv2.DIST_L2, 5)[middle].max() >= WIDEST_HALO * fragment_px:
+        return False
+    pale = (lift > EDGE_OF_PEAK * lift[middle].max()).view(np.uint8)
     _, thickness, _, (x, y) = cv2.minMaxLoc(cv2.distanceTransform(pale, cv2.DIST_L2, 5)[middle])
     if not thickness:
         return False
