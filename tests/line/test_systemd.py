@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import yaml
 
 from pillgate.daemon.installing import install
 from tests.kit import assert_good_tablets_pass, wait_for
@@ -76,3 +77,13 @@ def test_the_unit_gets_ready_reloads_is_restarted_after_a_hang_and_stops_cleanly
         assert (report["batch"], report["started_by"].endswith("user 5000")) == ("007", True)
         errors = inside("journalctl", "-t", "pillgate", "-p", "err", "-o", "cat").stdout.splitlines()
         assert "reload_refused" in [json.loads(line)["event"] for line in errors if line.startswith("{")]
+
+        # Nothing listens in this namespace. Only a client that runs, and may open a socket, can be refused.
+        settings = yaml.safe_load(station.config.read_text())
+        settings["plc"] = {key: settings["plc"][key] for key in ("scan_ms", "mm_per_count")}
+        settings["plc"] |= {"link": "s7", "address": "127.0.0.1", "db": 7, "turnaround_ms": 2}
+        station.config.write_text(yaml.safe_dump(settings))
+        assert inside("systemctl", "start", "pillgate").returncode == 0
+        wait_for(lambda: "connection was refused" in json.dumps(status()))
+        assert inside("systemctl", "stop", "pillgate").returncode == 0
+        assert (unit("Result"), unit("ExecMainStatus")) == ("success", "0")
