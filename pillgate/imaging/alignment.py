@@ -147,7 +147,8 @@ def end_contrast(picture: Picture, contour: Contour) -> Floats:
     """The colour of the half that its axis points to, less that of the other half."""
     matrix = placement(contour.centre, contour.axis_deg, 1, (0, 0))
     places = cv2.transform(
-        _HALF_PLACES * np.float32([contour.length, contour.width]), cv2.invertAffineTransform(matrix)
+        _HALF_PLACES * np.array([contour.length, contour.width], np.float32),
+        cv2.invertAffineTransform(matrix),
     )
     halves = cv2.remap(picture, places, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
     # Medians, which neither print nor a glint moves.

@@ -121,7 +121,7 @@ class Surroundings:
     def _deeper_than_shadow(self, background: Background) -> Mask:
         """A long dark sliver against the rim has a shadow's shape."""
         darkest = background.colour * (1 - background.deepest) - DARK_NOISE
-        marks: Mask = cv2.inRange(self._smooth, np.zeros(3), darkest.astype(float)) & 1
+        marks: Mask = (cv2.inRange(self._smooth, np.zeros(3), darkest.astype(float)) > 0).view(np.uint8)
         marks[0] = 0
         return marks
 

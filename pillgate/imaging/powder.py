@@ -38,7 +38,7 @@ def is_powder(speck: Speck, picture: Picture, tablet: Contour, fragment_px: floa
     own = round(speck.span_px / 2) + 1
     side = 2 * (own + round(fragment_px)) + 1
     window = cv2.getRectSubPix(picture, (side, side), speck.centre, patchType=cv2.CV_32F)
-    lift = cv2.transform(window, _GREY) - np.float32(speck.belt.mean())
+    lift: Floats = cv2.transform(window, _GREY) - np.float32(speck.belt.mean())
     left, top = (round(side // 2 - place) for place in speck.centre)
     lift[: max(0, top)] = lift[top + picture.shape[0] :] = 0  # past the picture
     lift[:, : max(0, left)] = lift[:, left + picture.shape[1] :] = 0

@@ -1,4 +1,4 @@
-"""Segmentation: the contour of each object that lies on a plain belt, light or dark."""
+"""Contours, and how they are found by contrast alone, where no silhouette is known."""
 
 import math
 from collections.abc import Iterable

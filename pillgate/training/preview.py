@@ -22,7 +22,7 @@ AROUND_SHARE = 0.7  # of an object's length: room to see a shadow, or a half tha
 
 
 @dataclass(frozen=True)
-class Preview:
+class PreviewReport:
     """Its fields are the keys of `teach --preview --json`."""
 
     tablets: int
@@ -34,7 +34,7 @@ class Preview:
     crops: str
 
 
-def write_preview(good_dir: Path, folder: Path, progress: Progress) -> Preview:
+def write_preview(good_dir: Path, folder: Path, progress: Progress) -> PreviewReport:
     paths = list_pictures(good_dir)
     _check_destination(good_dir, folder)
     if len(paths) > MOST_TABLETS:
@@ -49,7 +49,7 @@ def write_preview(good_dir: Path, folder: Path, progress: Progress) -> Preview:
     except UntrustedOutlines as doubt:
         raise shown(doubt, folder / SHEET) from None
     geometry = dataset.product.geometry
-    return Preview(
+    return PreviewReport(
         tablets=sum(map(len, dataset.crops.values())),
         pictures=len(dataset.crops),
         length_px=round(geometry.length.typical, 1),

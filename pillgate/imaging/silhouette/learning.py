@@ -32,7 +32,7 @@ from pillgate.imaging.silhouette.model import (
     resampled,
     smoothed,
 )
-from pillgate.imaging.silhouette.segmenter import LEAST_BLOB_SHARE, Fit, Scene, Segmenter, blobs_in
+from pillgate.imaging.silhouette.segmenter import LEAST_BLOB_SHARE, Fit, PreparedPicture, Segmenter, blobs_in
 from pillgate.imaging.silhouette.tracing import BESIDE_PX
 
 PICTURES = 16
@@ -66,7 +66,7 @@ class _Trial:
     """A silhouette, and how it fits one object in each of some pictures."""
 
     segmenter: Segmenter
-    scenes: list[Scene]
+    scenes: list[PreparedPicture]
     fits: list[Fit]
 
     @property
@@ -91,7 +91,7 @@ class _Trial:
 
         silhouette = self.silhouette.model_copy(update={"fragment_contrast": contrast})
 
-        def is_littered(scene: Scene, fit: Fit) -> bool:
+        def is_littered(scene: PreparedPicture, fit: Fit) -> bool:
             contour = measure(fit.rim.points, 1, scene.picture.shape)
             beside = Surroundings(scene.picture, contour, [], 0, dust_px, silhouette)
             return beside.marks_at_rim(Background(scene.background.colour, deepest=1)) is None
@@ -217,7 +217,7 @@ def _proposals(pictures: Sequence[Picture], cell_px: int) -> Iterator[Silhouette
 def _completed_if_round(points: Floats) -> Floats:
     """A round tablet's dark side is at one place in every picture, so no picture shows its rim there."""
     centre, radius = cv2.minEnclosingCircle(points)
-    spokes = points - np.float32(centre)
+    spokes = points - np.array(centre, np.float32)
     lengths = np.hypot(*spokes.T)
     on_circle = lengths > radius - max(1, ROUND_TOLERANCE * radius)
     if on_circle.mean() < LEAST_ON_CIRCLE or lengths.min() < (1 - WIDEST_BEVEL) * radius:
@@ -280,7 +280,7 @@ def _completes(whole: _Trial, half: _Trial) -> bool:
 
 
 def _deepest_shadow(trial: _Trial) -> float:
-    def depth(scene: Scene, fit: Fit) -> float:
+    def depth(scene: PreparedPicture, fit: Fit) -> float:
         lift = scene.background.split(
             np.vstack([fit.rim.colours(BESIDE_PX), fit.rim.colours(2 * BESIDE_PX)])
         ).lift
@@ -326,7 +326,7 @@ def _best_threshold(trial: _Trial) -> Threshold:
         corners = np.rint((points + 0.5) / cell_px - 0.5).astype(np.int32)
         return cv2.fillPoly(np.zeros(shape[:2], np.uint8), [corners], (1,))
 
-    def overlap(threshold: Threshold, scene: Scene, fit: Fit) -> float:
+    def overlap(threshold: Threshold, scene: PreparedPicture, fit: Fit) -> float:
         """Intersection over union, where every small blob counts as wrong."""
         blobs = blobs_in(scene.cells, scene.background.colour, threshold, cell_px)
         tablet = filled(fit.rim.points, scene.cells.shape)

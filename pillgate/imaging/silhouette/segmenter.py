@@ -35,7 +35,7 @@ _PAIR = np.ones((2, 2), np.uint8)
 
 
 @dataclass(frozen=True)
-class Scene:
+class PreparedPicture:
     """A picture, at the scale at which it is traced, and as cells."""
 
     picture: Picture
@@ -95,13 +95,13 @@ class Segmenter:
         found = [contour.enlarged(shrink) for contour in found] if shrink > 1 else found
         return sorted(found, key=lambda contour: -contour.area)
 
-    def scene(self, picture: Picture) -> Scene:
+    def scene(self, picture: Picture) -> PreparedPicture:
         picture = shrunk(picture, self.shape.shrink)
         cells = evenly_lit(shrunk(picture, self.shape.cell_px))
         background = Background(belt_colour(cells), self.silhouette.deepest_shadow)
-        return Scene(picture, cells, background, background.split(cells))
+        return PreparedPicture(picture, cells, background, background.split(cells))
 
-    def blobs(self, scene: Scene) -> list[Contour]:
+    def blobs(self, scene: PreparedPicture) -> list[Contour]:
         blobs = blobs_in(scene.cells, scene.background.colour, self.silhouette.threshold, self.shape.cell_px)
         blobs = [blob for blob in blobs if blob.area >= DUST_SHARE * self.shape.area]
         if len(blobs) < 2:
@@ -116,7 +116,7 @@ class Segmenter:
 
         return list(filter(has_edge, blobs)) or blobs[:1]
 
-    def fit(self, scene: Scene, blob: Contour) -> Fit:
+    def fit(self, scene: PreparedPicture, blob: Contour) -> Fit:
         pose = self._search.near(blob, scene.shading)
         return Fit(*self._tracer.trace(scene.picture, scene.background, pose), blob)
 
@@ -126,7 +126,7 @@ class Segmenter:
         is_small = blob.area < TWIN_SHARE * self.shape.area
         return _holds(contour, blob.centre) or (is_small and depth > -self.shape.cell_px)
 
-    def _objects(self, scene: Scene, blob: Contour, *, may_split: bool = True) -> list[Contour]:
+    def _objects(self, scene: PreparedPicture, blob: Contour, *, may_split: bool = True) -> list[Contour]:
         if blob.area < LEAST_BLOB_SHARE * self.shape.area:
             return self._by_colour(scene, blob, None)
         rim = self.fit(scene, blob).rim
@@ -162,7 +162,7 @@ class Segmenter:
         missing = smoothed(is_belt.astype(np.float32), SHORTEST_CHIP) > 0.5
         return missing, smoothed(is_tablet.astype(np.float32), SHORTEST_LUMP) > 0.9
 
-    def beside(self, scene: Scene, blob: Contour, contour: Contour) -> Beside:
+    def beside(self, scene: PreparedPicture, blob: Contour, contour: Contour) -> Beside:
         cell = self.shape.cell_px
         rest = np.zeros(scene.cells.shape[:2], np.uint8)
         inner, outer = (
@@ -179,7 +179,7 @@ class Segmenter:
         return Beside(*(cell_share * cells.sum() for cells in (alike, alike & foreign, foreign & ~alike)))
 
     def _by_colour(
-        self, scene: Scene, blob: Contour, traced: Contour | None, *, twin: bool = False
+        self, scene: PreparedPicture, blob: Contour, traced: Contour | None, *, twin: bool = False
     ) -> list[Contour]:
         """The blob's objects, pixel by pixel. This is slower, and good tablets seldom need it."""
         cell = self.shape.cell_px
@@ -201,7 +201,7 @@ class Segmenter:
             solid &= cv2.dilate(in_blob, _NEAR, iterations=cell) > 0
             # Grown, to take in the blur of its edge.
             is_tablet = cv2.dilate((unlike <= SAME_COLOUR_LEVELS + 2 * foreign).view(np.uint8), _NEAR)
-            solid |= (in_traced[0] & is_tablet) > 0
+            solid |= (in_traced[0] > 0) & (is_tablet > 0)
         else:
             threshold = self.silhouette.threshold
             solid = (

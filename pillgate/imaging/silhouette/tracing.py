@@ -45,7 +45,8 @@ class Rim:
     def colours(self, outward_px: int) -> Picture:
         """One row of pixels, this far outside the rim."""
         rows = (self.rows + outward_px).clip(0, len(self.samples) - 1)
-        return self.samples[rows, np.arange(len(rows))][None]
+        colours: Picture = self.samples[rows, np.arange(len(rows))]
+        return colours[None]
 
 
 def rim_evidence(lightening: Floats, estranging: Floats) -> Floats:
@@ -75,7 +76,7 @@ class Tracer:
     def trace(self, picture: Picture, background: Background, pose: Pose) -> tuple[Rim, Pose]:
         """Also the pose, made more exact."""
         rotation = pose.rotation
-        points = self._shape.points @ rotation + np.float32(pose[:2])
+        points = self._shape.points @ rotation + np.array(pose[:2], np.float32)
         normals = self._shape.normals @ rotation
         x, y = (points[:, axis] + self._offsets * normals[:, axis] for axis in (0, 1))
         samples = cv2.remap(picture, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
