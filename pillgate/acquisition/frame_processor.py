@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pillgate.acquisition.blobs import Advance, Blob, Travel
 from pillgate.acquisition.camera import Frame, FrameClock, Stamp
-from pillgate.acquisition.finding.marker import BeltState
+from pillgate.acquisition.finding.marker import STRONG, BeltState
 from pillgate.acquisition.scan.area import Area
 from pillgate.acquisition.scan.line import TALLEST_BLOCK, Strip
 from pillgate.acquisition.scan.stitched import LOWEST_WINDOW, TALLEST_WINDOW, ThinWindows
@@ -51,7 +51,8 @@ def _may_mark_first_row(settings: CameraSettings) -> bool:
 
 
 def _patches_of(blobs: list[Blob]) -> list[Picture]:
-    return [blob.patch for blob in blobs if blob.patch is not None]
+    """What is only faint is no tablet to teach from."""
+    return [blob.patch for blob in blobs if blob.patch is not None and (blob.marks & STRONG).any()]
 
 
 class FrameProcessor:

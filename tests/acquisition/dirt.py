@@ -47,4 +47,12 @@ def scanned(belt, colour=DARK, min_contrast=25, **scene):
     flat = FlatField(mosaic(plain(colour, 2, belt.shape[1]), FORMAT), FORMAT)
     strip = Strip(scene_on(flat, min_contrast, **scene))
     blocks = enumerate(np.split(to_bytes(belt), len(belt) // 128))
-    return [blob for number, block in blocks for blob in strip.push(block, number).blobs], strip
+    blobs, waiting, settled = [], [], 0
+    for number, block in blocks:
+        advance = strip.push(block, number)
+        for box in [blob.box for blob in advance.blobs] + advance.unfinished:
+            assert box.top >= settled or any(map(box.overlaps, waiting)), (
+                "it lies on belt that was called empty"
+            )
+        blobs, waiting, settled = blobs + advance.blobs, advance.unfinished, advance.settled_rows
+    return blobs, strip

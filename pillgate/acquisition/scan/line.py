@@ -16,6 +16,7 @@ TALLEST_BLOCK = 2048
 RING_ROWS = 2 * LONGEST_OBJECT_PX + TALLEST_BLOCK
 MOST_OBJECTS = 64  # in view at once; more is a belt covered in fragments
 CHAIN_LENGTHS = 1.6  # of a tablet: an unfinished piece as long may be a chain, whose front can be given
+SPARE_CELLS = 2  # a box reaches so far past its marks
 MARGIN_CELLS = 12  # kept above an object, for its patch and to know its neighbours
 WIDEST_CHAIN = 3  # tablet lengths
 
@@ -62,7 +63,7 @@ class Strip:
         if blobs is None:
             self._last_number = None
             return None
-        settled = max(0, self._bottom - self._unsettled * CELL_PX)
+        settled = max(0, self._bottom - (self._unsettled + SPARE_CELLS) * CELL_PX)
         return Advance(self._stretch, self._rows, settled, blobs, self._unfinished)
 
     def finish(self) -> list[Blob]:
