@@ -14,6 +14,7 @@ from pillgate.imaging.pixels import Floats, Mask, Picture, plain, to_bytes
 RIM_PX = 3  # belt kept around a contour of whole pixels, so that the true edge is always in the crop
 SHARP_DOWN_TO = 0.8  # a scale; a crop that shrinks its picture more would alias
 _RIM = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * RIM_PX + 1,) * 2)
+_HALF_PIXEL = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 _backdrop = lru_cache(maxsize=4)(plain)
 
 
@@ -48,7 +49,10 @@ class CropTransform:
         windows: Sequence[Window] = (),
     ) -> "CropTransform":
         """For a contour that lies on the true edge. No shadow or grain beside it can then move a score."""
-        keep = _filled(points, from_picture, shape)
+        # Drawn at twice the size, a straight side has no stairs that would look like chips.
+        doubled = 2 * from_picture + [(0, 0, 0.5), (0, 0, 0.5)]
+        keep = cv2.dilate(_filled(points, doubled, (2 * shape[0], 2 * shape[1])), _HALF_PIXEL)
+        keep = cv2.resize(keep, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
         scale = float(np.hypot(*from_picture[0, :2]))
         for centre, radius_px in windows:
             x, y = np.rint(from_picture @ (*centre, 1)).astype(int).tolist()

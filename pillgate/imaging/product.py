@@ -28,7 +28,7 @@ MAX_SIZE_SPREAD = 0.05
 LEAST_REACH_SHARE = 0.04
 NEIGHBOUR_SHARE = 1 / 3  # of a tablet's area; a smaller object is a fragment
 SHADE_SHARE, LEAST_SHADE_LEVELS = 0.10, 5
-UNSEEN_MARGIN, UNSEEN_SPARE = 1.3, 0.1
+UNSEEN_MARGIN, UNSEEN_SPARE = 1.3, 0.15  # a shaded rim passes through the belt's level on both its sides
 MOST_UNSEEN = 0.4  # half a tablet leaves more
 
 

@@ -95,7 +95,7 @@ class Tracer:
         heights = _median(np.maximum(around[1:-1].max(axis=0), unshadowed))
         seen = heights > min(max(FAINTEST_STEP, NOISE_MARGIN * noise), PLAIN_STEP)
 
-        weights = (around * around) ** 2 + 1e-6
+        weights = around * around + 1e-6
         offsets = rows - self._reach + (weights * _AROUND).sum(axis=0) / weights.sum(axis=0)
         offsets = smoothed(self._without_grains(np.where(seen, offsets, self._motions @ motion), motion), 3)
         strain = (offsets - self._motions[:, :3] @ motion[:3]) / self._shape.cell_px
