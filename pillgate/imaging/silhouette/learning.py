@@ -190,12 +190,13 @@ def _typical(blobs: Sequence[Contour]) -> Contour | None:
 
 
 def _proposals(pictures: Sequence[Picture], cell_px: int) -> Iterator[Silhouette]:
-    """For each threshold, the hull and the outline of its typical blob. Each size comes once."""
+    """For each threshold, circles and outlines from its typical blob. Each size comes once."""
     views = [
         evenly_lit(shrunk(picture, cell_px)) for picture in pictures if min(picture.shape[:2]) >= 4 * cell_px
     ]
     belts = [belt_colour(view) for view in views]
     known: list[Floats] = []
+    diameters: list[float] = []
     for threshold in THRESHOLDS:
         blobs = (blobs_in(view, belt, threshold, cell_px) for view, belt in zip(views, belts, strict=True))
         largest = [blob for found in blobs if (blob := _typical(found))]
@@ -204,6 +205,11 @@ def _proposals(pictures: Sequence[Picture], cell_px: int) -> Iterator[Silhouette
         typical = sorted(largest, key=lambda blob: blob.area)[len(largest) // 2]
         if typical.area < (6 * cell_px) ** 2:
             continue
+        # A round tablet is as wide as it is with its shadow, and as long as that shadow's crescent.
+        for diameter in (typical.length, typical.width) if typical.length < 3 * typical.width else ():
+            if all(abs(diameter / other - 1) > SAME_SIZE_SHARE for other in diameters):
+                diameters.append(diameter)
+                yield Silhouette(points=_centred(_circle(diameter / 2)), threshold=threshold)
         for points in cv2.convexHull(typical.points)[:, 0], typical.points:
             rough = measure(points, 1, (0, 0))
             size = np.array([rough.length, rough.width, rough.area**0.5])
@@ -222,8 +228,12 @@ def _completed_if_round(points: Floats) -> Floats:
     on_circle = lengths > radius - max(1, ROUND_TOLERANCE * radius)
     if on_circle.mean() < LEAST_ON_CIRCLE or lengths.min() < (1 - WIDEST_BEVEL) * radius:
         return points
+    return _circle(float(np.median(lengths[on_circle])))
+
+
+def _circle(radius: float) -> Floats:
     turns = np.linspace(0, 2 * np.pi, STORED_POINTS, endpoint=False, dtype=np.float32)
-    circle: Floats = np.median(lengths[on_circle]) * np.column_stack([np.cos(turns), np.sin(turns)])
+    circle: Floats = radius * np.column_stack([np.cos(turns), np.sin(turns)])
     return circle
 
 
