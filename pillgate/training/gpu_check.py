@@ -220,7 +220,7 @@ class _Subject:
                 f"It differs from torch on the CPU by {error:.2%}, and from raw pixels by {raw_error:.2%}."
             )
         raw, crops = self._raw[: max(self._batch_sizes)], list(self._crops[: max(self._batch_sizes)])
-        return {
+        figures = {
             "parity_error": round(error, 6),
             "steady_batches": engine.pipeline.batch_sizes,
             "ms_for_1_raw": round(1000 * _typical_s(engine, raw[:1]), 3),
@@ -229,6 +229,10 @@ class _Subject:
             "raw_per_s": round(8 * len(raw) / _typical_s(engine, 8 * raw)),
             "crops_per_s": round(8 * len(raw) / _typical_s(engine, 8 * crops)),
         }
+        for size in self._batch_sizes[1:-1]:  # as a station with a lower inference.max_batch runs it
+            engine.pipeline.batch_sizes = (size,)
+            figures[f"ms_for_{size}_raw"] = round(1000 * _typical_s(engine, raw[:size]), 3)
+        return figures
 
 
 def _typical_s(engine: GpuEngine, tablets: Sequence[CropSource]) -> float:

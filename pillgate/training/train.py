@@ -25,6 +25,7 @@ from pillgate.training.models.student_teacher import compact as compact_stage1
 from pillgate.training.models.student_teacher import paper as paper_stage1
 from pillgate.training.models.student_teacher import pdn
 from pillgate.training.models.student_teacher.distillation import distil_on_product
+from pillgate.training.models.student_teacher.maps import level_maps, weigh_maps
 from pillgate.training.models.student_teacher.views import natural_view, unrelated_view
 from pillgate.training.models.trainer import Trainer, checkpoints_beside
 from pillgate.training.options import COMPACT_STEPS, TeachOptions
@@ -73,8 +74,8 @@ def train_compact(
     crops, features = compact_pairs(data, max(steps, verifier_steps), rng, trainer)
     detector = compact_stage1.CompactDetector(data.features, *size)
     compact_stage1.train(detector, crops, features, steps, trainer)
-    compact_stage1.level_maps(detector, torch.from_numpy(data.train), trainer)
-    compact_stage1.weigh_maps(detector, torch.from_numpy(data.held_out), trainer)
+    level_maps(detector, torch.from_numpy(data.train), trainer)
+    weigh_maps(detector, torch.from_numpy(data.held_out), trainer)
     if not options.verifier:
         return detector, None
     verifier = compact_stage2.CompactVerifier(data.features, *size)
@@ -117,7 +118,9 @@ def train_paper(
         unrelated = partial(unrelated_view, pairs.defective)
     detector = paper_stage1.PaperDetector(teacher, *size)
     paper_stage1.train(detector, pairs.good, unrelated, steps, options.window_px, trainer)
-    paper_stage1.scale_maps(detector, torch.from_numpy(data.train), torch.from_numpy(data.held_out), trainer)
+    with phase(trainer.progress, "Weighing the maps"):
+        level_maps(detector, torch.from_numpy(data.train), trainer)
+        weigh_maps(detector, torch.from_numpy(data.held_out), trainer)
     if verifier:
         paper_training.train(verifier, pairs, data.features, verifier_steps, trainer)
         paper_training.level_maps(verifier, torch.from_numpy(data.train), trainer)

@@ -7,7 +7,7 @@ from pillgate.training.models.student_teacher.losses import COMPACT, PAPER
 @pytest.mark.parametrize("losses", [COMPACT, PAPER], ids=["compact", "paper"])
 def test_the_soft_hard_loss_is_the_mean_of_its_two_parts(losses):
     errors = torch.rand(4, 192, 8, 8, generator=torch.Generator().manual_seed(0)) ** 4
-    hard = errors[errors >= errors.quantile(0.999 if losses is PAPER else 0.99)].mean()
+    hard = errors[errors >= errors.quantile(0.99)].mean()
     weights = (errors - errors.min()) / (errors.max() - errors.min())
     soft = (weights * errors).mean() / weights.mean()
     assert float(losses.soft_hard(errors)) == pytest.approx(float(hard + soft) / 2, rel=0.01)

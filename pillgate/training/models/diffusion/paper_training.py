@@ -121,8 +121,10 @@ def _train_fusion(verifier: PaperVerifier, pairs: TrainingPairs, steps: int, tra
 
     def loss() -> Tensor:
         redrawn, defective, masks = map(trainer.take, pairs.draw(SMALL_BATCH_SIZE))
+        axes = [axis for axis in (2, 3) if torch.rand(()) < 0.5]  # mirrored, so that no pair is memorised
+        redrawn, pictures, masks = (each.flip(axes) for each in (redrawn, signed(defective), masks))
         with trainer.autocast():
-            maps = verifier.compare(signed(defective), redrawn)
+            maps = verifier.compare(pictures, redrawn)
         total: Tensor = contrast(maps, masks)
         return total
 

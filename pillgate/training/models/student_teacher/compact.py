@@ -7,15 +7,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pillgate.inference.engines.torch import CELL_PX, AnomalyNetwork, as_input
-from pillgate.training.models.layers import FINE_CHANNELS, Features, convolution, levelling_of, smoothed
+from pillgate.training.models.layers import FINE_CHANNELS, Features, convolution, smoothed
 from pillgate.training.models.student_teacher.losses import COMPACT, Losses
+from pillgate.training.models.student_teacher.maps import greater
 from pillgate.training.models.trainer import Trainer, one_cycle
 from pillgate.training.pairs import TrainingPairs
 
 BATCH_SIZE = 4
 LEARNING_RATE = 2e-3
-RARE = 0.01
-TRAINABLE_WEIGHT = 0.7
 
 
 class TrainableTeacher(nn.Module):
@@ -94,9 +93,7 @@ class CompactDetector(AnomalyNetwork):
         return smoothed(torch.stack([(gap * gap).mean(dim=1) for gap in gaps], dim=1)) + self.levelling
 
     def maps_of(self, pictures: Tensor) -> Tensor:
-        static, trainable = (self._both_maps(pictures) * self.map_weights[:, None, None]).unbind(dim=1)
-        # The greater of the two. An engine's own maximum may skip a NaN, and arithmetic cannot.
-        return (static + trainable + (static - trainable).abs()) / 2
+        return greater(self._both_maps(pictures), self.map_weights)
 
     def blueprint(self) -> dict[str, Any]:
         return {"network": "compact detector"}
@@ -130,20 +127,3 @@ def train(
 
     optimiser = torch.optim.AdamW(learners.parameters(), fused=True)
     trainer.fit("Teaching the student", learners, optimiser, one_cycle(LEARNING_RATE), steps, loss)
-
-
-def level_maps(detector: CompactDetector, crops: Tensor, trainer: Trainer) -> None:
-    detector.levelling.copy_(levelling_of(trainer.run(detector.both_maps, crops[:512])))
-
-
-def weigh_maps(detector: CompactDetector, held_out: Tensor, trainer: Trainer) -> None:
-    """Scales each map by its own rare high on good tablets; the detector then takes the greater.
-
-    The trainable teacher sees what is missing or misplaced, such as a whole imprint, but its map is the
-    noisier. In a sum it would blur the other, so it counts only when it is well past its own range.
-    """
-    from pillgate.inference.stage import fit_threshold  # not above: the GPU check runs without pydantic
-
-    scores = trainer.run(detector.both_maps, held_out).float().amax(dim=(2, 3)).T.numpy()
-    static, trainable = (fit_threshold(each, RARE) for each in scores)
-    detector.map_weights.copy_(torch.tensor([1 / static, TRAINABLE_WEIGHT / trainable]))

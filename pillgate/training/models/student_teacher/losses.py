@@ -31,5 +31,5 @@ class Losses:
         return (1 - trust) * static_loss + trust * trainable_loss + teacher_loss
 
 
-PAPER = Losses(hard_quantile=0.999, most_trust=1)
+PAPER = Losses(hard_quantile=0.99, most_trust=1)
 COMPACT = Losses(hard_quantile=0.99, most_trust=0.5)

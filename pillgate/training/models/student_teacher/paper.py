@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pillgate.inference.engines.torch import CELL_PX, AnomalyNetwork, as_input
-from pillgate.training.models.layers import Normaliser, levelling_of, smoothed
+from pillgate.training.models.layers import Normaliser, smoothed
 from pillgate.training.models.student_teacher import pdn
 from pillgate.training.models.student_teacher.losses import PAPER
+from pillgate.training.models.student_teacher.maps import greater
 from pillgate.training.models.student_teacher.pdn import BORDER_CELLS, BORDER_PX, STRIDE_PX, PatchNetwork
 from pillgate.training.models.trainer import Schedule, Trainer, one_cycle
 
@@ -69,9 +70,6 @@ class _PatchDetector(AnomalyNetwork):
         gaps = self.static(pictures) - like_static, self.trainable(square).float() - like_trainable
         return torch.stack([(gap * gap).mean(dim=1) for gap in gaps], dim=1)
 
-    def mixed(self, maps: Tensor) -> Tensor:
-        return (maps * self.map_weights[:, None, None]).mean(dim=1, keepdim=True)
-
 
 class PaperDetector(_PatchDetector):
     """The PDNs read the crop as it is. Only the autoencoder, whose layers fix its input, reads a square."""
@@ -92,7 +90,7 @@ class PaperDetector(_PatchDetector):
         return smoothed(F.avg_pool2d(errors, CELL_PX // STRIDE_PX)) + self.levelling
 
     def maps_of(self, pictures: Tensor) -> Tensor:
-        return self.mixed(self._both_maps(pictures))[:, 0]
+        return greater(self._both_maps(pictures), self.map_weights)
 
     def blueprint(self) -> dict[str, Any]:
         shape = {"channels": self.teacher.channels, "width": self.teacher.width, "small": self.teacher.small}
@@ -108,7 +106,8 @@ class SquaredDetector(_PatchDetector):
 
     def maps_of(self, pictures: Tensor) -> Tensor:
         square = squared(pictures)
-        mixed = F.pad(self.mixed(self.errors(square, square)), (BORDER_CELLS,) * 4)
+        weighted = self.errors(square, square) * self.map_weights[:, None, None]
+        mixed = F.pad(weighted.mean(dim=1, keepdim=True), (BORDER_CELLS,) * 4)
         grid = pictures.shape[2] // CELL_PX, pictures.shape[3] // CELL_PX
         return F.avg_pool2d(F.interpolate(mixed, (2 * grid[0], 2 * grid[1]), mode="bilinear"), 2)[:, 0]
 
@@ -172,11 +171,3 @@ def train(
     optimiser = torch.optim.Adam(learners.parameters(), weight_decay=1e-5, fused=True)
     schedule = learning_rate(steps, detector.teacher.width)
     trainer.fit("Teaching the student", learners, optimiser, schedule, steps, loss)
-
-
-def scale_maps(detector: PaperDetector, crops: Tensor, held_out: Tensor, trainer: Trainer) -> None:
-    """0.1 x (map - q90) / (q99.5 - q90), without the shift: it reorders nothing, and a score is positive."""
-    detector.levelling.copy_(levelling_of(trainer.run(detector.both_maps, crops[:512], "Levelling", 1)))
-    maps = trainer.run(detector.both_maps, held_out, "Weighing the maps", 1).float()
-    low, high = maps.transpose(0, 1).flatten(1).quantile(torch.tensor([0.9, 0.995]), dim=1)
-    detector.map_weights.copy_(0.1 / (high - low).clamp(min=1e-9))
