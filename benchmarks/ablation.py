@@ -11,6 +11,7 @@ from pillgate.training.models.diffusion import compact as stage2
 from pillgate.training.models.diffusion.blocks import EUCLIDEAN_SHARE, Guidance, mixed_distance
 from pillgate.training.models.student_teacher import compact as stage1
 from pillgate.training.models.student_teacher.losses import COMPACT, Losses
+from pillgate.training.models.student_teacher.maps import level_maps, weigh_maps
 from pillgate.training.train import VERIFIER_SHARE, compact_pairs
 
 
@@ -68,8 +69,8 @@ def main(dataset: Path, steps: int = 2000, seed: int = 0) -> None:
     for title, losses in LOSSES.items():
         detector = stage1.CompactDetector(data.features, *bench.size)
         stage1.train(detector, crops, features, steps, trainer, losses)
-        stage1.level_maps(detector, torch.from_numpy(data.train), trainer)
-        stage1.weigh_maps(detector, torch.from_numpy(data.held_out), trainer)
+        level_maps(detector, torch.from_numpy(data.train), trainer)
+        weigh_maps(detector, torch.from_numpy(data.held_out), trainer)
         report(title, detector)
     for title, change in CHANGES.items():
         verifier = stage2.CompactVerifier(data.features, *bench.size)
