@@ -7,7 +7,6 @@ from pydantic import Field, field_validator
 
 from pillgate.config.base import Section
 from pillgate.config.gate import GateDistance, GateKind
-from pillgate.config.loader import load_settings
 from pillgate.plc.protocol import MOST_LANES
 
 RIPPLE = 0.02  # of the belt's speed
@@ -116,4 +115,6 @@ STANDARD_LINE = LineDescription()
 
 
 def load_description(path: Path | None) -> LineDescription:
+    from pillgate.config.loader import load_settings  # it loads OpenCV, which `--help` must not wait for
+
     return load_settings(path, LineDescription, REFUSED) if path else STANDARD_LINE

@@ -27,7 +27,7 @@ def test_carrying_on_takes_the_later_steps_and_saves_nothing(optics, blunders, t
     hands = SimpleNamespace(lay_out=bench.ask, keep_feeding=lambda: None)
     keys = iter([guided.ENTER] * (2 if blunders else 3) + ["c", guided.ENTER])
     monkeypatch.setattr(sys, "stdin", SimpleNamespace(isatty=lambda: True))
-    monkeypatch.setattr(guided, "_single_keys", nullcontext)
+    monkeypatch.setattr(guided, "single_keys", nullcontext)
     monkeypatch.setattr(guided, "_key", lambda *_: next(keys))
     monkeypatch.setattr(guided, "site_of", lambda _: bench.site)
 
