@@ -1,5 +1,7 @@
 """A frame as a grid of cells, each with its difference from the empty belt."""
 
+from functools import reduce
+
 import cv2
 import numpy as np
 
@@ -52,11 +54,10 @@ class BeltModel:
     def differences(self, raw: Raw) -> Differences:
         """`raw` is whole cells, and for an area sensor a whole frame."""
         cells = self._sampled(raw)
-        change = np.rint(self._change[None]).astype(np.int8)
-        levels, gains, change = (
-            table if len(table) == len(cells) else table.repeat(len(cells), axis=0)
-            for table in (self._levels, self._gains, change)
-        )
+        if len(self._levels) < len(cells):  # a line sensor's one row serves for all
+            self._levels, self._gains = (one[:1].repeat(len(cells), 0) for one in (self._levels, self._gains))
+        levels, gains = self._levels[: len(cells)], self._gains[: len(cells)]
+        change = np.rint(self._change[None]).astype(np.int8).repeat(len(cells), axis=0)
         raw_differences = cv2.subtract(cells, levels, dtype=cv2.CV_8S)
         differences = cv2.subtract(cv2.multiply(raw_differences, gains, scale=1 / GAIN_STEPS), change)
         if self._is_first:
@@ -94,6 +95,11 @@ def quartered(table: Floats) -> Floats:
     for _ in range(2):
         table = cv2.resize(table, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     return table
+
+
+def highest(table: Floats) -> Floats:
+    """Of each place's channels. NumPy is many times slower along that axis."""
+    return reduce(np.maximum, cv2.split(table))
 
 
 def grown(mask: Mask, cells: int) -> Mask:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from pillgate.acquisition.finding.cells import grown, is_shadow
+from pillgate.acquisition.finding.cells import grown, highest, is_shadow
 from pillgate.imaging.flatfield import RawPatch
 from pillgate.imaging.pixels import Floats, Mask, Picture, plain
 
@@ -54,7 +54,7 @@ class Contact:
         Whatever is wedged in the neck is neither's, so it stays in view of both.
         """
         smooth = cv2.GaussianBlur(picture, (3, 3), 0)
-        contrast = np.maximum.reduce(cv2.split(cv2.absdiff(smooth, plain(belt_colour, *smooth.shape[:2]))))
+        contrast = highest(cv2.absdiff(smooth, plain(belt_colour, *smooth.shape[:2])))
         own = (contrast >= self.min_contrast).view(np.uint8)
         shadow = is_shadow(smooth, belt_colour).view(np.uint8)
         bodies = _bodies(own, own & shadow, self.shadow_px)

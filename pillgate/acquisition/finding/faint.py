@@ -8,12 +8,11 @@ from statistics import NormalDist
 import cv2
 import numpy as np
 
-from pillgate.acquisition.finding.cells import BeltModel, Differences, grown, quartered
+from pillgate.acquisition.finding.cells import BeltModel, Differences, grown, highest, quartered
 from pillgate.acquisition.scene import Scene
 from pillgate.imaging.pixels import Floats, Mask
 
 TILE = 4  # cells
-STEPS = 4  # to a level, while tiles are averaged in bytes
 SMALL_MM, LARGE_MM = 2.9, 6.7  # the squares that are averaged; the larger just fits an object of 8 mm
 FILLED = 0.93  # of that square, by such an object
 FLOORS = 5.0, 3.0  # levels, for each square
@@ -30,7 +29,13 @@ MEMORY_MM, WARM_UP_MM = 600, 60
 
 # A belt's texture is mostly grey, so a tint shows far better apart from it.
 _GREY_AND_TINTS = np.array([[0, 0, 0, 1], [1, -1, 0, 0], [0, -1, 1, 0]], np.float32)
-_TO_BYTES = (128 + STEPS * np.arange(256).astype(np.int8).astype(int)).clip(0, 255).astype(np.uint8)
+
+
+def _tile_means(differences: Differences) -> Floats:
+    """Unsigned bytes are averaged fastest, so these are made quarter levels about 128."""
+    for _ in range(2):
+        differences = cv2.add(differences, differences)
+    return (quartered(differences.view(np.uint8) ^ 128).astype(np.float32) - 128) / 4
 
 
 class Roughness:
@@ -84,8 +89,7 @@ class FaintFinder:
         whole = np.s_[len(free) % TILE :, : free.shape[1] - free.shape[1] % TILE]
         if not free[whole].size:
             return None
-        levels = cv2.LUT(cv2.copyTo(differences[whole], free[whole]), _TO_BYTES)
-        tiles = (quartered(levels).astype(np.float32) - 128) / STEPS
+        tiles = _tile_means(cv2.copyTo(differences[whole], free[whole]))
         weights = quartered(free[whole] * np.uint8(255)).astype(np.float32) / 255
         fresh = slice(-max(1, fresh_rows // TILE), None)
         step = self._step(tiles[fresh], weights[fresh])
@@ -123,14 +127,14 @@ class FaintFinder:
         found = np.zeros(weights.shape, np.uint8)
         over = sizes > self._thresholds
         if over.any():
-            small, large = (np.asarray(one.any(axis=2), np.uint8) for one in np.split(over, 2, axis=2))
+            small, large = (highest(one) for one in np.split(over.view(np.uint8), 2, axis=2))
             reach = self._sides[1] // 2 + 1
-            is_on_it = means[0].max(axis=2) > RIM_LEVELS
+            is_on_it = highest(means[0]) > RIM_LEVELS
             found = grown(small, self._sides[0] // 2) & is_on_it
             if self._mottle.deviation[0] < RIM_LEVELS / 3:
                 found |= grown(large, reach) & is_on_it
             else:  # mottle makes its rim ragged, so a square stands in
-                strength = means[1].max(axis=2)
+                strength = highest(means[1])
                 found |= grown(large & (strength == grown(strength, reach)), reach)
             found &= weights > 0
             is_open &= grown(found, self._sides[1] // 2) == 0

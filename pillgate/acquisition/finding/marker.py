@@ -78,7 +78,7 @@ class Marker:
 
         The `waiting` last rows are searched only for solid objects, and the rest of their turn comes later.
         """
-        red, green, blue, mean = cv2.split(cv2.convertScaleAbs(differences))
+        red, green, blue, mean = cv2.split(np.abs(differences).view(np.uint8))
         contrast = cv2.max(cv2.max(red, green), blue)
         strong = (contrast >= self._scene.min_contrast).view(np.uint8)
         solid = cv2.erode(strong, self._solid, borderValue=(0,))

@@ -1,5 +1,7 @@
 """Finds a clear object, such as a softgel, by its outline: a faint line that bends, as no scratch does."""
 
+from functools import cache
+
 import cv2
 import numpy as np
 
@@ -89,7 +91,7 @@ class OutlineFinder:
         if not cv2.hasNonZero(lines):
             return []
         shortest = self._scene.cells(SHORTEST_MM)
-        borders, _ = cv2.findContours(lines, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
+        borders, _ = cv2.findContours(_reaching(lines, shortest), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
         return [one[:, 0] for one in borders if len(one) > 2 * shortest and extent(one)[0] > shortest]
 
     def _is_outline(self, line: Floats) -> bool:
@@ -114,6 +116,21 @@ class OutlineFinder:
         return any(not is_straight(length, width - 2 * LINE_CELLS) for length, width in sizes)
 
 
+def _reaching(lines: Mask, cells: int) -> Mask:
+    """Those whose box has so long a diagonal. Texture gives hundreds of short ones, too slow to trace."""
+    count, labels = cv2.connectedComponents(lines)
+    places = np.flatnonzero(lines.view(bool))
+    owners, sides = labels.ravel()[places].astype(int), []
+    for along in np.divmod(places, lines.shape[1]):
+        first, last = np.full(count, lines.size), np.zeros(count, int)
+        np.minimum.at(first, owners, along)
+        np.maximum.at(last, owners, along)
+        sides.append(last - first)
+    kept = np.zeros(lines.shape, np.uint8)
+    kept.ravel()[places] = (np.hypot(*sides) >= cells)[owners]
+    return kept
+
+
 def _detail(means: Floats, free: Mask) -> Floats:
     """Each free cell less the free cells round it, so that no line appears where those end."""
     levels = cv2.copyTo(means.view(np.uint8) ^ 128, free)  # unsigned, as the filter needs
@@ -131,18 +148,27 @@ def _sizes(levels: Floats) -> Floats:
     return sizes
 
 
+@cache
+def _flat_directions(width: int) -> list[tuple[list[int], int]]:
+    """In a flattened table: each direction's steps, and how far its middle is from its first tap."""
+    directions = []
+    for steps in _DIRECTIONS:
+        offsets = [down * width + across for down, across in steps]
+        down, across = (sum(moves) // 2 for moves in zip(*steps, strict=True))
+        middle = down * width + across - sum(min(0, offset) for offset in offsets)
+        directions.append(([abs(offset) for offset in offsets], middle))
+    return directions
+
+
 def _line_sums(detail: Floats) -> tuple[Floats, Floats]:
     """The highest and the lowest sum along any direction through each cell."""
-    width, flat = detail.shape[1], detail.ravel()
+    flat = detail.ravel()
     lightest, darkest = np.zeros_like(flat), np.zeros_like(flat)
-    for steps in _DIRECTIONS:
-        sums, first = flat, 0
-        for down, across in steps:
-            offset = down * width + across
-            sums = sums[abs(offset) :] + sums[: -abs(offset)]
-            first -= min(0, offset)
-        down, across = (sum(moves) // 2 for moves in zip(*steps, strict=True))
-        middles = slice(first + down * width + across, first + down * width + across + len(sums))
+    for offsets, middle in _flat_directions(detail.shape[1]):
+        sums = flat
+        for offset in offsets:
+            sums = sums[offset:] + sums[:-offset]
+        middles = slice(middle, middle + len(sums))
         np.maximum(lightest[middles], sums, out=lightest[middles])
         np.minimum(darkest[middles], sums, out=darkest[middles])
     return lightest.reshape(detail.shape), darkest.reshape(detail.shape)
