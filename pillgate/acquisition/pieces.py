@@ -155,7 +155,13 @@ class MarkedBelt:
         corner = box.top - shown.top, box.left - shown.left
         middle = round(tablet.middle_row) - box.top, (tablet.left + tablet.right) // 2 - box.left
         return Contact(
-            _kept(look(box)), corner, middle, scene.tablet.width, scene.shadow_px, scene.min_contrast
+            _kept(look(box)),
+            corner,
+            middle,
+            scene.tablet.width,
+            scene.shadow_px,
+            scene.min_contrast,
+            scene.dust_px,
         )
 
     def _marks_in(self, box: Box) -> Mask:

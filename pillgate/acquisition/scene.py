@@ -81,6 +81,7 @@ def whole_cells(lanes_px: tuple[int, int | None], width: int) -> slice:
 
 
 def _cells_to_rail(outward: Floats, edge: Floats, foot: int) -> int:
-    belt = np.median(edge, axis=0)
+    """A rail begins with a step. Light that only falls off towards the side is none."""
+    belt = np.concatenate([[np.median(edge, axis=0)] * EDGE_CELLS, outward])[: len(outward)]
     is_rail = (np.abs(outward - belt) > np.maximum(RAIL_SHARE * belt, LEAST_RAIL_LEVELS)).any(axis=1)
     return max(0, int(is_rail.argmax()) - foot) if is_rail.any() else len(outward)

@@ -26,6 +26,8 @@ class SoilWatch:
         }
         self._gains: deque[float] = deque(maxlen=TABLETS)
         self._films: deque[float] = deque(maxlen=TABLETS)
+        self._fades: deque[float] = deque(maxlen=TABLETS)
+        self._thickest = 0.0  # of a film that may still be there
         self._measured: dict[str, float] = {}
         self.warnings: set[Alarm] = set()
 
@@ -36,12 +38,16 @@ class SoilWatch:
     def note(self, reading: BeltReading, state: BeltState) -> Light:
         """The lamp's part of this reading."""
         # Each tablet vouches only for the belt of its own time, so old ones cannot excuse a sudden change.
-        self._films.extend(
-            0 if math.isnan(gain) else reading.rise - gain * reading.level for gain in self._gains
-        )
+        for gain in self._gains:
+            film = 0 if math.isnan(gain) else reading.rise - gain * reading.level
+            self._films.append(film)
+            # A lamp that fades under a film leaves the belt looking cleaned, but darkens the tablets.
+            self._fades.append(max(0, min(film, self._thickest) - max(0, reading.rise)))
         self._gains.clear()
-        film = median(self._films) if len(self._films) >= FEWEST_CROPS else 0
-        film = max(0, min(film, reading.rise, self._most_film))
+        shown, fade = (median(one) if len(one) >= FEWEST_CROPS else 0 for one in (self._films, self._fades))
+        film = max(0, min(shown, reading.rise, self._most_film))
+        self._thickest = max(film, min(shown, self._thickest))
+        film = min(film + fade, self._thickest)
         values = film, state.grains_per_cm2, state.faintest, state.faintest_edge
         self._measured = dict(zip(self._limits, values, strict=True))
         self.warnings = {

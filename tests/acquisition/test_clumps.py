@@ -84,6 +84,17 @@ def test_a_fragment_wedged_between_two_is_in_a_reject(colour, gap_px, aside_px):
     assert any(box.top < tops[1] - gap_px // 2 < box.bottom for box in rejects)
 
 
+@pytest.mark.parametrize(
+    ("design", "colour"), [(ON_DARK, (4, 4, 4)), (ON_PALE, (120, 120, 120))], ids=["black", "grey"]
+)
+@pytest.mark.parametrize("shadow", [0, 0.3])
+@pytest.mark.parametrize(("gap_px", "aside_px"), [(0, 36), (0, 48), (14, 0)])
+def test_a_dark_fragment_between_two_is_not_painted_out_as_a_shadow(design, colour, shadow, gap_px, aside_px):
+    picture, tops = chain(design, 2, gap_px, rows=640, shadow=shadow)
+    cv2.circle(picture, (50 + SIDE // 2 + aside_px, tops[1] - gap_px // 2), 7, colour, -1)
+    assert Reason.TOUCHING in judged(picture, design)[1]
+
+
 def test_a_chain_longer_than_any_object_is_given_tablet_by_tablet():
     picture, tops = chain(ON_DARK, 16, 1, rows=LONGEST_OBJECT_PX + 768)
     blobs, crops = judged(picture, ON_DARK)

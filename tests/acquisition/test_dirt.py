@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from pillgate.acquisition.blobs import Box
-from pillgate.imaging.pixels import PixelFormat, plain, to_bytes
-from tests.acquisition.dirt import DARK, MM, PALE, dirty_belt, scanned, with_stranger
+from pillgate.imaging.pixels import PixelFormat, mosaic, plain, to_bytes
+from tests.acquisition.dirt import DARK, FORMAT, MM, PALE, dirty_belt, scanned, with_stranger
 from tests.acquisition.scenery import BELT, LENGTH, WIDTH, Film
 
 BELTS = {
@@ -73,6 +73,30 @@ def test_a_speck_or_a_fibre_is_an_object_wherever_it_falls_on_the_grid(name, siz
         belt[top : top + rows, top // 4 : top // 4 + columns] += 70 if BELTS[name][0] == DARK else -70
     blobs, _ = scan(name, belt)
     assert [blob.box.top for blob in blobs] == pytest.approx([top - 4 for top in tops], abs=14)
+
+
+@pytest.mark.parametrize("name", ["clean", "dusty"])
+@pytest.mark.parametrize(
+    ("levels", "length_mm", "width_mm"),
+    [((-34, -44, -58), 12, 0.12), ((0, 0, 48), 8, 0.2), ((45, 45, 45), 10, 0.35), ((120, 120, 120), 2, 0.3)],
+    ids=["black hair", "blue fibre", "dull wire", "sliver of foil"],
+)
+def test_a_straight_thing_is_no_scratch_unless_it_is_fine_faint_and_grey(name, levels, length_mm, width_mm):
+    belt = belt_of(name)
+    for turn in 10, 55, 80:
+        corners = cv2.boxPoints((PLACE, (length_mm * MM, width_mm * MM - 1), turn))
+        cover = cv2.fillConvexPoly(np.zeros(belt.shape, np.uint8), np.int32(16 * corners), 1, shift=4)
+        thing = cv2.GaussianBlur(np.float32(levels) * cover[..., None], (0, 0), 0.6)
+        assert covers(scan(name, belt + mosaic(thing, FORMAT))[0], round(length_mm * MM / 2))
+
+
+@pytest.mark.parametrize("name", ["clean", "dusty"])
+def test_a_heap_of_grains_that_do_not_touch_is_an_object(name):
+    belt, (x, y) = belt_of(name).copy(), PLACE
+    for down in range(0, 54, 9):
+        for across in range(0, 54, 9):
+            belt[y + down : y + down + 3, x + across : x + across + 3] = 235
+    assert covers(scan(name, belt)[0], round(3 * MM))
 
 
 def test_a_stream_of_faint_strangers_is_never_taken_for_the_belt():

@@ -87,7 +87,7 @@ def test_a_tablet_in_a_lost_block_is_never_whole():
 def test_a_tablet_over_the_side_of_the_view_is_cut_off():
     raw, flat, _ = belt(count=1)
     moved = raw.copy()
-    moved[:, :400] = raw[:, 150:550]
+    moved[:300, :400] = raw[:300, 150:550]
     assert [isolated(blob) for blob in blobs_of(moved, flat)] == [Reason.CUT_OFF]
 
 

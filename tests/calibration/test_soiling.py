@@ -65,6 +65,17 @@ def test_earlier_tablets_excuse_no_sudden_change_and_cleaning_ends_the_warning()
 
 
 @pytest.mark.parametrize(
+    ("rise", "gain", "lamp"),
+    [(4, -0.1, -0.1), (0, -0.2, -0.2), (0, 0, 0)],
+    ids=["fading", "faded", "cleaned"],
+)
+def test_a_film_hides_no_fading_lamp(rise, gain, lamp):
+    watch = SoilWatch(Limits(), min_contrast=16)
+    lamp_after(watch, 8, 0)
+    assert lamp_after(watch, rise, gain, tablets=60) == pytest.approx(lamp)
+
+
+@pytest.mark.parametrize(
     ("state", "warning"),
     [
         (replace(SMOOTH, grains_per_cm2=30), Alarm.BELT_DIRTY),
@@ -134,6 +145,12 @@ def test_rails_beside_the_lanes_are_ignored_but_nothing_on_the_belt_is(kind):
         blobs += processor.see(frame)[0].blobs
     reaching, beside = sorted(blobs, key=lambda blob: blob.box.left)
     assert (reaching.patch, reaching.box.right > LANES[0], beside.box.left >= LANES[1]) == (None, True, True)
+
+
+def test_light_that_falls_off_beside_the_lanes_is_no_rail():
+    levels = np.tile(np.linspace(70, 100, 1024), (2, 1))
+    scene = scene_on(FlatField(levels, PixelFormat.MONO8), lanes_px=(512, None))
+    assert scene.watched == slice(0, 1024)
 
 
 def test_a_rail_within_the_lanes_is_refused_with_the_cure():

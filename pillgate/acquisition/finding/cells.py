@@ -15,6 +15,7 @@ Differences = Floats
 MEAN = 3
 GAIN_STEPS = 24  # to a unit, in a signed byte
 SHADOW_TINT = 14  # levels, as `Background` weighs them: noise stays under this
+BLACK_SHARE = 0.65  # no shadow takes more of the light; on a dark belt, `SHADOW_TINT` alone would admit black
 
 
 class BeltModel:
@@ -46,6 +47,12 @@ class BeltModel:
         """The belt's colour between two columns of pixels, as it is now."""
         change = self._change[left // CELL_PX : right // CELL_PX, :MEAN].mean(axis=0)
         return to_bytes(self._colour + (change if self._format.is_colour else change.mean()))
+
+    @property
+    def remainder(self) -> Floats:
+        """What `differences` leaves in each column of cells, as it takes off whole levels."""
+        remainder: Floats = self._change - np.rint(self._change)
+        return remainder
 
     def follow(self, change: Floats) -> None:
         """Adds so many levels to each column of cells."""
@@ -86,8 +93,9 @@ class BeltModel:
 
 def is_shadow(pixels: Floats, belt: Floats) -> Mask:
     """`pixels` are rows x columns x RGB."""
-    lift, foreign = Background(belt.astype(np.float32)).split(pixels)
-    return (lift < 0) & (foreign < SHADOW_TINT)
+    background = Background(belt.astype(np.float32))
+    lift, foreign = background.split(pixels)
+    return (lift < 0) & (lift > -BLACK_SHARE * background.level) & (foreign < SHADOW_TINT)
 
 
 def quartered(table: Floats) -> Floats:
@@ -106,7 +114,7 @@ def grown(mask: Mask, cells: int) -> Mask:
     return cv2.dilate(mask, np.ones((2 * cells + 1,) * 2, np.uint8))
 
 
-def window_of(stats: Floats) -> tuple[slice, slice]:
-    """The rows and columns of a connected component, from its row of OpenCV's statistics."""
-    left, top, width, height = stats[:4].tolist()
-    return slice(top, top + height), slice(left, left + width)
+def grown_round(mask: Mask, cells: int) -> Mask:
+    """By an octagon, which is far quicker than a disc. A square reaches 1.4 times as far at its corners."""
+    cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
+    return cv2.dilate(grown(mask, cells // 2), cross, iterations=cells - cells // 2)

@@ -13,6 +13,8 @@ CORE_SHARE = 0.25  # of a tablet's width: its core lies this deep in it, and a n
 BLUR_PX = 3  # a tablet's edge spreads this far
 MOST_OVERLAP_PX = 5.0  # the blur of two edges that only touch makes up most of this
 PROBE_PX = 4
+SPOT_FILL = 0.45  # of the square round it; the tip of a shadow fills less
+_RIM = np.ones((BLUR_PX + 2,) * 2, np.uint8)
 
 
 def distances_to_cores(own: Mask, shadow: Mask, width: float, shadow_length: float) -> list[Floats]:
@@ -47,9 +49,11 @@ class Contact:
     width_px: float
     shadow_px: float
     min_contrast: float
+    dust_px: float
 
     def neighbours(self, picture: Picture, belt_colour: Floats) -> Mask | None:
-        """Their pixels and their shadows'. None if no neck shows, or if the tablets overlap.
+        """Their pixels and their shadows'. None if no neck shows, if the tablets overlap, or if a shadow
+        holds a fragment.
 
         Whatever is wedged in the neck is neither's, so it stays in view of both.
         """
@@ -69,8 +73,28 @@ class Contact:
         theirs, rim = np.minimum.reduce(others), depth + BLUR_PX
         is_their_body = (theirs <= rim) & (theirs < mine)
         is_their_shadow = (theirs <= rim + 1.5 * self.shadow_px) & (mine > depth) & (shadow > 0)
+        if self._holds_fragment(contrast * (shadow > bodies), is_their_shadow):
+            return None
         found: Mask = is_their_body | is_their_shadow
         return found
+
+    def _holds_fragment(self, depths: Mask, painted: Mask) -> bool:
+        """A fragment may have a shadow's colour. But a shadow runs along a rim, and has no darker spot."""
+        shaded = depths[depths >= self.min_contrast]
+        if not len(shaded):
+            return False
+        for least in self.min_contrast, np.median(shaded) + self.min_contrast / 2:
+            # Opened, or the blurred rim of a tablet would join it.
+            dark = cv2.morphologyEx((depths >= least).view(np.uint8), cv2.MORPH_OPEN, _RIM)
+            count, labels, stats, _ = cv2.connectedComponentsWithStats(dark)
+            corners, sides, areas = stats[:, :2], stats[:, 2:4], stats[:, 4]
+            is_whole = ((corners > 0) & (corners + sides < depths.shape[::-1])).all(axis=1)
+            is_spot = (areas >= np.pi / 4 * self.dust_px**2) & (areas >= SPOT_FILL * sides.max(axis=1) ** 2)
+            # A shadow of just about this depth is ragged, so a spot must be clearly deeper.
+            is_spot &= np.bincount(labels.ravel(), depths.ravel()) > areas * (least + self.min_contrast / 2)
+            if (is_whole & is_spot & (np.bincount(labels[painted], minlength=count) > 0))[1:].any():
+                return True
+        return False
 
 
 def _overlap_px(mine: Floats, other: Floats, bodies: Mask) -> float:

@@ -3,6 +3,7 @@
 The belt's own mottle limits this. It is measured as the belt goes by, and the thresholds stay just above it.
 """
 
+import math
 from statistics import NormalDist
 
 import cv2
@@ -10,14 +11,17 @@ import numpy as np
 
 from pillgate.acquisition.finding.cells import BeltModel, Differences, grown, highest, quartered
 from pillgate.acquisition.scene import Scene
+from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import Floats, Mask
 
 TILE = 4  # cells
-SMALL_MM, LARGE_MM = 2.9, 6.7  # the squares that are averaged; the larger just fits an object of 8 mm
-FILLED = 0.93  # of that square, by such an object
+OBJECT_MM = 8
+SMALL_MM, LARGE_MM = 2.9, 6.7  # the squares that are averaged; the larger just fits such an object
+SHARPENING, SHARPENING_MM = 0.85, 0.9  # the share of a blurred disc that is taken from the disc, and its blur
+FILLED = 0.93  # of that square, by that object
 FLOORS = 5.0, 3.0  # levels, for each square
-DEVIATIONS = 5.5, 4.2  # of the mottle, for each; chance passes this about once in a square metre
-SURE_DEVIATIONS = 2.5  # an object this far over the threshold is found 99 times in 100
+DEVIATIONS = 5.5, 4.3  # of the mottle, for each; chance passes this about 12 times in a square metre
+SURE_DEVIATIONS = 2.9  # an object this far over the threshold is found 99 times in 100
 LEAST_MARGIN = 1.0  # levels, as the belt's model is kept in whole ones
 RIM_LEVELS = 2.5  # where a faint object ends
 
@@ -36,6 +40,18 @@ def _tile_means(differences: Differences) -> Floats:
     for _ in range(2):
         differences = cv2.add(differences, differences)
     return (quartered(differences.view(np.uint8) ^ 128).astype(np.float32) - 128) / 4
+
+
+def _sharpened_disc(tile_mm: float) -> Floats:
+    """Weights that favour an object's rim. Mottle has no sharp edges, so it passes them less than a mean."""
+    side, fine = 2 * math.ceil((OBJECT_MM / 2 + SHARPENING_MM / 2) / tile_mm) + 1, 8
+    steps = (np.arange(side * fine) - (side * fine - 1) / 2) * tile_mm / fine
+    inside = (np.hypot(steps, steps[:, None]) < OBJECT_MM / 2).astype(np.float32)
+    disc = cv2.resize(inside, (side, side), interpolation=cv2.INTER_AREA)
+    blurred = cv2.GaussianBlur(disc, (0, 0), SHARPENING_MM / tile_mm, borderType=cv2.BORDER_CONSTANT)
+    weights = disc - SHARPENING * blurred
+    scaled: Floats = weights * FILLED / (weights * disc).sum()
+    return scaled
 
 
 class Roughness:
@@ -68,6 +84,7 @@ class FaintFinder:
     def __init__(self, scene: Scene, belt: BeltModel) -> None:
         self._scene, self._belt = scene, belt
         self._sides = [scene.cells(mm / TILE) | 1 for mm in (SMALL_MM, LARGE_MM)]
+        self._disc = _sharpened_disc(TILE * CELL_PX * scene.mm_per_px)
         self._mottle = Roughness(scene)
         self._streaks: Floats = np.zeros(1)  # how many rows of cells each column of tiles has been faint for
 
@@ -76,6 +93,10 @@ class FaintFinder:
         """The contrast, in levels, at which an object of 8 mm is sure to be found."""
         margins = np.maximum(SURE_DEVIATIONS * self._mottle.deviation, LEAST_MARGIN)
         return float((self._thresholds + margins)[3:].max() / FILLED)
+
+    @property
+    def _is_mottled(self) -> bool:
+        return bool(self._mottle.deviation[0] >= RIM_LEVELS / 3)
 
     @property
     def _thresholds(self) -> Floats:
@@ -91,6 +112,10 @@ class FaintFinder:
             return None
         tiles = _tile_means(cv2.copyTo(differences[whole], free[whole]))
         weights = quartered(free[whole] * np.uint8(255)).astype(np.float32) / 255
+        remainder = cv2.resize(
+            self._belt.remainder[whole[1]], tiles.shape[:0:-1], interpolation=cv2.INTER_AREA
+        )
+        tiles -= remainder * weights[..., None]
         fresh = slice(-max(1, fresh_rows // TILE), None)
         step = self._step(tiles[fresh], weights[fresh])
         tiles[fresh] -= step * weights[fresh, :, None]
@@ -110,32 +135,35 @@ class FaintFinder:
         return cells
 
     def _search(self, tiles: Floats, weights: Floats, fresh_rows: int) -> Mask:
-        means, covers = [], []
-        for side in self._sides:
-            mean, cover = (
-                cv2.blur(one, (side, side), borderType=cv2.BORDER_CONSTANT) for one in (tiles, weights)
-            )
-            # Scaled so that the mottle is as strong beside a tablet as on open belt.
-            means.append(np.abs(mean) / np.sqrt(np.maximum(cover, 0.5))[..., None])
-            covers.append(cover)
+        means, covers = (
+            [cv2.blur(one, (side, side), borderType=cv2.BORDER_CONSTANT) for side in self._sides]
+            for one in (tiles, weights)
+        )
+        if self._is_mottled:
+            means[1][..., 0] = cv2.filter2D(tiles[..., 0], -1, self._disc, borderType=cv2.BORDER_CONSTANT)
+        # Scaled so that the mottle is as strong beside a tablet as on open belt.
+        means = [
+            np.abs(mean) / np.sqrt(np.maximum(cover, 0.5))[..., None]
+            for mean, cover in zip(means, covers, strict=True)
+        ]
         sizes = np.concatenate(means, axis=2)
         is_open = (covers[1] > 0.5) & (covers[0] > 0.5)
         rows = fresh_rows * float(is_open.mean())
         if not (was_known := self._mottle.is_known):
             self._mottle.note(sizes[is_open], rows)
 
-        found = np.zeros(weights.shape, np.uint8)
+        found: Mask = np.zeros(weights.shape, np.uint8)
         over = sizes > self._thresholds
         if over.any():
             small, large = (highest(one) for one in np.split(over.view(np.uint8), 2, axis=2))
             reach = self._sides[1] // 2 + 1
             is_on_it = highest(means[0]) > RIM_LEVELS
             found = grown(small, self._sides[0] // 2) & is_on_it
-            if self._mottle.deviation[0] < RIM_LEVELS / 3:
-                found |= grown(large, reach) & is_on_it
-            else:  # mottle makes its rim ragged, so a square stands in
+            if self._is_mottled:  # that makes its rim ragged, so a square stands in
                 strength = highest(means[1])
                 found |= grown(large & (strength == grown(strength, reach)), reach)
+            else:
+                found |= grown(large, reach) & is_on_it
             found &= weights > 0
             is_open &= grown(found, self._sides[1] // 2) == 0
         if was_known and self._mottle.is_due(fresh_rows):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from pillgate.acquisition.finding.cells import MEAN, BeltModel, Differences, grown
+from pillgate.acquisition.finding.cells import MEAN, BeltModel, Differences, grown, grown_round
 from pillgate.acquisition.finding.faint import LARGE_MM, FaintFinder
 from pillgate.acquisition.finding.outlines import OutlineFinder
 from pillgate.acquisition.finding.specks import SpeckFinder
@@ -83,11 +83,16 @@ class Marker:
         strong = (contrast >= self._scene.min_contrast).view(np.uint8)
         solid = cv2.erode(strong, self._solid, borderValue=(0,))
         loose = doubtful = strong
+        # The grid's samples break a fine dark hair into dashes. The means of the cells between them join it.
+        depth = max(self._scene.min_contrast, self._specks.deepest_scratch) / 2
+        links = (cv2.extractChannel(differences, MEAN) <= -round(depth)).view(np.uint8)
         if cv2.hasNonZero(solid):
             solid = strong & grown(solid, len(self._solid) // 2 + 1)
             marks |= solid
             loose = strong - solid
-            doubtful = self._without_shadows(loose, differences, grown(solid, self.shadow_cells))
+            near_objects = grown_round(solid, self.shadow_cells)
+            doubtful = self._without_shadows(loose, differences, near_objects)
+            links &= ~near_objects
         rows = len(marks) - waiting
         if rows <= 0:
             return
@@ -99,7 +104,9 @@ class Marker:
             belt = self._levels[np.arange(top, bottom) % len(self._levels), columns]
             return pixels((slice(top, bottom), columns)), belt
 
-        specks = self._specks.find(loose[:rows], doubtful[:rows], contrast[:rows], rows - fresh_rows, read)
+        specks = self._specks.find(
+            loose[:rows], doubtful[:rows], links[:rows], contrast[:rows], rows - fresh_rows, read
+        )
         marks[:rows] |= specks * (STRONG | SPECK)
         # Only what is well over `min_contrast` may be left out here, or an object could hide as powder.
         least = self._scene.min_contrast
