@@ -51,7 +51,7 @@ def augment(crop: Picture, rng: Rng) -> Picture:
 
 def _on_another_belt(crop: Floats, body: Mask, rng: Rng) -> Floats:
     """The pixels of the rim are part belt, so a shadow or a grain of powder there tints them."""
-    rim = cv2.dilate(body, square(3)) - body
+    rim = cv2.dilate(body, square(5)) - cv2.dilate(body, square(3))  # `body` ends inside the true edge
     belt_share = softened(255 * rim, 0.6)
     shift = np.column_stack([np.eye(2), rng.normal(0, 4, 2)])
     side = cv2.warpAffine(softened(255 * body, 2), shift, body.shape[::-1])
