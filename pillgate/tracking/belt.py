@@ -160,10 +160,9 @@ class BeltTracker(Tracker[BeltSeen]):
             if not draft.pass_of(part):
                 # In the sorting test it must be alone, or a wrong gate could pass another in its place.
                 part.obstacle = draft.add_pass(part, is_alone=bool(self.sorting)) or part.obstacle
+            if part.obstacle is Reason.NEIGHBOUR and not self.sorting:
+                draft.add_neighbour(part)
         if not self.sorting:
-            for part in good:
-                if part.obstacle is Reason.NEIGHBOUR:
-                    draft.add_neighbour(part)
             self._jets.rest(draft)
         return draft
 

@@ -197,3 +197,9 @@ def test_no_pass_admits_a_tablet_of_which_a_frame_was_lost_unnoticed(plc):
     belt = Belt(lying(48), lying(70, 60), plc=plc).run_to(112).lose_a_frame_unnoticed()
     belt.work_to(320)
     assert belt.fates == ["neighbour", "position_unsure"]
+
+
+def test_a_neighbour_gets_its_notice_though_passes_wait_for_room():
+    belt = Belt(*stream(40), distance_mm=600)
+    commands = belt.work_to(1700, bad=[48 + PITCH_MM * number for number in (20, 22)])
+    assert GateCommand(0, Code.NEIGHBOUR, WINDOW.shifted(440 + 21 * PITCH_MM)) in commands
