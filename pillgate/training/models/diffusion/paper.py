@@ -3,7 +3,7 @@
 import warnings
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from diffusers import AutoencoderKL, UNet2DConditionModel
@@ -135,22 +135,16 @@ class PaperVerifier(AnomalyNetwork):
         self.register_buffer("levelling", torch.zeros(1, *self.noise.shape[2:]), persistent=levelled)
 
     def encode(self, pictures: Tensor) -> Tensor:
-        latents: Tensor
-        if isinstance(self.autoencoder, SmallAutoencoder):
-            latents = self.autoencoder.encoder(pictures)
-        else:
-            latents = (
-                self.autoencoder.encode(pictures).latent_dist.mean * self.autoencoder.config.scaling_factor
-            )
-        return latents
+        coder = self.autoencoder
+        if isinstance(coder, SmallAutoencoder):
+            return cast(Tensor, coder.encoder(pictures))
+        return cast(Tensor, coder.encode(pictures).latent_dist.mean * coder.config.scaling_factor)
 
     def decode(self, latents: Tensor) -> Tensor:
-        pictures: Tensor
-        if isinstance(self.autoencoder, SmallAutoencoder):
-            pictures = self.autoencoder.decoder(latents)
-        else:
-            pictures = self.autoencoder.decode(latents / self.autoencoder.config.scaling_factor).sample
-        return pictures
+        coder = self.autoencoder
+        if isinstance(coder, SmallAutoencoder):
+            return cast(Tensor, coder.decoder(latents))
+        return cast(Tensor, coder.decode(latents / coder.config.scaling_factor).sample)
 
     def redraw(self, pictures: Tensor) -> Tensor:
         """Deterministic steps (DDIM), in place of the sampler that the paper leaves out."""

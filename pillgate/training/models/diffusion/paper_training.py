@@ -100,8 +100,9 @@ def _distil_fusion(
     learners = trainer.adopt(nn.ModuleList([fusion, heads]))
 
     def gap(ours: Tensor, theirs: Tensor) -> Tensor:
-        size = min(ours.shape[2:], theirs.shape[2:])
-        return F.mse_loss(*(F.adaptive_avg_pool2d(each.float(), size) for each in (ours, theirs)))
+        rows, columns = min(ours.shape[2:], theirs.shape[2:])
+        ours, theirs = (F.adaptive_avg_pool2d(each.float(), (rows, columns)) for each in (ours, theirs))
+        return F.mse_loss(ours, theirs)
 
     def loss() -> Tensor:
         crops = trainer.take(pairs.draw(SMALL_BATCH_SIZE)[1])
