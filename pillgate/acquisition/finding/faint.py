@@ -4,12 +4,15 @@ The belt's own mottle limits this. It is measured as the belt goes by, and the t
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from statistics import NormalDist
 
 import cv2
 import numpy as np
 
-from pillgate.acquisition.finding.cells import BeltModel, Differences, grown, highest, quartered
+from pillgate.acquisition.finding.cells import MEAN, BeltModel, Differences, grown, highest, quartered
+from pillgate.acquisition.finding.rims import rim_step
 from pillgate.acquisition.scene import Scene
 from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import Floats, Mask
@@ -20,8 +23,12 @@ SMALL_MM, LARGE_MM = 2.9, 6.7  # the squares that are averaged; the larger just 
 SHARPENING, SHARPENING_MM = 0.85, 0.9  # the share of a blurred disc that is taken from the disc, and its blur
 FILLED = 0.93  # of that square, by that object
 FLOORS = 5.0, 3.0  # levels, for each square
-DEVIATIONS = 5.5, 4.3  # of the mottle, for each; chance passes this about 12 times in a square metre
-SURE_DEVIATIONS = 2.9  # an object this far over the threshold is found 99 times in 100
+DEVIATIONS = 5.5, 4.0  # of the mottle, for each
+SURE_DEVIATIONS = 3.2  # an object this far over the threshold is found 99 times in 100
+PLAIN_DEVIATIONS = 5.1  # a weaker blotch must also have a rim
+PLAIN_SHARE = 0.85  # the mottle is stronger in a plain mean
+RIM_DEVIATIONS, RIM_MM = 4.15, (2.8, 5.8)  # how steep that is, and how far from the blotch's middle
+LEAST_RIM = 0.4  # of it; a blotch that is more hidden is taken for an object
 LEAST_MARGIN = 1.0  # levels, as the belt's model is kept in whole ones
 RIM_LEVELS = 2.5  # where a faint object ends
 
@@ -33,6 +40,7 @@ MEMORY_MM, WARM_UP_MM = 600, 60
 
 # A belt's texture is mostly grey, so a tint shows far better apart from it.
 _GREY_AND_TINTS = np.array([[0, 0, 0, 1], [1, -1, 0, 0], [0, -1, 1, 0]], np.float32)
+RimTest = Callable[[int, int, float], bool]
 
 
 def _tile_means(differences: Differences) -> Floats:
@@ -120,7 +128,8 @@ class FaintFinder:
         step = self._step(tiles[fresh], weights[fresh])
         tiles[fresh] -= step * weights[fresh, :, None]
 
-        found = self._search(cv2.transform(tiles, _GREY_AND_TINTS), weights, fresh_rows)
+        has_rim = partial(self._has_rim, differences[whole][..., MEAN], free[whole])
+        found = self._search(cv2.transform(tiles, _GREY_AND_TINTS), weights, fresh_rows, has_rim)
         oldest = slice(-fresh.start)  # an object among the newest rows may not show yet
         change = step + self._drift(tiles[oldest], weights[oldest], found[oldest])
         if found.any() or self._streaks.any():
@@ -134,13 +143,15 @@ class FaintFinder:
         cells[whole] = found.repeat(TILE, axis=0).repeat(TILE, axis=1)
         return cells
 
-    def _search(self, tiles: Floats, weights: Floats, fresh_rows: int) -> Mask:
+    def _search(self, tiles: Floats, weights: Floats, fresh_rows: int, has_rim: RimTest) -> Mask:
         means, covers = (
             [cv2.blur(one, (side, side), borderType=cv2.BORDER_CONSTANT) for side in self._sides]
             for one in (tiles, weights)
         )
+        plain_grey = np.abs(means[1][..., 0])
         if self._is_mottled:
             means[1][..., 0] = cv2.filter2D(tiles[..., 0], -1, self._disc, borderType=cv2.BORDER_CONSTANT)
+        signs = np.sign(means[1][..., 0])
         # Scaled so that the mottle is as strong beside a tablet as on open belt.
         means = [
             np.abs(mean) / np.sqrt(np.maximum(cover, 0.5))[..., None]
@@ -161,7 +172,15 @@ class FaintFinder:
             found = grown(small, self._sides[0] // 2) & is_on_it
             if self._is_mottled:  # that makes its rim ragged, so a square stands in
                 strength = highest(means[1])
-                found |= grown(large & (strength == grown(strength, reach)), reach)
+                peaks = large & (strength == grown(strength, reach))
+                is_open &= grown(peaks, 2 * reach) == 0
+                # The disc's weights favour its own size. A wider object shows better in the plain mean.
+                clearest = np.maximum(strength, PLAIN_SHARE * grown(plain_grey, reach))
+                is_plain = clearest > PLAIN_DEVIATIONS * self._mottle.deviation[3]
+                is_plain |= over[..., 4:].any(axis=2)  # it is tinted, and mottle is grey
+                for row, column in np.argwhere(peaks & ~is_plain).tolist():
+                    peaks[row, column] = has_rim(row, column, signs[row, column])
+                found |= grown(peaks, reach)
             else:
                 found |= grown(large, reach) & is_on_it
             found &= weights > 0
@@ -169,6 +188,13 @@ class FaintFinder:
         if was_known and self._mottle.is_due(fresh_rows):
             self._mottle.note(sizes[::2, ::2][is_open[::2, ::2]], rows)
         return found
+
+    def _has_rim(self, means: Floats, free: Mask, row: int, column: int, sign: float) -> bool:
+        """Of the blotch round a tile. Chance makes a short piece of rim steeper than a whole one."""
+        centre = TILE * (column + 0.5) - 0.5, TILE * (row + 0.5) - 0.5
+        radii = range(*map(self._scene.cells, RIM_MM))
+        step, in_view = rim_step(sign * means, free, centre, radii)
+        return in_view < LEAST_RIM or step * math.sqrt(in_view) > RIM_DEVIATIONS * self._mottle.deviation[3]
 
     def _step(self, tiles: Floats, weights: Floats) -> Floats:
         """A sudden change of the whole belt."""
