@@ -18,6 +18,7 @@ from pillgate.inference.stage import KNOWN_DEFECT_MARGIN, Stage, fit_threshold, 
 from pillgate.training.synthetic_defects import PLAIN, Rng, SyntheticDefect, add_marks, paint, tablet_mask
 
 DOUBTED_SHARE = 0.06  # of good tablets, unless more than half as many may be rejected
+SPECKED_SHARE = 0.15  # of good tablets may carry a speck, and must not loosen what lets a tablet pass
 HIGH_LIMITS = 1.2, 1.6  # above that, no second opinion can save a tablet
 VERIFIER_WEIGHTS = 0.5, 0.3, 0.15  # the first that does no harm is taken
 
@@ -53,13 +54,13 @@ def fit_band(
     good: ScoreTable, faint: ScoreTable, known: ScoreTable, rate: float
 ) -> tuple[Band | None, Comparison]:
     """No band, if at every weight the verifier would let more through than stage 1 alone does."""
-    low = min(fit_threshold(good.stage1, max(DOUBTED_SHARE, 2 * rate)), 0.97)
+    low = min(fit_threshold(good.stage1, max(DOUBTED_SHARE, 2 * rate), SPECKED_SHARE), 0.97)
     high = float(np.clip(fit_threshold(good.stage1, rate / 20), *HIGH_LIMITS))
     alone = _caught(good.stage1, faint.stage1, rate)
     for weight in VERIFIER_WEIGHTS:
         doubted = known.joint(weight)[known.stage1 <= high * KNOWN_DEFECT_MARGIN]
         to_catch_known = doubted.min(initial=np.inf) / KNOWN_DEFECT_MARGIN
-        limit = min(fit_threshold(good.joint(weight), rate), to_catch_known)
+        limit = min(fit_threshold(good.joint(weight), rate, SPECKED_SHARE), to_catch_known)
         band = Band(low=low, high=high, verifier_weight=weight, limit=limit)
         together = _caught(good.cascade(band), faint.cascade(band), rate)
         if together >= alone:

@@ -84,3 +84,11 @@ def test_a_known_defect_that_the_verifier_likes_is_still_caught():
     )
     assert known.cascade(fit_band(good, faint, NONE, 0.02)[0]) < 1
     assert known.cascade(fit_band(good, faint, known, 0.02)[0]) > 1
+
+
+def test_a_tenth_of_specked_good_tablets_hardly_loosens_the_band():
+    clean = 0.6 + 0.05 * np.random.default_rng(0).gumbel(size=60)
+    specked = np.where(np.arange(60) < 7, 1.4, clean)
+    faint = ScoreTable(np.full(5, 3.0), np.full(5, 3.0))
+    tight, loose = (fit_band(ScoreTable(good, good), faint, NONE, 0.01)[0] for good in (clean, specked))
+    assert loose.limit < 1.12 * tight.limit
