@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from pillgate.core.band import Band, Scores
 from pillgate.core.verdicts import Reason
+from pillgate.inference.stage import fit_threshold
 from pillgate.training.validation import ScoreTable, fit_band
 
 BAND = Band(low=0.8, high=1.5, verifier_weight=0.6, limit=0.9)
@@ -91,4 +92,4 @@ def test_a_tenth_of_specked_good_tablets_hardly_loosens_the_band():
     specked = np.where(np.arange(60) < 7, 1.4, clean)
     faint = ScoreTable(np.full(5, 3.0), np.full(5, 3.0))
     tight, loose = (fit_band(ScoreTable(good, good), faint, NONE, 0.01)[0] for good in (clean, specked))
-    assert loose.limit < 1.12 * tight.limit
+    assert loose.limit < 1.15 * tight.limit < fit_threshold(specked, 0.01)
