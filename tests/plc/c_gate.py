@@ -39,6 +39,10 @@ class CGate:
         if not c.host_init(self._host, run, counter, latched, *astuple(settings)):
             raise ValueError(f"the C controller refuses {settings}")
 
+    @property
+    def is_ready(self):
+        return State.READY in self.reply().state
+
     def scan(self, inputs, time):
         gates = self._c.host_scan(self._host, round(time * 1000) % 2**32, *astuple(inputs))
         return [bool(gates >> lane & 1) for lane in range(self._lanes)]
