@@ -14,11 +14,11 @@ demo: $(INSTALLED)
 test test-line: export OPENBLAS_NUM_THREADS = 1
 
 test: $(INSTALLED)
-	$(BIN)/pytest $(SIDE_BY_SIDE) -m "not (wall_clock or toolchain or browser)"
+	$(BIN)/pytest $(SIDE_BY_SIDE) -m "not (wall_clock or toolchain or browser or slow)"
 
 # The wall-clock tests run one at a time, so that nothing trains or compiles beside them.
 test-line: $(INSTALLED)
-	$(BIN)/pytest $(SIDE_BY_SIDE) -m "(toolchain or browser) and not wall_clock"
+	$(BIN)/pytest $(SIDE_BY_SIDE) -m "(toolchain or browser or slow) and not wall_clock"
 	$(BIN)/pytest -m wall_clock
 
 lint: $(INSTALLED)

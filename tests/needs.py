@@ -1,7 +1,8 @@
 """What a test needs beyond Python: the wall clock, a toolchain or a browser.
 
 Each need is a marker, and a fixture of the same name. A fixture that has a need asks for that fixture, and so
-marks every test that uses it. `make test` runs the tests that have no need, and `make test-line` the others.
+marks every test that uses it. `make test` runs the tests that have no need and are not `slow`, and
+`make test-line` the others.
 """
 
 import os
@@ -41,6 +42,7 @@ def program(name, need="toolchain"):
 def pytest_configure(config):
     for name, meaning in NEEDS.items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
+    config.addinivalue_line("markers", "slow: trains networks of its own")
     config.addinivalue_line("markers", "gpu: needs an NVIDIA card, and is the only kind that may skip in CI")
 
 

@@ -39,6 +39,7 @@ def is_untouched(old_recipe):
     )
 
 
+@pytest.mark.slow
 def test_a_stage_1_recipe_keeps_its_real_defects(pillgate, dataset, tmp_path):
     out, defects = tmp_path / "recipe", dataset / "test/scratch"
     printed = pillgate(
@@ -89,6 +90,7 @@ def test_a_missing_extra_is_named_before_any_picture_is_read(tmp_path, monkeypat
     assert "needs nncf, from the extra `train`" in refusal_of("teach", tmp_path, "--out", tmp_path / "recipe")
 
 
+@pytest.mark.slow
 def test_a_recipe_that_misses_plain_defects_is_not_written(pillgate, old_recipe, tmp_path):
     rng = np.random.default_rng(0)
     for number in range(42):  # "good" tablets, from spotless to heavily mottled

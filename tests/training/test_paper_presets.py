@@ -29,6 +29,8 @@ from tests.inference.gpu.networks import (
 )
 from tests.kit import tablet, turned
 
+pytestmark = pytest.mark.slow
+
 TINY = 8, 8, 8, 8
 
 

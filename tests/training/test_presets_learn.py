@@ -5,6 +5,7 @@ tests/cli/test_judging.py asks as much of both stages of preset `compact`.
 
 import cv2
 import numpy as np
+import pytest
 import torch
 
 from pillgate.core.progress import silently
@@ -15,6 +16,8 @@ from pillgate.training.models.trainer import Trainer
 from pillgate.training.options import TeachOptions
 from pillgate.training.train import TrainingData, train_paper
 from tests.training.test_paper_presets import tiny_denoiser
+
+pytestmark = pytest.mark.slow
 
 SHAPE = 32, 64, 3
 MIDDLE, TIP = (22, 16), (7, 16)

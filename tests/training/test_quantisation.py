@@ -11,6 +11,8 @@ from pillgate.inference.recipe import SampleKind, load_recipe, save_recipe
 from pillgate.training import quantisation as quantising
 from tests.inference.kit import assert_the_checksum_sees_one_level
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def recipe(recipe_folder):
