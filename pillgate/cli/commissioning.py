@@ -156,7 +156,7 @@ def fire(
         return
     out.print(f"The PLC took a pass for lane {lane}, and held it for {seconds:g} s.")
     if config.gate.kind is GateKind.JET:
-        out.print("Only that lane's jet should have changed: blown if at rest, or gone quiet if blowing.")
+        out.print("Only that lane's jet should have gone quiet.")
 
 
 @plc.command(epilog="Example: pillgate plc watch --config station.yaml")

@@ -14,7 +14,7 @@ from pillgate.plc.reference.gate import GateController, GateSettings, Inputs
 from tests.kit import STATION
 from tests.plc.links.quirky import QuirkyPlc, link_to
 
-RESTING, BLOWING = (False,) * 3, (True,) * 3
+BLOWING = (True,) * 3
 
 
 class JetPlc(QuirkyPlc):
@@ -63,13 +63,9 @@ def fire_lane_1(tmp_path, monkeypatch):
     return fire_lane_1
 
 
-@pytest.mark.parametrize(
-    ("drive_stopped", "done"),
-    [(True, [RESTING, (False, True, False), RESTING]), (False, [BLOWING, (True, False, True), BLOWING])],
-)
-def test_one_jet_changes_once_and_the_command_says_what_to_look_for(fire_lane_1, capsys, drive_stopped, done):
-    assert fire_lane_1(JetPlc(air_ok=True, drive_stopped=drive_stopped)) == done
-    assert "blown if at rest, or gone quiet if blowing" in " ".join(capsys.readouterr().out.split())
+def test_one_jet_goes_quiet_once_and_the_command_says_what_to_look_for(fire_lane_1, capsys):
+    assert fire_lane_1(JetPlc(air_ok=True, drive_stopped=True)) == [BLOWING, (True, False, True), BLOWING]
+    assert "should have gone quiet" in " ".join(capsys.readouterr().out.split())
 
 
 def test_a_missing_air_switch_is_named_because_no_acknowledgement_cures_it(fire_lane_1):

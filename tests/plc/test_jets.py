@@ -58,33 +58,12 @@ def test_jets_are_not_ready_without_their_air_switch(new_gate, jet, alarm):
     assert (gate.alarms, gate.tell(window())) == (alarm, not jet)
 
 
-@pytest.mark.parametrize("restart", [{"counter": 1}, {"counter": 2, "drive_stopped": True}])
-def test_jets_rest_on_a_stopped_belt_and_wake_at_the_first_sign_of_a_start(new_gate, restart):
+def test_jets_blow_on_a_standing_belt_but_for_a_pass_of_no_length(new_gate):
     gate = new_gate(jet=True)
     gate.scan(1)
-    assert (stand(gate, 1, 520), stand(gate, 1, 10), gate.scan(**restart)) == (ALL, [], ALL)
-
-
-@pytest.mark.parametrize("death", ["never counted", "under a running drive", "while coasting"])
-def test_jets_do_not_rest_on_the_word_of_a_dead_encoder(new_gate, death):
-    gate, counter = new_gate(jet=True), 0
-    if death == "under a running drive":
-        gate.scan(counter := 1)
-        gate.scan(counter, ms=21)
-    elif death == "while coasting":
-        gate.run_up()
-        counter = 300
-    assert stand(gate, counter, 600) == ALL
-    gate.scan(counter + 1)
-    assert stand(gate, counter + 1, 600) == []
-
-
-def test_a_pass_of_no_length_fires_a_resting_jet(new_gate):
-    gate = new_gate(jet=True)
-    gate.scan(1)
-    stand(gate, 1, 600)
+    assert stand(gate, 1, 600) == ALL
     assert gate.tell(window(1, 0), empty(1, 0, lane=0))
-    assert stand(gate, 1, 10) == [1]
+    assert stand(gate, 1, 10) == [0, 2]
 
 
 @pytest.mark.parametrize(("jet", "alarm"), [(True, State.NONE), (False, State.BELT_SLIP)])

@@ -100,3 +100,13 @@ def test_the_plc_drops_its_windows_when_something_slides_and_then_passes_again()
 def test_a_quick_diverter_is_open_in_time_behind_a_slow_scan():
     line = dense("diverter").model_copy(update={"plc": RigPlc(scan_ms=10)})
     assert all(run(line, stream(line, 1.5, bad_share=0)).passed)
+
+
+def test_a_reject_that_stops_in_front_of_its_jet_is_blown_all_the_time():
+    rejects = [lying(1020 + 18.5 * at, Truth.DEFECTIVE, lanes=2) for at in range(4)]
+    line = run(
+        dense(), [*rejects, lying(1500, lanes=2)], faults=frozenset([Fault.BELT_STOP]), faults_begin=3.25
+    )
+    at_gate_mm = line.motion.travel_at(4) - 300
+    assert any(one.span.start < at_gate_mm < one.span.end for one in rejects)
+    assert line.passed == [False] * 4 + [True]

@@ -121,10 +121,6 @@ STRUCT
     Missed : DINT; (* the fewest counts that the belt is ahead *)
     IsWatching : BOOL;
     ExplainedMs : UDINT;
-    IsDoubted : BOOL; (* the encoder may be dead *)
-    IsStill : BOOL;
-    StillMs : UDINT;
-    IsResting : BOOL;
 END_STRUCT;
 END_TYPE
 
@@ -533,34 +529,6 @@ ELSIF Pace.IsWatching AND PG_Ahead(NowMs, Pace.ExplainedMs) > StallMs THEN
     Pace.IsWatching := FALSE;
     PG_HasDroppedOut := TRUE;
 END_IF;
-END_FUNCTION
-
-(* Jets may rest only on a belt that surely stands: the drive says so, and so does a working encoder. *)
-FUNCTION PG_WatchRest : BOOL
-VAR_IN_OUT
-    Pace : PG_Reckoning;
-END_VAR
-VAR_INPUT
-    Advance : DINT;
-    NowMs : UDINT;
-    DriveStopped : BOOL;
-    HasJumped : BOOL;
-END_VAR
-IF HasJumped OR NOT (DriveStopped OR Pace.IsMoving) THEN
-    Pace.IsDoubted := TRUE;
-ELSIF Advance > 0 THEN
-    Pace.IsDoubted := FALSE;
-END_IF;
-IF Pace.IsMoving OR NOT DriveStopped OR Pace.IsDoubted THEN
-    Pace.IsStill := FALSE;
-    Pace.IsResting := FALSE;
-ELSIF NOT Pace.IsStill THEN
-    Pace.IsStill := TRUE;
-    Pace.StillMs := NowMs;
-ELSIF PG_Ahead(NowMs, Pace.StillMs) >= 500 THEN (* a belt creeps on after its last count *)
-    Pace.IsResting := TRUE;
-END_IF;
-PG_WatchRest := TRUE;
 END_FUNCTION
 
 (* ---- The sensors ----
@@ -1088,7 +1056,6 @@ Lead := PG_Reckon(Pace, Advance, Session.NowMs, StallMs);
 IsLost := PG_HasDroppedOut(Pace, Advance > 0 OR DriveStopped, Session.NowMs, StallMs);
 (* A jump either way, or a stop too sudden for a belt, would move the held passes on to other tablets. *)
 HasJumped := Advance < -Rollback OR Advance > MostStep OR Pace.Missed > MostStep;
-Done := PG_WatchRest(Pace, Advance, Session.NowMs, DriveStopped, HasJumped);
 IsLost := IsLost OR HasJumped OR AtSpeed <> WasAtSpeed;
 IF IsLost THEN
     WasAtSpeed := AtSpeed;
@@ -1123,8 +1090,8 @@ Gates := 0;
 IF PG_IsReady(Session) THEN
     Gates := InWindow;
 END_IF;
-(* At rest only a window of no length can be open. It fires a jet, as it does a diverter. *)
-IF Jet AND NOT Pace.IsResting THEN
+(* A jet blows on a standing belt too, as a reject may stand in front of it. *)
+IF Jet THEN
     Gates := Gates XOR AllLanes;
 END_IF;
 

@@ -12,8 +12,6 @@ MOST_COUNTS = 0xFFFF
 LONGEST_MS = 10_000
 # A real stop comes from a crawl. Counting ends at a stall, so what was missed by then stands for more.
 STALL_WEIGHT = 4
-# A belt creeps on after its last count.
-REST_AFTER_MS = 500
 
 
 @dataclass
@@ -87,27 +85,6 @@ class DeadReckoning:
         return self._earlier.counts * (self._latest.ms + since) // (self._earlier.ms + slack_ms)
 
 
-class RestWatch:
-    """Jets may rest only on a belt that surely stands: the drive says so, and so does a working encoder."""
-
-    def __init__(self) -> None:
-        self._is_encoder_doubted = False
-        self._still_since_ms: int | None = None
-
-    def may_rest(
-        self, advance: int, now_ms: int, *, drive_stopped: bool, is_moving: bool, has_jumped: bool
-    ) -> bool:
-        if has_jumped or not (drive_stopped or is_moving):
-            self._is_encoder_doubted = True
-        elif advance > 0:
-            self._is_encoder_doubted = False
-        if is_moving or not drive_stopped or self._is_encoder_doubted:
-            self._still_since_ms = None
-        elif self._still_since_ms is None:
-            self._still_since_ms = now_ms
-        return self._still_since_ms is not None and now_ms - self._still_since_ms >= REST_AFTER_MS
-
-
 @dataclass(frozen=True)
 class GateSettings:
     """Distances are in counts."""
@@ -151,7 +128,6 @@ class GateController(Controller):
         self._lanes = [_Lane(settings) for _ in range(settings.lanes)]
         self._reckoning = DeadReckoning(settings.stall_ms)
         self._drop_outs = DropOutWatch(settings.stall_ms)
-        self._rest = RestWatch()
 
     def scan(self, inputs: Inputs, time: HostTime) -> list[bool]:
         """Which outputs to energise: a diverter's to pass, and a jet's to blow."""
@@ -164,13 +140,6 @@ class GateController(Controller):
         has_dropped_out = self._drop_outs.has_dropped_out(advance, now_ms, drive_stopped=inputs.drive_stopped)
         # A jump either way, or a stop too sudden for a belt, would move the held passes on to other tablets.
         has_jumped = advance < -self._settings.rollback or max(advance, missed) > self._settings.most_step
-        may_rest = self._rest.may_rest(
-            advance,
-            now_ms,
-            drive_stopped=inputs.drive_stopped,
-            is_moving=self._reckoning.is_moving,
-            has_jumped=has_jumped,
-        )
         is_lost = has_jumped or has_dropped_out or inputs.at_speed != self._at_speed
         if is_lost:
             self._at_speed = inputs.at_speed
@@ -184,8 +153,8 @@ class GateController(Controller):
         for lane in self._lanes:
             self._retire(lane)
         are_open = [self.is_ready and self._is_open(lane, lead) for lane in self._lanes]
-        # At rest only a window of no length can be open. It fires a jet, as it does a diverter.
-        return [not is_open for is_open in are_open] if self._settings.jet and not may_rest else are_open
+        # A jet blows on a standing belt too, as a reject may stand in front of it.
+        return [not is_open for is_open in are_open] if self._settings.jet else are_open
 
     def _is_open(self, lane: _Lane, lead: int) -> bool:
         """A dead encoder must not hold a gate open. A pass of length 0 fires one on a standing belt."""

@@ -104,25 +104,6 @@ static bool has_dropped_out(pg_gate *gate, int32_t advance, bool drive_stopped) 
     return false;
 }
 
-static const uint32_t REST_AFTER_MS = 500; /* a belt creeps on after its last count */
-
-/* Jets may rest only on a belt that surely stands: the drive says so, and so does a working encoder. */
-static void watch_rest(pg_gate *gate, int32_t advance, bool drive_stopped, bool has_jumped) {
-    if (has_jumped || !(drive_stopped || gate->moving)) {
-        gate->encoder_doubted = true;
-    } else if (advance > 0) {
-        gate->encoder_doubted = false;
-    }
-    if (gate->moving || !drive_stopped || gate->encoder_doubted) {
-        gate->still = gate->resting = false;
-    } else if (!gate->still) {
-        gate->still = true;
-        gate->still_ms = gate->time_ms;
-    } else if (gate->time_ms - gate->still_ms >= REST_AFTER_MS) {
-        gate->resting = true;
-    }
-}
-
 bool pg_init(pg_gate *gate, const pg_settings *settings, uint32_t run, uint32_t counter) {
     bool is_sound = settings->lanes >= 1 && settings->lanes <= PG_MOST_LANES &&
                     settings->most_step >= 1 && is_distance(settings->most_step) &&
@@ -360,7 +341,6 @@ uint16_t pg_scan(pg_gate *gate, const pg_inputs *inputs, uint32_t time_ms) {
     int32_t missed, lead = reckon(gate, advance, &missed), most_step = gate->settings.most_step;
     /* A jump either way, or a stop too sudden for a belt, would move the held passes on to other tablets. */
     bool has_jumped = advance < -gate->settings.rollback || advance > most_step || missed > most_step;
-    watch_rest(gate, advance, inputs->drive_stopped, has_jumped);
     bool is_silent = has_dropped_out(gate, advance, inputs->drive_stopped);
     bool is_lost = has_jumped || is_silent || inputs->at_speed != gate->at_speed;
     if (is_lost) {
@@ -383,8 +363,8 @@ uint16_t pg_scan(pg_gate *gate, const pg_inputs *inputs, uint32_t time_ms) {
         all |= bit;
     }
     if (!pg_is_ready(gate)) open = 0;
-    /* At rest only a window of no length can be open. It fires a jet, as it does a diverter. */
-    return gate->settings.jet && !gate->resting ? all ^ open : open;
+    /* A jet blows on a standing belt too, as a reject may stand in front of it. */
+    return gate->settings.jet ? all ^ open : open;
 }
 
 /* ---- Requests ---- */

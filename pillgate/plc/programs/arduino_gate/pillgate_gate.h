@@ -147,13 +147,13 @@ typedef struct {
 typedef struct {
     pg_settings settings;
     uint32_t run, pc_run, position;
-    uint32_t time_ms, last_beat_ms, advanced_ms, explained_ms, still_ms, pressed_ms;
+    uint32_t time_ms, last_beat_ms, advanced_ms, explained_ms, pressed_ms;
     pg_stride earlier, latest;
     uint16_t sequence, standing, pressed_on, opened, dropped, sensed;
     uint16_t latched; /* save it when it changes, and put it back after pg_init */
     uint8_t heartbeat;
     bool beating, moving, watching, taken, at_speed;
-    bool encoder_doubted, still, resting, button, pressed;
+    bool button, pressed;
     pg_lane lanes[PG_MOST_LANES];
 } pg_gate;
 
