@@ -1,5 +1,6 @@
 """The timed path for one station's settings: camera, tracker, workers and PLC. New settings get a new one."""
 
+import math
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -68,7 +69,8 @@ class Pipeline:
         self.station, self._shared, self._now = station, shared, shared.host.now
         self.hold: Reason | None = None
         self.is_closed = self._is_passing = False
-        self._last_free, self._light_read = LONG_AGO, self._now()
+        self._last_free = LONG_AGO
+        self._opened = self._light_read = self._now()
         self._ids = recipe.id, station.calibration.id
         self._edge_widths: list[float] = []
         self.tracker, stale_s = _tracker_for(station)
@@ -100,8 +102,10 @@ class Pipeline:
 
     def _take_answer(self, heard: Heard[SentWindow]) -> None:
         answer, health = heard.answer, self._shared.health
-        if answer.restarted and heard.silence_s < float("inf"):
-            self._shared.ledger.note("warning", "uncounted_belt", seconds=round(heard.silence_s, 3))
+        # A link may be slow to give its first answer, and no span records the belt before that.
+        is_first, silence_s = math.isinf(heard.silence_s), min(heard.silence_s, self._now() - self._opened)
+        if answer.restarted and (not is_first or silence_s > PLC_SILENCE_S):
+            self._shared.ledger.note("warning", "uncounted_belt", seconds=round(silence_s, 3))
         self.tracker.learn_plc(answer)
         self.tracker.confirm(heard.passes, taken=State.TAKEN in answer.state)
         if heard.has_cleared_latches:

@@ -127,6 +127,13 @@ def test_unseen_belt_is_recorded_on_both_sides_of_a_plc_restart():
     assert line.totals["unseen_mm"] == pytest.approx(1500, abs=100)  # the counter was off for the rest
 
 
+@pytest.mark.parametrize(("silent_s", "recorded"), [(0, []), (0.6, [0.6])])
+def test_belt_that_goes_by_before_the_plcs_first_answer_is_on_record(silent_s, recorded):
+    line = VirtualLine([lying(1500)], loses_reply=lambda time: time < silent_s).run()
+    events = [one for one in line.entries if getattr(one, "kind", "") == "uncounted_belt"]
+    assert [one.detail["seconds"] for one in events] == pytest.approx(recorded, abs=0.08)
+
+
 def test_frames_are_overdue_once_the_belt_has_gone_the_gates_distance_without_one():
     overdue = []
     blind = set(range(int(500 / BLOCK_MM), int(800 / BLOCK_MM)))
