@@ -201,7 +201,9 @@ def main(options: argparse.Namespace) -> int:
             except PillgateError as error:
                 print(f"The rest of this scan and link was not run. {error}", flush=True)
                 totals.update(runs=1, failed=1)
-    print(f"{totals['failed']} of {totals['runs']} runs failed. The slowest recovery took {slowest_s:.2f} s.")
+    print(
+        f"{totals['failed']:d} of {totals['runs']} runs failed. The slowest recovery took {slowest_s:.2f} s."
+    )
     print(", ".join(f"{totals[name]:,} {name}" for name in COUNTS if name != "hidden"))
     return int(totals["failed"] > 0)
 
