@@ -1,14 +1,12 @@
 """`teach`, in the ways that the shared recipe does not show."""
 
 import shutil
-import signal
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-from pillgate.cli import teaching
 from pillgate.imaging.files import write_picture
 from pillgate.imaging.pixels import to_bytes
 from pillgate.inference.recipe import MANIFEST, Manifest
@@ -103,13 +101,25 @@ def test_a_recipe_that_misses_plain_defects_is_not_written(pillgate, old_recipe,
     assert is_untouched(old_recipe)
 
 
-def test_an_interrupted_teach_leaves_the_recipe_untouched(pillgate, dataset, old_recipe, monkeypatch):
-    def interrupting(steps, description):
-        if description.startswith("Teaching"):
-            signal.raise_signal(signal.SIGINT)
-        return steps
+INTERRUPTED = """
+import signal
+from pillgate.cli import app, teaching
 
-    monkeypatch.setattr(teaching, "track", interrupting)
-    result = pillgate("teach", dataset / "train/good", "--out", old_recipe, "--steps", 20)
+def interrupting(steps, description):
+    if description.startswith("Teaching"):
+        print("interrupted")
+        signal.raise_signal(signal.SIGINT)
+    return steps
+
+teaching.track = interrupting
+app.main()
+"""
+
+
+@pytest.mark.slow
+def test_an_interrupted_teach_leaves_the_recipe_untouched(dataset, old_recipe):
+    arguments = "teach", dataset / "train/good", "--out", old_recipe, "--steps", "20"
+    result = subprocess.run([sys.executable, "-c", INTERRUPTED, *arguments], capture_output=True, text=True)
+    assert result.stdout == "interrupted\n"
     assert result.returncode != 0 and "Traceback" not in result.stderr
     assert is_untouched(old_recipe)
