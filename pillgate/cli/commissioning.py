@@ -128,7 +128,7 @@ def _test_rows(trial: "LinkTrial") -> Iterator[tuple[str, object]]:
         yield "Belt", "standing, so the counter was not tested. Test again with the belt running."
     elif trial.belt_speed_mm_s is not None:
         yield "Belt", f"{trial.belt_speed_mm_s:.0f} mm/s, by the counter"
-    only_if = ", if every request answered a part" * trial.config.is_indexed
+    only_if = ", if every request answered a part" if trial.config.is_indexed else ""
     yield "Rate", f"{report.verdicts_per_s} verdicts a second{only_if}"
     yield "Errors", report.errors
 
@@ -140,8 +140,7 @@ def fire(
     seconds: Annotated[float, typer.Option(min=0.2, max=30, help="How long to hold it open.")] = 1,
     as_json: AsJson = False,
 ) -> None:
-    """Open one lane's gate, or fire its jet. The belt must be standing."""
-    from pillgate.config.gate import GateKind
+    """Open one lane's gate, or quieten its jet. The belt must be standing."""
     from pillgate.config.model import IndexedMachine
     from pillgate.plc import commissioning
 
@@ -155,7 +154,7 @@ def fire(
         print_json({"lane": lane, "seconds": seconds})
         return
     out.print(f"The PLC took a pass for lane {lane}, and held it for {seconds:g} s.")
-    if config.gate.kind is GateKind.JET:
+    if config.has_jets:
         out.print("Only that lane's jet should have gone quiet.")
 
 

@@ -245,8 +245,7 @@ def _spacing(
     # A window is held from its sending until the PC has heard that it is gone. A tablet has two, its pass
     # and a notice, and the notices run ahead of the passes by the gate's reach.
     most_ahead_mm, most_behind_mm = timing.reach(timing.max_error_mm)
-    on_the_link_mm = (timing.notice_s + 2 * timing.exchange_s) * timing.max_speed_mm_s
-    held_mm = on_the_link_mm + most_ahead_mm + width_mm + timing.linger_mm
+    held_mm = timing.on_the_link_mm + most_ahead_mm + width_mm + timing.linger_mm
     return Spacing(
         least_gap_mm=max(ahead_mm, behind_mm),
         gap_mm=gap_mm,

@@ -76,8 +76,7 @@ def _rest_jets(draft: Draft, lanes: int) -> None:
 
 def _patience_mm(timing: GateTiming) -> float:
     """Empty belt waits this long for a tablet whose pass can take it along. That spares the link."""
-    on_the_link_mm = (timing.notice_s + 2 * timing.exchange_s) * timing.max_speed_mm_s
-    slack_mm = timing.distance_mm - timing.opening_mm - on_the_link_mm
+    slack_mm = timing.distance_mm - timing.opening_mm - timing.on_the_link_mm
     return max(PATIENCE * slack_mm, LEAST_SHARE * timing.distance_mm + timing.closing_mm)
 
 

@@ -29,6 +29,11 @@ class GateTiming:
         """The most for which a PLC keeps a window after its end."""
         return self.closing_mm + 2 * self.max_error_mm
 
+    @property
+    def on_the_link_mm(self) -> float:
+        """The belt that goes by while a window waits for the link, reaches the PLC and is answered."""
+        return (self.notice_s + 2 * self.exchange_s) * self.max_speed_mm_s
+
     def window(self, tablet: Span, error_mm: float) -> Span:
         """The counter's range in which to energise the gate, so that it is open when the tablet comes.
 
