@@ -1,6 +1,7 @@
 """What commands share: their common options, and how results, progress and JSON are printed."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from rich.table import Table
 from pillgate.core.control import DEFAULT_SOCKET, ask
 from pillgate.core.errors import BadInput
 from pillgate.core.extras import extra_cure
+from pillgate.core.progress import COUNTS_ALOUD, counted_aloud
 from pillgate.inference.choice import EngineName
 
 if TYPE_CHECKING:
@@ -50,6 +52,8 @@ def engine_name(engine: Engine) -> EngineName:
 
 
 def track(items: Sequence[T], description: str, /) -> Iterable[T]:
+    if os.environ.get(COUNTS_ALOUD):
+        return counted_aloud(items, description)
     if not err.is_terminal:
         err.print(f"{description}...")
         return items

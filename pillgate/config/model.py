@@ -115,10 +115,24 @@ class RecordsConfig(Section):
 class PageConfig(Section):
     enabled: bool = Field(default=True, description="Serve the operator's page, metrics and health.")
     address: IPvAnyAddress = Field(
-        default=IPv4Address("127.0.0.1"), description="Where. It has no password, so mind who can reach it."
+        default=IPv4Address("127.0.0.1"), description="Where. Anyone who can reach it sees the line's screen."
     )
     port: int = Field(
         default=8460, ge=0, le=65535, description="Each station of a PC needs its own; 0 takes any."
+    )
+    certificate: Location | None = Field(
+        default=None, description="A PEM file, for TLS. Without it, logging in needs a loopback address."
+    )
+    private_key: Location | None = Field(
+        default=None, description="Its key, unless that is in the same file."
+    )
+    host_name: str | None = Field(
+        default=None,
+        pattern=r"^[A-Za-z0-9.-]{1,253}$",
+        description="The name that browsers use; other names are then refused.",
+    )
+    idle_minutes: float = Field(
+        default=10, ge=0.05, le=720, description="So long after the last touch, the console logs off."
     )
 
 

@@ -1,10 +1,12 @@
 """How long work reports its progress, without knowing who is watching."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
 T = TypeVar("T")
+COUNTS_ALOUD = "PILLGATE_PROGRESS"  # in the environment of a command that the console runs
 
 
 class Progress(Protocol):
@@ -13,6 +15,14 @@ class Progress(Protocol):
 
 def silently(items: Sequence[T], description: str, /) -> Iterable[T]:
     return items
+
+
+def counted_aloud(items: Sequence[T], description: str, /) -> Iterable[T]:
+    """A line on standard error for each hundredth, such as `Teaching... 30/3000`."""
+    for done, item in enumerate(items):
+        if done % max(1, len(items) // 100) == 0:
+            print(f"{description}... {done}/{len(items)}", file=sys.stderr, flush=True)
+        yield item
 
 
 @contextmanager
