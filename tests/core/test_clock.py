@@ -46,3 +46,44 @@ def test_the_fit_outlives_a_pause_if_it_still_holds():
 def test_a_camera_without_timestamps_is_never_placed():
     fit = ClockFit()
     assert {fit.place(0, time, queued=False) for time in np.arange(0, 3, FRAME_S)} == {None}
+
+
+def errors_of(held_up_s, seed, latch=False):
+    """Of each frame of an area camera, or NaN if it is not placed."""
+    fit, rng, errors = ClockFit(), np.random.default_rng(seed), []
+    for time in np.arange(0, 6, 1 / 30):
+        ticks = int(time * 69.4e6)
+        if latch:
+            fit.bound(ticks, 100 + time + 0.003)
+        placed = fit.place(ticks, 100 + time + rng.uniform(0, 0.002) + held_up_s(time, rng), queued=False)
+        errors.append(np.nan if placed is None else placed - 100 - time)
+    return np.abs(errors)
+
+
+@pytest.mark.parametrize("busy", [(0, 0.7), (0.6, 2)])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_busy_start_does_not_tilt_the_fit(busy, seed):
+    errors = errors_of(lambda time, rng: rng.uniform(0.005, 0.015) * (busy[0] <= time < busy[1]), seed)
+    assert np.nanmax(errors) < 0.003
+    assert errors[-30:].max() < 0.001
+
+
+def test_a_line_that_frames_no_longer_keep_to_is_given_up():
+    """A backlog that drains evenly lies on a straight line too."""
+    errors = errors_of(lambda time, rng: 0.01 * max(0, 1 - time), seed=0)
+    assert np.nanmax(errors) < 0.007
+    assert errors[-30:].max() < 0.001
+
+
+def test_only_the_cameras_own_clock_shows_frames_that_are_all_held_up_alike():
+    blind, latched = (errors_of(lambda time, rng: 0.01 * (time < 2), 0, latch) for latch in (False, True))
+    assert np.nanmax(blind) > 0.009
+    assert np.isnan(blind[60])  # the first prompt frame, which has the windows recalled
+    assert np.nanmax(latched) < 0.001
+    assert latched[-30:].max() < 0.001
+
+
+def test_a_latched_clock_that_is_another_clock_is_passed_over():
+    fit, _, last, ticks_at = fed(2)
+    fit.bound(ticks_at(last + 50), last)
+    assert fit.at(ticks_at(last)) == pytest.approx(last, abs=0.001)
