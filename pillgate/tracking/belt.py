@@ -54,7 +54,8 @@ class BeltTracker(Tracker[BeltSeen]):
         if seen.stretch != self._stretch.number:
             self.lose_sight()
             self._stretch.number = seen.stretch
-        self.needs_recall |= self._jets.must_recall(seen, self._sent)
+        if self._jets.must_recall(seen, self._sent):
+            self.needs_recall, self.recall_cause = True, "object_slid"
         stretch = self._stretch
         stretch.extend(seen, memory_mm=2 * self._timing.distance_mm)
         if origin := stretch.origin(Span(seen.length_mm, seen.length_mm)):
@@ -84,6 +85,11 @@ class BeltTracker(Tracker[BeltSeen]):
         self._stretch = Stretch(self._encoder)
         self._sent.forget_places()
         self._row_steps = RowSteps(self._encoder, self._timing.max_error_mm)
+
+    def distrust_frame_times(self) -> None:
+        """Every window was placed by them."""
+        self.lose_sight()
+        self.needs_recall, self.recall_cause = True, "frames_mistimed"
 
     def follow_counter(self, read: Moment, position: float, *, restarted: bool) -> None:
         if restarted:

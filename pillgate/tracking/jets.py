@@ -22,19 +22,21 @@ class Jets:
     """An object that slides meets the gate in another place, which may be belt that was proven empty.
 
     So once one has been seen, the PLC must drop its windows, and no jet rests until that object is gone.
+    One may have slid before the start too, and still lie between the camera and the gate.
     """
 
     def __init__(self, timing: GateTiming) -> None:
         self._timing = timing
-        self._doubted_mm = 0.0  # of travel still to come
+        self._doubted_mm = LONGEST_WAY * timing.distance_mm  # of travel still to come
+        self._has_recalled = False
         self._position_mm: float | None = None
 
     def must_recall(self, seen: BeltSeen, sent: SentWindows) -> bool:
         if not self._timing.jet_lanes or not self._shows_sliding(seen, sent):
             return False
-        was_resting = self._doubted_mm <= 0
-        self._doubted_mm = LONGEST_WAY * self._timing.distance_mm
-        return was_resting
+        is_news = self._doubted_mm <= 0 or not self._has_recalled
+        self._doubted_mm, self._has_recalled = LONGEST_WAY * self._timing.distance_mm, True
+        return is_news
 
     def belt_at(self, position_mm: float, *, is_new_count: bool) -> None:
         if self._position_mm is not None and not is_new_count:

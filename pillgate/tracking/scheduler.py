@@ -148,6 +148,7 @@ class Tracker(Scheduler, Generic[Seen]):
     waits_for_ready = False  # the machine may stand, and so give no frame, while an alarm does
     needs_flush = False  # the camera may hold old frames, and must be emptied
     needs_recall = False  # the PLC must drop all its windows at once
+    recall_cause = "object_slid"  # for the records
     speed_mm_s = 0.0
     sorting: SortingRound | None = None
 
@@ -159,6 +160,9 @@ class Tracker(Scheduler, Generic[Seen]):
 
     def distrust_passes(self) -> None:
         """The PLC may have dropped the passes that it took."""
+
+    def distrust_frame_times(self) -> None:
+        """The frames so far may not have been exposed when they seemed to be."""
 
     @abstractmethod
     def decoy_sides(self, *, has_sensors: bool) -> set[Side]:

@@ -7,7 +7,7 @@ import pytest
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.control.context import CommandContext
-from pillgate.daemon.ipc.messages import CameraFrozen, CameraRecovered, Failed
+from pillgate.daemon.ipc.messages import CameraFrozen, CameraRecovered, Failed, FramesLost
 from pillgate.records.entries import Change, Event, Judged
 from pillgate.rig.cutouts import Truth
 from tests.traffic import LANE_MM, lying
@@ -37,6 +37,16 @@ def processes(line, kind):
 def test_a_sound_start_raises_no_alarm():
     line = VirtualLine([lying(500)]).run()
     assert (line.passed, alarm_events(line), line.daemon.status["state"]) == ([True], [], "running")
+
+
+def test_the_passes_are_recalled_when_the_fit_of_the_cameras_clock_fails():
+    def fail(line):
+        assert line.daemon.ledger.totals()["passed"] == 1
+        processes(line, VirtualLineCamera)[0].says += [FramesLost({"unplaced": 1})] * 2
+
+    line = VirtualLine([lying(500), lying(1400)], meddle=once(0.6, fail)).run()
+    assert line.passed == [False, True]
+    assert [getattr(entry, "kind", None) for entry in line.entries].count("frames_mistimed") == 1
 
 
 def test_an_alarm_stands_with_its_cause_and_each_change_is_recorded_once():

@@ -92,11 +92,15 @@ class Belt(Driver):
 
     has_strays = False
 
-    def __init__(self, *coming, speed=TOP_SPEED, overstated=0.0, band=None, plc=TODAYS_PLC, **timing):
+    def __init__(
+        self, *coming, speed=TOP_SPEED, overstated=0.0, band=None, plc=TODAYS_PLC, run_in_mm=0, **timing
+    ):
         super().__init__(BeltTracker(replace(TIMING, **timing), band))
         self.tracker.learn_plc(Answer(0, *plc, position_mm=0, restarted=False))
         self.coming, self.speed, self.overstated = list(coming), speed, overstated
         self.travel, self.zero, self.stretch, self.first_row = 0, 1000, 0, 0
+        if run_in_mm:
+            self.tracker.follow_counter(at(-run_in_mm / speed), self.zero - run_in_mm, restarted=False)
         self.read()
 
     def read(self, *, restarted=False):

@@ -15,7 +15,7 @@ TO_COUNTER_MM = 1001 + GATE_MM
 
 def jets(*coming, **changes):
     settings = {"distance_mm": GATE_MM, "opening_mm": 2, "closing_mm": 4, "jet_lanes": 2} | changes
-    return Belt(*coming, **settings)
+    return Belt(*coming, **{"run_in_mm": 2 * GATE_MM} | settings)
 
 
 def pulses(commands, lane=0, within=(40, 600)):
@@ -108,6 +108,19 @@ def test_a_sliding_object_recalls_every_window_and_no_jet_rests_until_it_is_gone
     (first, second) = pulses(commands, within=(0, 1200))
     assert (first, second[0]) == ((0, 497.5), 516.0)
     assert 400 + GATE_MM < second[1] < 400 + GATE_MM + 80
+
+
+def test_after_a_start_no_jet_rests_until_whatever_slid_before_it_is_gone():
+    """The belt stood meanwhile, with that object past the camera's view."""
+    (first, second) = pulses(jets(lying(100), run_in_mm=0).work_to(1400), within=(0, 1200))
+    assert (first, second[0]) == ((0, 97.5), 116.0)
+    assert GATE_MM < second[1] < GATE_MM + 80
+
+
+def test_an_object_that_slides_soon_after_the_start_still_recalls_the_passes():
+    belt = jets(run_in_mm=0)
+    belt.has_strays = True
+    assert belt.run_to(8).tracker.needs_recall
 
 
 def test_an_object_that_goes_on_sliding_recalls_the_windows_once():

@@ -35,6 +35,7 @@ class CameraClient:
         self.warnings: set[Alarm] = set()
         self.lost_frames: Counter[str] = Counter()  # by cause
         self._is_frozen, self._repeated = False, LONG_AGO
+        self._has_placed_frames = False  # since the camera's clock was last unknown
 
     def step(self, time: HostTime) -> list[LightRead]:
         """Gives any new readings of the light."""
@@ -49,7 +50,7 @@ class CameraClient:
                     self.worker.trouble or "The acquisition process has ended, and is being replaced."
                 )
                 self._tracker.lose_sight()
-                self.answered = LONG_AGO
+                self.answered, self._has_placed_frames = LONG_AGO, False
             else:
                 self.answered, self.worker.trouble = time, ""
                 lights += self._hear(message, time)
@@ -64,12 +65,16 @@ class CameraClient:
         match message:
             case BeltSeen() | CycleSeen():
                 self._tracker.see(message)
+                self._has_placed_frames = True
             case CameraOpened(opened):
                 self._tracker.gain_sight(opened)
             case LightRead():
                 return [message]
             case FramesLost(causes):
                 self.lost_frames.update(causes)
+                if "unplaced" in causes and self._has_placed_frames:  # the fit of its clock has failed
+                    self._tracker.distrust_frame_times()
+                    self._has_placed_frames = False
             case CameraRecovered():
                 self._is_frozen = False
             case CameraFrozen():
