@@ -15,6 +15,7 @@ from pillgate.cli import (
     line,
     offline,
     operating,
+    recipes,
     records,
     rig,
     teaching,
@@ -42,7 +43,7 @@ app.add_typer(commissioning.plc, name="plc")
 app.add_typer(operating.alarms, name="alarms")
 app.add_typer(operating.batch, name="batch")
 app.add_typer(operating.app)
-app.add_typer(operating.recipe, name="recipe")
+app.add_typer(recipes.recipe, name="recipe")
 app.add_typer(operating.challenge, name="challenge")
 app.add_typer(records.app)
 app.add_typer(line.service, name="service")

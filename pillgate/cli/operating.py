@@ -1,4 +1,4 @@
-"""A shift's work on the running daemon: alarms, batch, recipe, reload and challenge."""
+"""A shift's work on the running daemon: alarms, batch, reload and challenge."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -33,11 +33,6 @@ alarms = typer.Typer(
 batch = typer.Typer(
     help="Run batches, and archive closed ones.",
     epilog="Example: pillgate batch start 26-0412",
-    no_args_is_help=True,
-)
-recipe = typer.Typer(
-    help="See and change the running daemon's recipe.",
-    epilog="Example: pillgate recipe list",
     no_args_is_help=True,
 )
 challenge = typer.Typer(
@@ -156,39 +151,15 @@ def archive(
     out.print(f"Moved {tablets} tablets to {folder}. Read them with --records.")
 
 
-@recipe.command("list", epilog="Example: pillgate recipe list")
-def list_recipes(config_file: DaemonConfig = None, as_json: AsJson = False) -> None:
-    """Show the recipes that the daemon can use."""
-    answer = ask_daemon(config_file, "list_recipes")
-    if as_json:
-        print_json(answer)
-        return
-    rows = ((name, "in use" if name == answer["in_use"] else "") for name in answer["recipes"])
-    out.print(table((f"In {answer['folder']}", ""), rows))
-
-
-@recipe.command(epilog='Example: pillgate recipe use aspirin-500 --reason "next order"')
-def use(
-    name: Annotated[str, typer.Argument(help="As `recipe list` shows it.")],
-    reason: AuditReason,
-    config_file: DaemonConfig = None,
-    as_json: AsJson = False,
-) -> None:
-    """Change the recipe, between batches. It is for technicians, and holds through a restart."""
-    with err.status("Changing over"):
-        answer = ask_daemon(config_file, "use_recipe", name=name, reason=reason)
-    _print_changes(answer, as_json)
-
-
 @app.command(epilog='Example: pillgate reload --reason "new lamp"')
 def reload(reason: AuditReason, config_file: DaemonConfig = None, as_json: AsJson = False) -> None:
     """Read the configuration, calibration and recipe again. If one is bad, the daemon keeps the old."""
     with err.status("Changing over"):
         answer = ask_daemon(config_file, "reload", reason=reason)
-    _print_changes(answer, as_json)
+    print_changes(answer, as_json)
 
 
-def _print_changes(answer: dict[str, Any], as_json: bool) -> None:
+def print_changes(answer: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(answer)
         return

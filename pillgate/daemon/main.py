@@ -15,6 +15,7 @@ from pillgate.core.time import LONG_AGO
 from pillgate.daemon.control.changeovers import Changeovers
 from pillgate.daemon.control.context import CommandContext
 from pillgate.daemon.control.leases import DeviceLeases
+from pillgate.daemon.control.marking import Marking
 from pillgate.daemon.control.operating import OperatorCommands
 from pillgate.daemon.control.server import Caller, Command, serving
 from pillgate.daemon.control.sorting import SortingTests
@@ -94,12 +95,14 @@ def commands_of(daemon: Daemon, config_file: Path) -> dict[str, Command]:
     context = CommandContext(daemon)
     operator, changeovers = OperatorCommands(context), Changeovers(context, config_file)
     leases, sorting = DeviceLeases(context, changeovers), SortingTests(context)
+    marking = Marking(context)
     changeovers.audit_start()
     commands: list[Command] = [
         *(operator.status, operator.acknowledge, operator.capture),
         *(operator.start_batch, operator.end_batch, operator.forget_batch),
         *(operator.start_challenge, operator.end_challenge),
         *(changeovers.list_recipes, changeovers.use_recipe, changeovers.reload),
+        *(marking.mark_tablet, marking.unmark_tablet),
         *(leases.borrow_camera, leases.keep_camera, leases.return_camera),
         *(sorting.start_sorting_test, sorting.watch_sorting_test),
         *(sorting.start_sorting_round, sorting.count_sorting_round),

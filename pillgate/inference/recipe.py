@@ -17,6 +17,7 @@ from pydantic import BaseModel, ConfigDict
 from pillgate.core.band import Band
 from pillgate.core.errors import BadInput
 from pillgate.core.files import Document, can_create, read_document, write_whole
+from pillgate.core.severity import Severities
 from pillgate.imaging.pixels import Floats
 from pillgate.imaging.product import Geometry, Product
 
@@ -58,6 +59,7 @@ class Settings(BaseModel):
     geometry: Geometry
     sizes: list[Size] = []  # of each stage
     band: Band | None = None  # None if stage 1 judges alone
+    severities: Severities = Severities()
 
 
 class SampleKind(IntEnum):
