@@ -205,7 +205,7 @@ class Pipeline:
         if self.tracker.needs_recall:
             self.tracker.needs_recall = False
             self.plc.session.start_afresh()
-            self._shared.ledger.note("warning", "object_slid")
+            self._shared.ledger.note("warning", self.tracker.recall_cause)
         if self.plc.may_have_dropped_passes(time):
             self.tracker.distrust_passes()
         stop = None if healthy and self.plc.session.can_pass(time) else self.hold or Reason.NOT_READY
