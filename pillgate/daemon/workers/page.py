@@ -21,8 +21,8 @@ RETRY_S = 5.0
 MOST_CONNECTIONS = 200
 
 
-def show(job: tuple[PageConfig, Path, str], ring: int, parent: Parent) -> None:
-    config, records, station = job
+def show(job: tuple[PageConfig, Path, str, Path, Path], ring: int, parent: Parent) -> None:
+    config, records, station = job[:3]
     os.nice(NICENESS)
     board = Board(station, records, ImageRing(ring).preview)
 
