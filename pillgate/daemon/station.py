@@ -94,6 +94,7 @@ class Station:
     recipe_path: Path
     recipe: Recipe
     calibration: Calibration
+    config_file: Path | None = None  # for the commands that the console runs
 
     @property
     def lanes(self) -> Lanes:
@@ -170,7 +171,7 @@ def load_station(config_file: Path, *, any_recipe: bool = False) -> Station:
     path = _chosen_recipe(config) or config.recipe
     recipe = load_recipe(path)
     config, calibration = load_calibrated(config)
-    station = Station(config, path, recipe, calibration)
+    station = Station(config, path, recipe, calibration, config_file.absolute())
     if station.px_per_lane < 1:
         raise BadInput(
             f"{config_file}: the lanes have no width. Correct belt.lanes_from_px or belt.lanes_to_px."
