@@ -1,0 +1,138 @@
+"""From a rejected tablet to its defects, each with its outline, size and kind."""
+
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from pillgate.core.verdicts import Reason
+from pillgate.imaging.alignment import placement
+from pillgate.imaging.pixels import Floats, Picture
+from pillgate.imaging.product import NEIGHBOUR_SHARE, Crop
+from pillgate.imaging.segmentation import Contour
+from pillgate.inference.defects.appearance import Appearance
+from pillgate.inference.defects.defect import Defect, Kind, moved, outlines_of
+from pillgate.inference.defects.marks import MOST_MARKS, Mark, find_marks
+from pillgate.inference.defects.naming import KindClassifier, kind_by_rules
+from pillgate.inference.defects.rim import fibres_at_rim, fit_rim, misfit_pieces
+from pillgate.inference.defects.traits import traits_of
+from pillgate.inference.recipe import Recipe, SampleKind
+
+LEAST_DELTA_E, DELTA_E_MARGIN = 4.0, 1.25  # the second is over that of the good tablets
+PLAIN_CONTRAST = 40  # levels; a tablet's colour explains a fainter mark
+FIBRE_GAP_PX = 12  # of a crop: the rim hides so much of a fibre that crosses it
+FIBRE_BREADTH_SHARE = 0.15  # of its length, bends and all
+
+
+def can_show_defects(reason: Reason) -> bool:
+    """Whether a tablet with no anomaly map is worth a look. A hair on it makes it `touching`."""
+    return reason.is_defect or reason is Reason.TOUCHING
+
+
+class DefectAnalyser:
+    """Make one for a recipe and keep it: its first tablet takes a few tenths of a second."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.product, self._mm_per_px = recipe.product, recipe.settings.mm_per_px
+        self._good = recipe.reference.crops[recipe.reference.of(SampleKind.GOOD)]
+        self._scale = self.product.geometry.crop_scale
+        classifier: KindClassifier | None = getattr(recipe.settings, "defect_kinds", None)
+        self._kind_of = classifier.kind_of if classifier else kind_by_rules
+
+    @cached_property
+    def appearance(self) -> Appearance:
+        return Appearance(self._good)
+
+    def find(
+        self,
+        picture: Picture,
+        reason: Reason,
+        crop: Crop | None = None,
+        anomaly_map: Floats | None = None,
+        contour: Contour | None = None,
+    ) -> list[Defect]:
+        """Worst first. A defective tablet has at least one, and so has a doubtful one whose map is given.
+
+        The map is in units of the threshold, and of any size. Without a crop, `contour` says which object of
+        the picture is meant; by default the largest.
+        """
+        if anomaly_map is None and not can_show_defects(reason):
+            return []
+        contour = crop.contour if crop else contour or next(iter(self.product.contours(picture)), None)
+        if contour is None:
+            return []
+        if reason in (Reason.TOO_SMALL, Reason.TOO_LARGE):
+            return self._of_wrong_size(picture, contour, missing=reason is Reason.TOO_SMALL)
+        if reason is Reason.TOUCHING and anomaly_map is None:
+            return self._of_touching(picture, contour)
+        # What is left of the reasons that judge a tablet without its map is its shade and its colour.
+        is_off_colour = reason.is_defect and reason is not Reason.DEFECT
+        if is_off_colour and (anomaly_map is None or anomaly_map.max() <= 1):
+            return [self._whole(contour, Kind.COLOUR)]
+        return self._of_face(crop or self.product.crop(picture, contour), anomaly_map, is_off_colour)
+
+    def _of_face(self, crop: Crop, anomaly_map: Floats | None, is_off_colour: bool = False) -> list[Defect]:
+        levelled = self.appearance.levelled(crop.pixels)
+        marks = find_marks(self.appearance, levelled, anomaly_map)
+        colour = []
+        if is_off_colour or levelled.delta_e > max(
+            LEAST_DELTA_E, DELTA_E_MARGIN * self.appearance.usual_delta_e
+        ):
+            colour = [self._whole(crop.contour, Kind.COLOUR)]
+            marks = [mark for mark in marks if _contrast(mark) > PLAIN_CONTRAST]
+        defects = [self._named(mark, crop) for mark in marks]
+        defects = self._with_fibres(defects, fibres_at_rim(crop.picture, crop.contour.points, self._scale))
+        return (colour + defects)[:MOST_MARKS] or [self._whole(crop.contour, Kind.OTHER)]
+
+    def _of_touching(self, picture: Picture, contour: Contour) -> list[Defect]:
+        """A neighbour or a crumb beside it is no defect of the tablet, but a fibre on it is."""
+        limits = self.product.geometry.area
+        if not NEIGHBOUR_SHARE * limits.typical < contour.area <= limits.high:
+            return []
+        if not (ends := fibres_at_rim(picture, contour.points, self._scale)):
+            return []
+        crop = self.product.crop(picture, contour)
+        marks = find_marks(self.appearance, self.appearance.levelled(crop.pixels), None)
+        return self._with_fibres([self._named(mark, crop) for mark in marks], ends)[:1]
+
+    def _of_wrong_size(self, picture: Picture, contour: Contour, *, missing: bool) -> list[Defect]:
+        depth = self.appearance.depth
+        start = placement(contour.centre, contour.axis_deg, self._scale, (depth.shape[1] / 2, len(depth) / 2))
+        defects = []
+        if (to_crop := fit_rim(contour.points, start, depth)) is not None:
+            to_picture, kind = cv2.invertAffineTransform(to_crop), Kind.CHIP if missing else Kind.OTHER
+            pieces = misfit_pieces(moved(contour.points, to_crop), depth, missing=missing)
+            defects = [self._defect([moved(piece, to_picture)], kind) for piece in pieces]
+        ends = [] if missing else fibres_at_rim(picture, contour.points, self._scale)
+        return self._with_fibres(defects, ends)[:MOST_MARKS] or [self._whole(contour, Kind.OTHER)]
+
+    def _with_fibres(self, defects: list[Defect], ends: list[Floats]) -> list[Defect]:
+        """What runs on over the belt is a fibre, whatever it looks like on the tablet."""
+        if not ends:
+            return defects
+        outlines, others = list(ends), []
+        for defect in defects:
+            points = np.concatenate(defect.outlines)
+            gap = min(np.linalg.norm(points[:, None] - end, axis=2).min() for end in ends)
+            sides = cv2.minAreaRect(np.concatenate([points, *ends]).astype(np.float32))[1]
+            is_in_line = len(ends) > 1 and min(sides) < FIBRE_BREADTH_SHARE * max(sides)
+            if is_in_line or gap * self._scale < FIBRE_GAP_PX:
+                outlines += defect.outlines
+            else:
+                others.append(defect)
+        return [self._defect(outlines, Kind.FIBRE), *others]
+
+    def _named(self, mark: Mark, crop: Crop) -> Defect:
+        kind = self._kind_of(traits_of(mark, self.appearance)) if mark.is_located else Kind.OTHER
+        to_picture = cv2.invertAffineTransform(crop.cut.from_picture)
+        return self._defect([moved(one + mark.corner, to_picture) for one in outlines_of(mark.mask)], kind)
+
+    def _whole(self, contour: Contour, kind: Kind) -> Defect:
+        return Defect.within([contour.points], kind, self._mm_per_px, pixel_px=0)
+
+    def _defect(self, outlines: list[Floats], kind: str) -> Defect:
+        return Defect.within(outlines, kind, self._mm_per_px, 1 / self._scale)
+
+
+def _contrast(mark: Mark) -> float:
+    return float(cv2.mean(mark.comparison.excess, mark.mask)[0])
