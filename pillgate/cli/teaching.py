@@ -214,6 +214,9 @@ def _what_was_taught(taught: "Taught") -> list[tuple[str, str]]:
         ]
     elif faint:
         rows.append(("Doubt band", "none: the verifier did worse than stage 1, which will judge alone"))
+    size = "{length[low]:g} to {length[high]:g} {unit} long, {width[low]:g} to {width[high]:g} {unit} wide"
+    colour = "{colour_delta_e:g} delta E; shade {shade_percent[low]:+g} to {shade_percent[high]:+g}%"
+    rows += [("Size limits", size.format(**taught.limits)), ("Colour limits", colour.format(**taught.limits))]
     if taught.known_defects:
         rows.append(("Known defects", f"{taught.known_defects} pictures kept, all caught"))
     for number, (engine, error) in enumerate(zip(proof.engines, proof.parity_errors, strict=True), 1):

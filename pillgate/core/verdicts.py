@@ -2,6 +2,7 @@
 
 import math
 from enum import StrEnum
+from typing import NamedTuple
 
 
 class Reason(StrEnum):
@@ -12,6 +13,7 @@ class Reason(StrEnum):
     TOO_SMALL = "too_small"
     TOO_LARGE = "too_large"
     WRONG_SHADE = "wrong_shade"
+    WRONG_COLOUR = "wrong_colour"
 
     # The object may be fine, but there is no proof.
     NO_TABLET = "no_tablet"
@@ -40,7 +42,22 @@ class Reason(StrEnum):
 
     @property
     def is_defect(self) -> bool:
-        return self in (Reason.DEFECT, Reason.TOO_SMALL, Reason.TOO_LARGE, Reason.WRONG_SHADE)
+        return self in _DEFECTS
+
+
+_DEFECTS = Reason.DEFECT, Reason.TOO_SMALL, Reason.TOO_LARGE, Reason.WRONG_SHADE, Reason.WRONG_COLOUR
+
+
+class Measurement(NamedTuple):
+    """One tablet's size and colour."""
+
+    length_px: float
+    width_px: float
+    length_mm: float | None = None  # None without a scale
+    width_mm: float | None = None
+    colour_delta_e: float | None = None  # of the part that differs most; None if no colour was taught
+    shade_percent: float | None = None  # how much lighter than the taught tablets; negative is darker
+    fault: Reason | None = None  # the reason for which the recipe's limits reject it
 
 
 def judge_score(score: float) -> Reason:

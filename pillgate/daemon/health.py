@@ -25,6 +25,7 @@ UNCONFIRMED = "unconfirmed"
 
 _CURES: dict[str, str] = {
     Reason.DEFECT: "Look at the rejects, and at the recipe in use.",
+    Reason.WRONG_COLOUR: "Compare the tablets with the taught lot, and check the lamp's colour.",
     Reason.LATE: "Feed fewer, or see what else runs on this PC; `pillgate bench` gives its rate.",
     Reason.UNVERIFIED: "Stage 2 has too little time. Feed fewer, or move the gate back.",
     Reason.NEIGHBOUR: "Clean the belt, or feed the tablets further apart.",

@@ -158,10 +158,14 @@ class Ledger:
 
 
 def _view_row(camera: int, view: View) -> ViewRow:
-    if not (scores := view.scores):
-        return ViewRow(camera)
-    reason = Reason.UNVERIFIED if scores.needs_stage2 else scores.reason
-    return ViewRow(camera, reason.value, _rounded(scores.stage1, 6), _rounded(scores.stage2, 6))
+    scores, measured = view.scores, view.measurement
+    reason = measured.fault if measured else None
+    stage1 = stage2 = None
+    if scores:
+        reason = reason or (Reason.UNVERIFIED if scores.needs_stage2 else scores.reason)
+        stage1, stage2 = _rounded(scores.stage1, 6), _rounded(scores.stage2, 6)
+    figures = (measured.length_mm, measured.width_mm, measured.colour_delta_e) if measured else (None,) * 3
+    return ViewRow(camera, reason.value if reason else None, stage1, stage2, *figures)
 
 
 def _at(ordered: list[float], share: float) -> float | None:

@@ -8,8 +8,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from pillgate.core.errors import BadInput
-from pillgate.core.measurement import Measurement
-from pillgate.core.verdicts import Reason
+from pillgate.core.verdicts import Measurement, Reason
 from pillgate.imaging.colour import Colorimeter, ColourSample, ColourStandard, learn_colour
 from pillgate.imaging.pixels import Picture
 from pillgate.imaging.product import Crop, Geometry, Product, Range
@@ -18,6 +17,7 @@ from pillgate.imaging.product import Crop, Geometry, Product, Range
 LEAST_DELTA_E, DELTA_E_MARGIN = 5.0, 1.5
 LEAST_SHADE_PERCENT, SHADE_DEVIATIONS, SHADE_SPARE_PERCENT = 10.0, 3.5, 1.0
 RARE_SHARE = 0.01  # of the taught tablets may be odd without widening a limit
+STRANGER_DELTA_E, STRANGER_RATIO = 10, 4  # nor does one this far from the others: it is of another colour
 MOST_DELTA_E, MOST_SHADE_PERCENT = 100, 100
 # The outline has rejected these, but it is that of one whole object.
 MEASURABLE = Reason.TOO_SMALL, Reason.TOO_LARGE, Reason.WRONG_SHADE
@@ -106,10 +106,13 @@ def learn_limits(
     samples: Sequence[ColourSample], geometry: Geometry, mm_per_px: float | None
 ) -> MeasurementLimits:
     standard, readings = learn_colour(samples, geometry)
-    delta_e = DELTA_E_MARGIN * np.quantile([reading.delta_e for reading in readings], 1 - RARE_SHARE)
-    shades = 100 * (np.array([reading.shade for reading in readings]) - 1)
+    delta_es, gains = np.sort(readings, axis=0).T
+    rare = max(1, int(RARE_SHARE * len(readings)))
+    strangers = (delta_es > max(STRANGER_DELTA_E, STRANGER_RATIO * np.quantile(delta_es, 0.9))).sum()
+    delta_e = DELTA_E_MARGIN * delta_es[-1 - rare - strangers]
+    shades = 100 * (gains - 1)
     reach = max(LEAST_SHADE_PERCENT, SHADE_DEVIATIONS * 1.4826 * np.median(np.abs(shades)))
-    darkest, lightest = np.quantile(shades, (RARE_SHARE, 1 - RARE_SHARE))
+    darkest, lightest = shades[rare], shades[-1 - rare]
     shade_percent = Range(
         low=round(float(min(-reach, darkest - SHADE_SPARE_PERCENT)), 1),
         typical=0,
@@ -146,7 +149,7 @@ class Gauge:
         return Measurement(*px, *mm, delta_e, shade, fault)
 
     def measure_rejected(self, picture: Picture, reason: Reason, index: int = 0) -> Measurement | None:
-        """Of an object that has no crop, by its place in `Product.crops`. A clump's size would say nothing."""
+        """Of an object with no crop, by its place in `Product.crops`. A clump's size would say nothing."""
         if reason not in MEASURABLE:
             return None
         contour = self._product.contours(picture)[index]

@@ -18,6 +18,7 @@ from pillgate.core.band import Band
 from pillgate.core.errors import BadInput
 from pillgate.core.files import Document, can_create, read_document, write_whole
 from pillgate.core.severity import Severities
+from pillgate.imaging.measurement import Gauge, MeasurementLimits
 from pillgate.imaging.pixels import Floats
 from pillgate.imaging.product import Geometry, Product
 
@@ -59,6 +60,7 @@ class Settings(BaseModel):
     geometry: Geometry
     sizes: list[Size] = []  # of each stage
     band: Band | None = None  # None if stage 1 judges alone
+    limits: MeasurementLimits | None = None  # on size and colour; formats 1 and 2 have none
     severities: Severities = Severities()
 
 
@@ -110,6 +112,10 @@ class Recipe:
     @property
     def product(self) -> Product:
         return Product(self.settings.geometry, self.template)
+
+    @property
+    def gauge(self) -> Gauge:
+        return Gauge(self.product, self.settings.limits, self.settings.mm_per_px)
 
 
 def load_recipe(folder: Path) -> Recipe:

@@ -7,7 +7,7 @@ from typing import Literal
 from pillgate.core.band import Scores
 from pillgate.core.position import Span
 from pillgate.core.time import LONG_AGO, HostTime
-from pillgate.core.verdicts import Reason
+from pillgate.core.verdicts import Measurement, Reason
 
 StageNumber = Literal[1, 2]
 
@@ -52,6 +52,7 @@ class Result:
     fault: Reason = Reason.INFERENCE_LOST
     edge_width_px: float | None = None  # measured on a sample, to watch the focus
     shade_gain: float | None = None  # on the same sample: over the recipe's shade; NaN if far from it
+    measurement: Measurement | None = None  # from stage 1; its fault rejects the view, whatever the score
 
 
 @dataclass(eq=False)
@@ -60,6 +61,7 @@ class View:
 
     image_id: int | None
     scores: Scores | None = None
+    measurement: Measurement | None = None
     is_with_worker: bool = False
 
     @property

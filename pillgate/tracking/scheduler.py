@@ -63,6 +63,7 @@ class Scheduler(ABC):
         if not part.is_undecided:
             return
         part.is_whole = result.score is not None
+        view.measurement = result.measurement or view.measurement
         if result.score is None:
             self._reject(part, result.fault)
         elif part.objection:
@@ -76,7 +77,9 @@ class Scheduler(ABC):
         part, view = job
         if scores.reason is not Reason.BAD_SCORE:
             view.scores = scores
-        if scores.needs_stage2:
+        if view.measurement and view.measurement.fault:
+            self._reject(part, view.measurement.fault)
+        elif scores.needs_stage2:
             part.obstacle = Reason.UNVERIFIED
         elif scores.reason is not Reason.GOOD:
             self._reject(part, scores.reason)

@@ -10,8 +10,10 @@ from pillgate.core.errors import BadInput
 from pillgate.core.files import legible
 from pillgate.core.progress import Progress
 from pillgate.core.verdicts import Reason
+from pillgate.imaging.colour import ColourSample
 from pillgate.imaging.files import check_picture, decode_picture, list_pictures, read_picture
 from pillgate.imaging.fragments import dust_in_px
+from pillgate.imaging.measurement import Gauge, MeasurementLimits, learn_limits
 from pillgate.imaging.origin import Origin, ScaleCheck, read_origins
 from pillgate.imaging.pixels import Floats, Picture, is_colour
 from pillgate.imaging.product import Crop, Product
@@ -32,6 +34,7 @@ class Dataset:
     origins: list[Origin]
     crops: dict[Path, list[Picture]] = field(default_factory=dict)  # by source photograph
     set_aside: dict[Path, str] = field(default_factory=dict)
+    colours: dict[Path, list[ColourSample]] = field(default_factory=dict)
 
     def put_aside(self, path: Path, why: str) -> None:
         self.crops.pop(path, None)
@@ -39,6 +42,10 @@ class Dataset:
 
     def stacked(self, paths: list[Path]) -> Floats:
         return np.stack([crop for path in paths for crop in self.crops[path]])
+
+    def limits(self, mm_per_px: float | None) -> MeasurementLimits:
+        samples = [sample for path in self.crops for sample in self.colours[path]]
+        return learn_limits(samples, self.product.geometry, mm_per_px)
 
     def check_enough(self) -> None:
         _check_count(self.folder, len(self.crops), "different, usable pictures")
@@ -68,11 +75,12 @@ def crop_all(folder: Path, paths: list[Path], progress: Progress) -> tuple[Datas
         # A copy on each side of the split would make the held-out scores look better than they are.
         original = first_with.setdefault(hashlib.sha256(picture.tobytes()).digest(), path)
         found = dataset.product.crops(picture, dust_px)
-        crops = [crop.pixels for crop in found if isinstance(crop, Crop)]
+        crops = [crop for crop in found if isinstance(crop, Crop)]
         if original != path:
             dataset.put_aside(path, f"a copy of {original.name}")
         elif crops:
-            dataset.crops[path] = crops
+            dataset.crops[path] = [crop.pixels for crop in crops]
+            dataset.colours[path] = [ColourSample.of(crop, dataset.product.geometry) for crop in crops]
         else:
             reason = next(why for why in found if isinstance(why, Reason))
             dataset.put_aside(path, reason.replace("_", " "))
@@ -115,9 +123,9 @@ def load_defects(folder: Path | None, replaced: Path | None) -> dict[str, bytes]
 
 
 def crop_defects(
-    files: dict[str, bytes], product: Product, dust_px: float | None = None
+    files: dict[str, bytes], product: Product, dust_px: float | None = None, gauge: Gauge | None = None
 ) -> list[tuple[str, Picture]]:
-    """Every tablet in them counts as defective. One that its contour rejects needs no crop."""
+    """Every tablet in them counts as defective. One that its contour or the gauge rejects needs no crop."""
     crops, scale = [], ScaleCheck(product)
     for name, content in files.items():
         picture = decode_picture(content, name)
@@ -127,7 +135,8 @@ def crop_defects(
                 f"The known defect {name} shows no tablet, or is from another camera than the good ones. "
                 "Remove it; if the recipe has kept it, add --forget-defects."
             )
-        crops += [(name, crop.pixels) for crop in found if isinstance(crop, Crop)]
+        whole = [crop for crop in found if isinstance(crop, Crop)]
+        crops += [(name, crop.pixels) for crop in whole if not (gauge and gauge.measure(crop).fault)]
         reasons = [Reason.DEFECT if isinstance(crop, Crop) else crop for crop in found]
         scale.note(f"The known defect {name}", picture, reasons)
     try:

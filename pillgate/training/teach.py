@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,7 @@ class Taught:
     set_aside: dict[str, str]
     proof: Validation
     device: str
+    limits: dict[str, Any]
 
 
 def check_libraries() -> None:
@@ -57,6 +59,8 @@ def teach(folder: Path, out: Path, options: TeachOptions, progress: Progress) ->
         recipe, validation = validate(recipe, rng)
     recipe_id = save_recipe(recipe, out)
     trainer.forget_checkpoints()
+    limits = recipe.settings.limits
+    assert limits
     return Taught(
         recipe=recipe_id,
         faces=len(recipe.template),
@@ -68,4 +72,5 @@ def teach(folder: Path, out: Path, options: TeachOptions, progress: Progress) ->
         set_aside={str(path): why for path, why in sorted(dataset.set_aside.items())},
         proof=validation,
         device=trainer.device_name,
+        limits=limits.model_dump(exclude={"standard"}),
     )

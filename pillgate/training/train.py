@@ -15,6 +15,7 @@ from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.progress import Progress, phase
 from pillgate.imaging.files import list_pictures
 from pillgate.imaging.fragments import dust_in_px
+from pillgate.imaging.measurement import Gauge
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.recipe import Recipe, Settings
 from pillgate.training.dataset import Dataset, crop_defects
@@ -170,7 +171,8 @@ def train_recipe(
     """A recipe that has yet to be validated."""
     settings = _settings(dataset, options)
     preset = PRESETS[options.preset]
-    known = crop_defects(defects, dataset.product, dust_in_px(settings.mm_per_px))
+    gauge = Gauge(dataset.product, settings.limits, settings.mm_per_px)
+    known = crop_defects(defects, dataset.product, dust_in_px(settings.mm_per_px), gauge)
     try:
         data = prepare(dataset, options.weights, rng, trainer)
         reference = make_reference(data.held_out, known, preset.parity_stride, rng)
@@ -235,6 +237,7 @@ def _settings(dataset: Dataset, options: TeachOptions) -> Settings:
         mm_per_px=captured_scale or options.mm_per_px,
         calibrations=sorted({origin.calibration for origin in dataset.origins}),
         geometry=dataset.product.geometry,
+        limits=dataset.limits(captured_scale or options.mm_per_px),
     )
 
 

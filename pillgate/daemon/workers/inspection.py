@@ -43,29 +43,34 @@ class Inspector:
         self._product, band = job.recipe.product, job.recipe.settings.band
         # The records draw stage 1's map on every tablet that may be rejected for its score.
         self._maps_above = (band.low if band else 1) if job.stage == 1 else float("inf")
+        self._gauge = job.recipe.gauge
         self._samples_left, self._samples_since = 0, LONG_AGO
 
     def inspect(self, image_ids: list[int]) -> list[Result]:
         found = {image_id: self._crop(image_id) for image_id in image_ids}
-        results = {image_id: Result(fault=one) for image_id, one in found.items() if isinstance(one, Reason)}
+        results = {image_id: one for image_id, one in found.items() if isinstance(one, Result)}
         tablets = {image_id: one for image_id, one in found.items() if isinstance(one, _Tablet)}
         sources = list(map(self._source, tablets.values()))
         assessed = self._stage.assess(sources, self._maps_above) if sources else []
         for (image_id, tablet), (score, anomaly_map) in zip(tablets.items(), assessed, strict=True):
-            results[image_id] = Result(score)
+            measurement = self._gauge.measure(tablet.crop) if self._job.stage == 1 else None
+            results[image_id] = Result(score, measurement=measurement)
             if anomaly_map is not None and self._job.stage == 1:
                 self._ring.put_anomaly_map(image_id, anomaly_map, tablet.crop.cut)
         for image_id, one in found.items():
-            if isinstance(one, _Tablet) or one is Reason.WRONG_SHADE:
+            if isinstance(one, _Tablet) or one.fault is Reason.WRONG_SHADE:
                 results[image_id] = self._sampled(results[image_id], getattr(one, "crop", None))
         return [results[image_id] for image_id in image_ids]
 
-    def _crop(self, image_id: int) -> _Tablet | Reason:
+    def _crop(self, image_id: int) -> _Tablet | Result:
         blob = self._ring.blob(image_id)
         if blob is None:
-            return Reason.INFERENCE_LOST
+            return Result(fault=Reason.INFERENCE_LOST)
         crop = isolate(blob, self._product, self._job.shadow_px, self._job.dust_px)
-        return crop if isinstance(crop, Reason) else _Tablet(blob, crop)
+        if isinstance(crop, Crop):
+            return _Tablet(blob, crop)
+        measurement = None if blob.patch is None else self._gauge.measure_rejected(blob.patch, crop)
+        return Result(fault=crop, measurement=measurement)
 
     def _source(self, tablet: _Tablet) -> CropSource:
         """A GPU makes its own crop from the raw pixels."""
