@@ -92,7 +92,9 @@ def _recipe(band):
     crops = product.crops(tablet())[0].pixels[None]
     return SimpleNamespace(
         id="virtual",
-        settings=SimpleNamespace(band=band, mm_per_px=MM_PER_PX, geometry=product.geometry, calibrations=[]),
+        settings=SimpleNamespace(
+            band=band, mm_per_px=MM_PER_PX, geometry=product.geometry, calibrations=[], provenance=None
+        ),
         reference=SimpleNamespace(of=lambda kind: [0], crops=crops, stage1_scores=np.array([0.5])),
     )
 

@@ -61,6 +61,9 @@ def teach(
         Path | None,
         typer.Option(metavar="DIR", help="Train nothing. Write the outlines and the aligned crops here."),
     ] = None,
+    product: Annotated[
+        str, typer.Option(metavar="NAME", help="What the tablets are. A batch must then name the same.")
+    ] = "",
     preset: Annotated[
         PresetName, typer.Option(help="compact suits a CPU; paper needs a GPU.")
     ] = PresetName.COMPACT,
@@ -146,6 +149,7 @@ def teach(
         width=width,
         small_autoencoder=small_autoencoder,
         device=device.value,
+        product=product,
     )
     from pillgate.training.teach import teach as teach_recipe
 

@@ -150,6 +150,9 @@ class Config(Section):
     technicians: str = Field(
         default="pillgate-technicians", description="The group that may change recipes and settings."
     )
+    require_approval: bool = Field(
+        default=False, description="Pass tablets only under a recipe that a second person has approved."
+    )
     log_level: Literal["debug", "info", "warning"] = Field(
         default="info", description="`debug` logs passes too."
     )

@@ -20,6 +20,7 @@ class Alarm(StrEnum):
     BELT_OFF_SPEED = "belt_off_speed"
     CALIBRATION_REFUSED = "calibration_refused"
     RECIPE_MISFIT = "recipe_misfit"
+    RECIPE_UNAPPROVED = "recipe_unapproved"
 
     # Each of these is a warning first.
     LIGHT_DRIFT = "light_drift"
@@ -50,8 +51,15 @@ Cause = Alarm | Reason  # a hold goes by the reason that its tablets are rejecte
 
 
 class Role(IntEnum):
+    """Each may end the stops that those before it may. `core.roles` says what else each may do."""
+
     OPERATOR = 1
-    TECHNICIAN = 2
+    QA = 2
+    TECHNICIAN = 3
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
 
 
 @dataclass(frozen=True)
@@ -89,6 +97,8 @@ _TABLE: list[tuple[Cause, Rule, str]] = [
      "The new calibration cannot be used. Mend it and run `pillgate reload`, or roll back."),
     (Alarm.RECIPE_MISFIT, FOUND,
      "The recipe does not fit the new calibration. Roll back, or capture and teach anew."),
+    (Alarm.RECIPE_UNAPPROVED, FOUND,
+     "The recipe is not approved. QA must approve it, or a technician change over to one that is."),
 
     (Alarm.LIGHT_DRIFT, DRIFTED,
      "The brightness has changed. Check lamps and belt, or run `pillgate calibrate`."),

@@ -1,20 +1,24 @@
 """The client's end of the daemon's control socket: one line of JSON each way."""
 
 import json
+import os
 import select
 import socket
 from pathlib import Path
 from typing import Any
 
 from pillgate.core.alarms import Alarm
-from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.core.errors import BadInput, CheckFailed, SessionEnded
 
 DEFAULT_SOCKET = Path("/run/pillgate/control.sock")
 TIMEOUT_S = 2.0
 PATIENCE_S = 30.0  # then a daemon that is still at work must show that it is alive
+SESSION_VARIABLE = "PILLGATE_SESSION"  # the console's children act for its account
 
 
 def ask(path: Path, command: str, **arguments: object) -> dict[str, Any]:
+    if SESSION_VARIABLE in os.environ and command != "status":
+        arguments.setdefault("session", os.environ[SESSION_VARIABLE])
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(TIMEOUT_S if command == "status" else PATIENCE_S)
@@ -29,6 +33,8 @@ def ask(path: Path, command: str, **arguments: object) -> dict[str, Any]:
     except (OSError, ValueError):
         raise CheckFailed(f"No daemon answers at {path}. Start it with `pillgate run`.") from None
     if "error" in answer:
+        if answer.get("session_ended"):
+            raise SessionEnded(answer["error"])
         raise (BadInput if answer["status"] == BadInput.exit_status else CheckFailed)(answer["error"])
     return answer
 

@@ -21,6 +21,10 @@ class BadInput(PillgateError):
     exit_status = 2
 
 
+class SessionEnded(BadInput):
+    """The account for which a command was sent is no longer logged in."""
+
+
 def is_out_of_memory(error: Exception) -> bool:
     if isinstance(error, OSError) and error.errno:
         return error.errno == errno.ENOMEM

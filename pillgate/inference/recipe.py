@@ -21,6 +21,7 @@ from pillgate.core.severity import Severities
 from pillgate.imaging.measurement import Gauge, MeasurementLimits
 from pillgate.imaging.pixels import Floats
 from pillgate.imaging.product import Geometry, Product
+from pillgate.inference.provenance import Provenance
 
 MANIFEST = "manifest.json"
 DEFECTS = "defects.zip"
@@ -40,6 +41,11 @@ _CURE = "Restore the recipe from a copy, or make one with `pillgate teach`."
 class Manifest(Document):
     format: Literal[1, 2] = 2  # 2 has a silhouette, without which its networks would get other crops
     sha256: dict[str, str]
+
+    @property
+    def digest(self) -> str:
+        """The id is its start, and too short to rest a signature on."""
+        return hashlib.sha256(self.to_bytes()).hexdigest()
 
 
 class Size(BaseModel):
@@ -62,6 +68,7 @@ class Settings(BaseModel):
     band: Band | None = None  # None if stage 1 judges alone
     limits: MeasurementLimits | None = None  # on size and colour; formats 1 and 2 have none
     severities: Severities = Severities()
+    provenance: Provenance | None = None
 
 
 class SampleKind(IntEnum):
@@ -108,6 +115,7 @@ class Recipe:
     stage2: Network | None = None
     defects: dict[str, bytes] = field(default_factory=dict)  # the picture files of real ones, by name
     id: str = "unsaved"
+    digest: str = "unsaved"
 
     @property
     def product(self) -> Product:
@@ -123,9 +131,19 @@ def load_recipe(folder: Path) -> Recipe:
     # Each file is read once, so the bytes that were checked are the bytes that run.
     files = {name: _read_checked(folder / name, manifest) for name in FILES if name in manifest.sha256}
     try:
-        return _unpacked(files, manifest.id)
+        return replace(_unpacked(files, manifest.id), digest=manifest.digest)
     except (KeyError, TypeError, ValueError):
         raise BadInput(f"{folder} is not a whole recipe of this version. {_CURE}") from None
+
+
+def identify_recipe(folder: Path) -> tuple[str, Provenance | None]:
+    """Its digest and its provenance. It reads only the manifest and the settings."""
+    manifest = read_document(Manifest, folder / MANIFEST, _CURE)
+    try:
+        settings = Settings.model_validate_json(_read_checked(folder / "settings.json", manifest))
+    except ValueError:
+        raise BadInput(f"{folder} is not a whole recipe of this version. {_CURE}") from None
+    return manifest.digest, settings.provenance
 
 
 def _unpacked(files: dict[str, bytes], recipe_id: str) -> Recipe:

@@ -31,6 +31,7 @@ class TeachOptions:
     width: int | None = field(default=None, repr=False)
     small_autoencoder: bool = field(default=False, repr=False)
     device: str = field(default="auto", repr=False)
+    product: str = field(default="", repr=False)  # otherwise that of the recipe which is replaced
 
     def __post_init__(self) -> None:
         given = [name for name in _PAPER_ONLY if getattr(self, name)]

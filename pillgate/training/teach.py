@@ -1,14 +1,17 @@
 """The command `teach`: trains on good tablets alone, and validates the recipe before saving it."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pillgate.core.errors import BadInput
 from pillgate.core.progress import Progress, phase
-from pillgate.inference.recipe import check_destination, save_recipe
+from pillgate.inference.provenance import Provenance, successor
+from pillgate.inference.recipe import check_destination, identify_recipe, save_recipe
 from pillgate.training.dataset import load_dataset, load_defects
 from pillgate.training.options import TeachOptions
 from pillgate.training.outlines import UntrustedOutlines
@@ -41,9 +44,19 @@ def check_libraries() -> None:
             raise ModuleNotFoundError(name=library)
 
 
+def _provenance(out: Path, product: str) -> Provenance:
+    """The next version of the recipe that is replaced, if there is one that can be read."""
+    old = parent = None
+    with suppress(BadInput):
+        digest, old = identify_recipe(out)
+        parent = digest[:12]
+    return successor(old, parent, product)
+
+
 def teach(folder: Path, out: Path, options: TeachOptions, progress: Progress) -> Taught:
     check_libraries()
     check_destination(out)
+    provenance = _provenance(out, options.product)
     defects = load_defects(options.defects, None if options.forget_defects else out)
     rng = np.random.default_rng(options.seed)
     try:
@@ -57,6 +70,7 @@ def teach(folder: Path, out: Path, options: TeachOptions, progress: Progress) ->
     recipe, data = train_recipe(dataset, defects, options, rng, trainer)
     with phase(progress, "Proving"):
         recipe, validation = validate(recipe, rng)
+    recipe = replace(recipe, settings=recipe.settings.model_copy(update={"provenance": provenance}))
     recipe_id = save_recipe(recipe, out)
     trainer.forget_checkpoints()
     limits = recipe.settings.limits
