@@ -3,13 +3,15 @@
 import json
 import sqlite3
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
 from pydantic import StrictStr
 
-from pillgate.records.batches import UNNAMED, Batch, batches, chained, row_faults
+from pillgate.core.errors import BadInput
+from pillgate.records.batches import UNNAMED, Batch, batches, chained, named_or_latest, row_faults
 from pillgate.records.database import (
     DETAIL_TABLES,
     Altered,
@@ -28,9 +30,12 @@ from pillgate.records.entries import Change
 from pillgate.records.pictures import picture_faults
 
 STARTED = "batch_started"
+DESCRIBED = "batch_described"
 SEALED = "batch_sealed"
+SIGNED = "signed"
 ARCHIVED = "batch_archived"
 LOST = "records_lost"
+ACKNOWLEDGED = "alarms_acknowledged"
 CHALLENGE_STARTED = "challenge_started"
 CHALLENGE_FAILED = "challenge_failed"
 CHALLENGE_ENDED = "challenge_ended"
@@ -39,10 +44,14 @@ NO_LOG = (
     "records.sqlite-wal. Copy a running station's records with SQLite's .backup."
 )
 
+DESCRIPTION_KEYS = "product", "lot", "order"
 _CHALLENGE_COUNTS = having(fed=Count | None, caught=Count, missed=Count, unjudged=Count)
 # What `old` and `new` hold, for the actions that are read back. Any other action may hold any JSON.
 _VALUES: dict[str, tuple[Any, Any]] = {
     STARTED: (Any, StrictStr),
+    DESCRIBED: (StrictStr, having(**dict.fromkeys(DESCRIPTION_KEYS, StrictStr))),
+    SIGNED: (Any, having(**dict.fromkeys(("subject", "name", "hash", "meaning"), StrictStr))),
+    ACKNOWLEDGED: (list[StrictStr], Any),
     SEALED: (Any, having(id=Count, name=StrictStr)),
     ARCHIVED: (StrictStr, StrictStr),
     CHALLENGE_STARTED: (Any, Count),
@@ -88,11 +97,25 @@ def seals(database: sqlite3.Connection) -> dict[str, AuditEntry]:
     return {entry.new["name"]: entry for entry in entries(database, "WHERE action = ?", SEALED)}
 
 
+def description(database: sqlite3.Connection, name: str) -> dict[str, str]:
+    """A batch's product, lot and order. Each is empty if it was not given."""
+    described = list(entries(database, "WHERE action = ? AND old = ?", DESCRIBED, json.dumps(name)))
+    return {key: described[-1].new[key] if described else "" for key in DESCRIPTION_KEYS}
+
+
 def archived(database: sqlite3.Connection) -> dict[str, str]:
     """The batches whose rows are not here, and where they went."""
     if own := recall(database, "archive_of"):
         return {batch.name: "the station's records" for batch in batches(database) if batch.name != own}
     return {entry.old: entry.new for entry in entries(database, "WHERE action = ?", ARCHIVED)}
+
+
+def stored_batch(database: sqlite3.Connection, name: str | None) -> Batch:
+    """One whose rows are here. With no name, the latest."""
+    batch = named_or_latest(database, recall(database, "archive_of") if name is None else name)
+    if where := archived(database).get(batch.name):
+        raise BadInput(f"The tablets of batch {batch.name} are in {where}. Name that folder with --records.")
+    return batch
 
 
 @dataclass
@@ -107,18 +130,47 @@ class Verification:
 
 
 def verify(
-    database: RecordsSnapshot, known_hash: str | None = None, *, may_be_archive: bool = True
+    database: RecordsSnapshot,
+    known_hash: str | None = None,
+    *,
+    may_be_archive: bool = True,
+    only: Batch | None = None,
 ) -> Verification:
-    """`known_hash` begins a hash that was written down elsewhere, which the chain must still hold."""
-    database.text_factory = partial(str, encoding="utf-8", errors="replace")  # damage must reach the hashes
+    """`known_hash` begins a hash that was written down elsewhere, which the chain must still hold.
+
+    With `only`, the rows of other batches are left unchecked.
+    """
     result = Verification()
-    try:
+    with _noting_faults(database, result):
         _verify_trail(database, result, known_hash)
         if not result.faults:  # otherwise the seals cannot be trusted, or even read
-            _verify_contents(database, result, known_hash, may_be_archive)
+            _verify_contents(database, result, known_hash, may_be_archive, only)
+    return result
+
+
+def trail_faults(database: sqlite3.Connection) -> list[str]:
+    """Checks the entries alone, and no batch's rows."""
+    result = Verification()
+    with _noting_faults(database, result):
+        _verify_trail(database, result, None)
+    return result.faults
+
+
+@contextmanager
+def _noting_faults(database: sqlite3.Connection, result: Verification) -> Iterator[None]:
+    usual = database.text_factory
+    database.text_factory = partial(str, encoding="utf-8", errors="replace")  # damage must reach the hashes
+    try:
+        yield
     except Altered as error:
         result.faults.append(error.fault)
-    return result
+    finally:
+        database.text_factory = usual
+
+
+def verify_batch(database: RecordsSnapshot, name: str) -> Verification:
+    """The whole trail, and this batch's rows and events."""
+    return verify(database, only=stored_batch(database, name))
 
 
 def _verify_trail(database: sqlite3.Connection, result: Verification, known_hash: str | None) -> None:
@@ -139,7 +191,11 @@ def _verify_trail(database: sqlite3.Connection, result: Verification, known_hash
 
 
 def _verify_contents(
-    database: RecordsSnapshot, result: Verification, known_hash: str | None, may_be_archive: bool
+    database: RecordsSnapshot,
+    result: Verification,
+    known_hash: str | None,
+    may_be_archive: bool,
+    only: Batch | None,
 ) -> None:
     check_state(database)
     stored = {batch.name: batch for batch in batches(database)}
@@ -153,18 +209,21 @@ def _verify_contents(
         asked_for = [name for name, seal in sealed.items() if known_hash and seal.hash.startswith(known_hash)]
         if not may_be_archive or own not in sealed or asked_for not in ([], [own]):
             faults.append(f"These records claim to be an archive of batch {own} alone.")
-    faults += _batch_faults(database, stored, sealed, elsewhere)
+    checked = [name for name in ([only.name] if only else stored) if name not in elsewhere]
+    faults += _batch_faults(database, stored, sealed, checked)
     first_id = min((batch.ids[0] for batch in stored.values()), default=1)
     last_id = max((batch.ids[1] for batch in stored.values()), default=0)
     if database.execute("SELECT 1 FROM tablets WHERE id < ? OR id > ?", (first_id, last_id)).fetchone():
         faults.append("There are tablets that belong to no batch: rows were added, or a batch was removed.")
+    within = "tablet BETWEEN {} AND {} AND".format(*only.ids) if only else ""
     for table in DETAIL_TABLES:
-        if database.execute(f"SELECT 1 FROM {table} WHERE tablet NOT IN (SELECT id FROM tablets)").fetchone():
+        orphans = f"SELECT 1 FROM {table} WHERE {within} tablet NOT IN (SELECT id FROM tablets)"
+        if database.execute(orphans).fetchone():
             faults.append(f"There are {table} that belong to no tablet: rows were added or removed.")
     if (pictures := recall(database, "archive_pictures")) is not None:
         faults += picture_faults(database.folder, pictures)
         result.pictures = len(pictures)
-    result.tablets = sum(batch.tablets for name, batch in stored.items() if name not in elsewhere)
+    result.tablets = sum(stored[name].tablets for name in checked)
     result.elsewhere = sorted(elsewhere)
     result.losses = [f"Entry {one.id}: {one.why}" for one in entries(database, "WHERE action = ?", LOST)]
 
@@ -173,7 +232,7 @@ def _batch_faults(
     database: sqlite3.Connection,
     stored: dict[str, Batch],
     sealed: dict[str, AuditEntry],
-    elsewhere: dict[str, str],
+    checked: list[str],
 ) -> list[str]:
     starts = {(one.new, one.who, one.time) for one in entries(database, "WHERE action = ?", STARTED)}
     faults = [
@@ -189,6 +248,6 @@ def _batch_faults(
         is_open = batch.ended is None and batch is list(stored.values())[-1] and name not in sealed
         if not is_open and (name not in sealed or sealed[name].new != asdict(batch)):
             faults.append(f"Batch {name} differs from its seal.")
-        elif name not in elsewhere:
+        elif name in checked:
             faults += [f"Batch {name}: {fault}." for fault in row_faults(database, batch)]
     return faults

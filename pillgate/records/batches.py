@@ -7,7 +7,7 @@ import math
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import reduce
 from typing import Annotated, Any
@@ -19,6 +19,7 @@ from pillgate.core.verdicts import Reason
 from pillgate.records.database import (
     DETAIL_TABLES,
     LAST_TIME,
+    TABLET_TABLES,
     Altered,
     Count,
     Number,
@@ -34,7 +35,9 @@ LONGEST_NAME = 64
 UNNAMED = "between-batches-"
 TABLET_COLUMNS = "id", *Row._fields, *Setup._fields
 # pillgate never writes a blob, so one that is read back breaks the chain.
-_as_text = json.JSONEncoder(separators=(",", ":"), default=lambda blob: {"blob": blob.hex()}).encode
+_as_text = json.JSONEncoder(
+    separators=(",", ":"), check_circular=False, default=lambda blob: {"blob": blob.hex()}
+).encode
 Rows = list[tuple[Any, ...]]
 
 _SETUP = tuple[StrictStr, StrictStr, StrictStr, Annotated[Number, Field(gt=0)]]
@@ -59,9 +62,9 @@ def chained(last_hash: str, values: Sequence[Any]) -> str:
     return hashlib.sha256((last_hash + _as_text(values)).encode()).hexdigest()
 
 
-def _chained_tablet(last_hash: str, tablet: Sequence[Any], views: Rows, defects: Rows) -> str:
+def _hashed_values(tablet: tuple[Any, ...], views: Rows, defects: Rows) -> tuple[Any, ...]:
     """A tablet with no views hashes as it did in format 1."""
-    return chained(last_hash, (*tablet, views, defects) if views or defects else tablet)
+    return (*tablet, views, defects) if views or defects else tablet
 
 
 def _link_of(running_hash: str) -> int:
@@ -95,19 +98,25 @@ class Batch:
         """Its tablets of product. Those of a challenge are counted apart."""
         return self.tablets - self.counts.get("challenge", 0)
 
-    def add_tablet(self, database: sqlite3.Connection, judged: Judged) -> int:
-        """Returns its id. As after `add_event`, the caller saves the batch, whose hash this moves on."""
-        row, number = judged.row, self.first_tablet + self.tablets
-        counted_as = count_key(row.verdict, row.reason, row.challenge)
-        self.tablets += 1
-        self.counts[counted_as] = self.counts.get(counted_as, 0) + 1
-        views, defects = _detail_rows(number, judged.views)
-        self.tablets_hash = _chained_tablet(self.tablets_hash, (number, *row, *judged.setup), views, defects)
-        setup = _setup_id(database, judged.setup)
-        insert(database, "tablets", [(number, *row, setup, _link_of(self.tablets_hash))])
-        insert(database, "views", views)
-        insert(database, "defects", defects)
-        return number
+    def add_tablets(self, database: sqlite3.Connection, tablets: Sequence[Judged]) -> dict[int, Judged]:
+        """Returns them by id. As after `add_event`, the caller saves the batch, whose hash moves on."""
+        numbered = dict(enumerate(tablets, start=self.first_tablet + self.tablets))
+        setups = {setup: _setup_id(database, setup) for setup in dict.fromkeys(one.setup for one in tablets)}
+        rows: dict[str, Rows] = {table: [] for table in TABLET_TABLES}
+        for number, judged in numbered.items():
+            row = judged.row
+            counted_as = count_key(row.verdict, row.reason, row.challenge)
+            self.counts[counted_as] = self.counts.get(counted_as, 0) + 1
+            views, defects = _detail_rows(number, judged.views)
+            values = _hashed_values((number, *row, *judged.setup), views, defects)
+            self.tablets_hash = chained(self.tablets_hash, values)
+            rows["tablets"].append((number, *row, setups[judged.setup], _link_of(self.tablets_hash)))
+            rows["views"] += views
+            rows["defects"] += defects
+        self.tablets += len(tablets)
+        for table, new in rows.items():
+            insert(database, table, new)
+        return numbered
 
     def add_event(self, database: sqlite3.Connection, event: Event) -> None:
         values = float(event.time), event.kind, json.dumps(event.detail)
@@ -115,7 +124,7 @@ class Batch:
         insert(database, "events", [(None, self.id, *values)])
 
     def save(self, database: sqlite3.Connection) -> None:
-        values = [json.dumps(one) if isinstance(one, dict) else one for one in asdict(self).values()]
+        values = [json.dumps(one) if isinstance(one, dict) else one for one in vars(self).values()]
         database.execute("DELETE FROM batches WHERE id = ?", (self.id,))
         insert(database, "batches", [values])
 
@@ -165,6 +174,16 @@ def find_batch(database: sqlite3.Connection, name: str) -> Batch:
     raise BadInput(f"There is no batch {name!r}. {hint}")
 
 
+def named_or_latest(database: sqlite3.Connection, name: str | None) -> Batch:
+    """With no name, the open batch; or else the last stretch of the records that holds tablets."""
+    if name is not None:
+        return find_batch(database, name)
+    clause = "WHERE tablets > 0 OR (is_named AND ended IS NULL) ORDER BY id DESC LIMIT 1"
+    if batch := next(batches(database, clause), None) or last_batch(database):
+        return batch
+    raise BadInput("These records hold no batch yet. Start the daemon, and feed some tablets.")
+
+
 def check_new_name(database: sqlite3.Connection, name: str) -> None:
     if not name or name != name.strip() or not name.isprintable() or len(name) > LONGEST_NAME:
         raise BadInput(
@@ -192,7 +211,7 @@ def row_faults(database: sqlite3.Connection, batch: Batch) -> Iterator[str]:
     running, expected = "", batch.first_tablet
     counts = Counter[str]()
     for (*values, link, verdict, reason, challenge), views, defects in zip(tablets, *details, strict=False):
-        running = _chained_tablet(running, values, views, defects)
+        running = chained(running, _hashed_values(tuple(values), views, defects))
         if values[0] != expected or _link_of(running) != link:
             fate = "altered" if values[0] == expected else "removed"
             yield f"tablet {expected} was {fate}, and later ones cannot be checked"
@@ -224,10 +243,18 @@ def _rows_by_tablet(database: sqlite3.Connection, table: str, batch: Batch) -> I
 
 def check_tablets(database: sqlite3.Connection, batch: Batch) -> None:
     """Call it before working with the batch's rows, other than to hash them."""
+    _check_tablets(database, "id BETWEEN ? AND ?", batch.ids)
+
+
+def check_tablet_ids(database: sqlite3.Connection, numbers: Sequence[int]) -> None:
+    _check_tablets(database, f"id IN ({', '.join('?' * len(numbers))})", numbers)
+
+
+def _check_tablets(database: sqlite3.Connection, which: str, values: Sequence[int]) -> None:
     for number, *setup in database.execute("SELECT * FROM setups"):
         check_cell(setup, _SETUP, f"Setup {number}")
-    query = f"SELECT id FROM tablets WHERE id BETWEEN ? AND ? AND NOT ({_IS_TABLET})"
-    if found := database.execute(query, batch.ids).fetchone():
+    query = f"SELECT id FROM tablets WHERE {which} AND NOT ({_IS_TABLET})"
+    if found := database.execute(query, values).fetchone():
         raise Altered(f"Tablet {found[0]}")
 
 

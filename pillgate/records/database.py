@@ -8,6 +8,7 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
@@ -322,8 +323,10 @@ def check_state(database: sqlite3.Connection) -> None:
 
 
 def insert(database: sqlite3.Connection, table: str, rows: Iterable[Sequence[Any]]) -> None:
-    for row in rows:
-        database.execute(f"INSERT INTO {table} VALUES (?{', ?' * (len(row) - 1)})", row)
+    rows = iter(rows)
+    if (first := next(rows, None)) is not None:
+        statement = f"INSERT INTO {table} VALUES (?{', ?' * (len(first) - 1)})"
+        database.executemany(statement, chain([first], rows))
 
 
 def remember(database: sqlite3.Connection, key: str, value: Any) -> None:

@@ -6,19 +6,19 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from datetime import UTC, datetime
 from itertools import accumulate
 from typing import Any, TextIO
 
 import jinja2
 from pydantic import StrictStr
 
-from pillgate.core.errors import BadInput
 from pillgate.core.verdicts import Reason
 from pillgate.records import audit
-from pillgate.records.batches import TABLET_COLUMNS, Batch, count_key, find_batch, stored_events
+from pillgate.records.audit import stored_batch as stored_batch
+from pillgate.records.batches import TABLET_COLUMNS, Batch, count_key, stored_events
 from pillgate.records.database import Number, Time, Whole, check_cell, having, parse_cell
 from pillgate.records.entries import Setup
+from pillgate.records.times import iso as iso
 
 MOST_LISTED = 200
 _CAUGHT_FOR = {reason for reason in Reason if reason.is_defect}
@@ -38,17 +38,6 @@ _DETAILS = {
 # A spreadsheet splits a line at its own list separator, which need not be the comma.
 _SEPARATOR = re.compile(r"[,;|\t]")
 _FORMULA_AFTER_SEPARATOR = re.compile(rf"""({_SEPARATOR.pattern})(?=[ "]*[-=+@])""")
-
-
-def iso(time: float) -> str:
-    return datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def stored_batch(database: sqlite3.Connection, name: str) -> Batch:
-    batch = find_batch(database, name)
-    if where := audit.archived(database).get(name):
-        raise BadInput(f"The tablets of batch {name} are in {where}. Name that folder with --records.")
-    return batch
 
 
 def report(database: sqlite3.Connection, name: str) -> dict[str, Any]:
@@ -209,18 +198,40 @@ def challenge_result(database: sqlite3.Connection, batch: Batch | None, number: 
         for tablet, lane, score, reason in rows
     ]
     results = Counter(tablet["result"] for tablet in tablets)
-    actions = audit.CHALLENGE_FAILED, audit.CHALLENGE_ENDED
-    attempts = list(audit.entries(database, "WHERE action IN (?, ?) AND old = ?", *actions, str(number)))
-    end = next((entry for entry in attempts if entry.action == audit.CHALLENGE_ENDED), None)
+    attempts = _attempts(database, number)
     return {
         "challenge": number,
         "fed": attempts[-1].new["fed"] if attempts else None,
         **{one: results[one] for one in ("caught", "missed", "unjudged")},
+        **_ending(attempts),
+        "tablets": tablets,
+    }
+
+
+def past_challenges(database: sqlite3.Connection, limit: int = 20) -> list[dict[str, Any]]:
+    """The latest, newest first, as the trail has them. One that is still running has no counts yet."""
+    started = "id IN (SELECT id FROM audit WHERE action = ? ORDER BY id DESC LIMIT ?)"
+    listed = []
+    for start in audit.entries(database, f"WHERE {started}", audit.CHALLENGE_STARTED, limit):
+        attempts = _attempts(database, start.new)
+        counts = attempts[-1].new if attempts else dict.fromkeys(("fed", "caught", "missed", "unjudged"))
+        began = {"challenge": start.new, "started": iso(start.time), "started_by": start.who}
+        listed.append(began | counts | _ending(attempts))
+    return listed[::-1]
+
+
+def _attempts(database: sqlite3.Connection, number: int) -> list[audit.AuditEntry]:
+    actions = audit.CHALLENGE_FAILED, audit.CHALLENGE_ENDED
+    return list(audit.entries(database, "WHERE action IN (?, ?) AND old = ?", *actions, str(number)))
+
+
+def _ending(attempts: list[audit.AuditEntry]) -> dict[str, Any]:
+    end = next((entry for entry in attempts if entry.action == audit.CHALLENGE_ENDED), None)
+    return {
         "failed_attempts": sum(entry.action == audit.CHALLENGE_FAILED for entry in attempts),
         "outcome": _outcome(end, has_failed=bool(attempts)),
         "ended_by": end.who if end else None,
         "why": end.why if end else None,
-        "tablets": tablets,
     }
 
 

@@ -33,6 +33,7 @@ class _Bundle:
     def __init__(self, database: sqlite3.Connection, run: str, time: float) -> None:
         self._database = database
         self.tablets: dict[int, Judged] = {}
+        self._waiting: list[Judged] = []  # tablets go in together, which costs far less
         self._batch = last_batch(database) or _new_batch(None, BatchChange(time, DAEMON, None))
         self.run = last = recall(database, "run")
         if not last or last["id"] != run:
@@ -46,7 +47,7 @@ class _Bundle:
         self.run["alive"] = _time_of(entry)
         match entry:
             case Judged():
-                self.tablets[self._batch.add_tablet(self._database, entry)] = entry
+                self._waiting.append(entry)
             case Event():
                 self._batch.add_event(self._database, entry)
             case Change():
@@ -64,8 +65,13 @@ class _Bundle:
             case Salvaged():
                 self.run["salvaged"] = True
 
-    def finish(self, written: int) -> None:
+    def _save_batch(self) -> None:
+        self.tablets |= self._batch.add_tablets(self._database, self._waiting)
+        self._waiting.clear()
         self._batch.save(self._database)
+
+    def finish(self, written: int) -> None:
+        self._save_batch()
         remember(self._database, "run", self.run | {"written": max(written, self.run["written"])})
         self._forget_archived()
 
@@ -91,7 +97,7 @@ class _Bundle:
     def _change_batch(self, change: BatchChange) -> None:
         ended = self._batch
         ended.ended, ended.ended_by = float(change.time), change.who
-        ended.save(self._database)
+        self._save_batch()
         audit.append(self._database, Change(change.time, change.who, audit.SEALED, ended.name, asdict(ended)))
         self._batch = _new_batch(ended, change)
         remember(self._database, "batch_facts", change.facts)

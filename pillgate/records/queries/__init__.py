@@ -1,0 +1,1 @@
+"""What the console and the command line ask of the records. No query makes the recorder wait."""

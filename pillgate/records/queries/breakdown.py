@@ -1,0 +1,163 @@
+"""A batch's rejects by lane, by reason and by kind, and a warning for any lane or kind that stands out."""
+
+import math
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from pydantic import StrictStr
+
+from pillgate.core.verdicts import Reason
+from pillgate.records import audit
+from pillgate.records.database import Whole, check_cell
+from pillgate.records.queries.rejects import KIND
+
+RECENT = 5000  # tablets; a fault that has just begun would be lost in a long batch's totals
+TIMES_AS_OFTEN = 1.5  # a smaller difference is real in any batch that is long enough, and nothing to act on
+CHANCE = 0.001  # of a false warning from one look, shared among all the comparisons
+DEFECT_REASONS = tuple(reason.value for reason in Reason if reason.is_defect)
+# The other reasons, such as lateness and holds, befall all lanes at once.
+FEEDING_REASONS = Reason.TOUCHING.value, Reason.CUT_OFF.value, Reason.ACROSS_LANES.value
+
+
+@dataclass
+class LaneRejects:
+    lane: int
+    seen: int = 0
+    rejected: int = 0
+    defective: int = 0
+    badly_fed: int = 0  # touching, cut off or across lanes
+
+
+@dataclass(frozen=True)
+class StandOut:
+    lane: int | None
+    kind: str | None
+    message: str
+
+
+@dataclass
+class Breakdown:
+    """The tablets of a challenge are left out."""
+
+    batch: str
+    seen: int
+    lanes: list[LaneRejects]
+    reasons: dict[str, int]  # the most common first
+    kinds: dict[str, int]  # of the defective tablets; likewise
+    warnings: list[StandOut] = field(default_factory=list)
+
+
+def breakdown(database: sqlite3.Connection, name: str | None = None) -> Breakdown:
+    """Of the named batch, or the latest."""
+    batch = audit.stored_batch(database, name)
+    first, last = batch.ids
+    whole = _counted(database, batch.name, first, last)
+    recent = _counted(database, batch.name, last - RECENT + 1, last) if batch.tablets > RECENT else None
+    whole.warnings = stand_outs(whole, recent)
+    return whole
+
+
+def _counted(database: sqlite3.Connection, name: str, first: int, last: int) -> Breakdown:
+    within, what = "id BETWEEN ? AND ? AND challenge IS NULL", f"A tablet of batch {name}"
+    query = f"SELECT lane, count(*) FROM tablets WHERE {within} GROUP BY 1"
+    lanes = {lane: LaneRejects(lane, seen) for lane, seen in database.execute(query, (first, last))}
+    query = (
+        f"SELECT lane, reason, {KIND}, count(*) FROM tablets "
+        f"WHERE verdict = 'reject' AND {within} GROUP BY 1, 2, 3"
+    )
+    rejects = database.execute(query, (first, last)).fetchall()
+    check_cell(
+        (list(lanes), rejects), tuple[list[Whole], list[tuple[Whole, StrictStr, StrictStr, int]]], what
+    )
+
+    reasons, kinds = Counter[str](), Counter[str]()
+    for lane, reason, kind, count in rejects:
+        reasons[reason] += count
+        lanes[lane].rejected += count
+        if reason in DEFECT_REASONS:
+            kinds[kind] += count
+            lanes[lane].defective += count
+        elif reason in FEEDING_REASONS:
+            lanes[lane].badly_fed += count
+    seen = sum(lane.seen for lane in lanes.values())
+    return Breakdown(name, seen, list(lanes.values()), dict(reasons.most_common()), dict(kinds.most_common()))
+
+
+def stand_outs(whole: Breakdown, recent: Breakdown | None) -> list[StandOut]:
+    """`recent` is the end of `whole`. A lane or a kind gets one warning, the most recent that applies."""
+    candidates = [*_lanes(whole, "in this batch"), *_leading_kind(whole)]
+    if recent:
+        candidates += [*_lanes(recent, f"in the last {recent.seen:,} tablets"), *_rising_kinds(whole, recent)]
+    found = {
+        (one.lane, one.kind, cause): one
+        for chance, cause, one in candidates
+        if chance < CHANCE / len(candidates)
+    }
+    return list(found.values())
+
+
+Comparison = tuple[float, str, StandOut]  # with the chance of seeing this much with no cause, and that cause
+
+
+def _lanes(counts: Breakdown, when: str) -> Iterator[Comparison]:
+    # Tablets that touch are rejected in pairs, so those counts hold half as many independent events.
+    for key, together, words, cure in (
+        ("defective", 1, "defective", "Check its chute, and the light and the belt in that lane."),
+        ("badly_fed", 2, "touching or out of place", "Check its feeder and guide rails."),
+    ):
+        total = sum(getattr(lane, key) for lane in counts.lanes)
+        for lane in counts.lanes:
+            own, others = getattr(lane, key), counts.seen - lane.seen
+            if others:
+                chance = chance_of_excess(own // together, lane.seen, (total - own) // together, others)
+                message = (
+                    f"Lane {lane.lane} stands out {when}: {own / lane.seen:.1%} of its tablets were {words}, "
+                    f"against {(total - own) / others:.1%} in the other lanes. {cure}"
+                )
+                yield chance, key, StandOut(lane.lane, None, message)
+
+
+def _leading_kind(counts: Breakdown) -> Iterator[Comparison]:
+    """`defect` only says that the recipe names no kinds."""
+    total = sum(counts.kinds.values())
+    for kind, own in counts.kinds.items():
+        if kind != Reason.DEFECT:
+            message = (
+                f"The kind {kind} stands out in this batch: {own:,} of the {total:,} defective tablets "
+                "have it. Look at those rejects for one cause."
+            )
+            yield chance_of_excess(own, 1, total - own, 1), "", StandOut(None, kind, message)
+
+
+def _rising_kinds(whole: Breakdown, recent: Breakdown) -> Iterator[Comparison]:
+    earlier = whole.seen - recent.seen
+    for kind, own in recent.kinds.items() if earlier else ():
+        before = whole.kinds[kind] - own
+        message = (
+            f"The kind {kind} is rising: {own / recent.seen:.1%} of the last {recent.seen:,} tablets "
+            f"have it, against {before / earlier:.1%} before. Look at the latest rejects for what changed."
+        )
+        yield chance_of_excess(own, recent.seen, before, earlier), "", StandOut(None, kind, message)
+
+
+def chance_of_excess(own: int, own_tablets: int, others: int, other_tablets: int) -> float:
+    """The p-value for "this group's rate is at most TIMES_AS_OFTEN the others' rate".
+
+    It is the exact conditional test of two Poisson rates: given their sum, `own` is binomial.
+    Counts of tablets vary less than Poisson counts, so it errs towards silence.
+    """
+    total = own + others
+    share = TIMES_AS_OFTEN * own_tablets / (TIMES_AS_OFTEN * own_tablets + other_tablets)
+    if own <= share * total:
+        return 1.0
+    ways = math.lgamma(total + 1) - math.lgamma(own + 1) - math.lgamma(others + 1)
+    term = math.exp(ways + own * math.log(share) + others * math.log1p(-share))
+    chance = 0.0
+    for count in range(own, total + 1):  # beyond the mean, each term is smaller than the last
+        chance += term
+        term *= (total - count) / (count + 1) * share / (1 - share)
+        if term <= chance * 1e-12:
+            break
+    return chance
