@@ -1,0 +1,79 @@
+"""Finds what is to be signed, and checks that it is whole. The daemon runs the long checks in a child."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pillgate.config.model import Config
+from pillgate.core.errors import BadInput, PillgateError
+from pillgate.inference.provenance import Provenance
+from pillgate.inference.recipe import MANIFEST, identify_recipe, load_recipe
+from pillgate.records import audit
+from pillgate.records.batches import find_batch
+from pillgate.records.database import reading
+
+DRAFTS = "drafts"  # in the records' folder, which is the only one that the service may write
+
+
+@dataclass(frozen=True)
+class Examined:
+    name: str
+    hash: str
+    fault: str | None = None  # why it does not verify
+    provenance: Provenance | None = None
+
+
+def recipes_folder(config: Config) -> Path:
+    if folder := config.recipes or (config.recipe and config.recipe.parent):
+        return folder
+    raise BadInput("The configuration names no recipe. Add `recipe` or `recipes` to it.")
+
+
+def known_recipes(config: Config) -> dict[str, Path]:
+    """By name. A draft never hides a recipe of the station's own folder."""
+    folders = config.records.path / DRAFTS, recipes_folder(config)
+    found = {path.parent.name: path.parent for one in folders for path in one.glob(f"[!.]*/{MANIFEST}")}
+    return dict(sorted(found.items()))
+
+
+def find_recipe(config: Config, name: str) -> Path:
+    known = known_recipes(config)
+    if name not in known:
+        choices = ", ".join(known) or "none"
+        raise BadInput(f"{recipes_folder(config)} has no recipe {name}. Choose from: {choices}.")
+    return known[name]
+
+
+def glance_at_recipe(folder: Path) -> Examined:
+    """It reads no network, so it is quick."""
+    try:
+        digest, provenance = identify_recipe(folder)
+    except (PillgateError, OSError) as error:
+        return Examined(folder.name, "", str(error))
+    return Examined(folder.name, digest, None, provenance)
+
+
+def examine_recipe(config: Config, name: str) -> Examined:
+    """A whole path names one that is not among the station's yet."""
+    if Path(name).is_absolute():
+        folder = Path(name)
+    elif config.recipe and name == config.recipe.name and name not in known_recipes(config):
+        folder = config.recipe
+    else:
+        folder = find_recipe(config, name)
+    recipe = load_recipe(folder)
+    return Examined(folder.name, recipe.digest, None, recipe.settings.provenance)
+
+
+def examine_batch(config: Config, name: str) -> Examined:
+    with reading(config.records.path) as database:
+        batch = find_batch(database, name)
+        if batch.ended is None:
+            raise BadInput(f"Batch {name} is still open, so it has no seal to sign. End it first.")
+        if where := audit.archived(database).get(name):
+            raise BadInput(
+                f"Batch {name} is in {where}, whose audit trail is closed. Sign batches before archiving them."
+            )
+        seal = audit.seals(database).get(name)
+        if not seal:
+            raise BadInput(f"Batch {name} has lost its seal. Run `pillgate audit verify`, and tell QA.")
+        return Examined(name, seal.hash, next(iter(audit.verify_batch(database, name).faults), None))
