@@ -8,7 +8,7 @@ import numpy as np
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.alignment import placement
 from pillgate.imaging.pixels import Floats, Picture
-from pillgate.imaging.product import NEIGHBOUR_SHARE, Crop
+from pillgate.imaging.product import Crop
 from pillgate.imaging.segmentation import Contour
 from pillgate.inference.defects.appearance import Appearance
 from pillgate.inference.defects.defect import Defect, Kind, moved, outlines_of
@@ -20,6 +20,7 @@ from pillgate.inference.recipe import Recipe, SampleKind
 
 LEAST_DELTA_E, DELTA_E_MARGIN = 4.0, 1.25  # the second is over that of the good tablets
 PLAIN_CONTRAST = 40  # levels; a tablet's colour explains a fainter mark
+PLAIN_AREA_PX = 30
 FIBRE_GAP_PX = 12  # of a crop: the rim hides so much of a fibre that crosses it
 FIBRE_BREADTH_SHARE = 0.15  # of its length, bends and all
 
@@ -75,9 +76,8 @@ class DefectAnalyser:
         levelled = self.appearance.levelled(crop.pixels)
         marks = find_marks(self.appearance, levelled, anomaly_map)
         colour = []
-        if is_off_colour or levelled.delta_e > max(
-            LEAST_DELTA_E, DELTA_E_MARGIN * self.appearance.usual_delta_e
-        ):
+        limits = np.maximum(LEAST_DELTA_E, DELTA_E_MARGIN * self.appearance.usual_colour_shift)
+        if is_off_colour or (levelled.colour_shift > limits).any():
             colour = [self._whole(crop.contour, Kind.COLOUR)]
             marks = [mark for mark in marks if _contrast(mark) > PLAIN_CONTRAST]
         defects = [self._named(mark, crop) for mark in marks]
@@ -85,15 +85,17 @@ class DefectAnalyser:
         return (colour + defects)[:MOST_MARKS] or [self._whole(crop.contour, Kind.OTHER)]
 
     def _of_touching(self, picture: Picture, contour: Contour) -> list[Defect]:
-        """A neighbour or a crumb beside it is no defect of the tablet, but a fibre on it is."""
-        limits = self.product.geometry.area
-        if not NEIGHBOUR_SHARE * limits.typical < contour.area <= limits.high:
-            return []
-        if not (ends := fibres_at_rim(picture, contour.points, self._scale)):
+        """A crumb beside it is no defect of the tablet. But a fibre, or a chip's core, passes for one."""
+        if self.product.geometry.fault(contour):
             return []
         crop = self.product.crop(picture, contour)
         marks = find_marks(self.appearance, self.appearance.levelled(crop.pixels), None)
-        return self._with_fibres([self._named(mark, crop) for mark in marks], ends)[:1]
+        if ends := fibres_at_rim(picture, contour.points, self._scale):
+            return self._with_fibres([self._named(mark, crop) for mark in marks], ends)[:1]
+        plain = (
+            mark for mark in marks if _contrast(mark) > PLAIN_CONTRAST and mark.mask.sum() >= PLAIN_AREA_PX
+        )
+        return [defect for mark in plain if (defect := self._named(mark, crop)).kind == Kind.CHIP]
 
     def _of_wrong_size(self, picture: Picture, contour: Contour, *, missing: bool) -> list[Defect]:
         depth = self.appearance.depth

@@ -23,8 +23,8 @@ MATCHES = 3  # their median has no speckle or glint that only one of them has
 SHORTLIST = 32  # more than one crop has shifts
 MOST_TILE_OFFSET = np.array([8, 4, 4])  # more than this is a stain, and not the light
 FEATHER_PX = 1.5  # a crop fades into its backdrop this far beyond the rim
+LEAST_PRINT_DETAIL, PRINT_DEPTH_PX = 2.0, 12  # nearer the rim, the detail is the rim's
 COLOUR_BIN = np.array([8, 4, 4])
-TO_DELTA_E = np.array([100 / 255, 1, 1], np.float32)
 
 Window = tuple[slice, slice]
 
@@ -53,10 +53,15 @@ def detail_of(lab: Picture) -> Floats:
     return cv2.blur(cv2.absdiff(light, cv2.medianBlur(light, 15)).astype(np.float32), (9, 9))
 
 
+def widely(detail: Floats) -> Floats:
+    """Averaged over as far as print may slide."""
+    return cv2.blur(detail, (17, 17))
+
+
 class Levelled(NamedTuple):
     lab: Picture  # in the product's usual shade and hue
     cells: Mask  # its lightness, with a border for the tiles' context
-    delta_e: float  # how far from those the worse half of the tablet was
+    colour_shift: Floats  # how far from those its worse half was, in delta E: of lightness, and of hue
 
 
 @dataclass(frozen=True)
@@ -68,8 +73,8 @@ class _Candidates:
 
 
 class Appearance:
-    def __init__(self, good: Floats) -> None:
-        good = good[:MOST_CROPS]
+    def __init__(self, good: Floats, most_crops: int = MOST_CROPS) -> None:
+        good = good[:most_crops]
         self.shape: tuple[int, int] = good.shape[1:3]
         self.cell_px = max(4, round((self.shape[0] * self.shape[1] / CELLS_A_CROP) ** 0.5))
         self.tile_px = TILE_CELLS * self.cell_px
@@ -83,7 +88,7 @@ class Appearance:
         self._samples = core[:, 0], core[:, 1]  # from left to right
         self._usual = np.median([to_lab(crop)[self._samples] for crop in good], axis=0)
         levelled = [self.levelled(crop) for crop in good]
-        self.usual_delta_e = float(np.quantile([one.delta_e for one in levelled], 0.98))
+        self.usual_colour_shift: Floats = np.quantile([one.colour_shift for one in levelled], 0.98, axis=0)
         self._labs = np.stack([self._bordered(one.lab) for one in levelled])
         self._cells = np.stack([one.cells for one in levelled])
         self._tiles = sliding_window_view(self._labs[..., 0].copy(), (self.tile_px,) * 2, (1, 2))
@@ -106,7 +111,8 @@ class Appearance:
         cells = cv2.resize(
             light, None, fx=1 / self.cell_px, fy=1 / self.cell_px, interpolation=cv2.INTER_AREA
         )
-        return Levelled(even, cells, float(np.linalg.norm(shifts * TO_DELTA_E, axis=1).max()))
+        lightness, hue = np.abs(shifts[:, 0]) * 100 / 255, np.hypot(*shifts[:, 1:].T)
+        return Levelled(even, cells, np.array([lightness.max(), hue.max()]))
 
     def _bordered(self, image: Floats) -> Floats:
         """To whole tiles, with room all round for their context and shifts."""
@@ -114,8 +120,11 @@ class Appearance:
         below, right = (border + -side % self.tile_px for side in self.shape)
         return cv2.copyMakeBorder(image, border, below, border, right, cv2.BORDER_REPLICATE)
 
-    def expected(self, crop: Levelled, window: Window, without: int | None = None) -> Picture:
-        """`without` numbers a good crop to leave out, since this one was made from it."""
+    def expected(self, crop: Levelled, window: Window, without: int | None = None) -> tuple[Picture, Picture]:
+        """The median of each tile's matches, and the best alone, which may be the only one with a rare look.
+
+        `without` numbers a good crop to leave out, since this one was made from it.
+        """
         side, border = self.tile_px, self._border_cells * self.cell_px
         rows, columns = (range(part.start // side, -(-part.stop // side)) for part in window)
         lab = self._bordered(crop.lab)[border:, border:]
@@ -136,11 +145,12 @@ class Appearance:
         by_tile = differences.reshape(len(rows), TILE_CELLS, len(columns), TILE_CELLS, 3).swapaxes(1, 2)
         offsets = np.sort(by_tile.reshape(len(rows), len(columns), -1, 3), axis=2)[:, :, TILE_CELLS**2 // 2]
         offsets = offsets.clip(-MOST_TILE_OFFSET, MOST_TILE_OFFSET).astype(np.int16)
-        lit = cv2.add(median, offsets.repeat(side, 1).repeat(side, 0), dtype=cv2.CV_8U)
-        top, left = rows[0] * side, columns[0] * side
-        return lit[
-            window[0].start - top : window[0].stop - top, window[1].start - left : window[1].stop - left
-        ]
+        (top, bottom), (left, right) = (
+            (part.start % side, part.stop - part.start // side * side) for part in window
+        )
+        asked = slice(top, bottom), slice(left, right)
+        light = offsets.repeat(side, 1).repeat(side, 0)[asked]
+        return cv2.add(median[asked], light, dtype=cv2.CV_8U), cv2.add(first[asked], light, dtype=cv2.CV_8U)
 
     def _matches(
         self, crop: Levelled, tile: Picture, row: int, column: int, without: int | None
@@ -200,6 +210,13 @@ class Appearance:
         """The usual `detail_of`, which is high where the print is."""
         usual: Floats = np.median([detail_of(lab) for lab in self._good[:16]], axis=0)
         return usual
+
+    @cached_property
+    def printed(self) -> Mask:
+        """Where nearly every good tablet has print or embossing."""
+        least = np.quantile([widely(detail_of(lab)) for lab in self._good[:16]], 0.1, axis=0)
+        found: Mask = (least > LEAST_PRINT_DETAIL) & (self.depth > PRINT_DEPTH_PX)
+        return found
 
     def strangeness(self, colours: Floats) -> Floats:
         """For each colour, from 0 if much of the product has it to 1 if none does."""

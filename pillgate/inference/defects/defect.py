@@ -9,6 +9,8 @@ import numpy as np
 
 from pillgate.imaging.pixels import Floats, Mask
 
+BLUR_PX = 1.5  # what a sharp lens makes of a point. It is taken out of a size, and none is smaller
+
 
 class Kind(StrEnum):
     CHIP = "chip"
@@ -39,6 +41,7 @@ class Defect:
         """The outlines run through the middles of a mask's outermost pixels, which are `pixel_px` wide."""
         points = np.concatenate(outlines).astype(np.float32)
         size_px = extent(points) + 0.7 * pixel_px  # a whole pixel more would make a disc too large
+        size_px = max(size_px**2 - BLUR_PX**2, BLUR_PX**2) ** 0.5
         x, y = cv2.minAreaRect(points)[0]
         size_mm = round(size_px * mm_per_px, 2) if mm_per_px else None
         return cls(str(kind), size_mm, round(size_px, 1), round(x, 1), round(y, 1), tuple(outlines))

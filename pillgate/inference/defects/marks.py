@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from pillgate.imaging.pixels import Floats, Mask, Picture
-from pillgate.inference.defects.appearance import Appearance, Levelled, Window
+from pillgate.inference.defects.appearance import Appearance, Levelled, Window, detail_of, widely
 from pillgate.inference.defects.defect import grown
 
 MOST_MARKS = 5
@@ -18,6 +18,8 @@ BRIDGE_PX = 3  # the pieces of one mark lie within twice this of each other
 EDGE_SHARE = 0.5  # of its contrast: where a blurred edge truly lies
 LEAST_PIECE_SHARE = 0.12  # of the weight of a mark's heaviest piece
 LEAST_MARK_SHARE = 0.3  # of the weight of the heaviest mark, for another that shares its hot area
+WARMTH_POWER = 4  # so that the map, and not its size, says which mark is the worst
+BARE_SHARE, LEAST_BARE_PX = 0.3, 200  # of the usual detail; and the area that has no more
 CHROMA_WEIGHT = 1.5
 _SQUARES = np.array([[1, CHROMA_WEIGHT**2, CHROMA_WEIGHT**2]], np.float32)
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
@@ -68,19 +70,22 @@ def find_marks(
 ) -> list[Mark]:
     """Worst first. With a map there is always one; with none, the heaviest may be an ordinary speckle."""
     if anomaly_map is None:
-        comparison = _compare(appearance, crop, appearance.whole, without)
+        comparison = compare(appearance, crop, appearance.whole, without)
         return _marks_in(appearance, comparison, np.ones(appearance.shape, np.float32), 0)
 
     anomaly = at_full_size(anomaly_map, appearance.shape)
     peak = float(anomaly.max())
     level = min(max(1, LESSER_SHARE * peak), HOT_SHARE * peak)
     window = _round((anomaly >= level).astype(np.uint8), MARGIN_PX)
-    comparison = _compare(appearance, crop, window, without)
+    comparison = compare(appearance, crop, window, without)
     marks = _marks_in(appearance, comparison, anomaly[window], level)
     if marks and _runs_out(marks[0], appearance.shape):  # as a hair does, of which the map shows a part
         window = _round(marks[0].in_crop(appearance.shape) | (anomaly >= level), 4 * MARGIN_PX)
-        comparison = _compare(appearance, crop, window, without)
+        comparison = compare(appearance, crop, window, without)
         marks = _marks_in(appearance, comparison, anomaly[window], level)
+    if bare := _bare_place(appearance, comparison, anomaly[window], level):
+        beside = [mark for mark in marks if not (mark.mask & grown(bare.mask, BRIDGE_PX)).any()]
+        marks = sorted([bare, *beside], key=lambda mark: -mark.anomaly)
     return marks or [Mark(comparison, hottest(anomaly)[window], 0, peak, is_located=False)]
 
 
@@ -103,10 +108,10 @@ def _runs_out(mark: Mark, shape: tuple[int, int]) -> bool:
     )
 
 
-def _compare(appearance: Appearance, crop: Levelled, window: Window, without: int | None) -> Comparison:
-    seen, expected = crop.lab[window], appearance.expected(crop, window, without)
-    above = cv2.subtract(seen, cv2.dilate(expected, _NEIGHBOURS))
-    below = cv2.subtract(cv2.erode(expected, _NEIGHBOURS), seen)
+def compare(appearance: Appearance, crop: Levelled, window: Window, without: int | None) -> Comparison:
+    seen, (expected, likest) = crop.lab[window], appearance.expected(crop, window, without)
+    above = cv2.subtract(seen, cv2.dilate(cv2.max(expected, likest), _NEIGHBOURS))
+    below = cv2.subtract(cv2.erode(cv2.min(expected, likest), _NEIGHBOURS), seen)
     difference = _length(cv2.absdiff(seen, expected))
     excess = cv2.GaussianBlur(_length(cv2.max(above, below)), (3, 3), 0.6)
     on_tablet = np.sort(excess[::3, ::3][appearance.depth[window][::3, ::3] > 0])
@@ -128,7 +133,7 @@ def _marks_in(appearance: Appearance, comparison: Comparison, anomaly: Floats, l
     weights = (comparison.excess[places] - comparison.noise / 2) * (
         1 + 2 * appearance.strangeness(comparison.seen[places])
     )
-    warm = weights * (warmth / max(float(anomaly.max()), 1e-6)) ** 2
+    warm = weights * (warmth / max(float(anomaly.max()), 1e-6)) ** WARMTH_POWER
 
     chosen: dict[int, float] = {}
     for area in np.unique(area_of[area_of > 0]):
@@ -141,6 +146,18 @@ def _marks_in(appearance: Appearance, comparison: Comparison, anomaly: Floats, l
         mask = _tight(comparison, (places[0][own], places[1][own]), warm[own])
         marks.append(Mark(comparison, mask, float(weights[own].sum()), float(warmth[own].max())))
     return marks
+
+
+def _bare_place(appearance: Appearance, comparison: Comparison, anomaly: Floats, level: float) -> Mark | None:
+    """Where print should be and none is. Tiles miss most of that, as they match the coat beside the print."""
+    printed = appearance.printed[comparison.window] & (anomaly >= level)
+    if np.count_nonzero(printed) < LEAST_BARE_PX:
+        return None
+    usual, seen = (widely(one) for one in (appearance.detail[comparison.window], detail_of(comparison.seen)))
+    bare = (printed & (seen < BARE_SHARE * usual)).astype(np.uint8)
+    if np.count_nonzero(bare) < LEAST_BARE_PX:
+        return None
+    return Mark(comparison, bare, float(usual[bare > 0].sum()), float(anomaly[bare > 0].max()))
 
 
 def _tight(comparison: Comparison, places: tuple[Floats, Floats], weights: Floats) -> Mask:

@@ -50,7 +50,7 @@ class KindClassifier(BaseModel):
 
 def kind_by_rules(traits: Traits) -> str:
     is_thin = traits.slenderness > 6 and traits.thickness < 3.5
-    if traits.rim_share > 0.4 and traits.from_backdrop < min(60, traits.contrast):
+    if traits.least_depth < 2 and traits.rim_share > 0.15 and traits.from_backdrop < min(70, traits.contrast):
         return Kind.CHIP
     if traits.usual_detail > 3 and traits.plainness > 0.2 and traits.strangeness < 0.4:
         return Kind.PRINT

@@ -87,11 +87,15 @@ def fibres_at_rim(picture: Picture, points: Floats, crop_scale: float) -> list[F
     if tablet[::4, ::4].all():
         return []
 
+    on_belt, square = tablet[::4, ::4] == 0, np.ones((WIDEST_FIBRE_PX,) * 2, np.uint8)
+    broad = cv2.morphologyEx(view, cv2.MORPH_OPEN, square)
+    # A chip's pale core lies outside the contour, and its round edge is thin too.
+    core = (broad > np.median(broad[::4, ::4][on_belt]) + LEAST_FIBRE_LEVELS) & (tablet == 0)
+    dark, pale = cv2.morphologyEx(view, cv2.MORPH_BLACKHAT, square), cv2.subtract(view, broad)
     found = []
-    for operation in (cv2.MORPH_BLACKHAT, cv2.MORPH_TOPHAT):
-        thin = cv2.morphologyEx(view, operation, np.ones((WIDEST_FIBRE_PX,) * 2, np.uint8))
-        noise = np.median(thin[::4, ::4][tablet[::4, ::4] == 0])
-        mask: Mask = (thin > max(LEAST_FIBRE_LEVELS, BELT_NOISE_MARGIN * noise)) & (tablet == 0)
+    for thin, hidden in ((dark, tablet), (pale, tablet | grown(core, FIBRE_CLEARANCE_PX))):
+        noise = float(np.median(thin[::4, ::4][on_belt]))
+        mask: Mask = (thin > max(LEAST_FIBRE_LEVELS, BELT_NOISE_MARGIN * noise)) & (hidden == 0)
         found += [one for one in outlines_of(mask) if _is_fibre(one, rim)]
     return [(one + 0.5) / scale - 0.5 + corner for one in found]
 
@@ -99,8 +103,9 @@ def fibres_at_rim(picture: Picture, points: Floats, crop_scale: float) -> list[F
 def _is_fibre(outline: Floats, rim: Floats) -> bool:
     if max(cv2.boundingRect(outline)[2:]) < LEAST_FIBRE_PX / 2:
         return False
-    gaps = [-cv2.pointPolygonTest(rim, point, True) for point in cv2.convexHull(outline)[:, 0].tolist()]
+    ends, hull = cv2.convexHull(outline)[:, 0].tolist(), cv2.convexHull(rim)
+    is_rooted = min(-cv2.pointPolygonTest(rim, end, True) for end in ends) <= FIBRE_CLEARANCE_PX + 3
+    reach = max(-cv2.pointPolygonTest(hull, end, True) for end in ends)  # a hollow holds none
     length = extent(outline) + 1
     area = cv2.contourArea(outline) + length
-    is_rooted = min(gaps) <= FIBRE_CLEARANCE_PX + 3
-    return is_rooted and max(gaps) >= LEAST_FIBRE_PX and length**2 / area >= LEAST_FIBRE_SLENDERNESS
+    return is_rooted and reach >= LEAST_FIBRE_PX and length**2 / area >= LEAST_FIBRE_SLENDERNESS

@@ -1,0 +1,1 @@
+"""What teaching learns about defects: their kinds, the smallest caught, and where the known ones lie."""

@@ -1,0 +1,76 @@
+"""Measures detection against size and contrast, with round spots painted on held-out good tablets."""
+
+from collections.abc import Callable, Sequence
+from itertools import cycle, islice
+
+import numpy as np
+
+from pillgate.imaging.pixels import Picture
+from pillgate.inference.defects.sensitivity import CAUGHT_SHARE, SmallestDefect, SpotSeries
+from pillgate.inference.recipe import Recipe, SampleKind
+from pillgate.training.defects.painting import Canvas, Rng, disc
+
+CONTRASTS = {"strong": 80, "medium": 40, "faint": 20}  # in levels of grey
+SIZES_PX = 1, 1.4, 2, 2.8, 4, 5.6, 8, 11, 16, 22, 32  # of a crop
+SPOTS = 40  # of each size and contrast
+SURE_SIZES = 2  # once so many in a row are caught, larger ones are not tried
+LENS_PX = 0.6  # the blur of a sharp picture
+
+
+def measure_smallest(
+    recipe: Recipe, is_rejected: Callable[[Picture], bool], rng: Rng, spots: int = SPOTS
+) -> SmallestDefect | None:
+    """It judges at most about 25 crops for each of `spots`. None if no held-out tablet passes unpainted."""
+    good = recipe.reference.crops[recipe.reference.of(SampleKind.GOOD)]
+    # One that is rejected anyway would count as a catch.
+    canvases = [Canvas(crop) for crop in islice((crop for crop in good if not is_rejected(crop)), spots)]
+    if not canvases:
+        return None
+    scale, mm_per_px = recipe.settings.geometry.crop_scale, recipe.settings.mm_per_px
+    lens_px, widest_px = LENS_PX * max(1, scale), min(canvas.width_px for canvas in canvases) / 2
+    series, sizes = [], [size for size in SIZES_PX if size <= max(widest_px, SIZES_PX[0])]
+    for name, levels in CONTRASTS.items():
+        caught: list[float] = []
+        for size in sizes:
+            crops = (
+                _with_spot(canvas, size, levels, lens_px, rng) for canvas in islice(cycle(canvases), spots)
+            )
+            caught.append(sum(map(is_rejected, crops)) / spots)
+            if len(caught) >= SURE_SIZES and min(caught[-SURE_SIZES:]) >= CAUGHT_SHARE:
+                break
+        sizes_px = [size / scale for size in sizes[: len(caught)]]
+        smallest = smallest_caught(sizes_px, caught)
+        series.append(
+            SpotSeries(
+                name=name,
+                contrast_levels=levels,
+                sizes_px=[round(size, 1) for size in sizes_px],
+                caught=[round(share, 3) for share in caught],
+                smallest_px=smallest and round(smallest, 1),
+                smallest_mm=round(smallest * mm_per_px, 2) if smallest and mm_per_px else None,
+            )
+        )
+    return SmallestDefect(spots_a_size=spots, series=series)
+
+
+def smallest_caught(sizes: Sequence[float], caught: Sequence[float]) -> float | None:
+    """Where the share caught rises to 9 in 10 for the last time."""
+    missed = [at for at, share in enumerate(caught) if share < CAUGHT_SHARE]
+    if not missed:
+        return sizes[0]
+    last = missed[-1]
+    if last == len(caught) - 1:
+        return None
+    return float(np.interp(CAUGHT_SHARE, caught[last : last + 2], sizes[last : last + 2]))
+
+
+def _with_spot(canvas: Canvas, size_px: float, levels: int, lens_px: float, rng: Rng) -> Picture:
+    """Anywhere that it fits. It is darker than the tablet, or paler where the tablet is too dark for that."""
+    places = np.argwhere(canvas.depth >= size_px / 2)
+    place = places[rng.integers(len(places))][::-1] + rng.uniform(-0.5, 0.5, 2)
+    cover = canvas.cover(disc(place, size_px / 2), lens_px)
+    # Drawing takes in the pixels on a shape's edge, which would flatter the smallest sizes.
+    cover *= min(1, np.pi * size_px**2 / 4 / cover.sum())
+    grey = float(canvas.level_at(place).mean())
+    spot = canvas.pixels * (1 - levels / grey) if grey > levels else canvas.pixels + levels
+    return canvas.finished(canvas.blended(cover, spot))
