@@ -29,7 +29,7 @@ BELT_DOUBT_LEVELS = 0.5  # rounding; on a black belt it hides much of the lamp's
 CLIPPED_LEVEL = 245
 
 # What the shade must not take for a change of lightness, though no taught tablet shows it.
-LOT_CAST, CONTRAST_CHANGE, NOISE_LEVELS = 0.015, 0.05, 0.6
+LOT_DELTA_E, LAMP_CAST, CONTRAST_CHANGE, NOISE_LEVELS = 3, 0.015, 0.05, 0.6
 USUAL_GAINS = 0.05, 0.95  # quantiles
 FOLDS = 5
 FACE_DELTA_E, FEWEST_OF_A_FACE = 10, 6
@@ -253,9 +253,10 @@ def _by_face(tones: Floats) -> list[Floats]:
 def _learn_face(tones: Floats) -> FaceColour:
     """The shade's weights are by generalised least squares: what varies among good tablets counts less."""
     typical = np.median(tones, axis=0)
-    casts = [LOT_CAST * typical * np.eye(3)[channel][:, None] for channel in range(3)]
+    casts = [LAMP_CAST * typical * np.eye(3)[channel][:, None] for channel in range(3)]
+    hues = [_hue_step(typical, step) for step in ((LOT_DELTA_E, 0), (0, LOT_DELTA_E))]
     contrast = CONTRAST_CHANGE * (typical - typical[..., MAIN_TONE, None])
-    unseen = np.reshape([*casts, contrast], (4, -1))
+    unseen = np.reshape([*casts, *hues, contrast], (-1, typical.size))
     flat = tones.reshape(len(tones), -1)
     covariance = np.cov(flat.T) + unseen.T @ unseen + NOISE_LEVELS**2 * np.eye(typical.size)
 
@@ -270,3 +271,11 @@ def _learn_face(tones: Floats) -> FaceColour:
     return FaceColour(
         colours=colours, usual_gains=(darkest, lightest), shade_weights=weights.round(7).tolist()
     )
+
+
+def _hue_step(tones: Floats, step: tuple[float, float]) -> Floats:
+    """How their levels change with a step in a* and b*."""
+    labs = cv2.cvtColor((tones.transpose(0, 2, 1) / 255).astype(np.float32), cv2.COLOR_RGB2Lab)
+    half = np.array((0, *step), np.float32) / 2
+    after, before = (cv2.cvtColor(moved, cv2.COLOR_Lab2RGB) for moved in (labs + half, labs - half))
+    return 255 * (after - before).transpose(0, 2, 1)

@@ -18,7 +18,7 @@ LEAST_DELTA_E, DELTA_E_MARGIN = 5.0, 1.5
 LEAST_SHADE_PERCENT, SHADE_DEVIATIONS, SHADE_SPARE_PERCENT = 10.0, 3.5, 1.0
 RARE_SHARE = 0.01  # of the taught tablets may be odd without widening a limit
 STRANGER_DELTA_E, STRANGER_RATIO = 10, 4  # nor does one this far from the others: it is of another colour
-MOST_DELTA_E, MOST_SHADE_PERCENT = 100, 100
+MOST_DELTA_E = 100
 # The outline has rejected these, but it is that of one whole object.
 MEASURABLE = Reason.TOO_SMALL, Reason.TOO_LARGE, Reason.WRONG_SHADE
 
@@ -26,7 +26,7 @@ Bounds = tuple[float, float]
 
 
 class MeasurementLimits(BaseModel):
-    """The outline's own ranges, in `Geometry`, apply as well. So the sizes can only be narrowed."""
+    """The outline's own ranges, in `Geometry`, apply as well. So no limit can reach beyond them."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -70,14 +70,19 @@ class MeasurementLimits(BaseModel):
             changes["width"] = _narrowed(widest.width, width, "width", self.unit)
         if not self.standard and (shade_percent or colour_delta_e is not None):
             raise BadInput("This recipe was taught before colours were measured. Teach it again.")
-        if shade_percent:
-            any_shade = Range(low=-MOST_SHADE_PERCENT, typical=0, high=MOST_SHADE_PERCENT)
-            changes["shade_percent"] = _narrowed(any_shade, shade_percent, "shade", "%")
+        if shade_percent and self.shade_percent:
+            widest_shades = _widest_shades(geometry.shade, self.shade_percent)
+            changes["shade_percent"] = _narrowed(widest_shades, shade_percent, "shade", "%")
         if colour_delta_e is not None:
             if not 0 < colour_delta_e <= MOST_DELTA_E:
                 raise BadInput(f"Give the colour's limit as a delta E above 0, and at most {MOST_DELTA_E}.")
             changes["colour_delta_e"] = colour_delta_e
         return self.model_copy(update=changes)
+
+
+def _widest_shades(levels: Range, present: Range) -> Range:
+    darkest, lightest = (round(100 * (level / levels.typical - 1), 1) for level in (levels.low, levels.high))
+    return Range(low=min(darkest, present.low), typical=0, high=max(lightest, present.high))
 
 
 def _narrowed(widest: Range, bounds: Bounds, name: str, unit: str) -> Range:
