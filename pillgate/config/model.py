@@ -110,6 +110,18 @@ class RecordsConfig(Section):
     pass_sample: int = Field(
         default=200, ge=0, le=1_000_000, description="Keep the pictures of one pass in so many; 0 for none."
     )
+    min_yield_percent: float | None = Field(
+        default=None, ge=0, le=100, description="A batch's report fails under this yield."
+    )
+    max_critical_percent: float | None = Field(
+        default=None, ge=0, le=100, description="It fails if more of the tablets have a critical defect."
+    )
+    max_major_percent: float | None = Field(
+        default=None, ge=0, le=100, description="The same, for major ones."
+    )
+    max_minor_percent: float | None = Field(
+        default=None, ge=0, le=100, description="The same, for minor ones."
+    )
 
 
 class PageConfig(Section):
