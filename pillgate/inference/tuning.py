@@ -187,18 +187,18 @@ class MapTuner:
     def __init__(self, tuning: Tuning | None, stage: StageNumber, band: Band | None) -> None:
         tuning = tuning or Tuning()
         settings = tuning.settings
-        self._sensitivity, self._areas = settings.sensitivity, settings.knobs.areas
+        self.sensitivity, self._areas = settings.sensitivity, settings.knobs.areas
         features = zip(settings.features, tuning.patches, strict=True)
         patches = [feature.patch(pixels) for feature, pixels in features if feature.stage == stage]
         self._memory = PatchMemory(patches) if patches else None
         self._area_gains: Floats | None = None
         # Lower than this, a tablet passes anyway. So it costs no time, and a GPU need not return its map.
         self.spots_above = VERIFIER_SPOTS_ABOVE if stage == 2 else (band.low if band else 1)
-        self._reads_above = self.spots_above / self._sensitivity if patches or self._areas else math.inf
+        self._reads_above = self.spots_above / self.sensitivity if patches or self._areas else math.inf
 
     def maps_above(self, wanted_above: float) -> float:
         """The untuned score above which the engine must return a map."""
-        return min(wanted_above / self._sensitivity, self._reads_above)
+        return min(wanted_above / self.sensitivity, self._reads_above)
 
     def reads_map(self, score: float) -> bool:
         return self._reads_above < score < math.inf
@@ -209,9 +209,9 @@ class MapTuner:
             assert anomaly_map is not None, "`maps_above` has asked for it"
             anomaly_map = anomaly_map * self._gains(tablet, anomaly_map)
             return float(anomaly_map.max()), anomaly_map
-        if self._sensitivity == 1:
+        if self.sensitivity == 1:
             return result
-        gain = np.float32(self._sensitivity)  # as a map is multiplied, so that its maximum is the score
+        gain = np.float32(self.sensitivity)  # as a map is multiplied, so that its maximum is the score
         return float(np.float32(score) * gain), None if anomaly_map is None else anomaly_map * gain
 
     def gains_by_place(self, shape: tuple[int, ...]) -> Floats:
@@ -224,7 +224,7 @@ class MapTuner:
                 part = leniency[top:bottom, left:right]
                 np.maximum(part, area.leniency, out=part)
             by_cell = cv2.resize(leniency, shape[::-1], interpolation=cv2.INTER_AREA)
-            self._area_gains = np.float32(self._sensitivity) / by_cell
+            self._area_gains = np.float32(self.sensitivity) / by_cell
         return self._area_gains
 
     def _gains(self, tablet: CropSource, anomaly_map: Floats) -> Floats:
