@@ -91,7 +91,8 @@ class DefectAnalyser:
         crop = self.product.crop(picture, contour)
         marks = find_marks(self.appearance, self.appearance.levelled(crop.pixels), None)
         if ends := fibres_at_rim(picture, contour.points, self._scale):
-            return self._with_fibres([self._named(mark, crop) for mark in marks], ends)[:1]
+            pieces = [self._placed(mark, crop, Kind.OTHER) for mark in marks]
+            return [defect for defect in self._with_fibres(pieces, ends) if defect.kind == Kind.FIBRE]
         plain = (
             mark for mark in marks if _contrast(mark) > PLAIN_CONTRAST and mark.mask.sum() >= PLAIN_AREA_PX
         )
@@ -122,10 +123,14 @@ class DefectAnalyser:
                 outlines += defect.outlines
             else:
                 others.append(defect)
-        return [self._defect(outlines, Kind.FIBRE), *others]
+        fibre = self._defect(outlines, Kind.FIBRE)
+        return [*others, fibre] if others and others[0] is defects[0] else [fibre, *others]
 
     def _named(self, mark: Mark, crop: Crop) -> Defect:
         kind = self._kind_of(traits_of(mark, self.appearance)) if mark.is_located else Kind.OTHER
+        return self._placed(mark, crop, kind)
+
+    def _placed(self, mark: Mark, crop: Crop, kind: str) -> Defect:
         to_picture = cv2.invertAffineTransform(crop.cut.from_picture)
         return self._defect([moved(one + mark.corner, to_picture) for one in outlines_of(mark.mask)], kind)
 

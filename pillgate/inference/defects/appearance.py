@@ -23,7 +23,8 @@ MATCHES = 3  # their median has no speckle or glint that only one of them has
 SHORTLIST = 32  # more than one crop has shifts
 MOST_TILE_OFFSET = np.array([8, 4, 4])  # more than this is a stain, and not the light
 FEATHER_PX = 1.5  # a crop fades into its backdrop this far beyond the rim
-LEAST_PRINT_DETAIL, PRINT_DEPTH_PX = 2.0, 12  # nearer the rim, the detail is the rim's
+LEAST_PRINT_DETAIL, PRINT_DETAIL_MARGIN = 1.2, 2  # in levels; and over that of the plain coat
+PRINT_DEPTH_PX = 12  # nearer the rim, the detail is the rim's
 COLOUR_BIN = np.array([8, 4, 4])
 
 Window = tuple[slice, slice]
@@ -215,7 +216,9 @@ class Appearance:
     def printed(self) -> Mask:
         """Where nearly every good tablet has print or embossing."""
         least = np.quantile([widely(detail_of(lab)) for lab in self._good[:16]], 0.1, axis=0)
-        found: Mask = (least > LEAST_PRINT_DETAIL) & (self.depth > PRINT_DEPTH_PX)
+        inner = self.depth > PRINT_DEPTH_PX
+        plain = np.quantile(least[inner], 0.25) if inner.any() else 0
+        found: Mask = (least > max(LEAST_PRINT_DETAIL, PRINT_DETAIL_MARGIN * plain)) & inner
         return found
 
     def strangeness(self, colours: Floats) -> Floats:

@@ -49,15 +49,20 @@ class KindClassifier(BaseModel):
 
 
 def kind_by_rules(traits: Traits) -> str:
-    is_thin = traits.slenderness > 6 and traits.thickness < 3.5
-    if traits.least_depth < 2 and traits.rim_share > 0.15 and traits.from_backdrop < min(70, traits.contrast):
+    """The plainest cases, with limits that suit painted defects on any product."""
+    is_compact = traits.slenderness < 4.5
+    if traits.least_depth < 3.5 and traits.thickness > traits.length / 12 and traits.from_backdrop < 60:
         return Kind.CHIP
-    if traits.usual_detail > 3 and traits.plainness > 0.2 and traits.strangeness < 0.4:
+    if traits.detail_lost > (0.2 if is_compact else 0.05) and traits.strangeness < 0.5:
         return Kind.PRINT
-    if is_thin and traits.jaggedness > 0.8 and traits.lighter < 0:
-        return Kind.CRACK
-    if is_thin and traits.jaggedness <= 0.8:
-        return Kind.FIBRE if traits.least_depth < 3 and traits.length > 40 else Kind.SCRATCH
-    if traits.length > 25 and traits.hue_share > 0.4 and traits.softness > 0.3:
+    if is_compact and traits.length > 30 and traits.hue_share > 0.4:
         return Kind.COLOUR
-    return Kind.SPOT if traits.slenderness < 3 and traits.solidity > 0.7 else Kind.OTHER
+    if traits.slenderness < 3:
+        return Kind.SPOT
+    if is_compact or traits.thickness > 4:
+        return Kind.OTHER
+    if traits.slenderness > 24 and traits.jaggedness < 1:
+        return Kind.FIBRE
+    if traits.contrast > 38 and traits.jaggedness > 0.4:
+        return Kind.CRACK
+    return Kind.SCRATCH if traits.breadth < 20 else Kind.OTHER

@@ -15,7 +15,7 @@ RIM_TOLERANCE_PX = 3
 FIBRE_REACH_PX = 100
 WIDEST_FIBRE_PX = 7
 FIBRE_CLEARANCE_PX = 3  # nearer the rim lie its own blur and its shadow
-LEAST_FIBRE_PX = 9  # out from the rim
+LEAST_FIBRE_PX = 8  # of its length, and of its reach from the rim
 LEAST_FIBRE_LEVELS, BELT_NOISE_MARGIN = 16, 4
 LEAST_FIBRE_SLENDERNESS = 2.5
 
@@ -93,7 +93,8 @@ def fibres_at_rim(picture: Picture, points: Floats, crop_scale: float) -> list[F
     core = (broad > np.median(broad[::4, ::4][on_belt]) + LEAST_FIBRE_LEVELS) & (tablet == 0)
     dark, pale = cv2.morphologyEx(view, cv2.MORPH_BLACKHAT, square), cv2.subtract(view, broad)
     found = []
-    for thin, hidden in ((dark, tablet), (pale, tablet | grown(core, FIBRE_CLEARANCE_PX))):
+    hidden = tablet | grown(core, FIBRE_CLEARANCE_PX + 1)
+    for thin in (dark, pale):
         noise = float(np.median(thin[::4, ::4][on_belt]))
         mask: Mask = (thin > max(LEAST_FIBRE_LEVELS, BELT_NOISE_MARGIN * noise)) & (hidden == 0)
         found += [one for one in outlines_of(mask) if _is_fibre(one, rim)]
@@ -101,11 +102,11 @@ def fibres_at_rim(picture: Picture, points: Floats, crop_scale: float) -> list[F
 
 
 def _is_fibre(outline: Floats, rim: Floats) -> bool:
-    if max(cv2.boundingRect(outline)[2:]) < LEAST_FIBRE_PX / 2:
+    if max(cv2.boundingRect(outline)[2:]) < LEAST_FIBRE_PX / 1.5:
         return False
     ends, hull = cv2.convexHull(outline)[:, 0].tolist(), cv2.convexHull(rim)
     is_rooted = min(-cv2.pointPolygonTest(rim, end, True) for end in ends) <= FIBRE_CLEARANCE_PX + 3
     reach = max(-cv2.pointPolygonTest(hull, end, True) for end in ends)  # a hollow holds none
     length = extent(outline) + 1
     area = cv2.contourArea(outline) + length
-    return is_rooted and reach >= LEAST_FIBRE_PX and length**2 / area >= LEAST_FIBRE_SLENDERNESS
+    return is_rooted and min(reach, length) >= LEAST_FIBRE_PX and length**2 / area >= LEAST_FIBRE_SLENDERNESS

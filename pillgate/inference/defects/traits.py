@@ -10,7 +10,7 @@ from pillgate.inference.defects.appearance import Appearance, detail_of
 from pillgate.inference.defects.defect import extent, grown
 from pillgate.inference.defects.marks import Mark
 
-RIM_PX = 2
+RIM_PX = 3
 SURROUND_PX = 8
 
 
@@ -31,6 +31,8 @@ class Traits(NamedTuple):
     most_depth: float
     rim_share: float  # of its length, that it runs along the rim
     usual_detail: float  # of good tablets at its place
+    on_print: float  # the share of it that lies where they all have print
+    relief: float  # of what it should show, over its contrast
     detail_lost: float  # round it, against those
 
     contrast: float
@@ -53,7 +55,7 @@ def traits_of(mark: Mark, appearance: Appearance) -> Traits:
     places = np.nonzero(mask)
     points = np.column_stack(places[::-1]).astype(np.float32)
     depth = appearance.depth[comparison.window][near]
-    length, on_rim = extent(points) + 1, points[depth[places] < RIM_PX]
+    length = extent(points) + 1
     along, across = _on_own_axes(points)
     differences = comparison.difference[near][places]
     contrast = float(differences.mean()) + 1
@@ -80,8 +82,10 @@ def traits_of(mark: Mark, appearance: Appearance) -> Traits:
         unevenness=unevenness,
         least_depth=float(depth[places].min()),
         most_depth=float(depth[places].max()),
-        rim_share=len(np.unique(np.rint(along[depth[places] < RIM_PX]))) / length if len(on_rim) else 0,
+        rim_share=len(np.unique(np.rint(along[depth[places] < RIM_PX]))) / length,
         usual_detail=float(usual_detail[places].mean()),
+        on_print=float(appearance.printed[comparison.window][near][places].mean()),
+        relief=float(np.ptp(comparison.expected[near][close > 0, 0])) / contrast,
         detail_lost=float(np.log((cv2.mean(usual_detail, inner)[0] + 1) / (cv2.mean(detail, inner)[0] + 1))),
         contrast=contrast,
         lighter=float(change[:, 0].sum() / (np.abs(change[:, 0]).sum() + 1)),

@@ -19,7 +19,13 @@ from pillgate.training.defects.known import KnownDefect, paste
 from pillgate.training.defects.painting import Canvas, Rng, paint_kind
 
 CANVASES = 32
-PAINTED = dict.fromkeys(Kind, 110) | {Kind.SPOT: 200, Kind.PRINT: 160, Kind.COLOUR: 60, Kind.OTHER: 70}
+PAINTED = dict.fromkeys(Kind, 110) | {
+    Kind.SPOT: 220,
+    Kind.CHIP: 130,
+    Kind.SCRATCH: 150,
+    Kind.COLOUR: 60,
+    Kind.OTHER: 130,
+}
 LEAST_CHANGE = 12  # levels; a defect that changes no pixel by so much is too faint to learn from
 PASTED_A_NAME, MOST_PASTED = 60, 600
 TAUGHT_WEIGHT = 200  # painted defects that all the examples of one of the user's names count for
@@ -40,7 +46,7 @@ def fit_kinds(recipe: Recipe, anomaly_map_of: Callable[[Picture], Floats], rng: 
 
 
 def _painted_examples(appearance: Appearance, good: Floats, rng: Rng) -> Iterator[Example]:
-    canvases = list(enumerate(map(Canvas, good[:CANVASES])))
+    canvases = list(enumerate(Canvas(crop, appearance.printed) for crop in good[:CANVASES]))
     printed = [(index, canvas) for index, canvas in canvases if canvas.has_print]
     for kind, count in PAINTED.items():
         for index, canvas in islice(cycle(printed if kind is Kind.PRINT else canvases), count):

@@ -14,6 +14,7 @@ from pillgate.inference.defects.marks import compare, find_marks
 ORDINARY_CROPS = 40
 ORDINARY_REACH_PX = 25  # what is ordinary at one place is so within this square
 LEAST_ORDINARY = 2.0  # levels
+MOST_GOOD_MARKED = 0.1
 LEAST_WEIGHT_SHARE = 0.3  # of the heaviest mark, for another on the same tablet
 
 MOST_SHIFT_PX, SHIFTS_TRIED = 12, 16
@@ -38,10 +39,10 @@ def locate_known(defective: Sequence[Picture], good: Floats) -> list[KnownDefect
     good = good[np.linspace(0, len(good) - 1, min(len(good), 2 * MOST_CROPS)).astype(int)]
     appearance = Appearance(good, most_crops=len(good))
     ordinary = [
-        cv2.dilate(_oddness(appearance, appearance.levelled(crop), index), np.ones((ORDINARY_REACH_PX,) * 2))
+        _oddness(appearance, appearance.levelled(crop), index)
         for index, crop in list(enumerate(good))[:: max(1, len(good) // ORDINARY_CROPS)]
     ]
-    limit = np.quantile(ordinary, 0.95, axis=0) + LEAST_ORDINARY
+    limit = _limit(np.array(ordinary))
 
     found = []
     for crop in defective:
@@ -49,10 +50,20 @@ def locate_known(defective: Sequence[Picture], good: Floats) -> list[KnownDefect
         anomaly_map = _oddness(appearance, levelled) / limit
         marks = find_marks(appearance, levelled, anomaly_map) if anomaly_map.max() > 1 else []
         for mark in marks:
-            if mark.is_located and mark.weight >= LEAST_WEIGHT_SHARE * marks[0].weight:
+            if mark.is_located and mark.anomaly > 1 and mark.weight >= LEAST_WEIGHT_SHARE * marks[0].weight:
                 mask |= mark.in_crop(mask.shape)
         found.append(KnownDefect(crop, mask))
     return found
+
+
+def _limit(ordinary: Floats) -> Floats:
+    """For each place, the oddness that few good tablets pass anywhere: a wrong mask teaches good as bad."""
+    near = np.array([cv2.dilate(one, np.ones((ORDINARY_REACH_PX,) * 2)) for one in ordinary]) + LEAST_ORDINARY
+    second, most = np.sort(near, axis=0)[-2:]
+    of_the_others = np.where(near < most, most, second)
+    peaks = (ordinary / of_the_others).max(axis=(1, 2))
+    limit: Floats = most * max(1, float(np.quantile(peaks, 1 - MOST_GOOD_MARKED)))
+    return limit
 
 
 def _oddness(appearance: Appearance, crop: Levelled, without: int | None = None) -> Floats:

@@ -16,14 +16,18 @@ from pillgate.inference.defects.defect import Kind, grown
 Rng = np.random.Generator
 
 OVERSAMPLING = 4
-LEAST_INK_LEVELS, LEAST_PRINT_PX = 8, 150
+LEAST_INK_LEVELS, PRINT_REACH_PX = 6, 6
 GROUND_PX = 41  # wider than two strokes of any print
 
 
 class Canvas:
     """A good crop, with what there is to know about it before painting."""
 
-    def __init__(self, crop: Picture) -> None:
+    def __init__(self, crop: Picture, printed: Mask | None = None) -> None:
+        """`printed` is where the product has print; speckles elsewhere are none."""
+        self._printed = (
+            np.zeros(crop.shape[:2], np.uint8) if printed is None else grown(printed, PRINT_REACH_PX)
+        )
         self.crop, self.pixels = crop, crop.astype(np.float32)
         self.depth: Floats = signed_depth(body_of(crop)) - FEATHER_PX
         self.on_tablet: Floats = (self.depth + 0.5).clip(0, 1)
@@ -53,15 +57,16 @@ class Canvas:
 
     @cached_property
     def ink(self) -> Mask:
-        """Its print or embossing. Seams and lone speckles are left out."""
+        """Its print or embossing."""
+        if not self._printed.any():
+            return self._printed
         ground = cv2.medianBlur(self.crop, GROUND_PX)
         seams = cv2.morphologyEx(ground, cv2.MORPH_GRADIENT, np.ones((7, 7))).max(axis=2) > 30
-        strength = cv2.absdiff(self.crop, ground).max(axis=2) * (self.depth > PRINT_DEPTH_PX) * ~seams
-        ink = (strength > max(LEAST_INK_LEVELS, 0.35 * np.quantile(strength, 0.99))).astype(np.uint8)
-        count, words = cv2.connectedComponents(grown(ink, 3))
-        is_large = np.bincount(words[ink > 0], minlength=count) >= LEAST_PRINT_PX
-        found: Mask = ink * is_large[words]
-        return found
+        strength = cv2.absdiff(self.crop, ground).max(axis=2) * self._printed * ~seams
+        ink: Mask = strength > max(
+            LEAST_INK_LEVELS, 0.35 * float(np.quantile(strength[self._printed > 0], 0.9))
+        )
+        return ink.astype(np.uint8)
 
     @cached_property
     def has_print(self) -> bool:
@@ -73,6 +78,10 @@ class Canvas:
         hole = grown(self.ink, 2)
         filled = cv2.GaussianBlur(cv2.inpaint(self.crop, hole, 3, cv2.INPAINT_TELEA), (0, 0), 2)
         return self.blended(cv2.GaussianBlur(hole.astype(np.float32), (0, 0), 0.8), filled)
+
+    @property
+    def near_print(self) -> Mask:
+        return self._printed > 0
 
     def level_at(self, place: Floats) -> Floats:
         colour: Floats = cv2.getRectSubPix(self.pixels, (1, 1), place.tolist())[0, 0]
@@ -108,60 +117,65 @@ def paint_kind(canvas: Canvas, kind: Kind, rng: Rng) -> Picture:
 
 
 def _spot(canvas: Canvas, rng: Rng) -> Floats:
+    """One speck or blot, or a splash of small ones."""
     place, radius = canvas.anywhere(rng), _between(0.8, canvas.width_px / 8, rng)
-    shape = _blob(place, radius, rng.uniform(0, 0.2), rng.uniform(0.65, 1), rng)
-    cover = canvas.cover(shape, _between(0.5, 1.2, rng)) * canvas.on_tablet
+    shape = _blob(place, radius, rng.uniform(0, 0.25), rng.uniform(0.55, 1), rng)
+    cover = canvas.cover(shape, _between(0.5, 1.2, rng))
+    for _ in range(rng.choice((0, 0, 0, 0, 2, 4)) if 1.5 < radius < 6 else 0):
+        heading = rng.normal(size=2)
+        place = place + rng.uniform(1.8, 3) * radius * heading / np.linalg.norm(heading)
+        cover = np.maximum(cover, canvas.cover(disc(place, radius * rng.uniform(0.7, 1.1)), 0.7))
+    cover *= canvas.on_tablet
     if rng.random() < 0.3:  # the tablet shows through
         return canvas.blended(cover, canvas.pixels * rng.uniform(0.5, 0.85))
     return canvas.blended(cover * rng.uniform(0.6, 1), _foreign(canvas.level_at(place), rng))
 
 
 def _chip(canvas: Canvas, rng: Rng) -> Floats:
+    """Gone altogether, or flaked off to show a pale core or a slope in shadow."""
     (place, inward), radius = canvas.on_rim(rng), _between(2.2, canvas.width_px / 3, rng)
-    shape = _blob(
-        place - rng.uniform(0, 0.4) * radius * inward, radius, rng.uniform(0, 0.25), rng.uniform(0.7, 1), rng
+    middle = place - rng.uniform(0, 0.6) * radius * inward
+    cover = canvas.cover(
+        _blob(middle, radius, rng.uniform(0, 0.3), rng.uniform(0.7, 1), rng), _between(0.5, 1, rng)
     )
-    cover = canvas.cover(shape, _between(0.5, 0.9, rng))
-    if rng.random() < 0.6:
+    way, grain = rng.random(), rng.uniform(0, 12) * _grain(canvas, _between(3, 10, rng), rng)[..., None]
+    if way < 0.45:
         return canvas.blended(cover, canvas.pixels[0, 0])
-    core = (
-        rng.uniform(170, 250) + rng.normal(0, 6, 3) + rng.uniform(0, 12) * _grain(canvas, 3, rng)[..., None]
-    )
-    return canvas.blended(cover * canvas.on_tablet, core)
+    if way < 0.7 and canvas.level_at(place + 4 * inward).mean() > 100:
+        return canvas.blended(cover * canvas.on_tablet, canvas.pixels * rng.uniform(0.3, 0.7) + grain)
+    return canvas.blended(cover * canvas.on_tablet, rng.uniform(170, 250) + rng.normal(0, 6, 3) + grain)
 
 
 def _crack(canvas: Canvas, rng: Rng) -> Floats:
-    """Jagged and dark. It may gape, and show the pale core beside it."""
-    place, heading = canvas.on_rim(rng) if rng.random() < 0.5 else (canvas.anywhere(rng), rng.normal(size=2))
+    """Jagged. It may gape, and its broken edge or what spills from it may be pale."""
+    place, heading = canvas.on_rim(rng) if rng.random() < 0.4 else (canvas.anywhere(rng), rng.normal(size=2))
     steps = int(rng.integers(4, 10))
-    angles = _angle(heading) + rng.normal(0, 0.65, steps)
-    path = _path(place, angles, canvas.width_px * rng.uniform(0.25, 0.8) * rng.dirichlet([4] * steps))
+    angles = _angle(heading) + rng.normal(0, rng.uniform(0.35, 0.8), steps)
+    path = _path(place, angles, canvas.width_px * _between(0.2, 0.9, rng) * rng.dirichlet([4] * steps))
     cover = canvas.cover(path, 0.6, _between(0.8, 2.5, rng))
-    if rng.random() < 0.5:
-        gape = rng.integers(steps - 2)
-        cover = np.maximum(cover, canvas.cover(path[gape : gape + 3], 0.6, rng.uniform(3, 7)))
-    lip = (
-        rng.choice((0, 1))
-        * rng.uniform(20, 120)
-        * (np.roll(cover, rng.choice((-2, 2), 2), (0, 1)) - cover).clip(0)
-    )
-    pixels = canvas.blended(cover * canvas.on_tablet, canvas.pixels * rng.uniform(0.1, 0.6))
-    return pixels + (lip * canvas.on_tablet)[..., None]
+    gape = rng.integers(steps - 2)
+    hole = rng.choice((0, 1)) * canvas.cover(path[gape : gape + 3], 0.6, _between(3, 12, rng))
+    cover = np.maximum(cover, hole)
+    lip = rng.choice((0, 1)) * (np.roll(cover, rng.choice((-2, 2), 2), (0, 1)) - cover).clip(0)
+    spill = rng.choice((0, 1)) * hole * (0.6 + 0.6 * _grain(canvas, 5, rng)).clip(0, 1)
+    pixels = canvas.blended(cover * canvas.on_tablet, canvas.pixels * rng.uniform(0.1, 0.7))
+    return pixels + (rng.uniform(30, 180) * (lip + spill) * canvas.on_tablet)[..., None]
 
 
 def _scratch(canvas: Canvas, rng: Rng) -> Floats:
-    """One straight line or a few side by side, broken, and mostly paler than the coat."""
-    place, angle, count = canvas.anywhere(rng), rng.uniform(0, 2 * np.pi), rng.choice((1, 1, 2, 4))
-    cover = np.zeros_like(canvas.depth)
+    """One straight line, or a scuff of many faint ones. They are broken, and mostly paler than the coat."""
+    place, angle, count = canvas.anywhere(rng), rng.uniform(0, 2 * np.pi), rng.choice((1, 1, 2, 4, 8))
+    cover, longest = np.zeros_like(canvas.depth), canvas.width_px * _between(0.15, 0.7, rng)
     for _ in range(count):
-        length = canvas.width_px * _between(0.15, 0.7, rng)
+        strides = np.full(4, longest * rng.uniform(0.6, 1) / 4)
         path = _path(
-            place + rng.normal(0, count - 1, 2), angle + rng.normal(0, 0.06, 4), np.full(4, length / 4)
+            place + rng.normal(0, 1.5 * np.sqrt(count - 1), 2), angle + rng.normal(0, 0.08, 4), strides
         )
         cover = np.maximum(cover, canvas.cover(path - (path[2] - path[0]), 0.6, _between(0.7, 2.2, rng)))
-    cover *= (0.8 + 0.35 * _grain(canvas, 5, rng)).clip(0, 1) * canvas.on_tablet
-    is_paler = rng.random() < (0.8 if canvas.level_at(place).mean() < 160 else 0.3)
-    return canvas.blended(cover, canvas.pixels + _between(25, 110, rng) * (1 if is_paler else -0.6))
+    cover *= (0.7 + 0.4 * _grain(canvas, _between(2, 6, rng), rng)).clip(0, 1) * canvas.on_tablet
+    is_paler = rng.random() < (0.85 if canvas.level_at(place).mean() < 160 else 0.4)
+    levels = _between(25, 110 if count < 4 else 60, rng)
+    return canvas.blended(cover, canvas.pixels + levels * (1 if is_paler else -0.7))
 
 
 def _fibre(canvas: Canvas, rng: Rng) -> Floats:
@@ -203,16 +217,24 @@ def _colour(canvas: Canvas, rng: Rng) -> Floats:
 
 
 def _other(canvas: Canvas, rng: Rng) -> Floats:
-    """A dent or a swelling of the rim, or a rough and pitted place."""
-    radius = canvas.width_px * _between(0.12, 0.4, rng)
-    if rng.random() < 0.5:
-        cover = canvas.cover(_blob(canvas.anywhere(rng), radius, 0.3, 0.6, rng), 1.5) * canvas.on_tablet
-        rough = _between(15, 50, rng) * _grain(canvas, _between(2, 8, rng), rng)
+    """A rough and pitted place, a piece of the coat where it does not belong, or a dented side."""
+    radius, way = canvas.width_px * _between(0.08, 0.35, rng), rng.random()
+    cover = canvas.cover(_blob(canvas.anywhere(rng), radius, 0.4, 0.7, rng), 1) * canvas.on_tablet
+    if way < 0.45:
+        rough = _between(12, 60, rng) * (_grain(canvas, _between(2, 8, rng), rng) + rng.normal(0, 1))
         return canvas.blended(cover, canvas.pixels + rough[..., None])
+    if way < 0.6:
+        elsewhere = np.roll(
+            canvas.bare, round(rng.choice((-1, 1)) * canvas.width_px * rng.uniform(0.3, 1)), 1
+        )
+        return canvas.blended(cover * (canvas.depth > PRINT_DEPTH_PX) * ~canvas.near_print, elsewhere)
+    radius *= 1.5
     place, inward = canvas.on_rim(rng)
     rows, columns = np.indices(canvas.depth.shape, np.float32)
-    push = rng.uniform(2.5, 6) * np.exp(
-        -((columns - place[0]) ** 2 + (rows - place[1]) ** 2) / (2 * radius) ** 2
+    push = (
+        rng.uniform(3, 9)
+        * rng.choice((-1, -1, 1))
+        * np.exp(-((columns - place[0]) ** 2 + (rows - place[1]) ** 2) / (2 * radius) ** 2)
     )
     right, down = (one.astype(np.float32) for one in (columns + push * inward[0], rows + push * inward[1]))
     return cv2.remap(canvas.pixels, right, down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
