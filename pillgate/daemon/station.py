@@ -236,6 +236,11 @@ def check_recipe_fits(station: Station) -> None:
             f"{station.recipe_path} was taught at {settings.mm_per_px} mm a pixel, "
             f"but the camera has {config.camera.mm_per_px}. {cure}"
         )
+    if (tuning := station.recipe.tuning) and tuning.settings.needs_verifier and not config.inference.verifier:
+        raise BadInput(
+            f"{station.recipe_path} catches some tablets that were marked as defective only with its "
+            "verifier. Set inference.verifier, or tune it again with --no-verifier."
+        )
     if settings.geometry.colour != station.calibration.camera.pixel_format.is_colour:
         kind = "colour" if settings.geometry.colour else "grey"
         raise BadInput(

@@ -15,6 +15,7 @@ from pillgate.inference.engines.base import Engine
 from pillgate.inference.engines.selection import EngineRequest, open_best_engine
 from pillgate.inference.recipe import Recipe, Reference, SampleKind
 from pillgate.inference.stage import PROBE_CROPS, ReferenceScores, Stage
+from pillgate.inference.tuning import check_marked_defects
 
 CROPS_A_PROBE = 50  # off the line, where no clock sets the interval
 
@@ -36,6 +37,7 @@ def open_verifier(
         verifier = Stage(engine, network, recipe, raw_scores)
         if recipe.settings.band:
             check_cascade(recipe.settings.band, verifier, recipe.reference)
+            check_marked_defects(recipe.tuning, 2, recipe.settings.band, verifier.score)
         return verifier
 
     return open_best_engine(EngineRequest(network, recipe, threads, progress, anew), engine, validated)

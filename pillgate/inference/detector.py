@@ -8,6 +8,7 @@ from pillgate.inference.engines.base import Engine
 from pillgate.inference.engines.selection import MAX_BATCH, EngineRequest, open_best_engine
 from pillgate.inference.recipe import Recipe, Reference, SampleKind
 from pillgate.inference.stage import KNOWN_DEFECT_MARGIN, ReferenceScores, Stage
+from pillgate.inference.tuning import check_marked_defects
 
 LEAST_PLAIN_DEFECTS_CAUGHT = 0.95
 MOST_GOOD_GIVEN_UP = 0.25  # to catch a known defect
@@ -19,9 +20,9 @@ class AnomalyDetector(Stage):
     def __init__(self, engine: Engine, recipe: Recipe, raw_scores: ReferenceScores | None = None) -> None:
         super().__init__(engine, recipe.stage1, recipe, raw_scores)
         reference = recipe.reference
-        known = self.reference_scores(reference.of(SampleKind.KNOWN)) / KNOWN_DEFECT_MARGIN
+        known = self.untuned_scores(reference.of(SampleKind.KNOWN)) / KNOWN_DEFECT_MARGIN
         if known.min(initial=1) < 1:
-            given_up = (self.reference_scores(reference.of(SampleKind.GOOD)) > known.min()).mean()
+            given_up = (self.untuned_scores(reference.of(SampleKind.GOOD)) > known.min()).mean()
             if given_up > MOST_GOOD_GIVEN_UP:
                 raise CheckFailed(
                     f"To catch {reference.known_names[known.argmin()]}, the recipe would reject "
@@ -32,6 +33,7 @@ class AnomalyDetector(Stage):
         self.plain_defects_caught = check_catches(
             self.reference_scores(range(len(reference.crops))), reference
         )
+        check_marked_defects(recipe.tuning, 1, recipe.settings.band, self.score)
 
 
 def check_catches(scores: Floats, reference: Reference) -> float:

@@ -22,9 +22,11 @@ from pillgate.imaging.measurement import Gauge, MeasurementLimits
 from pillgate.imaging.pixels import Floats
 from pillgate.imaging.product import Geometry, Product
 from pillgate.inference.provenance import Provenance
+from pillgate.inference.tuning import Tuning
 
 MANIFEST = "manifest.json"
 DEFECTS = "defects.zip"
+TUNING = "tuning.zip"
 ONNX_DATA = "weights.data"  # what a graph too large for one file calls the other
 _STAGES = "stage1", "stage2"
 _PARTS = {  # of a network, by their files' endings
@@ -34,7 +36,13 @@ _PARTS = {  # of a network, by their files' endings
     ".int8.xml": "int8_graph",
     ".int8.bin": "int8_data",
 }
-FILES = ("settings.json", "arrays.npz", DEFECTS, *(stage + part for stage in _STAGES for part in _PARTS))
+FILES = (
+    "settings.json",
+    "arrays.npz",
+    DEFECTS,
+    TUNING,
+    *(stage + part for stage in _STAGES for part in _PARTS),
+)
 _CURE = "Restore the recipe from a copy, or make one with `pillgate teach`."
 
 
@@ -116,6 +124,7 @@ class Recipe:
     defects: dict[str, bytes] = field(default_factory=dict)  # the picture files of real ones, by name
     id: str = "unsaved"
     digest: str = "unsaved"
+    tuning: Tuning | None = None
 
     @property
     def product(self) -> Product:
@@ -167,7 +176,8 @@ def _unpacked(files: dict[str, bytes], recipe_id: str) -> Recipe:
         with zipfile.ZipFile(io.BytesIO(files[DEFECTS])) as archive:
             defects = {name: archive.read(name) for name in archive.namelist()}
     stage2 = network("stage2") if len(settings.sizes) > 1 else None
-    return Recipe(settings, arrays["template"], reference, network("stage1"), stage2, defects, recipe_id)
+    recipe = Recipe(settings, arrays["template"], reference, network("stage1"), stage2, defects, recipe_id)
+    return replace(recipe, tuning=Tuning.from_bytes(files[TUNING])) if TUNING in files else recipe
 
 
 def _packed(recipe: Recipe) -> dict[str, bytes]:
@@ -184,6 +194,8 @@ def _packed(recipe: Recipe) -> dict[str, bytes]:
             for name, content in recipe.defects.items():
                 archive.writestr(zipfile.ZipInfo(name), content)
         files[DEFECTS] = packed.getvalue()
+    if recipe.tuning:
+        files[TUNING] = recipe.tuning.to_bytes()
     return files
 
 

@@ -22,6 +22,7 @@ from pillgate.imaging.pixels import Floats, Picture
 from pillgate.inference.choice import Choice, EngineFault
 from pillgate.inference.engines.base import CURE, Engine, RawPatchEngine, Scored, checked_maps, row_sums
 from pillgate.inference.recipe import Network, Recipe, Reference, SampleKind
+from pillgate.inference.tuning import MapTuner
 
 SAME_SHARE = 1e-5  # of a score
 
@@ -176,6 +177,7 @@ class Stage:
     ) -> None:
         self.engine = engine
         self._probe: Probe | None = None
+        self._tuner = MapTuner(recipe.tuning, 1 if network is recipe.stage1 else 2, recipe.settings.band)
         network = network.as_run_by(engine.name)
         self._reference = recipe.reference
         self._raw_scores = raw_scores or ReferenceScores()
@@ -199,7 +201,7 @@ class Stage:
     def probe_crops(self) -> list[Picture]:
         """The first few of the reference's defects that this stage would reject by itself."""
         defects = self._reference.of(SampleKind.KNOWN) + self._reference.of(SampleKind.PLAIN)
-        caught = (index for index in defects if self.reference_scores([index])[0] > 1)
+        caught = (index for index in defects if self.untuned_scores([index])[0] > 1)
         return [self._reference.crops[index] for index in islice(caught, PROBE_CROPS)]
 
     def start_probing(self) -> None:
@@ -231,13 +233,22 @@ class Stage:
 
         Raises EngineFault, and gives no result at all, if any of them is not its tablet's own.
         """
-        results = self._run(tablets, maps_above)
+        results = self._run(tablets, self._tuner.maps_above(maps_above))
         if self._probe:
             for tablet, result in zip(tablets, results, strict=True):
                 self._probe.watch(tablet, result)
-        return results
+        return list(map(self._tuner.tuned, tablets, results))
 
     def reference_scores(self, indices: Iterable[int]) -> Floats:
+        """As the line would score those crops. Where a tuning reads the map, that is made anew."""
+        wanted = list(indices)
+        scores = self.untuned_scores(wanted)
+        tuned = scores * self._tuner.sensitivity
+        for at in np.flatnonzero(list(map(self._tuner.reads_map, scores))):
+            tuned[at] = self.score(self._reference.crops[wanted[at]])
+        return tuned
+
+    def untuned_scores(self, indices: Iterable[int]) -> Floats:
         return self._raw_scores.score(self.engine, self._reference, indices) / self.threshold
 
 

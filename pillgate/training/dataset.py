@@ -17,7 +17,7 @@ from pillgate.imaging.measurement import Gauge, MeasurementLimits, learn_limits
 from pillgate.imaging.origin import Origin, ScaleCheck, read_origins
 from pillgate.imaging.pixels import Floats, Picture, is_colour
 from pillgate.imaging.product import Crop, Product
-from pillgate.inference.recipe import DEFECTS, load_recipe
+from pillgate.inference.recipe import DEFECTS, TUNING, load_recipe
 from pillgate.training.outlines import Survey, check_outlines, learn_product, survey_pictures
 
 FEWEST_PICTURES = 30
@@ -100,9 +100,10 @@ def _check_count(folder: Path, count: int, what: str) -> None:
 def load_defects(folder: Path | None, replaced: Path | None) -> dict[str, bytes]:
     """The files in `folder`, after those that the recipe to be replaced has kept."""
     files: dict[str, bytes] = {}
-    if replaced and (replaced / DEFECTS).exists():
+    if replaced and any((replaced / name).exists() for name in (DEFECTS, TUNING)):
         try:
-            files = dict(load_recipe(replaced).defects)
+            old = load_recipe(replaced)
+            files = old.defects | (old.tuning.defects if old.tuning else {})
         except BadInput as error:
             raise BadInput(
                 f"{error} To replace it and lose its known defects, add --forget-defects."

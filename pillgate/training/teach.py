@@ -10,8 +10,9 @@ import numpy as np
 
 from pillgate.core.errors import BadInput
 from pillgate.core.progress import Progress, phase
+from pillgate.core.severity import Severities
 from pillgate.inference.provenance import Provenance, successor
-from pillgate.inference.recipe import check_destination, identify_recipe, save_recipe
+from pillgate.inference.recipe import check_destination, identify_recipe, load_recipe, save_recipe
 from pillgate.training.dataset import load_dataset, load_defects
 from pillgate.training.options import TeachOptions
 from pillgate.training.outlines import UntrustedOutlines
@@ -53,6 +54,13 @@ def _provenance(out: Path, product: str) -> Provenance:
     return successor(old, parent, product)
 
 
+def _severities(out: Path) -> Severities:
+    """A person graded them, so they outlast the recipe that is replaced."""
+    with suppress(BadInput):
+        return load_recipe(out).settings.severities
+    return Severities()
+
+
 def teach(folder: Path, out: Path, options: TeachOptions, progress: Progress) -> Taught:
     check_libraries()
     check_destination(out)
@@ -70,7 +78,8 @@ def teach(folder: Path, out: Path, options: TeachOptions, progress: Progress) ->
     recipe, data = train_recipe(dataset, defects, options, rng, trainer)
     with phase(progress, "Proving"):
         recipe, validation = validate(recipe, rng)
-    recipe = replace(recipe, settings=recipe.settings.model_copy(update={"provenance": provenance}))
+    inherited = {"provenance": provenance, "severities": _severities(out)}
+    recipe = replace(recipe, settings=recipe.settings.model_copy(update=inherited))
     recipe_id = save_recipe(recipe, out)
     trainer.forget_checkpoints()
     limits = recipe.settings.limits
