@@ -15,12 +15,13 @@ from pillgate.calibration.store import Calibration, StoredFlatField
 from pillgate.config.camera import Controls
 from pillgate.config.model import parse_config
 from pillgate.config.plc import BlockConfig
+from pillgate.core.alarms import Role
 from pillgate.core.position import Span
 from pillgate.core.time import Moment
+from pillgate.daemon.control.commands import Commands
 from pillgate.daemon.control.server import Caller
 from pillgate.daemon.daemon import Daemon
 from pillgate.daemon.devices import link_over
-from pillgate.daemon.main import commands_of
 from pillgate.daemon.station import Station
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.pixels import PixelFormat
@@ -183,14 +184,14 @@ class VirtualLine:
         )
         self.daemon = Daemon("virtual", station, stack, SimpleNamespace(dropped=0), self, self.open_link)
         self.daemon.production.proved = station.placement
-        self._commands, self._coming = commands_of(self.daemon, folder), sorted(self.commands)
+        self._commands, self._coming = Commands(self.daemon, folder).by_name, sorted(self.commands)
 
     def step(self):
         self.daemon.step()
         self.meddle(self)
         while self._coming and self._coming[0][0] <= self.time:
             _, name, arguments = self._coming.pop(0)
-            task = self._commands[name](Caller("them", is_privileged=True), **arguments)
+            task = self._commands[name](Caller("them", role=Role.TECHNICIAN), **arguments)
             self.answers.append(self.daemon.tasks.submit(task))
 
     @property

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from pillgate.cli import (
+    accounts,
     calibrate,
     camera,
     checking,
@@ -46,6 +47,7 @@ app.add_typer(operating.app)
 app.add_typer(recipes.recipe, name="recipe")
 app.add_typer(operating.challenge, name="challenge")
 app.add_typer(records.app)
+app.add_typer(accounts.account, name="account")
 app.add_typer(line.service, name="service")
 
 

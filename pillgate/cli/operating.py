@@ -66,14 +66,26 @@ def _print_standing_alarms(status: dict[str, Any], as_json: bool) -> None:
         out.print("No alarm stands.")
 
 
-@batch.command("start", epilog="Example: pillgate batch start 26-0412")
-def start_batch(name: BatchName, config_file: DaemonConfig = None, as_json: AsJson = False) -> None:
+@batch.command("start", epilog='Example: pillgate batch start 26-0412 --product "Aspirin 500" --lot L2207')
+def start_batch(
+    name: BatchName,
+    product: Annotated[
+        str, typer.Option(metavar="NAME", help="It must be the recipe's, which is taken if you give none.")
+    ] = "",
+    lot: Annotated[str, typer.Option(metavar="TEXT", help="The lot of the tablets.")] = "",
+    order: Annotated[str, typer.Option(metavar="TEXT", help="The production order.")] = "",
+    config_file: DaemonConfig = None,
+    as_json: AsJson = False,
+) -> None:
     """Start a batch. Everything is ejected for half a second, so that its counts begin clean."""
-    answer = ask_daemon(config_file, "start_batch", name=name)
+    answer = ask_daemon(config_file, "start_batch", name=name, product=product, lot=lot, order=order)
     if as_json:
         print_json(answer)
-    else:
-        out.print(f"Batch {name} is open.")
+        return
+    if answer["caution"]:
+        out.print(answer["caution"], style="yellow")
+    stated = ", ".join(f"{key} {answer[key]}" for key in ("product", "lot", "order") if answer[key])
+    out.print(f"Batch {name} is open: {stated}." if stated else f"Batch {name} is open.")
 
 
 @batch.command("end", epilog="Example: pillgate batch end")

@@ -8,6 +8,7 @@ from typing import Any
 
 from pillgate.core.alarms import LATCHED, RULES, Alarm, advice
 from pillgate.core.time import LONG_AGO
+from pillgate.daemon.accounts.register import Register
 from pillgate.daemon.control.server import Tasks
 from pillgate.daemon.health import Health
 from pillgate.daemon.ipc.messages import Ended, Failed, Serving
@@ -46,6 +47,7 @@ class Daemon:
             batch, self.counters = last_batch(database), PlcCounters(recall(database, "plc"))
             self.facts: dict[str, Any] = recall(database, "station") or {}  # as last audited
             self._engines: dict[str, Any] = recall(database, "engines") or {}
+            self.register = Register.read(database)
             latches = {alarm: recall(database, f"latch.{alarm}") for alarm in STORED}
             challenges, challenge = recall(database, "challenges") or (0, None)
             self.production = Production(
@@ -126,7 +128,7 @@ class Daemon:
         alarms = self.production.alarms(self.host.now(), station.facts, station.placement)
         if recorder.loss:
             alarms[Alarm.RECORDS_LOST], recorder.loss = recorder.loss, None
-        return alarms | dict.fromkeys(recorder.alarms, "")
+        return alarms | self.register.alarms(station) | dict.fromkeys(recorder.alarms, "")
 
     def _check_engines(self) -> None:
         if self.pipeline.engine_failure and not self.is_on_trial:
@@ -192,6 +194,7 @@ class Daemon:
             "latest_rejects": recorder.rejects,
             "plc": asdict(self.counters.totals) | of_pipeline["plc"],
             "page": self._url,
+            "has_accounts": bool(self.register.accounts),
             "records_waiting": recorder.posted - recorder.written,
             "pictures_lost": recorder.pictures_lost,
             "engines": self._engines,

@@ -9,16 +9,12 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
+from pillgate.core.alarms import Role
 from pillgate.core.clock import now
 from pillgate.core.processes import settle_memory
 from pillgate.core.time import LONG_AGO
-from pillgate.daemon.control.changeovers import Changeovers
-from pillgate.daemon.control.context import CommandContext
-from pillgate.daemon.control.leases import DeviceLeases
-from pillgate.daemon.control.marking import Marking
-from pillgate.daemon.control.operating import OperatorCommands
-from pillgate.daemon.control.server import Caller, Command, serving
-from pillgate.daemon.control.sorting import SortingTests
+from pillgate.daemon.control.commands import Commands
+from pillgate.daemon.control.server import Caller, serving
 from pillgate.daemon.daemon import Daemon
 from pillgate.daemon.devices import open_link
 from pillgate.daemon.ipc.supervisor import Host
@@ -81,33 +77,15 @@ def run(config_file: Path, signals: list[int]) -> None:
             log.warning("caution", advice=station.caution)
         with ExitStack() as parts:
             daemon = Daemon(config_file.stem, station, parts, logs, Host(), open_link)
-            commands = commands_of(daemon, config_file)
-            control = parts.enter_context(serving(station.config.control_socket, commands, daemon.tasks))
+            commands = Commands(daemon, config_file)
+            control = parts.enter_context(
+                serving(station.config.control_socket, commands.by_name, daemon.tasks, commands.admit)
+            )
             settle_memory()
             spare_children_the_watchdog()
-            _loop(daemon, commands["reload"], signals, notifier, [control, logs.thread])
+            _loop(daemon, commands.by_name["reload"], signals, notifier, [control, logs.thread])
             notifier.stopping()
         log.info("stopped", **daemon.ledger.totals())
-
-
-def commands_of(daemon: Daemon, config_file: Path) -> dict[str, Command]:
-    """By their names on the control socket. Making them puts the start into the audit trail."""
-    context = CommandContext(daemon)
-    operator, changeovers = OperatorCommands(context), Changeovers(context, config_file)
-    leases, sorting = DeviceLeases(context, changeovers), SortingTests(context)
-    marking = Marking(context)
-    changeovers.audit_start()
-    commands: list[Command] = [
-        *(operator.status, operator.acknowledge, operator.capture),
-        *(operator.start_batch, operator.end_batch, operator.forget_batch),
-        *(operator.start_challenge, operator.end_challenge),
-        *(changeovers.list_recipes, changeovers.use_recipe, changeovers.reload),
-        *(marking.mark_tablet, marking.unmark_tablet),
-        *(leases.borrow_camera, leases.keep_camera, leases.return_camera),
-        *(sorting.start_sorting_test, sorting.watch_sorting_test),
-        *(sorting.start_sorting_round, sorting.count_sorting_round),
-    ]
-    return {command.__name__: command for command in commands}
 
 
 def _loop(
@@ -122,7 +100,7 @@ def _loop(
         if signal.SIGHUP in signals:
             signals.remove(signal.SIGHUP)
             # A refusal is in the log.
-            daemon.tasks.submit(reload(Caller("whoever sent SIGHUP", is_privileged=True), reason="SIGHUP"))
+            daemon.tasks.submit(reload(Caller("whoever sent SIGHUP", role=Role.TECHNICIAN), reason="SIGHUP"))
         daemon.step()
         # This loop replaces a child that hangs. Nothing replaces a thread.
         if now() - fed > WATCHDOG_S and all(thread.is_alive() for thread in threads):

@@ -1,4 +1,3 @@
-import grp
 import os
 import socket
 import time
@@ -8,7 +7,8 @@ import pytest
 
 from pillgate.core.control import ask
 from pillgate.core.errors import BadInput, CheckFailed
-from pillgate.daemon.control.server import Caller, Tasks, serving, user_name
+from pillgate.core.roles import user_name
+from pillgate.daemon.control.server import Caller, Tasks, serving
 from pillgate.daemon.ipc.ring import RING_BYTES, SLOTS, ImageRing
 from pillgate.daemon.logs import MOST_WAITING_LINES, LogWriter
 from pillgate.imaging.crop import CropTransform
@@ -42,12 +42,16 @@ def test_a_log_that_nobody_reads_drops_lines_rather_than_wait():
     os.close(pipe)
 
 
+def anybody(caller, command):
+    return caller
+
+
 def test_the_control_socket_outlives_nonsense_and_is_not_stolen(tmp_path):
     def greet(caller: Caller, name: str):
         return {"caller": caller.name, "name": name}
 
     path = tmp_path / "s"
-    with serving(path, {"greet": greet}, Tasks()):
+    with serving(path, {"greet": greet}, Tasks(), anybody):
         for nonsense in (
             b"\xff[[[",
             b"[]",
@@ -62,7 +66,7 @@ def test_the_control_socket_outlives_nonsense_and_is_not_stolen(tmp_path):
             ask(path, "dance")
         with pytest.raises(BadInput, match="argument name is wrong"):
             ask(path, "greet", name=7)
-        with pytest.raises(BadInput, match="already runs"), serving(path, {}, Tasks()):
+        with pytest.raises(BadInput, match="already runs"), serving(path, {}, Tasks(), anybody):
             pass
         assert ask(path, "greet", name="007")["caller"].endswith(user_name(os.geteuid()))
     assert not path.exists()
@@ -75,7 +79,7 @@ def test_a_slow_command_is_waited_for_and_a_broken_one_is_answered(tmp_path, mon
 
     monkeypatch.setattr("pillgate.core.control.PATIENCE_S", 0.05)
     commands = {"build": build, "status": lambda caller: {}, "broken": lambda caller: 1 / 0}
-    with serving(tmp_path / "s", commands, Tasks()):
+    with serving(tmp_path / "s", commands, Tasks(), anybody):
         assert ask(tmp_path / "s", "build") == {"built": True}
         with pytest.raises(CheckFailed, match="ZeroDivisionError"):
             ask(tmp_path / "s", "broken")
@@ -92,18 +96,3 @@ def test_a_command_that_fails_in_the_main_loop_fails_only_its_caller():
     tasks.close()
     assert (type(broken.exception()), sound.result()) == (ZeroDivisionError, 0.5)
     assert "stopping" in str(too_late.exception())
-
-
-def test_a_technician_is_one_by_group_and_gives_a_reason():
-    group = grp.getgrgid(os.getegid())
-    member = Caller("them", frozenset([group.gr_gid]))
-    member.check_technician(group.gr_name, "new lamp")
-    for caller, name, reason, message in (
-        (Caller("them"), group.gr_name, "new lamp", "them is not in the group"),
-        (member, "no-such-group", "new lamp", "not in the group"),
-        (member, group.gr_name, "  ", "needs a reason"),
-        (member, group.gr_name, ".", "needs a reason"),
-        (member, group.gr_name, "two\nlines", "one line"),
-    ):
-        with pytest.raises(BadInput, match=message):
-            caller.check_technician(name, reason)

@@ -59,7 +59,9 @@ def administer(config: Config, command: str, **arguments: Any) -> Report:
         people = People(trail, records, operator.call)
         signing = Signing(trail, people, lambda: config, operator.call)
         caller = Caller(name_of(os.geteuid(), os.getpid()))
-        answer: Report = getattr(signing if hasattr(signing, command) else people, command)(caller, **arguments)
+        answer: Report = getattr(signing if hasattr(signing, command) else people, command)(
+            caller, **arguments
+        )
     return answer
 
 

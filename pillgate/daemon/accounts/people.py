@@ -34,7 +34,7 @@ class People:
 
     @contextmanager
     def _in_turn(self) -> Iterator[None]:
-        """One at a time, so that guesses sent together are all counted, and cost the line one core at most."""
+        """One at a time, so that guesses sent together are all counted, and take one core at most."""
         if not self._room.acquire(blocking=False):
             raise CheckFailed("Too many passwords are being tried at once. Try again.")
         try:

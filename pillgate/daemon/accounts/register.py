@@ -43,7 +43,7 @@ class Account(BaseModel):
 
 
 class Register:
-    """In the daemon only the main loop changes it. Other threads may read it, as no value changes in place."""
+    """Only the daemon's main loop changes it. Other threads may read it, as no value changes in place."""
 
     def __init__(self) -> None:
         self.accounts: dict[str, Account] = {}
@@ -57,7 +57,9 @@ class Register:
         register, actions = cls(), (*_ACCOUNT_ACTIONS, audit.SIGNED)
         try:
             faults = audit.trail_faults(database)
-            for entry in audit.entries(database, f"WHERE action IN (?{', ?' * (len(actions) - 1)})", *actions):
+            for entry in audit.entries(
+                database, f"WHERE action IN (?{', ?' * (len(actions) - 1)})", *actions
+            ):
                 register.apply(entry)
         except (Altered, ValueError, LookupError, TypeError, sqlite3.OperationalError):
             faults = ["An entry about an account or a signature cannot be read."]

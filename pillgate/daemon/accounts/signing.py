@@ -44,6 +44,7 @@ class Signing:
         hash: str | None = None,
     ) -> Report:
         """`hash` is that of the record which the signer was shown, or its start."""
+        subject, meaning = Subject(subject), Meaning(meaning)
         _check_wording(subject, meaning, comment)
         signer = self._people.identify_signer(caller, user, password)
         check_may(signer.name, signer.rank, MEANINGS[subject][meaning])
@@ -65,7 +66,9 @@ class Signing:
 
     def _approved_as(self, name: str, shown: str | None) -> list[Examined]:
         """From the trail alone, as the folder may be gone, or hold another recipe by now."""
-        digests = {one.hash: None for one in self._register.signatures if self._register.approval(name, one.hash)}
+        digests = {
+            one.hash: None for one in self._register.signatures if self._register.approval(name, one.hash)
+        }
         if found := [Examined(name, one) for one in digests if not shown or _is_hash_of(shown, one)]:
             return found
         raise BadInput(f"No approval of {name} stands. See `pillgate recipe list`.")

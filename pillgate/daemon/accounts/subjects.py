@@ -52,14 +52,18 @@ def glance_at_recipe(folder: Path) -> Examined:
     return Examined(folder.name, digest, None, provenance)
 
 
+def locate_recipe(config: Config, name: str) -> Path:
+    """A path names one that is not among the station's yet."""
+    if name not in known_recipes(config):
+        if config.recipe and name == config.recipe.name:
+            return config.recipe
+        if (Path(name) / MANIFEST).exists():
+            return Path(name).absolute()
+    return find_recipe(config, name)
+
+
 def examine_recipe(config: Config, name: str) -> Examined:
-    """A whole path names one that is not among the station's yet."""
-    if Path(name).is_absolute():
-        folder = Path(name)
-    elif config.recipe and name == config.recipe.name and name not in known_recipes(config):
-        folder = config.recipe
-    else:
-        folder = find_recipe(config, name)
+    folder = locate_recipe(config, name)
     recipe = load_recipe(folder)
     return Examined(folder.name, recipe.digest, None, recipe.settings.provenance)
 
@@ -71,7 +75,7 @@ def examine_batch(config: Config, name: str) -> Examined:
             raise BadInput(f"Batch {name} is still open, so it has no seal to sign. End it first.")
         if where := audit.archived(database).get(name):
             raise BadInput(
-                f"Batch {name} is in {where}, whose audit trail is closed. Sign batches before archiving them."
+                f"Batch {name} is in {where}, whose audit trail is closed. Sign before archiving."
             )
         seal = audit.seals(database).get(name)
         if not seal:

@@ -3,7 +3,6 @@
 import grp
 import secrets
 import threading
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -19,7 +18,7 @@ from pillgate.records.entries import Change
 
 SESSION_S = 12 * 3600.0  # a long shift; the console ends an idle one much sooner
 MOST_SESSIONS = 200
-_NOTED = {"recipe_drafted": Job.TUNE, "recipe_taught": Job.TEACH}
+_NOTED = {"tuning_started": Job.TUNE, "teaching_started": Job.TEACH}
 
 
 class LiveTrail:
@@ -50,16 +49,15 @@ class _LoggedIn:
 
 
 class Access:
-    """It runs in the control socket's threads, since looking a group up may mean asking a directory server."""
+    """It runs in the control socket's threads, since looking a group up may ask a directory server."""
 
     def __init__(self, context: CommandContext, trail: LiveTrail, people: People) -> None:
         self._context, self._trail, self._people = context, trail, people
         self._sessions: dict[str, _LoggedIn] = {}
         self._lock = threading.Lock()
 
-    def admit(self, jobs: Mapping[str, Job], caller: Caller, command: str) -> Caller:
+    def admit(self, caller: Caller, job: Job) -> Caller:
         """The caller as the command is to know them. With a session they are that account, and no more."""
-        job = jobs[command]
         if caller.session is not None:
             account = self._account_of(caller)
             check_may(account.name, account.rank, job)
@@ -95,7 +93,7 @@ class Access:
     def note(
         self,
         caller: Caller,
-        action: Literal["recipe_drafted", "recipe_taught"],
+        action: Literal["tuning_started", "teaching_started"],
         detail: dict[str, Any],
         reason: str = "",
     ) -> Report:

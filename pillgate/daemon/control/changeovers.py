@@ -1,16 +1,26 @@
 """Changes of recipe, settings and calibration on a running line."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from pillgate.core.alarms import Alarm
 from pillgate.core.errors import BadInput, CheckFailed, PillgateError
+from pillgate.core.roles import user_name
+from pillgate.daemon.accounts.subjects import (
+    DRAFTS,
+    find_recipe,
+    glance_at_recipe,
+    known_recipes,
+    recipes_folder,
+)
 from pillgate.daemon.control.context import CommandContext
-from pillgate.daemon.control.server import Caller, Report, user_name
+from pillgate.daemon.control.server import Caller, Report, require_reason
 from pillgate.daemon.logs import log
 from pillgate.daemon.station import Station, check_recipe_fits, differences, load_station
-from pillgate.inference.recipe import MANIFEST, load_recipe
+from pillgate.inference.provenance import describe
+from pillgate.inference.recipe import load_recipe
 from pillgate.records.writer import DAEMON
 from pillgate.tracking.holds import may_end
 
@@ -33,30 +43,46 @@ class Changeovers:
         else:
             self._audit_station(DAEMON, "first_settings", "")
 
-    async def list_recipes(self, caller: Caller) -> Report:
-        station = self._context.station
-        folder = station.config.recipes or (station.config.recipe or station.recipe_path).parent
-        manifests = await self._context.in_thread(lambda: list(folder.glob(f"[!.]*/{MANIFEST}")))
-        names = sorted(path.parent.name for path in manifests)
-        return {"folder": str(folder), "recipes": names, "in_use": station.recipe_path.name}
+    def list_recipes(self, caller: Caller) -> Report:
+        station, register = self._context.station, self._daemon.register
+        known = known_recipes(station.config)
+
+        def described(path: Path) -> Report:
+            recipe = glance_at_recipe(path)
+            approval = register.approval(recipe.name, recipe.hash)
+            return {
+                "name": recipe.name,
+                "path": str(path),
+                "id": recipe.hash[:12] or None,
+                "hash": recipe.hash or None,
+                "is_draft": path.parent == station.config.records.path / DRAFTS,
+                **describe(recipe.provenance),
+                "approval": asdict(approval) if approval else None,
+                "signatures": [asdict(one) for one in register.signatures if one.hash == recipe.hash],
+                "trouble": recipe.fault,
+            }
+
+        return {
+            "folder": str(recipes_folder(station.config)),
+            "recipes": list(known),
+            "in_use": station.recipe_path.name,
+            "requires_approval": station.config.require_approval,
+            "details": list(map(described, known.values())),
+        }
 
     async def use_recipe(self, caller: Caller, name: str, reason: str) -> Report:
         context = self._context
-        await context.check_technician(caller, reason)
+        require_reason(reason)
         async with context.changing():
             context.check_between_batches()
-            known = await self.list_recipes(caller)
-            if name not in known["recipes"]:
-                choices = ", ".join(known["recipes"])
-                raise BadInput(f"{known['folder']} has no recipe {name}. Choose from: {choices}.")
-            path = Path(known["folder"]) / name
+            path = await context.in_thread(partial(find_recipe, context.station.config, name))
             recipe = await context.in_thread(lambda: load_recipe(path))
             station = replace(context.station, recipe_path=path, recipe=recipe)
             check_recipe_fits(station)
             return await self._change_station(station, caller, "recipe_changed", reason)
 
     async def reload(self, caller: Caller, reason: str) -> Report:
-        await self._context.check_technician(caller, reason)
+        require_reason(reason)
         async with self._context.changing():
             try:
                 self._context.check_not_lent()
@@ -85,14 +111,25 @@ class Changeovers:
         old, new = differences(self._daemon.facts, station.facts)
         if new:
             station.budget().check()
-            role = await self._context.role_of(caller)
+            self._check_approved(station)
             async with self._context.holding():
                 await self._try_station(station)
                 self._audit_station(caller.name, action, reason)
                 # That drift was measured against the old recipe.
-                if "recipe.id" in new and may_end(Alarm.SCORE_DRIFT, role):
+                if "recipe.id" in new and may_end(Alarm.SCORE_DRIFT, caller.role):
                     self._daemon.pipeline.drift.faults.discard(Alarm.SCORE_DRIFT)
         return {"old": old, "new": new, "caution": station.caution}
+
+    def _check_approved(self, station: Station) -> None:
+        """A station that waits for its recipe's approval may still be calibrated and set up."""
+        register, old = self._daemon.register, self._context.station
+        is_same = (old.recipe_path, old.recipe.id) == (station.recipe_path, station.recipe.id)
+        if not register.may_run(station) and (register.may_run(old) or not is_same):
+            register.check_sound()
+            raise BadInput(
+                f"The recipe {station.recipe_path.name} ({station.recipe.id}) is not approved, and this "
+                "station requires that. Ask QA to approve it first."
+            )
 
     async def _try_station(self, station: Station) -> None:
         """If it fails to start, the old one comes back."""

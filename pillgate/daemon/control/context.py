@@ -7,12 +7,9 @@ import types
 from collections.abc import AsyncIterator, Callable, Generator
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
-from functools import partial
 from typing import TypeVar
 
-from pillgate.core.alarms import Role
 from pillgate.core.errors import BadInput, CheckFailed
-from pillgate.daemon.control.server import Caller
 from pillgate.daemon.daemon import Daemon
 from pillgate.daemon.station import Station
 from pillgate.records.database import reading
@@ -40,13 +37,6 @@ class CommandContext:
     def station(self) -> Station:
         """The accepted one, and never one that is only on trial."""
         return self.daemon.station
-
-    async def role_of(self, caller: Caller) -> Role:
-        """Looking a group up may mean asking a directory server."""
-        return await self.in_thread(partial(caller.role, self.station.config.technicians))
-
-    async def check_technician(self, caller: Caller, reason: str) -> None:
-        await self.in_thread(partial(caller.check_technician, self.station.config.technicians, reason))
 
     def check_between_batches(self) -> None:
         if batch := self.production.batch:

@@ -11,7 +11,7 @@ from pillgate.core.errors import BadInput, CheckFailed, PillgateError
 from pillgate.core.time import HostTime
 from pillgate.daemon.control.changeovers import Changeovers
 from pillgate.daemon.control.context import CommandContext
-from pillgate.daemon.control.server import Caller, Report, explain
+from pillgate.daemon.control.server import Caller, Report, explain, require_reason
 from pillgate.daemon.logs import log
 from pillgate.records.writer import DAEMON
 
@@ -36,7 +36,7 @@ class DeviceLeases:
 
     async def borrow_camera(self, caller: Caller, reason: str) -> Report:
         context, daemon = self._context, self._daemon
-        await context.check_technician(caller, reason)
+        require_reason(reason)
         async with context.changing():
             context.check_between_batches()
             if context.now() < context.production.captures_until:

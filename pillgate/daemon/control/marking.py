@@ -15,7 +15,7 @@ class Marking:
         self, caller: Caller, tablet: int, label: Label, kind: str | None = None, reason: str = ""
     ) -> Report:
         context = self._context
-        await self._check(caller, reason)
+        check_reason(reason)
         async with context.changing():
             old = (await context.read_records(marks.standing_marks)).get(tablet)
             new = await context.read_records(
@@ -27,15 +27,10 @@ class Marking:
 
     async def unmark_tablet(self, caller: Caller, tablet: int, reason: str = "") -> Report:
         context = self._context
-        await self._check(caller, reason)
+        check_reason(reason)
         async with context.changing():
             old = (await context.read_records(marks.standing_marks)).get(tablet)
             if not old:
                 raise BadInput(f"Tablet {tablet} has no mark. See `pillgate rejects marks`.")
             context.audit(caller.name, marks.WITHDRAWN, marks.as_audited(old), why=reason)
         return old.model_dump(mode="json")
-
-    async def _check(self, caller: Caller, reason: str) -> None:
-        """A mark is its own reason, so words are welcome but not needed."""
-        check_reason(reason)
-        await self._context.check_technician(caller, "a mark")

@@ -8,10 +8,11 @@ from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.time import HostTime
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.control.context import NOT_YET_RECORDED, CommandContext
-from pillgate.daemon.control.server import Caller, Report, check_reason, is_reason
+from pillgate.daemon.control.server import Caller, Report, check_reason, is_reason, require_reason
 from pillgate.daemon.ipc.ring import SLOTS, ImageRing
 from pillgate.daemon.logs import log
 from pillgate.imaging.files import encode_picture
+from pillgate.inference.provenance import clean_label, is_same_label
 from pillgate.plc.client import ACKNOWLEDGE_S
 from pillgate.records import audit
 from pillgate.records.batches import check_new_name, check_tablets, find_batch, last_batch
@@ -34,12 +35,11 @@ class OperatorCommands:
     async def acknowledge(self, caller: Caller, reason: str = "") -> Report:
         check_reason(reason)
         context, health = self._context, self._daemon.health
-        role = await context.role_of(caller)
         async with context.changing():
             context.check_not_lent()
             if latched := sorted(alarm.value for alarm in health.alarms if RULES[alarm] is LATCHED):
                 context.audit(caller.name, "alarms_acknowledged", latched, why=reason)
-                health.interlocks.end([Alarm.RECORDS_LOST], role)
+                health.interlocks.end([Alarm.RECORDS_LOST], caller.role)
                 # The others end once the PLC's copies have.
                 self._daemon.pipeline.plc.acknowledge(context.now())
             answered = context.now() + 2 * ACKNOWLEDGE_S
@@ -73,12 +73,33 @@ class OperatorCommands:
         patches = (patch for patch in map(self._ring.patch, image_ids) if patch is not None)
         return [base64.b64encode(encode_picture(patch, ".png")).decode() for patch in patches]
 
-    async def start_batch(self, caller: Caller, name: str) -> Report:
-        async with self._context.changing():
-            self._context.check_between_batches()
-            await self._context.read_records(lambda database: check_new_name(database, name))
-            await self._change_batch(caller, name)
-        return {"batch": name}
+    async def start_batch(
+        self, caller: Caller, name: str, product: str = "", lot: str = "", order: str = ""
+    ) -> Report:
+        """With no product, it is of the recipe's."""
+        context = self._context
+        typed = {"product": product, "lot": lot, "order": order}
+        description = {key: clean_label(text, key) for key, text in typed.items()}
+        async with context.changing():
+            context.check_between_batches()
+            description["product"], caution = self._check_product(description["product"])
+            await context.read_records(lambda database: check_new_name(database, name))
+            await self._change_batch(caller, name, description if any(description.values()) else None)
+        return {"batch": name, **description, "caution": caution}
+
+    def _check_product(self, product: str) -> tuple[str, str | None]:
+        """The batch's product as the recipe spells it, and a caution if the recipe cannot tell."""
+        station = self._context.station
+        recipe, provenance = station.recipe_path.name, station.recipe.settings.provenance
+        if not provenance or not provenance.product:
+            caution = f"The recipe {recipe} names no product, so check yourself that it is for {product}."
+            return product, caution if product else None
+        if product and not is_same_label(product, provenance.product):
+            raise BadInput(
+                f"The recipe {recipe} is for {provenance.product}, not for {product}. "
+                "Correct the product, or have a technician change over to its recipe."
+            )
+        return provenance.product, None
 
     async def end_batch(self, caller: Caller) -> Report:
         async with self._context.changing():
@@ -93,7 +114,9 @@ class OperatorCommands:
 
         return await self._context.read_records(summary, NOT_YET_RECORDED)
 
-    async def _change_batch(self, caller: Caller, name: str | None) -> None:
+    async def _change_batch(
+        self, caller: Caller, name: str | None, description: Report | None = None
+    ) -> None:
         daemon, production = self._daemon, self._production
         async with self._context.holding():
             daemon.recorder.post_counts()
@@ -103,6 +126,8 @@ class OperatorCommands:
                 daemon.ledger.event("plc_unheard", {})
             facts = self._context.station.facts
             daemon.recorder.post(BatchChange(daemon.host.wall_time(), caller.name, name, facts))
+            if description:
+                self._context.audit(caller.name, audit.DESCRIBED, name, description)
             if is_unheard:
                 daemon.ledger.event("plc_unheard", {})
             log.info(
@@ -117,7 +142,7 @@ class OperatorCommands:
     ) -> Report:
         """The caller makes and verifies the archive with their own rights, and asks once before that."""
         context = self._context
-        await context.check_technician(caller, reason)
+        require_reason(reason)
 
         def check(database: sqlite3.Connection) -> None:
             if find_batch(database, name).ended is None or name in audit.archived(database):
@@ -148,7 +173,6 @@ class OperatorCommands:
         """It ends if all were caught, or for a technician with a reason. Any other attempt is recorded."""
         check_reason(reason)
         context, production = self._context, self._production
-        role = await context.role_of(caller)
         async with context.changing():
             if not (number := production.challenge):
                 raise BadInput("No challenge is running. Start one with `pillgate challenge start`.")
@@ -157,7 +181,7 @@ class OperatorCommands:
             # Once stated, tablets that have not been seen cannot be taken back.
             result["fed"] = max(fed or 0, result["fed"] or 0) or None
             summary = {key: result[key] for key in ("fed", "caught", "missed", "unjudged")}
-            is_overridden = is_reason(reason) and may_end(Reason.CHALLENGE, role)
+            is_overridden = is_reason(reason) and may_end(Reason.CHALLENGE, caller.role)
             has_ended = is_all_caught(summary) or is_overridden
             if has_ended:
                 self._daemon.pipeline.reject_undecided()

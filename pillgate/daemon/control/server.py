@@ -1,10 +1,8 @@
 """Serves the control socket from threads, so that no client can hold the line up, and knows who calls."""
 
 import errno
-import grp
 import json
 import os
-import pwd
 import queue
 import socket
 import socketserver
@@ -14,7 +12,7 @@ import traceback
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +20,12 @@ from pydantic import ValidationError, validate_call
 
 from pillgate.core.alarms import Role
 from pillgate.core.control import TIMEOUT_S
-from pillgate.core.errors import BadInput, CheckFailed, PillgateError
+from pillgate.core.errors import BadInput, CheckFailed, PillgateError, SessionEnded
 from pillgate.core.files import can_create
+from pillgate.core.roles import name_of
 from pillgate.daemon.logs import log
 
 SO_PEERGROUPS = 59
-NO_LOGIN = 2**32 - 1
 LONGEST_REASON = 500
 
 LONGEST_REQUEST = 16_384
@@ -40,27 +38,17 @@ Command = Callable[..., Report | Task]
 
 @dataclass(frozen=True)
 class Caller:
-    """Anyone who can open the socket is an operator."""
+    """A Unix user, or the account whose session came with the request."""
 
     name: str
     groups: frozenset[int] = frozenset()
     is_privileged: bool = False  # root or the daemon's own user, who could change the files anyway
+    session: str | None = None
+    role: Role = Role.OPERATOR  # `Access.admit` sets it
 
-    def role(self, technicians: str) -> Role:
-        try:
-            is_member = grp.getgrnam(technicians).gr_gid in self.groups
-        except KeyError:
-            is_member = False
-        return Role.TECHNICIAN if is_member or self.is_privileged else Role.OPERATOR
 
-    def check_technician(self, group: str, reason: str) -> None:
-        if self.role(group) is not Role.TECHNICIAN:
-            raise BadInput(
-                f"{self.name} is not in the group {group}. Ask a technician, or join it and log in again."
-            )
-        if not is_reason(reason):
-            raise BadInput("This needs a reason for the audit trail. Give one in words, with --reason.")
-        check_reason(reason)
+# It takes the caller and the command's name, and refuses, or gives the caller as the command is to know them.
+Admit = Callable[[Caller, str], Caller]
 
 
 def is_reason(text: str) -> bool:
@@ -72,26 +60,18 @@ def check_reason(reason: str) -> None:
         raise BadInput(f"A reason is one line of at most {LONGEST_REASON} characters.")
 
 
+def require_reason(reason: str) -> None:
+    if not is_reason(reason):
+        raise BadInput("This needs a reason for the audit trail. Give one in words, with --reason.")
+    check_reason(reason)
+
+
 def caller_of(connection: socket.socket) -> Caller:
     pid, user, group = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     groups = {group}
     with suppress(OSError):  # over 256 groups
         groups |= set(memoryview(connection.getsockopt(socket.SOL_SOCKET, SO_PEERGROUPS, 1024)).cast("I"))
     return Caller(name_of(user, pid), frozenset(groups), user in (0, os.geteuid()))
-
-
-def name_of(user: int, pid: int) -> str:
-    with suppress(OSError, ValueError):  # sudo changes the user, but not who logged in
-        if (login := int(Path(f"/proc/{pid}/loginuid").read_text())) not in (user, NO_LOGIN):
-            return f"{user_name(login)} as {user_name(user)}"
-    return user_name(user)
-
-
-def user_name(user: int) -> str:
-    try:
-        return pwd.getpwuid(user).pw_name
-    except KeyError:
-        return f"user {user}"
 
 
 class Tasks:
@@ -150,14 +130,16 @@ def check_no_daemon(path: Path) -> None:
         raise BadInput(f"A daemon already runs at {path}. Stop it first.")
 
 
-def _answer(commands: dict[str, Command], tasks: Tasks, caller: Caller, line: bytes) -> Report:
+def _answer(commands: dict[str, Command], tasks: Tasks, admit: Admit, caller: Caller, line: bytes) -> Report:
     try:
         arguments = json.loads(line)
-        command = commands[arguments.pop("command")]
+        command = commands[name := arguments.pop("command")]
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise BadInput(f'Send {{"command": NAME}}, where NAME is one of: {", ".join(commands)}') from None
+    if "session" in arguments:  # even an empty one gives up the Unix user's rights
+        caller = replace(caller, session=str(arguments.pop("session")))
     try:
-        answer = command(caller, **arguments)
+        answer = command(admit(caller, name), **arguments)
         return answer if isinstance(answer, dict) else dict(tasks.submit(answer).result())
     except ValidationError as error:
         problem = error.errors()[0]
@@ -172,7 +154,8 @@ def explain(error: PillgateError | OSError) -> str:
 
 def _refusal(error: Exception) -> dict[str, Any]:
     if isinstance(error, PillgateError | OSError):
-        return {"error": explain(error), "status": getattr(error, "exit_status", BadInput.exit_status)}
+        refusal = {"error": explain(error), "status": getattr(error, "exit_status", BadInput.exit_status)}
+        return refusal | ({"session_ended": True} if isinstance(error, SessionEnded) else {})
     return {
         "error": f"The command failed in the daemon: {error!r}. See `pillgate status`, and report this.",
         "status": PillgateError.exit_status,
@@ -180,7 +163,9 @@ def _refusal(error: Exception) -> dict[str, Any]:
 
 
 @contextmanager
-def serving(path: Path, commands: dict[str, Command], tasks: Tasks) -> Iterator[threading.Thread]:
+def serving(
+    path: Path, commands: dict[str, Command], tasks: Tasks, admit: Admit
+) -> Iterator[threading.Thread]:
     checked = {name: validate_call(command) for name, command in commands.items()}
 
     class Handler(socketserver.StreamRequestHandler):
@@ -190,7 +175,7 @@ def serving(path: Path, commands: dict[str, Command], tasks: Tasks) -> Iterator[
             with suppress(OSError):
                 line = self.rfile.readline(LONGEST_REQUEST)
                 try:
-                    answer = _answer(checked, tasks, caller_of(self.connection), line)
+                    answer = _answer(checked, tasks, admit, caller_of(self.connection), line)
                 except Exception as error:
                     answer = _refusal(error)
                 self.wfile.write(json.dumps(answer).encode() + b"\n")

@@ -7,7 +7,7 @@ from typing import Any
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.time import LONG_AGO, HostTime
 from pillgate.daemon.control.context import CommandContext
-from pillgate.daemon.control.server import Caller, Report
+from pillgate.daemon.control.server import Caller, Report, require_reason
 from pillgate.tracking.sorting import Goal, RoundState, SortingRound
 
 LEASE_S = 4.0
@@ -40,7 +40,7 @@ class SortingTests:
     async def start_sorting_test(self, caller: Caller, reason: str) -> Report:
         """It voids the last proof, so that a test which goes badly cannot simply be given up."""
         context = self._context
-        await context.check_technician(caller, reason)
+        require_reason(reason)
         async with context.changing():
             context.check_between_batches()
             async with context.holding():
