@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter
+from contextlib import closing
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
@@ -21,11 +22,13 @@ from pillgate.cli.output import (
     key_values,
     out,
     print_json,
+    table,
     track,
     train_extra,
 )
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.files import can_create, legible, write_whole
+from pillgate.core.verdicts import Reason
 from pillgate.inference.engines.cache import cache_folder
 
 if TYPE_CHECKING:
@@ -35,6 +38,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 NAME_LETTERS = 56  # a letter may take four of the 255 bytes of a file's name
+MEASURED = "length_mm", "width_mm", "length_px", "width_px", "colour_delta_e", "shade_percent"
 
 DustMm = Annotated[
     float | None,
@@ -64,7 +68,7 @@ def inspect(
     """Judge pictures, or each tablet of a video once. The status is 0 whatever the verdicts."""
     from pillgate.imaging.files import list_pictures, write_picture
     from pillgate.inference.cascade import Cascade
-    from pillgate.inference.inspection import draw_finding, inspect_files
+    from pillgate.inference.inspection import FileInspector, draw_finding
     from pillgate.inference.recipe import load_recipe
 
     recipe = load_recipe(recipe_folder)
@@ -75,21 +79,29 @@ def inspect(
             raise BadInput(f"{path} does not exist. Name a picture, a folder of them or a video.")
     files = [file for path in paths for file in (list_pictures(path) if path.is_dir() else [path])]
     cascade = Cascade(recipe, use_verifier=not no_verifier, verify_all=verify_all, engine=engine_name(engine))
+    inspector = FileInspector(recipe, cascade, dust_mm)
     tablets: list[dict[str, Any]] = []
+    lines = []
     names: Counter[str] = Counter()
-    for finding in chain.from_iterable(inspect_files(files, recipe, cascade, track, dust_mm)):
-        assert finding.path
-        tablets.append(_entry(finding))
-        if heatmaps:
-            name = _short_name(finding.path)
-            names[name] += 1
-            drawing = heatmaps / f"{name}_{names[name]}.png"
-            write_picture(drawing, draw_finding(finding, finding.path.name + _moment(tablets[-1])))
-            tablets[-1]["heatmap"] = str(drawing)
+    with closing(inspector.inspect_files(files, track)) as pictures:
+        for finding in chain.from_iterable(pictures):
+            assert finding.path
+            tablets.append(_entry(finding))
+            lines.append(_line(tablets[-1]) + _particulars(finding))
+            if heatmaps:
+                name = _short_name(finding.path)
+                names[name] += 1
+                drawing = heatmaps / f"{name}_{names[name]}.png"
+                write_picture(drawing, draw_finding(finding, finding.path.name + _moment(tablets[-1])))
+                tablets[-1]["heatmap"] = str(drawing)
     if as_json:
-        print_json({"tablets": tablets})
-    else:
-        _print_verdicts(tablets)
+        print_json({"tablets": tablets, "warnings": inspector.warnings})
+        return
+    for tablet, line in zip(tablets, lines, strict=True):
+        out.print(line, style="green" if tablet["verdict"] == "pass" else "red")
+    verdicts = Counter(tablet["verdict"] for tablet in tablets)
+    out.print(f"{verdicts['pass']} passed, {verdicts['reject']} rejected. A score above 1 is a reject.")
+    _print_warnings(inspector.warnings)
 
 
 def _entry(finding: "Finding") -> dict[str, Any]:
@@ -102,6 +114,8 @@ def _entry(finding: "Finding") -> dict[str, Any]:
         "verdict": "pass" if finding.passed else "reject",
         "reason": finding.reason,
         **{key: score if score and math.isfinite(score) else None for key, score in scores.items()},
+        **{key: getattr(finding.measurement, key, None) for key in MEASURED},
+        "defects": [defect.as_json() for defect in finding.defects],
     }
 
 
@@ -114,16 +128,37 @@ def _short_name(file: Path) -> str:
     return legible(f"{file.absolute().parent.resolve().name}_{file.stem}")[-NAME_LETTERS:].lstrip(".")
 
 
-def _print_verdicts(tablets: list[dict[str, Any]]) -> None:
-    for tablet in tablets:
-        score = "-" if tablet["score"] is None else f"{tablet['score']:.2f}"
-        line = f"{tablet['verdict']:<7}{score:>7}  {tablet['reason']:<10} {legible(tablet['path'])}"
-        line += _moment(tablet)
-        if tablet["verifier_score"]:
-            line += f"  (stage 1 {tablet['stage1_score']:.2f}, stage 2 {tablet['verifier_score']:.2f})"
-        out.print(line, style="green" if tablet["verdict"] == "pass" else "red")
-    verdicts = Counter(tablet["verdict"] for tablet in tablets)
-    out.print(f"{verdicts['pass']} passed, {verdicts['reject']} rejected. A score above 1 is a reject.")
+def _line(tablet: dict[str, Any]) -> str:
+    score = "-" if tablet["score"] is None else f"{tablet['score']:.2f}"
+    line = (
+        f"{tablet['verdict']:<7}{score:>7}  {tablet['reason']:<12} {legible(tablet['path'])}{_moment(tablet)}"
+    )
+    if tablet["verifier_score"]:
+        line += f"  (stage 1 {tablet['stage1_score']:.2f}, stage 2 {tablet['verifier_score']:.2f})"
+    return line
+
+
+def _particulars(finding: "Finding") -> str:
+    from pillgate.inference.inspection import describe_defects
+
+    texts = []
+    if measured := finding.measurement:
+        if measured.length_mm is None:
+            texts.append(f"{measured.length_px:.0f} x {measured.width_px:.0f} px")
+        else:
+            texts.append(f"{measured.length_mm:.2f} x {measured.width_mm:.2f} mm")
+        if measured.colour_delta_e is not None:
+            texts.append(f"delta E {measured.colour_delta_e:.1f}")
+        if measured.shade_percent is not None and finding.reason is Reason.WRONG_SHADE:
+            texts.append(f"shade {measured.shade_percent:+.0f}%")
+    if finding.defects:
+        texts.append(describe_defects(finding.defects))
+    return "".join(f"  {text}" for text in texts)
+
+
+def _print_warnings(warnings: list[str]) -> None:
+    for warning in warnings:
+        out.print(f"Warning: {warning}", style="yellow")
 
 
 @app.command(epilog="Example: pillgate evaluate recipes/capsule mvtec/capsule --report capsule.html")
@@ -166,13 +201,18 @@ def evaluate(
     if as_json:
         print_json(asdict(result))
         return
-    heading, *rows = report.table(result)
-    table = Table(*heading, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*map(legible, row))
-    out.print(table)
+    out.print(_table(report.table(result)))
     out.print("Ranges are 95% intervals.\n")
+    if result.kinds_given:
+        out.print(_table(report.confusion(result)))
+        out.print("Each rejected picture counts under the kind given to its worst defect.\n")
     out.print(key_values([*report.summary(result), ("Report", legible(page or "add --report FILE.html"))]))
+    _print_warnings(result.warnings)
+
+
+def _table(texts: list[list[str]]) -> Table:
+    heading, *rows = ([legible(text) for text in row] for row in texts)
+    return table(heading, rows)
 
 
 @app.command(epilog="Example: pillgate build recipes/aspirin")

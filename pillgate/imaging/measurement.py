@@ -12,6 +12,7 @@ from pillgate.core.verdicts import Measurement, Reason
 from pillgate.imaging.colour import Colorimeter, ColourSample, ColourStandard, learn_colour
 from pillgate.imaging.pixels import Picture
 from pillgate.imaging.product import Crop, Geometry, Product, Range
+from pillgate.imaging.segmentation import Contour
 
 # Lots differ by 2 or 3 delta E, and teaching seldom sees more than one.
 LEAST_DELTA_E, DELTA_E_MARGIN = 5.0, 1.5
@@ -153,11 +154,13 @@ class Gauge:
         fault = self._limits.fault(*size, delta_e, shade) if self._limits else None
         return Measurement(*px, *mm, delta_e, shade, fault)
 
-    def measure_rejected(self, picture: Picture, reason: Reason, index: int = 0) -> Measurement | None:
-        """Of an object with no crop, by its place in `Product.crops`. A clump's size would say nothing."""
+    def measure_rejected(
+        self, picture: Picture, reason: Reason, contour: Contour | None = None
+    ) -> Measurement | None:
+        """Of an object with no crop; by default the largest. A clump's size would say nothing."""
         if reason not in MEASURABLE:
             return None
-        contour = self._product.contours(picture)[index]
+        contour = contour or self._product.contours(picture)[0]
         measured = self.measure(self._product.crop(picture, contour))._replace(fault=reason)
         if reason is Reason.TOO_SMALL:  # the places for its colour may lie on the belt
             return measured._replace(colour_delta_e=None, shade_percent=None)

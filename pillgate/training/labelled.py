@@ -30,7 +30,8 @@ class Sample:
     def read_mask(self, shape: tuple[int, ...]) -> Mask:
         if not (self.defective and self.mask):
             return np.zeros(shape[:2], np.uint8)
-        levels = read_levels(self.mask).max(axis=2)
+        red, green, blue = np.moveaxis(read_levels(self.mask), 2, 0)
+        levels = np.maximum(np.maximum(red, green), blue)  # many times faster than max(axis=2)
         if levels.shape != shape[:2]:
             raise BadInput(f"{self.mask} is not the size of {self.path}. Save them at one size.")
         # VisA numbers its kinds of defect from 1. Others mark in white, and resizing leaves grey fringes.

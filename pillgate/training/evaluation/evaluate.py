@@ -1,7 +1,9 @@
 """Measures a recipe on labelled pictures: each stage alone, and their cascade."""
 
 import heapq
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import cv2
@@ -13,12 +15,18 @@ from pillgate.imaging.pixels import Floats, Picture
 from pillgate.imaging.product import Crop, Product
 from pillgate.inference.cascade import Cascade, Judgement
 from pillgate.inference.choice import EngineName
-from pillgate.inference.inspection import Finding, draw_panels, inspect_files
+from pillgate.inference.inspection import FileInspector, Finding, describe_defects, draw_panels
+from pillgate.inference.likeness import CURE, WARNING
 from pillgate.inference.recipe import Recipe
 from pillgate.training.evaluation.metrics import UNSCORED, Count, Figures, ScoreCollector
 from pillgate.training.labelled import Sample
 
 WORST_CASES = 8
+BEYOND_LIMITS = 1.001  # the least score of a tablet that its size or colour rejects
+IMPLAUSIBLE_PERCENT = (
+    25  # of the good pictures; no recipe rejects so many of the kind that it was taught from
+)
+NO_KIND = "none"  # a reject in which no defect was found, such as a tablet that touches another
 TITLES = {"stage1": "Stage 1", "stage2": "Stage 2", "cascade": "Cascade"}
 
 
@@ -30,6 +38,7 @@ class Evaluation:
     good: int
     defective: int
     rejected_unscored: int
+    rejected_by_limits: int  # on size and colour
     stages: dict[str, Figures]
     stage1_escapes_at_equal_false_rejects: int
     cascade_escapes_at_equal_false_rejects: int
@@ -38,6 +47,8 @@ class Evaluation:
     engines: dict[str, str]
     parameters: dict[str, int]
     flops: dict[str, int]  # for one crop; the cascade's is the mean over the good pictures
+    kinds_given: dict[str, dict[str, int]]  # rejected pictures, by their label and their worst defect's kind
+    warnings: list[str]
 
 
 @dataclass(frozen=True, order=True)
@@ -45,6 +56,7 @@ class Case:
     wrongness: float
     sample: Sample = field(compare=False)
     reason: str = field(compare=False)
+    defects: str = field(compare=False)
     scores: dict[str, float] = field(compare=False)
     panels: Picture = field(compare=False)
 
@@ -70,20 +82,25 @@ def evaluate(
     has_masks = all(sample.mask for sample in samples if sample.defective)
     worst: dict[bool, list[Case]] = {False: [], True: []}
     doubted = {False: 0, True: 0}
-    inspected = inspect_files([sample.path for sample in samples], recipe, cascade, progress, dust_mm)
-    for sample, findings in zip(samples, inspected, strict=True):
-        scores = {name: max(_score(finding.judgement, name) for finding in findings) for name in collectors}
-        for name, collector in collectors.items():
-            collector.add(sample, scores[name])
-        if has_masks:
-            _add_pixels(collectors, sample, findings, recipe.product, cascade)
-        doubted[sample.defective] += any(
-            finding.judgement.scores.doubtful for finding in findings if finding.judgement
-        )
-        shown = max(findings, key=lambda finding: _score(finding.judgement, "cascade"))
-        wrongness = -scores["cascade"] if sample.defective else scores["cascade"]
-        case = Case(wrongness, sample, shown.reason, scores, draw_panels(shown))
-        worst[sample.defective] = heapq.nlargest(WORST_CASES, [*worst[sample.defective], case])
+    kinds_given: dict[str, Counter[str]] = {}
+    rejected_by_limits = 0
+    inspector, product = FileInspector(recipe, cascade, dust_mm), recipe.product
+    with closing(inspector.inspect_files([sample.path for sample in samples], progress)) as inspected:
+        for sample, findings in zip(samples, inspected, strict=True):
+            scores = {name: max(_score(finding, name) for finding in findings) for name in collectors}
+            for name, collector in collectors.items():
+                collector.add(sample, scores[name])
+            if has_masks:
+                _add_pixels(collectors, sample, findings, product, cascade)
+            doubted[sample.defective] += any(
+                finding.judgement.scores.doubtful for finding in findings if finding.judgement
+            )
+            shown = max(findings, key=lambda finding: _score(finding, "cascade"))
+            _keep_if_worst(worst[sample.defective], sample, shown, scores)
+            rejected_by_limits += _is_beyond_limits(shown)
+            if not shown.passed:
+                given = shown.defects[0].kind if shown.defects else NO_KIND
+                kinds_given.setdefault(sample.kind, Counter())[given] += 1
 
     stages = {name: collector.figures() for name, collector in collectors.items()}
     false_rejects, escapes = stages["cascade"].false_rejects, stages["cascade"].escapes
@@ -100,6 +117,7 @@ def evaluate(
         good=false_rejects.of,
         defective=escapes.of,
         rejected_unscored=collectors["cascade"].scores.count(UNSCORED),
+        rejected_by_limits=rejected_by_limits,
         stages=stages,
         stage1_escapes_at_equal_false_rejects=collectors["stage1"].escapes_when_rejecting(
             false_rejects.count
@@ -112,8 +130,26 @@ def evaluate(
         engines=engines,
         parameters=parameters,
         flops=flops,
+        kinds_given={label: dict(kinds.most_common()) for label, kinds in kinds_given.items()},
+        warnings=_warnings(inspector.warnings, false_rejects),
     )
-    return evaluation, ReportData(collectors, worst[False], worst[True])
+    return evaluation, ReportData(collectors, sorted(worst[False])[::-1], sorted(worst[True])[::-1])
+
+
+def _warnings(unlike: list[str], false_rejects: Count) -> list[str]:
+    """The labels show what the pictures alone may not."""
+    if unlike or false_rejects.interval[0] < IMPLAUSIBLE_PERCENT:
+        return unlike
+    return [f"{WARNING}: it rejects {false_rejects.count} of the {false_rejects.of} good ones. {CURE}"]
+
+
+def _keep_if_worst(cases: list[Case], sample: Sample, shown: Finding, scores: dict[str, float]) -> None:
+    """`cases` is a heap. Drawing takes time, so only those that enter it are drawn."""
+    wrongness = -scores["cascade"] if sample.defective else scores["cascade"]
+    if len(cases) == WORST_CASES and wrongness <= cases[0].wrongness:
+        return
+    case = Case(wrongness, sample, shown.reason, describe_defects(shown.defects), scores, draw_panels(shown))
+    (heapq.heapreplace if len(cases) == WORST_CASES else heapq.heappush)(cases, case)
 
 
 def on_picture(maps: Iterable[tuple[Crop, Floats]], shape: tuple[int, ...]) -> Floats:
@@ -152,7 +188,12 @@ def _map(judgement: Judgement, stage: str) -> Floats:
     return anomaly_map
 
 
-def _score(judgement: Judgement | None, stage: str) -> float:
-    if judgement is None:
+def _score(finding: Finding, stage: str) -> float:
+    if not (judgement := finding.judgement):
         return UNSCORED
-    return judgement.score if stage == "cascade" else float(_map(judgement, stage).max())
+    score = judgement.score if stage == "cascade" else float(_map(judgement, stage).max())
+    return max(score, BEYOND_LIMITS) if _is_beyond_limits(finding) else score
+
+
+def _is_beyond_limits(finding: Finding) -> bool:
+    return bool(finding.crop and finding.measurement and finding.measurement.fault)

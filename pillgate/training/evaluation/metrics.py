@@ -57,10 +57,13 @@ class PixelCollector:
         # Positive floats sort as their bits do.
         levels = np.abs(anomaly, dtype=np.float32).view(np.int32) >> (23 - _LEVEL_BITS)
         marked = mask > 0
-        regions = np.asarray(cv2.connectedComponents(mask)[1], int)[marked]
-        self._clean += np.bincount(levels[~marked], minlength=_LEVELS)
-        self._marked += np.bincount(levels[marked], minlength=_LEVELS)
-        self._by_region += np.bincount(levels[marked], 1 / np.bincount(regions)[regions], _LEVELS)
+        clean = levels[(levels > 0) & ~marked]  # most of a photograph lies beyond the crop, at 0
+        np.add.at(self._clean, clean, 1.0)
+        self._clean[0] += marked.size - np.count_nonzero(marked) - len(clean)
+        if marked.any():
+            regions = cv2.connectedComponents(mask)[1][marked].astype(int)
+            np.add.at(self._marked, levels[marked], 1.0)
+            np.add.at(self._by_region, levels[marked], 1 / np.bincount(regions)[regions])
 
     def auroc(self) -> float | None:
         return self._area(self._marked, 1.0)

@@ -47,12 +47,23 @@ def table(evaluation: Evaluation) -> list[list[str]]:
     ]
 
 
+def confusion(evaluation: Evaluation) -> list[list[str]]:
+    """A heading of the kinds given, then a row for each label that has rejects."""
+    given = sorted({kind for kinds in evaluation.kinds_given.values() for kind in kinds})
+    rows = [
+        [label, *(str(kinds.get(kind, "")) for kind in given)]
+        for label, kinds in evaluation.kinds_given.items()
+    ]
+    return [["Labelled", *given], *rows]
+
+
 def summary(evaluation: Evaluation) -> list[tuple[str, str]]:
     return [
         ("Recipe", f"{evaluation.recipe} on {' and '.join(dict.fromkeys(evaluation.engines.values()))}"),
         ("Good, sent to stage 2", _text(evaluation.good_sent_to_stage2)),
         ("Defective, sent to stage 2", _text(evaluation.defective_sent_to_stage2)),
         ("Rejected by outline", f"{evaluation.rejected_unscored}"),
+        ("Rejected by size or colour", f"{evaluation.rejected_by_limits}"),
         (
             "Escapes at equal false rejects",
             f"{evaluation.stage1_escapes_at_equal_false_rejects} by stage 1, "
@@ -71,7 +82,9 @@ def to_html(evaluation: Evaluation, data: ReportData, band: Band | None, dataset
     page = pages.get_template("report.html").render(
         dataset=dataset,
         summary=summary(evaluation),
+        warnings=evaluation.warnings,
         table=table(evaluation),
+        confusion=confusion(evaluation),
         titles=TITLES,
         histograms={name: _bars(collector) for name, collector in data.collectors.items()},
         band=band,

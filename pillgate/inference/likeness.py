@@ -1,0 +1,90 @@
+"""Notices pictures that are plainly unlike the taught ones, on which a recipe's verdicts say little.
+
+A high score cannot show that, since defects have those too. So it goes by what no defect of a tablet changes.
+"""
+
+import math
+from statistics import median
+
+import numpy as np
+
+from pillgate.core.verdicts import Measurement, Reason
+from pillgate.imaging.colour import lab
+from pillgate.imaging.pixels import Floats, Picture
+from pillgate.imaging.segmentation import belt_colour
+from pillgate.inference.cascade import Cascade
+from pillgate.inference.recipe import Recipe, SampleKind
+
+BELT_DELTA_E = 12  # a lamp that the daemon tolerates moves a white belt by 9
+PLAIN_LEVELS = 1  # a sensor's noise is more
+OTHER_SIZE_SHARE = 0.15  # in length and in width; a broken or squeezed tablet keeps one of them
+FLOOR_QUANTILE, FLOOR_RISE = 0.3, 0.25  # the rise is a share of the way to the threshold
+FEWEST_FLOORS, REFERENCE_CROPS = 3, 8
+
+WARNING = "These pictures are unlike the ones that the recipe was taught from, so its verdicts may be wrong"
+CAPTURE_CURE = "Judge pictures saved by `pillgate capture`, or teach a recipe from pictures like these."
+CURE = "Check the recipe. Take them as the taught ones were taken, or teach from pictures like these."
+
+
+class LikenessCheck:
+    """Each cause must hold for most of the pictures, so one odd picture or tablet is none."""
+
+    def __init__(self, recipe: Recipe, cascade: Cascade) -> None:
+        self._recipe, self._cascade, self._geometry = recipe, cascade, recipe.settings.geometry
+        self._belt_gaps: list[float] = []
+        self._are_photographs: list[bool] = []
+        self._are_strangers: list[bool] = []
+        self._are_rejected: list[bool] = []
+        self._floors: list[float] = []
+
+    def note_picture(self, picture: Picture, *, is_captured: bool) -> None:
+        belt = belt_colour(picture)
+        self._belt_gaps.append(math.dist(lab(*belt.tolist()), lab(*self._geometry.backdrop)))
+        # The line lays each tablet on plain belt, also in the records' pictures, which have no note.
+        self._are_photographs.append(not is_captured and bool(np.abs(picture[0] - belt).max() > PLAIN_LEVELS))
+
+    def note_object(self, reason: Reason, measurement: Measurement | None, stage1_map: Floats | None) -> None:
+        self._are_rejected.append(reason is not Reason.GOOD)
+        self._are_strangers.append(reason is Reason.NO_TABLET or self._is_of_other_size(measurement))
+        if stage1_map is not None and reason in (Reason.GOOD, Reason.DEFECT):  # a wrong colour is all over
+            self._floors.append(_floor(stage1_map))
+
+    def _is_of_other_size(self, measured: Measurement | None) -> bool:
+        if not measured:
+            return False
+        length, width = self._geometry.length.typical, self._geometry.width.typical
+        shares = measured.length_px / length - 1, measured.width_px / width - 1
+        return min(map(abs, shares)) > OTHER_SIZE_SHARE
+
+    def warnings(self) -> list[str]:
+        causes, cure = [], CURE
+        if self._belt_gaps and (gap := median(self._belt_gaps)) > BELT_DELTA_E:
+            causes.append(f"the background differs by {gap:.0f} delta E")
+        if _most(self._are_strangers):
+            causes.append("most show nothing of the product's size")
+        if _most(self._are_rejected):
+            if self._recipe.settings.calibrations and _most(self._are_photographs):
+                causes.append("the recipe is from the line's camera, and they are not")
+                cure = CAPTURE_CURE
+            elif self._scores_high_all_over():
+                causes.append("the tablets score high all over, as in another light or focus")
+        return [f"{WARNING}: {'; '.join(causes)}. {cure}"] if causes else []
+
+    def _scores_high_all_over(self) -> bool:
+        if len(self._floors) < FEWEST_FLOORS:
+            return False
+        reference = self._recipe.reference
+        crops = reference.crops[reference.of(SampleKind.GOOD)[:REFERENCE_CROPS]]
+        usual = median(_floor(self._cascade.judge(crop).stage1_map) for crop in crops)
+        return median(self._floors) - usual > FLOOR_RISE * (1 - usual)
+
+
+def _floor(anomaly_map: Floats) -> float:
+    """How the tablet scores away from any defect."""
+    rows, columns = anomaly_map.shape
+    middle = anomaly_map[rows // 5 : rows - rows // 5, columns // 8 : columns - columns // 8]
+    return float(np.quantile(middle, FLOOR_QUANTILE))
+
+
+def _most(truths: list[bool]) -> bool:
+    return 2 * sum(truths) > len(truths)
