@@ -16,6 +16,7 @@ MARGIN_PX = 16
 LEAST_EXCESS, NOISE_MARGIN = 5.0, 2.5  # in levels; and over the median excess
 BRIDGE_PX = 3  # the pieces of one mark lie within twice this of each other
 EDGE_SHARE = 0.5  # of its contrast: where a blurred edge truly lies
+FAINT_SHARE = 0.2  # of its contrast; less is no part of it
 PLAIN_MARGIN = 2  # over the noise
 LEAST_PIECE_SHARE = 0.12  # of the weight of a mark's heaviest piece
 LEAST_MARK_SHARE = 0.3  # of the weight of the heaviest mark, for another that shares its hot area
@@ -167,11 +168,13 @@ def _tight(comparison: Comparison, places: tuple[Floats, Floats], weights: Float
     shares = weights[order].cumsum()
     contrast = comparison.difference[places][order[shares.searchsorted(0.75 * shares[-1])]]
     seeds = np.zeros(comparison.excess.shape, np.uint8)
-    seeds[places] = comparison.excess[places] >= min(0.2 * contrast, comparison.excess[places].max())
+    seeds[places] = comparison.excess[places] >= min(FAINT_SHARE * contrast, comparison.excess[places].max())
     strong = cv2.dilate(seeds, _NEIGHBOURS) & (comparison.difference >= EDGE_SHARE * contrast)
     # A crack's tail is fainter than its gape, and lies farther out than any blur.
     is_plain = np.zeros_like(seeds)
-    is_plain[places] = comparison.excess[places] > PLAIN_MARGIN * comparison.noise
+    is_plain[places] = comparison.excess[places] > max(
+        PLAIN_MARGIN * comparison.noise, FAINT_SHARE * contrast
+    )
     strong |= grown(is_plain > grown(strong, 3), 3) & is_plain
     count, pieces = cv2.connectedComponents(strong if strong.any() else seeds)
     totals = np.bincount(pieces[places], weights, count)

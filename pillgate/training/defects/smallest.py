@@ -1,11 +1,12 @@
 """Measures detection against size and contrast, with round spots painted on held-out good tablets."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import cycle, islice
 
 import numpy as np
 
 from pillgate.imaging.pixels import Picture
+from pillgate.inference.cascade import Cascade
 from pillgate.inference.defects.sensitivity import CAUGHT_SHARE, SmallestDefect, SpotSeries
 from pillgate.inference.recipe import Recipe, SampleKind
 from pillgate.training.defects.painting import Canvas, Rng, disc
@@ -17,10 +18,12 @@ SURE_SIZES = 2  # once so many in a row are caught, larger ones are not tried
 LENS_PX = 0.6  # the blur of a sharp picture
 
 
-def measure_smallest(
-    recipe: Recipe, is_rejected: Callable[[Picture], bool], rng: Rng, spots: int = SPOTS
-) -> SmallestDefect | None:
+def measure_smallest(recipe: Recipe, cascade: Cascade, rng: Rng, spots: int = SPOTS) -> SmallestDefect | None:
     """It judges at most about 25 crops for each of `spots`. None if no held-out tablet passes unpainted."""
+
+    def is_rejected(crop: Picture) -> bool:
+        return cascade.judge(crop).score > 1
+
     good = recipe.reference.crops[recipe.reference.of(SampleKind.GOOD)]
     # One that is rejected anyway would count as a catch.
     canvases = [Canvas(crop) for crop in islice((crop for crop in good if not is_rejected(crop)), spots)]
