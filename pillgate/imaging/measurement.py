@@ -16,7 +16,9 @@ from pillgate.imaging.segmentation import Contour
 
 # Lots differ by 2 or 3 delta E, and teaching seldom sees more than one.
 LEAST_DELTA_E, DELTA_E_MARGIN = 5.0, 1.5
-LEAST_SHADE_PERCENT, SHADE_DEVIATIONS, SHADE_SPARE_PERCENT = 10.0, 3.5, 1.0
+LEAST_SHADE_PERCENT, SHADE_DEVIATIONS = 10.0, 3.5
+# Few tablets seldom show the extremes. Divided by their number, these widen the two margins.
+SPARE_MARGIN, SPARE_PERCENT = 15, 200
 RARE_SHARE = 0.01  # of the taught tablets may be odd without widening a limit
 STRANGER_DELTA_E, STRANGER_RATIO = 10, 4  # nor does one this far from the others: it is of another colour
 MOST_DELTA_E = 100
@@ -115,14 +117,15 @@ def learn_limits(
     delta_es, gains = np.sort(readings, axis=0).T
     rare = max(1, int(RARE_SHARE * len(readings)))
     strangers = (delta_es > max(STRANGER_DELTA_E, STRANGER_RATIO * np.quantile(delta_es, 0.9))).sum()
-    delta_e = DELTA_E_MARGIN * delta_es[-1 - rare - strangers]
+    delta_e = (DELTA_E_MARGIN + SPARE_MARGIN / len(readings)) * delta_es[-1 - rare - strangers]
     shades = 100 * (gains - 1)
     reach = max(LEAST_SHADE_PERCENT, SHADE_DEVIATIONS * 1.4826 * np.median(np.abs(shades)))
-    darkest, lightest = shades[rare], shades[-1 - rare]
+    spare = SPARE_PERCENT / len(readings)
+    darkest, lightest = shades[rare] - spare, shades[-1 - rare] + spare
     shade_percent = Range(
-        low=round(float(min(-reach, darkest - SHADE_SPARE_PERCENT)), 1),
+        low=round(float(min(-reach, darkest)), 1),
         typical=0,
-        high=round(float(max(reach, lightest + SHADE_SPARE_PERCENT)), 1),
+        high=round(float(max(reach, lightest)), 1),
     )
     colour = {
         "colour_delta_e": round(max(LEAST_DELTA_E, float(delta_e)), 1),

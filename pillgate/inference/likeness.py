@@ -18,7 +18,9 @@ from pillgate.inference.recipe import Recipe, SampleKind
 BELT_DELTA_E = 12  # a lamp that the daemon tolerates moves a white belt by 9
 PLAIN_LEVELS = 1  # a sensor's noise is more
 OTHER_SIZE_SHARE = 0.15  # in length and in width; a broken or squeezed tablet keeps one of them
+STAINED_DELTA_E = 3  # such a tablet may score high all over through its own fault
 FLOOR_QUANTILE, FLOOR_RISE = 0.3, 0.25  # the rise is a share of the way to the threshold
+NEARLY_ALL = 0.9  # of the objects; some defects cover a whole tablet too, but not in every picture
 FEWEST_FLOORS, REFERENCE_CROPS = 3, 8
 
 WARNING = "These pictures are unlike the ones that the recipe was taught from, so its verdicts may be wrong"
@@ -46,7 +48,8 @@ class LikenessCheck:
     def note_object(self, reason: Reason, measurement: Measurement | None, stage1_map: Floats | None) -> None:
         self._are_rejected.append(reason is not Reason.GOOD)
         self._are_strangers.append(reason is Reason.NO_TABLET or self._is_of_other_size(measurement))
-        if stage1_map is not None and reason in (Reason.GOOD, Reason.DEFECT):  # a wrong colour is all over
+        is_stained = measurement and (measurement.colour_delta_e or 0) > STAINED_DELTA_E
+        if stage1_map is not None and reason in (Reason.GOOD, Reason.DEFECT) and not is_stained:
             self._floors.append(_floor(stage1_map))
 
     def _is_of_other_size(self, measured: Measurement | None) -> bool:
@@ -71,12 +74,13 @@ class LikenessCheck:
         return [f"{WARNING}: {'; '.join(causes)}. {cure}"] if causes else []
 
     def _scores_high_all_over(self) -> bool:
-        if len(self._floors) < FEWEST_FLOORS:
+        needed = max(FEWEST_FLOORS, NEARLY_ALL * len(self._are_rejected))
+        if len(self._floors) < needed:
             return False
         reference = self._recipe.reference
         crops = reference.crops[reference.of(SampleKind.GOOD)[:REFERENCE_CROPS]]
         usual = median(_floor(self._cascade.judge(crop).stage1_map) for crop in crops)
-        return median(self._floors) - usual > FLOOR_RISE * (1 - usual)
+        return sum(floor - usual > FLOOR_RISE * (1 - usual) for floor in self._floors) >= needed
 
 
 def _floor(anomaly_map: Floats) -> float:
