@@ -11,6 +11,7 @@ from pillgate.acquisition.finding.cells import grown, is_shadow
 from pillgate.acquisition.finding.clumps import Contact
 from pillgate.acquisition.finding.marker import FAINT, PENUMBRA_CELLS, SPECK, STRONG
 from pillgate.core.verdicts import Reason
+from pillgate.imaging.compiled import Bytes1, Bytes2, kernel
 from pillgate.imaging.crop import CropTransform, RawCrop
 from pillgate.imaging.flatfield import CELL_PX, RawPatch
 from pillgate.imaging.pixels import Floats, Mask, Picture, plain
@@ -103,6 +104,29 @@ def _developed(pixels: RawPatch | Picture) -> Picture:
     return pixels.developed() if isinstance(pixels, RawPatch) else pixels
 
 
+@kernel
+def _on_plain_belt(seen: Bytes2, keep: Bytes2, colour: Bytes1, cell_px: int, pad_px: int) -> Picture:
+    """The cells that are kept, with `pad_px` all round. Rows are given as bytes."""
+    rows, width = len(seen) + 2 * pad_px, seen.shape[1] + 6 * pad_px
+    patch, belt = np.empty((rows, width), np.uint8), np.empty(width, np.uint8)
+    is_kept = np.zeros(seen.shape[1], np.uint8)
+    for at in range(width):
+        belt[at] = colour[at % 3]
+    for row in range(rows):
+        for at in range(width):
+            patch[row, at] = belt[at]
+    for cells in range(len(keep)):
+        for cell in range(keep.shape[1]):
+            bits = 255 if keep[cells, cell] else 0
+            if bits != is_kept[3 * cell_px * cell]:
+                is_kept[3 * cell_px * cell : 3 * cell_px * (cell + 1)] = bits
+        for row in range(cells * cell_px, (cells + 1) * cell_px):
+            line = patch[row + pad_px, 3 * pad_px :]
+            for at in range(len(is_kept)):
+                line[at] = seen[row, at] & is_kept[at] | belt[at] & ~is_kept[at]
+    return patch.reshape(rows, width // 3, 3)
+
+
 @dataclass(frozen=True)
 class Blob:
     """Whatever differs from the empty belt, in one piece. Its picture is developed only when asked for."""
@@ -123,11 +147,15 @@ class Blob:
         )
         borders, _ = cv2.findContours(keep, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
         cv2.drawContours(keep, borders, -1, (1,), cv2.FILLED)
-        keep = cv2.resize(keep, None, fx=CELL_PX, fy=CELL_PX, interpolation=cv2.INTER_NEAREST)
-        if footage.contacts:
-            keep = np.ones_like(keep) if self._neighbours is None else keep & ~self._neighbours
-        patch = plain(footage.belt_colour, seen.shape[0] + 2 * _PAD_PX, seen.shape[1] + 2 * _PAD_PX)
-        cv2.copyTo(seen, keep, patch[_PAD_PX:-_PAD_PX, _PAD_PX:-_PAD_PX])
+        neighbours = self._neighbours if footage.contacts else None
+        if footage.contacts and neighbours is None:
+            keep[:] = 1
+        if seen.shape[:2] != (CELL_PX * len(keep), CELL_PX * keep.shape[1]):
+            raise ValueError("A blob's cells do not cover its pixels.")
+        patch = _on_plain_belt(seen.reshape(len(seen), -1), keep, footage.belt_colour, CELL_PX, _PAD_PX)
+        if neighbours is not None:
+            inner = patch[_PAD_PX:-_PAD_PX, _PAD_PX:-_PAD_PX]
+            cv2.copyTo(plain(footage.belt_colour, *neighbours.shape), neighbours, inner)
         return cv2.flip(patch, 0) if footage.is_turned else patch
 
     @cached_property
@@ -249,9 +277,9 @@ def _has_more(blob: Blob, crop: Crop, shadow_px: float, dust_px: float) -> bool:
     marks = blob.marks
     distances = _distances_px(crop.contour, marks.shape)
     marks[distances <= shadow_px] = 0
-    marks[(marks == FAINT) & (distances <= FAINT_REACH * shadow_px)] = 0
-    if not marks.any():
+    if not cv2.hasNonZero(marks):
         return False
+    marks[(marks == FAINT) & (distances <= FAINT_REACH * shadow_px)] = 0
     penumbra = ((marks & STRONG) > 0) & (distances <= shadow_px + PENUMBRA_CELLS * CELL_PX)
     cells = cv2.resize(crop.picture, marks.shape[::-1], interpolation=cv2.INTER_AREA)
     marks[penumbra & is_shadow(cells, blob.footage.belt_colour)] = 0

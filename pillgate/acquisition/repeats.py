@@ -9,10 +9,12 @@ import os
 import zlib
 from collections.abc import Callable
 from enum import Enum, auto
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pillgate.imaging.compiled import Bytes2, Layout, kernel
 from pillgate.imaging.pixels import Raw
 
 SEGMENT_BYTES = 256
@@ -25,7 +27,8 @@ FRAMES_KEPT = 4096  # four times the most buffers that a driver is given
 SLOT_BITS = 22
 SLOTS = 1 << SLOT_BITS
 
-Hashes = NDArray[np.uint64]
+Indices = NDArray[np.intp]
+Slots = Annotated[NDArray[np.uint32], Layout(np.uint32, 1, is_written=True)]
 _MULTIPLIERS = np.random.default_rng(0).integers(2**64, size=SEGMENT_BYTES // 8, dtype=np.uint64) | 1
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which spreads any sequence evenly
 _HISTORY = np.dtype(
@@ -66,23 +69,11 @@ class FrameHistory:
         data = pixels.reshape(-1)
         whole = len(data) - len(data) % SEGMENT_BYTES
         segments = data[:whole].reshape(-1, SEGMENT_BYTES)
-        contents: Hashes = np.einsum("ij,j->i", segments.view(np.uint64), _MULTIPLIERS)
-        hashes = _with_places(contents)
-        # Equal neighbours are a clipped area, which would only crowd the others out.
-        varied = np.flatnonzero(contents != np.roll(contents, SAME_COLOUR_SEGMENTS))
-
-        known = varied[self._note_segments(hashes[varied])]
-        if self._note_frame(int(hashes.sum()) ^ zlib.crc32(data[whole:].data)):
+        varied, known, frame_hash = _note_segments(segments, self._segments)
+        if self._note_frame(int(frame_hash) ^ zlib.crc32(data[whole:].data)):
             is_repeated = _has_noise(segments, varied) or self._shows_object(pixels)
             return Novelty.REPEATED if is_repeated else Novelty.BLANK
         return Novelty.REPEATED if _has_noise(segments, known) else Novelty.NEW
-
-    def _note_segments(self, hashes: Hashes) -> NDArray[np.bool_]:
-        """Which of them were known."""
-        slots, tags = (hashes >> (64 - SLOT_BITS)).astype(np.intp), hashes.astype(np.uint32)
-        were_known: NDArray[np.bool_] = self._segments[slots] == tags
-        self._segments[slots] = tags
-        return were_known
 
     def _note_frame(self, frame_hash: int) -> bool:
         """Whether it was known."""
@@ -94,16 +85,37 @@ class FrameHistory:
         return False
 
 
-def _with_places(contents: Hashes) -> Hashes:
-    """Each hash is tied to its segment's place, and stirred so that all its bits depend on all the pixels."""
-    hashes: Hashes = contents + np.arange(1, len(contents) + 1, dtype=np.uint64) * _GOLDEN
-    hashes ^= hashes >> 32
-    hashes *= _GOLDEN
-    hashes ^= hashes >> 32
-    return hashes
+@kernel
+def _note_segments(segments: Bytes2, slots: Slots) -> tuple[Indices, Indices, np.uint64]:
+    """Remembers the varied ones. Gives their places, those of them that were known, and a hash of all."""
+    words, count = segments.view(np.uint64), len(segments)
+    contents, hashes = np.empty(count, np.uint64), np.empty(count, np.uint64)
+    total, half = np.uint64(0), np.uint64(32)
+    for place in range(count):
+        content = np.uint64(0)
+        for at in range(words.shape[1]):
+            content += words[place, at] * _MULTIPLIERS[at]
+        # It is tied to the segment's place, and stirred so that all its bits depend on all the pixels.
+        stirred = content + np.uint64(place + 1) * _GOLDEN
+        stirred = (stirred ^ stirred >> half) * _GOLDEN
+        contents[place], hashes[place] = content, stirred ^ stirred >> half
+        total += hashes[place]
+
+    varied, known = np.empty(count, np.intp), np.empty(count, np.intp)
+    varied_count = known_count = 0
+    for place in range(count):
+        # Equal neighbours are a clipped area, which would only crowd the others out.
+        if contents[place] != contents[(place - SAME_COLOUR_SEGMENTS) % count]:
+            varied[varied_count], known[known_count] = place, place
+            varied_count += 1
+            if slots[hashes[place] >> np.uint64(64 - SLOT_BITS)] == np.uint32(hashes[place]):
+                known_count += 1
+    for place in varied[:varied_count]:
+        slots[hashes[place] >> np.uint64(64 - SLOT_BITS)] = np.uint32(hashes[place])
+    return varied[:varied_count], known[:known_count], total
 
 
-def _has_noise(segments: Raw, chosen: NDArray[np.intp]) -> bool:
+def _has_noise(segments: Raw, chosen: Indices) -> bool:
     """Noise puts a pixel above both its neighbours or below both, which no edge or smooth shading does."""
     noisy, step = 0, SAME_COLOUR_BYTES
     for start in range(0, len(chosen), SEGMENTS_AT_ONCE):

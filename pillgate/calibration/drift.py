@@ -11,6 +11,7 @@ import numpy as np
 from pillgate.acquisition.scene import Scene
 from pillgate.config.limits import Limits
 from pillgate.core.alarms import Alarm
+from pillgate.imaging.compiled import Singles3, kernel
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.pixels import Floats, Picture, Raw, thumbnail
 
@@ -93,13 +94,35 @@ class LightMeter:
 
     def read(self, frame: Raw, expected: float = 0) -> BeltReading:
         """`expected` is the belt's rise so far, in levels."""
-        change = (self._sample(frame) - self._levels) * self._gains
-        is_belt = np.abs(change - expected).max(axis=0) < self._min_contrast
-        counts = is_belt.sum(axis=1)
-        mean = (change * is_belt).sum(axis=2) / np.maximum(counts, 1)
-        if (is_lost := counts < LEAST_BELT * is_belt.shape[1]).any():  # the belt itself has left its range
-            mean = np.where(is_lost, np.median(change, axis=2), mean)
+        change, mean, counts = _changes(
+            self._sample(frame), self._levels, self._gains, expected, self._min_contrast
+        )
+        least = LEAST_BELT * change.shape[2]
+        if min(counts.tolist()) < least:  # the belt itself has left its range
+            mean = np.where(counts < least, np.median(change, axis=2), mean)
         return BeltReading(mean, self._signal)
+
+
+@kernel
+def _changes(
+    samples: Singles3, levels: Singles3, gains: Singles3, expected: float, min_contrast: float
+) -> tuple[Floats, Floats, Floats]:
+    """Each place's change; the belt's mean change in each colour and zone; and how many places are belt."""
+    change = np.empty(samples.shape, np.float32)
+    means, counts = np.zeros((3, ZONES)), np.zeros(ZONES, np.int64)
+    for zone in range(ZONES):
+        for at in range(samples.shape[2]):
+            is_belt = True
+            for colour in range(3):
+                place = colour, zone, at
+                change[place] = (samples[place] - levels[place]) * gains[place]
+                is_belt &= abs(change[place] - expected) < min_contrast
+            counts[zone] += is_belt
+            for colour in range(3):
+                means[colour, zone] += change[colour, zone, at] * is_belt
+        for colour in range(3):
+            means[colour, zone] /= max(counts[zone], 1)
+    return change, means, counts
 
 
 def edge_width(crop: Picture) -> float:

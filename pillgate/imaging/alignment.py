@@ -14,8 +14,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from pillgate.imaging.compiled import Bytes2, Bytes3, helper, kernel
 from pillgate.imaging.pixels import Floats, Picture
-from pillgate.imaging.segmentation import Contour
+from pillgate.imaging.segmentation import Contour, shrunk
 
 RINGS = 32
 ANGLES = 192
@@ -29,12 +30,13 @@ LAMP_END_SHARE = 0.25  # of its shade: the most that a lamp makes one half of a 
 _STARTS = 8
 _ROUNDS = 4
 _FACE_PX = 2 * RINGS + 16
+_SHADING_PX = 9  # what is broader than this is shading, and no detail
 
 _radius = np.arange(1, RINGS + 1, dtype=np.float32)[:, None]
 _angle = np.linspace(0, 2 * np.pi, ANGLES, endpoint=False, dtype=np.float32)
 _POLAR_X = _FACE_PX / 2 + _radius * np.cos(_angle)
 _POLAR_Y = _FACE_PX / 2 + _radius * np.sin(_angle)
-_RING_WEIGHT = np.tile(np.sqrt(_radius)[..., None], (1, ANGLES, 4))
+_RING_WEIGHT, _RING_MEAN = np.sqrt(_radius), np.full(ANGLES, 1 / ANGLES, np.float32)
 # Places on each half, in lengths and widths, clear of the seam and of the rim.
 _half = np.stack(np.meshgrid(np.linspace(0.16, 0.36, 7), np.linspace(-0.22, 0.22, 7)), axis=-1).reshape(-1, 2)
 _HALF_PLACES = np.stack([-_half, _half]).astype(np.float32)
@@ -64,7 +66,8 @@ def placement(
 ) -> Floats:
     """The affine map that moves `centre` to `target` and lays the given direction along +x."""
     matrix: Floats = cv2.getRotationMatrix2D(centre, angle_deg, scale)
-    matrix[:, 2] += np.subtract(target, centre)
+    matrix[0, 2] += target[0] - centre[0]
+    matrix[1, 2] += target[1] - centre[1]
     return matrix
 
 
@@ -81,26 +84,68 @@ def signature(picture: Picture, contour: Contour) -> Signature:
     middle = (side + oversample - 1) / 2
     scale = 2 * RINGS * oversample / contour.length
     matrix = placement(contour.centre, contour.axis_deg, scale, (middle, middle))
-    small = cv2.resize(picture, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
+    small = shrunk(picture, shrink)
     from_small = matrix @ [[shrink, 0, (shrink - 1) / 2], [0, shrink, (shrink - 1) / 2], [0, 0, 1]]
     warped = cv2.warpAffine(small, from_small, (side, side), borderMode=cv2.BORDER_REPLICATE)
-    face = cv2.resize(warped, (_FACE_PX, _FACE_PX), interpolation=cv2.INTER_AREA).astype(np.float32)
+    face = cv2.resize(warped, (_FACE_PX, _FACE_PX), interpolation=cv2.INTER_AREA)
 
     # The rim and the shading follow the lamp, not the tablet: keep only the detail inside the rim.
-    inside = np.zeros((_FACE_PX, _FACE_PX), np.float32)
+    inside = np.zeros((_FACE_PX, _FACE_PX), np.uint8)
     rim = cv2.transform(contour.points[None], matrix) / oversample
-    cv2.fillPoly(inside, [np.rint(rim).astype(np.int32)], (1.0,))
-    core = cv2.erode(inside, _CORE)
-    weight = cv2.merge([cv2.blur(core, (9, 9)) + 1e-3] * 3)
-    core = cv2.merge([core] * 3)  # numpy is slow to broadcast over three channels
-    detail = (face - cv2.blur(face * core, (9, 9)) / weight) * core
-    detail = LOUDEST_DETAIL * np.tanh(detail / LOUDEST_DETAIL)
-    # The silhouette is what turns a square or a triangle with a blank face.
-    layers = cv2.merge([*cv2.split(detail), 8 * cv2.blur(inside, (5, 5))])
+    cv2.fillPoly(inside, [np.rint(rim).astype(np.int32)], (1,))
+    layers = _detail(face, cv2.erode(inside, _CORE))
+    np.tanh(layers, out=layers)
+    # The silhouette is what turns a square or a triangle with a blank face. It is as loud as detail can be.
+    layers[..., 3] = cv2.boxFilter(inside, cv2.CV_32F, (5, 5))
+    polar = cv2.remap(layers, _POLAR_X, _POLAR_Y, cv2.INTER_LINEAR)
+    return Signature(_normalised(polar), contour.axis_deg)
 
-    polar = cv2.remap(layers, _POLAR_X, _POLAR_Y, cv2.INTER_LINEAR) * _RING_WEIGHT
-    polar -= cv2.repeat(cv2.reduce(polar, 1, cv2.REDUCE_AVG), 1, ANGLES)
-    return Signature(polar / (np.linalg.norm(polar) + 1e-6), contour.axis_deg)
+
+@kernel
+def _detail(face: Bytes3, core: Bytes2) -> Floats:
+    """Within the core, each colour less its mean nearby, in `LOUDEST_DETAIL`s. A fourth layer is left 0."""
+    levels, width = _padded_core(face, core), 4 * _FACE_PX
+    detail = np.zeros((_FACE_PX, _FACE_PX, 4), np.float32)
+    of_columns, sums = np.empty(levels.shape[1], np.float32), np.empty(width, np.float32)
+    for row in range(_FACE_PX):
+        for at in range(len(of_columns)):
+            total = np.float32(0)
+            for other in range(_SHADING_PX):
+                total += levels[row + other, at]
+            of_columns[at] = total
+        for at in range(width):
+            total = np.float32(0)
+            for other in range(_SHADING_PX):
+                total += of_columns[at + 4 * other]
+            sums[at] = total
+        for at in range(_FACE_PX):
+            share = np.float32(1) / (sums[4 * at + 3] + np.float32(1e-3 * _SHADING_PX**2))
+            gain = core[row, at] * np.float32(1 / LOUDEST_DETAIL)
+            for layer in range(3):
+                detail[row, at, layer] = (face[row, at, layer] - sums[4 * at + layer] * share) * gain
+    return detail
+
+
+@helper
+def _padded_core(face: Picture, core: Floats) -> Floats:
+    """Rows of each pixel's colours, and a 1 to count it by."""
+    reach = _SHADING_PX // 2
+    levels = np.zeros((_FACE_PX + 2 * reach, 4 * (_FACE_PX + 2 * reach)), np.float32)
+    for row in range(_FACE_PX):
+        for at in range(_FACE_PX):
+            for layer in range(4):
+                level = face[row, at, layer] if layer < 3 else np.uint8(1)
+                levels[row + reach, 4 * (at + reach) + layer] = level if core[row, at] else np.uint8(0)
+    return levels
+
+
+def _normalised(polar: Floats) -> Floats:
+    """Each ring without its mean, and weighted by its length. The whole then has a length of 1."""
+    rings = polar.reshape(RINGS, -1)
+    rings -= cv2.repeat(_RING_MEAN @ polar, 1, ANGLES)
+    rings *= _RING_WEIGHT
+    rings *= 1 / (math.sqrt(np.vdot(rings, rings)) + 1e-6 / LOUDEST_DETAIL)
+    return polar
 
 
 class RotationMatcher:
@@ -113,10 +158,13 @@ class RotationMatcher:
         self._overlaps = flat @ flat.transpose(0, 2, 1)
         if oblong:
             self._turns = np.array([0, ANGLES // 2])
-            self._patterns = np.stack([template, np.roll(template, ANGLES // 2, axis=3)], axis=2)
+            ends = np.stack([template, np.roll(template, ANGLES // 2, axis=3)], axis=2)
+            self._patterns = ends.reshape(-1, template[0, 0].size)
         else:
             self._turns = np.arange(ANGLES)
-            self._patterns = np.fft.rfft(template, axis=3).conj()
+            spectra = np.fft.rfft(template, axis=3).conj()
+            # For each frequency: rings and layers, by faces and terms.
+            self._patterns = spectra.transpose(3, 2, 4, 0, 1).reshape(spectra.shape[3], -1, 3 * self._faces)
 
     def turn_deg(self, face: Signature) -> float:
         """How far past its long axis the tablet is turned."""
@@ -129,17 +177,18 @@ class RotationMatcher:
 
     def misfits(self, faces: Sequence[Signature]) -> Floats:
         """Tablets x faces x turns: the squared distance from what the template expects."""
-        layers = np.stack([face.layers for face in faces])
+        layers = np.array([face.layers for face in faces])
         if self._oblong:
-            correlation = np.tensordot(layers, self._patterns, ((1, 2, 3), (3, 4, 5)))
+            correlation = layers.reshape(len(faces), -1) @ self._patterns.T
         else:
-            ours = np.fft.rfft(layers, axis=2)
-            spectra = np.einsum("nrac,ftrac->nfta", ours, self._patterns, optimize=True)
-            correlation = np.fft.irfft(spectra, ANGLES)
+            ours = np.fft.rfft(layers, axis=2).transpose(2, 0, 1, 3)
+            ours = ours.reshape(len(ours), len(faces), -1)
+            correlation = np.fft.irfft((ours @ self._patterns).transpose(1, 2, 0), ANGLES)
+        correlation = correlation.reshape(len(faces), self._faces, 3, -1)  # and terms x turns
         terms = _terms(np.array([face.axis_deg for face in faces])[:, None], self._turns)
-        expected = np.einsum("nat,ftu,nau->nfa", terms, self._overlaps, terms)
+        terms = terms.swapaxes(1, 2)[:, None]
         misfits = np.full((len(faces), self._faces, ANGLES), np.inf)
-        misfits[..., self._turns] = 1 + expected - 2 * np.einsum("nfta,nat->nfa", correlation, terms)
+        misfits[..., self._turns] = 1 + ((self._overlaps @ terms - 2 * correlation) * terms).sum(axis=2)
         return misfits
 
 
@@ -152,7 +201,7 @@ def end_contrast(picture: Picture, contour: Contour) -> Floats:
     )
     halves = cv2.remap(picture, places, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
     # Medians, which neither print nor a glint moves.
-    back, front = np.sort(halves, axis=1)[:, halves.shape[1] // 2].astype(np.float32)
+    back, front = np.sort(halves, axis=1, kind="stable")[:, halves.shape[1] // 2].astype(np.float32)
     contrast: Floats = front - back
     return contrast
 
@@ -232,4 +281,6 @@ def _regress(faces: Sequence[Signature], sides: Floats, turns: Floats, count: in
 
 def _terms(axis_deg: Floats | float, turns: Floats) -> Floats:
     angle = np.radians(axis_deg) + turns * (2 * np.pi / ANGLES)
-    return np.stack([np.ones_like(angle), np.cos(angle), np.sin(angle)], axis=-1)
+    terms = np.ones((*angle.shape, 3))
+    terms[..., 1], terms[..., 2] = np.cos(angle), np.sin(angle)
+    return terms

@@ -1,21 +1,21 @@
 """Cuts a tablet's crop out of its picture, and lays an anomaly map over one."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
+from pillgate.imaging.compiled import Bytes2, kernel
 from pillgate.imaging.flatfield import RawPatch
-from pillgate.imaging.pixels import Floats, Mask, Picture, plain, to_bytes
+from pillgate.imaging.pixels import Floats, Mask, Picture, to_bytes
+from pillgate.imaging.resampling import TAPS, blurred, warped
 
 RIM_PX = 3  # belt kept around a contour of whole pixels, so that the true edge is always in the crop
 SHARP_DOWN_TO = 0.8  # a scale; a crop that shrinks its picture more would alias
 _RIM = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * RIM_PX + 1,) * 2)
-_HALF_PIXEL = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
-_backdrop = lru_cache(maxsize=4)(plain)
 
 
 class Window(NamedTuple):
@@ -51,9 +51,8 @@ class CropTransform:
         """For a contour that lies on the true edge. No shadow or grain beside it can then move a score."""
         # Drawn at twice the size, a straight side has no stairs that would look like chips.
         doubled = 2 * from_picture + [(0, 0, 0.5), (0, 0, 0.5)]
-        keep = cv2.dilate(_filled(points, doubled, (2 * shape[0], 2 * shape[1])), _HALF_PIXEL)
-        keep = cv2.resize(keep, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-        scale = float(np.hypot(*from_picture[0, :2]))
+        keep = _grown_and_halved(_filled(points, doubled, (2 * shape[0], 2 * shape[1])))
+        scale = math.hypot(*from_picture[0, :2].tolist())
         for centre, radius_px in windows:
             x, y = np.rint(from_picture @ (*centre, 1)).astype(int).tolist()
             cv2.circle(keep, (x, y), round(scale * radius_px), (255,), cv2.FILLED, cv2.LINE_AA)
@@ -62,28 +61,49 @@ class CropTransform:
     @property
     def blur_px(self) -> float:
         """The deviation of the Gaussian that the picture is blurred with first; 0 for none."""
-        scale = float(np.hypot(*self.from_picture[0, :2]))
+        scale = math.hypot(*self.from_picture[0, :2].tolist())
         return 0.35 / scale if scale < SHARP_DOWN_TO else 0
 
     def of(self, picture: Picture) -> Picture:
+        to_picture = cv2.invertAffineTransform(self.from_picture)
         if self.blur_px:
-            picture = cv2.GaussianBlur(picture, (0, 0), self.blur_px)
+            window, corner = self._window(picture, to_picture)
+            picture = blurred(window, self.blur_px)
+            to_picture[:, 2] -= corner
+        return warped(picture, to_picture, self.weight, np.array(self.backdrop, np.float32))
+
+    def _window(self, picture: Picture, to_picture: Floats) -> tuple[Picture, tuple[int, int]]:
+        """The part of a picture that the blur and the cubic read, and its first column and row."""
         rows, columns = self.weight.shape
-        pixels = cv2.warpAffine(
-            picture,
-            self.from_picture,
-            (columns, rows),
-            flags=cv2.INTER_CUBIC,
-            borderMode=cv2.BORDER_REPLICATE,
-        )
-        weight = self.weight * np.float32(1 / 255)
-        return cv2.blendLinear(pixels, _backdrop(self.backdrop, rows, columns), weight, 1 - weight)
+        corners = np.array([[(0, 0), (columns, 0), (columns, rows), (0, rows)]], np.float32)
+        x, y, width, height = cv2.boundingRect(cv2.transform(corners, to_picture))
+        margin = TAPS + math.ceil(3 * self.blur_px)
+        left, top = max(0, min(x, picture.shape[1]) - margin), max(0, min(y, len(picture)) - margin)
+        return picture[top : max(0, y + height) + margin, left : max(0, x + width) + margin], (left, top)
 
 
 def _filled(points: Floats, from_picture: Floats, shape: tuple[int, ...]) -> Mask:
     """OpenCV's smooth edge reaches most of a pixel past the contour."""
     rim = np.rint(cv2.transform(points[None], from_picture) * 16).astype(np.int32)
     return cv2.fillPoly(np.zeros(shape[:2], np.uint8), [rim], (255,), cv2.LINE_AA, shift=4)
+
+
+@kernel
+def _grown_and_halved(mask: Bytes2) -> Mask:
+    """Each pixel takes the highest of itself and its four neighbours. Then each 2 x 2 is averaged."""
+    rows, columns = mask.shape
+    half, grown = np.empty((rows // 2, columns // 2), np.uint8), np.empty((2, columns), np.uint8)
+    padded = np.zeros(columns + 2, np.uint8)
+    for row in range(rows):
+        for at in range(columns):
+            padded[at + 1] = mask[row, at]
+        for at in range(columns):
+            above, below = mask[max(row - 1, 0), at], mask[min(row + 1, rows - 1), at]
+            grown[row % 2, at] = max(padded[at], padded[at + 1], padded[at + 2], above, below)
+        for at in range(columns // 2 if row % 2 else 0):
+            left, right = grown[0, 2 * at] + grown[1, 2 * at], grown[0, 2 * at + 1] + grown[1, 2 * at + 1]
+            half[row // 2, at] = np.int16(left + right + 2) >> 2
+    return half
 
 
 @dataclass(frozen=True)

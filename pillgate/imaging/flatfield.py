@@ -1,12 +1,25 @@
 """Flat-field correction of raw pixels."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
 
-from pillgate.imaging.pixels import SITES, Floats, Picture, PixelFormat, Raw, demosaic, to_bytes
+from pillgate.imaging.compiled import Bytes2, Singles2, kernel
+from pillgate.imaging.pixels import (
+    SITES,
+    Floats,
+    Picture,
+    PixelFormat,
+    Raw,
+    demosaic,
+    mosaic,
+    plain,
+    to_bytes,
+)
 
 CELL_PX = 4  # objects are found on a grid this coarse
 SMOOTHING_PX = 16  # streaks of the belt itself must not be printed on to tablets
@@ -26,18 +39,32 @@ class RawPatch:
 
     def corrected(self) -> Raw:
         """A pixel becomes round(max(raw - dark, 0) * gain), at most 255. A dead one then copies its donor."""
-        even = self.raw if self.dark is None else cv2.subtract(self.raw, self._repeated(self.dark))
-        if self.gains is not None:
-            even = cv2.multiply(even, self._repeated(self.gains), dtype=cv2.CV_8U)
-            for row, column, donor in self.dead.tolist():
-                even[row :: len(self.gains), column] = even[row :: len(self.gains), donor]
+        if self.gains is None and self.dark is None:
+            return self.raw
+        gains = np.ones((2, *self.raw.shape[1:]), np.float32) if self.gains is None else self.gains
+        dark = np.zeros((2, *self.raw.shape[1:]), np.uint8) if self.dark is None else self.dark
+        if not self.raw.shape[1:] == dark.shape[1:] == gains.shape[1:]:
+            raise ValueError("The flat field does not cover these pixels.")
+        width = math.prod(self.raw.shape[1:])
+        tables = (table.reshape(-1, width) for table in (self.raw, dark, gains))
+        even = _evened(*tables).reshape(self.raw.shape)
+        for row, column, donor in self.dead.tolist():
+            even[row :: len(gains), column] = even[row :: len(gains), donor]
         return even
 
     def developed(self) -> Picture:
         return demosaic(self.corrected(), self.pixel_format)
 
-    def _repeated(self, table: Floats) -> Floats:
-        return table if len(table) == len(self.raw) else table[np.arange(len(self.raw)) % 2]
+
+@kernel
+def _evened(raw: Bytes2, dark: Bytes2, gains: Singles2) -> Raw:
+    even = np.empty(raw.shape, np.uint8)
+    for row in range(len(raw)):
+        darks, factors = dark[row % len(dark)], gains[row % len(gains)]
+        for column in range(raw.shape[1]):
+            level = (np.float32(raw[row, column]) - np.float32(darks[column])) * factors[column]
+            even[row, column] = np.int32(min(max(np.rint(level), np.float32(0)), np.float32(255)))
+    return even
 
 
 class FlatField:
@@ -62,9 +89,15 @@ class FlatField:
         self.dark = np.zeros(levels.shape, np.uint8) if dark is None else np.ascontiguousarray(dark)
         self._has_dark = bool(self.dark.any())
         self.dead = _with_donors(dead, self.width)  # row, column, and the column that it copies
-        typical = np.median(self._even_belt().reshape(2, self.width // 2, 2, *levels.shape[2:]), axis=1)
-        cell = to_bytes(np.concatenate([np.concatenate([typical] * 4, axis=1)] * 4))
-        self.belt_colour = demosaic(cell, pixel_format)[4, 4]
+
+    @cached_property
+    def belt_colour(self) -> Floats:
+        typical = np.median(self._even_belt().reshape(2, self.width // 2, 2, *self.levels.shape[2:]), axis=1)
+        cell = to_bytes(typical)
+        if not self.pixel_format.is_bayer:
+            return np.resize(cell[0, 0], 3)
+        channels = mosaic(plain(range(3), 2, 2), self.pixel_format)
+        return to_bytes(np.array([cell[channels == channel].mean() for channel in range(3)]))
 
     def _even_belt(self) -> Floats:
         return row_pair((self.levels - self.dark).clip(min=0) * self.gains)
@@ -91,10 +124,12 @@ class FlatField:
         """`raw` starts at the even column `left` and the even row `top` of its frame."""
         top = 0 if len(self.gains) == 2 else top
         place = slice(top, top + len(raw)), slice(left, left + raw.shape[1])
-        dead = self.dead - (top, left, left)
-        is_inside = ((dead >= 0) & (dead < (len(raw), raw.shape[1], raw.shape[1]))).all(axis=1)
+        dead = self.dead
+        if len(dead):
+            dead = dead - (top, left, left)
+            dead = dead[((dead >= 0) & (dead < (len(raw), raw.shape[1], raw.shape[1]))).all(axis=1)]
         dark = self.dark[place] if self._has_dark else None
-        return RawPatch(raw, self.pixel_format, dark, self.gains[place], dead[is_inside])
+        return RawPatch(raw, self.pixel_format, dark, self.gains[place], dead)
 
     def correct(self, raw: Raw, left: int = 0, top: int = 0) -> Raw:
         return self.patch(raw, left, top).corrected()

@@ -11,10 +11,22 @@ import cv2
 import numpy as np
 
 from pillgate.imaging.background import Background
+from pillgate.imaging.beside.contrast import (
+    END,
+    RIM_ROWS,
+    SHADOW_RIPPLE,
+    SHARP_EDGE,
+    darker_than,
+    edge_contrast,
+    speck_contrast,
+    standing_out,
+    usual_contrast,
+    without_specks,
+)
+from pillgate.imaging.beside.powder import Speck, is_powder
+from pillgate.imaging.beside.ring import Ring
 from pillgate.imaging.crop import Window
 from pillgate.imaging.pixels import Floats, Mask, Picture
-from pillgate.imaging.powder import Speck, is_powder
-from pillgate.imaging.ring import Ring
 from pillgate.imaging.segmentation import Contour
 from pillgate.imaging.silhouette.model import Silhouette
 
@@ -22,9 +34,7 @@ DUST_MM = 0.6  # the default of `belt.dust_mm`
 DUST_SHARE_OF_TABLET = 0.065  # of the root of its area, for photographs of unknown scale
 FRAGMENT_SHARE_OF_DUST = 0.7  # a disc of 0.42 mm by default; grains of powder reach 0.3
 LEAST_FRAGMENT_PX = 4
-LEAST_CONTRAST, SURE_CONTRAST = 16, 60  # levels; between them, the belt's own texture decides
-USUAL_QUANTILE, USUAL_MARGIN = 0.75, 3
-SIZING_SHARE = 0.4  # of a mark's contrast
+LEAST_CONTRAST = 16  # levels
 CONVEX = 0.97  # a solidity
 DARK_NOISE = 5  # levels
 
@@ -37,18 +47,11 @@ UNSEEN_GAIN = 1.3  # part of what lies against the rim is nearer than the ring
 # These lengths are in samples of the ring, which are 0.12 mm apart by default.
 FRAGMENT = 3.5
 RIM_BLUR = 1.5  # the tablet's own edge spreads this far past its contour
-RIM_ROWS = 2  # out of focus, it tints these too
 LEAST_REACH = 25
-MEDIAN_SPACINGS = 9, 5  # they remove what is under 1.1 mm along the rim, and keep all over 2.2 mm
-END = sum(MEDIAN_SPACINGS)
-SHARP_EDGE = 3  # such an edge is complete within this
-SHADOW_RIPPLE = 2  # a shadow's edge follows the bumps of the rim that casts it
 NEIGHBOUR_SHADOW = 17
 
-_OUTWARD = np.ones((2 * SHADOW_RIPPLE + 1, 1), np.uint8)
 _EDGE = np.ones((2 * SHARP_EDGE + 1, 1), np.uint8)
 _NEAR = np.ones((3, 3), np.uint8)
-_SUM = np.ones((3, 3), np.float32)
 
 
 def dust_in_px(mm_per_px: float | None, dust_mm: float = DUST_MM) -> float | None:
@@ -78,7 +81,7 @@ class Surroundings:
         first_px = RIM_BLUR * step - (0.5 if silhouette else 0)
         self._ring = Ring.around(tablet.points, first_px, reach_px, step, overlap=2 * END)
         self._samples = self._ring.of(picture)
-        self._smooth = _without_specks(self._samples)
+        self._smooth = without_specks(self._samples)
 
     def has_large_mark(self) -> bool:
         """The test of recipes with no silhouette, whose contours take in whatever touches the tablet."""
@@ -108,22 +111,23 @@ class Surroundings:
 
     def _specks_and_edges(self) -> tuple[Mask, Mask]:
         samples, smooth = self._samples, self._smooth
-        specks, edges = _speck_contrast(samples, smooth), _edge_contrast(smooth)
-        if max(specks.max(), edges.max()) <= self._least_contrast:
-            return np.zeros_like(specks), np.zeros_like(edges)
-        # What goes all round the tablet at one distance is the belt's weave, or the blur of the rim.
-        weave = _usual(_strongest_channel(cv2.absdiff(samples, smooth)))
-        return (
-            _standing_out(specks, weave, self._least_contrast),
-            _standing_out(edges, np.maximum(weave, _usual(edges)), self._least_contrast),
+        specks, edges = speck_contrast(samples, smooth, SHADOW_RIPPLE), edge_contrast(smooth)
+        has_specks, has_edges = (
+            cv2.norm(one, cv2.NORM_INF) > self._least_contrast for one in (specks, edges)
         )
+        nothing = np.zeros(specks.shape, np.uint8)
+        if not (has_specks or has_edges):
+            return nothing, nothing
+        # What goes all round the tablet at one distance is the belt's weave, or the blur of the rim.
+        weave = usual_contrast(speck_contrast(samples, smooth, 0))
+        specks = standing_out(specks, weave, self._least_contrast)
+        if not has_edges:
+            return specks, nothing
+        return specks, standing_out(edges, np.maximum(weave, usual_contrast(edges)), self._least_contrast)
 
     def _deeper_than_shadow(self, background: Background) -> Mask:
         """A long dark sliver against the rim has a shadow's shape."""
-        darkest = background.colour * (1 - background.deepest) - DARK_NOISE
-        marks: Mask = (cv2.inRange(self._smooth, np.zeros(3), darkest.astype(float)) > 0).view(np.uint8)
-        marks[0] = 0
-        return marks
+        return darker_than(self._smooth, background.colour * (1 - background.deepest) - DARK_NOISE)
 
     @cached_property
     def _belt(self) -> Mask:
@@ -154,7 +158,7 @@ class Surroundings:
         least = np.where(at_rim, LEAST_MARK_SHARE, SUSPECT_SHARE) * self._least_area
         for label in np.flatnonzero(areas >= least):
             own = rows[labels == label], columns[labels == label]
-            centre, radius = cv2.minEnclosingCircle(np.column_stack([ring.x[own], ring.y[own]]))
+            centre, radius = cv2.minEnclosingCircle(ring.places[:, *own].T)
             yield Speck(
                 centre=(centre[0], centre[1]),
                 span_px=2 * radius + ring.step_px,
@@ -164,58 +168,6 @@ class Surroundings:
                 colours=self._samples[own],
                 belt=self._smooth[own].mean(axis=0),
             )
-
-
-def _without_specks(samples: Picture) -> Picture:
-    """Medians of three along the rim. The second removes what two grains, one spacing apart, left."""
-    for spacing in MEDIAN_SPACINGS:
-        padded = cv2.copyMakeBorder(samples, 0, 0, spacing, spacing, cv2.BORDER_REPLICATE)
-        before, after = padded[:, : -2 * spacing], padded[:, 2 * spacing :]
-        samples = cv2.min(cv2.max(samples, cv2.min(before, after)), cv2.max(before, after))
-    return samples
-
-
-def _speck_contrast(samples: Picture, smooth: Picture) -> Mask:
-    """How much each sample differs from the belt on both sides of it."""
-    darkest, lightest = cv2.erode(smooth, _OUTWARD), cv2.dilate(smooth, _OUTWARD)
-    lightest[1:] = cv2.dilate(smooth[1:], _OUTWARD)  # a pale rim's blur excuses nothing beyond itself
-    return _strongest_channel(cv2.max(cv2.subtract(darkest, samples), cv2.subtract(samples, lightest)))
-
-
-def _edge_contrast(smooth: Picture) -> Mask:
-    """How much the belt darkens, or changes colour, just beyond each sample. This finds long slivers."""
-    inner, outer = smooth[:-SHARP_EDGE], smooth[SHARP_EDGE:]
-    darkening = cv2.subtract(inner, outer)
-    levels = smooth.astype(np.float32) + 1
-    sums = cv2.transform(levels, _SUM)
-    as_shadow = (levels / sums)[SHARP_EDGE:] * sums[:-SHARP_EDGE]
-    change = cv2.max(darkening, cv2.convertScaleAbs(levels[:-SHARP_EDGE] - as_shadow))
-    # The first row may show a pale tablet's side wall, so it counts as no lighter than the open belt.
-    change[:1] = cv2.subtract(cv2.min(inner[:1], smooth[-1:]), outer[:1])
-    return cv2.copyMakeBorder(_strongest_channel(change), 0, SHARP_EDGE, 0, 0, cv2.BORDER_CONSTANT)
-
-
-def _strongest_channel(contrast: Picture) -> Mask:
-    red, green, blue = cv2.split(contrast)
-    return cv2.max(cv2.max(red, green), blue)
-
-
-def _usual(contrast: Mask) -> Mask:
-    """The contrast that most of each row stays under."""
-    ranked = np.sort(contrast[:, ::4], axis=1, kind="stable")
-    usual = ranked[:, int(USUAL_QUANTILE * ranked.shape[1]), None]
-    # The line's pictures show the real belt only near the rim, and plain colour beyond.
-    usual[RIM_ROWS:] = np.maximum.accumulate(usual[RIM_ROWS:])
-    return usual
-
-
-def _standing_out(contrast: Mask, usual: Mask, least: int) -> Mask:
-    stands_out = contrast > np.clip(USUAL_MARGIN * usual.astype(np.int16), least, SURE_CONTRAST)
-    # Sized at a share of its own contrast, a bright grain is no larger than a dull one.
-    is_core = contrast > cv2.convertScaleAbs(cv2.dilate(contrast, _NEAR), alpha=SIZING_SHARE)
-    marks: Mask = (stands_out & is_core).view(np.uint8)
-    marks[:, :END] = marks[:, -END:] = 0  # the medians saw only one side of these
-    return marks
 
 
 def _largest_area(marks: Mask, ring: Ring) -> float:

@@ -8,6 +8,8 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pillgate.imaging.compiled import Bytes2, helper, kernel
+
 # OpenCV's stubs lose the element type, so these names say what the types cannot.
 Picture = NDArray[Any]  # uint8 RGB, rows x columns x 3; a mono picture has three equal channels
 Raw = NDArray[Any]  # uint8, rows x columns as the sensor gave it, and x 3 if it is RGB8
@@ -54,43 +56,71 @@ SITES = ((0, 0), (0, 1), (1, 0), (1, 1))
 MOSAIC_TILE_PX, MOSAIC_LEVELS = 8, 4
 
 
-def _filter(quarter: list[list[float]]) -> Floats:
-    """From its top left corner, in eighths."""
-    whole: Floats = np.pad(np.array(quarter, np.float32), (0, 2), "reflect") / 8
-    return whole
-
-
-# Malvar, He and Cutler (2004): a missing colour is its neighbours' mean, corrected by the curvature of
-# the colour that is there. It keeps scratches and print sharp, and a GPU can repeat it exactly.
-_GREEN = _filter([[0, 0, -1], [0, 0, 2], [-1, 2, 4]])
-_FROM_ROW = _filter([[0, 0, 0.5], [0, -1, 0], [-1, 4, 5]])
-_FROM_CORNERS = _filter([[0, 0, -1.5], [0, 2, 0], [-1.5, 0, 6]])
-
-
 def demosaic(raw: Raw, pixel_format: PixelFormat) -> Picture:
     """`raw` must start at an even row and column of the sensor."""
     if not pixel_format.is_bayer:
         return raw if pixel_format is PixelFormat.RGB8 else cv2.cvtColor(raw, cv2.COLOR_GRAY2RGB)
-    green, from_row, from_column, from_corners = (
-        cv2.filter2D(raw, -1, weights) for weights in (_GREEN, _FROM_ROW, _FROM_ROW.T, _FROM_CORNERS)
-    )
-    red, blue = from_corners, from_corners.copy()
-    for plane, colour in ((red, "R"), (blue, "B")):
-        row, column = SITES[_CELLS[pixel_format].index(colour)]
-        own = np.s_[row::2, column::2]
-        beside = np.s_[row::2, 1 - column :: 2]
-        below = np.s_[1 - row :: 2, column::2]
-        plane[own], plane[beside], plane[below] = raw[own], from_row[beside], from_column[below]
-        green[beside] = raw[beside]
-    return cv2.merge([red, green, blue])
+    red_row, red_column = SITES[_CELLS[pixel_format].index("R")]
+    padded = cv2.copyMakeBorder(raw, 2, 2, 2, 2, cv2.BORDER_REFLECT_101)
+    return _interpolate_colours(padded, red_row, red_column)
 
 
-def thumbnail(raw: Raw, pixel_format: PixelFormat, step: int) -> Picture:
-    """Every so many pixels, with each colour taken from its nearest site. `step` must be even."""
+@kernel
+def _interpolate_colours(padded: Bytes2, red_row: int, red_column: int) -> Picture:
+    """Malvar, He and Cutler (2004): a missing colour is its neighbours' mean, corrected by the curvature of
+    the colour that is there. It keeps scratches and print sharp, and a GPU can repeat it exactly.
+    """
+    rows, columns = padded.shape[0] - 4, padded.shape[1] - 4
+    picture = np.empty((rows, 3 * columns), np.uint8)
+    for row in range(rows):
+        is_red_row = row % 2 == red_row
+        green_column = 1 - red_column if is_red_row else red_column
+        for x in range(columns):
+            own = np.int16(padded[row + 2, x + 2])
+            beside = np.int16(padded[row + 2, x + 1] + padded[row + 2, x + 3])
+            far_beside = np.int16(padded[row + 2, x] + padded[row + 2, x + 4])
+            above = np.int16(padded[row + 1, x + 2] + padded[row + 3, x + 2])
+            far_above = np.int16(padded[row, x + 2] + padded[row + 4, x + 2])
+            corners = np.int16(padded[row + 1, x + 1] + padded[row + 1, x + 3])
+            corners = np.int16(corners + padded[row + 3, x + 1] + padded[row + 3, x + 3])
+            if np.int16(x & 1) == np.int16(green_column):
+                of_this_row = np.int16(10 * own + 8 * beside - 2 * (corners + far_beside) + far_above)
+                green = np.int16(16 * own)
+                of_next_row = np.int16(10 * own + 8 * above - 2 * (corners + far_above) + far_beside)
+            else:
+                of_this_row = np.int16(16 * own)
+                green = np.int16(8 * own + 4 * (beside + above) - 2 * (far_beside + far_above))
+                of_next_row = np.int16(12 * own + 4 * corners - 3 * (far_beside + far_above))
+            picture[row, 3 * x] = _from_sixteenths(of_this_row if is_red_row else of_next_row)
+            picture[row, 3 * x + 1] = _from_sixteenths(green)
+            picture[row, 3 * x + 2] = _from_sixteenths(of_next_row if is_red_row else of_this_row)
+    return picture.reshape(rows, columns, 3)
+
+
+@helper
+def _from_sixteenths(level: Any) -> Any:
+    """A half goes to the even side."""
+    rounded = np.int16(np.int16(level + 7 + (level >> 4 & 1)) >> 4)
+    return min(max(rounded, np.int16(0)), np.int16(255))
+
+
+def thumbnail(raw: Raw, pixel_format: PixelFormat, step: int, down: int | None = None) -> Picture:
+    """Every so many pixels, with each colour taken from its nearest site.
+
+    `step` must be even. So must `down`, the step between rows where that differs.
+    """
+    down = down or step
     if pixel_format is PixelFormat.RGB8:
-        return raw[::step, ::step].copy()
+        return raw[::down, ::step].copy()
     sites = (SITES[max(0, _CELLS[pixel_format].find(colour))] for colour in "RGB")
-    return np.dstack([raw[row::step, column::step] for row, column in sites])
+    return np.dstack([raw[row::down, column::step] for row, column in sites])
+
+
+def write_round(ring: Raw, first: int, rows: Raw) -> None:
+    """Rows that do not fit before the ring's end go on at its start."""
+    first %= len(ring)
+    fitting = min(len(rows), len(ring) - first)
+    ring[first : first + fitting], ring[: len(rows) - fitting] = rows[:fitting], rows[fitting:]
 
 
 def mosaic(picture: Picture, pixel_format: PixelFormat) -> Raw:

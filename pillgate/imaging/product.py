@@ -15,7 +15,7 @@ from pillgate.imaging.background import Background
 from pillgate.imaging.crop import CropTransform, Window
 from pillgate.imaging.fragments import DUST_SHARE_OF_TABLET, Surroundings
 from pillgate.imaging.pixels import Floats, Picture
-from pillgate.imaging.segmentation import DUST_SHARE, Contour, belt_colour, find_contours
+from pillgate.imaging.segmentation import DUST_SHARE, Contour, belt_colour, find_contours, mean_level
 from pillgate.imaging.silhouette.model import Silhouette
 from pillgate.imaging.silhouette.segmenter import Segmenter
 
@@ -199,10 +199,7 @@ class Product:
 
 def shade_of(picture: Picture, contour: Contour) -> float:
     """The mean level within the contour."""
-    rim = np.rint(contour.points).astype(np.int32).clip(0, np.array(picture.shape[1::-1]) - 1)
-    left, top, width, height = cv2.boundingRect(rim)
-    inside = cv2.fillPoly(np.zeros((height, width), np.uint8), [rim], (1,), offset=(-left, -top))
-    return float(np.mean(cv2.mean(picture[top : top + height, left : left + width], inside)[:3]))
+    return mean_level(picture, contour.points)
 
 
 def learn_geometry(

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from pillgate.imaging.background import HUE_WEIGHT
+from pillgate.imaging.background import HUE_WEIGHT, border_medians
+from pillgate.imaging.compiled import Bytes2, Singles2, kernel
 from pillgate.imaging.pixels import Floats, Mask, Picture
 
 WORKING_SIDE_PX = 1024
@@ -55,9 +56,7 @@ class Contour:
 
 
 def belt_colour(picture: Picture) -> Floats:
-    border = np.concatenate([picture[0], picture[-1], picture[:, 0], picture[:, -1]])
-    # The median; sorting bytes this way is four times faster.
-    colour: Floats = np.sort(border.T, kind="stable")[:, len(border) // 2].astype(np.float32)
+    colour: Floats = border_medians(picture)[-1]
     return colour
 
 
@@ -148,21 +147,62 @@ def _edge_level(contrast: Floats) -> float:
 
 def measure(corners: Floats, step: float, shape: tuple[int, ...]) -> Contour:
     """`corners` are in a view of this shape, whose pixels are `step` of the picture's."""
-    cut_off = bool((corners <= 0).any() or (corners >= (shape[1] - 1, shape[0] - 1)).any())
-    points = ((corners + 0.5) * step - 0.5).astype(np.float32)
+    points, cut_off = _in_picture(corners, step, shape[0], shape[1])
     moments = cv2.moments(points)
     area = moments["m00"]
-    axis = 0.5 * np.arctan2(2 * moments["mu11"], moments["mu20"] - moments["mu02"])
+    axis = 0.5 * math.atan2(2 * moments["mu11"], moments["mu20"] - moments["mu02"])
     return Contour(
         points=points,
         centre=(moments["m10"] / area, moments["m01"] / area),
-        axis_deg=float(np.degrees(axis)),
-        length=float(np.ptp(points @ (np.cos(axis), np.sin(axis)))),
-        width=float(np.ptp(points @ (-np.sin(axis), np.cos(axis)))),
+        axis_deg=math.degrees(axis),
+        length=_extent(points, math.cos(axis), math.sin(axis)),
+        width=_extent(points, -math.sin(axis), math.cos(axis)),
         area=area,
         solidity=area / cv2.contourArea(cv2.convexHull(points)),
         cut_off=cut_off,
     )
+
+
+@kernel
+def _in_picture(corners: Singles2, step: float, rows: int, columns: int) -> tuple[Floats, bool]:
+    """Also whether any lies at the edge of the view."""
+    points, cut_off = np.empty((len(corners), 2), np.float32), False
+    for at in range(len(corners)):
+        x, y = corners[at, 0], corners[at, 1]
+        cut_off |= not (0 < x < columns - 1 and 0 < y < rows - 1)
+        points[at, 0], points[at, 1] = (x + 0.5) * step - 0.5, (y + 0.5) * step - 0.5
+    return points, cut_off
+
+
+@kernel
+def _extent(points: Singles2, across: float, down: float) -> float:
+    least, most = math.inf, -math.inf
+    for at in range(len(points)):
+        place = points[at, 0] * across + points[at, 1] * down
+        least, most = min(least, place), max(most, place)
+    return most - least
+
+
+def mean_level(picture: Picture, points: Floats) -> float:
+    """Within a closed curve, and of all three colours."""
+    rim = np.rint(points).astype(np.int32)
+    left, top, width, height = cv2.boundingRect(rim)
+    if min(left, top, picture.shape[1] - left - width, len(picture) - top - height) < 0:
+        return mean_level(picture, rim.clip(0, np.array(picture.shape[1::-1]) - 1))
+    inside = cv2.fillPoly(np.zeros((height, width), np.uint8), [rim], (1,), offset=(-left, -top))
+    return _masked_mean(picture.reshape(len(picture), -1), inside, top, left)
+
+
+@kernel
+def _masked_mean(picture: Bytes2, inside: Bytes2, top: int, left: int) -> float:
+    total = count = 0
+    for row in range(len(inside)):
+        levels, of_row, in_row = picture[top + row, 3 * left :], np.int32(0), np.int32(0)
+        for at in range(inside.shape[1]):
+            light = np.int32(levels[3 * at] + levels[3 * at + 1] + levels[3 * at + 2])
+            of_row, in_row = np.int32(of_row + light * inside[row, at]), np.int32(in_row + inside[row, at])
+        total, count = total + int(of_row), count + int(in_row)
+    return total / max(1, 3 * count)
 
 
 def _with_faint_parts(view: Picture, solid: Mask) -> Mask:

@@ -11,13 +11,21 @@ from statistics import NormalDist
 import cv2
 import numpy as np
 
-from pillgate.acquisition.finding.cells import MEAN, BeltModel, Differences, grown, highest, quartered
+from pillgate.acquisition.finding.cells import MEAN, BeltModel, Differences, grown, quartered
 from pillgate.acquisition.finding.rims import rim_step
+from pillgate.acquisition.finding.tiles import (
+    TILE,
+    belt_drift,
+    grey_and_tints,
+    quarter_levels,
+    sizes_of,
+    square_means,
+    tile_levels,
+)
 from pillgate.acquisition.scene import Scene
 from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import Floats, Mask
 
-TILE = 4  # cells
 OBJECT_MM = 8
 SMALL_MM, LARGE_MM = 2.9, 6.7  # the squares that are averaged; the larger just fits such an object
 SHARPENING, SHARPENING_MM = 0.85, 0.9  # the share of a blurred disc that is taken from the disc, and its blur
@@ -38,16 +46,8 @@ STEP_LEVELS, STEP_SHARE = 1.5, 0.85  # so much of the width, changing together, 
 LEAST_STEP_MM = 30  # across a narrower belt, one object could do that
 MEMORY_MM, WARM_UP_MM = 600, 60
 
-# A belt's texture is mostly grey, so a tint shows far better apart from it.
-_GREY_AND_TINTS = np.array([[0, 0, 0, 1], [1, -1, 0, 0], [0, -1, 1, 0]], np.float32)
+_DEVIATIONS, _FLOORS = np.repeat(DEVIATIONS, 3), np.repeat(FLOORS, 3)
 RimTest = Callable[[int, int, float], bool]
-
-
-def _tile_means(differences: Differences) -> Floats:
-    """Unsigned bytes are averaged fastest, so these are made quarter levels about 128."""
-    for _ in range(2):
-        differences = cv2.add(differences, differences)
-    return (quartered(differences.view(np.uint8) ^ 128).astype(np.float32) - 128) / 4
 
 
 def _sharpened_disc(tile_mm: float) -> Floats:
@@ -109,8 +109,8 @@ class FaintFinder:
     @property
     def _thresholds(self) -> Floats:
         """For grey and the two tints in the small square, and then in the large one."""
-        wanted = np.repeat(DEVIATIONS, 3) * self._mottle.deviation
-        thresholds: Floats = np.maximum(np.minimum(wanted, self._scene.min_contrast), np.repeat(FLOORS, 3))
+        wanted = _DEVIATIONS * self._mottle.deviation
+        thresholds: Floats = np.maximum(np.minimum(wanted, self._scene.min_contrast), _FLOORS)
         return thresholds
 
     def find(self, differences: Differences, free: Mask, fresh_rows: int) -> Mask | None:
@@ -118,75 +118,67 @@ class FaintFinder:
         whole = np.s_[len(free) % TILE :, : free.shape[1] - free.shape[1] % TILE]
         if not free[whole].size:
             return None
-        tiles = _tile_means(cv2.copyTo(differences[whole], free[whole]))
-        weights = quartered(free[whole] * np.uint8(255)).astype(np.float32) / 255
-        remainder = cv2.resize(
-            self._belt.remainder[whole[1]], tiles.shape[:0:-1], interpolation=cv2.INTER_AREA
-        )
-        tiles -= remainder * weights[..., None]
+        tiles, weights = tile_levels(*map(quartered, quarter_levels(differences, free)), self._belt.remainder)
         fresh = slice(-max(1, fresh_rows // TILE), None)
         step = self._step(tiles[fresh], weights[fresh])
-        tiles[fresh] -= step * weights[fresh, :, None]
+        if step is not None:
+            tiles[fresh] -= step * weights[fresh, :, None]
 
         has_rim = partial(self._has_rim, differences[whole][..., MEAN], free[whole])
-        found = self._search(cv2.transform(tiles, _GREY_AND_TINTS), weights, fresh_rows, has_rim)
+        found = self._search(grey_and_tints(tiles, weights), fresh_rows, has_rim)
         oldest = slice(-fresh.start)  # an object among the newest rows may not show yet
-        change = step + self._drift(tiles[oldest], weights[oldest], found[oldest])
-        if found.any() or self._streaks.any():
+        change = belt_drift(
+            tiles[oldest], weights[oldest], found[oldest], self._scene.cells(FOLLOW_MM) / TILE
+        )
+        has_found = cv2.hasNonZero(found)
+        if has_found or self._streaks.any():
             change += self._streak(tiles[fresh], weights[fresh], found[fresh])
-        self._belt.follow(cv2.resize(change, (4, free.shape[1])))
-        if step.any():  # these rows are looked at again with the next ones
+        if step is not None:  # these rows are looked at again with the next ones
+            change += step
             differences[-fresh_rows:] = np.rint(differences[-fresh_rows:] - step).clip(-128, 127)
-        if not found.any():
+        self._belt.follow(cv2.resize(change, (4, free.shape[1])))
+        if not has_found:
             return None
         cells = np.zeros_like(free)
         cells[whole] = found.repeat(TILE, axis=0).repeat(TILE, axis=1)
         return cells
 
-    def _search(self, tiles: Floats, weights: Floats, fresh_rows: int, has_rim: RimTest) -> Mask:
-        means, covers = (
-            [cv2.blur(one, (side, side), borderType=cv2.BORDER_CONSTANT) for side in self._sides]
-            for one in (tiles, weights)
-        )
-        plain_grey = np.abs(means[1][..., 0])
+    def _search(self, planes: Floats, fresh_rows: int, has_rim: RimTest) -> Mask:
+        """`planes` are the tiles' grey, their two tints, and their weights."""
+        small_means, large_means = (square_means(planes, side) for side in self._sides)
+        plain_grey = np.abs(large_means[0])
         if self._is_mottled:
-            means[1][..., 0] = cv2.filter2D(tiles[..., 0], -1, self._disc, borderType=cv2.BORDER_CONSTANT)
-        signs = np.sign(means[1][..., 0])
-        # Scaled so that the mottle is as strong beside a tablet as on open belt.
-        means = [
-            np.abs(mean) / np.sqrt(np.maximum(cover, 0.5))[..., None]
-            for mean, cover in zip(means, covers, strict=True)
-        ]
-        sizes = np.concatenate(means, axis=2)
-        is_open = (covers[1] > 0.5) & (covers[0] > 0.5)
-        rows = fresh_rows * float(is_open.mean())
+            large_means[0] = cv2.filter2D(planes[0], -1, self._disc, borderType=cv2.BORDER_CONSTANT)
+        sizes, is_open = sizes_of(small_means, large_means)
+        rows = fresh_rows * np.count_nonzero(is_open) / is_open.size
         if not (was_known := self._mottle.is_known):
-            self._mottle.note(sizes[is_open], rows)
+            self._mottle.note(sizes[:, is_open].T, rows)
 
-        found: Mask = np.zeros(weights.shape, np.uint8)
-        over = sizes > self._thresholds
-        if over.any():
-            small, large = (highest(one) for one in np.split(over.view(np.uint8), 2, axis=2))
+        found: Mask = np.zeros(is_open.shape, np.uint8)
+        thresholds = self._thresholds
+        if (sizes.max(axis=(1, 2)) > thresholds).any():
+            over = sizes > thresholds[:, None, None]
+            small, large = over.view(np.uint8).reshape(2, 3, *found.shape).max(axis=1)
             reach = self._sides[1] // 2 + 1
-            is_on_it = highest(means[0]) > RIM_LEVELS
+            is_on_it = sizes[:3].max(axis=0) > RIM_LEVELS
             found = grown(small, self._sides[0] // 2) & is_on_it
             if self._is_mottled:  # that makes its rim ragged, so a square stands in
-                strength = highest(means[1])
+                strength = sizes[3:].max(axis=0)
                 peaks = large & (strength == grown(strength, reach))
                 is_open &= grown(peaks, 2 * reach) == 0
                 # The disc's weights favour its own size. A wider object shows better in the plain mean.
                 clearest = np.maximum(strength, PLAIN_SHARE * grown(plain_grey, reach))
                 is_plain = clearest > PLAIN_DEVIATIONS * self._mottle.deviation[3]
-                is_plain |= over[..., 4:].any(axis=2)  # it is tinted, and mottle is grey
+                is_plain |= over[4:].any(axis=0)  # it is tinted, and mottle is grey
                 for row, column in np.argwhere(peaks & ~is_plain).tolist():
-                    peaks[row, column] = has_rim(row, column, signs[row, column])
+                    peaks[row, column] = has_rim(row, column, np.sign(large_means[0, row, column]))
                 found |= grown(peaks, reach)
             else:
                 found |= grown(large, reach) & is_on_it
-            found &= weights > 0
+            found &= planes[-1] > 0
             is_open &= grown(found, self._sides[1] // 2) == 0
         if was_known and self._mottle.is_due(fresh_rows):
-            self._mottle.note(sizes[::2, ::2][is_open[::2, ::2]], rows)
+            self._mottle.note(sizes[:, ::2, ::2][:, is_open[::2, ::2]].T, rows)
         return found
 
     def _has_rim(self, means: Floats, free: Mask, row: int, column: int, sign: float) -> bool:
@@ -196,30 +188,20 @@ class FaintFinder:
         step, in_view = rim_step(sign * means, free, centre, radii)
         return in_view < LEAST_RIM or step * math.sqrt(in_view) > RIM_DEVIATIONS * self._mottle.deviation[3]
 
-    def _step(self, tiles: Floats, weights: Floats) -> Floats:
-        """A sudden change of the whole belt."""
-        none = np.zeros(4, np.float32)
-        if np.abs(cv2.sumElems(tiles)).max() < STEP_LEVELS * weights.sum():
-            return none
+    def _step(self, tiles: Floats, weights: Floats) -> Floats | None:
+        """A sudden change of the whole belt, if there is one."""
+        if max(map(abs, cv2.sumElems(tiles))) < STEP_LEVELS * cv2.sumElems(weights)[0]:
+            return None
         totals = weights.sum(axis=0)
         is_seen = totals > 0.25 * len(weights)
         if is_seen.sum() * TILE < self._scene.cells(LEAST_STEP_MM):
-            return none
+            return None
         columns = tiles.sum(axis=0)[is_seen] / totals[is_seen, None]
         step: Floats = np.median(columns, axis=0)
         strongest = np.abs(step).argmax()
         # Objects leave belt between them, which has not changed at all.
         has_changed = columns[:, strongest] * np.sign(step[strongest]) > abs(step[strongest]) / 3
-        return step if has_changed.mean() > STEP_SHARE else none
-
-    def _drift(self, tiles: Floats, weights: Floats, found: Mask) -> Floats:
-        """How far to move each column of the belt's model. No object moves it."""
-        is_belt = found == 0
-        sums, totals = (tiles * is_belt[..., None]).sum(axis=0), (weights * is_belt).sum(axis=0)[:, None]
-        # What a dense stream covers is taken to change like the rest.
-        unseen = (len(tiles) - totals) * sums.sum(axis=0) / max(1, totals.sum())
-        drift: Floats = (sums + unseen) / max(self._scene.cells(FOLLOW_MM) / TILE, 2 * len(tiles))
-        return drift
+        return step if has_changed.mean() > STEP_SHARE else None
 
     def _streak(self, tiles: Floats, weights: Floats, found: Mask) -> Floats:
         """The levels of the columns that have been faint for so long that they are belt."""

@@ -1,5 +1,6 @@
 """Marks the cells that belong to objects. All others are belt, with its texture, powder and scratches."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from pillgate.acquisition.finding.faint import LARGE_MM, FaintFinder
 from pillgate.acquisition.finding.outlines import OutlineFinder
 from pillgate.acquisition.finding.specks import SpeckFinder
 from pillgate.acquisition.scene import Scene
+from pillgate.imaging.compiled import Signed3, kernel
 from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import Mask, Raw, to_bytes
 
@@ -48,6 +50,12 @@ class Marker:
         self._solid = np.ones((scene.cells(SOLID_MM) | 1,) * 2, np.uint8)
         self.shadow_cells = scene.cells(scene.shadow_mm) + PENUMBRA_CELLS
         self._levels = to_bytes(scene.flat.levels)
+        least = scene.min_contrast
+        # The grid's samples break a fine dark hair into dashes. The means of the cells between them join it.
+        link = round(max(least, self._specks.deepest_scratch) / 2)
+        # Only what is well over `min_contrast` may count as a grain, or an object could hide as powder.
+        grain = max(GRAIN_CONTRAST, 2 * least), max(GRAIN_CONTRAST / 2, 1.5 * least)
+        self._thresholds = [min(math.ceil(level), 255) for level in (least, link, *grain)]
         self._watched = np.zeros(scene.flat.width // CELL_PX, np.uint8)
         self._watched[scene.watched.start // CELL_PX : scene.watched.stop // CELL_PX] = 1
         # In so many last rows, a shadow may show before its tablet does.
@@ -78,14 +86,9 @@ class Marker:
 
         The `waiting` last rows are searched only for solid objects, and the rest of their turn comes later.
         """
-        red, green, blue, mean = cv2.split(np.abs(differences).view(np.uint8))
-        contrast = cv2.max(cv2.max(red, green), blue)
-        strong = (contrast >= self._scene.min_contrast).view(np.uint8)
+        contrast, strong, links, grains = _classified(differences, *self._thresholds)
         solid = cv2.erode(strong, self._solid, borderValue=(0,))
         loose = doubtful = strong
-        # The grid's samples break a fine dark hair into dashes. The means of the cells between them join it.
-        depth = max(self._scene.min_contrast, self._specks.deepest_scratch) / 2
-        links = (cv2.extractChannel(differences, MEAN) <= -round(depth)).view(np.uint8)
         if cv2.hasNonZero(solid):
             solid = strong & grown(solid, len(self._solid) // 2 + 1)
             marks |= solid
@@ -108,33 +111,48 @@ class Marker:
             loose[:rows], doubtful[:rows], links[:rows], contrast[:rows], rows - fresh_rows, read
         )
         marks[:rows] |= specks * (STRONG | SPECK)
-        # Only what is well over `min_contrast` may be left out here, or an object could hide as powder.
-        least = self._scene.min_contrast
-        grains = (contrast >= max(GRAIN_CONTRAST, 2 * least)) | (mean >= max(GRAIN_CONTRAST / 2, 1.5 * least))
-        self._mark_faint(differences[:rows], marks, grains[:rows].view(np.uint8), fresh_rows)
+        self._mark_faint(differences[:rows], marks, grains[:rows], fresh_rows)
 
     def _without_shadows(self, loose: Mask, differences: Differences, near_objects: Mask) -> Mask:
         """A shadow of about `min_contrast` is ragged, and each rag would be an object beside its tablet."""
         cells = np.flatnonzero((loose & near_objects).view(bool))
+        if not len(cells):
+            return loose
         rest = loose.copy()
-        if len(cells):
-            rest.ravel()[cells[self.belt.is_shadow(differences.reshape(1, -1, 4)[:, cells])[0]]] = 0
+        rest.ravel()[cells] = ~self.belt.is_shadow(differences.reshape(-1, 4).take(cells, axis=0))
         return rest
 
     def _mark_faint(self, differences: Differences, marks: Mask, grains: Mask, fresh_rows: int) -> None:
         rows = len(differences)
-        taken = grown(((marks == STRONG) | (marks >= GIVEN)).view(np.uint8), self.shadow_cells)[:rows]
-        marks = marks[:rows]
-        found = self._faint.find(differences, self._watched & ~(taken | grains), fresh_rows)
+        taken = grains
+        if cv2.hasNonZero(marks):
+            objects = ((marks == STRONG) | (marks >= GIVEN)).view(np.uint8)
+            taken = taken | grown(objects, self.shadow_cells)[:rows]
+        marks, free = marks[:rows], self._watched & ~taken
+        found = self._faint.find(differences, free, fresh_rows)
         if found is not None:
             # Across the room left for a shadow, so that a capsule's pale half joins its other half.
             bridge = grown(found, self.shadow_cells + 1) & grown(
                 (marks == STRONG).view(np.uint8), self.shadow_cells
             )
             marks |= FAINT * ((found | bridge) & (marks == 0))
-            taken = taken | grown(found, 2)
-        free = self._watched & ~(taken | grains)
+            free &= ~grown(found, 2)
         means = cv2.extractChannel(differences, MEAN)
         found = self._outlines.find(means, free, marks == FAINT, fresh_rows)
         if found is not None:
             marks |= FAINT * (found & (marks == 0))
+
+
+@kernel
+def _classified(differences: Signed3, strong: int, link: int, grain: int, grain_mean: int) -> Mask:
+    """Four planes: each cell's contrast, and whether it is strong, a link or a grain."""
+    flat = differences.reshape(-1)
+    planes = np.empty((4, len(flat) // 4), np.uint8)
+    for at in range(planes.shape[1]):
+        red, green, blue = np.int16(flat[4 * at]), np.int16(flat[4 * at + 1]), np.int16(flat[4 * at + 2])
+        contrast, mean = np.uint8(max(abs(red), abs(green), abs(blue))), np.int16(flat[4 * at + 3])
+        planes[0, at] = contrast
+        planes[1, at] = contrast >= np.uint8(strong)
+        planes[2, at] = mean <= np.int16(-link)
+        planes[3, at] = (contrast >= np.uint8(grain)) | (np.uint8(abs(mean)) >= np.uint8(grain_mean))
+    return planes.reshape(4, len(differences), differences.shape[1])

@@ -9,6 +9,7 @@ from pillgate.acquisition.finding.cells import grown
 from pillgate.acquisition.finding.faint import Roughness
 from pillgate.acquisition.finding.specks import extent, is_straight
 from pillgate.acquisition.scene import Scene
+from pillgate.imaging.compiled import Bytes2, Signed2, kernel
 from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import Floats, Mask
 
@@ -131,15 +132,27 @@ def _reaching(lines: Mask, cells: int) -> Mask:
     return kept
 
 
-def _detail(means: Floats, free: Mask) -> Floats:
+@kernel
+def _detail(means: Signed2, free: Bytes2) -> Floats:
     """Each free cell less the free cells round it, so that no line appears where those end."""
-    levels = cv2.copyTo(means.view(np.uint8) ^ 128, free)  # unsigned, as the filter needs
-    sums, counts = (
-        cv2.boxFilter(one, cv2.CV_16U, (BLUR_CELLS,) * 2, normalize=False, borderType=cv2.BORDER_CONSTANT)
-        for one in (levels, free)
-    )
-    around = cv2.divide(sums, counts, dtype=cv2.CV_8U)
-    return cv2.copyTo(cv2.subtract(levels, around, dtype=cv2.CV_8S), free)
+    (rows, columns), reach = means.shape, BLUR_CELLS // 2
+    detail = np.empty((rows, columns), np.int8)
+    # Of each column, over the rows within reach.
+    sums, counts = np.zeros(columns + 2 * reach, np.int16), np.zeros(columns + 2 * reach, np.int16)
+    for row in range(-reach, rows):
+        for other, sign in (row + reach, 1), (row - reach - 1, -1):
+            for at in range(columns if 0 <= other < rows else 0):
+                sums[at + reach] += sign * free[other, at] * means[other, at]
+                counts[at + reach] += sign * free[other, at]
+        for at in range(columns if row >= 0 else 0):
+            total = count = np.int16(0)
+            for step in range(BLUR_CELLS):
+                total, count = np.int16(total + sums[at + step]), np.int16(count + counts[at + step])
+            level = np.float32(means[row, at]) - np.rint(
+                np.float32(total) / np.float32(max(count, np.int16(1)))
+            )
+            detail[row, at] = np.int32(min(max(level, np.float32(-128)), np.float32(127))) * free[row, at]
+    return detail
 
 
 def _sizes(levels: Floats) -> Floats:

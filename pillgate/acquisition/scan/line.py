@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from pillgate.acquisition.blobs import LONGEST_OBJECT_PX, MOST_SCRAPS, Advance, Blob, Box, Look
-from pillgate.acquisition.finding.faint import SMALL_MM, TILE
+from pillgate.acquisition.finding.faint import SMALL_MM
 from pillgate.acquisition.finding.marker import Marker, lookahead_mm
+from pillgate.acquisition.finding.tiles import TILE
 from pillgate.acquisition.pieces import MarkedBelt, Piece
 from pillgate.acquisition.scene import Scene
 from pillgate.imaging.flatfield import CELL_PX
-from pillgate.imaging.pixels import Raw
+from pillgate.imaging.pixels import Raw, write_round
 
 TALLEST_BLOCK = 2048
 RING_ROWS = 2 * LONGEST_OBJECT_PX + TALLEST_BLOCK
@@ -56,7 +57,7 @@ class Strip:
         if number - 1 != self._last_number:
             self._begin_stretch()
         self._last_number = number
-        self._ring[np.arange(self._rows, self._rows + len(block)) % RING_ROWS] = block
+        write_round(self._ring, self._rows, block)
         self._rows += len(block)
         self._scraps = max(0, self._scraps - MOST_SCRAPS * len(block) / LONGEST_OBJECT_PX)
         blobs = self._finished_blobs() if self._mark_new_cells() else []

@@ -34,6 +34,7 @@ from pillgate.daemon.ipc.messages import (
 )
 from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.daemon.ipc.supervisor import Parent, serve
+from pillgate.imaging.compiled import compile_all
 from pillgate.tracking.indexed import CycleSeen
 from pillgate.tracking.part import Detection, Place
 from pillgate.tracking.stretch import BeltSeen
@@ -75,6 +76,7 @@ class Acquirer:
         self._losses_told: Counter[str] = Counter()
 
     def run(self) -> None:
+        compile_all()
         self._ring.prepare()
         settle_memory()
         camera = open_camera(self._job.config)

@@ -25,6 +25,7 @@ from pillgate.imaging.segmentation import (
     measure,
     shrunk,
 )
+from pillgate.imaging.silhouette.evidence import BESIDE_PX
 from pillgate.imaging.silhouette.model import (
     STORED_POINTS,
     Silhouette,
@@ -33,7 +34,6 @@ from pillgate.imaging.silhouette.model import (
     smoothed,
 )
 from pillgate.imaging.silhouette.segmenter import LEAST_BLOB_SHARE, Fit, PreparedPicture, Segmenter, blobs_in
-from pillgate.imaging.silhouette.tracing import BESIDE_PX
 
 PICTURES = 16
 TRIAL_PICTURES = 6  # each proposal is tried on these

@@ -1,5 +1,6 @@
 """What teaching knows of a product's outline, and the geometry of closed curves."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from pillgate.imaging.background import DEEPEST_SHADOW
+from pillgate.imaging.compiled import Singles1, Singles2, kernel
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.imaging.segmentation import FAINTEST_CONTRAST
 
@@ -45,16 +47,26 @@ class Palette:
     def __init__(self, colours: Sequence[tuple[int, int, int]]) -> None:
         self._colours = np.array(colours, np.float32).reshape(-1, 3)
         self.is_known = bool(colours)
-        self._squares = (self._colours**2).sum(axis=1)[:, None]
 
     def distance(self, pixels: Picture) -> Floats:
         """Each pixel's, in levels, from the nearest of its colours. Zero if it has none yet."""
         if not self.is_known:
             return np.zeros(pixels.shape[:-1], np.float32)
-        flat = pixels.reshape(-1, 3).T.astype(np.float32)
-        squares = (self._squares - 2 * self._colours @ flat).min(axis=0) + (flat * flat).sum(axis=0)
-        distances: Floats = np.sqrt(np.maximum(squares, 0) / 3)
-        return distances.reshape(pixels.shape[:-1])
+        return _distances(pixels.reshape(-1), self._colours).reshape(pixels.shape[:-1])
+
+
+@kernel
+def _distances(pixels: Singles1, colours: Singles2) -> Floats:
+    least = np.empty(len(pixels) // 3, np.float32)
+    least[:] = np.inf
+    for colour in range(len(colours)):
+        red, green, blue = colours[colour, 0], colours[colour, 1], colours[colour, 2]
+        for at in range(len(least)):
+            square = (pixels[3 * at] - red) ** 2 + (pixels[3 * at + 1] - green) ** 2
+            least[at] = min(least[at], square + (pixels[3 * at + 2] - blue) ** 2)
+    for at in range(len(least)):
+        least[at] = np.sqrt(least[at] / np.float32(3))
+    return least
 
 
 class Pose(NamedTuple):
@@ -65,7 +77,7 @@ class Pose(NamedTuple):
     @property
     def rotation(self) -> Floats:
         """For row vectors."""
-        cos, sin = np.cos(self.angle), np.sin(self.angle)
+        cos, sin = math.cos(self.angle), math.sin(self.angle)
         return np.array([(cos, sin), (-sin, cos)], np.float32)
 
 
@@ -127,9 +139,39 @@ def wrapped(values: Floats, overlap: int) -> Floats:
 
 def smoothed(values: Floats, count: int) -> Floats:
     """A running mean round a closed curve."""
-    half = count // 2
-    longer = values.take(np.arange(-half, len(values) + half), axis=0, mode="wrap")
-    return cv2.blur(longer.reshape(len(longer), -1), (1, count))[half:-half].reshape(values.shape)
+    return _running_mean(values.reshape(len(values), -1), count).reshape(values.shape)
+
+
+@kernel
+def _running_mean(values: Singles2, count: int) -> Floats:
+    means = np.empty(values.shape, np.float32)
+    length = len(values)
+    for column in range(values.shape[1] if length else 0):
+        total, first = 0.0, -(count // 2) % length
+        last = first
+        for at in range(1 - count, length):
+            total += values[last, column]
+            last = last + 1 if last + 1 < length else 0
+            if at >= 0:
+                means[at, column] = total / count
+                total -= values[first, column]
+                first = first + 1 if first + 1 < length else 0
+    return means
+
+
+@kernel
+def along_rays(origins: Singles2, directions: Singles2, distances: Singles1) -> Floats:
+    """The x and the y of samples on rays. Each has a row for each distance, and a column for each ray."""
+    places = np.empty((2, len(distances), len(origins)), np.float32)
+    starts, steps = np.empty(len(origins), np.float32), np.empty(len(origins), np.float32)
+    for axis in range(2):
+        for ray in range(len(origins)):
+            starts[ray], steps[ray] = origins[ray, axis], directions[ray, axis]
+        for row in range(len(distances)):
+            distance = distances[row]
+            for ray in range(len(origins)):
+                places[axis, row, ray] = starts[ray] + distance * steps[ray]
+    return places
 
 
 def outward_normals(points: Floats) -> Floats:

@@ -1,5 +1,7 @@
 """Finds roughly where a silhouette lies, by trying every pose against the edges of a coarse view."""
 
+import math
+
 import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -7,8 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pillgate.imaging.background import Shading
 from pillgate.imaging.pixels import Floats
 from pillgate.imaging.segmentation import Contour
+from pillgate.imaging.silhouette.evidence import SURE_STEP, rim_evidence
 from pillgate.imaging.silhouette.model import Pose, Shape
-from pillgate.imaging.silhouette.tracing import SURE_STEP, rim_evidence
 
 PROBES = 32  # points of the silhouette
 DIRECTIONS = 12
@@ -40,9 +42,10 @@ class PoseSearch:
     def near(self, blob: Contour, view: Shading) -> Pose:
         """`blob` may be a part of the tablet, or hold its shadow too."""
         shape, cell = self._shape, self._shape.cell_px
-        axis = np.radians(blob.axis_deg)
-        slender = shape.sides[0] > SLENDER_RATIO * shape.sides[1]
-        is_same_size = np.abs(shape.sides - (blob.length, blob.width)).max() < 1.5 * cell
+        axis = math.radians(blob.axis_deg)
+        length, width = shape.sides.tolist()
+        slender = length > SLENDER_RATIO * width
+        is_same_size = max(abs(length - blob.length), abs(width - blob.width)) < 1.5 * cell
         misfit = min(1, abs(blob.area / shape.area - 1))
         if is_same_size and misfit < 0.1 and (shape.period == 0 or (slender and shape.period == np.pi)):
             return Pose(*blob.centre, axis)

@@ -11,8 +11,10 @@ import cv2
 import numpy as np
 
 from pillgate.imaging.background import Background, Shading, evenly_lit
+from pillgate.imaging.compiled import Bytes3, Flags1, Singles2, kernel
 from pillgate.imaging.pixels import Floats, Mask, Picture
 from pillgate.imaging.segmentation import DUST_SHARE, FAINTEST_CONTRAST, Contour, belt_colour, measure, shrunk
+from pillgate.imaging.silhouette.evidence import BESIDE_PX
 from pillgate.imaging.silhouette.model import (
     SAME_COLOUR_LEVELS,
     Palette,
@@ -24,7 +26,7 @@ from pillgate.imaging.silhouette.model import (
     smoothed,
 )
 from pillgate.imaging.silhouette.search import PoseSearch
-from pillgate.imaging.silhouette.tracing import BESIDE_PX, Rim, Tracer
+from pillgate.imaging.silhouette.tracing import Rim, Tracer
 
 LEAST_BLOB_SHARE = 0.08  # of a tablet's area; no smaller blob is tried as one
 TWIN_SHARE = 0.25  # of a tablet's area, in its colours beside it: too much for a shadow of the same shade
@@ -131,9 +133,8 @@ class Segmenter:
             return self._by_colour(scene, blob, None)
         rim = self.fit(scene, blob).rim
         missing, goes_on = self._misses(rim, scene.background)
-        unseen = float((~rim.seen & ~missing).mean())
-        room = np.minimum(rim.points, scene.picture.shape[1::-1] - rim.points - 1).min(axis=1)
-        cut_off = bool((room < np.where(rim.seen, 1, 2 * self.shape.cell_px)).any())
+        unseen = np.count_nonzero(~(rim.seen | missing)) / len(missing)
+        cut_off = _is_cut_off(rim.points, rim.seen, 2 * self.shape.cell_px, *scene.picture.shape[:2])
         contour = replace(measure(rim.points, 1, scene.picture.shape), unseen=unseen, cut_off=cut_off)
         beside = self.beside(scene, blob, contour)
         twin = beside.alike > TWIN_SHARE + self.silhouette.shadow_alike
@@ -151,14 +152,9 @@ class Segmenter:
         """The rays with belt or shadow just within the rim, and those with tablet just beyond it."""
         sides = np.concatenate([rim.colours(-BESIDE_PX), rim.colours(BESIDE_PX)])
         unlike, foreign = self._palette.distance(sides), background.split(sides).foreign
-        step = cv2.absdiff(sides[:1], sides[1:])[0].max(axis=1)
-        is_belt = unlike[0] > SAME_COLOUR_LEVELS + 2 * np.maximum(foreign[0], step)
-        is_tablet = (foreign[1] > np.maximum(self._least_foreign, 0.7 * foreign[0])) & (
-            unlike[1] < foreign[1] / 2
-        )
-        is_tablet &= step < foreign[1] / 3
+        is_belt, is_tablet = _wrong_sides(sides, unlike, foreign, self._least_foreign, SAME_COLOUR_LEVELS)
         if np.count_nonzero(is_belt | is_tablet) <= SHORTEST_CHIP // 2:
-            return np.zeros_like(is_belt), np.zeros_like(is_belt)
+            return np.zeros(len(is_belt), bool), np.zeros(len(is_belt), bool)
         missing = smoothed(is_belt.astype(np.float32), SHORTEST_CHIP) > 0.5
         return missing, smoothed(is_tablet.astype(np.float32), SHORTEST_LUMP) > 0.9
 
@@ -222,3 +218,30 @@ class Segmenter:
 
 def _holds(contour: Contour, point: tuple[float, float]) -> bool:
     return cv2.pointPolygonTest(contour.points, point, False) >= 0
+
+
+@kernel
+def _is_cut_off(points: Singles2, seen: Flags1, unseen_px: int, rows: int, columns: int) -> bool:
+    """Where the rim shows no edge, it must keep `unseen_px` from the edge of the picture."""
+    for at in range(len(points)):
+        x, y = points[at, 0], points[at, 1]
+        if min(x, y, columns - 1 - x, rows - 1 - y) < (1 if seen[at] else unseen_px):
+            return True
+    return False
+
+
+@kernel
+def _wrong_sides(
+    sides: Bytes3, unlike: Singles2, foreign: Singles2, least_foreign: float, same_colour: float
+) -> tuple[Mask, Mask]:
+    """Each table has a row from within the rim, and one from beyond it."""
+    rays = sides.shape[1]
+    is_belt, is_tablet = np.empty(rays, np.bool_), np.empty(rays, np.bool_)
+    for ray in range(rays):
+        step = 0
+        for colour in range(3):
+            step = max(step, abs(np.int16(sides[0, ray, colour]) - np.int16(sides[1, ray, colour])))
+        within, beyond = foreign[0, ray], foreign[1, ray]
+        is_belt[ray] = unlike[0, ray] > same_colour + 2 * max(within, step)
+        is_tablet[ray] = beyond > max(least_foreign, 0.7 * within, 2 * unlike[1, ray], 3 * step)
+    return is_belt, is_tablet

@@ -1,0 +1,130 @@
+"""Kernels: loops that numba compiles to machine code, for work that NumPy would do in many small passes.
+
+numba is imported at the first call, so a process that touches no pixels does without it. A kernel has the one
+signature that its annotations give, so after `compile_all` no call can wait for the compiler.
+
+Two rules hold for a kernel. Nothing checks its indices, so its caller answers for the shapes. And it may name
+only what its own file defines, because numba's cache is renewed only when that file changes.
+"""
+
+import fcntl
+import inspect
+import pickle
+from collections.abc import Callable
+from functools import cached_property, update_wrapper
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, TypeVar, cast, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Layout(NamedTuple):
+    """An argument is converted to this if need be, unless the kernel writes to it."""
+
+    dtype: type[np.generic]
+    dimensions: int
+    is_written: bool = False
+
+
+Bytes1 = Annotated[NDArray[Any], Layout(np.uint8, 1)]
+Bytes2 = Annotated[NDArray[Any], Layout(np.uint8, 2)]
+Bytes3 = Annotated[NDArray[Any], Layout(np.uint8, 3)]
+Flags1 = Annotated[NDArray[Any], Layout(np.bool_, 1)]
+Signed2 = Annotated[NDArray[Any], Layout(np.int8, 2)]
+Signed3 = Annotated[NDArray[Any], Layout(np.int8, 3)]
+Indices1 = Annotated[NDArray[Any], Layout(np.int64, 1)]
+Indices2 = Annotated[NDArray[Any], Layout(np.int64, 2)]
+Singles1 = Annotated[NDArray[Any], Layout(np.float32, 1)]
+Singles2 = Annotated[NDArray[Any], Layout(np.float32, 2)]
+Singles3 = Annotated[NDArray[Any], Layout(np.float32, 3)]
+Doubles1 = Annotated[NDArray[Any], Layout(np.float64, 1)]
+Doubles2 = Annotated[NDArray[Any], Layout(np.float64, 2)]
+
+KERNELS: list["Kernel"] = []
+_undecorated: list[tuple[Callable[..., Any], bool]] = []  # helpers, and whether each is an intrinsic
+_OPTIONS = {"error_model": "numpy"}  # a check for division by zero would keep a loop from being vectorised
+
+
+class Kernel:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        update_wrapper(self, function)
+        self.function = function
+        parameters = inspect.signature(function).parameters.values()
+        self._kinds = [(get_args(one.annotation) or [one.annotation])[-1] for one in parameters]
+        self._converted = [
+            (place, np.dtype(kind.dtype))
+            for place, kind in enumerate(self._kinds)
+            if isinstance(kind, Layout) and not kind.is_written
+        ]
+
+    def __call__(self, *arguments: Any) -> Any:
+        converted = list(arguments)
+        for place, dtype in self._converted:
+            converted[place] = converted[place].astype(dtype, "C", "same_kind", False, False)
+        return self.machine_code(*converted)
+
+    @cached_property
+    def machine_code(self) -> Callable[..., Any]:
+        numba = _numba()
+        signature = tuple(
+            numba.types.Array(numba.from_dtype(kind.dtype), kind.dimensions, "C", not kind.is_written)
+            if isinstance(kind, Layout)
+            else numba.typeof(kind())
+            for kind in self._kinds
+        )
+        # Processes that start together take turns, so that one compiles it and the others load it.
+        with Path(inspect.getfile(self.function)).open("rb") as source:
+            fcntl.flock(source, fcntl.LOCK_EX)
+            try:
+                dispatcher = numba.njit(self.function, cache=True, **_OPTIONS)
+                _load_or_compile(dispatcher, signature)
+            except (OSError, RuntimeError):  # a full or read-only disk only makes each start slower
+                dispatcher = numba.njit(signature, **_OPTIONS)(self.function)
+        dispatcher.disable_compile()
+        return cast(Callable[..., Any], dispatcher)
+
+
+def _load_or_compile(dispatcher: Any, signature: tuple[Any, ...]) -> None:
+    try:
+        dispatcher.compile(signature)
+    except (EOFError, pickle.UnpicklingError):  # a power cut has left the cache's file short
+        dispatcher.recompile()  # which empties the cache
+        dispatcher.compile(signature)
+
+
+def _numba() -> Any:
+    """Also gives each helper the decorator that it would have had, were numba imported at the start."""
+    import numba.extending
+
+    while _undecorated:
+        function, is_intrinsic = _undecorated.pop()
+        decorate = numba.extending.intrinsic if is_intrinsic else numba.njit(forceinline=True, **_OPTIONS)
+        function.__globals__[function.__name__] = decorate(function)
+    return numba
+
+
+def kernel(function: F) -> F:
+    """For Python to call, with positional arguments."""
+    KERNELS.append(Kernel(function))
+    return cast(F, KERNELS[-1])
+
+
+def helper(function: F) -> F:
+    """For the kernels of its own file to call."""
+    _undecorated.append((function, False))
+    return function
+
+
+def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A helper that gives its own LLVM instructions, as numba's decorator of this name describes."""
+    _undecorated.append((function, True))
+    return function
+
+
+def compile_all() -> None:
+    """Every kernel of the modules imported so far. A timed process calls this before it says it is ready."""
+    for one in KERNELS:
+        _ = one.machine_code
