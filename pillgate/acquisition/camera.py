@@ -174,6 +174,11 @@ class FrameClock:
             return None if self._waits_for_fit else Stamp(frame.arrival)
         return Stamp(Moment(due, HostTime(due + FIT_ERROR_S)), ticks)
 
+    def bound(self, latched: Ticks, due_by: HostTime) -> None:
+        """The clock has shown `latched` since the last frame. A frame stamped then is due by this time."""
+        if self._last and latched >= self._last[1]:  # or it has wrapped meanwhile
+            self._fit.bound(Ticks(latched + self._wrapped), due_by)
+
     def between(self, before: Stamp, after: Stamp) -> tuple[float, float]:
         """The seconds from one frame to the next, and how far that may be out."""
         then = self._fit.at(before.ticks) if before.ticks is not None and after.ticks is not None else None

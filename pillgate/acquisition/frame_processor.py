@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from pillgate.acquisition.blobs import Advance, Blob, Travel
-from pillgate.acquisition.camera import Frame, FrameClock, Stamp
+from pillgate.acquisition.camera import Camera, Frame, FrameClock, Stamp
 from pillgate.acquisition.finding.marker import STRONG, BeltState
 from pillgate.acquisition.scan.area import Area
 from pillgate.acquisition.scan.line import TALLEST_BLOCK, Strip
@@ -13,6 +13,7 @@ from pillgate.acquisition.scan.stitched import LOWEST_WINDOW, TALLEST_WINDOW, Th
 from pillgate.acquisition.scan.triggered import Snapshot
 from pillgate.acquisition.scene import Scene
 from pillgate.config.camera import CameraKind, CameraSettings
+from pillgate.core.clock import now
 from pillgate.core.errors import BadInput
 from pillgate.core.position import Odometer
 from pillgate.core.scanning import Direction, Scan
@@ -77,6 +78,14 @@ class FrameProcessor:
         """Leaves a frame's belt unseen. Its ticks are still followed, so that no wrap is missed."""
         self._clock.stamp(frame)
         self.losses[cause] += 1
+
+    def check_delay(self, camera: Camera) -> None:
+        """By the camera's own clock. A line sensor's stamp may lead its block by any time."""
+        settings = self._settings
+        if settings.overlaps and (latched := camera.read_clock()) is not None:
+            self._clock.bound(
+                latched, HostTime(now() + settings.max_delay_ms / 1e3 + settings.exposure_us / 1e6)
+            )
 
     def see(
         self, frame: Frame, stale_before: HostTime = LONG_AGO, *, is_lit: bool = True

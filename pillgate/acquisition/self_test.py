@@ -10,12 +10,11 @@ import numpy as np
 
 from pillgate.acquisition.camera import Camera, Frame, Identity
 from pillgate.acquisition.repeats import FrameHistory, Novelty
-from pillgate.core.clock import now
+from pillgate.core.clock import LONGEST_DELAY_S, now
 from pillgate.imaging.files import write_picture
 from pillgate.imaging.pixels import demosaic
 
 LATCH_S = 0.1
-LONGEST_DELAY_S = 1.0  # beyond it, the latched clock is not the one that stamps the frames
 EARLY_MS, LATE_MS = 1.0, 2.0  # the margins on the best and the median delay
 
 

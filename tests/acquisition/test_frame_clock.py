@@ -41,6 +41,16 @@ def test_a_slow_machines_frames_are_placed_from_the_first_and_later_by_their_tic
     assert any(stamp.ticks for _, stamp in stamps)
 
 
+@pytest.mark.parametrize(("delay_s", "is_placed"), [(0.003, True), (0.01, False)])
+def test_no_frame_is_placed_while_the_latched_clock_shows_too_long_a_delay(delay_s, is_placed):
+    clock, placed = FrameClock(waits_for_fit=True), []
+    for number, time in enumerate(np.arange(100, 103, 1 / 30)):
+        arrival = Moment(time + delay_s - 0.001, time + delay_s)
+        placed.append(bool(clock.stamp(Frame(None, number, int(time * 69.4e6) % 2**26, arrival))))
+        clock.bound(int(arrival.latest * 69.4e6) % 2**26, arrival.latest + 0.004)
+    assert set(placed[40:]) == {is_placed}
+
+
 def blocks_of(lasts_s, marks_first_row, held_from=None):
     """Each block's true end and its stamp, on a belt that changes its speed after 200 blocks."""
     clock, time = FrameClock(waits_for_fit=True, may_mark_first_row=True), 100

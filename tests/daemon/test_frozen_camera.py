@@ -102,6 +102,9 @@ class Station:
     def flush(self):
         self.flushes += 1
 
+    def read_clock(self):
+        return None
+
     def dropped(self):
         unread, self.unread = self.unread, []
         return unread

@@ -41,6 +41,7 @@ from pillgate.tracking.stretch import BeltSeen
 
 PREVIEW_S = 0.5
 DRIFT_S = 0.25
+DELAY_CHECK_S = 0.5
 FLUSH_JITTER_S = 0.1
 
 
@@ -66,7 +67,7 @@ class Acquirer:
         )
         self._preview = Preview(job.config.camera, job.calibration.camera)
         self._light = LightGuard(self._scene, job.light_fault)
-        self._shown = self._light_told = LONG_AGO
+        self._shown = self._light_told = self._delay_checked = LONG_AGO
         self._odometer = Odometer()
         self._processor = FrameProcessor(
             job.config.camera, self._scene, job.config.belt.max_speed_mm_s, self._odometer
@@ -108,6 +109,9 @@ class Acquirer:
         else:
             self._parent.send(CameraAnswers())
         self._tell_losses(camera)
+        if frame and now() - self._delay_checked > DELAY_CHECK_S:
+            self._delay_checked = now()
+            self._processor.check_delay(camera)
 
     def _remember_dropped(self, camera: Camera) -> None:
         """A picture that was never looked at can be repeated too."""
