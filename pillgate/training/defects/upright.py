@@ -1,6 +1,6 @@
 """Turns a product's crops the way up that most of its photographs are, so that imprints can be read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from pillgate.imaging.product import Product
 LEAST_AGREEMENT = 0.5  # the length of the photographs' mean direction; tablets that lie every way have none
 
 
-def upright(product: Product, pictures: Sequence[Picture]) -> Product:
+def upright(product: Product, pictures: Iterable[Picture]) -> Product:
     """The same product, turned. Call it before any crop is cut for teaching."""
     directions = [
         complex(*product.crop(picture, contour).cut.from_picture[0, :2])
