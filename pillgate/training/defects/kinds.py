@@ -34,22 +34,26 @@ HIDDEN_UNITS, PENALTY, ROUNDS = 32, 1.0, 300
 Example = tuple[str, Traits]
 
 
-def fit_kinds(recipe: Recipe, anomaly_map_of: Callable[[Picture], Floats], rng: Rng) -> KindClassifier:
+def fit_kinds(
+    recipe: Recipe, anomaly_map_of: Callable[[Picture], Floats], rng: Rng, effort: float = 1
+) -> KindClassifier:
     """`anomaly_map_of` gives a crop's map in units of the threshold. Only known defects are shown to it."""
     good = recipe.reference.crops[recipe.reference.of(SampleKind.GOOD)]
     appearance = Appearance(good)
-    painted = list(_painted_examples(appearance, good, rng))
+    painted = list(_painted_examples(appearance, good, rng, effort))
     taught = list(_taught_examples(recipe, appearance, good, anomaly_map_of, rng))
     counts = Counter(kind for kind, _ in taught)
-    weights = [1.0] * len(painted) + [TAUGHT_WEIGHT / counts[kind] for kind, _ in taught]
+    weights = [1.0] * len(painted) + [effort * TAUGHT_WEIGHT / counts[kind] for kind, _ in taught]
     return _fitted(painted + taught, weights, rng)
 
 
-def _painted_examples(appearance: Appearance, good: Floats, rng: Rng) -> Iterator[Example]:
-    canvases = list(enumerate(Canvas(crop, appearance.printed) for crop in good[:CANVASES]))
+def _painted_examples(appearance: Appearance, good: Floats, rng: Rng, effort: float) -> Iterator[Example]:
+    canvases = list(enumerate(Canvas(crop, appearance.printed) for crop in good[: round(effort * CANVASES)]))
     printed = [(index, canvas) for index, canvas in canvases if canvas.has_print]
     for kind, count in PAINTED.items():
-        for index, canvas in islice(cycle(printed if kind is Kind.PRINT else canvases), count):
+        for index, canvas in islice(
+            cycle(printed if kind is Kind.PRINT else canvases), round(effort * count)
+        ):
             if traits := _traits_of_change(appearance, paint_kind(canvas, kind, rng), canvas.crop, index):
                 yield kind.value, traits
 
