@@ -1,7 +1,6 @@
 """A station's timing, and its cycle-time budget: whether it can make its gate and its rate."""
 
 import math
-import os
 from dataclasses import dataclass, replace
 
 from pillgate.acquisition.finding.marker import lookahead_mm
@@ -9,7 +8,7 @@ from pillgate.acquisition.scan import area, stitched
 from pillgate.config.model import Config, IndexedMachine
 from pillgate.core.errors import CheckFailed
 from pillgate.core.scanning import Scan
-from pillgate.daemon.ipc.pool import pool_size
+from pillgate.daemon.ipc.pool import pool_cores, pool_size
 from pillgate.plc.protocol import WINDOWS_PER_LANE
 from pillgate.plc.reference.controller import HEARTBEAT_TIMEOUT_S
 from pillgate.tracking.timing import CycleTiming, GateTiming
@@ -172,7 +171,7 @@ def _budget(config: Config, available_ms: float, tablets: int, effort: Effort) -
         **({"the PLC's turnaround": 1000 * link.turnaround_s} if link.turnaround_s else {}),
         "PLC scan": config.plc.scan_ms,
     }
-    workers = min(pool_size(config.inference), len(os.sched_getaffinity(0)))
+    workers = min(pool_size(config.inference), len(pool_cores(config.inference)))
     seconds_each = {
         "link": link.exchange_s / link.batch,
         "cropping": cropping_s / workers,

@@ -1,9 +1,10 @@
 """Structured logs that never make the timed path wait."""
 
 import os
-import queue
 import sys
 import threading
+import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -11,6 +12,9 @@ import structlog
 
 MOST_WAITING_LINES = 10_000
 CLOSING_S = 1.0
+REST_S = (
+    0.05  # between two writes; waking the thread for each line would cost the main loop more than the line
+)
 PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3}
 
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
@@ -22,27 +26,37 @@ class LogWriter:
     def __init__(self, descriptor: int) -> None:
         self.dropped = 0
         self._descriptor = descriptor
-        self._lines: queue.Queue[str | None] = queue.Queue(MOST_WAITING_LINES)
+        self._lines: deque[str] = deque()
+        self._has_news, self._is_closing = threading.Event(), False
         self.thread = threading.Thread(target=self._write, name="logs", daemon=True)
         self.thread.start()
 
     def msg(self, line: str) -> None:
-        try:
-            self._lines.put_nowait(line)
-        except queue.Full:
+        if len(self._lines) >= MOST_WAITING_LINES:
             self.dropped += 1
+            return
+        self._lines.append(line)
+        if not self._has_news.is_set():
+            self._has_news.set()
 
     debug = info = warning = error = msg
 
     def close(self) -> None:
-        with suppress(queue.Full):  # nothing reads the log, and that must not hold up the exit
-            self._lines.put(None, timeout=CLOSING_S)
-        self.thread.join(timeout=CLOSING_S)
+        self._is_closing = True
+        self._has_news.set()
+        self.thread.join(timeout=CLOSING_S)  # if nothing reads the log, that must not hold up the exit
 
     def _write(self) -> None:
-        while (line := self._lines.get()) is not None:
+        while self._has_news.wait():
+            self._has_news.clear()
+            is_last = self._is_closing
+            data = "".join(f"{self._lines.popleft()}\n" for _ in range(len(self._lines))).encode()
             with suppress(OSError):
-                os.write(self._descriptor, f"{line}\n".encode())
+                while data:
+                    data = data[os.write(self._descriptor, data) :]
+            if is_last:
+                return
+            time.sleep(REST_S)
 
 
 def _renderer() -> structlog.typing.Processor:

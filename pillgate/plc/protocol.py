@@ -3,7 +3,7 @@
 import math
 import secrets
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from enum import IntFlag, StrEnum
 
 from pillgate.core.position import Span
@@ -145,13 +145,15 @@ class PlcCounters:
         self.power_ups = 0
 
     def add(self, reply: Reply) -> None:
-        reading = [reply.plc_run, *astuple(reply.counts)]
+        reading = [reply.plc_run, *vars(reply.counts).values()]
+        if reading == self.reading:
+            return
         last_run, *before = self.reading or reading
         self.reading = reading
         if not 0 <= ahead(reply.plc_run, last_run) < POWER_UP_STEP:
             before = [0] * len(before)
             self.power_ups += 1
-        columns = zip(astuple(self.totals), reading[1:], before, strict=True)
+        columns = zip(vars(self.totals).values(), reading[1:], before, strict=True)
         self.totals = Counts(*(total + wrapped(new - old, COUNT_BITS) for total, new, old in columns))
 
 

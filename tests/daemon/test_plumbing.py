@@ -9,7 +9,7 @@ from pillgate.core.control import ask
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.roles import user_name
 from pillgate.daemon.control.server import Caller, Tasks, serving
-from pillgate.daemon.ipc.ring import RING_BYTES, SLOTS, ImageRing
+from pillgate.daemon.ipc.ring import CROP_SLOTS, RING_BYTES, SLOTS, ImageRing
 from pillgate.daemon.logs import MOST_WAITING_LINES, LogWriter
 from pillgate.imaging.crop import CropTransform
 from pillgate.imaging.pixels import plain
@@ -28,6 +28,18 @@ def test_an_overwritten_image_is_gone_rather_than_anothers(side, count):
     assert [part.shape for part in reader.anomaly_map(1, patch)] == [(32, 64, 3), (4, 8)]
     assert reader.anomaly_map(1 + SLOTS, patch) is None
     assert reader.put(blob_of(plain(0, 32, 32))) not in image_ids
+
+
+def test_stage_2_gets_a_tablets_own_crop_whole_or_none():
+    with os.fdopen(os.memfd_create("test")) as memory:
+        ring = ImageRing(memory.fileno())
+    crop = np.random.default_rng(0).integers(256, size=(32, 64, 3), dtype=np.uint8)
+    assert ring.crop(0) is ring.crop(5) is None
+    ring.put_crop(5, crop[::-1])
+    assert np.array_equal(ring.crop(5), crop[::-1])
+    assert ring.crop(5 + CROP_SLOTS) is None
+    ring._memory["crops"][5]["pixels"][100] ^= 1  # as by another worker, half-way through its own
+    assert ring.crop(5) is None
 
 
 def test_a_log_that_nobody_reads_drops_lines_rather_than_wait():

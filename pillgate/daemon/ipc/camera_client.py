@@ -34,12 +34,13 @@ class CameraClient:
         self.alarms: set[Alarm] = set()
         self.warnings: set[Alarm] = set()
         self.lost_frames: Counter[str] = Counter()  # by cause
+        self.lag_s: float | None = None  # the age of the oldest frame that the last step heard of
         self._is_frozen, self._repeated = False, LONG_AGO
         self._has_placed_frames = False  # since the camera's clock was last unknown
 
     def step(self, time: HostTime) -> list[LightRead]:
         """Gives any new readings of the light."""
-        lights = []
+        lights, self.lag_s = [], None
         for message in self.worker.step(time):
             if isinstance(message, Failed):
                 self.error = message.error
@@ -66,6 +67,7 @@ class CameraClient:
             case BeltSeen() | CycleSeen():
                 self._tracker.see(message)
                 self._has_placed_frames = True
+                self.lag_s = max(self.lag_s or 0, time - message.exposed.latest)
             case CameraOpened(opened):
                 self._tracker.gain_sight(opened)
             case LightRead():

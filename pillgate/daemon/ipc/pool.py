@@ -1,13 +1,13 @@
 """The pool of workers that inspect raw patches. It hands out the jobs, and has each engine probed."""
 
 import math
-import os
 from dataclasses import dataclass, replace
 
 from pillgate.config.model import InferenceConfig
 from pillgate.core.errors import CheckFailed, PillgateError
 from pillgate.core.time import LONG_AGO, HostTime
 from pillgate.core.verdicts import Reason, judge_score
+from pillgate.daemon.cores import allowed_cores, fast_cores
 from pillgate.daemon.ipc.messages import Ended, Failed, Inspected
 from pillgate.daemon.ipc.supervisor import Host, Worker
 from pillgate.daemon.logs import log
@@ -18,6 +18,8 @@ from pillgate.tracking.scheduler import Job, Scheduler
 
 MODULE = "pillgate.daemon.workers.inspection"
 MOST_WORKERS = 8  # unless more are configured: each holds an engine, and one camera can feed no more
+WORKERS_A_VERIFIER = 3
+LEAST_WORK_S = 0.004  # less is not shared out, as waking a second worker costs more than it gains
 PREPARING_S = 1800.0  # TensorRT can take many minutes over preset `paper`
 HANG_S = 1.0
 IDLE_S = 0.3  # stage 1 is never left silent for longer, or `inference_down` would follow
@@ -46,7 +48,7 @@ class PoolWorker:
         self.worker, self._stage, self._scheduler = worker, stage, scheduler
         self.choice: Choice | None = None  # the latest, which stays while its process is being replaced
         self.failure: PillgateError | None = None  # why it never started
-        self.is_ready = self._is_asked = False
+        self.is_ready = self.is_asked = False
         self.answered = self._probed = self.found_faulty = LONG_AGO
         self.seconds_each = 0.0
         self._jobs: list[Job] = []
@@ -73,10 +75,8 @@ class PoolWorker:
 
     def ask(self, time: HostTime, most: int) -> None:
         """The probe is a job too. It takes a gap between tablets if it can, and goes first if it must."""
-        if self._is_asked:
-            return
         left_s = self._probed + self._probe_interval_s - time
-        if left_s > 0:
+        if left_s > 0 and most:
             if most * self.seconds_each > left_s:
                 most = math.ceil(left_s / self.seconds_each)
             self._jobs = self._scheduler.next_jobs(self._stage, time, self.seconds_each, most)
@@ -84,7 +84,7 @@ class PoolWorker:
         if self._jobs or is_silent or left_s < self._probe_interval_s / 2:
             self.worker.process.send([job.view.image_id for job in self._jobs])
             self.worker.expect(time, HANG_S + 2 * max(1, len(self._jobs)) * self.seconds_each)
-            self._is_asked = True
+            self.is_asked = True
 
     def retire(self, cause: object) -> None:
         self.is_ready = self.worker.is_wanted = False
@@ -116,7 +116,7 @@ class PoolWorker:
         for job, result in zip(self._jobs, results, strict=True):
             self._scheduler.take_result(job, result)
         self._scored = [part for part in self._scored + [job.part for job in self._jobs] if part.is_undecided]
-        self._jobs, self._is_asked = [], False
+        self._jobs, self.is_asked = [], False
 
     def _give_up(self, error: PillgateError) -> None:
         if self.choice is None:
@@ -180,9 +180,11 @@ class StagePool:
             results += one.listen(time)
             self._keep_to_one_engine(one)
         ready = [one for one in self.workers if one.is_ready]
-        waiting = len(self._scheduler.waiting_for(self._stage))
-        for one in ready:
-            one.ask(time, min(math.ceil(waiting / len(ready)), self._most))
+        if free := [one for one in ready if not one.is_asked]:
+            waiting = len(self._scheduler.waiting_for(self._stage))
+            for one in free:
+                few = int(LEAST_WORK_S / one.seconds_each) if one.seconds_each else 0
+                one.ask(time, min(max(math.ceil(waiting / len(ready)), few), waiting, self._most))
         return results
 
     def _keep_to_one_engine(self, one: PoolWorker) -> None:
@@ -203,14 +205,23 @@ class StagePool:
 
 
 def pool_size(settings: InferenceConfig) -> int:
-    """Workers give way to the camera and the main loop, so every core can have one."""
-    return settings.workers or min(max(1, len(os.sched_getaffinity(0)) // settings.threads), MOST_WORKERS)
+    """Workers give way to the camera and the main loop, so every fast core can have one."""
+    return settings.workers or min(max(1, len(fast_cores()) // settings.threads), MOST_WORKERS)
+
+
+def verifier_count(settings: InferenceConfig) -> int:
+    return max(1, pool_size(settings) // WORKERS_A_VERIFIER)
+
+
+def pool_cores(settings: InferenceConfig) -> frozenset[int]:
+    """Slow cores are used only if more workers are configured than the fast ones can hold."""
+    return allowed_cores() if pool_size(settings) * settings.threads > len(fast_cores()) else fast_cores()
 
 
 def start_pools(
     host: Host, job: InspectionJob, settings: InferenceConfig, scheduler: Scheduler, ring: int
 ) -> list[StagePool]:
-    """Stage 1's, and one worker for stage 2 if that is used, so that neither waits for the other."""
+    """Stage 1's, and stage 2's if that is used. Being apart, a flood of doubtful tablets delays no others."""
 
     def pool(stage: StageNumber, size: int, most: int) -> StagePool:
         first = host.process(
@@ -218,13 +229,14 @@ def start_pools(
             replace(job, stage=stage, threads=settings.threads, engine=settings.engine, max_batch=most),
             ring,
         )
+        first.cores = pool_cores(settings)
         processes = [first, *(first.twin() for _ in range(size - 1))]
         workers = [PoolWorker(Worker("inference", process), stage, scheduler) for process in processes]
         return StagePool(workers, stage, scheduler, most)
 
     pools = [pool(1, pool_size(settings), settings.max_batch)]
     if settings.verifier and job.recipe.settings.band:
-        pools.append(pool(2, 1, 1))
+        pools.append(pool(2, verifier_count(settings), 1))
     return pools
 
 

@@ -3,9 +3,11 @@
 The memory has no name, so not even SIGKILL can leave it behind.
 """
 
+import math
 import mmap
 import os
 import pickle
+import zlib
 
 import cv2
 import numpy as np
@@ -15,14 +17,18 @@ from pillgate.acquisition.preview import TALLEST_PX, WIDEST_PX
 from pillgate.imaging.crop import CropTransform
 from pillgate.imaging.pixels import Floats, Picture
 
-SLOTS = 256
+SLOTS = 1024
 RING_BYTES = 80 << 20
 MAP_SIDE = 64
+ALIGNMENT = 64
+CROP_SLOTS, CROP_BYTES = 64, 512 * 512 * 3  # only the pages that are used take memory
+_CROP_SLOT = np.dtype([("check", "<u8"), ("shape", "<u4", 3), ("pixels", "u1", CROP_BYTES)])
 _SLOT = np.dtype(
     [
         ("image_id", "<u8"),
         ("at", "<u8"),
         ("size", "<u4"),
+        ("index_at", "<u4"),  # within those bytes; its arrays come first
         # The rest is from the worker that scored it.
         ("map_id", "<u8"),
         ("to_crop", "<f8", (2, 3)),
@@ -36,11 +42,20 @@ _LAYOUT = np.dtype(
         ("last_image_id", "<u8"),
         ("used", "<u8"),
         ("slots", _SLOT, SLOTS),
+        ("crops", _CROP_SLOT, CROP_SLOTS),
         ("preview_shape", "<u4", 2),
         ("preview", "u1", (TALLEST_PX, WIDEST_PX, 3)),
         ("blobs", "u1", RING_BYTES),
     ]
 )
+
+
+def _aligned(size: int) -> int:
+    return size + -size % ALIGNMENT
+
+
+def _check_of(image_id: int, pixels: Picture) -> int:
+    return (image_id % 2**31 + 1) << 32 | zlib.crc32(pixels.data)
 
 
 class ImageRing:
@@ -60,26 +75,42 @@ class ImageRing:
         self._memory["blobs"][:: mmap.PAGESIZE] |= 0
 
     def put(self, blob: Blob) -> int:
-        data = pickle.dumps(blob, pickle.HIGHEST_PROTOCOL)
+        """Its arrays are kept out of the pickle, so that each is copied once on the way in and once out."""
+        arrays: list[pickle.PickleBuffer] = []
+        pickled = pickle.dumps(blob, pickle.HIGHEST_PROTOCOL, buffer_callback=arrays.append)
+        places, size = [], 0
+        for array in arrays:
+            places.append((size, size + array.raw().nbytes))
+            size = _aligned(places[-1][1])
+        index, index_at = pickle.dumps((pickled, places)), size
+        size = _aligned(index_at + len(index))
+
         image_id, at = self.last_image_id + 1, int(self._memory["used"])
-        if at % RING_BYTES + len(data) > RING_BYTES:
+        if at % RING_BYTES + size > RING_BYTES:
             at += -at % RING_BYTES
         slot = self._slots[image_id % SLOTS]
         slot["image_id"] = 0
-        self._memory["used"] = at + len(data)
-        slot["at"], slot["size"] = at, len(data)
-        self._place(at, len(data))[:] = data
+        self._memory["used"] = at + size
+        slot["at"], slot["size"], slot["index_at"] = at, size, index_at
+        room = self._place(at, size)
+        for (start, end), array in zip(places, arrays, strict=True):
+            room[start:end] = array.raw()
+        room[index_at : index_at + len(index)] = index
         slot["image_id"] = self._memory["last_image_id"] = image_id
         return image_id
 
     def blob(self, image_id: int) -> Blob | None:
         slot = self._slots[image_id % SLOTS]
         was_whole = slot["image_id"] == image_id
-        at, size = int(slot["at"]), int(slot["size"])
+        at, size, index_at = int(slot["at"]), int(slot["size"]), int(slot["index_at"])
         if not image_id or not was_whole or slot["image_id"] != image_id:
             return None
-        data = bytes(self._place(at, size))
-        return pickle.loads(data) if int(self._memory["used"]) - at <= RING_BYTES else None
+        data = memoryview(bytearray(self._place(at, size)))
+        if int(self._memory["used"]) - at > RING_BYTES:
+            return None
+        pickled, places = pickle.loads(data[index_at:])
+        blob: Blob = pickle.loads(pickled, buffers=[data[start:end] for start, end in places])
+        return blob
 
     def patch(self, image_id: int) -> Picture | None:
         blob = self.blob(image_id)
@@ -87,6 +118,20 @@ class ImageRing:
 
     def _place(self, at: int, size: int) -> memoryview:
         return self._bytes[at % RING_BYTES :][:size]
+
+    def put_crop(self, image_id: int, crop: Picture) -> None:
+        """A doubtful tablet's, so that stage 2 need not make it again."""
+        if crop.ndim == 3 and crop.dtype == np.uint8 and crop.size <= CROP_BYTES:
+            slot, pixels = self._memory["crops"][image_id % CROP_SLOTS], crop.ravel()
+            slot["pixels"][: crop.size] = pixels
+            slot["shape"], slot["check"] = crop.shape, _check_of(image_id, pixels)
+
+    def crop(self, image_id: int) -> Picture | None:
+        """Two workers may write to one slot at once, so only a checksum shows that it is whole."""
+        slot = self._memory["crops"][image_id % CROP_SLOTS]
+        shape, check = slot["shape"].tolist(), int(slot["check"])
+        pixels: Picture = slot["pixels"][: math.prod(shape)].copy()
+        return pixels.reshape(shape) if check == _check_of(image_id, pixels) else None
 
     def put_anomaly_map(self, image_id: int, anomaly_map: Floats, transform: CropTransform) -> None:
         rows, columns = (min(side, MAP_SIDE) for side in anomaly_map.shape)

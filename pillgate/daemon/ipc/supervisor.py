@@ -32,12 +32,15 @@ class Process:
     def __init__(self, module: str, job: int, descriptors: tuple[int, ...]) -> None:
         """`job` is a file with the pickled job. The first of `descriptors` is the image ring."""
         self._module, self._job, self._descriptors = module, job, descriptors
+        self.cores: frozenset[int] | None = None  # unless it keeps to its parent's
         self._child: subprocess.Popen[bytes] | None = None
         self._socket: socket.socket | None = None
 
     def twin(self) -> "Process":
         """It shares the job's memory."""
-        return Process(self._module, os.dup(self._job), self._descriptors)
+        twin = Process(self._module, os.dup(self._job), self._descriptors)
+        twin.cores = self.cores
+        return twin
 
     @property
     def pid(self) -> int | None:
@@ -60,6 +63,9 @@ class Process:
                 process_group=0,  # out of Ctrl-C's reach even while it starts
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"},
             )
+        if self.cores:
+            with suppress(OSError):
+                os.sched_setaffinity(self._child.pid, self.cores)
         return True
 
     def send(self, message: object) -> None:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from typing import Protocol
 
 from pillgate.core.time import HostTime, Moment
@@ -125,7 +126,7 @@ class LinkTiming(ABC):
         """From sending a verdict to the PLC holding it."""
         return self.request_s + self.turnaround_s + self.scan_s
 
-    @property
+    @cached_property
     def timeout_s(self) -> float:
         return max(SHORTEST_TIMEOUT_S, 2 * self.exchange_s)
 
