@@ -29,6 +29,10 @@ ROW_SMOOTHING = 0.1  # a block's place by the counter is rough
 DECOY_LENGTHS = 1, 0.5, 0.25  # of its tablet's; one ahead is shortened if time is short
 
 
+def _is_late(command: GateCommand) -> bool:
+    return command.code is Code.LATE
+
+
 class BeltTracker(Tracker[BeltSeen]):
     def __init__(self, timing: GateTiming, band: Band | None) -> None:
         super().__init__(band, timing.exchange_s)
@@ -75,8 +79,11 @@ class BeltTracker(Tracker[BeltSeen]):
             self._reject(part, detection.fault)
         elif part.deadline == LONG_AGO:
             self._reject(part, Reason.POSITION_UNSURE)
-        elif sum(one.state is PartState.INSPECTING for one in self._undecided) > MOST_INSPECTING:
+        elif len(self._undecided) > MOST_INSPECTING and self._count_inspecting() > MOST_INSPECTING:
             self._reject(part, Reason.LATE, out_of_time=True)
+
+    def _count_inspecting(self) -> int:
+        return sum(part.state is PartState.INSPECTING for part in self._undecided)
 
     def lose_sight(self) -> None:
         """The stretch has ended: no part near its end can be proven."""
@@ -144,8 +151,10 @@ class BeltTracker(Tracker[BeltSeen]):
             for command in commands:
                 self.sorting.sent(Opening(command.lane, command.lane), command)
             commands += self._decoy_commands(time, self._timing.batch - len(commands))
-        while self._rejects and len(commands) < self._timing.batch:
-            commands.append(self._rejects.popleft())
+        # A late one has missed its gate already, and must not keep the others from theirs.
+        for command in sorted(self._rejects, key=_is_late)[: max(0, self._timing.batch - len(commands))]:
+            self._rejects.remove(command)
+            commands.append(command)
         return commands, windows
 
     def _expire(self, time: HostTime, stop: Reason | None) -> None:

@@ -7,12 +7,12 @@ from pillgate.core.alarms import Alarm
 from pillgate.core.band import Band, Scores
 from pillgate.core.time import LONG_AGO, HostTime, Moment
 from pillgate.core.verdicts import Reason
-from pillgate.plc.protocol import Answer, Code, GateCommand
+from pillgate.plc.protocol import MOST_LANES, Answer, Code, GateCommand
 from pillgate.tracking.part import Detection, Moved, Outcome, Part, PartState, Result, StageNumber, View
 from pillgate.tracking.sorting import Side, SortingRound
 from pillgate.tracking.windows import SentWindow
 
-OVERLOAD_S = 0.5  # stage 1 counts as overloaded for this long after it has missed a deadline
+OVERLOAD_S = 0.5  # a stage counts as overloaded for this long after it has missed a deadline
 Seen = TypeVar("Seen")
 
 
@@ -27,7 +27,10 @@ class Scheduler(ABC):
         self._band, self._exchange_s = band, exchange_s
         self._undecided: list[Part] = []
         self._outcomes: list[Outcome] = []
-        self._missed = LONG_AGO  # the last deadline that found a part unscored
+        self._missed = {
+            1: LONG_AGO,
+            2: LONG_AGO,
+        }  # the last deadline that found a part waiting for each stage
 
     def take_outcomes(self) -> list[Outcome]:
         outcomes, self._outcomes = self._outcomes, []
@@ -37,22 +40,26 @@ class Scheduler(ABC):
         return [
             Job(part, view)
             for part in self._undecided
+            if not part.is_proven
             for view in part.views
-            if view.next_stage == stage and not view.is_with_worker
+            if not view.is_with_worker and view.next_stage == stage
         ]
 
     def next_jobs(self, stage: StageNumber, time: HostTime, seconds_each: float, most: int) -> list[Job]:
         """The most urgent that can still make it, as many as leave each of them time.
 
         Under overload the most urgent would all only just make it, and any delay would waste the work.
-        So the newest go first then, and only those with time to spare join them.
+        So the newer go first then, and only those with time to spare join them.
         """
-        is_overloaded = stage == 1 and time - self._missed < OVERLOAD_S
+        is_overloaded = time - self._missed[stage] < OVERLOAD_S
         jobs: list[Job] = []
-        for job in sorted(self.waiting_for(stage), key=lambda job: job.part.deadline, reverse=is_overloaded):
+        waiting = sorted(self.waiting_for(stage), key=lambda job: job.part.deadline, reverse=is_overloaded)
+        for job in _by_lane(waiting, time) if is_overloaded and waiting else waiting:
             caution = 2 if is_overloaded and jobs else 1
             done = time + caution * (len(jobs) + 1) * seconds_each + self._exchange_s / 2
-            if len(jobs) < most and all(done <= one.part.deadline for one in (job, *jobs)):
+            if len(jobs) >= most:
+                break
+            if all(done <= one.part.deadline for one in (job, *jobs)):
                 job.view.is_with_worker = True
                 jobs.append(job)
         return jobs
@@ -119,8 +126,9 @@ class Scheduler(ABC):
         self._move(part, PartState.SENT)
 
     def _reject(self, part: Part, reason: Reason, *, out_of_time: bool = False) -> None:
-        if out_of_time and any(view.next_stage == 1 for view in part.views):
-            self._missed = max(self._missed, part.deadline)
+        for view in part.views if out_of_time else ():
+            if stage := view.next_stage:
+                self._missed[stage] = max(self._missed[stage], part.deadline)
         _set_reason(part, reason)
         self._undecided.remove(part)
         self._move(part, PartState.REJECTED)
@@ -136,6 +144,15 @@ class Scheduler(ABC):
     @abstractmethod
     def _announce(self, part: Part, code: Code) -> None:
         """Has the PLC told of a reject."""
+
+
+def _by_lane(newest_first: list[Job], time: HostTime) -> list[Job]:
+    """Those with half their time left go lane by lane, and the rest follow.
+
+    A pass needs its neighbours' proof too. So whole lanes must be shed, and not a few tablets of each.
+    """
+    half_way = (time + newest_first[0].part.deadline) / 2
+    return sorted(newest_first, key=lambda job: job.part.lane if job.part.deadline > half_way else MOST_LANES)
 
 
 def _set_reason(part: Part, reason: Reason) -> None:

@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from pillgate.core.alarms import Alarm
 from pillgate.plc.links.base import LinkKind
 from pillgate.rig.cutouts import Truth
+from pillgate.rig.description import LineDescription
 from pillgate.rig.faults import Fault
 from pillgate.rig.layout import BLOCK_MM
 from pillgate.rig.plc import Wiring
 from tests.kit import STATION
-from tests.traffic import LANE_MM, lying, traffic
-from tests.virtual_line import VirtualLine
+from tests.traffic import LANE_MM, lying, stream, traffic
+from tests.virtual_line import VirtualLine, station_on
 
 BAD = Truth.DEFECTIVE
 
@@ -162,8 +163,19 @@ def test_under_overload_the_detector_is_spent_on_tablets_that_can_still_make_it(
 
 def test_under_overload_an_unsteady_detector_wastes_little_on_tablets_that_then_miss():
     waver = partial(np.random.default_rng(0).uniform, -0.015, 0.015)
-    line = VirtualLine(traffic(3, gaps_mm=(26, 60), bad_share=0), seconds_per_crop=0.02, waver=waver).run()
-    assert line.report["passed"] >= 0.92 * 2.7 / 0.02
+    line = VirtualLine(traffic(6, gaps_mm=(26, 60), bad_share=0), seconds_per_crop=0.02, waver=waver).run()
+    assert line.report["passed"] >= 0.92 * 5.7 / 0.02
+    assert line.daemon.status["timing"]["late_by_step"].get("worker", 0) <= 3
+
+
+def test_a_stream_of_twice_what_the_detector_holds_still_passes_most_of_that():
+    """Shed here and there, every tablet would lack the proof of a neighbour."""
+    dense = LineDescription(speed_mm_s=400, gap_mm=(3, 5), gate={"distance_mm": 150, "valve_ms": 3})
+    placements = stream(dense, 3, bad_share=0)
+    seconds_per_crop = 2 * 2.5 / len(placements)
+    line = VirtualLine(placements, station_on(dense), line=dense, seconds_per_crop=seconds_per_crop).run()
+    assert line.report["passed"] >= 0.8 * len(placements) / 2
+    assert line.report["unproven_passes"] == 0
 
 
 def test_a_pass_whose_acknowledgement_is_lost_is_counted_as_unconfirmed():

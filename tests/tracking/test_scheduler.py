@@ -238,6 +238,20 @@ def test_under_overload_a_part_joins_a_batch_only_with_twice_the_time(deadlines,
     assert overloaded(*deadlines).chosen(10, seconds_each=3) == chosen
 
 
+def test_under_overload_whole_lanes_are_served_before_others():
+    bench = overloaded(29, 31, 40)
+    bench.add(50, lane=1)
+    assert bench.chosen(10) == [40, 31, 50, 29]
+
+
+def test_stage_2_has_an_overload_of_its_own():
+    bench = Bench(10, 30, 40, 50, 60)
+    for _ in range(3):
+        bench.answer(1, DOUBTFUL)
+    bench.miss(bench.parts[0])
+    assert (bench.chosen(10, stage=2), bench.chosen(10)) == ([40, 30], [50, 60])
+
+
 def test_an_older_miss_does_not_end_an_overload():
     bench = overloaded(30, 40)
     bench.miss(bench.add(1))
