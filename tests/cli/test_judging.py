@@ -1,6 +1,7 @@
 """`inspect` and `evaluate`."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -44,6 +45,45 @@ def test_inspect_gives_one_entry_for_each_object(pillgate, dataset, recipe_folde
     assert "1 two [red].png" in pillgate("inspect", recipe_folder, tmp_path / "in").stdout
 
 
+def test_inspect_measures_each_tablet_and_places_its_defects(pillgate, recipe_folder, tmp_path):
+    spotted = cv2.circle(tablet().copy(), (250, 150), 6, (20, 20, 20), -1)
+    pictures = spotted, tablet(replace(OVAL, colour=(222, 211, 178))), tablet(replace(OVAL, length_px=240))
+    for number, picture in enumerate(pictures):
+        write_picture(tmp_path / f"{number}.png", picture)
+    report = report_of("inspect", recipe_folder, tmp_path)
+    spotted, green, short = report["tablets"]
+    assert [entry["reason"] for entry in report["tablets"]] == ["defect", "wrong_colour", "too_small"]
+    assert report["warnings"] == []
+
+    worst = spotted["defects"][0]
+    assert (worst["x_px"], worst["y_px"], worst["size_px"]) == pytest.approx((250, 150, 13), abs=4)
+    assert (worst["size_mm"], spotted["length_mm"], spotted["width_mm"]) == (None, None, None)  # no scale
+    assert (spotted["length_px"], short["length_px"]) == pytest.approx((300, 240), rel=0.02)
+    assert spotted["colour_delta_e"] < 2 < 5 < green["colour_delta_e"]
+    assert green["defects"][0]["kind"] == "colour"
+    printed = pillgate("inspect", recipe_folder, tmp_path / "1.png").stdout
+    assert f" px  delta E {green['colour_delta_e']:.1f}  colour" in printed
+
+
+def test_pictures_unlike_the_taught_ones_get_a_warning(pillgate, recipe_folder, tmp_path):
+    elsewhere = replace(OVAL, belt=(20, 70, 30))
+    for name in ("good/0.png", "other/0.png"):
+        write_picture(tmp_path / "test" / name, tablet(elsewhere))
+    assert "Warning: These pictures are unlike" in pillgate("inspect", recipe_folder, tmp_path).stdout
+    [warning] = report_of("evaluate", recipe_folder, tmp_path, "--report", tmp_path / "a.html")["warnings"]
+    assert "background" in warning and "background" in (tmp_path / "a.html").read_text()
+
+
+def test_evaluate_counts_a_wrong_colour_as_rejected_and_warns_if_the_good_all_fail(recipe_folder, tmp_path):
+    for name in ("good/0.png", "good/1.png", "good/2.png", "tinted/0.png"):
+        write_picture(tmp_path / "test" / name, tablet(replace(OVAL, colour=(222, 211, 178))))
+    report = report_of("evaluate", recipe_folder, tmp_path)
+    assert report["rejected_by_limits"] == 4
+    assert {stage["escapes"]["count"] for stage in report["stages"].values()} == {0}
+    assert report["kinds_given"] == {"good": {"colour": 3}, "tinted": {"colour": 1}}
+    assert "rejects 3 of the 3 good" in report["warnings"][0]
+
+
 def test_a_fragment_beside_a_good_tablet_is_rejected_and_not_taken_for_another_scale(
     dataset, recipe_folder, tmp_path
 ):
@@ -67,6 +107,12 @@ def test_inspect_sizes_a_fragment_by_the_recipes_scale_and_the_stations_dust(wor
     )
     assert (usual["reason"], usual["score"]) == ("touching", None)
     assert lenient["score"] > 0
+    assert lenient["length_mm"] == pytest.approx(18, rel=0.03)
+
+
+def test_the_demos_own_photographs_are_unlike_what_its_camera_took(work):
+    [warning] = report_of("inspect", work / "recipe", work / "drawn/test/crack")["warnings"]
+    assert "pillgate capture" in warning
 
 
 def test_verifying_every_tablet_changes_no_verdict(dataset, recipe_folder):
@@ -90,6 +136,8 @@ def test_evaluate_finds_the_defects_where_the_masks_have_them(dataset, recipe_fo
     assert all(
         figures["image_auroc"] > 95 and figures["au_pro"] > 85 for figures in report["stages"].values()
     )
+    assert report["warnings"] == []
+    assert sum(report["kinds_given"]["crack"].values()) == 3
     assert 1e9 < report["flops"]["stage1"] <= report["flops"]["cascade"] < 1e10
 
 
