@@ -19,6 +19,7 @@ from pillgate.cli.output import (
 )
 from pillgate.core.errors import BadInput
 from pillgate.core.files import legible
+from pillgate.inference.defects.sensitivity import SmallestDefect
 from pillgate.training.options import COMPACT_STEPS, FALSE_REJECT_RATE, TeachOptions
 
 if TYPE_CHECKING:
@@ -221,6 +222,10 @@ def _what_was_taught(taught: "Taught") -> list[tuple[str, str]]:
     size = "{length[low]:g} to {length[high]:g} {unit} long, {width[low]:g} to {width[high]:g} {unit} wide"
     colour = "{colour_delta_e:g} delta E; shade {shade_percent[low]:+g} to {shade_percent[high]:+g}%"
     rows += [("Size limits", size.format(**taught.limits)), ("Colour limits", colour.format(**taught.limits))]
+    if taught.smallest_defect:
+        rows.append(("Smallest defect", SmallestDefect(**taught.smallest_defect).summary()))
+    if taught.taught_kinds:
+        rows.append(("Your kinds", ", ".join(taught.taught_kinds)))
     if taught.known_defects:
         rows.append(("Known defects", f"{taught.known_defects} pictures kept, all caught"))
     for number, (engine, error) in enumerate(zip(proof.engines, proof.parity_errors, strict=True), 1):

@@ -21,6 +21,8 @@ from pillgate.core.severity import Severities
 from pillgate.imaging.measurement import Gauge, MeasurementLimits
 from pillgate.imaging.pixels import Floats
 from pillgate.imaging.product import Geometry, Product
+from pillgate.inference.defects.naming import KindClassifier
+from pillgate.inference.defects.sensitivity import SmallestDefect
 from pillgate.inference.provenance import Provenance
 from pillgate.inference.tuning import Tuning
 
@@ -77,6 +79,8 @@ class Settings(BaseModel):
     limits: MeasurementLimits | None = None  # on size and colour; formats 1 and 2 have none
     severities: Severities = Severities()
     provenance: Provenance | None = None
+    defect_kinds: KindClassifier | None = None  # without it, rules name the defects
+    smallest_defect: SmallestDefect | None = None
 
 
 class SampleKind(IntEnum):

@@ -18,10 +18,12 @@ from pillgate.imaging.origin import Origin, ScaleCheck, read_origins
 from pillgate.imaging.pixels import Floats, Picture, is_colour
 from pillgate.imaging.product import Crop, Product
 from pillgate.inference.recipe import DEFECTS, TUNING, load_recipe
-from pillgate.training.outlines import Survey, check_outlines, learn_product, survey_pictures
+from pillgate.training.defects.upright import upright
+from pillgate.training.outlines import Survey, check_outlines, learn_product, spread, survey_pictures
 
 FEWEST_PICTURES = 30
 MOST_TABLETS = 5000
+UPRIGHT_PICTURES = 30
 
 MOST_PICTURES = 200  # every engine scores them all before it may run
 MOST_MB = 200
@@ -67,7 +69,8 @@ def crop_all(folder: Path, paths: list[Path], progress: Progress) -> tuple[Datas
     for path in paths:
         check_picture(path)
     survey = survey_pictures(folder, paths, MOST_TABLETS, progress)
-    dataset = Dataset(folder, learn_product(survey), origins)
+    product = upright(learn_product(survey), map(read_picture, spread(paths, UPRIGHT_PICTURES)))
+    dataset = Dataset(folder, product, origins)
     dust_px = dust_in_px(origins[0].mm_per_px if origins else None)
     first_with: dict[bytes, Path] = {}
     for path in progress(paths, "Cropping"):

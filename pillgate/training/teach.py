@@ -14,12 +14,13 @@ from pillgate.core.severity import Severities
 from pillgate.inference.provenance import Provenance, successor
 from pillgate.inference.recipe import check_destination, identify_recipe, load_recipe, save_recipe
 from pillgate.training.dataset import load_dataset, load_defects
+from pillgate.training.defects.learning import with_defects_learnt
 from pillgate.training.options import TeachOptions
 from pillgate.training.outlines import UntrustedOutlines
 from pillgate.training.preview import SHEET, shown
 from pillgate.training.validation import Validation, validate
 
-LIBRARIES = "torch", "timm", "safetensors", "onnx", "onnxscript", "nncf"  # named before any long work
+LIBRARIES = "torch", "timm", "safetensors", "onnx", "onnxscript", "nncf", "sklearn"  # named before long work
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Taught:
     proof: Validation
     device: str
     limits: dict[str, Any]
+    taught_kinds: list[str]
+    smallest_defect: dict[str, Any] | None
 
 
 def check_libraries() -> None:
@@ -78,12 +81,14 @@ def teach(folder: Path, out: Path, options: TeachOptions, progress: Progress) ->
     recipe, data = train_recipe(dataset, defects, options, rng, trainer)
     with phase(progress, "Proving"):
         recipe, validation = validate(recipe, rng)
+    recipe = with_defects_learnt(recipe, options.steps, rng, progress)
     inherited = {"provenance": provenance, "severities": _severities(out)}
     recipe = replace(recipe, settings=recipe.settings.model_copy(update=inherited))
     recipe_id = save_recipe(recipe, out)
     trainer.forget_checkpoints()
-    limits = recipe.settings.limits
-    assert limits
+    limits, kinds = recipe.settings.limits, recipe.settings.defect_kinds
+    smallest = recipe.settings.smallest_defect
+    assert limits and kinds
     return Taught(
         recipe=recipe_id,
         faces=len(recipe.template),
@@ -96,4 +101,6 @@ def teach(folder: Path, out: Path, options: TeachOptions, progress: Progress) ->
         proof=validation,
         device=trainer.device_name,
         limits=limits.model_dump(exclude={"standard"}),
+        taught_kinds=kinds.taught_kinds,
+        smallest_defect=smallest.model_dump() if smallest else None,
     )
