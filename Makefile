@@ -34,4 +34,5 @@ gpu-check:
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable ".[train,s7,ethernet-ip,dev]"
+	$(BIN)/python -c "import pillgate.daemon.workers.acquisition as grabber; grabber.compile_all()"
 	touch $@

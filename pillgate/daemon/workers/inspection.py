@@ -17,6 +17,7 @@ from pillgate.daemon.ipc.messages import Inspected
 from pillgate.daemon.ipc.pool import InspectionJob
 from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.daemon.ipc.supervisor import Parent, serve
+from pillgate.imaging.compiled import compile_all
 from pillgate.imaging.crop import CropSource
 from pillgate.imaging.product import Crop, shade_of
 from pillgate.inference.cascade import open_verifier
@@ -97,6 +98,7 @@ def work(job: InspectionJob, ring: int, parent: Parent) -> None:
         parent.send(Preparing(what))
         return steps
 
+    compile_all()
     open_stage = partial(open_detector, max_batch=job.max_batch) if job.stage == 1 else open_verifier
     stage = open_stage(job.recipe, job.threads, job.engine, announced)
     inspector = Inspector(job, stage, ImageRing(ring))

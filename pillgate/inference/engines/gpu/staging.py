@@ -3,13 +3,13 @@
 import math
 import struct
 from collections.abc import Sequence
-from functools import lru_cache
 
 import cv2
 import numpy as np
 
 from pillgate.imaging.crop import CropSource, RawCrop
 from pillgate.imaging.pixels import Floats, Picture, PixelFormat
+from pillgate.imaging.resampling import blur_taps
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.engines.base import Levels
 
@@ -17,7 +17,6 @@ from pillgate.inference.engines.base import Levels
 _JOB = struct.Struct("<15f13i")
 WINDOW_PX = 56
 _ABSENT = -1
-_TAP_BITS = 8
 TILES_PX = 16, 8, 4, 2, 1
 
 _INT_BYTES = 4
@@ -91,7 +90,7 @@ class StagingBuffer:
                 if copy is not None:
                     copy[row::table_rows, column] = copy[row::table_rows, donor]
 
-        taps = _taps(round(cut.blur_px, 6)) if cut.blur_px else None
+        taps = blur_taps(round(cut.blur_px, 6)) if cut.blur_px else None
         reach = 0 if taps is None else len(taps) // 2
         placed += self._put(taps, np.int32), self._put(cut.weight, np.uint8)
         to_patch = cv2.invertAffineTransform(cut.from_picture).ravel().tolist()
@@ -129,15 +128,3 @@ def _tile_px(to_patch: list[float], reach: int) -> int:
     raise EngineFault(
         "The crop shrinks the picture too far for the GPU. Bin the camera's pixels, or use openvino."
     )
-
-
-@lru_cache(maxsize=8)
-def _taps(deviation_px: float) -> Floats:
-    """OpenCV blurs bytes in fixed point. Its very weights are read off a bright line."""
-    middle = math.ceil(4 * deviation_px) + 1
-    line = np.zeros((1, 2 * middle + 1), np.uint8)
-    line[0, middle] = 255
-    taps = cv2.GaussianBlur(line, (0, 0), deviation_px)[0].astype(np.int32)
-    taps[middle] += (1 << _TAP_BITS) - taps.sum()
-    trimmed: Floats = np.trim_zeros(taps)
-    return trimmed
