@@ -93,6 +93,7 @@ def _recipe(band):
     crops = product.crops(tablet())[0].pixels[None]
     return SimpleNamespace(
         id="virtual",
+        tuning=None,
         settings=SimpleNamespace(
             band=band, mm_per_px=MM_PER_PX, geometry=product.geometry, calibrations=[], provenance=None
         ),

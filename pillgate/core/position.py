@@ -56,9 +56,11 @@ class EncoderHistory:
         self._max_speed = max_speed_mm_s
         self._resolution = resolution_mm
         self._readings: list[tuple[Moment, float]] = []
+        self.revision = 0  # it changes with the readings
 
     def forget(self) -> None:
         self._readings.clear()
+        self.revision += 1
 
     def add(self, read: Moment, position_mm: float) -> bool:
         """False if the belt ran backwards or too fast, in which case earlier readings are dropped."""
@@ -71,6 +73,7 @@ class EncoderHistory:
             self.forget()
         self._readings.append((read, position_mm))
         del self._readings[:-READINGS_KEPT]
+        self.revision += 1
         return possible
 
     def at(self, moment: Moment) -> Span | None:
@@ -79,8 +82,13 @@ class EncoderHistory:
         # Before the first reading, the counter may have been another's or the belt off its speed.
         if not near or moment.earliest < self._readings[0][0].earliest:
             return None
-        low = max(mm - self._max_speed * max(0, read.latest - moment.earliest) for read, mm in near)
-        high = min(mm + self._max_speed * max(0, moment.latest - read.earliest) for read, mm in near)
+        speed, earliest, latest = self._max_speed, moment.earliest, moment.latest
+        low = max(
+            [mm - speed * (read.latest - earliest) if read.latest > earliest else mm for read, mm in near]
+        )
+        high = min(
+            [mm + speed * (latest - read.earliest) if latest > read.earliest else mm for read, mm in near]
+        )
         return Span(low, high + self._resolution) if low <= high + self._resolution else None
 
     def soonest_at(self, position_mm: float) -> HostTime:

@@ -15,6 +15,11 @@ def die_with_parent(how: signal.Signals = signal.SIGKILL) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
+def cpu_clock(pid: int) -> int:
+    """The clock of a process's processor time, as clock_getcpuclockid(3) gives it."""
+    return ~pid << 3 | 2
+
+
 def settle_memory() -> None:
     """Call it once ready. It keeps the collector's pauses short, and the kernel out of the timed path.
 

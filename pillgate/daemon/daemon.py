@@ -10,10 +10,12 @@ from pillgate.core.alarms import LATCHED, RULES, Alarm, advice
 from pillgate.core.time import LONG_AGO
 from pillgate.daemon.accounts.register import Register
 from pillgate.daemon.control.server import Tasks
+from pillgate.daemon.cores import allowed_cores
 from pillgate.daemon.health import Health
 from pillgate.daemon.ipc.messages import Ended, Failed, Serving
 from pillgate.daemon.ipc.recorder_client import RecorderClient
 from pillgate.daemon.ipc.supervisor import Host, Worker
+from pillgate.daemon.lateness import read_accounts
 from pillgate.daemon.ledger import Ledger
 from pillgate.daemon.logs import LogWriter, log
 from pillgate.daemon.pipeline import Pipeline, Shared
@@ -28,6 +30,7 @@ from pillgate.records.writer import DAEMON
 from pillgate.tracking.holds import STORED, Production
 
 STATUS_S = 0.2
+ROUND_S = 0.02  # the most between two looks at the alarms, the records and people's commands
 LENT_STEP_S = 0.02
 PAGE_HANG_S = 30.0
 PICTURES_WARNING_S = 600.0
@@ -63,7 +66,9 @@ class Daemon:
         stack.callback(os.close, history)
         self.recorder = RecorderClient(config.records, self.counters, self.ring, reserve, host)
         stack.callback(self.recorder.close)
-        page = host.process("pillgate.daemon.workers.page", (config.page, records, name), self.ring)
+        job = config.page, records, name, config.control_socket, station.config_file
+        page = host.process("pillgate.daemon.workers.page", job, self.ring)
+        page.cores = self.recorder.worker.process.cores = allowed_cores()  # neither is timed
         stack.callback(page.close)
         self._page = Worker("page", page, PAGE_HANG_S)
         self._page.is_wanted = config.page.enabled
@@ -75,6 +80,7 @@ class Daemon:
             host, self.ledger, self.health, self.production, self.counters, self.ring, history
         )
         self._started, self._published, self._picture_lost = host.now(), LONG_AGO, LONG_AGO
+        self._assessed = LONG_AGO
         self._pictures_lost = 0
         self._choices: list[Choice] = []
         self.station = station  # the last that was accepted
@@ -89,11 +95,14 @@ class Daemon:
         if pipeline.is_closed:
             self._idle()
         else:
-            pipeline.wait(self.recorder.worker.process.fileno())
-            self.update_hold()
+            pipeline.wait()
             pipeline.hear_plc()  # the belt's position, and answers to earlier passes
             pipeline.hear_camera()  # detections, to the tracker
             pipeline.inspect()  # results from the workers, and new jobs for them
+            if not pipeline.plc.link.is_free and self.host.now() - self._assessed < ROUND_S:
+                return  # nothing can leave yet, and the rest is most of a step's work
+            self._assessed = self.host.now()
+            self.update_hold()
             self._check_engines()
             pipeline.book()  # verdicts, to the records
             self.health.assess(pipeline.alarms() | self._alarms(), self.host.now())
@@ -174,6 +183,7 @@ class Daemon:
         else:
             state = "held" if hold else "running"
         others = {"records": recorder.worker.process.pid, "page": self._page.process.pid}
+        pids = {"main": os.getpid(), **of_pipeline["pids"], **others}
         self.status: dict[str, Any] = of_pipeline | {
             "station": self._name,
             "state": state,
@@ -199,7 +209,8 @@ class Daemon:
             "pictures_lost": recorder.pictures_lost,
             "engines": self._engines,
             "log_lines_dropped": self._logs.dropped,
-            "pids": {"main": os.getpid(), **of_pipeline["pids"], **others},
+            "timing": self.pipeline.lateness.review(read_accounts(self._published, pids)),
+            "pids": pids,
         }
         self._page.process.send(self.status)
 

@@ -15,6 +15,7 @@ from pillgate.core.processes import settle_memory
 from pillgate.core.time import LONG_AGO
 from pillgate.daemon.control.commands import Commands
 from pillgate.daemon.control.server import Caller, serving
+from pillgate.daemon.cores import keep_to_fast_cores
 from pillgate.daemon.daemon import Daemon
 from pillgate.daemon.devices import open_link
 from pillgate.daemon.ipc.supervisor import Host
@@ -64,6 +65,7 @@ class Notifier:
 
 def run(config_file: Path, signals: list[int]) -> None:
     """Until SIGTERM or SIGINT turns up among the `signals`. SIGHUP reloads."""
+    keep_to_fast_cores()
     station = load_station(config_file)
     station.budget().check()
     missing = list(check_devices(station))

@@ -21,6 +21,7 @@ from pillgate.daemon.ipc.camera_client import CameraClient
 from pillgate.daemon.ipc.messages import CounterRead
 from pillgate.daemon.ipc.pool import InspectionJob, start_pools
 from pillgate.daemon.ipc.supervisor import Host
+from pillgate.daemon.lateness import LateTrace
 from pillgate.daemon.ledger import VERDICTS, Ledger
 from pillgate.daemon.station import Station
 from pillgate.daemon.workers.acquisition import AcquirerJob
@@ -41,7 +42,7 @@ from pillgate.tracking.scheduler import AnyTracker
 from pillgate.tracking.sorting import SortingRound
 from pillgate.tracking.windows import SentWindow
 
-LONGEST_WAIT_S = 0.004
+LONGEST_WAIT_S = 0.02  # the link's replies, which set the loop's pace, come sooner
 CAMERA_SILENCE_S = 0.25
 INFERENCE_SILENCE_S = 1.0
 PLC_SILENCE_S = 0.25
@@ -73,6 +74,7 @@ class Pipeline:
         self._opened = self._light_read = self._now()
         self._ids = recipe.id, station.calibration.id
         self._edge_widths: list[float] = []
+        self.lateness = LateTrace()
         self.tracker, stale_s = _tracker_for(station)
 
         latched = State(sum(flag for alarm, flag in PLC_LATCHES.items() if alarm in alarms))
@@ -132,13 +134,16 @@ class Pipeline:
         for read in self._camera.step(self._now()):
             self.drift.note(self._soil.note(read.reading, read.belt), self._edge_widths)
             self._edge_widths, self._light_read = [], self._now()
+        if self._camera.lag_s is not None:
+            self.lateness.note_frame(self._camera.lag_s)
         if self.tracker.waits_for_ready and self._now() - self._light_read > LIGHT_STALE_S:
             self.drift.forget_light()
 
     def inspect(self) -> None:
         """The workers' results go to the tracker, and its jobs to them."""
         for pool in self._pools:
-            results = pool.step(self._now())
+            if not (results := pool.step(self._now())):
+                continue
             self._edge_widths += [one.edge_width_px for one in results if one.edge_width_px is not None]
             self._soil.note_tablets(one.shade_gain for one in results if one.shade_gain is not None)
 
@@ -162,6 +167,7 @@ class Pipeline:
         if isinstance(outcome, Moved) and outcome.state in VERDICTS:
             part, scores = outcome.part, outcome.part.views[0].scores
             health.defect_run.note(part, is_passing=self._is_passing)
+            self.lateness.note_verdict(part)
             if scores and part.score is not None and part.score <= 1:
                 self.drift.note_score(scores.stage1)
             if means_to_pass:
@@ -230,7 +236,10 @@ class Pipeline:
         """For news from any part."""
         workers = self._camera.worker, *(one.worker for pool in self._pools for one in pool.workers)
         sources = self.plc.link.port.fileno(), *(worker.process.fileno() for worker in workers), *others
-        self._shared.host.wait(sources, min(LONGEST_WAIT_S, self.plc.link.due - self._now()))
+        time = self._now()
+        wait_s = min(LONGEST_WAIT_S, self.plc.link.due - time)
+        self.lateness.note_wait(time, wait_s)
+        self._shared.host.wait(sources, wait_s)
 
     def close(self) -> None:
         """Settles every part. The heartbeat ends here, and the PLC goes back to ejecting."""
@@ -244,7 +253,9 @@ class Pipeline:
                 stack.callback(pool.close)
             self.reject_undecided(Reason.STOPPED)
             while self.plc.is_waiting:
-                self._shared.host.wait([], LONGEST_WAIT_S)
+                self._shared.host.wait(
+                    [self.plc.link.port.fileno()], min(LONGEST_WAIT_S, self.plc.link.due - self._now())
+                )
                 self.hear_plc()
                 self._speak(healthy=False)  # a Modbus PLC answers in the next exchange
             self.tracker.close()

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from operator import attrgetter
 
 from pillgate.core.position import EncoderHistory, Span
 from pillgate.core.time import Moment
@@ -28,9 +28,15 @@ class BeltSeen:
     has_strays: bool = False  # something in view does not move with the belt
 
 
-class _Block(NamedTuple):
-    end_mm: float
-    exposed: Moment
+class _Block:
+    def __init__(self, end_mm: float, exposed: Moment) -> None:
+        self.end_mm, self.exposed = end_mm, exposed
+        self.doubt_ms = round(1000 * exposed.length)
+        self.origin: Span | None = None
+        self.revision: int | None = None  # of the encoder's history, when `origin` was worked out
+
+
+_END_MM, _DOUBT_MS = attrgetter("end_mm"), attrgetter("doubt_ms")
 
 
 class Stretch:
@@ -63,9 +69,11 @@ class Stretch:
         Blocks at both ends are asked. If they disagree, belt was lost unnoticed in between.
         `closely` takes longer, but can see past a late reading of the counter.
         """
-        start, end = (min(self._block_at(mm), len(self._blocks) - 1) for mm in (along.start, along.end))
-        first = self._origin_by(self._blocks[max(0, start + 1 - BLOCKS_CONSULTED) : start + 1][::-1], closely)
-        last = self._origin_by(self._blocks[end : end + BLOCKS_CONSULTED], closely)
+        blocks = self._blocks
+        start = min(self._block_at(along.start), len(blocks) - 1)
+        end = min(self._block_at(along.end), len(blocks) - 1)
+        first = self._origin_by(blocks[max(0, start + 1 - BLOCKS_CONSULTED) : start + 1][::-1], closely)
+        last = self._origin_by(blocks[end : end + BLOCKS_CONSULTED], closely)
         return first.joined(last) if first and last and first.overlaps(last) else None
 
     def parts_in(self, along: Span, lanes: range) -> list[Part]:
@@ -75,13 +83,22 @@ class Stretch:
         return any(_lies_in(place, along, lanes) for place in self.unfinished)
 
     def _block_at(self, mm: float) -> int:
-        return bisect_left(self._blocks, mm, key=lambda block: block.end_mm)
+        return bisect_left(self._blocks, mm, key=_END_MM)
 
     def _origin_by(self, blocks: list[_Block], closely: bool) -> Span | None:
         """By the first of these, unless another's time is known better, as happens without timestamps."""
-        asked = blocks if closely else [min(blocks, key=lambda block: round(block.exposed.length, 3))]
-        origins = [counter.shifted(-end) for end, exposed in asked if (counter := self._encoder.at(exposed))]
+        if not closely:
+            return self._origin_of(min(blocks, key=_DOUBT_MS))
+        origins = filter(None, map(self._origin_of, blocks))
         return min(origins, key=lambda origin: origin.length, default=None)
+
+    def _origin_of(self, block: _Block) -> Span | None:
+        """Many parts ask for each block, and only a new reading of the counter changes the answer."""
+        if block.revision != self._encoder.revision:
+            counter = self._encoder.at(block.exposed)
+            block.origin = counter.shifted(-block.end_mm) if counter else None
+            block.revision = self._encoder.revision
+        return block.origin
 
 
 def _lies_in(place: Place, along: Span, lanes: range) -> bool:

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from pillgate.acquisition.blobs import Blob, isolate
 from pillgate.calibration.drift import edge_width
+from pillgate.core.band import Scores
 from pillgate.core.clock import now
 from pillgate.core.processes import settle_memory
 from pillgate.core.time import LONG_AGO
@@ -41,27 +42,38 @@ class _Tablet:
 class Inspector:
     def __init__(self, job: InspectionJob, stage: Stage, ring: ImageRing) -> None:
         self._job, self._stage, self._ring = job, stage, ring
-        self._product, band = job.recipe.product, job.recipe.settings.band
+        self._product, self._band = job.recipe.product, job.recipe.settings.band
         # The records draw stage 1's map on every tablet that may be rejected for its score.
-        self._maps_above = (band.low if band else 1) if job.stage == 1 else float("inf")
+        self._maps_above = self._band.low if self._band else 1
         self._gauge = job.recipe.gauge
         self._samples_left, self._samples_since = 0, LONG_AGO
 
     def inspect(self, image_ids: list[int]) -> list[Result]:
+        if self._job.stage == 2:
+            return list(map(self._verify, image_ids))
         found = {image_id: self._crop(image_id) for image_id in image_ids}
         results = {image_id: one for image_id, one in found.items() if isinstance(one, Result)}
         tablets = {image_id: one for image_id, one in found.items() if isinstance(one, _Tablet)}
         sources = list(map(self._source, tablets.values()))
         assessed = self._stage.assess(sources, self._maps_above) if sources else []
         for (image_id, tablet), (score, anomaly_map) in zip(tablets.items(), assessed, strict=True):
-            measurement = self._gauge.measure(tablet.crop) if self._job.stage == 1 else None
-            results[image_id] = Result(score, measurement=measurement)
-            if anomaly_map is not None and self._job.stage == 1:
+            results[image_id] = Result(score, measurement=self._gauge.measure(tablet.crop))
+            if Scores(self._band, score).needs_stage2:
+                self._ring.put_crop(image_id, tablet.crop.pixels)
+            if anomaly_map is not None:
                 self._ring.put_anomaly_map(image_id, anomaly_map, tablet.crop.cut)
         for image_id, one in found.items():
             if isinstance(one, _Tablet) or one.fault is Reason.WRONG_SHADE:
                 results[image_id] = self._sampled(results[image_id], getattr(one, "crop", None))
         return [results[image_id] for image_id in image_ids]
+
+    def _verify(self, image_id: int) -> Result:
+        """Stage 1 has left its crop in the ring, unless another has displaced it."""
+        if (crop := self._ring.crop(image_id)) is None:
+            if isinstance(found := self._crop(image_id), Result):
+                return found
+            crop = found.crop.pixels
+        return Result(self._stage.score(crop))
 
     def _crop(self, image_id: int) -> _Tablet | Result:
         blob = self._ring.blob(image_id)
@@ -82,7 +94,7 @@ class Inspector:
         """A few tablets a second show the focus and the lamp. One with no crop has the wrong shade."""
         if now() - self._samples_since > SAMPLES_EVERY_S:
             self._samples_left, self._samples_since = SAMPLES, now()
-        if self._job.stage != 1 or not self._samples_left:
+        if not self._samples_left:
             return result
         self._samples_left -= 1
         if crop is None:

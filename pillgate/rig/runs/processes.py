@@ -17,7 +17,7 @@ from pillgate.core.alarms import Alarm
 from pillgate.core.clock import now
 from pillgate.core.control import ask
 from pillgate.core.errors import BadInput, CheckFailed, PillgateError
-from pillgate.core.processes import die_with_parent
+from pillgate.core.processes import cpu_clock, die_with_parent
 
 TURN_S = 0.002
 
@@ -34,7 +34,7 @@ class Throttle:
     def __init__(self, pid: int, share: float) -> None:
         self._process = os.pidfd_open(pid)
         self._share = share
-        self._clock = ~pid << 3 | 2  # what clock_getcpuclockid(3) gives
+        self._clock = cpu_clock(pid)
         self._released = threading.Event()
         self._holding = threading.Thread(target=self._hold, name="throttle", daemon=True)
 
