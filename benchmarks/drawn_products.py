@@ -10,7 +10,7 @@ import typer
 
 from pillgate.core.progress import silently
 from pillgate.inference.cascade import Cascade
-from pillgate.inference.inspection import inspect_picture
+from pillgate.inference.inspection import PictureInspector
 from pillgate.inference.recipe import load_recipe
 from pillgate.rig.drawn import PRODUCTS, draw_dataset, draw_tablet
 from pillgate.training.evaluation.evaluate import evaluate
@@ -43,14 +43,12 @@ def main(
             teach(folder / "train/good", folder / "recipe", TeachOptions(seed, steps=steps), silently)
             recipe = load_recipe(folder / "recipe")
             stages = evaluate(recipe, labelled_samples(folder), silently)[0].stages
-        cascade, passed = Cascade(recipe), []
+        inspector, passed = PictureInspector(recipe, Cascade(recipe), names_defects=False), []
         for stranger in strangers(PRODUCTS[name]):
             pictures = [
                 draw_tablet(stranger, None, rng, rng.uniform(0, 360))[0] for _ in range(OF_EACH_STRANGER)
             ]
-            passed.append(
-                sum(inspect_picture(picture, recipe.product, cascade)[0].passed for picture in pictures)
-            )
+            passed.append(sum(inspector.inspect(picture)[0].passed for picture in pictures))
         escapes, false_rejects = stages["cascade"].escapes, stages["cascade"].false_rejects
         print(
             f"{name:<10} AUROC {' / '.join(f'{each.image_auroc:.1f}' for each in stages.values())}  "

@@ -7,7 +7,7 @@ from pillgate.core.band import Scores
 from pillgate.core.errors import CheckFailed
 from pillgate.core.verdicts import Reason
 from pillgate.inference.cascade import Cascade, check_cascade, open_verifier
-from pillgate.inference.inspection import inspect_picture
+from pillgate.inference.inspection import PictureInspector
 from pillgate.inference.recipe import SampleKind, load_recipe
 from tests.inference.kit import DOUBT_ALL, with_band
 from tests.kit import OVAL, tablet
@@ -46,7 +46,7 @@ def test_a_verifier_that_fails_rejects_the_tablet(recipe, cascade, monkeypatch):
     monkeypatch.setattr(
         cascade.verifier.engine, "anomaly_maps", lambda crops: np.nan * recipe.stage2.maps[:1]
     )
-    assert inspect_picture(tablet(), recipe.product, cascade)[0].reason is Reason.BAD_SCORE
+    assert PictureInspector(recipe, cascade).inspect(tablet())[0].reason is Reason.BAD_SCORE
 
 
 def test_a_cascade_that_would_pass_defects_may_not_run(recipe, cascade):
@@ -64,11 +64,11 @@ def test_a_cascade_that_would_pass_defects_may_not_run(recipe, cascade):
 
 
 def test_a_stranger_is_rejected(recipe):
-    cascade = Cascade(recipe)
+    inspector = PictureInspector(recipe, Cascade(recipe), names_defects=False)
     for change in (
         {"colour": (236, 170, 178)},
         {"length_px": 270},
         {"imprint": "XK 75"},
         {"imprint": "PG 50"},
     ):
-        assert not inspect_picture(tablet(replace(OVAL, **change)), recipe.product, cascade)[0].passed, change
+        assert not inspector.inspect(tablet(replace(OVAL, **change)))[0].passed, change

@@ -91,13 +91,14 @@ class Inspector:
         return raw or tablet.crop.pixels
 
     def _sampled(self, result: Result, crop: Crop | None) -> Result:
-        """A few tablets a second show the focus and the lamp. One with no crop has the wrong shade."""
+        """A few tablets a second show the focus and the lamp. One of the wrong shade or colour cannot."""
         if now() - self._samples_since > SAMPLES_EVERY_S:
             self._samples_left, self._samples_since = SAMPLES, now()
         if not self._samples_left:
             return result
         self._samples_left -= 1
-        if crop is None:
+        fault = result.measurement and result.measurement.fault
+        if crop is None or fault in (Reason.WRONG_SHADE, Reason.WRONG_COLOUR):
             return replace(result, shade_gain=math.nan)
         gain = shade_of(crop.picture, crop.contour) / self._product.geometry.shade.typical - 1
         return replace(result, edge_width_px=edge_width(crop.pixels), shade_gain=gain)
