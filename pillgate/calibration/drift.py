@@ -5,22 +5,21 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import median
 
-import cv2
 import numpy as np
 
 from pillgate.acquisition.scene import Scene
 from pillgate.config.limits import Limits
 from pillgate.core.alarms import Alarm
 from pillgate.imaging.compiled import Singles3, kernel
+from pillgate.imaging.crop import edge_width
 from pillgate.imaging.flatfield import FlatField
-from pillgate.imaging.pixels import Floats, Picture, Raw, thumbnail
+from pillgate.imaging.pixels import Floats, Raw, thumbnail
 
 ZONES, ZONE_COLUMNS, ROW_PAIRS = 3, 48, 8
 LEAST_BELT = 1 / 16  # of a zone's samples
 DARKEST_BELT = 16.0  # on a darker one, a level's change counts as it would on this
 CONTRAST_SHARE = 0.6  # of the faintest object's contrast; noise takes the rest
 FILM_SHARE = 0.75  # of that contrast
-EDGE_BLUR_PX = 2.0
 CROPS, SCORES = 25, 100  # in a median
 FEWEST_CROPS = 5
 LEAST_HEADROOM = 0.1
@@ -123,16 +122,6 @@ def _changes(
         for colour in range(3):
             means[colour, zone] /= max(counts[zone], 1)
     return change, means, counts
-
-
-def edge_width(crop: Picture) -> float:
-    """The blur of a crop's edges, in pixels: the wider they are, the less a known blur flattens them."""
-    green = np.ascontiguousarray(crop[..., 1], np.float32)
-    sharp, soft = (
-        sum(cv2.norm(cv2.Sobel(one, -1, *order), cv2.NORM_L2SQR) for order in ((1, 0), (0, 1))) + 1
-        for one in (green, cv2.GaussianBlur(green, (0, 0), EDGE_BLUR_PX))
-    )
-    return float(EDGE_BLUR_PX / np.sqrt(max((sharp / soft) ** 2 - 1, 0.01)))
 
 
 class DriftWatch:

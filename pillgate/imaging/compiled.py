@@ -10,6 +10,7 @@ only what its own file defines, because numba's cache is renewed only when that 
 import fcntl
 import inspect
 import pickle
+import threading
 from collections.abc import Callable
 from functools import cached_property, update_wrapper
 from pathlib import Path
@@ -45,7 +46,9 @@ Doubles2 = Annotated[NDArray[Any], Layout(np.float64, 2)]
 
 KERNELS: list["Kernel"] = []
 _undecorated: list[tuple[Callable[..., Any], bool]] = []  # helpers, and whether each is an intrinsic
-_OPTIONS = {"error_model": "numpy"}  # a check for division by zero would keep a loop from being vectorised
+# A check for division by zero would keep a loop from being vectorised.
+_OPTIONS = {"error_model": "numpy", "nogil": True}
+_decorating = threading.Lock()
 
 
 class Kernel:
@@ -99,10 +102,12 @@ def _numba() -> Any:
     """Also gives each helper the decorator that it would have had, were numba imported at the start."""
     import numba.extending
 
-    while _undecorated:
-        function, is_intrinsic = _undecorated.pop()
-        decorate = numba.extending.intrinsic if is_intrinsic else numba.njit(forceinline=True, **_OPTIONS)
-        function.__globals__[function.__name__] = decorate(function)
+    with _decorating:
+        for function, is_intrinsic in _undecorated:
+            inlined = numba.njit(forceinline=True, **_OPTIONS)
+            decorate = numba.extending.intrinsic if is_intrinsic else inlined
+            function.__globals__[function.__name__] = decorate(function)
+        _undecorated.clear()
     return numba
 
 

@@ -15,6 +15,7 @@ from pillgate.imaging.resampling import TAPS, blurred, warped
 
 RIM_PX = 3  # belt kept around a contour of whole pixels, so that the true edge is always in the crop
 SHARP_DOWN_TO = 0.8  # a scale; a crop that shrinks its picture more would alias
+EDGE_BLUR_PX = 2.0
 _RIM = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * RIM_PX + 1,) * 2)
 
 
@@ -117,6 +118,16 @@ class RawCrop(RawPatch):
 
 
 CropSource = Picture | RawCrop  # a finished crop, or what to make one from
+
+
+def edge_width(crop: Picture) -> float:
+    """The blur of a crop's edges, in pixels: the wider they are, the less a known blur flattens them."""
+    green = np.ascontiguousarray(crop[..., 1], np.float32)
+    sharp, soft = (
+        sum(cv2.norm(cv2.Sobel(one, -1, *order), cv2.NORM_L2SQR) for order in ((1, 0), (0, 1))) + 1
+        for one in (green, cv2.GaussianBlur(green, (0, 0), EDGE_BLUR_PX))
+    )
+    return float(EDGE_BLUR_PX / np.sqrt(max((sharp / soft) ** 2 - 1, 0.01)))
 
 
 def enlarged(heat_map: Floats, crop: Picture) -> Floats:

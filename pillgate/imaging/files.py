@@ -62,10 +62,10 @@ def _files_in(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
             yield folder / entry.name
 
 
-def check_picture(path: Path) -> None:
-    """All that its header can tell, so that long work need not fail at the last file."""
-    with _open_file(path) as file, _opened(file, path):
-        pass
+def check_picture(path: Path) -> int:
+    """All that its header can tell, so that long work need not fail at the last file. Counts its pixels."""
+    with _open_file(path) as file, _opened(file, path) as image:
+        return image.width * image.height
 
 
 def read_picture(path: Path) -> Picture:

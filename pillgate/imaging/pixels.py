@@ -134,7 +134,8 @@ def mosaic(picture: Picture, pixel_format: PixelFormat) -> Raw:
 
 
 def is_colour(picture: Picture) -> bool:
-    return bool((picture[..., :1] != picture[..., 1:]).any())
+    views = picture[::16, ::16], picture  # a few pixels nearly always tell
+    return any(not np.array_equal(view[..., 0], view[..., other]) for view in views for other in (1, 2))
 
 
 def is_mosaic(picture: Picture) -> bool:

@@ -3,13 +3,14 @@ import numpy as np
 import pytest
 
 from pillgate.acquisition.frame_processor import FrameProcessor
-from pillgate.calibration.drift import DriftWatch, Light, LightGuard, LightMeter, edge_width, light_limits
+from pillgate.calibration.drift import DriftWatch, Light, LightGuard, LightMeter, light_limits
 from pillgate.calibration.guide import Check, Findings, Step
 from pillgate.calibration.run import Run, disproved_drifts
 from pillgate.config.limits import Limits
 from pillgate.core.alarms import DRIFTS, Alarm
 from pillgate.core.position import Odometer
 from pillgate.daemon.devices import scene_of
+from pillgate.imaging.crop import edge_width
 from pillgate.rig.drawn import PRODUCTS
 from pillgate.rig.layout import LINE_SCAN, CameraView
 from tests.calibration.workbench import Workbench
