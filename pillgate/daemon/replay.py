@@ -1,5 +1,6 @@
 """Judges a batch's saved pictures under a recipe, and finds the verdicts that would change."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from pillgate.imaging.fragments import DUST_MM
 from pillgate.imaging.origin import SCALE_TOLERANCE
 from pillgate.inference.cascade import Cascade
 from pillgate.inference.choice import EngineName
-from pillgate.inference.inspection import inspect_picture
+from pillgate.inference.inspection import PictureInspector
 from pillgate.inference.recipe import Recipe
 from pillgate.records.database import reading
 from pillgate.records.pictures import PICTURE, pictures_of
@@ -41,15 +42,18 @@ def replay(
     cascade = Cascade(recipe, engine=engine)
     changes = []
     unreadable = 0
-    product = recipe.product
+    inspector_at = cache(
+        lambda scale: PictureInspector(recipe, cascade, dust_mm / scale, names_defects=False)
+    )
     for number, path, score, reason, scale in progress(saved, "Judging again"):
         try:
             picture = read_picture(path)
         except (BadInput, FileNotFoundError):  # a power cut, or the quota
             unreadable += 1
             continue
-        before = Reason(reason) if score is None else judge_score(score)
-        finding, *others = inspect_picture(picture, product, cascade, dust_mm / scale)
+        # A tablet of the wrong size or colour may have a good score.
+        before = Reason(reason) if score is None or Reason(reason).is_defect else judge_score(score)
+        finding, *others = inspector_at(scale).inspect(picture)
         after = Reason.TOUCHING if others else finding.reason
         if (before is Reason.GOOD) != (after is Reason.GOOD):
             changes.append(

@@ -24,15 +24,16 @@ from pillgate.core.time import LONG_AGO
 from pillgate.daemon.ipc.messages import Failed, PictureCounts, Restoring, Written
 from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.daemon.ipc.supervisor import Parent, serve
-from pillgate.imaging.crop import overlay
+from pillgate.daemon.logs import logging_to_stderr
+from pillgate.daemon.workers.defect_finder import Analysed, DefectFinder, with_defects
 from pillgate.imaging.files import encode_picture
-from pillgate.imaging.pixels import Floats, Picture
+from pillgate.inference.defects.drawing import with_hot_area
 from pillgate.records import audit
 from pillgate.records.batches import find_batch
-from pillgate.records.database import explaining
-from pillgate.records.entries import Change, Entry, Judged, Row, Salvaged
+from pillgate.records.database import explaining, recall
+from pillgate.records.entries import Change, Entry, Judged, Salvaged
 from pillgate.records.journal import Pages, read_journal
-from pillgate.records.pictures import HEAT_MAP, PICTURE, ImageStore
+from pillgate.records.pictures import HEAT_MAP, PICTURE, ImageStore, quick_png
 from pillgate.records.store import FolderTaken, Sockets, Store, free_room, reserve_room
 
 MOST_WAITING_PICTURES = 64  # beyond this, a tablet keeps its row but not its pictures
@@ -42,7 +43,6 @@ NICENESS = 10
 PROGRESS_S = 0.1
 SALVAGED_AT_ONCE, ROOM_AT_ONCE = 1000, 1 << 20
 T = TypeVar("T")
-Images = tuple[Picture, Picture | None, Floats | None]  # a tablet's patch, its crop and its heat map
 
 
 @dataclass(frozen=True)
@@ -80,17 +80,23 @@ class ImageWriter:
             self._count(lost=missed, cause="The recorder was interrupted between a row and its picture.")
         return wanted
 
-    def take(self, number: int, judged: Judged) -> None:
+    def take(self, number: int, judged: Judged, analysed: Analysed | None = None) -> None:
         """Call `expect` first."""
-        ring, image_id = self._ring, judged.image_id
         if self._errands.qsize() >= MOST_WAITING_PICTURES:
             self._count(waiting=-1, lost=1, cause="Pictures come faster than the disk takes them.")
-        elif (patch := ring.patch(image_id)) is None:
-            cause = "A picture was gone from memory before its row was written."
-            self._count(waiting=-1, lost=1, cause=cause)
+        elif pictures := analysed or self._unanalysed(judged.image_id):
+            self.ask(partial(self._save, number, judged, pictures))
         else:
-            crop, anomaly_map = ring.anomaly_map(image_id, patch) or (None, None)
-            self.ask(partial(self._save, number, judged.row, (patch, crop, anomaly_map)))
+            self._count(
+                waiting=-1, lost=1, cause="A picture was gone from memory before its row was written."
+            )
+
+    def _unanalysed(self, image_id: int) -> Analysed | None:
+        """Its outline is only that of the anomaly map."""
+        if (patch := self._ring.patch(image_id)) is None:
+            return None
+        scored = self._ring.anomaly_map(image_id, patch)
+        return Analysed((), patch, partial(with_hot_area, *scored) if scored else None)
 
     def ask(self, errand: Callable[[ImageStore], object]) -> None:
         self._errands.put(errand)
@@ -120,19 +126,19 @@ class ImageWriter:
             cause = "The disk is nearly full, so the oldest pictures were deleted."
             self._count(lost=image_store.given_up - given_up, cause=cause)
 
-    def _save(self, number: int, row: Row, images: Images, image_store: ImageStore) -> None:
-        patch, crop, heat_map = images
+    def _save(self, number: int, judged: Judged, pictures: Analysed, image_store: ImageStore) -> None:
         try:
-            image_store.keep(number, PICTURE, encode_picture(patch, ".png"))
-            if crop is not None and heat_map is not None:
-                image_store.keep(number, HEAT_MAP, encode_picture(overlay(crop, heat_map), ".jpg"))
+            image_store.keep(number, PICTURE, quick_png(pictures.patch))
+            if pictures.draw:
+                image_store.keep(number, HEAT_MAP, encode_picture(pictures.draw(), ".jpg"))
         except Exception as error:  # whatever it is, the next picture must get its turn
             self._count(waiting=-1, lost=1, cause=str(error))
             return
         self._count(waiting=-1)
-        if row.verdict == "reject":
-            has_heat = crop is not None and heat_map is not None
-            self.rejects.appendleft({"tablet": number, "has_heat_map": has_heat, **row._asdict()})
+        if judged.row.verdict == "reject":
+            defects = [defect._asdict() for view in judged.views for defect in view.defects]
+            shown = {"tablet": number, "has_heat_map": bool(pictures.draw), "defects": defects}
+            self.rejects.appendleft(shown | judged.row._asdict())
 
 
 class _ProgressSender:
@@ -150,11 +156,12 @@ class _ProgressSender:
 
 def keep_records(job: RecorderJob, ring: int, parent: Parent) -> None:
     store = Store(job.config.path, job.handover, _ProgressSender(parent))
-    image_writer = ImageWriter(job.config, ImageRing(ring))
+    images = ImageRing(ring)
+    image_writer = ImageWriter(job.config, images)
     image_writer.ask(partial(ImageStore.set_aside, last=store.note.summary.last_tablet))
     image_writer.ask(ImageStore.make_room)
-    with suppress(ConnectionError, EOFError):
-        _serve(store, image_writer, parent)
+    with suppress(ConnectionError, EOFError), logging_to_stderr("warning"):
+        _serve(store, image_writer, DefectFinder(images), parent)
     with suppress(PillgateError):
         with closing(store):
             tablets = salvage(store, job.journal)
@@ -165,12 +172,14 @@ def keep_records(job: RecorderJob, ring: int, parent: Parent) -> None:
     os._exit(1)
 
 
-def _serve(store: Store, image_writer: ImageWriter, parent: Parent) -> None:
+def _serve(store: Store, image_writer: ImageWriter, finder: DefectFinder, parent: Parent) -> None:
     """Each message is a bundle of entries. An empty one asks only whether the files are still there."""
     settle_memory()
-    known_losses = store.note.losses
+    known_losses, knows_station = store.note.losses, False
     while True:
         first, entries = parent.receive()
+        analysed = finder.analyse(entries)
+        entries = with_defects(entries, analysed)
         try:
             with _explaining(store.folder):
                 store.checked()
@@ -179,6 +188,10 @@ def _serve(store: Store, image_writer: ImageWriter, parent: Parent) -> None:
                 if entries and isinstance(entries[0], Change) and entries[0].action == audit.ARCHIVED:
                     oldest, newest = find_batch(store.checked(), entries[0].old).ids
                     image_writer.ask(partial(ImageStore.forget, first=oldest, last=newest))
+                if not knows_station or any(isinstance(entry, Change) for entry in entries):
+                    if station := recall(store.checked(), "station"):
+                        finder.follow(station)
+                    knows_station = True
         except PillgateError as error:
             image_writer.ask(ImageStore.make_room)
             parent.send(Failed(error))
@@ -191,7 +204,7 @@ def _serve(store: Store, image_writer: ImageWriter, parent: Parent) -> None:
         rejects = list(image_writer.rejects.copy())
         parent.send(Written(first + len(entries), rejects, losses, loss, image_writer.counts))
         for number, judged in wanted.items():
-            image_writer.take(number, judged)
+            image_writer.take(number, judged, analysed.get(judged.image_id))
 
 
 def salvage(store: Store, journal: Pages) -> dict[int, Judged]:
@@ -200,7 +213,7 @@ def salvage(store: Store, journal: Pages) -> dict[int, Judged]:
     Passes come first in it, as passing stops when rows wait.
     """
     left, foreseen = read_journal(journal)
-    entries: list[Entry] = [*left.values(), *foreseen, Salvaged(time.time())] if left else []
+    entries = with_defects([*left.values(), *foreseen, Salvaged(time.time())], {}) if left else []
     tablets: dict[int, Judged] = {}
     with _explaining(store.folder):
         try:

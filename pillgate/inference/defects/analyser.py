@@ -13,7 +13,7 @@ from pillgate.imaging.segmentation import Contour
 from pillgate.inference.defects.appearance import Appearance
 from pillgate.inference.defects.defect import Defect, Kind, moved, outlines_of
 from pillgate.inference.defects.marks import MOST_MARKS, Mark, find_marks
-from pillgate.inference.defects.naming import KindClassifier, kind_by_rules
+from pillgate.inference.defects.naming import kind_by_rules
 from pillgate.inference.defects.rim import fibres_at_rim, fit_rim, misfit_pieces
 from pillgate.inference.defects.traits import traits_of
 from pillgate.inference.recipe import Recipe, SampleKind
@@ -37,12 +37,18 @@ class DefectAnalyser:
         self.product, self._mm_per_px = recipe.product, recipe.settings.mm_per_px
         self._good = recipe.reference.crops[recipe.reference.of(SampleKind.GOOD)]
         self._scale = self.product.geometry.crop_scale
-        classifier: KindClassifier | None = getattr(recipe.settings, "defect_kinds", None)
+        classifier = recipe.settings.defect_kinds
         self._kind_of = classifier.kind_of if classifier else kind_by_rules
 
     @cached_property
     def appearance(self) -> Appearance:
         return Appearance(self._good)
+
+    def prepare(self) -> None:
+        """Does now what would make the first tablets slow."""
+        appearance = self.appearance
+        for mark in find_marks(appearance, appearance.levelled(self._good[0]), np.ones((1, 1))):
+            traits_of(mark, appearance)
 
     def find(
         self,

@@ -7,6 +7,7 @@ import numpy as np
 
 from pillgate.imaging.pixels import Floats, Mask, Picture
 from pillgate.inference.defects.defect import Defect, grown
+from pillgate.inference.defects.marks import at_full_size, hottest
 
 CLEARANCE_PX = 4
 INK, HALO = (255, 225, 0), (0, 0, 0)  # one of the two shows on any tablet and any belt
@@ -19,6 +20,11 @@ def outlined(picture: Picture, defects: Sequence[Defect], from_picture: Floats |
     for defect in defects:
         mask |= defect.mask(picture.shape, from_picture)
     return with_outline(picture, mask)
+
+
+def with_hot_area(crop: Picture, anomaly_map: Floats) -> Picture:
+    """A rough outline, for when there is no time to find the defect's own pixels."""
+    return with_outline(crop, hottest(at_full_size(anomaly_map, crop.shape)))
 
 
 def with_outline(picture: Picture, mask: Mask) -> Picture:

@@ -1,0 +1,154 @@
+"""Adds its defects to a reject's row, in the records process, if that can be done in a moment.
+
+A row is hashed with its defects, so they must be found before it is written. The rows wait only briefly for
+that, and a line that is short of time does without.
+"""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pillgate.core.clock import now
+from pillgate.core.time import LONG_AGO
+from pillgate.core.verdicts import Reason
+from pillgate.daemon.ipc.ring import ImageRing
+from pillgate.daemon.logs import log
+from pillgate.imaging.fragments import DUST_MM
+from pillgate.imaging.pixels import Picture
+from pillgate.imaging.product import Crop
+from pillgate.inference.defects.analyser import DefectAnalyser
+from pillgate.inference.defects.drawing import outlined
+from pillgate.inference.recipe import load_recipe
+from pillgate.records.entries import DefectRow, Entry, Judged, Row
+
+PATIENCE_S = 0.03  # of a bundle of rows
+REST_FACTOR = 3  # times as long as a bundle has waited, so that a backlog of rows is never held up
+REST_AFTER_LATE_S = 2.0
+NICENESS = 10
+NOT_NAMED = (DefectRow(None),)
+
+
+class Analysed(NamedTuple):
+    defects: tuple[DefectRow, ...]
+    patch: Picture
+    draw: Callable[[], Picture] | None  # gives the tablet with its defects outlined
+
+
+class _Loaded(NamedTuple):
+    recipe_id: str
+    analyser: DefectAnalyser
+
+
+class DefectFinder:
+    def __init__(self, ring: ImageRing, patience_s: float = PATIENCE_S) -> None:
+        self._ring, self._patience_s = ring, patience_s
+        # On Linux, niceness is that of the thread alone.
+        self._thread = ThreadPoolExecutor(1, "defects", os.nice, (NICENESS,))
+        self._loaded: _Loaded | None = None
+        self._dust_mm, self._rests_until = DUST_MM, LONG_AGO
+        self._complaint = ""
+
+    def follow(self, station: Mapping[str, Any]) -> Future[None]:
+        """Loads the station's recipe, from its facts as the audit trail has them."""
+        self._dust_mm = station.get("belt.dust_mm", DUST_MM)
+        return self._thread.submit(self._load, Path(station["recipe.path"]), station.get("recipe.id"))
+
+    def _load(self, folder: Path, recipe_id: str | None) -> None:
+        if self._loaded and self._loaded.recipe_id == recipe_id:
+            return
+        self._loaded = None
+        try:
+            recipe = load_recipe(folder)
+            analyser = DefectAnalyser(recipe)
+            analyser.prepare()
+        except Exception as error:  # whatever it is, the rows must still be written
+            self._complain(str(error))
+            return
+        self._loaded = _Loaded(recipe.id, analyser)
+        if recipe.id != recipe_id:
+            self._complain(
+                f"{folder} is no longer the recipe that runs. Change to it, or put the old one back."
+            )
+
+    def analyse(self, entries: Sequence[Entry]) -> dict[int, Analysed]:
+        """By image id: as many as there is time for, and rejects before the rest."""
+        began, loaded = now(), self._loaded
+        tablets = [entry for entry in entries if isinstance(entry, Judged)]
+        if any(judged.row.reason == Reason.LATE for judged in tablets):
+            self._rests_until = began + REST_AFTER_LATE_S
+        if not loaded or began < self._rests_until:
+            return {}
+        wanted = [
+            one
+            for one in tablets
+            if one.image_id and one.setup.recipe == loaded.recipe_id and _urgency(one.row)
+        ]
+        wanted.sort(key=lambda judged: -_urgency(judged.row))
+        jobs = {one.image_id: self._thread.submit(self._analysed, loaded.analyser, one) for one in wanted}
+        done, waiting = wait(jobs.values(), self._patience_s)
+        for job in waiting:
+            job.cancel()
+        self._rests_until = now() + REST_FACTOR * min(now() - began, self._patience_s)
+        return {image_id: found for image_id, job in jobs.items() if job in done and (found := job.result())}
+
+    def _analysed(self, analyser: DefectAnalyser, judged: Judged) -> Analysed | None:
+        try:
+            if (patch := self._ring.patch(judged.image_id)) is None:
+                return None
+            _, anomaly_map = self._ring.anomaly_map(judged.image_id, patch) or (None, None)
+            crop = None
+            if anomaly_map is not None:  # the very crop that was scored
+                first = analyser.product.crops(patch, self._dust_mm / judged.setup.mm_per_px)[0]
+                crop = first if isinstance(first, Crop) else None
+            defects = analyser.find(patch, Reason(judged.row.reason), crop, anomaly_map)
+        except Exception as error:  # one odd picture must not cost the records
+            self._complain(f"A picture could not be analysed: {error}")
+            return None
+        rows = tuple(DefectRow(one.kind, one.size_mm, one.size_px, one.x_px, one.y_px) for one in defects)
+        if crop:
+            return Analysed(rows, patch, partial(outlined, crop.pixels, defects, crop.cut.from_picture))
+        return Analysed(rows, patch, partial(outlined, patch, defects) if defects else None)
+
+    def _complain(self, cause: str) -> None:
+        if cause != self._complaint:
+            self._complaint = cause
+            log.warning("defects_not_named", cause=cause)
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+
+def with_defects(entries: Sequence[Entry], analysed: Mapping[int, Analysed]) -> list[Entry]:
+    """A defective or doubtful tablet that was not analysed gets one defect with no kind."""
+    return [
+        _with_defects(one, analysed) if isinstance(one, Judged) and one.image_id else one for one in entries
+    ]
+
+
+def _with_defects(judged: Judged, analysed: Mapping[int, Analysed]) -> Judged:
+    found = analysed.get(judged.image_id)
+    defects = found.defects if found else ()
+    if not defects and (_is_defective(judged.row) or _is_doubtful(judged.row)):
+        defects = NOT_NAMED
+    if not (defects and judged.views):
+        return judged
+    return replace(judged, views=(judged.views[0]._replace(defects=defects), *judged.views[1:]))
+
+
+def _is_defective(row: Row) -> bool:
+    return Reason(row.reason).is_defect or (row.score is not None and row.score > 1)
+
+
+def _is_doubtful(row: Row) -> bool:
+    return row.reason == Reason.UNVERIFIED or (row.verdict != "reject" and row.verifier_score is not None)
+
+
+def _urgency(row: Row) -> int:
+    """0 if its picture can show no defect."""
+    if _is_defective(row):
+        return 3
+    return 2 if _is_doubtful(row) else int(row.reason == Reason.TOUCHING)
