@@ -110,6 +110,7 @@ class TuningSettings(_Frozen):
     proofs: list[ProofCrop] = []
     needs_verifier: bool = False  # stage 1 alone would pass a marked defect
     taught_scores: list[float] = []  # the reference's stage1_scores before any tuning
+    taught_delta_e: float | None = None  # and the colour's limit
 
     @property
     def sensitivity(self) -> float:
@@ -227,12 +228,15 @@ class MapTuner:
             self._area_gains = np.float32(self.sensitivity) / by_cell
         return self._area_gains
 
+    def leniency_at(self, crop: Picture, spot: HotSpot) -> float:
+        return self._memory.leniency_at(crop, spot.x, spot.y) if self._memory else 1
+
     def _gains(self, tablet: CropSource, anomaly_map: Floats) -> Floats:
         gains = self.gains_by_place(anomaly_map.shape).copy()
         if self._memory:
             crop = tablet.crop() if isinstance(tablet, RawCrop) else tablet
             for spot in islice(hot_spots(anomaly_map * gains, crop.shape, self.spots_above), MOST_SPOTS):
-                leniency = self._memory.leniency_at(crop, spot.x, spot.y)
+                leniency = self.leniency_at(crop, spot)
                 if leniency == 1:  # it sets the score, so the lower ones do not matter
                     break
                 gains[spot.cells] /= leniency

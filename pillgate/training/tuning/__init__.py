@@ -1,0 +1,1 @@
+"""`recipe tune`: a draft from marks and settings, with no training and no torch."""

@@ -1,0 +1,126 @@
+"""Where a tuning's marks and trial pictures come from: the recipe itself, the records, and folders."""
+
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pillgate.core.errors import BadInput
+from pillgate.core.files import legible, read_document
+from pillgate.core.marks import Label, Mark
+from pillgate.core.roles import this_person
+from pillgate.core.severity import kind_named
+from pillgate.core.verdicts import Reason
+from pillgate.imaging.files import check_picture, list_pictures
+from pillgate.imaging.origin import captured_at
+from pillgate.inference.recipe import MANIFEST, Manifest, Recipe
+from pillgate.records import audit
+from pillgate.records.database import RecordsSnapshot
+from pillgate.records.marks import pictures_ever_marked, read_mark_picture, standing_marks
+from pillgate.records.pictures import PICTURE, digest_of, pictures_of
+
+MOST_MARKS = {Label.GOOD: 100, Label.DEFECTIVE: 200}
+MOST_MB = 200
+RECENT_TABLETS = 200_000  # among which trial pictures are looked for
+_NETWORK = "stage1.onnx"
+
+
+@dataclass
+class MarkSet:
+    """By the hash of each picture, so that a later word on the same picture replaces an earlier one."""
+
+    marks: dict[str, Mark] = field(default_factory=dict)
+    pictures: dict[str, bytes] = field(default_factory=dict)
+    left_out: int = 0  # marks in the records that are for other recipes
+
+    @classmethod
+    def kept_by(cls, recipe: Recipe) -> "MarkSet":
+        if not (tuning := recipe.tuning):
+            return cls()
+        return cls({mark.picture: mark for mark in tuning.settings.marks}, dict(tuning.pictures))
+
+    def take_from_records(self, database: RecordsSnapshot, recipes: set[str], batches: Sequence[str]) -> None:
+        """The records overrule what the recipe has kept: a mark may have been changed or taken back."""
+        standing = {mark.picture: mark for mark in standing_marks(database).values()}
+        for picture in pictures_ever_marked(database) - standing.keys():
+            self.marks.pop(picture, None)
+            self.pictures.pop(picture, None)
+        for picture, mark in standing.items():
+            if picture in self.marks:
+                self.marks[picture] = mark
+            elif mark.recipe in recipes or mark.batch in batches:
+                self._add(mark, read_mark_picture(database.folder, mark))
+            else:
+                self.left_out += 1
+
+    def take_from_folder(self, folder: Path, label: Label, mm_per_px: float | None) -> None:
+        """A defect's kind is the name of its subfolder, as for `teach --defects`."""
+        if not (paths := list_pictures(folder)):
+            raise BadInput(f"{folder} holds no pictures. Name a folder of pictures of tablets.")
+        captured_at(mm_per_px, paths)
+        for path in paths:
+            check_picture(path)
+            name, content, kind = path.relative_to(folder), path.read_bytes(), None
+            if label is Label.DEFECTIVE:
+                kind = kind_named(name.parts[0]) if name.parent.parts else "other"
+            signed = {"who": this_person(), "time": time.time(), "file": legible(name.as_posix())}
+            self._add(Mark(label=label, kind=kind, picture=digest_of(content), **signed), content)
+
+    def count(self, label: Label) -> int:
+        return sum(mark.label is label for mark in self.marks.values())
+
+    def _add(self, mark: Mark, picture: bytes) -> None:
+        self.marks[mark.picture], self.pictures[mark.picture] = mark, picture
+        if self.count(mark.label) > MOST_MARKS[mark.label]:
+            cure = (
+                "Teach it again, with such tablets" if mark.label is Label.GOOD else "Keep only the faintest"
+            )
+            raise BadInput(
+                f"A recipe holds at most {MOST_MARKS[mark.label]} tablets marked as {mark.label}. {cure}; "
+                "`pillgate rejects unmark` takes marks back."
+            )
+        if sum(map(len, self.pictures.values())) > MOST_MB * 1_000_000:
+            raise BadInput(f"The marked pictures come to over {MOST_MB} MB. Mark fewer, or smaller ones.")
+
+
+def relatives_of(recipe: Recipe, folder: Path, shelves: Iterable[Path]) -> set[str]:
+    """Its id, its ancestors', and those of the recipes on these shelves that have the same networks."""
+    ids = {recipe.id, *(recipe.tuning.settings.ancestors if recipe.tuning else ())}
+    network = read_document(Manifest, folder / MANIFEST, "").sha256[_NETWORK]
+    for shelf in shelves:
+        for path in shelf.glob(f"[!.]*/{MANIFEST}"):
+            with suppress(BadInput, OSError):  # it is no recipe, or not ours to read
+                manifest = read_document(Manifest, path, "")
+                if manifest.sha256.get(_NETWORK) == network:
+                    ids.add(manifest.id)
+    return ids
+
+
+def stored_pictures(
+    database: RecordsSnapshot, recipes: set[str], batches: Sequence[str], most: int
+) -> list[tuple[int, Path]]:
+    """The newest of those batches, or else under those recipes. Their pictures alone decided them."""
+    setups = {
+        number for number, recipe in database.execute("SELECT id, recipe FROM setups") if recipe in recipes
+    }
+    if batches:
+        spans = sorted(audit.stored_batch(database, name).ids for name in batches)
+    else:
+        query = (
+            f"SELECT id FROM tablets WHERE setup IN ({', '.join('?' * len(setups))}) ORDER BY id DESC LIMIT 1"
+        )
+        spans = [(1, last) for (last,) in database.execute(query, list(setups))] if setups else []
+    found: list[tuple[int, Path]] = []
+    query = "SELECT setup, score, reason FROM tablets WHERE id = ?"
+    for first, last in reversed(spans):
+        recent = pictures_of(database.folder, max(first, last - RECENT_TABLETS), last, PICTURE)
+        for number, path in reversed(list(recent)):
+            if len(found) == most:
+                return found
+            found += [
+                (number, path)
+                for setup, score, reason in database.execute(query, (number,))
+                if (batches or setup in setups) and (score is not None or Reason(reason).is_defect)
+            ]
+    return found
