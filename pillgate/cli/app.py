@@ -22,6 +22,7 @@ from pillgate.cli import (
     teaching,
 )
 from pillgate.cli.output import err, out
+from pillgate.cli.recipes import rejects
 from pillgate.core.errors import MEMORY_CURE, BadInput, PillgateError, is_out_of_memory
 
 app = typer.Typer(
@@ -45,6 +46,7 @@ app.add_typer(operating.alarms, name="alarms")
 app.add_typer(operating.batch, name="batch")
 app.add_typer(operating.app)
 app.add_typer(recipes.recipe, name="recipe")
+app.add_typer(rejects.app, name="rejects")
 app.add_typer(operating.challenge, name="challenge")
 app.add_typer(records.app)
 app.add_typer(accounts.account, name="account")

@@ -168,7 +168,7 @@ def load_station(config_file: Path, *, any_recipe: bool = False) -> Station:
             f"{config_file}: camera.kind is files, and old pictures prove nothing of what is on the belt. "
             "Name a live camera, or judge the files with `pillgate capture` and `pillgate inspect`."
         )
-    path = _chosen_recipe(config) or config.recipe
+    path = chosen_recipe(config) or config.recipe
     recipe = load_recipe(path)
     config, calibration = load_calibrated(config)
     station = Station(config, path, recipe, calibration, config_file.absolute())
@@ -198,7 +198,7 @@ def _recalled(config: Config, key: str) -> Any:
         return recall(database, key)
 
 
-def _chosen_recipe(config: Config) -> Path | None:
+def chosen_recipe(config: Config) -> Path | None:
     """`recipe use` holds until the configuration itself names another."""
     last = _recalled(config, "station")
     if not last or last["recipe"] != str(config.recipe) or last["recipe.path"] == last["recipe"]:
