@@ -1,5 +1,6 @@
 """`check`: whether a station can run, or from its configuration alone, whether it could."""
 
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -141,6 +142,22 @@ def _check_station(config_file: Path, as_json: bool) -> None:
         )
         return
     out.print("The station is ready to run.", style="green")
+
+
+def lateness_rows(timing: dict[str, Any]) -> Rows:
+    """From the status of a daemon. There are none unless a tablet was late."""
+
+    def listed(counts: dict[str, int]) -> str:
+        return ", ".join(f"{name} {count:,}" for name, count in Counter(counts).most_common())
+
+    if not timing["late_by_cause"]:
+        return []
+    cores = ", ".join(f"{part} {used:.2f}" for part, used in timing["cores_used"].items() if used >= 0.01)
+    return [
+        ("Late at", listed(timing["late_by_step"])),
+        ("Late because", f"{listed(timing['late_by_cause'])}. {timing['advice']}"),
+        ("Cores in use", cores),
+    ]
 
 
 def _budget_report(budget: "Budget") -> dict[str, Any]:

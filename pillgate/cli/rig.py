@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.live import Live
 
-from pillgate.cli.output import AsJson, NoVerifier, Seed, err, out, print_json, track, train_extra
+from pillgate.cli.checking import lateness_rows
+from pillgate.cli.output import AsJson, NoVerifier, Seed, err, key_values, out, print_json, track, train_extra
 from pillgate.cli.rig_console import counts_table, operate, own_plc_table, until_interrupted
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.scanning import Direction, Scan
@@ -34,7 +35,13 @@ RigFile = Annotated[
     typer.Option("--rig", metavar="FILE", help="Describes your own line: lanes, speed, gaps, gate and belt."),
 ]
 Rate = Annotated[
-    float, typer.Option(min=0.1, max=150, metavar="PER_S", help="Tablets a second, unless the gaps set it.")
+    float,
+    typer.Option(
+        min=0.1,
+        max=1200,
+        metavar="PER_S",
+        help="Tablets a second, unless the gaps set it. Over 150, the belt runs faster.",
+    ),
 ]
 Seconds = Annotated[float, typer.Option(min=1, max=7200, help="How long to feed.")]
 Dataset = Annotated[Path, typer.Argument(help="A folder in MVTec layout.")]
@@ -170,7 +177,8 @@ def demo(
 
     with open_work_folder(work) as work_folder:
         draw_dataset(work / "drawn", Design(), DEMO_COUNTS, seed, track)
-        trial = Trial(rate, seconds, 0.1, frozenset(), seed, Wiring())
+        view = _view(None, rate, Scan.LINE, False, Direction.UP, Wiring())
+        trial = Trial(rate, seconds, 0.1, frozenset(), seed, Wiring(), view)
         _show(_run(work / "drawn", work_folder, trial, steps, as_json, picture=work / "rejects.png"), as_json)
 
 
@@ -182,7 +190,7 @@ def _view(
     belt_runs: Direction,
     wiring: "Wiring",
 ) -> "CameraView":
-    from pillgate.rig.description import load_description
+    from pillgate.rig.description import line_for, load_description
     from pillgate.rig.layout import CameraView
 
     if thin_window and scan is not Scan.LINE:
@@ -193,7 +201,11 @@ def _view(
         scan is not Scan.TRIGGERED or wiring.link is LinkKind.SERIAL
     ):
         raise BadInput("--handshake simple needs --scan triggered, and a --link other than serial.")
-    view = CameraView(scan, thin_window, belt_runs, line=load_description(rig_file)).paced(rate)
+    can_go_faster = (
+        not rig_file and scan is Scan.LINE and not thin_window
+    )  # an area sensor's frames are too few
+    line = line_for(rate) if can_go_faster else load_description(rig_file)
+    view = CameraView(scan, thin_window, belt_runs, line=line).paced(rate)
     view.check()
     return view
 
@@ -261,6 +273,8 @@ def _show(report: dict[str, Any], as_json: bool) -> None:
         print_json(report)
     else:
         out.print("At the gate, by the rig's own count:", counts_table(report), sep="\n")
+        if (daemon := report.get("daemon")) and (rows := lateness_rows(daemon["timing"])):
+            out.print("By the daemon's own trace:", key_values(rows), sep="\n")
     if report["unproven_passes"]:
         raise CheckFailed(
             f"{report['unproven_passes']} objects passed without proof. Report this as a fault."

@@ -1,12 +1,14 @@
 """The host's monotonic clock, and a camera's clock fitted to it."""
 
+import math
 import time
 from collections import deque
-from typing import NamedTuple, NewType
-
-import numpy as np
+from typing import TYPE_CHECKING, NamedTuple, NewType
 
 from pillgate.core.time import LONG_AGO, HostTime
+
+if TYPE_CHECKING:  # every command asks the time, and need not load numpy for that
+    import numpy as np
 
 Ticks = NewType("Ticks", int)  # a camera's own clock, in a unit that is not trusted
 
@@ -59,7 +61,7 @@ class ClockFit:
         A frame that was found waiting in a queue can disprove a line, but is no witness for one.
         A line that turns out wrong is always followed by None, so that what rested on it can be recalled.
         """
-        lateness = arrived - self._line.at(ticks) if self._line else np.inf
+        lateness = arrived - self._line.at(ticks) if self._line else math.inf
         if lateness < -TOLERANCE_S or (self._samples and ticks <= self._samples[-1][0]):
             self._samples.clear()
             self._line = None
@@ -83,6 +85,8 @@ class ClockFit:
 
     def _refit(self, latest: Ticks) -> None:
         """To all the frames kept. With no line to go by, the later ones may do, as after a busy start."""
+        import numpy as np
+
         in_use = self.at(latest)
         counts, times, queued = np.array([(one[0] - latest, *one[1:]) for one in self._samples], float).T
         has_line = self._line is not None and times[-1] - self._confirmed <= MEMORY_S / 2
@@ -103,7 +107,7 @@ class ClockFit:
             first += (len(times) - first) // SECTIONS
 
 
-def _period_under(counts: np.ndarray, times: np.ndarray) -> float:
+def _period_under(counts: "np.ndarray", times: "np.ndarray") -> float:
     """The slope from the promptest frame of the first third to that of the last."""
     third = len(counts) // 3
     period = (times[-1] - times[0]) / (counts[-1] - counts[0])

@@ -183,6 +183,7 @@ class LateTrace:
         return {
             "late_by_cause": dict(self._by_cause),
             "late_by_step": dict(self._by_step),
+            "advice": next((ADVICE[Cause(cause)] for cause, _ in self._by_cause.most_common(1)), None),
             "cores_used": Usage(readings[0], reading).cores_used(),
         }
 

@@ -1,17 +1,21 @@
 """The line that the rig models, as a rig file describes it."""
 
+import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
 from pillgate.config.base import Section
 from pillgate.config.gate import GateDistance, GateKind
-from pillgate.plc.protocol import MOST_LANES
+from pillgate.plc.protocol import MOST_LANES, MOST_VERDICTS
 
 RIPPLE = 0.02  # of the belt's speed
 SPEED_MARGIN = 0.01  # that a station allows beyond that
 STEP_MARGIN = 0.15  # that a PLC allows on the belt's travel in one scan
+CLEAR_MM = 26.0  # between tablets, unless the line gives its own gaps
+STANDARD_RATE_PER_S = 150  # the most that the standard line carries
+TOP_SPEED_MM_S = 3000
 REFUSED = {"cameras": "The rig has one camera, and cannot model several yet. Remove `cameras`."}
 
 
@@ -44,6 +48,10 @@ class RigGate(Section):
 
 class RigPlc(Section):
     scan_ms: float = Field(default=5, ge=1, le=50, description="The PLC's scan.")
+    baud: Literal[115_200, 230_400, 460_800, 921_600] = Field(
+        default=115_200, description="Of a serial link."
+    )
+    batch: int = Field(default=8, ge=1, le=MOST_VERDICTS, description="The most verdicts in one request.")
 
 
 Gap = Annotated[float, Field(ge=0, le=1000)]
@@ -51,11 +59,12 @@ Gap = Annotated[float, Field(ge=0, le=1000)]
 
 class LineDescription(Section):
     lanes: int = Field(default=7, ge=1, le=MOST_LANES, description="They share the camera's view equally.")
-    speed_mm_s: float = Field(default=1000, ge=50, le=3000, description="The belt's mean speed.")
+    speed_mm_s: float = Field(default=1000, ge=50, le=TOP_SPEED_MM_S, description="The belt's mean speed.")
     tablet_mm: float = Field(default=18, ge=4, le=40, description="A good tablet's length.")
     gap_mm: tuple[Gap, Gap] | None = Field(
         default=None, description="The least and the most clear belt between tablets. It sets the rate."
     )
+    least_gap_mm: Gap = Field(default=CLEAR_MM, description="Where the rate sets the gaps, none is shorter.")
     gate: RigGate = RigGate()
     plc: RigPlc = RigPlc()
     belt: Surface = CLEAN
@@ -112,6 +121,34 @@ class LineDescription(Section):
 
 
 STANDARD_LINE = LineDescription()
+
+
+def line_for(rate_per_s: float) -> LineDescription:
+    """The standard line, or one that is as much faster as this rate needs, and leaves a verdict no longer.
+
+    Its valves and its PLC are quicker, or each reject would cost its neighbours. At top speed the gaps close.
+    """
+    if rate_per_s <= STANDARD_RATE_PER_S:
+        return STANDARD_LINE
+    standard = STANDARD_LINE
+    pitch_mm = standard.lanes * standard.speed_mm_s / STANDARD_RATE_PER_S
+    speed_mm_s = min(100 * math.ceil(pitch_mm * rate_per_s / standard.lanes / 100 - 1e-9), TOP_SPEED_MM_S)
+    faster = speed_mm_s / standard.speed_mm_s
+    wire = 2 if faster <= 2 else 4
+    missing_mm = max(0, pitch_mm - standard.lanes * speed_mm_s / rate_per_s)
+    return LineDescription(
+        speed_mm_s=speed_mm_s,
+        least_gap_mm=max(2, round(CLEAR_MM - missing_mm, 1)),
+        # 40 mm go to the tablet's length and the gate's reach, at any speed.
+        gate=RigGate(distance_mm=round(40 + 100 * faster), valve_ms=int(13 / faster)),
+        plc=RigPlc.model_validate(
+            {
+                "scan_ms": round(standard.plc.scan_ms / faster),
+                "baud": wire * standard.plc.baud,
+                "batch": wire * standard.plc.batch,
+            }
+        ),
+    )
 
 
 def load_description(path: Path | None) -> LineDescription:

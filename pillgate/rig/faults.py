@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from pillgate.core.position import Span
 from pillgate.core.time import LONG_AGO, HostTime
-from pillgate.rig.layout import MM_PER_PX, Motion
 
-if TYPE_CHECKING:  # the command line lists the faults, and need not load OpenCV for that
+if TYPE_CHECKING:  # the command line lists the faults, and need not load numpy or pydantic for that
+    from pillgate.core.position import Span
     from pillgate.rig.feeder import Placement
+    from pillgate.rig.layout import Motion
 
 FAULT_S = 1.5
 FADE = 0.3  # of the lamp's light, by the fault's end
@@ -48,7 +48,7 @@ class Script:
     faults_begin: HostTime = LONG_AGO
     faults_last_s: float = FAULT_S
     crawl_from: float = math.inf  # the belt slows for good, to measure the gate's distance
-    soiled: Span | None = None  # powder lies from its start on, and the film grows along it
+    soiled: "Span | None" = None  # powder lies from its start on, and the film grows along it
     bin_is_full: bool = False
     low_air_from: float = math.inf
 
@@ -56,7 +56,7 @@ class Script:
     def faults_end(self) -> HostTime:
         return HostTime(self.faults_begin + self.faults_last_s)
 
-    def disturb(self, motion: Motion) -> Motion:
+    def disturb(self, motion: "Motion") -> "Motion":
         motion = replace(motion, crawl=min(motion.crawl, self.crawl_from))
         if Fault.BELT_STOP in self.faults:
             return motion.stopping(self.faults_begin, self.faults_end)
@@ -72,6 +72,12 @@ class Script:
         return fault in self.faults and self.faults_begin <= time < self.faults_end
 
 
+def _true_scale() -> tuple[float, float]:
+    from pillgate.rig.layout import MM_PER_PX
+
+    return MM_PER_PX, MM_PER_PX
+
+
 @dataclass(frozen=True)
 class Optics:
     level: float = 1.0
@@ -85,7 +91,7 @@ class Optics:
     dust: tuple[tuple[float, float], ...] = ()  # where across the view, and the light that it takes
     dead: tuple[tuple[int, int, int], ...] = ()  # row, column, and the level at which it is stuck
     black: int = 0
-    target_mm_per_px: tuple[float, float] = (MM_PER_PX, MM_PER_PX)  # across and along
+    target_mm_per_px: tuple[float, float] = field(default_factory=_true_scale)  # across and along
     lamp_is_on: bool = True
 
 

@@ -12,7 +12,7 @@ from pillgate.core.errors import BadInput
 from pillgate.core.position import Span
 from pillgate.rig.cutouts import Cutout, Truth
 from pillgate.rig.description import STANDARD_LINE, LineDescription
-from pillgate.rig.layout import CLEAR_MM, LANE_CLEARANCE_MM, MM_PER_PX, VIEW_MM, CameraView
+from pillgate.rig.layout import LANE_CLEARANCE_MM, MM_PER_PX, VIEW_MM, CameraView
 
 CANARY_SHARE = 0.01
 MOST_SWAY_MM = 1.5
@@ -58,16 +58,16 @@ def spread(
 ) -> list[Placement]:
     """Deals the cutouts over the lanes of this much belt, at random angles and gaps. Foremost first."""
     rims = [cutout.rim() * MM_PER_PX for cutout in cutouts]
-    placements = []
+    placements, clear_mm = [], line.least_gap_mm
     for lane in range(line.lanes):
         lying = [_lay(index, rims[index], lane, line, rng) for index in order[lane :: line.lanes]]
-        free_mm = length_mm - sum(one.span.length + CLEAR_MM for one in lying) + CLEAR_MM
+        free_mm = length_mm - sum(one.span.length + clear_mm for one in lying) + clear_mm
         if free_mm < 0:
-            raise _too_many()
+            raise _too_many(line)
         front = 0.0
         for one, gap in zip(lying, free_mm * rng.dirichlet(np.ones(len(lying) + 1)), strict=False):
             placements.append(one.shifted(front + gap - one.span.start))
-            front = placements[-1].span.end + CLEAR_MM
+            front = placements[-1].span.end + clear_mm
     return _foremost_first(placements)
 
 
@@ -86,9 +86,9 @@ class Stream:
             self._gap_mm = line.gap_mm
         else:
             mean_gap_mm = line.lanes * line.speed_mm_s / rate_per_s - tablet_mm
-            if mean_gap_mm < CLEAR_MM:
-                raise _too_many()
-            self._gap_mm = CLEAR_MM, 2 * mean_gap_mm - CLEAR_MM
+            if mean_gap_mm < line.least_gap_mm:
+                raise _too_many(line)
+            self._gap_mm = line.least_gap_mm, 2 * mean_gap_mm - line.least_gap_mm
         self.rate_per_s = line.lanes * line.speed_mm_s / (tablet_mm + sum(self._gap_mm) / 2)
         self._fronts = [-math.inf] * line.lanes  # where the next tablet of each lane begins
 
@@ -107,9 +107,9 @@ class Stream:
         return placements
 
 
-def _too_many() -> BadInput:
+def _too_many(line: LineDescription) -> BadInput:
     cure = "Lower --rate, or give gap_mm in a rig file"
-    return BadInput(f"So many tablets do not fit on the belt {CLEAR_MM:g} mm apart. {cure}.")
+    return BadInput(f"So many tablets do not fit on the belt {line.least_gap_mm:g} mm apart. {cure}.")
 
 
 def lay_out(

@@ -17,7 +17,7 @@ BLOCK_ROWS = 128
 BLOCK_MM = BLOCK_ROWS * MM_PER_PX
 TICKS_PER_S = 69_400_000  # no round unit: the daemon must find it
 WRAPS_AFTER_S = 15  # the encoder and the camera's ticks start just below their wrap
-CLEAR_MM = 26.0  # between tablets, unless the line gives its own gaps
+CLEAR_MM = STANDARD_LINE.least_gap_mm
 LANE_CLEARANCE_MM = 0.9  # on each side of a tablet
 
 RIPPLE_HZ = 1.3
@@ -25,7 +25,7 @@ RAMP_S = 0.3
 ROLLBACK_MM = 1.5
 CRAWL = 0.1  # of its speed
 
-BAUD = 115_200
+BAUD = STANDARD_LINE.plc.baud
 MM_PER_COUNT = 0.05
 LEAST_ERROR_MM = 5.0  # of position, that a station is allowed
 

@@ -103,7 +103,7 @@ class SimulatedPlc(ABC, Generic[Program]):
     def __init__(self, motion: Motion, wiring: Wiring, seed: int, line: LineDescription) -> None:
         self.observations: list[Observation] = []
         self._motion, self._wiring, self._line = motion, wiring, line
-        self._timing = wire_timing(wiring.link, layout.BAUD, line.scan_s)
+        self._timing = wire_timing(wiring.link, line.plc.baud, line.scan_s)
         self._rng = np.random.default_rng(seed)
         self._next_scan = motion.started
         self._running: tuple[Program, SlaveLink] | None = None

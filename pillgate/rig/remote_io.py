@@ -70,10 +70,10 @@ class RemoteIo(ModbusSlave):
 class _NullModem:
     """Joins two ports. The daemon reckons with the time that bytes take on the wire, so they take it."""
 
-    def __init__(self, ends: tuple[Path, Path], link: LinkKind) -> None:
+    def __init__(self, ends: tuple[Path, Path], link: LinkKind, baud: int) -> None:
         self._ports = [Pty(path) for path in ends]
         self._wires: list[deque[tuple[float, bytes]]] = [deque(), deque()]
-        self._timing = wire_timing(link, layout.BAUD, scan_s=0)
+        self._timing = wire_timing(link, baud, scan_s=0)
 
     def filenos(self) -> list[int]:
         return [fileno for port in self._ports for fileno in port.filenos()]
@@ -94,7 +94,7 @@ class _NullModem:
 class OwnPlcCabinet:
     """The cables that a user's own PLC plugs into. `path` is the daemon's end of its link."""
 
-    def __init__(self, path: Path, link: LinkKind, own: OwnPlc, remote_io: RemoteIo) -> None:
+    def __init__(self, path: Path, link: LinkKind, own: OwnPlc, remote_io: RemoteIo, baud: int) -> None:
         self._remote_io = remote_io
         io_path = path.with_name("io")
         io_path.write_text(str(own.io_port))
@@ -104,7 +104,7 @@ class OwnPlcCabinet:
             path.write_text(str(own.tcp_port))
         else:
             own.serial_port.unlink(missing_ok=True)
-            self._modem = _NullModem((path, own.serial_port), link)
+            self._modem = _NullModem((path, own.serial_port), link, baud)
 
     def serve(self, orders: int) -> bool:
         """Waits for a moment at most. Gives whether this other descriptor can be read."""

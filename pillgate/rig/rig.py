@@ -174,7 +174,7 @@ def _run_remote_io(
     _clear_up_after_parent(path.parent)
     assert wiring.own_plc
     remote_io = RemoteIo(view.line, motion)
-    cabinet = OwnPlcCabinet(path, wiring.link, wiring.own_plc, remote_io)
+    cabinet = OwnPlcCabinet(path, wiring.link, wiring.own_plc, remote_io, view.line.plc.baud)
     settle_memory()
     while True:
         if cabinet.serve(orders.fileno()):
@@ -292,12 +292,13 @@ class Rig:
         }
 
     def _machine_settings(self) -> dict[str, dict[str, object]]:
-        link = self._wiring.link
-        end: dict[str, object] = {"port": str(self.port), "baud": layout.BAUD}
+        link, line = self._wiring.link, self.view.line
+        end: dict[str, object] = {"port": str(self.port), "baud": line.plc.baud}
         if link.is_network:
             end = network_keys(link, int(self.port.read_text()))
-        line = self.view.line
         plc = {"link": link.value, **end, "scan_ms": line.plc.scan_ms}
+        if "batch" in line.plc.model_fields_set:
+            plc["batch"] = line.plc.batch
         if self.view.is_indexed:
             cycle_ms = round(1000 * self.view.cycle_s, 1)
             plc["handshake"] = self._wiring.handshake.value

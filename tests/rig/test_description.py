@@ -1,13 +1,17 @@
 from pathlib import Path
 
 import pytest
+import yaml
 
 from pillgate.config.model import parse_config
 from pillgate.core.errors import BadInput
 from pillgate.core.scanning import Scan
-from pillgate.rig.description import STANDARD_LINE, LineDescription, load_description
+from pillgate.rig.cutouts import Truth
+from pillgate.rig.description import STANDARD_LINE, LineDescription, line_for, load_description
 from pillgate.rig.layout import CameraView
 from pillgate.rig.rig import belt_and_gate
+from tests.traffic import lying
+from tests.virtual_line import VirtualLine, station_on
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "docs/rigs").glob("*.yaml"))
 
@@ -77,3 +81,30 @@ def test_each_example_gives_a_valid_station():
         }
         kinds.add(parse_config(station | belt_and_gate(view)).gate.kind)
     assert kinds == {"jet", "diverter"}
+
+
+def on_virtual(rate_per_s):
+    line = line_for(rate_per_s)
+    station = yaml.safe_load(station_on(line))
+    station["plc"] |= {"baud": line.plc.baud, "batch": line.plc.batch}
+    placements = [
+        lying(
+            0.4 * line.speed_mm_s + (18 + line.least_gap_mm) * at, Truth.DEFECTIVE if at == 3 else Truth.GOOD
+        )
+        for at in range(7)
+    ]
+    return VirtualLine(placements, yaml.safe_dump(station), line=line, seconds_per_crop=0.002).run()
+
+
+@pytest.mark.parametrize("rate_per_s", [160, 280, 450])
+def test_a_faster_line_gives_a_verdict_no_more_time_and_a_reject_costs_no_neighbour(rate_per_s):
+    standard, faster = on_virtual(150), on_virtual(rate_per_s)
+    assert standard.line is STANDARD_LINE
+    assert faster.line.lanes * faster.line.speed_mm_s / rate_per_s >= 18 + 26
+    assert faster.passed == [True] * 3 + [False] + [True] * 3
+    budgets = [one.daemon.status["latency_ms"]["budget"] for one in (standard, faster)]
+    assert budgets[0] - 12 < budgets[1] <= budgets[0]
+
+
+def test_past_the_belts_top_speed_the_gaps_close():
+    assert (line_for(900).speed_mm_s, line_for(900).least_gap_mm) == (3000, 2.7)

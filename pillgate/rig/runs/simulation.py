@@ -26,7 +26,7 @@ from pillgate.core.time import HostTime
 from pillgate.imaging.files import write_picture
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.inference.cascade import Cascade
-from pillgate.inference.inspection import contact_sheet, draw_finding, inspect_picture
+from pillgate.inference.inspection import PictureInspector, contact_sheet, draw_finding
 from pillgate.inference.recipe import load_recipe
 from pillgate.rig.cutouts import Cutout, Truth
 from pillgate.rig.faults import FAULT_S, OVERLOAD_SHARE, Fault, Script
@@ -234,12 +234,12 @@ def draw_rejects(
     in_turn = chain.from_iterable(zip_longest(*(group.values() for group in by_kind.values())))
 
     recipe = load_recipe(work_folder.recipe)
-    cascade = Cascade(recipe)
+    inspector = PictureInspector(recipe, Cascade(recipe))
     cards = [
         draw_finding(finding, cutouts[fate.placement.cutout].name)
         for fate in islice(filter(None, in_turn), CARDS)
         for patch in _seen_again(fate, cutouts, belt, work_folder)
-        for finding in inspect_picture(patch, recipe.product, cascade)
+        for finding in inspector.inspect(patch)
     ]
     path.unlink(missing_ok=True)
     if cards:
