@@ -1,12 +1,15 @@
-"""report, audit and replay. They read the records, and need no daemon."""
+"""The commands that read the records, and need no daemon: reports, the audit trail, histories and replay."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from pillgate.cli.operating import alarms, batch
 from pillgate.cli.output import (
     AsJson,
     BatchName,
@@ -27,47 +30,91 @@ from pillgate.cli.output import (
 )
 from pillgate.core.errors import BadInput, CheckFailed
 
+if TYPE_CHECKING:
+    from pillgate.records.database import RecordsSnapshot
+
 app = typer.Typer()
 audit = typer.Typer(
     help="Read and verify the audit trail.", epilog="Example: pillgate audit verify", no_args_is_help=True
 )
 app.add_typer(audit, name="audit")
+AnyBatch = Annotated[str | None, typer.Argument(metavar="[BATCH]", help="The latest, if left out.")]
 
 
-@app.command(epilog="Example: pillgate report 26-0412 --html 26-0412.html --csv 26-0412.csv")
+@app.command(epilog="Example: pillgate report 26-0412 --pdf 26-0412.pdf --csv 26-0412.csv")
 def report(
     name: BatchName,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page to print.")] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report as a page.")] = None,
+    pdf: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report as PDF/A.")] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every tablet's row.")] = None,
+    is_quick: Annotated[
+        bool, typer.Option("--no-verify", help="Leave the seal unchecked, for a quick look at a large batch.")
+    ] = False,
     config_file: DaemonConfig = None,
     records: Records = None,
     as_json: AsJson = False,
 ) -> None:
-    """Count a batch's tablets, and reconcile them with the PLC's counts."""
-    from pillgate.core.files import write_whole
+    """Verify a batch's seal, count its tablets and defects, and hold them against their limits."""
     from pillgate.records.archive import check_outside_records
-    from pillgate.records.batches import check_tablets
-    from pillgate.records.database import reading
-    from pillgate.records.report import as_html, report, stored_batch, write_csv
+    from pillgate.records.audit import stored_batch
+    from pillgate.records.report.rows import write_csv
+    from pillgate.records.report.summary import report
 
-    for output in filter(None, (html, csv)):
+    outputs = [output for output in (html, pdf, csv) if output]
+    if len({output.resolve() for output in outputs}) < len(outputs):
+        raise BadInput("--html, --pdf and --csv would be written over each other. Give each its own file.")
+    for output in outputs:
+        if output.is_dir():
+            raise BadInput(f"{output} is a folder. Name a file.")
         check_outside_records(output)
-    with reading(records_folder(config_file, records)) as database, err.status("Counting"):
-        warn_if_partial(database)
-        batch = stored_batch(database, name)
-        check_tablets(database, batch)
-        summary = report(database, name)
+    with _opened(config_file, records) as database, err.status("Counting"):
+        summary = report(database, name, verifies=not is_quick)
         if csv:
             if csv.is_file() and csv.stat().st_nlink > 1:  # its other name may be in the records
                 csv.resolve().unlink()
+            csv.parent.mkdir(parents=True, exist_ok=True)
             with csv.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark
-                write_csv(database, batch, file)
-    if html:
-        write_whole(html, as_html(summary).encode(errors="backslashreplace"))
+                write_csv(database, stored_batch(database, name), file)
+        if html or pdf:
+            _print_to_files(database, summary, html, pdf)
     if as_json:
         print_json(summary)
     else:
-        out.print(key_values(_rows(summary)))
+        _print_report(summary)
+
+
+def _print_to_files(
+    database: "RecordsSnapshot", summary: dict[str, Any], html: Path | None, pdf: Path | None
+) -> None:
+    from pillgate.core.files import write_whole
+    from pillgate.records.report.printout import batch_printout
+
+    printout = batch_printout(database, summary)
+    if html:
+        from pillgate.records.documents.html import as_html
+
+        write_whole(html, as_html(printout))
+    if pdf:
+        from pillgate.records.documents.pdf import as_pdf
+
+        write_whole(pdf, as_pdf(printout))
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    from pillgate.records.documents.charts import printable
+    from pillgate.records.report.head import head_rows, result_in_words
+
+    rows = [("Batch", report["batch"]), *head_rows(report), *_rows(report)]
+    out.print(key_values((printable(label), printable(str(value))) for label, value in rows))
+    if report["seal"]:
+        out.print(f"Its seal is {report['seal']}")
+    checks = [(one["name"], (one["result"] or "n/a").upper(), one["detail"]) for one in report["checks"]]
+    out.print()
+    out.print(table(("Check", "Result", "Found"), (map(printable, check) for check in checks)))
+    out.print()
+    for warning in report["warnings"]:
+        out.print(printable(warning["message"]), style="yellow")
+    out.print(result_in_words(report), style={"pass": "green", "fail": "red"}.get(report["result"], "yellow"))
 
 
 def _rows(report: dict[str, Any]) -> list[tuple[str, object]]:
@@ -76,14 +123,13 @@ def _rows(report: dict[str, Any]) -> list[tuple[str, object]]:
     if report["unconfirmed"] and plc["unconfirmed_taken"] is not None:
         settled = f", of which {plc['unconfirmed_taken']} did arrive"
     causes = "; ".join(plc["doubts"]) or "no cause is known"
-    rows = [
-        ("Batch", report["batch"]),
-        ("Started", f"{report['started']} by {report['started_by']}"),
-        ("Ended", f"{report['ended']} by {report['ended_by']}" if report["ended"] else "still open"),
+    return [
         ("Seen", report["seen"]),
         ("Passed", f"{report['passed']} ({report['yield'] or 0:.2%})"),
         ("Rejected", report["rejected"]),
         *((f"  {reason}", count) for reason, count in report["reasons"].items()),
+        ("Defective", report["defects"]["tablets"]),
+        *((f"  {severity}", count) for severity, count in report["defects"]["by_severity"].items()),
         ("Unconfirmed", f"{report['unconfirmed']}{settled}"),
         ("By the PLC", f"{plc['used']} passes used, {plc['dropped']} dropped"),
         ("Difference", f"{plc['difference']:+}: {causes}" if plc["difference"] else 0),
@@ -91,9 +137,6 @@ def _rows(report: dict[str, Any]) -> list[tuple[str, object]]:
         *(("Alarm", f"{alarm}, raised {count} x") for alarm, count in report["alarms"].items()),
         *((f"Challenge {one['challenge']}", describe_challenge(one)) for one in report["challenges"]),
     ]
-    if report["rows_in_doubt"]:
-        rows.append(("Rows in doubt", f"{report['rows_in_doubt']}; run `pillgate audit verify`"))
-    return rows
 
 
 @audit.command(epilog="Example: pillgate audit verify --seal 9f2c41d07ab3e655")
@@ -109,6 +152,7 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check the trail, every tablet's row and an archive's pictures. The status is 1 if one is not whole."""
+    from pillgate.records.archive import lacking_in
     from pillgate.records.audit import verify
     from pillgate.records.database import reading
 
@@ -116,8 +160,9 @@ def verify(
         raise BadInput("--seal is too short to prove anything. Give at least 16 of its digits.")
     with reading(records_folder(config_file, records)) as database, err.status("Verifying"):
         result = verify(database, seal.lower() if seal else None, may_be_archive=records is not None)
+        lacking = [] if result.faults else lacking_in(database)
     if as_json:
-        print_json(asdict(result))
+        print_json(asdict(result) | {"lacking": lacking})
     elif not result.faults:
         out.print(
             f"{result.entries} entries and {result.tablets} tablets are as they were written.", style="green"
@@ -130,7 +175,10 @@ def verify(
             if result.pictures is None
             else f"{result.pictures} pictures are as they were archived."
         )
-        for loss in result.losses:
+        for what, ids in (("Recipe", result.recipes), ("Calibration", result.calibrations)):
+            for one in ids:
+                out.print(f"{what} {one} is as it was archived.")
+        for loss in [*lacking, *result.losses]:
             out.print(loss, style="yellow")
     if result.faults:
         raise CheckFailed(" ".join([*result.faults, "Keep the files as they are, and tell QA."]))
@@ -145,11 +193,9 @@ def list_entries(
 ) -> None:
     """Show who changed what, when and why."""
     from pillgate.records.audit import SEALED, entries
-    from pillgate.records.database import reading
-    from pillgate.records.report import iso
+    from pillgate.records.times import iso
 
-    with reading(records_folder(config_file, records)) as database:
-        warn_if_partial(database)
+    with _opened(config_file, records) as database:
         listed = list(entries(database, "WHERE id > (SELECT max(id) FROM audit) - ?", last))
     if as_json:
         print_json({"entries": [asdict(one) | {"time": iso(one.time)} for one in listed]})
@@ -206,3 +252,110 @@ def replay(
 
 def _verdict(reason: str, score: float | None) -> str:
     return reason if score is None else f"{reason} {score:.2f}"
+
+
+@alarms.command(epilog="Example: pillgate alarms history --batch 26-0412")
+def history(
+    name: Annotated[str | None, typer.Option("--batch", metavar="BATCH", help="Only this batch's.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="How many of the latest.")] = 50,
+    after: Annotated[int | None, typer.Option(min=1, help="Go on from where a page ended.")] = None,
+    config_file: DaemonConfig = None,
+    records: Records = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show past alarms and warnings: when each came, how long it lasted, and who acknowledged it."""
+    from pillgate.records.queries.alarms import alarm_history
+    from pillgate.records.times import to_the_second
+
+    with _opened(config_file, records) as database:
+        found = alarm_history(database, name, limit=limit, after=after)
+    if as_json:
+        print_json(asdict(found))
+        return
+    rows = [
+        (
+            to_the_second(one.raised),
+            one.alarm + " (warning)" * one.is_warning,
+            one.lasted,
+            one.acknowledged_by,
+        )
+        for one in found.alarms
+    ]
+    out.print(
+        table(("Raised, UTC", "Alarm", "Lasted", "Acknowledged by"), rows) if rows else "None was raised."
+    )
+    if found.next:
+        out.print(f"For older ones, add --after {found.next}.")
+
+
+@batch.command(epilog="Example: pillgate batch trends 26-0412")
+def trends(
+    name: AnyBatch = None,
+    points: Annotated[int, typer.Option(min=1, max=1000, help="At most so many rows.")] = 20,
+    config_file: DaemonConfig = None,
+    records: Records = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the yield through a batch, and the mean size and colour of its passed tablets."""
+    from pillgate.records.queries.trends import trends
+    from pillgate.records.times import to_the_second
+
+    with _opened(config_file, records) as database:
+        found = trends(database, name, most_points=points)
+    if as_json:
+        print_json(asdict(found))
+        return
+    rows = (
+        (
+            to_the_second(one.began),
+            one.seen,
+            f"{one.passed / one.seen:.2%}",
+            *(each and f"{each.mean:.3f}" for each in (one.length_mm, one.width_mm, one.colour_delta_e)),
+        )
+        for one in found.points
+    )
+    out.print(f"Batch {found.batch}", style="bold")
+    out.print(table(("From, UTC", "Seen", "Yield", "Length, mm", "Width, mm", "Delta E"), rows))
+
+
+@batch.command(epilog="Example: pillgate batch rejects 26-0412")
+def rejects(
+    name: AnyBatch = None, config_file: DaemonConfig = None, records: Records = None, as_json: AsJson = False
+) -> None:
+    """Count a batch's rejects by lane, reason and kind of defect, and warn of any that stands out."""
+    from pillgate.records.documents.charts import printable
+    from pillgate.records.queries.breakdown import breakdown
+
+    with _opened(config_file, records) as database:
+        found = breakdown(database, name)
+    if as_json:
+        print_json(asdict(found))
+        return
+    lanes = (
+        (
+            one.lane,
+            one.seen,
+            *(f"{n} ({n / one.seen:.1%})" for n in (one.rejected, one.defective, one.badly_fed)),
+        )
+        for one in found.lanes
+    )
+    out.print(f"Batch {found.batch}", style="bold")
+    out.print(table(("Lane", "Seen", "Rejected", "Defective", "Badly fed"), lanes))
+    for heading, counts in (("Reason", found.reasons), ("Kind of defect", found.kinds)):
+        if counts:
+            out.print()
+            out.print(table((heading, "Tablets"), ((printable(key), count) for key, count in counts.items())))
+    out.print()
+    for warning in found.warnings:
+        out.print(printable(warning.message), style="yellow")
+    if not found.warnings:
+        out.print("No lane or kind stands out.")
+
+
+@contextmanager
+def _opened(config_file: Path | None, records: Path | None) -> Iterator["RecordsSnapshot"]:
+    from pillgate.records.database import reading
+
+    with reading(records_folder(config_file, records)) as database:
+        warn_if_partial(database)
+        yield database

@@ -1,8 +1,9 @@
-"""Archives a closed batch with the audit trail that proves it, and keeps every output off the records."""
+"""Archives a closed batch with its audit trail, recipe and calibration, and keeps outputs off the records."""
 
 import os
 import shutil
 import sqlite3
+from contextlib import suppress
 from pathlib import Path
 
 from pillgate.core.errors import BadInput, CheckFailed
@@ -17,9 +18,12 @@ from pillgate.records.database import (
     explaining,
     insert,
     reading,
+    recall,
     remember,
 )
+from pillgate.records.kept import KEPT, calibration_in, document, recipe_files, recipe_in
 from pillgate.records.pictures import digest_of, pictures_of
+from pillgate.records.report.station import settings_in, station_of
 
 UNFINISHED = "unfinished.sqlite"
 SQLITE_MAGIC = b"SQLite format 3\0"
@@ -49,6 +53,7 @@ def copy_batch(records: Path, name: str, archive: Path) -> int:
             digests = _copy_pictures(records, batch, draft)
             with reading(records) as database:
                 _copy_rows(database, batch, copy)
+            remember(copy, "archive_holds", _copy_what_judged(records, copy, batch, draft))
             remember(copy, "archive_of", name)
             remember(copy, "archive_pictures", digests)
         with reading(draft, UNFINISHED) as database:
@@ -56,7 +61,7 @@ def copy_batch(records: Path, name: str, archive: Path) -> int:
                 raise CheckFailed(f"{faults[0]} Nothing was archived; run `pillgate audit verify`.")
         draft = draft.rename(archive)
         (archive / UNFINISHED).rename(archive / DATABASE)
-        for folder in (*archive.glob("pictures"), archive, archive.parent):  # the station's copy goes next
+        for folder in (*archive.glob("*/"), archive, archive.parent):  # the station's copy goes next
             sync_folder(folder)
     except BaseException:
         shutil.rmtree(draft, ignore_errors=True)
@@ -77,6 +82,53 @@ def _copy_pictures(records: Path, batch: Batch, archive: Path) -> dict[str, str]
     return digests
 
 
+def _copy_what_judged(
+    records: Path, copy: sqlite3.Connection, batch: Batch, archive: Path
+) -> dict[str, list[str]]:
+    """Returns the ids of those found. An older pillgate kept no copies, so its folders are tried too."""
+    recipes, calibrations = _named_ids(copy, batch)
+    settings = settings_in(copy, audit.ids_within(copy, batch)[1])
+    folders, files = (
+        [Path(path) for path in dict.fromkeys(str(one[key]) for one in settings if key in one)]
+        for key in ("recipe.path", "calibration")
+    )
+    files += [old for file in files for old in file.with_name(f"{file.stem}-history").glob("version-*.json")]
+    held: dict[str, list[str]] = {"recipes": [], "calibrations": []}
+    for one in recipes:
+        with suppress(FileNotFoundError):
+            for name, content in list(recipe_files(one, records, folders)):  # whole, or not at all
+                write_whole(recipe_in(archive, one) / name, content)
+            held["recipes"].append(one)
+    for one in calibrations:
+        with suppress(FileNotFoundError):
+            write_whole(calibration_in(archive, one), document(one, records, files))
+            held["calibrations"].append(one)
+    return held
+
+
+def _named_ids(database: sqlite3.Connection, batch: Batch) -> tuple[list[str], list[str]]:
+    """Of the recipes and the calibrations that the batch's report names."""
+    station = station_of(database, batch)
+    used = "SELECT recipe, calibration FROM setups WHERE id IN (SELECT setup FROM tablets)"
+    pairs = [(station.recipe.id, station.calibration.id), *database.execute(used)]
+    recipes, calibrations = (sorted({str(one) for one in ids if one}) for ids in zip(*pairs, strict=True))
+    return recipes, calibrations
+
+
+def lacking_in(database: sqlite3.Connection) -> list[str]:
+    """A sentence for each recipe or calibration that an archive names but does not hold."""
+    if not (name := recall(database, "archive_of")):
+        return []
+    held = recall(database, "archive_holds") or {}
+    named = zip(("recipe", "calibration"), _named_ids(database, find_batch(database, name)), strict=True)
+    return [
+        f"The archive lacks {what} {one}, of which no copy was kept. Put a backup of it beside the archive."
+        for what, ids in named
+        for one in ids
+        if one not in held.get(f"{what}s", [])
+    ]
+
+
 def _copy_rows(database: sqlite3.Connection, batch: Batch, copy: sqlite3.Connection) -> None:
     for table in ("audit", "batches", "setups"):
         insert(copy, table, database.execute(f"SELECT * FROM {table}"))
@@ -90,11 +142,13 @@ def check_outside_records(output: Path) -> None:
     """Refuses a path that is, or leads to, a part of any station's records or of an archive."""
     for path in (output.absolute(), Path(os.path.realpath(output))):
         is_database = path.name.startswith(DATABASE) or _is_database(path)
-        if is_database or any(
-            part.name in (RESERVE, "pictures") and (part.parent / DATABASE).exists()
-            for part in (path, *path.parents)
-        ):
+        if is_database or any(_is_part_of_records(part) for part in (path, *path.parents)):
             raise BadInput(f"{output} would be written over records. Name another place.")
+
+
+def _is_part_of_records(path: Path) -> bool:
+    own = RESERVE, KEPT, "pictures", "marks", "passwords", "qualifications", "recipes", "calibrations"
+    return path.name in own and (path.parent / DATABASE).exists()
 
 
 def _is_database(path: Path) -> bool:

@@ -2,8 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
@@ -27,6 +26,7 @@ from pillgate.records.database import (
     remember,
 )
 from pillgate.records.entries import Change
+from pillgate.records.kept import held_faults
 from pillgate.records.pictures import picture_faults
 
 STARTED = "batch_started"
@@ -97,6 +97,12 @@ def seals(database: sqlite3.Connection) -> dict[str, AuditEntry]:
     return {entry.new["name"]: entry for entry in entries(database, "WHERE action = ?", SEALED)}
 
 
+def ids_within(database: sqlite3.Connection, batch: Batch) -> tuple[int, int]:
+    """The ids of the seal before it and of its own. Times would not do, as the clock may have been set."""
+    ids = {entry.new["id"]: entry.id for entry in seals(database).values()}
+    return ids.get(batch.id - 1, 0), ids.get(batch.id, 2**62)
+
+
 def description(database: sqlite3.Connection, name: str) -> dict[str, str]:
     """A batch's product, lot and order. Each is empty if it was not given."""
     described = list(entries(database, "WHERE action = ? AND old = ?", DESCRIBED, json.dumps(name)))
@@ -127,6 +133,8 @@ class Verification:
     faults: list[str] = field(default_factory=list)
     losses: list[str] = field(default_factory=list)  # what the trail says befell the files
     pictures: int | None = None  # how many were checked; only an archive lists its own
+    recipes: list[str] = field(default_factory=list)  # the ids of those that an archive holds
+    calibrations: list[str] = field(default_factory=list)
 
 
 def verify(
@@ -140,32 +148,36 @@ def verify(
 
     With `only`, the rows of other batches are left unchecked.
     """
-    result = Verification()
-    with _noting_faults(database, result):
+
+    def check(result: Verification) -> None:
         _verify_trail(database, result, known_hash)
         if not result.faults:  # otherwise the seals cannot be trusted, or even read
             _verify_contents(database, result, known_hash, may_be_archive, only)
-    return result
+
+    return _verified(database, check)
 
 
 def trail_faults(database: sqlite3.Connection) -> list[str]:
     """Checks the entries alone, and no batch's rows."""
+    return _verified(database, partial(_verify_trail, database, known_hash=None)).faults
+
+
+def _verified(database: sqlite3.Connection, check: Callable[[Verification], None]) -> Verification:
     result = Verification()
-    with _noting_faults(database, result):
-        _verify_trail(database, result, None)
-    return result.faults
-
-
-@contextmanager
-def _noting_faults(database: sqlite3.Connection, result: Verification) -> Iterator[None]:
-    usual = database.text_factory
-    database.text_factory = partial(str, encoding="utf-8", errors="replace")  # damage must reach the hashes
     try:
-        yield
+        check(result)
     except Altered as error:
         result.faults.append(error.fault)
-    finally:
-        database.text_factory = usual
+    except sqlite3.OperationalError as error:
+        if "UTF-8" not in str(error) or database.text_factory is not str:
+            raise
+        # Damaged text must reach the hashes. Reading it leniently is slow, so that is only the second try.
+        database.text_factory = partial(str, encoding="utf-8", errors="replace")
+        try:
+            return _verified(database, check)
+        finally:
+            database.text_factory = str
+    return result
 
 
 def verify_batch(database: RecordsSnapshot, name: str) -> Verification:
@@ -223,6 +235,9 @@ def _verify_contents(
     if (pictures := recall(database, "archive_pictures")) is not None:
         faults += picture_faults(database.folder, pictures)
         result.pictures = len(pictures)
+    if held := recall(database, "archive_holds"):
+        faults += held_faults(database.folder, held)
+        result.recipes, result.calibrations = held["recipes"], held["calibrations"]
     result.tablets = sum(stored[name].tablets for name in checked)
     result.elsewhere = sorted(elsewhere)
     result.losses = [f"Entry {one.id}: {one.why}" for one in entries(database, "WHERE action = ?", LOST)]

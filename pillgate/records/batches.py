@@ -1,7 +1,6 @@
 """A batch: a run of tablets' rows and of events, each under a running hash."""
 
 import hashlib
-import itertools
 import json
 import math
 import sqlite3
@@ -10,9 +9,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import reduce
+from itertools import groupby
+from operator import itemgetter
 from typing import Annotated, Any
 
 from pydantic import Field, StrictStr
+from pydantic_core import to_json
 
 from pillgate.core.errors import BadInput
 from pillgate.core.verdicts import Reason
@@ -33,7 +35,10 @@ from pillgate.records.entries import Event, Judged, Row, Setup, ViewRow
 
 LONGEST_NAME = 64
 UNNAMED = "between-batches-"
-TABLET_COLUMNS = "id", *Row._fields, *Setup._fields
+HASHED_AT_ONCE = 2000
+_COUNTED_BY = itemgetter(*(1 + Row._fields.index(name) for name in ("verdict", "reason", "challenge")))
+DEFECT_REASONS = tuple(reason.value for reason in Reason if reason.is_defect)
+IS_DEFECTIVE = f"verdict = 'reject' AND tablets.reason IN {DEFECT_REASONS}"  # in SQL
 # pillgate never writes a blob, so one that is read back breaks the chain.
 _as_text = json.JSONEncoder(
     separators=(",", ":"), check_circular=False, default=lambda blob: {"blob": blob.hex()}
@@ -201,44 +206,53 @@ def count_key(verdict: str, reason: str, challenge: int | None) -> str:
 
 def row_faults(database: sqlite3.Connection, batch: Batch) -> Iterator[str]:
     """Hashes the batch's tablets and events again, and tells how they differ from what the batch states."""
-    columns = ", ".join(["tablets.id", *TABLET_COLUMNS[1:]])
-    tablets = database.execute(
-        f"SELECT {columns}, link, verdict, reason, challenge FROM tablets "
-        "LEFT JOIN setups ON setups.id = setup WHERE tablets.id BETWEEN ? AND ? ORDER BY tablets.id",
-        batch.ids,
-    )
-    details = [_rows_by_tablet(database, table, batch) for table in DETAIL_TABLES]
-    running, expected = "", batch.first_tablet
-    counts = Counter[str]()
-    for (*values, link, verdict, reason, challenge), views, defects in zip(tablets, *details, strict=False):
-        running = chained(running, _hashed_values(tuple(values), views, defects))
-        if values[0] != expected or _link_of(running) != link:
-            fate = "altered" if values[0] == expected else "removed"
-            yield f"tablet {expected} was {fate}, and later ones cannot be checked"
-            break
-        counts[count_key(verdict, reason, challenge)] += 1
-        expected += 1
-    else:
-        if expected <= batch.ids[1]:
-            yield f"tablet {expected} was removed"
-        elif running != batch.tablets_hash:
-            yield "its tablets were written anew"
-        elif counts != batch.counts:
-            yield "its counts were altered"
+    if fault := _tablets_fault(database, batch):
+        yield fault
     if reduce(chained, stored_events(database, batch), "") != batch.events_hash:
         yield "an event was altered, added or removed"
 
 
-def _rows_by_tablet(database: sqlite3.Connection, table: str, batch: Batch) -> Iterator[Rows]:
-    """A list for each id from the batch's first on, in one pass over the table."""
-    rows = database.execute(f"SELECT * FROM {table} WHERE tablet BETWEEN ? AND ? ORDER BY 1, 2, 3", batch.ids)
-    row = rows.fetchone()
-    for tablet in itertools.count(batch.first_tablet):
-        own = []
-        while row and row[0] == tablet:
-            own.append(row)
-            row = rows.fetchone()
-        yield own
+def _tablets_fault(database: sqlite3.Connection, batch: Batch) -> str | None:
+    setups = {
+        row[0]: tuple(json.loads(_as_text(row[1:]))) for row in database.execute("SELECT * FROM setups")
+    }
+    running, expected, last = "", batch.first_tablet, batch.ids[1]
+    counts = Counter[str]()
+    while expected <= last:
+        query = "SELECT * FROM tablets WHERE id BETWEEN ? AND ? ORDER BY id LIMIT ?"
+        if not (rows := database.execute(query, (expected, last, HASHED_AT_ONCE)).fetchall()):
+            return f"tablet {expected} was removed"
+        views, defects = (_rows_by_tablet(database, table, expected, rows[-1][0]) for table in DETAIL_TABLES)
+        for row in rows:  # its last two cells are its setup's id and its link
+            found, link = defects.get(expected, []), row[-1]
+            values = _hashed_values(row[:-2] + setups.get(row[-2], ()), views.get(expected, []), found)
+            last_hash, running = running, _chained_quickly(running, values)
+            if found or _link_of(running) != link or row[0] != expected:
+                running = chained(last_hash, values)
+                if _link_of(running) != link or row[0] != expected:
+                    fate = "altered" if row[0] == expected else "removed"
+                    return f"tablet {expected} was {fate}, and later ones cannot be checked"
+            expected += 1
+        for cells, count in Counter(map(_COUNTED_BY, rows)).items():
+            counts[count_key(*cells)] += count
+    if running != batch.tablets_hash:
+        return "its tablets were written anew"
+    return None if counts == batch.counts else "its counts were altered"
+
+
+def _chained_quickly(last_hash: str, values: Sequence[Any]) -> str:
+    """As `chained` for nearly every row, at a third of its cost. It spells only a few numbers differently.
+
+    It cannot tell a blob from text of hex digits, so it is not for a defect, whose kind a user has named.
+    """
+    return hashlib.sha256(last_hash.encode() + to_json(values, bytes_mode="hex")).hexdigest()
+
+
+def _rows_by_tablet(database: sqlite3.Connection, table: str, first: int, last: int) -> dict[int, Rows]:
+    rows = database.execute(
+        f"SELECT * FROM {table} WHERE tablet BETWEEN ? AND ? ORDER BY 1, 2, 3", (first, last)
+    )
+    return {tablet: list(own) for tablet, own in groupby(rows.fetchall(), itemgetter(0))}
 
 
 def check_tablets(database: sqlite3.Connection, batch: Batch) -> None:

@@ -93,6 +93,7 @@ def having(**types: Any) -> Any:
 
 # What the state's keys may hold. Any other key may hold any JSON.
 _STATE: dict[str, Any] = {
+    "archive_holds": having(recipes=list[StrictStr], calibrations=list[StrictStr]),
     "archive_of": StrictStr,
     "archive_pictures": dict[str, StrictStr],
     "audit": tuple[Count, StrictStr],

@@ -62,7 +62,9 @@ def test_the_records_and_the_archive_verify_and_report_as_they_did(is_migrated):
     for command, answer in READ.items():
         assert old_keys_of(report_of(*command.split()), answer) == answer, command
     report_of("report", "26-0412", "--records", "records", "--csv", "rows.csv")
-    assert Path("rows.csv").read_bytes() == Path("said/26-0412.csv").read_bytes()
+    heading, *rows = Path("said/26-0412.csv").read_bytes().splitlines()
+    added = b",length_mm,width_mm,colour_delta_e,defect_kind,defect_size_mm"
+    assert Path("rows.csv").read_bytes().splitlines() == [heading + added, *(row + b",,,,," for row in rows)]
     for folder in ["archive"] if is_migrated else ["archive", "records"]:
         assert files_in(Path(folder)) == files_in(STORED / folder)
 

@@ -5,7 +5,7 @@ import pytest
 
 from pillgate.records.batches import find_batch
 from pillgate.records.database import reading
-from pillgate.records.report import write_csv
+from pillgate.records.report.rows import write_csv
 from tests.kit import pillgate, report_of
 from tests.records.kit import batch_of, judged, written
 

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from html import escape
 from itertools import groupby
 
-WIDTH, HEIGHT = 720, 190
-LEFT, RIGHT, TOP, BOTTOM = 52, 646, 28, 152  # of the plot
-MOST_LABELS = 6
+LEFT, TOP, RIGHT_MARGIN, BOTTOM_MARGIN = 52, 28, 74, 38  # round the plot
+LABEL_WIDTH = 95
 LINE, BAND, LIMIT, RULE, TEXT = "#1456a0", "#cfe0f3", "#b00020", "#dddddd", "#333333"
 # Control codes, halves of a pair, non-characters, and the codes that would show a text backwards.
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff\u202a-\u202e\u2066-\u2069]")
@@ -39,33 +38,34 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: spelt_out(found[0]), text)
 
 
-def as_svg(chart: Chart) -> str:
+def as_svg(chart: Chart, width: int = 720, height: int = 190) -> str:
+    right, bottom = width - RIGHT_MARGIN, height - BOTTOM_MARGIN
     numbers = [
         one for point in chart.points for one in (point.value, point.low, point.high) if one is not None
     ]
     ticks = _ticks([*numbers, *chart.limits] or [0])
-    step = (RIGHT - LEFT) / max(1, len(chart.points))
+    step = (right - LEFT) / max(1, len(chart.points))
 
     def y(value: float) -> float:
-        return round(BOTTOM - (value - ticks[0]) / (ticks[-1] - ticks[0]) * (BOTTOM - TOP), 1)
+        return round(bottom - (value - ticks[0]) / (ticks[-1] - ticks[0]) * (bottom - TOP), 1)
 
     placed = [(round(LEFT + (at + 0.5) * step, 1), point) for at, point in enumerate(chart.points)]
     parts = [_text(0, 14, chart.title, 'font-size="13" font-weight="bold"')]
     for tick in ticks:
-        parts.append(f'<path d="M{LEFT} {y(tick)}H{RIGHT}" stroke="{RULE}"/>')
+        parts.append(f'<path d="M{LEFT} {y(tick)}H{right}" stroke="{RULE}"/>')
         parts.append(_text(LEFT - 6, y(tick) + 4, f"{tick:g}", 'text-anchor="end"'))
     for has_values, run in groupby(placed, lambda one: one[1].value is not None):
         if has_values:
             parts += _curve(list(run), y)
     for limit in chart.limits:
-        parts.append(f'<path d="M{LEFT} {y(limit)}H{RIGHT}" stroke="{LIMIT}" stroke-dasharray="6 4"/>')
-        parts.append(_text(RIGHT + 5, y(limit) + 4, f"limit {limit:g}", f'fill="{LIMIT}"'))
-    for x, point in placed[:: max(1, math.ceil(len(placed) / MOST_LABELS))]:
-        parts.append(f'<path d="M{x} {BOTTOM}v4" stroke="{TEXT}"/>')
-        parts.append(_text(x, BOTTOM + 16, point.label, 'text-anchor="middle"'))
-    parts.append(_text((LEFT + RIGHT) / 2, HEIGHT - 5, chart.x_title, 'text-anchor="middle"'))
+        parts.append(f'<path d="M{LEFT} {y(limit)}H{right}" stroke="{LIMIT}" stroke-dasharray="6 4"/>')
+        parts.append(_text(right + 5, y(limit) + 4, f"limit {limit:g}", f'fill="{LIMIT}"'))
+    for x, point in placed[:: max(1, math.ceil(LABEL_WIDTH / step))]:
+        parts.append(f'<path d="M{x} {bottom}v4" stroke="{TEXT}"/>')
+        parts.append(_text(x, bottom + 16, point.label, 'text-anchor="middle"'))
+    parts.append(_text((LEFT + right) / 2, height - 5, chart.x_title, 'text-anchor="middle"'))
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" role="img" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" role="img" '
         f'aria-label="{escape(printable(chart.title))}" font-family="FiraGO, system-ui, sans-serif" '
         f'font-size="11" fill="{TEXT}">{"".join(parts)}</svg>'
     )

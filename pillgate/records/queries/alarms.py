@@ -33,6 +33,12 @@ class AlarmSpan:
     acknowledged_by: str | None = None
     why: str = ""
 
+    @property
+    def lasted(self) -> str:
+        if self.seconds is None:
+            return "still on"
+        return f"{self.seconds:,.1f} s" + (", to a restart" if self.ended_by == "restart" else "")
+
 
 @dataclass(frozen=True)
 class AlarmHistory:

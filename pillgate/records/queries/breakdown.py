@@ -10,13 +10,13 @@ from pydantic import StrictStr
 
 from pillgate.core.verdicts import Reason
 from pillgate.records import audit
+from pillgate.records.batches import DEFECT_REASONS
 from pillgate.records.database import Whole, check_cell
 from pillgate.records.queries.rejects import KIND
 
 RECENT = 5000  # tablets; a fault that has just begun would be lost in a long batch's totals
 TIMES_AS_OFTEN = 1.5  # a smaller difference is real in any batch that is long enough, and nothing to act on
 CHANCE = 0.001  # of a false warning from one look, shared among all the comparisons
-DEFECT_REASONS = tuple(reason.value for reason in Reason if reason.is_defect)
 # The other reasons, such as lateness and holds, befall all lanes at once.
 FEEDING_REASONS = Reason.TOUCHING.value, Reason.CUT_OFF.value, Reason.ACROSS_LANES.value
 

@@ -19,8 +19,14 @@ from pillgate.records.times import iso
 MOST_COUNTED = 10_000
 LONGEST_PAGE = 1000
 MEASURES = "length_mm", "width_mm", "colour_delta_e"
-# A tablet's kind is that of its worst defect. If none was named, its reason stands in.
-KIND = "coalesce((SELECT kind FROM defects WHERE tablet = tablets.id ORDER BY rank, camera), reason)"
+
+
+def of_worst_defect(column: str) -> str:
+    """In SQL, for a row of `tablets`."""
+    return f"(SELECT {column} FROM defects WHERE tablet = tablets.id ORDER BY rank, camera)"
+
+
+KIND = f"coalesce({of_worst_defect('kind')}, reason)"  # if no defect was named, the reason stands in
 _HAS_KIND = (
     "(id IN (SELECT tablet FROM defects WHERE tablet BETWEEN :first AND :last AND kind = :kind) "
     f"OR reason = :kind AND {KIND} = :kind)"

@@ -28,7 +28,7 @@ class TrendPoint:
     ended: str
     seen: int
     passed: int
-    length_mm: MeasureRange | None  # None if no tablet was measured
+    length_mm: MeasureRange | None  # of the passed tablets, as one fragment would hide their drift
     width_mm: MeasureRange | None
     colour_delta_e: MeasureRange | None
 
@@ -62,7 +62,7 @@ def _point(database: sqlite3.Connection, ids: tuple[int, int], what: str) -> Tre
     columns = ", ".join(f"avg({one}), min({one}), max({one})" for one in MEASURES)
     figures = database.execute(
         f"SELECT {columns} FROM tablets JOIN views ON tablet = id AND camera = 0 "
-        "WHERE id BETWEEN ? AND ? AND challenge IS NULL",
+        "WHERE id BETWEEN ? AND ? AND verdict = 'pass'",
         ids,
     ).fetchone()
     check_cell((began, ended, figures), tuple[Time, Time, list[Number | None]], what)

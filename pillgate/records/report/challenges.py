@@ -1,0 +1,74 @@
+"""What became of a challenge: known defective tablets, run with every gate shut."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from pillgate.records import audit
+from pillgate.records.batches import DEFECT_REASONS, Batch
+from pillgate.records.times import iso
+
+
+def is_all_caught(counts: Mapping[str, Any]) -> bool:
+    if counts["missed"] or counts["unjudged"] or not counts["caught"]:
+        return False
+    return counts["fed"] in (None, counts["caught"])
+
+
+def challenge_result(database: sqlite3.Connection, batch: Batch | None, number: int) -> dict[str, Any]:
+    query = "SELECT id, lane, score, reason FROM tablets WHERE id BETWEEN ? AND ? AND challenge = ?"
+    rows = database.execute(query, (*batch.ids, number)) if batch else []
+    tablets = [
+        {"tablet": tablet, "lane": lane, "score": score, "reason": reason, "result": _result(score, reason)}
+        for tablet, lane, score, reason in rows
+    ]
+    results = Counter(tablet["result"] for tablet in tablets)
+    attempts = _attempts(database, number)
+    return {
+        "challenge": number,
+        "fed": attempts[-1].new["fed"] if attempts else None,
+        **{one: results[one] for one in ("caught", "missed", "unjudged")},
+        **_ending(attempts),
+        "tablets": tablets,
+    }
+
+
+def past_challenges(database: sqlite3.Connection, limit: int = 20) -> list[dict[str, Any]]:
+    """The latest, newest first, as the trail has them. One that is still running has no counts yet."""
+    started = "id IN (SELECT id FROM audit WHERE action = ? ORDER BY id DESC LIMIT ?)"
+    listed = []
+    for start in audit.entries(database, f"WHERE {started}", audit.CHALLENGE_STARTED, limit):
+        attempts = _attempts(database, start.new)
+        counts = attempts[-1].new if attempts else dict.fromkeys(("fed", "caught", "missed", "unjudged"))
+        began = {"challenge": start.new, "started": iso(start.time), "started_by": start.who}
+        listed.append(began | counts | _ending(attempts))
+    return listed[::-1]
+
+
+def _attempts(database: sqlite3.Connection, number: int) -> list[audit.AuditEntry]:
+    actions = audit.CHALLENGE_FAILED, audit.CHALLENGE_ENDED
+    return list(audit.entries(database, "WHERE action IN (?, ?) AND old = ?", *actions, str(number)))
+
+
+def _ending(attempts: list[audit.AuditEntry]) -> dict[str, Any]:
+    end = next((entry for entry in attempts if entry.action == audit.CHALLENGE_ENDED), None)
+    return {
+        "failed_attempts": sum(entry.action == audit.CHALLENGE_FAILED for entry in attempts),
+        "outcome": _outcome(end, has_failed=bool(attempts)),
+        "ended_by": end.who if end else None,
+        "why": end.why if end else None,
+    }
+
+
+def _result(score: float | None, reason: str) -> str:
+    """A tablet is caught if it was found defective, and missed if it scored as good."""
+    if score is not None and score <= 1:
+        return "missed"
+    return "caught" if reason in DEFECT_REASONS else "unjudged"
+
+
+def _outcome(end: audit.AuditEntry | None, *, has_failed: bool) -> str:
+    if end is None:
+        return "failed" if has_failed else "running"
+    return "all_caught" if is_all_caught(end.new) else "overridden"
