@@ -21,6 +21,7 @@ from pillgate.daemon.devices import open_link
 from pillgate.daemon.ipc.supervisor import Host
 from pillgate.daemon.logs import log, logging_to_stderr
 from pillgate.daemon.station import check_devices, load_station
+from pillgate.daemon.traceability import keep_copies
 
 WATCHDOG_SIGNAL = signal.SIGUSR1  # as in the units
 
@@ -77,6 +78,7 @@ def run(config_file: Path, signals: list[int]) -> None:
             log.warning("waiting_for_device", cause=str(error))
         if station.caution:
             log.warning("caution", advice=station.caution)
+        keep_copies(station)
         with ExitStack() as parts:
             daemon = Daemon(config_file.stem, station, parts, logs, Host(), open_link)
             commands = Commands(daemon, config_file)
