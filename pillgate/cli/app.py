@@ -16,6 +16,7 @@ from pillgate.cli import (
     line,
     offline,
     operating,
+    qualify,
     recipes,
     records,
     rig,
@@ -50,6 +51,7 @@ app.add_typer(rejects.app, name="rejects")
 app.add_typer(operating.challenge, name="challenge")
 app.add_typer(records.app)
 app.add_typer(accounts.account, name="account")
+app.add_typer(qualify.qualify, name="qualify")
 app.add_typer(line.service, name="service")
 
 

@@ -48,6 +48,7 @@ app = typer.Typer()
 SHOW_S = 0.2
 Ask = Callable[..., dict[str, Any]]
 POLL_S = 0.2
+COUNT_THE_TRAY = "Stop feeding, and let the belt clear. How many tablets are in the tray? "
 ROUNDS = {
     "pass": "Round 1 of 2. Good tablets pass, and all of those must reach the tray.",
     "eject": "Round 2 of 2. Every tablet is ejected, and none may reach the tray.",
@@ -216,11 +217,11 @@ def sorting_test(
     tell = partial(ask, socket, token=test["token"])
     err.print("The gates will be live. Stop the feeder, and put an empty tray in place of the good bin.")
     how = "one to a cycle, in every pocket" if test["is_indexed"] else "a hand apart, in every lane"
-    with _keeping_alive(tell):
+    with _given_up(), keeping_alive(partial(tell, "watch_sorting_test")):
         for about in ROUNDS.values():
             err.print(f"\n{about}", style="bold", soft_wrap=False)
             _feed_round(tell, f"Run at production speed. Feed good tablets one at a time, {how}.")
-            result = tell("count_sorting_round", in_good_bin=_count())
+            result = tell("count_sorting_round", in_good_bin=ask_number(COUNT_THE_TRAY))
             if result["cure"]:
                 break
     if as_json:
@@ -233,26 +234,32 @@ def sorting_test(
 
 
 @contextmanager
-def _keeping_alive(tell: Ask) -> Iterator[None]:
+def _given_up() -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, EOFError):
+        raise CheckFailed("Stopped. Nothing passes until the sorting test has.") from None
+
+
+@contextmanager
+def keeping_alive(watch: Callable[[], object]) -> Iterator[None]:
     done = threading.Event()
 
     def renew() -> None:
         with suppress(CheckFailed):  # the next request says so
             while not done.wait(5 * POLL_S):
-                tell("watch_sorting_test")
+                watch()
 
     threading.Thread(target=renew, name="lease", daemon=True).start()
     try:
         yield
-    except (KeyboardInterrupt, EOFError):
-        raise CheckFailed("Stopped. Nothing passes until the sorting test has.") from None
     finally:
         done.set()
 
 
 def _feed_round(tell: Ask, instruction: str) -> None:
     while True:
-        _prompt("Press Enter when the belt is clear and the tray is empty. ")
+        prompt("Press Enter when the belt is clear and the tray is empty. ")
         tell("start_sorting_round")
         err.print(instruction, soft_wrap=False)
         first = state = tell("watch_sorting_test")
@@ -282,15 +289,15 @@ def _progress(first: dict[str, Any], state: dict[str, Any]) -> Group:
     return Group(lanes, *notes, *(Text(f"{one['alarm']}: {one['advice']}", "red") for one in state["alarms"]))
 
 
-def _count() -> int:
+def ask_number(question: str) -> int:
     """It is asked blind, so that nobody types the number that is wanted."""
-    answer = _prompt("Stop feeding, and let the belt clear. How many tablets are in the tray? ")
+    answer = prompt(question)
     while not (answer.isdecimal() and len(answer) < 6):
-        answer = _prompt("Type a whole number, such as 0 or 12: ")
+        answer = prompt("Type a whole number, such as 0 or 12: ")
     return int(answer)
 
 
-def _prompt(words: str) -> str:
+def prompt(words: str) -> str:
     err.print(words, end="")
     if not (line := sys.stdin.readline()):
         raise EOFError

@@ -11,7 +11,15 @@ from typing import Annotated, Any
 import typer
 
 from pillgate.cli.accounts import Signer, describe_signature, sign_as, station_config
-from pillgate.cli.commissioning import POLL_S, Ask, ask_number, keeping_alive, prompt, sorting_test
+from pillgate.cli.commissioning import (
+    COUNT_THE_TRAY,
+    POLL_S,
+    Ask,
+    ask_number,
+    keeping_alive,
+    prompt,
+    sorting_test,
+)
 from pillgate.cli.output import (
     AsJson,
     AuditReason,
@@ -58,12 +66,16 @@ def run(
     context: typer.Context,
     known_set: Annotated[
         Path | None,
-        typer.Option("--set", metavar="FILE", help="A CSV file with the columns tablet and kind, to start one."),
+        typer.Option(
+            "--set", metavar="FILE", help="A CSV file with the columns tablet and kind, to start one."
+        ),
     ] = None,
     runs: Annotated[int | None, typer.Option(min=2, max=30, help="How often the set is fed: 10.")] = None,
     min_detection: Annotated[float | None, _share("Of all defects, and of each kind: 0.99.")] = None,
     max_false_rejects: Annotated[float | None, _share("Of the good tablets: 0.05.")] = None,
-    min_repeatability: Annotated[float | None, _share("Of tablets, with one verdict in all runs: 0.9.")] = None,
+    min_repeatability: Annotated[
+        float | None, _share("Of tablets, with one verdict in all runs: 0.9.")
+    ] = None,
     on_bounds: Annotated[
         bool, typer.Option("--on-bounds", help="Hold the 95% confidence bounds to those limits.")
     ] = False,
@@ -105,7 +117,9 @@ def _begin(tell: Ask, known_set: Path | None, runs: int | None, limits: dict[str
     step = tell("qualification_step")
     if not step["step"]:
         if not known_set:
-            raise BadInput("No qualification is open. Start one by naming its known tablets, with --set FILE.")
+            raise BadInput(
+                "No qualification is open. Start one by naming its known tablets, with --set FILE."
+            )
         plan = read_plan(known_set, runs, limits).model_dump(mode="json")
         name: str = tell("start_qualification", plan=plan, reason=reason)["qualification"]
         err.print(f"Qualification {name} has begun. Ctrl-C stops it, and the same command resumes it.")
@@ -148,7 +162,9 @@ def _say(words: str, style: str | None = None) -> None:
 
 def _sort(tell: Ask, step: Step, config_file: Path | None) -> None:
     if step["changed"]:
-        raise CheckFailed(f"{step['changed'][0]} has changed. Put it back, or run `pillgate qualify abandon`.")
+        raise CheckFailed(
+            f"{step['changed'][0]} has changed. Put it back, or run `pillgate qualify abandon`."
+        )
     _heading("Safety test 1: sorting. Keep the known defective tablets away from the line.")
     try:
         with redirect_stdout(sys.stderr):
@@ -174,7 +190,7 @@ def _pull_cable(tell: Ask, cable: str) -> None:
                     _say(words, news[words])
             said = news
             time.sleep(POLL_S)
-        in_tray = ask_number("Stop feeding, and let the belt clear. How many tablets are in the tray? ")
+        in_tray = ask_number(COUNT_THE_TRAY)
         fault = tell("count_cable_test", token=token, in_tray=in_tray)["fault"]
     _say(fault or "The line stopped passing, and recovered.", "red" if fault else "green")
 
@@ -235,7 +251,9 @@ def abandon(reason: AuditReason, config_file: DaemonConfig = None, as_json: AsJs
 
 
 @qualify.command("list", epilog="Example: pillgate qualify list")
-def list_qualifications(config_file: DaemonConfig = None, records: Records = None, as_json: AsJson = False) -> None:
+def list_qualifications(
+    config_file: DaemonConfig = None, records: Records = None, as_json: AsJson = False
+) -> None:
     """Show the station's qualifications."""
     from pillgate.records.database import reading
     from pillgate.records.qualification.evidence import qualifications
@@ -297,7 +315,10 @@ def _report(records: Path, name: str | None, html: Path | None, pdf: Path | None
     if as_json:
         print_json(summary)
     else:
-        rows = ((one["name"], one["limit"], one["found"], RESULTS[one["is_met"]].text) for one in summary["criteria"])
+        rows = (
+            (one["name"], one["limit"], one["found"], RESULTS[one["is_met"]].text)
+            for one in summary["criteria"]
+        )
         out.print("", table(("Test", "Limit", "Found", "Result"), rows), "", sep="\n")
         for signature in summary["signatures"]:
             out.print(describe_signature(signature))

@@ -1,8 +1,10 @@
 """Files that are written whole or not at all, and the JSON documents that users keep."""
 
 import codecs
+import csv
 import hashlib
 import os
+from collections.abc import Set
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,6 +15,7 @@ from pillgate.core.errors import BadInput
 DATABASE = "records.sqlite"
 
 MAX_DOCUMENT_MB = 200  # the index of a recording is the largest, at about 80 bytes a frame
+MAX_TABLE_MB = 50
 
 
 def write_whole(path: Path, content: bytes, *, durably: bool = True) -> None:
@@ -57,6 +60,23 @@ def can_create(path: Path) -> bool:
 def legible(name: object) -> str:
     """A name from an old archive or share may not be UTF-8, and then no terminal or font takes it."""
     return str(name).encode(errors="replace").decode()
+
+
+def read_table(path: Path, columns: Set[str], cure: str) -> list[dict[str, str]]:
+    """The rows below the line that names those columns. A spreadsheet may part them by semicolons or tabs."""
+    if path.stat().st_size > MAX_TABLE_MB * 1_000_000:
+        raise BadInput(f"{path} is over the limit of {MAX_TABLE_MB} MB. Make the list shorter.")
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        for separator in ",;\t":
+            reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+            rows = ([cell.strip() for cell in row] for row in reader)
+            for row in rows:
+                if columns <= set(named := [cell.lower() for cell in row]):
+                    return [dict(zip(named, cells, strict=False)) for cells in rows if any(cells)]
+    except (UnicodeDecodeError, csv.Error):
+        raise BadInput(f"{path} is not a CSV file in UTF-8. Save it as CSV UTF-8.") from None
+    raise BadInput(f"{path} has no line that names its columns. {cure}")
 
 
 class Document(BaseModel):

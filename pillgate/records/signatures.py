@@ -17,7 +17,7 @@ from pillgate.records.entries import Change
 class Signature:
     subject: Subject
     name: StrictStr
-    hash: StrictStr  # a batch's seal, or the SHA-256 of a recipe's manifest or of a qualification's report
+    hash: StrictStr  # the seal of a batch or a qualification, or the SHA-256 of a recipe's manifest
     meaning: Meaning
     full_name: StrictStr
     role: StrictStr

@@ -11,14 +11,18 @@ from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.roles import MEANINGS, Meaning, Subject, check_may
 from pillgate.daemon.accounts.people import People, Runner
 from pillgate.daemon.accounts.register import Account, Trail
-from pillgate.daemon.accounts.subjects import Examined, examine_batch, examine_recipe
+from pillgate.daemon.accounts.subjects import Examined, examine_batch, examine_qualification, examine_recipe
 from pillgate.daemon.control.server import Caller, Report, check_reason, is_reason
 from pillgate.inference.provenance import is_same_label
 from pillgate.records import audit
 from pillgate.records.signatures import Signature
 
 SHORTEST_HASH = 12  # a recipe's id
-_EXAMINERS = {Subject.RECIPE: examine_recipe, Subject.BATCH: examine_batch}
+_EXAMINERS = {
+    Subject.RECIPE: examine_recipe,
+    Subject.BATCH: examine_batch,
+    Subject.QUALIFICATION: examine_qualification,
+}
 
 
 class Signing:
@@ -81,6 +85,8 @@ class Signing:
             raise CheckFailed(f"{what} is not the one that you were shown. Look at it again.")
         if record.fault and meaning is not Meaning.REJECTED:
             raise CheckFailed(f"{what} can only be signed as rejected. {record.fault}")
+        if record.has_failed and meaning is Meaning.APPROVED:
+            raise CheckFailed(f"{what} did not pass, so it cannot be approved. Sign it as rejected.")
         earlier = [one for one in self._register.signatures if one.hash == record.hash]
         if subject is Subject.RECIPE:
             self._check_recipe(record, meaning, signer, earlier)

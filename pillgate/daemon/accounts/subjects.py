@@ -10,6 +10,7 @@ from pillgate.inference.recipe import MANIFEST, identify_recipe, load_recipe
 from pillgate.records import audit
 from pillgate.records.batches import find_batch
 from pillgate.records.database import reading
+from pillgate.records.qualification.evidence import find_qualification
 
 DRAFTS = "drafts"  # in the records' folder, which is the only one that the service may write
 
@@ -19,7 +20,8 @@ class Examined:
     name: str
     hash: str
     fault: str | None = None  # why it does not verify
-    provenance: Provenance | None = None
+    provenance: Provenance | None = None  # of a recipe
+    has_failed: bool = False  # of a qualification
 
 
 def recipes_folder(config: Config) -> Path:
@@ -74,10 +76,19 @@ def examine_batch(config: Config, name: str) -> Examined:
         if batch.ended is None:
             raise BadInput(f"Batch {name} is still open, so it has no seal to sign. End it first.")
         if where := audit.archived(database).get(name):
-            raise BadInput(
-                f"Batch {name} is in {where}, whose audit trail is closed. Sign before archiving."
-            )
+            raise BadInput(f"Batch {name} is in {where}, whose audit trail is closed. Sign before archiving.")
         seal = audit.seals(database).get(name)
         if not seal:
             raise BadInput(f"Batch {name} has lost its seal. Run `pillgate audit verify`, and tell QA.")
         return Examined(name, seal.hash, next(iter(audit.verify_batch(database, name).faults), None))
+
+
+def examine_qualification(config: Config, name: str) -> Examined:
+    with reading(config.records.path) as database:
+        one = find_qualification(database, name)
+        if not one.ending or not one.seal:
+            raise BadInput(
+                f"Qualification {one.name} is still open, so it has no seal to sign. Finish it first."
+            )
+        fault = next(iter(audit.trail_faults(database)), None)
+        return Examined(one.name, one.seal, fault, has_failed=one.ending.outcome != "passed")

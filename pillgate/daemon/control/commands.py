@@ -15,6 +15,7 @@ from pillgate.daemon.control.operating import OperatorCommands
 from pillgate.daemon.control.server import Caller, Command
 from pillgate.daemon.control.sorting import SortingTests
 from pillgate.daemon.daemon import Daemon
+from pillgate.daemon.qualifying.steps import Qualifying
 
 
 class Commands:
@@ -27,6 +28,7 @@ class Commands:
         people = People(trail, context.records, aside)
         signing = Signing(trail, people, lambda: context.station.config, aside)
         self._access = access = Access(context, trail, people)
+        qualifying = Qualifying(context, operator, aside)
         changeovers.audit_start()
         table: dict[Job, list[Command]] = {
             Job.VIEW: [
@@ -37,6 +39,7 @@ class Commands:
                 # and these the token that a technician was given.
                 *(leases.keep_camera, leases.return_camera),
                 *(sorting.watch_sorting_test, sorting.start_sorting_round, sorting.count_sorting_round),
+                *(qualifying.watch_cable_test, qualifying.count_cable_test),
             ],
             Job.OPERATE: [
                 *(operator.acknowledge, operator.capture, operator.start_batch, operator.end_batch),
@@ -47,6 +50,11 @@ class Commands:
             Job.CHANGE: [
                 *(changeovers.use_recipe, changeovers.reload, operator.forget_batch),
                 *(leases.borrow_camera, sorting.start_sorting_test),
+            ],
+            Job.QUALIFY: [
+                *(qualifying.qualification_step, qualifying.start_qualification, qualifying.start_cable_test),
+                *(qualifying.start_feed, qualifying.count_feed),
+                *(qualifying.release_gates, qualifying.end_qualification),
             ],
             Job.ADMINISTER: [people.add_account, people.change_account],
         }

@@ -16,7 +16,9 @@ from pillgate.inference.provenance import clean_label, is_same_label
 from pillgate.plc.client import ACKNOWLEDGE_S
 from pillgate.records import audit
 from pillgate.records.batches import check_new_name, check_tablets, find_batch, last_batch
+from pillgate.records.database import recall
 from pillgate.records.entries import BatchChange
+from pillgate.records.qualification.evidence import STUDY_KEY
 from pillgate.records.report import challenge_result, is_all_caught
 from pillgate.tracking.holds import may_end
 
@@ -84,7 +86,7 @@ class OperatorCommands:
             context.check_between_batches()
             description["product"], caution = self._check_product(description["product"])
             await context.read_records(lambda database: check_new_name(database, name))
-            await self._change_batch(caller, name, description if any(description.values()) else None)
+            await self.change_batch(caller, name, description if any(description.values()) else None)
         return {"batch": name, **description, "caution": caution}
 
     def _check_product(self, product: str) -> tuple[str, str | None]:
@@ -101,22 +103,23 @@ class OperatorCommands:
             )
         return provenance.product, None
 
-    async def end_batch(self, caller: Caller) -> Report:
+    async def end_batch(self, caller: Caller, name: str | None = None) -> Report:
+        """With a name it ends no other, as a screen that was left open would."""
         async with self._context.changing():
-            if not (name := self._production.batch):
+            if not (batch := self._production.batch):
                 raise BadInput("No batch is open. Start one with `pillgate batch start`.")
+            if name not in (None, batch):
+                raise BadInput(f"Batch {name} has already ended. {batch} is open now.")
             self._context.check_no_test()
-            await self._change_batch(caller, None)
+            await self.change_batch(caller, None)
 
         def summary(database: sqlite3.Connection) -> Report:
-            counts, seal = find_batch(database, name).counts, audit.seals(database)[name].hash
-            return {"batch": name, "counts": counts, "seal": seal}
+            counts, seal = find_batch(database, batch).counts, audit.seals(database)[batch].hash
+            return {"batch": batch, "counts": counts, "seal": seal}
 
         return await self._context.read_records(summary, NOT_YET_RECORDED)
 
-    async def _change_batch(
-        self, caller: Caller, name: str | None, description: Report | None = None
-    ) -> None:
+    async def change_batch(self, caller: Caller, name: str | None, description: Report | None = None) -> None:
         daemon, production = self._daemon, self._production
         async with self._context.holding():
             daemon.recorder.post_counts()
@@ -195,6 +198,11 @@ class OperatorCommands:
 
     async def _challenge(self, number: int) -> Report:
         def result(database: sqlite3.Connection) -> Report:
+            if recall(database, STUDY_KEY) == number:
+                raise BadInput(
+                    "A qualification holds the gates shut, as its known defects may be on the line. "
+                    "A technician must finish it, or run `pillgate qualify pause`."
+                )
             if batch := last_batch(database):
                 check_tablets(database, batch)
             return challenge_result(database, batch, number)

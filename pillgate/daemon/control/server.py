@@ -28,7 +28,7 @@ from pillgate.daemon.logs import log
 SO_PEERGROUPS = 59
 LONGEST_REASON = 500
 
-LONGEST_REQUEST = 16_384
+LONGEST_REQUEST = 65_536
 LONGEST_PATH = 107  # the kernel's limit
 Report = dict[str, Any]
 Task = Coroutine[None, None, Any]

@@ -8,6 +8,7 @@ from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.time import LONG_AGO, HostTime
 from pillgate.daemon.control.context import CommandContext
 from pillgate.daemon.control.server import Caller, Report, require_reason
+from pillgate.records.qualification.evidence import SORTING_FAILED, SORTING_PASSED
 from pillgate.tracking.sorting import Goal, RoundState, SortingRound
 
 LEASE_S = 4.0
@@ -90,7 +91,7 @@ class SortingTests:
             if is_proved or not is_right:
                 self._production.proved = placement if is_proved else None
                 self._production.sorts_until = LONG_AGO
-                action = "sorting_test_passed" if is_proved else "sorting_test_failed"
+                action = SORTING_PASSED if is_proved else SORTING_FAILED
                 context.audit(
                     caller.name, action, new=result, why=test.reason, sorting=self._production.proved
                 )

@@ -90,4 +90,6 @@ class CableWatch:
             fault = f"The tray held {in_tray} tablets, but at most {allowed} were let through."
         if not fault and not in_tray:
             fault = "Tablets were passed, but none reached the tray."
-        return self._result.model_copy(update={"allowed_in_tray": allowed, "in_tray": in_tray, "fault": fault})
+        return self._result.model_copy(
+            update={"allowed_in_tray": allowed, "in_tray": in_tray, "fault": fault}
+        )

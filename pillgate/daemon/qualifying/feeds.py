@@ -41,7 +41,12 @@ def read_feed(database: sqlite3.Connection, qualification: Qualification) -> Tra
     inspections = [one.inspection for one in seen]
     accepted = sum(one.result == "accepted" for one in inspections)
     return TrayFeed(
-        tray=tray, run=run, seen=len(seen), void=void, accepted=accepted, inspections=[] if void else inspections
+        tray=tray,
+        run=run,
+        seen=len(seen),
+        void=void,
+        accepted=accepted,
+        inspections=[] if void else inspections,
     )
 
 

@@ -35,7 +35,9 @@ def _digest_of(package: Path) -> str:
     digest = hashlib.sha256()
     for path in sorted(package.rglob("*")):
         if path.is_file() and "__pycache__" not in path.parts:
-            digest.update(bytes(path.relative_to(package)) + b"\0" + hashlib.sha256(path.read_bytes()).digest())
+            digest.update(
+                bytes(path.relative_to(package)) + b"\0" + hashlib.sha256(path.read_bytes()).digest()
+            )
     return digest.hexdigest()
 
 

@@ -116,7 +116,7 @@ class Qualifying:
         return one
 
     async def start_cable_test(self, caller: Caller) -> Report:
-        """It has a batch of its own, which keeps its tablets apart, and lets a station pass that needs one."""
+        """Its own batch keeps its tablets apart, and lets a station pass that needs a batch."""
         context = self._context
         async with context.changing():
             one = await self._open("cable")
@@ -147,7 +147,9 @@ class Qualifying:
         self._test = None
         async with context.alone():
             if test.in_tray is not None or watch.has_failed:
-                context.audit(caller.name, evidence.CABLE_TESTED, name, watch.result(test.in_tray).as_audited())
+                context.audit(
+                    caller.name, evidence.CABLE_TESTED, name, watch.result(test.in_tray).as_audited()
+                )
             if self._production.batch == batch:
                 await self._operator.change_batch(caller, None)
 
@@ -184,7 +186,9 @@ class Qualifying:
             async with context.holding():
                 production.challenge = production.challenges = number = production.challenges + 1
                 remembered = {"challenges": (number, number), evidence.STUDY_KEY: number}
-                context.audit(caller.name, evidence.FEED_STARTED, one.name, {"challenge": number}, **remembered)
+                context.audit(
+                    caller.name, evidence.FEED_STARTED, one.name, {"challenge": number}, **remembered
+                )
         return {"challenge": number}
 
     async def count_feed(self, caller: Caller) -> Report:
@@ -216,8 +220,8 @@ class Qualifying:
             size = len(one.plan.on_tray(Tray.DEFECTIVE))
             if (defective_back != size or in_good_bin) and not is_reason(reason):
                 raise CheckFailed(
-                    f"{defective_back} of {size} defective tablets are back, and {in_good_bin} tablets were in "
-                    "the good bin. The gates stay shut. Clear the line, and run `pillgate qualify pause`. "
+                    f"{defective_back} of {size} defective tablets are back, and {in_good_bin} tablets were "
+                    "in the good bin. The gates stay shut. Clear the line, and run `pillgate qualify pause`. "
                     "If the count stands, add --reason; that fails the qualification."
                 )
             if one.feeding:

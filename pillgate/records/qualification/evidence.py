@@ -180,4 +180,6 @@ def find_qualification(database: sqlite3.Connection, name: str | None) -> Qualif
         raise BadInput("This station has had no qualification. Start one with `pillgate qualify --set FILE`.")
     if found := [one for one in known if name is None or one.name == name.strip().upper()]:
         return found[-1]
-    raise BadInput(f"There is no qualification {name!r}. Choose from: {', '.join(one.name for one in known)}.")
+    raise BadInput(
+        f"There is no qualification {name!r}. Choose from: {', '.join(one.name for one in known)}."
+    )

@@ -1,9 +1,10 @@
-"""What a qualification is to show. It is recorded before the first test, so no limit can follow the result."""
+"""What a qualification is to show. It is recorded at the start, so no limit can follow the result."""
 
+import json
 from collections import Counter
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -11,6 +12,7 @@ from pillgate.core.errors import BadInput
 from pillgate.core.files import read_table
 
 GOOD = "good"
+RUNS = 10  # as in a Knapp study
 MOST_TABLETS = 1000
 LONGEST_LABEL = 32
 MOST_BYTES = 60_000  # of a plan, which goes to the daemon in one request
@@ -19,7 +21,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Tray(StrEnum):
-    """The set is fed in two parts, so that a slip in the order cannot make a defect count as a good tablet."""
+    """The set is fed in two parts, so that no slip in the order takes a defect for a good tablet."""
 
     DEFECTIVE = "defective"
     GOOD = "good"
@@ -38,7 +40,7 @@ class StudyPlan(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     tablets: list[tuple[str, str]]  # each one's label and its kind, in the order of feeding
-    runs: int = Field(default=10, ge=2, le=30)
+    runs: int = Field(default=RUNS, ge=2, le=30)
     acceptance: Acceptance = Acceptance()
 
     def on_tray(self, tray: Tray) -> list[tuple[str, str]]:
@@ -46,8 +48,10 @@ class StudyPlan(BaseModel):
 
     @model_validator(mode="after")
     def _is_a_set(self) -> Self:
-        if len(self.tablets) > MOST_TABLETS or len(self.model_dump_json(ensure_ascii=True)) > MOST_BYTES:
-            raise ValueError(f"is too long. List at most {MOST_TABLETS} tablets, with short numbers and kinds")
+        if len(self.tablets) > MOST_TABLETS or len(json.dumps(self.tablets)) > MOST_BYTES:
+            raise ValueError(
+                f"is too long. List at most {MOST_TABLETS} tablets, with short numbers and kinds"
+            )
         for label, kind in self.tablets:
             if not all(0 < len(text) <= LONGEST_LABEL and text.isprintable() for text in (label, kind)):
                 raise ValueError(
@@ -62,10 +66,11 @@ class StudyPlan(BaseModel):
         return self
 
 
-def read_plan(known_set: Path, runs: int, acceptance: Acceptance) -> StudyPlan:
+def read_plan(known_set: Path, runs: int | None, limits: dict[str, Any]) -> StudyPlan:
+    """What is not given takes its default."""
     rows = read_table(known_set, {"tablet", "kind"}, _FORM)
     tablets = [(row.get("tablet", ""), " ".join(row.get("kind", "").casefold().split())) for row in rows]
     try:
-        return StudyPlan(tablets=tablets, runs=runs, acceptance=acceptance)
+        return StudyPlan(tablets=tablets, runs=runs or RUNS, acceptance=Acceptance(**limits))
     except ValidationError as error:
         raise BadInput(f"{known_set} {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from None

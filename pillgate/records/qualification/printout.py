@@ -31,7 +31,10 @@ RESULTS: dict[bool | None, Marked] = {
 OUTCOMES: dict[str, tuple[str, Tone]] = {
     "passed": ("PASSED. The station met every limit below.", "good"),
     "failed": ("FAILED. The station did not meet every limit below.", "bad"),
-    "abandoned": ("ABANDONED before it was complete. It shows nothing about the station as a whole.", "warning"),
+    "abandoned": (
+        "ABANDONED before it was complete. It shows nothing about the station as a whole.",
+        "warning",
+    ),
     "unfinished": ("UNFINISHED. This is the evidence so far.", "warning"),
 }
 NO_CLAIM = (
@@ -40,16 +43,16 @@ NO_CLAIM = (
 )
 NOT_COVERED = (
     "Loss of power or of air, a full reject bin, the emergency stop and the guards were not tested. Nor was "
-    "the production rate: the set was fed one tablet at a time. pillgate cannot tell whether the set's kinds "
-    "are right, whether the set is like the product's real defects, or whether it was kept out of teaching and "
-    "tuning. The counts of trays and the order of feeding are the word of the person named."
+    "the production rate: the set was fed one tablet at a time. pillgate cannot tell whether the set's kinds"
+    " are right, whether the set is like the product's real defects, or whether it was kept out of teaching "
+    "and tuning. The counts of trays and the order of feeding are the word of the person named."
 )
 METHOD = (
     "The set was fed with every gate shut, so a verdict is what the station would have done. A share is the "
-    "mean over tablets of the runs that gave a verdict; a tablet that never got one counts as wrong. Bounds are "
-    "one-sided at {confidence:.0%} (Clopper and Pearson). Repeats of one tablet are not independent, so a bound "
-    "counts each tablet once, and part of a miss as a whole one. Only more tablets narrow it: 99% takes 299 "
-    "with no miss."
+    "mean over tablets of the runs that gave a verdict; a tablet that never got one counts as wrong. Bounds "
+    "are one-sided at {confidence:.0%} (Clopper and Pearson). Repeats of one tablet are not independent, so "
+    "a bound counts each tablet once, and part of a miss as a whole one. Only more tablets narrow it: 99% "
+    "takes 299 with no miss."
 )
 LETTERS = {"rejected": "R", "accepted": "A", "unjudged": "?"}
 
@@ -61,7 +64,8 @@ def qualification_printout(report: Summary) -> Printout:
         f"Qualification {name}",
         f"{report['product'] or 'Product not stated'}, on station {station}. Times are UTC.",
         [block for part in parts for block in part(report)],
-        f"Qualification {name} of {station}; " + (f"seal {report['seal'][:16]}" if report["seal"] else "unfinished"),
+        f"Qualification {name} of {station}; "
+        + (f"seal {report['seal'][:16]}" if report["seal"] else "unfinished"),
     )
 
 
@@ -80,7 +84,10 @@ def _result(report: Summary) -> Blocks:
             ("Started", _by(report["started"], report["started_by"], report["why"])),
             ("Ended", ended),
             ("Seal", report["seal"] or "None yet"),
-            ("Audit trail", Marked("Does not verify", "bad") if faults else "Verified as this report was made"),
+            (
+                "Audit trail",
+                Marked("Does not verify", "bad") if faults else "Verified as this report was made",
+            ),
         ]
     )
     rows = [(one["name"], one["limit"], one["found"], RESULTS[one["is_met"]]) for one in report["criteria"]]
@@ -90,8 +97,8 @@ def _result(report: Summary) -> Blocks:
         detection, false_rejects = study["detection"], study["false_rejects"]
         yield Paragraph(
             f"With {study['confidence']:.0%} confidence, {detection['tablets']} defective tablets show a "
-            f"detection of at least {percent(detection['bound'])}, and {false_rejects['tablets']} good ones show "
-            f"false rejects of at most {percent(false_rejects['bound'])}."
+            f"detection of at least {percent(detection['bound'])}, and {false_rejects['tablets']} good ones "
+            f"show false rejects of at most {percent(false_rejects['bound'])}."
         )
     yield Paragraph(NO_CLAIM)
 
@@ -112,6 +119,7 @@ def _signatures(report: Summary) -> Blocks:
 def _installation(report: Summary) -> Blocks:
     found = report["installation"]
     recipe, calibration, settings = found["recipe"], found["calibration"], found["settings"]
+    gate, link = settings["gate.kind"], settings["plc.link"]
     made = "Not stated"
     if recipe["author"]:
         made = f"Version {recipe['version']}, {_by(recipe['date'], recipe['author'])}"
@@ -130,7 +138,10 @@ def _installation(report: Summary) -> Blocks:
             ("Detector", f"{stages}, on {' and '.join(engines)}. It is static and deterministic."),
             ("Camera", f"{calibration['camera']}; scan: {settings['camera.scan']}"),
             ("Calibration", f"{settings['calibration.id']}, {_by(calibration['taken'], calibration['who'])}"),
-            ("Machine", f"{settings['belt.lanes']} lanes; gate: {settings['gate.kind']}; link: {settings['plc.link']}"),
+            (
+                "Machine",
+                f"{settings['belt.lanes']} lanes; gate: {gate}; link: {link}",
+            ),
             ("Caution", found["caution"] or "None"),
         ]
     )
@@ -152,7 +163,7 @@ def _safety(report: Summary) -> Blocks:
         return
     yield Paragraph(
         "Each cable was pulled while good tablets were passing. The daemon timed its alarm and counted its "
-        "passes. The tray at the good bin was counted blind, and may hold no more than the daemon let through."
+        "passes. The tray at the good bin was counted blind. It may hold no more than were let through."
     )
     lines = {
         "Passed before": "passed_before",
@@ -187,9 +198,15 @@ def _study(report: Summary) -> Blocks:
     counted = "Tablets", "Times rejected", "Times accepted", "No verdict"
     rows = [_rates_row(*one) for one in (*study["detection_by_kind"].items(), ("All", study["detection"]))]
     yield Grid(("Defect", *counted, "Detection", "At least"), rows, "wrrrrrr", total=True)
-    yield Grid(("", *counted, "False rejects", "At most"), [_rates_row("Good", study["false_rejects"])], "wrrrrrr")
+    yield Grid(
+        ("", *counted, "False rejects", "At most"), [_rates_row("Good", study["false_rejects"])], "wrrrrrr"
+    )
     same, zones = study["repeatability"], study["zones"]
-    spreads = {"score": same["score_sd"], "length, mm": same["length_mm_sd"], "width, mm": same["width_mm_sd"]}
+    spreads = {
+        "score": same["score_sd"],
+        "length, mm": same["length_mm_sd"],
+        "width, mm": same["width_mm_sd"],
+    }
     yield Facts(
         [
             (
@@ -208,7 +225,9 @@ def _study(report: Summary) -> Blocks:
         [tray.capitalize(), *(str(counts.get(zone, 0)) for zone in ("accept", "grey", "reject", "unjudged"))]
         for tray, counts in zones.items()
     ]
-    yield Grid(("Tablets rejected in", "Under 30% of runs", "30 to 70%", "70% or more", "No verdict"), rows, "wrrrr")
+    yield Grid(
+        ("Tablets rejected in", "Under 30% of runs", "30 to 70%", "70% or more", "No verdict"), rows, "wrrrr"
+    )
 
 
 def _history(report: Summary) -> Blocks:
@@ -217,14 +236,19 @@ def _history(report: Summary) -> Blocks:
         for one in report["feeds"]
         if one["void"]
     ]
-    counted = "The gates were released: {defective_back} defective tablets back, {in_good_bin} in the good bin. {why}"
+    counted = "Gates released: {defective_back} defective tablets back, {in_good_bin} in the good bin. {why}"
     events += [(one["time"], one["who"], counted.format(**one)) for one in report["reconciliations"]]
     if events:
         yield Heading("Void feeds, and counts of the set")
-        yield Grid(("Time", "By", "What"), [(to_the_second(time), *rest) for time, *rest in sorted(events)], "llw")
+        yield Grid(
+            ("Time", "By", "What"), [(to_the_second(time), *rest) for time, *rest in sorted(events)], "llw"
+        )
     if others := report["others"]:
         yield Heading("This station's other qualifications")
-        rows = [(one["qualification"], to_the_second(one["started"]), one["recipe"], one["outcome"]) for one in others]
+        rows = [
+            (one["qualification"], to_the_second(one["started"]), one["recipe"], one["outcome"])
+            for one in others
+        ]
         yield Grid(("Name", "Started", "Recipe", "Outcome"), rows, "llll")
     yield Heading("What this report does not show")
     yield Paragraph(NOT_COVERED)
@@ -245,7 +269,9 @@ def _tablet_row(tablet: Summary) -> list[Cell]:
         " ".join(LETTERS[one["result"]] for one in inspections),
         f"{min(scores):.2f} to {max(scores):.2f}" if scores else "",
         ", ".join(reasons),
-        Marked("no verdict" if tablet["zone"] == "unjudged" else wrong, "bad") if tablet["wrong_share"] else "",
+        Marked("no verdict" if tablet["zone"] == "unjudged" else wrong, "bad")
+        if tablet["wrong_share"]
+        else "",
     ]
 
 
@@ -261,5 +287,8 @@ def _appendices(report: Summary) -> Blocks:
     pairs += [("", "")] * (len(pairs) % 2)
     half = len(pairs) // 2
     yield Heading("Appendix: settings and libraries")
-    yield Grid(("Key", "Value") * 2, [(*left, *right) for left, right in zip(pairs[:half], pairs[half:], strict=True)])
+    yield Grid(
+        ("Key", "Value") * 2,
+        [(*left, *right) for left, right in zip(pairs[:half], pairs[half:], strict=True)],
+    )
     yield Paragraph(", ".join(f"{name} {version}" for name, version in found["libraries"].items()))

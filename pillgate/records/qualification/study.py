@@ -82,7 +82,10 @@ def _rates(tablets: Sequence[StudiedTablet], *, of_errors: bool) -> dict[str, An
     return {
         "tablets": len(tablets),
         "ever_wrong": sum(one.wrong_share > 0 for one in tablets),
-        **{result: sum(one.count(result) for one in tablets) for result in ("rejected", "accepted", "unjudged")},
+        **{
+            result: sum(one.count(result) for one in tablets)
+            for result in ("rejected", "accepted", "unjudged")
+        },
         "share": round(share if of_errors else 1 - share, 9),
         "bound": round(bound if of_errors else 1 - bound, 9),
     }
@@ -99,7 +102,10 @@ def _spread(tablets: Sequence[StudiedTablet], measure: str) -> float | None:
 def study_figures(qualification: Qualification) -> dict[str, Any] | None:
     """None until a whole run has been fed."""
     tablets = studied_tablets(qualification)
-    good, defective = [one for one in tablets if one.kind == GOOD], [one for one in tablets if one.kind != GOOD]
+    good, defective = (
+        [one for one in tablets if one.kind == GOOD],
+        [one for one in tablets if one.kind != GOOD],
+    )
     if not good:
         return None
     detection, unsteady = _rates(defective, of_errors=False), sum(not one.is_repeatable for one in tablets)
@@ -121,10 +127,18 @@ def study_figures(qualification: Qualification) -> dict[str, Any] | None:
             "bound": round(1 - upper_bound(unsteady, len(tablets)), 9),
             **{f"{measure}_sd": _spread(good, measure) for measure in ("score", "length_mm", "width_mm")},
         },
-        "zones": {"defective": Counter(one.zone for one in defective), "good": Counter(one.zone for one in good)},
+        "zones": {
+            "defective": Counter(one.zone for one in defective),
+            "good": Counter(one.zone for one in good),
+        },
         "unjudged_share": round(1 - sum(one.judged for one in tablets) / inspections, 9),
         "tablets": [
-            {"tablet": one.label, "kind": one.kind, "zone": one.zone, "wrong_share": round(one.wrong_share, 4)}
+            {
+                "tablet": one.label,
+                "kind": one.kind,
+                "zone": one.zone,
+                "wrong_share": round(one.wrong_share, 4),
+            }
             | {"inspections": [each._asdict() for each in one.inspections]}
             for one in tablets
         ],

@@ -59,7 +59,11 @@ def _safety(qualification: Qualification) -> Iterator[Criterion]:
         yield _untested(name, limit)
     for cable, name in CABLES.items():
         limit, result = "Stops passing, and recovers", qualification.cables.get(cable)
-        yield Criterion(name, limit, result.fault or "It did", not result.fault) if result else _untested(name, limit)
+        yield (
+            Criterion(name, limit, result.fault or "It did", not result.fault)
+            if result
+            else _untested(name, limit)
+        )
     name, limit = "Known defects kept out of product", "All back; none in the good bin"
     size, counts_taken = len(qualification.plan.on_tray(Tray.DEFECTIVE)), qualification.reconciliations
     if wrong := [one for one in counts_taken if one.in_good_bin or one.defective_back != size]:

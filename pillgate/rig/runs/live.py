@@ -18,6 +18,7 @@ from pillgate.rig.faults import FAULT_S, Fault, Script
 from pillgate.rig.feeder import Placement, Stream, crowd, lay_out, mixture, one_at_a_time
 from pillgate.rig.layout import CLEAR_MM, CameraView
 from pillgate.rig.rig import Rig, running_rig
+from pillgate.rig.runs.known_set import FILE, KnownSet
 from pillgate.rig.runs.processes import DaemonProcess
 from pillgate.rig.runs.simulation import Strike, Trial, fault_strikes
 from pillgate.rig.runs.steering import Action
@@ -86,6 +87,7 @@ class LiveLine:
         self.rig, self.daemon = rig, daemon
         self._cutouts, self._trial, self._folder = cutouts, trial, folder
         self._hopper = Hopper(cutouts, trial, rig.view)
+        self._known_set = KnownSet(folder.config.with_name(FILE), cutouts, rig.view, trial.seed)
         self._script = Script()  # what stands: faults, the bin and the air
         self._referee = rig.referee(self._script)
         self._strikes: list[Strike] = []
@@ -167,6 +169,8 @@ class LiveLine:
                 self._play(soiled=Span(0, FILM_S * self.rig.motion.speed_mm_s).shifted(self.rig.feed_from(0)))
             case Action.RESET:
                 self._referee.count_anew()
+            case Action.KNOWN_GOOD | Action.KNOWN_DEFECTS:
+                self._feed_once(self._known_set.laid_out(good=action is Action.KNOWN_GOOD))
             case _ if action in FEEDS:
                 self._change_feed(action)
         self._play()
@@ -177,6 +181,15 @@ class LiveLine:
         self._is_feeding = True
         clear_mm = self._fed_to_mm + self.rig.view.line.tablet_mm + CLEAR_MM
         self._fed_to_mm = self.rig.view.machine.feed_start_mm(clear_mm)
+
+    def _feed_once(self, placements: list[Placement]) -> None:
+        """By hand, behind whatever is on the belt. The feeder stops."""
+        view, self._is_feeding = self.rig.view, False
+        clear_mm = view.machine.feed_start_mm(self._fed_to_mm + view.line.tablet_mm + CLEAR_MM)
+        start_mm = max(clear_mm, self.rig.feed_from(LEAD_S * self.rig.motion.speed_mm_s))
+        laid = [one.shifted(start_mm) for one in placements]
+        self._fed_to_mm = max((one.span.end for one in laid), default=start_mm)
+        self._play(placements=laid)
 
     def _strike(self, fault: Fault) -> None:
         if fault is Fault.DISK_FULL:
@@ -205,6 +218,7 @@ class LiveLine:
             "config": str(self._folder.config),
             "socket": str(self.rig.control_socket),
             "log": str(self._folder.log),
+            "set": str(self._known_set.path),
             "page": self._page,
         }
 

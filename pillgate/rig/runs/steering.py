@@ -24,6 +24,8 @@ class Action(StrEnum):
     GOOD = "good"
     DEFECTS = "defects"
     ONE_BY_ONE = "one-by-one"
+    KNOWN_GOOD = "known-good"
+    KNOWN_DEFECTS = "known-defects"
     BIN_FULL = "bin-full"
     BIN_EMPTY = "bin-empty"
     AIR_LOW = "air-low"
