@@ -60,6 +60,7 @@ def test_a_batch_carries_on_through_a_restart_and_only_a_crash_is_a_gap(tmp_path
 
 def test_a_challenge_is_apart_from_the_product(tmp_path):
     fates = [("defect", 3.0), ("too_small", None), ("challenge", 0.9), ("cut_off", None)]
+    fates.append(("wrong_colour", 0.4))
     tablets = [judged("reject", reason, score=score, challenge=1) for reason, score in fates]
     summary = report_on(written(tmp_path, batch_of("A", judged(), *tablets)))
     assert (summary["seen"], summary["yield"], summary["rows_in_doubt"]) == (1, 1, 0)
@@ -68,6 +69,7 @@ def test_a_challenge_is_apart_from_the_product(tmp_path):
         "caught",
         "missed",
         "unjudged",
+        "caught",
     ]
 
 

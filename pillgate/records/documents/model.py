@@ -69,6 +69,7 @@ class Figure:
 class Gallery:
     figures: Sequence[Figure]
     title: str = ""
+    columns: int = 4
 
 
 @dataclass(frozen=True)

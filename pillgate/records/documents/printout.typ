@@ -51,11 +51,12 @@
   ))
 }
 
-#let gallery(part) = block(breakable: part.figures.len() > 8, {
+#let gallery(part) = block(breakable: part.figures.len() > part.columns, {
+  let (width, height) = (177mm / part.columns - 3mm, 144mm / part.columns)
   if part.title != "" { block(sticky: true, below: 5pt, strong(part.title)) }
-  grid(columns: (1fr,) * 4, gutter: 3mm, ..part.figures.map(one => block(breakable: false, {
-    let picture = image(one.jpeg, format: "jpg", alt: one.caption, width: 41mm)
-    context if measure(picture).height > 36mm { image(one.jpeg, format: "jpg", alt: one.caption, height: 36mm) } else { picture }
+  grid(columns: (1fr,) * part.columns, gutter: 3mm, ..part.figures.map(one => block(breakable: false, {
+    let picture = image.with(one.jpeg, format: "jpg", alt: one.caption)
+    context if measure(picture(width: width)).height > height { picture(height: height) } else { picture(width: width) }
     block(above: 4pt, text(size: 7.5pt, fill: grey, wrapping(one.caption, 24)))
   })))
 })

@@ -62,10 +62,10 @@ def _ending(attempts: list[audit.AuditEntry]) -> dict[str, Any]:
 
 
 def _result(score: float | None, reason: str) -> str:
-    """A tablet is caught if it was found defective, and missed if it scored as good."""
-    if score is not None and score <= 1:
-        return "missed"
-    return "caught" if reason in DEFECT_REASONS else "unjudged"
+    """A tablet whose size or colour is wrong is caught, however well it scored."""
+    if reason in DEFECT_REASONS:
+        return "caught"
+    return "missed" if score is not None and score <= 1 else "unjudged"
 
 
 def _outcome(end: audit.AuditEntry | None, *, has_failed: bool) -> str:
