@@ -18,6 +18,7 @@ from pillgate.core.errors import BadInput
 from pillgate.core.position import Odometer
 from pillgate.core.scanning import Direction, Scan
 from pillgate.core.time import LONG_AGO, HostTime, Moment
+from pillgate.imaging.compiled import compile_all
 from pillgate.imaging.pixels import Picture, Raw
 
 HINDSIGHT_S = 0.2  # a fit with readings on both sides neither lags nor leans
@@ -60,6 +61,7 @@ class FrameProcessor:
     def __init__(
         self, settings: CameraSettings, scene: Scene, max_speed_mm_s: float, odometer: Odometer
     ) -> None:
+        compile_all()  # or the first frames, and the first tablet, would wait for it
         self._settings, self._max_speed, self._odometer = settings, max_speed_mm_s, odometer
         self._scanner = open_scanner(settings, scene)
         self._clock = FrameClock(

@@ -48,7 +48,7 @@ KERNELS: list["Kernel"] = []
 _undecorated: list[tuple[Callable[..., Any], bool]] = []  # helpers, and whether each is an intrinsic
 # A check for division by zero would keep a loop from being vectorised.
 _OPTIONS = {"error_model": "numpy", "nogil": True}
-_decorating = threading.Lock()
+_loading = threading.Lock()  # LLVM serves one thread at a time
 
 
 class Kernel:
@@ -79,30 +79,43 @@ class Kernel:
             for kind in self._kinds
         )
         # Processes that start together take turns, so that one compiles it and the others load it.
-        with Path(inspect.getfile(self.function)).open("rb") as source:
+        with _loading, Path(inspect.getfile(self.function)).open("rb") as source:
             fcntl.flock(source, fcntl.LOCK_EX)
             try:
                 dispatcher = numba.njit(self.function, cache=True, **_OPTIONS)
-                _load_or_compile(dispatcher, signature)
+                if not _load(dispatcher, signature):
+                    dispatcher.compile(signature)
             except (OSError, RuntimeError):  # a full or read-only disk only makes each start slower
                 dispatcher = numba.njit(signature, **_OPTIONS)(self.function)
         dispatcher.disable_compile()
         return cast(Callable[..., Any], dispatcher)
 
 
-def _load_or_compile(dispatcher: Any, signature: tuple[Any, ...]) -> None:
+def _load(dispatcher: Any, signature: tuple[Any, ...]) -> bool:
+    """Whether the cache had it.
+
+    This reaches into numba. Its own way first loads the whole compiler, and keeps each kernel's bitcode,
+    which together cost every process 30 MB and 0.2 s.
+    """
+    from numba.core.runtime import rtsys
+
+    rtsys.initialize(dispatcher.targetctx)
     try:
-        dispatcher.compile(signature)
-    except (EOFError, pickle.UnpicklingError):  # a power cut has left the cache's file short
-        dispatcher.recompile()  # which empties the cache
-        dispatcher.compile(signature)
+        loaded = dispatcher._cache._load_overload(signature, dispatcher.targetctx)
+    except (EOFError, pickle.UnpicklingError):  # a power cut has left the file short
+        dispatcher._cache.flush()
+        return False
+    if loaded:
+        loaded.library._shared_module = None
+        dispatcher.add_overload(loaded)
+    return bool(loaded)
 
 
 def _numba() -> Any:
     """Also gives each helper the decorator that it would have had, were numba imported at the start."""
     import numba.extending
 
-    with _decorating:
+    with _loading:
         for function, is_intrinsic in _undecorated:
             inlined = numba.njit(forceinline=True, **_OPTIONS)
             decorate = numba.extending.intrinsic if is_intrinsic else inlined

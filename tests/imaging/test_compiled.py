@@ -17,14 +17,14 @@ from pillgate.imaging.silhouette.model import smoothed
 
 PROGRAM = """
 import numpy as np
-from pillgate.imaging.compiled import KERNELS, Bytes1, kernel
+from pillgate.imaging.compiled import Bytes1, kernel
 
 @kernel
 def first(values: Bytes1) -> int:
     return values[0]
 
 assert first(np.arange(9, dtype=np.uint8)[7::-2]) == 7
-print(sum(KERNELS[-1].machine_code.stats.cache_hits.values()))
+print(int(not first.machine_code.stats.cache_misses))
 """
 
 
