@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from pillgate.cli.checking import lateness_rows
 from pillgate.cli.output import (
     AsJson,
     ConfigFile,
@@ -84,6 +85,7 @@ def _status_rows(report: dict[str, Any]) -> list[tuple[str, object]]:
         ("Passed", tablets["passed"]),
         ("Rejected", sum(tablets["rejected"].values())),
         *((f"  {reason}", count) for reason, count in tablets["rejected"].items()),
+        *lateness_rows(report["timing"]),
         ("To stage 2", tablets["doubtful"]),
         ("Unconfirmed", tablets["unconfirmed"]),
         ("On their way", tablets["in_flight"]),

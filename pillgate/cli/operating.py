@@ -109,7 +109,7 @@ def list_batches(config_file: DaemonConfig = None, records: Records = None, as_j
     from pillgate.records.audit import archived
     from pillgate.records.batches import batches
     from pillgate.records.database import reading
-    from pillgate.records.report import iso
+    from pillgate.records.times import iso
 
     with reading(records_folder(config_file, records)) as database:
         warn_if_partial(database)
@@ -150,16 +150,21 @@ def archive(
     as_json: AsJson = False,
 ) -> None:
     """Move a closed batch's rows and pictures out of the records, once their copy has verified."""
-    from pillgate.records.archive import copy_batch
+    from pillgate.records.archive import copy_batch, lacking_in
+    from pillgate.records.database import reading
 
     request = {"name": name, "archive": str(folder.absolute()), "reason": reason}
     records = Path(ask_daemon(config_file, "forget_batch", **request, is_copied=False)["records"])
     with err.status("Copying and verifying"):
         tablets = copy_batch(records, name, folder)
     ask_daemon(config_file, "forget_batch", **request, is_copied=True)
+    with reading(folder) as database:
+        lacking = lacking_in(database)
     if as_json:
-        print_json({"batch": name, "tablets": tablets, "archive": str(folder)})
+        print_json({"batch": name, "tablets": tablets, "archive": str(folder), "lacking": lacking})
         return
+    for sentence in lacking:
+        out.print(sentence, style="yellow")
     out.print(f"Moved {tablets} tablets to {folder}. Read them with --records.")
 
 

@@ -58,13 +58,20 @@ class Signing:
             else:
                 records = [self._run(partial(_EXAMINERS[subject], self._config(), name))]
                 self._check_signable(subject, records[0], meaning, signer, hash)
+                _check_excused(records[0], meaning, comment)
             if self._register.accounts[signer.name].revision != signer.revision:
                 raise BadInput(f"The account {signer.name} was changed meanwhile. Sign again.")
             self._trail.check_writable()
             for record in records:
-                stated = {"subject": subject, "name": record.name, "hash": record.hash, "meaning": meaning}
+                stated: Report = {
+                    "subject": subject,
+                    "name": record.name,
+                    "hash": record.hash,
+                    "meaning": meaning,
+                }
                 stated |= {"full_name": signer.full_name, "role": signer.role}
                 stated |= {"fault": record.fault} if record.fault else {}
+                stated |= {"failed_checks": record.failed_checks} if record.failed_checks else {}
                 self._trail.add(signer.name, audit.SIGNED, None, stated, comment)
             return asdict(self._register.signatures[-1])
 
@@ -122,6 +129,14 @@ def _check_wording(subject: Subject, meaning: Meaning, comment: str) -> None:
     check_reason(comment)
     if meaning in (Meaning.WITHDRAWN, Meaning.REJECTED) and not is_reason(comment):
         raise BadInput(f"Say why it is {meaning}, for the audit trail, with --reason.")
+
+
+def _check_excused(record: Examined, meaning: Meaning, comment: str) -> None:
+    if meaning is Meaning.RELEASED and record.failed_checks and not is_reason(comment):
+        raise CheckFailed(
+            f"The report of {record.name} fails these checks: {', '.join(record.failed_checks)}. "
+            "To release it all the same, give a reason."
+        )
 
 
 def _is_hash_of(shown: str, whole: str) -> bool:

@@ -1,5 +1,6 @@
 """Finds what is to be signed, and checks that it is whole. The daemon runs the long checks in a child."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from pillgate.records import audit
 from pillgate.records.batches import find_batch
 from pillgate.records.database import reading
 from pillgate.records.qualification.evidence import find_qualification
+from pillgate.records.report.checks import FAIL
+from pillgate.records.report.summary import report
 
 DRAFTS = "drafts"  # in the records' folder, which is the only one that the service may write
 
@@ -21,6 +24,7 @@ class Examined:
     hash: str
     fault: str | None = None  # why it does not verify
     provenance: Provenance | None = None  # of a recipe
+    failed_checks: Sequence[str] = ()  # of a batch's report
     has_failed: bool = False  # of a qualification
 
 
@@ -80,7 +84,10 @@ def examine_batch(config: Config, name: str) -> Examined:
         seal = audit.seals(database).get(name)
         if not seal:
             raise BadInput(f"Batch {name} has lost its seal. Run `pillgate audit verify`, and tell QA.")
-        return Examined(name, seal.hash, next(iter(audit.verify_batch(database, name).faults), None))
+        if faults := audit.verify_batch(database, name).faults:
+            return Examined(name, seal.hash, faults[0])
+        failed = [one["name"] for one in report(database, name)["checks"] if one["result"] == FAIL]
+        return Examined(name, seal.hash, failed_checks=failed)
 
 
 def examine_qualification(config: Config, name: str) -> Examined:

@@ -19,6 +19,7 @@ from pillgate.daemon.control.context import CommandContext
 from pillgate.daemon.control.server import Caller, Report, require_reason
 from pillgate.daemon.logs import log
 from pillgate.daemon.station import Station, check_recipe_fits, differences, load_station
+from pillgate.daemon.traceability import keep_copies
 from pillgate.inference.provenance import describe
 from pillgate.inference.recipe import load_recipe
 from pillgate.records.writer import DAEMON
@@ -112,6 +113,7 @@ class Changeovers:
         if new:
             station.budget().check()
             self._check_approved(station)
+            await self._context.in_thread(lambda: keep_copies(station))
             async with self._context.holding():
                 await self._try_station(station)
                 self._audit_station(caller.name, action, reason)

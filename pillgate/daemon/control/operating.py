@@ -11,6 +11,7 @@ from pillgate.daemon.control.context import NOT_YET_RECORDED, CommandContext
 from pillgate.daemon.control.server import Caller, Report, check_reason, is_reason, require_reason
 from pillgate.daemon.ipc.ring import SLOTS, ImageRing
 from pillgate.daemon.logs import log
+from pillgate.imaging.compiled import compile_all
 from pillgate.imaging.files import encode_picture
 from pillgate.inference.provenance import clean_label, is_same_label
 from pillgate.plc.client import ACKNOWLEDGE_S
@@ -19,7 +20,7 @@ from pillgate.records.batches import check_new_name, check_tablets, find_batch, 
 from pillgate.records.database import recall
 from pillgate.records.entries import BatchChange
 from pillgate.records.qualification.evidence import STUDY_KEY
-from pillgate.records.report import challenge_result, is_all_caught
+from pillgate.records.report.challenges import challenge_result, is_all_caught
 from pillgate.tracking.holds import may_end
 
 CAPTURE_LEASE_S = 3.0
@@ -55,6 +56,7 @@ class OperatorCommands:
             async with context.changing():
                 context.check_between_batches()
                 async with context.holding():
+                    await context.in_thread(compile_all)  # their first use could outlast the lease
                     context.audit(caller.name, "capture_started")
                     production.captures_until = HostTime(context.now() + CAPTURE_LEASE_S)
                     after = self._ring.last_image_id

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from pillgate.records.batches import check_tablets, last_batch
 from pillgate.records.qualification.evidence import Inspection, Qualification, TrayFeed
-from pillgate.records.report import challenge_result
+from pillgate.records.report.challenges import challenge_result
 
 SAME_FRAME_S = 0.005
 ABREAST_MM = 5.0

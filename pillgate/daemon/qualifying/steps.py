@@ -13,7 +13,7 @@ from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.time import HostTime
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.accounts.people import Runner
-from pillgate.daemon.control.context import CommandContext
+from pillgate.daemon.control.context import PATIENCE_S, CommandContext
 from pillgate.daemon.control.operating import OperatorCommands
 from pillgate.daemon.control.server import Caller, Report, check_reason, is_reason, require_reason
 from pillgate.daemon.qualifying.cables import CablePhase, CableWatch, LineCounts
@@ -69,18 +69,25 @@ class Qualifying:
         check_reason(reason)
         context, daemon = self._context, self._daemon
         installation = await context.in_thread(partial(self._run, survey_installation))
+        give_up = context.now() + PATIENCE_S  # the daemon may be starting
+        await context.until(lambda: not self._alarms() or context.now() > give_up)
         async with context.changing():
             context.check_between_batches()
             daemon.register.check_sound()
             known = await context.read_records(evidence.qualifications)
             if known and not known[-1].ending:
                 raise BadInput(f"Qualification {known[-1].name} is open. Finish it, or abandon it.")
-            if alarms := sorted(daemon.health.alarms.keys() - {Alarm.SORTING_UNPROVEN}):
+            if alarms := self._alarms():
                 raise CheckFailed(f"The alarm {alarms[0]} stands. Clear it first; see `pillgate status`.")
             name = f"Q{len(known) + 1}"
+            daemon.publish_status()
             started = {"plan": plan.model_dump(mode="json"), "installation": installation | self._station()}
             context.audit(caller.name, evidence.STARTED, name, started, reason)
         return {"qualification": name}
+
+    def _alarms(self) -> list[Alarm]:
+        """Those that would spoil the first test."""
+        return sorted(self._daemon.health.alarms.keys() - {Alarm.SORTING_UNPROVEN})
 
     def _station(self) -> Report:
         station, status = self._context.station, self._daemon.status

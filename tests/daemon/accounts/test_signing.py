@@ -144,6 +144,17 @@ def test_a_batch_is_signed_only_when_closed_and_whole(line):
     assert [one["meaning"] for one in signed] == ["performed", "reviewed", "rejected"]
 
 
+def test_a_batch_that_fails_a_check_is_released_only_with_a_reason(line):
+    line.ask("start_batch", name="A")
+    line.ask("start_challenge")
+    line.ask("end_challenge", fed=1, reason="it was never seen")
+    line.ask("end_batch")
+    with pytest.raises(CheckFailed, match="fails these checks"):
+        line.sign("batch", "A", "released", "qa1")
+    line.sign("batch", "A", "released", "qa1", comment="see the deviation's report")
+    assert line.trail("signed")[0].new["failed_checks"]
+
+
 def test_a_batch_is_of_its_recipes_product(line):
     with pytest.raises(BadInput, match="is for Aspirin 500, not for Aspirin 300"):
         line.ask("start_batch", name="A", product="Aspirin 300")
