@@ -21,7 +21,7 @@ from tests.records.kit import judged
 
 class Recording:
     def __init__(self, recorder_client, ring):
-        self.recorder_client, self._ring = recorder_client, ring
+        self.recorder_client, self.ring = recorder_client, ring
 
     def until(self, condition):
         give_up = time.monotonic() + 30
@@ -37,7 +37,7 @@ class Recording:
 
     def pictured_reject(self):
         patch = np.random.default_rng(0).integers(0, 255, (32, 32, 3), dtype=np.uint8)
-        return replace(judged("reject", "defect", score=2.0), image_id=self._ring.put(blob_of(patch)))
+        return replace(judged("reject", "defect", score=2.0), image_id=self.ring.put(blob_of(patch)))
 
     def kill_recorder(self):
         os.kill(self.recorder_client.worker.process.pid, signal.SIGKILL)

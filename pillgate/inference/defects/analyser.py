@@ -11,7 +11,7 @@ from pillgate.imaging.pixels import Floats, Picture
 from pillgate.imaging.product import Crop
 from pillgate.imaging.segmentation import Contour
 from pillgate.inference.defects.appearance import Appearance
-from pillgate.inference.defects.defect import Defect, Kind, moved, outlines_of
+from pillgate.inference.defects.defect import Defect, Kind, extent, moved, outlines_of
 from pillgate.inference.defects.marks import MOST_MARKS, Mark, find_marks
 from pillgate.inference.defects.naming import kind_by_rules
 from pillgate.inference.defects.rim import fibres_at_rim, fit_rim, misfit_pieces
@@ -21,6 +21,8 @@ from pillgate.inference.recipe import Recipe, SampleKind
 LEAST_DELTA_E, DELTA_E_MARGIN = 4.0, 1.25  # the second is over that of the good tablets
 PLAIN_CONTRAST = 40  # levels; a tablet's colour explains a fainter mark
 PLAIN_AREA_PX = 30
+SAME_SHAPE_SHARE = 0.04
+LEAST_CHIP_DEPTH = 0.1  # on average, over its width; a shorter tablet lacks only a thin crescent
 FIBRE_GAP_PX = 12  # of a crop: the rim hides so much of a fibre that crosses it
 FIBRE_BREADTH_SHARE = 0.15  # of its length, bends and all
 
@@ -105,13 +107,19 @@ class DefectAnalyser:
         return [defect for mark in plain if (defect := self._named(mark, crop)).kind == Kind.CHIP]
 
     def _of_wrong_size(self, picture: Picture, contour: Contour, *, missing: bool) -> list[Defect]:
-        depth = self.appearance.depth
+        geometry, depth = self.product.geometry, self.appearance.depth
+        ratios = contour.length / geometry.length.typical, contour.width / geometry.width.typical
+        factors = *ratios, (contour.area / geometry.area.typical) ** 0.5
+        is_same_shape = (
+            max(factors) / min(factors) < 1 + SAME_SHAPE_SHARE and abs(min(factors) - 1) > SAME_SHAPE_SHARE
+        )
         start = placement(contour.centre, contour.axis_deg, self._scale, (depth.shape[1] / 2, len(depth) / 2))
         defects = []
-        if (to_crop := fit_rim(contour.points, start, depth)) is not None:
-            to_picture, kind = cv2.invertAffineTransform(to_crop), Kind.CHIP if missing else Kind.OTHER
-            pieces = misfit_pieces(moved(contour.points, to_crop), depth, missing=missing)
-            defects = [self._defect([moved(piece, to_picture)], kind) for piece in pieces]
+        if not is_same_shape and (to_crop := fit_rim(contour.points, start, depth)) is not None:
+            for piece in misfit_pieces(moved(contour.points, to_crop), depth, missing=missing):
+                is_chip = missing and cv2.contourArea(piece) > LEAST_CHIP_DEPTH * extent(piece) ** 2
+                outline = moved(piece, cv2.invertAffineTransform(to_crop))
+                defects.append(self._defect([outline], Kind.CHIP if is_chip else Kind.OTHER))
         ends = [] if missing else fibres_at_rim(picture, contour.points, self._scale)
         return self._with_fibres(defects, ends)[:MOST_MARKS] or [self._whole(contour, Kind.OTHER)]
 
