@@ -7,7 +7,7 @@ import shutil
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -150,7 +150,13 @@ def parse_cell(cell: Any, kind: Any, what: str, decode: Callable[[str], Any] = _
 
 def beside(path: Path, suffix: str) -> Path:
     """SQLite keeps its other files beside the one that a link leads to."""
-    return Path(f"{path.resolve()}{suffix}")
+    return _with_suffix(path.resolve() if path.is_symlink() else path, suffix)
+
+
+@lru_cache
+def _with_suffix(path: Path, suffix: str) -> Path:
+    """The recorder asks a dozen times for each commit, and making a path costs more than looking at it."""
+    return path.with_name(path.name + suffix)
 
 
 def has_log(path: Path) -> bool:

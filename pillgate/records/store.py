@@ -172,6 +172,7 @@ class Store:
     def __init__(self, folder: Path, sockets: Sockets, progress: KeepAlive) -> None:
         """`progress` is called as soon as the files are known to be lost, and all through long work."""
         self.folder, self._sockets, self._progress = folder, sockets, progress
+        self._path = folder / DATABASE
         self.note, files = _take_over(sockets)
         # Closing one of these would drop SQLite's locks on that file, so each stays open while it is in use.
         self._files = dict(zip(self.note.suffixes, files, strict=False))
@@ -182,10 +183,6 @@ class Store:
     @property
     def reserve(self) -> int:
         return self._locks[-1]
-
-    @property
-    def _path(self) -> Path:
-        return self.folder / DATABASE
 
     def checked(self) -> sqlite3.Connection:
         """The connection, once its files are known to be in the folder and whole."""
@@ -218,6 +215,7 @@ class Store:
         """For when the folder was lost, and another daemon has already begun a new one in its place."""
         cause = f"{self.folder} was lost to another daemon"
         self.folder = unused_name(self.folder, "rescued-")
+        self._path = self.folder / DATABASE
         self._restore(cause)
 
     def unlock_folder(self) -> None:
