@@ -10,15 +10,20 @@ from pydantic import StrictStr
 
 from pillgate.core.verdicts import Reason
 from pillgate.records import audit
-from pillgate.records.batches import DEFECT_REASONS
+from pillgate.records.batches import DEFECT_REASONS, IS_DEFECTIVE
 from pillgate.records.database import Whole, check_cell
-from pillgate.records.queries.rejects import KIND
 
 RECENT = 5000  # tablets; a fault that has just begun would be lost in a long batch's totals
 TIMES_AS_OFTEN = 1.5  # a smaller difference is real in any batch that is long enough, and nothing to act on
 CHANCE = 0.001  # of a false warning from one look, shared among all the comparisons
 # The other reasons, such as lateness and holds, befall all lanes at once.
 FEEDING_REASONS = Reason.TOUCHING.value, Reason.CUT_OFF.value, Reason.ACROSS_LANES.value
+_IS_WORST = (
+    "rank = 1 AND (camera = 0 OR camera = (SELECT min(camera) FROM defects WHERE tablet = own.tablet))"
+)
+_COUNTS = tuple[
+    list[tuple[Whole, int]], list[tuple[Whole, StrictStr, int]], list[tuple[StrictStr, StrictStr, int]]
+]
 
 
 @dataclass
@@ -60,29 +65,38 @@ def breakdown(database: sqlite3.Connection, name: str | None = None) -> Breakdow
 
 
 def _counted(database: sqlite3.Connection, name: str, first: int, last: int) -> Breakdown:
-    within, what = "id BETWEEN ? AND ? AND challenge IS NULL", f"A tablet of batch {name}"
-    query = f"SELECT lane, count(*) FROM tablets WHERE {within} GROUP BY 1"
-    lanes = {lane: LaneRejects(lane, seen) for lane, seen in database.execute(query, (first, last))}
-    query = (
-        f"SELECT lane, reason, {KIND}, count(*) FROM tablets "
-        f"WHERE verdict = 'reject' AND {within} GROUP BY 1, 2, 3"
+    """Sorting takes the time, so each query sorts as few rows and columns as it can."""
+    within = f"id BETWEEN {first} AND {last} AND challenge IS NULL"
+    others, rejects, named = (
+        database.execute(query).fetchall()
+        for query in (
+            f"SELECT lane, count(*) FROM tablets WHERE verdict != 'reject' AND {within} GROUP BY 1",
+            f"SELECT lane, reason, count(*) FROM tablets WHERE verdict = 'reject' AND {within} GROUP BY 1, 2",
+            "SELECT kind, reason, count(*) FROM defects AS own CROSS JOIN tablets ON id = tablet "
+            f"WHERE tablet BETWEEN {first} AND {last} AND {_IS_WORST} AND kind NOT NULL "
+            f"AND {IS_DEFECTIVE} AND challenge IS NULL GROUP BY 1, 2",
+        )
     )
-    rejects = database.execute(query, (first, last)).fetchall()
-    check_cell(
-        (list(lanes), rejects), tuple[list[Whole], list[tuple[Whole, StrictStr, StrictStr, int]]], what
-    )
+    check_cell((others, rejects, named), _COUNTS, f"A tablet of batch {name}")
 
+    lanes = {lane: LaneRejects(lane, seen) for lane, seen in others}
     reasons, kinds = Counter[str](), Counter[str]()
-    for lane, reason, kind, count in rejects:
+    for number, reason, count in rejects:
+        lane = lanes.setdefault(number, LaneRejects(number))
+        lane.seen += count
+        lane.rejected += count
         reasons[reason] += count
-        lanes[lane].rejected += count
         if reason in DEFECT_REASONS:
-            kinds[kind] += count
-            lanes[lane].defective += count
+            lane.defective += count
+            kinds[reason] += count
         elif reason in FEEDING_REASONS:
-            lanes[lane].badly_fed += count
+            lane.badly_fed += count
+    for kind, reason, count in named:  # the reason stands in only where no defect was named
+        kinds[reason] -= count
+        kinds[kind] += count
     seen = sum(lane.seen for lane in lanes.values())
-    return Breakdown(name, seen, list(lanes.values()), dict(reasons.most_common()), dict(kinds.most_common()))
+    by_lane = [lanes[number] for number in sorted(lanes)]
+    return Breakdown(name, seen, by_lane, dict(reasons.most_common()), dict((+kinds).most_common()))
 
 
 def stand_outs(whole: Breakdown, recent: Breakdown | None) -> list[StandOut]:
