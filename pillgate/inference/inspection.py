@@ -162,7 +162,7 @@ class FileInspector(PictureInspector):
                     likeness.note_picture(picture, is_captured=is_captured)
                     for one in findings:
                         likeness.note_object(
-                            one.reason, one.measurement, one.judgement and one.judgement.stage1_map
+                            one.reason, one.measurement, one.judgement.stage1_map if one.judgement else None
                         )
                     yield findings
         self.warnings = likeness.warnings()
