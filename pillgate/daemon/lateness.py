@@ -1,13 +1,12 @@
 """Why tablets were late: the step at which each ran out of time, and what held it up."""
 
+import os
 import time
 from collections import Counter, deque
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
-from os import sysconf
-from pathlib import Path
 from typing import Any
 
 from pillgate.core.processes import cpu_clock
@@ -39,6 +38,7 @@ class Step(StrEnum):
     QUEUE = "queue"  # no worker was free, so it was shed
     WORKER = "worker"
     STAGE_2 = "stage 2"
+    COUNTER = "counter"  # it was proven good, but the PLC's replies came too unevenly to place it
     LINK = "link"  # it was proven good
 
 
@@ -67,6 +67,15 @@ class Reading:
     cores: int = 1
 
 
+def _read(path: str) -> bytes:
+    """For a third of the time that pathlib takes."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 1 << 16)
+    finally:
+        os.close(descriptor)
+
+
 def read_accounts(now: HostTime, pids: Mapping[str, int | None]) -> Reading:
     """A kernel may keep only some of them."""
     ran, waited, idle, stolen = {}, {}, 0, 0
@@ -74,14 +83,14 @@ def read_accounts(now: HostTime, pids: Mapping[str, int | None]) -> Reading:
         if pid:
             with suppress(OSError):
                 ran[name, pid] = time.clock_gettime(cpu_clock(pid))
-                waited[name, pid] = int(Path(f"/proc/{pid}/schedstat").read_bytes().split()[1]) / 1e9
+                waited[name, pid] = int(_read(f"/proc/{pid}/schedstat").split()[1]) / 1e9
     names = {b"cpu%d" % core for core in fast_cores()}
-    with suppress(OSError), Path("/proc/stat").open("rb") as lines:
-        while (words := lines.readline().split()) and words[0].startswith(b"cpu"):
+    with suppress(OSError):
+        for words in map(bytes.split, _read("/proc/stat").partition(b"\nintr")[0].splitlines()):
             if words[0] in names:
                 idle += int(words[4]) + int(words[5])
                 stolen += int(words[8])
-    tick_s = 1 / sysconf("SC_CLK_TCK")
+    tick_s = 1 / os.sysconf("SC_CLK_TCK")
     return Reading(now, ran, waited, idle * tick_s, stolen * tick_s, len(names))
 
 
@@ -163,6 +172,8 @@ class LateTrace:
     def note_verdict(self, part: Part) -> None:
         if part.reason is Reason.UNVERIFIED:
             self._new[Step.STAGE_2] += 1
+        elif part.reason is Reason.POSITION_UNSURE and part.score is not None:
+            self._new[Step.COUNTER] += 1
         elif part.reason is Reason.LATE:
             self._new[self._step_of(part)] += 1
 

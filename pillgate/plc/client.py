@@ -41,7 +41,7 @@ class PlcClient(Generic[T]):
 
     @property
     def state(self) -> State:
-        return self._state | self._latched
+        return self._state | self._latched if self._latched else self._state
 
     def may_have_dropped_passes(self, time: HostTime) -> bool:
         return time - min(self._beat, self.heard) > DOUBT_S or State.READY not in self._state
@@ -61,9 +61,11 @@ class PlcClient(Generic[T]):
                 has_cleared = answer.sequence == self._acknowledgement
                 if has_cleared:
                     self._latched, self._acknowledgement = State.NONE, None
-                is_pressed = State.ACK_PRESSED in answer.state and State.ACK_PRESSED not in self._state
+                is_pressed = False
+                if has_cleared or answer.state != self._state:  # flags are slow, and seldom change
+                    is_pressed = State.ACK_PRESSED in answer.state and State.ACK_PRESSED not in self._state
+                    self._latched |= answer.state & LATCH_FLAGS
                 heard.append(Heard(answer, read, passes, time - self.heard, has_cleared, is_pressed))
-                self._latched |= answer.state & LATCH_FLAGS
                 self.heard, self._state = time, answer.state
         if time - self._acknowledged_at > ANSWER_S:
             self._acknowledgement = None
@@ -87,8 +89,9 @@ class PlcClient(Generic[T]):
         self.link.send(request)
 
     def _command(self, time: HostTime) -> Command:
-        # With nothing latched, an acknowledgement could only clear an alarm that nobody has seen.
-        if time <= self._acknowledge_until and self._latched:
+        if not self._latched:  # an acknowledgement could then only clear an alarm that nobody has seen
+            return Command.NONE
+        if time <= self._acknowledge_until:
             return Command.ACKNOWLEDGE
         is_ours_alone = State.DEFECT_RUN in self._latched & ~self._state
         return Command.LATCH_DEFECT_RUN if is_ours_alone and self._acknowledgement is None else Command.NONE

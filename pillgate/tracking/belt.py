@@ -54,6 +54,10 @@ class BeltTracker(Tracker[BeltSeen]):
     def _survey(self) -> BeltSurvey:
         return BeltSurvey(self._timing, self._stretch, self._encoder, self.scale)
 
+    @property
+    def awaits_detection(self) -> bool:
+        return bool(self._stretch.unfinished or self._undecided)
+
     def see(self, seen: BeltSeen) -> None:
         if seen.stretch != self._stretch.number:
             self.lose_sight()

@@ -172,6 +172,11 @@ class Tracker(Scheduler, Generic[Seen]):
     speed_mm_s = 0.0
     sorting: SortingRound | None = None
 
+    @property
+    def awaits_detection(self) -> bool:
+        """The next frame may well show a part, and should not wait for the PLC's next reply."""
+        return True
+
     def gain_sight(self, time: HostTime) -> None:
         """The camera was opened then, empty of frames."""
 

@@ -51,7 +51,8 @@ class SentWindows:
 
     def belt_at(self, position_mm: float) -> None:
         for lane in self._by_lane.values():
-            lane[:] = [one for one in lane if one.command.window.end + self._linger_mm >= position_mm]
+            if lane:
+                lane[:] = [one for one in lane if one.command.window.end + self._linger_mm >= position_mm]
 
     def distrust(self) -> None:
         for window in self._all():

@@ -11,7 +11,7 @@ from pillgate.core.verdicts import Reason
 from pillgate.plc.protocol import Code, GateCommand
 from pillgate.tracking.belt import MOST_INSPECTING, MOST_UNSENT_REJECTS
 from pillgate.tracking.part import Result, UnseenBelt
-from tests.tracking.kit import BAD, BAND, DOUBTFUL, GOOD, TOP_SPEED, Belt, lying
+from tests.tracking.kit import BAD, BAND, DOUBTFUL, GOOD, TOP_SPEED, Belt, Machine, lying
 
 TABLET = lying(48)
 WINDOW = Span(1200.5, 1225)
@@ -307,3 +307,11 @@ def test_a_flood_of_objects_is_rejected_as_late_and_only_the_newest_rejects_are_
     belt = Belt(*[lying(48, lane=1)] * MOST_INSPECTING, lying(48, lane=2), *[TABLET] * (extra - 1), batch=999)
     assert belt.run_to(64).fates == ["inspecting"] * MOST_INSPECTING + ["late"] * extra
     assert belt.send() == [GateCommand(0, Code.LATE, WINDOW)] * MOST_UNSENT_REJECTS
+
+
+def test_frames_are_urgent_only_while_an_object_is_in_view_or_undecided():
+    belt = Belt(lying(100))
+    urgent = [belt.run_to(travel_mm).tracker.awaits_detection for travel_mm in (96, 104, 120)]
+    belt.score(GOOD).run_out()
+    assert [*urgent, belt.tracker.awaits_detection] == [False, True, True, False]
+    assert Machine().tracker.awaits_detection

@@ -125,9 +125,9 @@ class Host:
     now = staticmethod(now)
     wall_time = staticmethod(time.time)
 
-    def wait(self, sources: Iterable[int | None], seconds: float) -> None:
-        """Until one of these descriptors can be read, or at most this long."""
-        select.select([source for source in sources if source is not None], [], [], max(0, seconds))
+    def wait(self, sources: Iterable[int | None], seconds: float) -> list[int]:
+        """Until some of these descriptors can be read, or at most this long. Gives those that can."""
+        return select.select([source for source in sources if source is not None], [], [], max(0, seconds))[0]
 
     def process(self, module: str, job: object, *descriptors: int) -> Process:
         memory = os.memfd_create("pillgate-job")

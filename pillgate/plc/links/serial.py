@@ -54,7 +54,8 @@ class TextLink:
             del self._sent[next(iter(self._sent))]
 
     def receive(self) -> list[tuple[Reply, Moment]]:
-        data = self.port.read()
+        if not (data := self.port.read()):
+            return []
         time = self._clock()
         self._received = (self._received + data)[-BYTES_KEPT:]
         replies = []

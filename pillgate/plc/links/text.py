@@ -42,7 +42,7 @@ def decode_request(line: bytes) -> Request | None:
 def decode_reply(line: bytes) -> Reply | None:
     if not (match := _REPLY.fullmatch(_checked_body(line))):
         return None
-    pc_run, plc_run, sequence, counter, state, *counts = (int(field, 16) for field in match.groups())
+    pc_run, plc_run, sequence, counter, state, *counts = [int(field, 16) for field in match.groups()]
     return Reply(pc_run, plc_run, sequence, counter, State(state), Counts(*counts))
 
 
