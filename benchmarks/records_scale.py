@@ -21,6 +21,7 @@ SIZES = 1000, 1_000_000
 BATCH, START = "M", 1.8e9
 FLUSH_S, RATES = 0.15, (60, 280)
 SETUP = entries.Setup("0123456789ab", "ba9876543210", "openvino-bf16", 0.06)
+IS_OLDER = not hasattr(entries, "ViewRow")  # parts of this file run in the older tree too
 
 
 def tablets(count: int) -> list[entries.Judged]:
@@ -32,7 +33,7 @@ def tablets(count: int) -> list[entries.Judged]:
         verdict = ("pass", "good") if score <= 1 else ("reject", "defect")
         place = round(START + number / 280, 3), rng.randrange(7), round(rng.uniform(0, 2e8), 1), None
         row = entries.Row(*place, score, score, second, *verdict, round(rng.uniform(20, 90), 1), None)
-        if not hasattr(entries, "ViewRow"):
+        if IS_OLDER:
             made.append(entries.Judged(row, SETUP))
             continue
         defect = entries.DefectRow(
@@ -60,7 +61,7 @@ def fill(folder: str, count: str) -> None:
 def recorder(folder: Path, stack: ExitStack):
     """What the recorder's process does with each bundle."""
     run = str(time.time())
-    if not hasattr(entries, "Salvaged"):  # the older one did not check its files
+    if IS_OLDER:  # the older one did not check its files
         database = stack.enter_context(closing(open_for_writing(folder)))
         return lambda first, bundle: writer.write(database, run, first, bundle)
     from pillgate.records.store import Store, begin_run, claim
