@@ -18,6 +18,7 @@ from pillgate.cli.output import err, key_values
 from pillgate.core.clock import now
 from pillgate.core.errors import PillgateError
 from pillgate.rig.faults import Fault
+from pillgate.rig.runs.logins import issue_logins
 from pillgate.rig.runs.steering import Action, steering_server
 
 if TYPE_CHECKING:
@@ -109,13 +110,13 @@ def _steering_rows(status: dict[str, Any]) -> list[tuple[str, str]]:
 
 def own_plc_table(wiring: "Wiring", line: "LineDescription") -> Table:
     """All that the user's program must know."""
-    from pillgate.rig.layout import BAUD, MM_PER_COUNT
+    from pillgate.rig.layout import MM_PER_COUNT
     from pillgate.rig.links import LOOPBACK
     from pillgate.rig.remote_io import OUTPUTS_AT, WATCHDOG_S
 
     own = wiring.own_plc
     assert own
-    end = f"open {own.serial_port} at {BAUD} baud"
+    end = f"open {own.serial_port} at {line.plc.baud} baud"
     if wiring.link.is_network:
         end = f"listen on {LOOPBACK}:{own.tcp_port}"
     settings = ", ".join(f"{name} {value}" for name, value in asdict(wiring.settings(line)).items())
@@ -190,11 +191,18 @@ def until_interrupted() -> Iterator[None]:
         err.print("Stopping the rig...")
 
 
+def print_logins(console: Console, control_socket: Path, page: str | None) -> None:
+    console.print(f"Log in to the console at {page or 'the address that `pillgate status` gives'} as one of:")
+    for name, password in issue_logins(control_socket).items():
+        console.print(f"  {name:12} password {password}")
+
+
 def operate(line: "LiveLine", work: Path, console: Console) -> None:
     """Until it is interrupted."""
     from pillgate.cli.guided import single_keys
 
     line.begin()
+    print_logins(console, line.rig.control_socket, line.addresses()["page"])
     with ExitStack() as stack:
         server = stack.enter_context(steering_server(line.rig.control_socket.with_name("steering"), work))
         rows = [(name.capitalize(), place) for name, place in line.addresses().items()]

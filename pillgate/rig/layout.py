@@ -25,7 +25,6 @@ RAMP_S = 0.3
 ROLLBACK_MM = 1.5
 CRAWL = 0.1  # of its speed
 
-BAUD = STANDARD_LINE.plc.baud
 MM_PER_COUNT = 0.05
 LEAST_ERROR_MM = 5.0  # of position, that a station is allowed
 

@@ -1,7 +1,9 @@
 """The daemon's latest status, drawn once however many browsers ask."""
 
-from collections.abc import Callable
-from datetime import datetime
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,25 +12,34 @@ import jinja2
 from pillgate.core.alarms import WORDS
 from pillgate.core.clock import now
 from pillgate.core.control import is_passing
+from pillgate.core.errors import PillgateError
 from pillgate.core.time import LONG_AGO, HostTime
 from pillgate.imaging.files import encode_picture
 from pillgate.imaging.pixels import Picture
+from pillgate.records.database import reading
+from pillgate.records.queries.breakdown import breakdown
+from pillgate.web.filters import FILTERS
 
 STALE_S = 3.0
 REDRAW_S = 0.4
+LANES_S = 10.0
+LANES_SHARE = 0.02  # of a core, at most, however long the batch
+_PAGES = jinja2.Environment(loader=jinja2.PackageLoader("pillgate.web"), autoescape=True, auto_reload=False)
+_PAGES.filters |= FILTERS
 
 
 class Board:
     def __init__(self, station: str, records: Path, preview: Callable[[], Picture | None]) -> None:
         self.station, self.records, self._preview = station, records, preview
-        self._pages = jinja2.Environment(loader=jinja2.PackageLoader("pillgate.web"), autoescape=True)
-        self._pages.filters["words"] = lambda name: name.replace("_", " ")
-        self._pages.filters["clock"] = lambda time: f"{datetime.fromtimestamp(time):%H:%M:%S}"
+        self.has_accounts = False  # as last heard
+        self.may_log_in: Callable[[], bool] = lambda: False
         self._latest: tuple[HostTime, dict[str, Any] | None] = LONG_AGO, None
         self._drawn: dict[str, tuple[HostTime, bytes]] = {}
+        self._stands_out: dict[str | None, list[str]] = {}  # by batch
+        self._lanes_due: float = LONG_AGO
 
     def post(self, status: dict[str, Any]) -> None:
-        self._latest = now(), status
+        self._latest, self.has_accounts = (now(), status), bool(status.get("has_accounts"))
 
     @property
     def status(self) -> dict[str, Any] | None:
@@ -37,26 +48,44 @@ class Board:
         return status if now() - posted < STALE_S else None
 
     def page(self, template: str) -> bytes:
-        return self._cached(template, lambda: self._render(template))
+        """One that is the same for everybody."""
+        return self._cached(template, lambda: self.render(template, {}))
 
     def belt(self) -> bytes:
         """The camera's view as a JPEG file, or nothing."""
         return self._cached("belt", self._encode_preview)
 
-    def _render(self, template: str) -> bytes:
+    def render(self, template: str, context: Mapping[str, object]) -> bytes:
         status = self.status
-        counts = dict(status["batch_counts"]) if status else {}
-        counts.pop("challenge", None)
-        page = self._pages.get_template(template).render(
+        counts = Counter[str](status["batch_counts"] if status else {})
+        del counts["challenge"]
+        page = _PAGES.get_template(template).render(
+            context,
             station=self.station,
             status=status,
             holds=WORDS,
             is_passing=is_passing,
-            seen=sum(counts.values()),
-            passed=counts.get("good", 0),
-            reasons=sorted(((count, key) for key, count in counts.items() if key != "good"), reverse=True),
+            is_open=self.may_log_in(),
+            stands_out=self._stands_out.get(status["batch"], []) if status else [],
+            seen=counts.total(),
+            passed=counts["good"],
+            reasons=[(reason, count) for reason, count in counts.most_common() if reason != "good"],
         )
-        return page.encode()
+        return page.encode(errors="backslashreplace")
+
+    def watch_lanes(self) -> None:
+        """Looks for a lane or a kind that stands out in the open batch, if anybody is watching."""
+        status, (watched, _) = self.status, self._drawn.get("panel.html", (LONG_AGO, b""))
+        if not status or not status["batch"] or now() < self._lanes_due or now() - watched > STALE_S:
+            return
+        began = time.thread_time()
+        try:
+            with reading(self.records) as database:
+                warnings = breakdown(database, status["batch"]).warnings
+        except (PillgateError, OSError, sqlite3.Error):  # the daemon raises its own alarm for the records
+            warnings = []
+        self._stands_out = {status["batch"]: [one.message for one in warnings]}
+        self._lanes_due = now() + max(LANES_S, (time.thread_time() - began) / LANES_SHARE)
 
     def _encode_preview(self) -> bytes:
         picture = self._preview()
