@@ -150,7 +150,7 @@ class FileInspector(PictureInspector):
             if is_video(path):
                 Video(path).check_opens()
             else:
-                sizes.append((path, check_picture(path) or 0))
+                sizes.append((path, check_picture(path)))
         with closing(self._read_ahead(sizes)) as pictures:
             for path in progress(paths, "Inspecting"):
                 for found in self._found_in_video(path) if is_video(path) else [next(pictures)]:
@@ -160,10 +160,8 @@ class FileInspector(PictureInspector):
                     if not is_captured:
                         scale.note(str(path), picture, [finding.reason for finding in findings])
                     likeness.note_picture(picture, is_captured=is_captured)
-                    for one in findings:
-                        likeness.note_object(
-                            one.reason, one.measurement, one.judgement.stage1_map if one.judgement else None
-                        )
+                    for finding in findings:
+                        _note(finding, likeness)
                     yield findings
         self.warnings = likeness.warnings()
         self._cascade.finish()
@@ -212,10 +210,11 @@ class FileInspector(PictureInspector):
         video.check_all_read()
 
 
-def inspect_picture(
-    picture: Picture, product: Product, cascade: Cascade, dust_px: float | None = None
-) -> list[Finding]:
-    return PictureInspector(cascade._recipe, cascade, dust_px, names_defects=False).inspect(picture)
+def _note(finding: Finding, likeness: LikenessCheck) -> None:
+    stage1_map = finding.judgement.stage1_map if finding.judgement else None
+    likeness.note_object(finding.reason, finding.measurement, stage1_map)
+    if finding.crop:
+        likeness.note_crop(finding.crop.pixels)
 
 
 def _heat_overlay(crop: Picture, anomaly_map: Floats) -> Picture:

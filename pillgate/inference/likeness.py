@@ -10,6 +10,7 @@ import numpy as np
 
 from pillgate.core.verdicts import Measurement, Reason
 from pillgate.imaging.colour import lab
+from pillgate.imaging.crop import edge_width
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.imaging.segmentation import belt_colour
 from pillgate.inference.cascade import Cascade
@@ -17,6 +18,7 @@ from pillgate.inference.recipe import Recipe, SampleKind
 
 BELT_DELTA_E = 12  # a lamp that the daemon tolerates moves a white belt by 9
 PLAIN_LEVELS = 1  # a sensor's noise is more
+MOST_BLUR, SHARPNESS_CROPS = 0.4, 50  # how much wider edges may be; and on how many that is measured
 OTHER_SIZE_SHARE = 0.15  # in length and in width; a broken or squeezed tablet keeps one of them
 STAINED_DELTA_E = 3  # such a tablet may score high all over through its own fault
 FLOOR_QUANTILE, FLOOR_RISE = 0.3, 0.25  # the rise is a share of the way to the threshold
@@ -38,6 +40,9 @@ class LikenessCheck:
         self._are_strangers: list[bool] = []
         self._are_rejected: list[bool] = []
         self._floors: list[float] = []
+        self._edge_widths: list[float] = []
+        reference = recipe.reference
+        self._good_crops = reference.crops[reference.of(SampleKind.GOOD)[:REFERENCE_CROPS]]
 
     def note_picture(self, picture: Picture, *, is_captured: bool) -> None:
         belt = belt_colour(picture)
@@ -52,6 +57,10 @@ class LikenessCheck:
         if stage1_map is not None and reason in (Reason.GOOD, Reason.DEFECT) and not is_stained:
             self._floors.append(_floor(stage1_map))
 
+    def note_crop(self, crop: Picture) -> None:
+        if len(self._edge_widths) < SHARPNESS_CROPS:
+            self._edge_widths.append(edge_width(crop))
+
     def _is_of_other_size(self, measured: Measurement | None) -> bool:
         if not measured:
             return False
@@ -63,6 +72,10 @@ class LikenessCheck:
         causes, cure = [], CURE
         if self._belt_gaps and (gap := median(self._belt_gaps)) > BELT_DELTA_E:
             causes.append(f"the background differs by {gap:.0f} delta E")
+        if self._edge_widths:
+            blur = median(self._edge_widths) / median(map(edge_width, self._good_crops)) - 1
+            if blur > MOST_BLUR:
+                causes.append(f"they are blurred, with edges {blur:.0%} wider")
         if _most(self._are_strangers):
             causes.append("most show nothing of the product's size")
         if _most(self._are_rejected):
@@ -70,16 +83,14 @@ class LikenessCheck:
                 causes.append("the recipe is from the line's camera, and they are not")
                 cure = CAPTURE_CURE
             elif self._scores_high_all_over():
-                causes.append("the tablets score high all over, as in another light or focus")
+                causes.append("the tablets score high all over, as in another light")
         return [f"{WARNING}: {'; '.join(causes)}. {cure}"] if causes else []
 
     def _scores_high_all_over(self) -> bool:
         needed = max(FEWEST_FLOORS, NEARLY_ALL * len(self._are_rejected))
         if len(self._floors) < needed:
             return False
-        reference = self._recipe.reference
-        crops = reference.crops[reference.of(SampleKind.GOOD)[:REFERENCE_CROPS]]
-        usual = median(_floor(self._cascade.judge(crop).stage1_map) for crop in crops)
+        usual = median(_floor(self._cascade.judge(crop).stage1_map) for crop in self._good_crops)
         return sum(floor - usual > FLOOR_RISE * (1 - usual) for floor in self._floors) >= needed
 
 

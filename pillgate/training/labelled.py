@@ -1,6 +1,5 @@
 """Labelled pictures: a folder in MVTec layout, or one of VisA's CSV files."""
 
-import csv
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -8,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from pillgate.core.errors import BadInput
+from pillgate.core.files import read_table
 from pillgate.imaging.files import SUFFIXES, list_pictures, read_levels
 from pillgate.imaging.pixels import Mask
 
 _LAYOUT = "Put good tablets in test/good, and defective ones in a folder for each kind beside it."
 _COLUMNS = "It needs the columns image and label, as in VisA's split_csv/1cls.csv."
 _MOST_CLASSES = 32
-MAX_CSV_MB = 50
 
 
 @dataclass(frozen=True)
@@ -73,25 +72,9 @@ def _entries(folder: Path) -> dict[str, Path]:
     return {path.name.lower(): path for path in sorted(folder.iterdir())} if folder.is_dir() else {}
 
 
-def _read_table(path: Path) -> list[dict[str, str]]:
-    """The rows below the line that names the columns. A spreadsheet may part them by semicolons or tabs."""
-    if path.stat().st_size > MAX_CSV_MB * 1_000_000:
-        raise BadInput(f"{path} is over the limit of {MAX_CSV_MB} MB. List fewer pictures.")
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-        for separator in ",;\t":
-            reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-            rows = ([cell.strip() for cell in row] for row in reader)
-            for row in rows:
-                if {"image", "label"} <= set(columns := [cell.lower() for cell in row]):
-                    return [dict(zip(columns, cells, strict=False)) for cells in rows if any(cells)]
-    except (UnicodeDecodeError, csv.Error):
-        raise BadInput(f"{path} is not a CSV file in UTF-8. Save it as CSV UTF-8.") from None
-    raise BadInput(f"{path} has no line that names its columns. {_COLUMNS}")
-
-
 def _from_csv(path: Path, category: str | None) -> list[Sample]:
-    rows = [row for row in _read_table(path) if row.get("split", "test").lower() in ("test", "")]
+    listed = read_table(path, {"image", "label"}, _COLUMNS)
+    rows = [row for row in listed if row.get("split", "test").lower() in ("test", "")]
     if not rows:
         raise BadInput(f"{path} lists no test pictures. Add rows whose split is test.")
     for row in rows:

@@ -68,3 +68,10 @@ def test_rejected_photographs_get_one_if_the_recipe_is_from_the_line(recipe):
     assert warning(recipe, passes, from_line=True) == ""
     assert warning(recipe, rejects, from_line=True, is_captured=True) == ""
     assert warning(recipe, rejects, plain(OVAL.belt, 9, 9), from_line=True) == ""  # as the records keep them
+
+
+@pytest.mark.parametrize(("blur_px", "is_warned"), [(0.3, False), (2, True)])
+def test_blurred_pictures_get_one(recipe, blur_px, is_warned):
+    check = LikenessCheck(recipe, cascade=None)
+    check.note_crop(cv2.GaussianBlur(recipe.reference.crops[0], (0, 0), blur_px))
+    assert any("blurred" in one for one in check.warnings()) is is_warned
