@@ -20,11 +20,13 @@ from pillgate.daemon.ledger import Ledger
 from pillgate.daemon.logs import LogWriter, log
 from pillgate.daemon.pipeline import Pipeline, Shared
 from pillgate.daemon.station import Station, differences
+from pillgate.daemon.traceability import station_event
 from pillgate.inference.choice import Choice
 from pillgate.plc.links.base import Link
 from pillgate.plc.protocol import PlcCounters
 from pillgate.records.batches import last_batch
 from pillgate.records.database import explaining, open_for_writing, recall
+from pillgate.records.report.station import STATION_EVENT
 from pillgate.records.store import claim
 from pillgate.records.writer import DAEMON
 from pillgate.tracking.holds import STORED, Production
@@ -95,11 +97,14 @@ class Daemon:
         if pipeline.is_closed:
             self._idle()
         else:
-            pipeline.wait()
-            pipeline.hear_plc()  # the belt's position, and answers to earlier passes
-            pipeline.hear_camera()  # detections, to the tracker
+            news = pipeline.wait()
+            if news.plc:
+                pipeline.hear_plc()  # the belt's position, and answers to earlier passes
+            is_round = pipeline.plc.link.is_free or self.host.now() - self._assessed >= ROUND_S
+            if news.camera or is_round:
+                pipeline.hear_camera()  # detections, to the tracker
             pipeline.inspect()  # results from the workers, and new jobs for them
-            if not pipeline.plc.link.is_free and self.host.now() - self._assessed < ROUND_S:
+            if not is_round:
                 return  # nothing can leave yet, and the rest is most of a step's work
             self._assessed = self.host.now()
             self.update_hold()
@@ -153,6 +158,7 @@ class Daemon:
             for stage, choice in enumerate(self._choices, start=1)
             for name in ("engine", "library", "device", "threshold")
         }
+        self.ledger.event(STATION_EVENT, station_event(self._name, self.pipeline.station))
         if engines:
             self.ledger.event("engines", engines)
         if engines and engines != self._engines:

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 from pillgate.acquisition.camera import CameraUnavailable
 from pillgate.acquisition.scene import TabletSize
@@ -62,6 +63,13 @@ class Shared:
     counters: PlcCounters
     ring: int
     frame_history: int
+
+
+class News(NamedTuple):
+    """Which parts may have something to say."""
+
+    plc: bool
+    camera: bool
 
 
 class Pipeline:
@@ -181,10 +189,8 @@ class Pipeline:
             Alarm.CAMERA_LOST: time - self._camera.answered > CAMERA_SILENCE_S,
             Alarm.INFERENCE_DOWN: time - answered > INFERENCE_SILENCE_S,
             Alarm.PLC_LOST: time - self.plc.heard > PLC_SILENCE_S,
-            Alarm.BELT_OFF_SPEED: State.AT_SPEED not in state,
-            **{alarm: flag in state for alarm, flag in PLC_LATCHES.items()},
         }
-        found = {alarm for alarm, stands in causes.items() if stands}
+        found = {alarm for alarm, stands in causes.items() if stands} | _alarms_in(state)
         found |= self.tracker.alarms(time) | self._camera.alarms | self.drift.faults
         if found & {Alarm.CAMERA_FROZEN, Alarm.LIGHT_DRIFT, Alarm.COLOUR_DRIFT}:
             found.discard(Alarm.FRAMES_OVERDUE)  # these say why no frame is usable
@@ -232,14 +238,17 @@ class Pipeline:
         self.tracker.reject_all(self.hold or otherwise)
         self.book()
 
-    def wait(self, *others: int | None) -> None:
-        """For news from any part."""
-        workers = self._camera.worker, *(one.worker for pool in self._pools for one in pool.workers)
-        sources = self.plc.link.port.fileno(), *(worker.process.fileno() for worker in workers), *others
-        time = self._now()
-        wait_s = min(LONGEST_WAIT_S, self.plc.link.due - time)
+    def wait(self) -> News:
+        """For any part. Frames of empty belt are not worth waking for, and are heard with the PLC's reply."""
+        link, time = self.plc.link, self._now()
+        port, camera = link.port.fileno(), self._camera.worker.process.fileno()
+        workers = [one.worker.process.fileno() for pool in self._pools for one in pool.workers]
+        wait_s = min(LONGEST_WAIT_S, link.due - time)
         self.lateness.note_wait(time, wait_s)
-        self._shared.host.wait(sources, wait_s)
+        sources = [port, camera if self.tracker.awaits_detection else None, *workers]
+        if not (ready := self._shared.host.wait(sources, wait_s)):
+            return News(plc=True, camera=True)
+        return News(plc=port in ready or link.due <= self._now(), camera=camera in ready)
 
     def close(self) -> None:
         """Settles every part. The heartbeat ends here, and the PLC goes back to ejecting."""
@@ -323,6 +332,12 @@ class Pipeline:
             "plc": {"errors": link.errors, "last_error": link.last_error},
             "pids": pids,
         }
+
+
+@cache
+def _alarms_in(state: State) -> frozenset[Alarm]:
+    latched = frozenset(alarm for alarm, flag in PLC_LATCHES.items() if flag in state)
+    return latched if State.AT_SPEED in state else latched | {Alarm.BELT_OFF_SPEED}
 
 
 def _tracker_for(station: Station) -> tuple[AnyTracker, float]:
