@@ -17,6 +17,7 @@ from pillgate.config.model import parse_config
 from pillgate.config.plc import BlockConfig
 from pillgate.core.alarms import Role
 from pillgate.core.position import Span
+from pillgate.core.severity import Severities
 from pillgate.core.time import Moment
 from pillgate.daemon.control.commands import Commands
 from pillgate.daemon.control.server import Caller
@@ -93,9 +94,16 @@ def _recipe(band):
     crops = product.crops(tablet())[0].pixels[None]
     return SimpleNamespace(
         id="virtual",
+        digest="virtual",
         tuning=None,
         settings=SimpleNamespace(
-            band=band, mm_per_px=MM_PER_PX, geometry=product.geometry, calibrations=[], provenance=None
+            band=band,
+            mm_per_px=MM_PER_PX,
+            geometry=product.geometry,
+            calibrations=[],
+            provenance=None,
+            limits=None,
+            severities=Severities(),
         ),
         reference=SimpleNamespace(of=lambda kind: [0], crops=crops, stage1_scores=np.array([0.5])),
     )
