@@ -16,6 +16,7 @@ PATIENCE_S = 5  # what has been told to end may take a moment
 PR_SET_CHILD_SUBREAPER = 36
 # Python and tqdm each start one of these on first use, and keep it until the process ends.
 LASTING_CHILD, LASTING_THREAD = "multiprocessing.resource_tracker", "TMonitor"
+POOLED_THREAD = "WorkerThread"  # anyio's, which ends by itself when it has been idle
 HAS_FAILED = pytest.StashKey[bool]()
 
 
@@ -82,7 +83,11 @@ class Inventory:
             entries -= used_by_others(entries)
         return [
             *(f"the process {child.pid} ({child.name()})" for child in self.new_children()),
-            *(f"the thread {one.name}" for one in threads if type(one).__name__ != LASTING_THREAD),
+            *(
+                f"the thread {one.name}"
+                for one in threads
+                if type(one).__name__ not in (LASTING_THREAD, POOLED_THREAD)
+            ),
             *(f"the open {name}" for inode, name in memory_held().items() if inode not in self._memory),
             *(f"the shared memory {entry}" for entry in entries),
         ]
