@@ -14,9 +14,9 @@ from pillgate.inference.cascade import Cascade
 from pillgate.inference.choice import EngineName
 from pillgate.inference.inspection import PictureInspector
 from pillgate.inference.recipe import Recipe
+from pillgate.records.audit import stored_batch
 from pillgate.records.database import reading
 from pillgate.records.pictures import PICTURE, pictures_of
-from pillgate.records.report import stored_batch
 
 
 def replay(

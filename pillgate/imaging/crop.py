@@ -1,4 +1,4 @@
-"""Cuts a tablet's crop out of its picture, and lays an anomaly map over one."""
+"""Cuts a tablet's crop out of its picture."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 
 from pillgate.imaging.compiled import Bytes2, kernel
 from pillgate.imaging.flatfield import RawPatch
-from pillgate.imaging.pixels import Floats, Mask, Picture, to_bytes
+from pillgate.imaging.pixels import Floats, Mask, Picture
 from pillgate.imaging.resampling import TAPS, blurred, warped
 
 RIM_PX = 3  # belt kept around a contour of whole pixels, so that the true edge is always in the crop
@@ -132,16 +132,3 @@ def edge_width(crop: Picture) -> float:
 
 def enlarged(heat_map: Floats, crop: Picture) -> Floats:
     return cv2.resize(heat_map, (crop.shape[1], crop.shape[0]), interpolation=cv2.INTER_LINEAR)
-
-
-def overlay(crop: Picture, heat_map: Floats) -> Picture:
-    """Colours keep their meaning between tablets: yellow nears the threshold, and red is past it."""
-    heat = enlarged(heat_map.astype(np.float32), crop)
-    green = to_bytes(230 - 210 * _ramp(heat, 0.9, 1.2))
-    colour = cv2.merge([np.full_like(green, 255), green, np.zeros_like(green)])
-    weight = _ramp(heat, 0.85, 1.0) / 2
-    return cv2.blendLinear(colour, crop, weight, 1 - weight)
-
-
-def _ramp(heat: Floats, start: float, end: float) -> Floats:
-    return ((heat - start) / (end - start)).clip(0, 1)

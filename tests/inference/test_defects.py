@@ -159,6 +159,12 @@ def test_where_no_pixel_stands_out_the_hot_area_is_other(recipe, taught_analyser
     assert defect.size_px < 40
 
 
+@pytest.mark.parametrize("level", [0, -1, np.nan, np.inf, 1e6])
+def test_a_map_that_says_nothing_still_finds_a_plain_spot(recipe, taught_analyser, level):
+    crop = recipe.product.crops(spotted(tablet(), (250, 235), 10))[0]
+    assert taught_analyser.find(crop.picture, Reason.DEFECT, crop, np.full((3, 5), level))[0].kind == "spot"
+
+
 def test_a_users_name_is_given_to_another_defect_like_theirs(recipe, taught_analyser):
     good = turned(tablet(seed=7), 40)
     assert recipe.settings.defect_kinds.taught_kinds == ["Ink ring"]

@@ -17,6 +17,7 @@ from pillgate.core.time import LONG_AGO
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.daemon.logs import log
+from pillgate.imaging.compiled import compile_all
 from pillgate.imaging.fragments import DUST_MM
 from pillgate.imaging.pixels import Picture
 from pillgate.imaging.product import Crop
@@ -62,6 +63,7 @@ class DefectFinder:
             return
         self._loaded = None
         try:
+            compile_all()
             recipe = load_recipe(folder)
             analyser = DefectAnalyser(recipe)
             analyser.prepare()

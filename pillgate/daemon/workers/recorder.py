@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pillgate.acquisition.blobs import Blob
 from pillgate.config.model import RecordsConfig
 from pillgate.core.clock import now
 from pillgate.core.errors import BadInput, PillgateError
@@ -26,6 +27,7 @@ from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.daemon.ipc.supervisor import Parent, serve
 from pillgate.daemon.logs import logging_to_stderr
 from pillgate.daemon.workers.defect_finder import Analysed, DefectFinder, with_defects
+from pillgate.imaging.compiled import compile_all
 from pillgate.imaging.files import encode_picture
 from pillgate.inference.defects.drawing import with_hot_area
 from pillgate.records import audit
@@ -84,19 +86,19 @@ class ImageWriter:
         """Call `expect` first."""
         if self._errands.qsize() >= MOST_WAITING_PICTURES:
             self._count(waiting=-1, lost=1, cause="Pictures come faster than the disk takes them.")
-        elif pictures := analysed or self._unanalysed(judged.image_id):
-            self.ask(partial(self._save, number, judged, pictures))
+        elif analysed:
+            self.ask(partial(self._save, number, judged, lambda: analysed))
+        elif (blob := self._ring.blob(judged.image_id)) and blob.footage:
+            self.ask(partial(self._save, number, judged, partial(self._unanalysed, judged.image_id, blob)))
         else:
-            self._count(
-                waiting=-1, lost=1, cause="A picture was gone from memory before its row was written."
-            )
+            cause = "A picture was gone from memory before its row was written."
+            self._count(waiting=-1, lost=1, cause=cause)
 
-    def _unanalysed(self, image_id: int) -> Analysed | None:
+    def _unanalysed(self, image_id: int, blob: Blob) -> Analysed:
         """Its outline is only that of the anomaly map."""
-        if (patch := self._ring.patch(image_id)) is None:
-            return None
-        scored = self._ring.anomaly_map(image_id, patch)
-        return Analysed((), patch, partial(with_hot_area, *scored) if scored else None)
+        assert blob.patch is not None
+        scored = self._ring.anomaly_map(image_id, blob.patch)
+        return Analysed((), blob.patch, partial(with_hot_area, *scored) if scored else None)
 
     def ask(self, errand: Callable[[ImageStore], object]) -> None:
         self._errands.put(errand)
@@ -105,6 +107,8 @@ class ImageWriter:
         self._count(lost=image_store.rescan(), cause="Pictures went with the records' folder.")
 
     def finish(self, patience_s: float) -> None:
+        if self.counts.waiting:  # after a very short run, loading the kernels would take all the time
+            compile_all()
         done = threading.Event()
         self.ask(lambda _: done.set())
         done.wait(patience_s)
@@ -126,8 +130,11 @@ class ImageWriter:
             cause = "The disk is nearly full, so the oldest pictures were deleted."
             self._count(lost=image_store.given_up - given_up, cause=cause)
 
-    def _save(self, number: int, judged: Judged, pictures: Analysed, image_store: ImageStore) -> None:
+    def _save(
+        self, number: int, judged: Judged, develop: Callable[[], Analysed], image_store: ImageStore
+    ) -> None:
         try:
+            pictures = develop()
             image_store.keep(number, PICTURE, quick_png(pictures.patch))
             if pictures.draw:
                 image_store.keep(number, HEAT_MAP, encode_picture(pictures.draw(), ".jpg"))

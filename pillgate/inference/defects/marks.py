@@ -60,7 +60,8 @@ class Mark:
 
 
 def at_full_size(anomaly_map: Floats, shape: tuple[int, ...]) -> Floats:
-    return cv2.resize(np.nan_to_num(anomaly_map.astype(np.float32)), (shape[1], shape[0]))
+    positive = np.nan_to_num(anomaly_map.astype(np.float32), posinf=0).clip(1e-3)
+    return cv2.resize(positive, (shape[1], shape[0]))
 
 
 def hottest(anomaly: Floats) -> Mask:
