@@ -49,6 +49,7 @@ def report(database: RecordsSnapshot, name: str, *, verifies: bool = False) -> d
     station = station_of(database, batch)
     found = defects(database, batch, station.severities)
     signatures = read_signatures(database, Subject.BATCH, name)
+    verified = audit.verify_batch(database, name) if verifies else None
     summary = {
         "batch": name,
         **audit.description(database, name),
@@ -57,7 +58,7 @@ def report(database: RecordsSnapshot, name: str, *, verifies: bool = False) -> d
         "ended": None if batch.ended is None else iso(batch.ended),
         "ended_by": batch.ended_by,
         "seal": seal.hash if seal else None,
-        "verification": asdict(audit.verify_batch(database, name)) if verifies else None,
+        "verification": {"tablets": verified.tablets, "faults": verified.faults} if verified else None,
         **identity(database, batch, station),
         **tablets,
         "limits": limits(database, batch, station, tablets, found["by_severity"]),
