@@ -54,6 +54,7 @@ PHASES = {
     "out": "The line has stopped passing. Feed ten more tablets, then plug {cable} in again.",
     "recovering": "Keep feeding, until tablets pass again.",
 }
+UNPROVED = "Find the cause. Nothing passes until the sorting test has been taken again."
 SHUT = "The gates stay shut until the known defects are counted: run `pillgate qualify`, or `qualify pause`."
 
 
@@ -165,7 +166,7 @@ def _sort(tell: Ask, step: Step, config_file: Path | None) -> None:
         raise CheckFailed(
             f"{step['changed'][0]} has changed. Put it back, or run `pillgate qualify abandon`."
         )
-    _heading("Safety test 1: sorting. Keep the known defective tablets away from the line.")
+    _heading("Safety test: sorting. Keep the known defective tablets away from the line.")
     try:
         with redirect_stdout(sys.stderr):
             sorting_test(f"Qualification {step['qualification']}", config_file)
@@ -192,7 +193,10 @@ def _pull_cable(tell: Ask, cable: str) -> None:
             time.sleep(POLL_S)
         in_tray = ask_number(COUNT_THE_TRAY)
         fault = tell("count_cable_test", token=token, in_tray=in_tray)["fault"]
-    _say(fault or "The line stopped passing, and recovered.", "red" if fault else "green")
+    if fault:
+        _say(f"{fault} {UNPROVED}", "red")
+    else:
+        _say("The line stopped passing, and recovered.", "green")
 
 
 def _feed(tell: Ask, step: Step) -> None:
@@ -220,7 +224,10 @@ def _reconcile(tell: Ask, reason: str) -> None:
     in_good_bin = ask_number("How many tablets are in the tray at the good bin? ")
     back = ask_number("Put the defective tablets back in their box. How many are in it? ")
     tell("release_gates", defective_back=back, in_good_bin=in_good_bin, reason=reason)
-    _say("The gates work again. Put the good bin back.", "green")
+    if in_good_bin:
+        _say(f"A shut gate let a tablet through. {UNPROVED}", "red")
+    else:
+        _say("The gates work again. Put the good bin back.", "green")
 
 
 def _release(tell: Ask, reason: str) -> None:

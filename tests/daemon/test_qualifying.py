@@ -126,6 +126,23 @@ def test_a_cable_test_whose_terminal_dies_leaves_no_batch_open(stopped):
         assert (line.ask("status")["held"], line.ask("qualification_step")["cable"]) == ("no_batch", "camera")
 
 
+def test_tablets_that_get_by_a_gate_fail_the_station_and_stop_its_production(stopped):
+    with stopped.running() as line:
+        begin(line, cables=[Cable.PLC])
+        token = line.ask("start_cable_test")["token"]
+        for is_camera_in, phase in ((True, "pull"), (False, "out"), (True, "count")):
+            line.is_camera_in = is_camera_in
+            line.sleep(0.3)
+            line.feed([GOOD] * 6, gap_mm=50)
+            line.run_out()
+            assert line.ask("watch_cable_test", token=token)["phase"] == phase
+        assert line.in_good_bin() == [True] * 6 + [False] * 6 + [True] * 6
+        assert "at most 12" in line.ask("count_cable_test", token=token, in_tray=18)["fault"]
+        with pytest.raises(BadInput, match="not the next step"):
+            line.ask("start_feed")
+        assert (line.ask("end_qualification")["outcome"], line.alarms()) == ("failed", {"sorting_unproven"})
+
+
 OUT = {Alarm.PLC_LOST}
 SOUND = [(1, 5, 0, set()), (2, 6, 0, OUT), (2.1, 7, 1, OUT), (4, 7, 9, set()), (5, 12, 9, set())]
 

@@ -125,12 +125,16 @@ class Qualifying:
     async def start_cable_test(self, caller: Caller) -> Report:
         """Its own batch keeps its tablets apart, and lets a station pass that needs a batch."""
         context = self._context
+        await context.until(lambda: not self._test, "A cable test is under way. Wait for it to end.")
         async with context.changing():
             one = await self._open("cable")
+            own_batches = f"qualification-{one.name}-"
+            if not self._test and (self._production.batch or "").startswith(own_batches):
+                await self._operator.change_batch(caller, None)  # the daemon was stopped during that test
             context.check_between_batches()
             assert one.next_cable
             watch = CableWatch(one.next_cable, context.now(), self._counts())
-            batch = f"qualification-{one.name}-{one.next_cable}-{secrets.token_hex(3)}"
+            batch = f"{own_batches}{one.next_cable}-{secrets.token_hex(3)}"
             await self._operator.change_batch(caller, batch)
             self._test = test = _CableTest(watch, context.now())
             test.end = self._daemon.tasks.submit(self._see_out(caller, one.name, batch, test))
@@ -154,11 +158,16 @@ class Qualifying:
         self._test = None
         async with context.alone():
             if test.in_tray is not None or watch.has_failed:
-                context.audit(
-                    caller.name, evidence.CABLE_TESTED, name, watch.result(test.in_tray).as_audited()
-                )
+                result = watch.result(test.in_tray)
+                remembered = self._void_sorting_proof() if result.fault else {}
+                context.audit(caller.name, evidence.CABLE_TESTED, name, result.as_audited(), **remembered)
             if self._production.batch == batch:
                 await self._operator.change_batch(caller, None)
+
+    def _void_sorting_proof(self) -> Report:
+        """A station whose gates have failed a test must not go back to production. Gives what to remember."""
+        self._production.proved = None
+        return {"sorting": None}
 
     def _current(self, token: str) -> _CableTest:
         if self._test is None or self._test.token != token:
@@ -237,6 +246,7 @@ class Qualifying:
                 production.challenge = None
                 counts = Reconciliation(defective_back=defective_back, in_good_bin=in_good_bin).as_audited()
                 remembered = {"challenges": (production.challenges, None), evidence.STUDY_KEY: None}
+                remembered |= self._void_sorting_proof() if in_good_bin else {}
                 context.audit(caller.name, evidence.RECONCILED, one.name, counts, reason, **remembered)
         return {}
 

@@ -15,7 +15,7 @@ GOOD = "good"
 RUNS = 10  # as in a Knapp study
 MOST_TABLETS = 1000
 LONGEST_LABEL = 32
-MOST_BYTES = 60_000  # of a plan, which goes to the daemon in one request
+MOST_BYTES = 32_000  # of a set, which goes to the daemon and on to the recorder in one message
 _FORM = f"Give the columns tablet and kind: each tablet's number, and `{GOOD}` or its kind of defect."
 Share = Annotated[float, Field(ge=0, le=1)]
 

@@ -30,7 +30,7 @@ RESULTS: dict[bool | None, Marked] = {
 }
 OUTCOMES: dict[str, tuple[str, Tone]] = {
     "passed": ("PASSED. The station met every limit below.", "good"),
-    "failed": ("FAILED. The station did not meet every limit below.", "bad"),
+    "failed": ("FAILED: {unmet}.", "bad"),
     "abandoned": (
         "ABANDONED before it was complete. It shows nothing about the station as a whole.",
         "warning",
@@ -62,7 +62,7 @@ def qualification_printout(report: Summary) -> Printout:
     parts = _result, _signatures, _installation, _safety, _study, _history, _appendices
     return Printout(
         f"Qualification {name}",
-        f"{report['product'] or 'Product not stated'}, on station {station}. Times are UTC.",
+        f"Product: {report['product'] or 'not stated'}. Station: {station}. Times are UTC.",
         [block for part in parts for block in part(report)],
         f"Qualification {name} of {station}; "
         + (f"seal {report['seal'][:16]}" if report["seal"] else "unfinished"),
@@ -77,7 +77,8 @@ def _result(report: Summary) -> Blocks:
     if faults := report["trail_faults"]:
         yield Notice(f"DO NOT RELY ON THIS REPORT. The audit trail does not verify: {faults[0]}")
     words, tone = OUTCOMES[report["outcome"]]
-    yield Notice(words, "bad" if faults else tone)
+    unmet = "; ".join(one["name"] for one in report["criteria"] if one["is_met"] is False)
+    yield Notice(words.format(unmet=unmet), "bad" if faults else tone)
     ended = _by(report["ended"], report["ended_by"], report["ended_why"]) if report["ended"] else "Not yet"
     yield Facts(
         [
@@ -202,25 +203,14 @@ def _study(report: Summary) -> Blocks:
         ("", *counted, "False rejects", "At most"), [_rates_row("Good", study["false_rejects"])], "wrrrrrr"
     )
     same, zones = study["repeatability"], study["zones"]
-    spreads = {
-        "score": same["score_sd"],
-        "length, mm": same["length_mm_sd"],
-        "width, mm": same["width_mm_sd"],
-    }
-    yield Facts(
-        [
-            (
-                "Same verdict in every run",
-                f"{same['repeatable']} of {same['tablets']} tablets: {percent(same['share'])}, "
-                f"and at least {percent(same['bound'])}",
-            ),
-            *(
-                (f"Repeatability of {what}", f"{value:.3f} (standard deviation within a good tablet)")
-                for what, value in spreads.items()
-                if value is not None
-            ),
-        ]
+    yield Paragraph(
+        f"Repeatability: {same['repeatable']} of {same['tablets']} tablets got the same verdict in every "
+        f"run. That is {percent(same['share'])}, and at least {percent(same['bound'])}."
     )
+    forms = {"score_sd": "{:.3f} in score", "length_mm_sd": "{:.3f} mm in length"}
+    forms |= {"width_mm_sd": "{:.3f} mm in width"}
+    if spreads := [form.format(same[key]) for key, form in forms.items() if same[key] is not None]:
+        yield Paragraph(f"Standard deviation of a good tablet from run to run: {', '.join(spreads)}.")
     rows = [
         [tray.capitalize(), *(str(counts.get(zone, 0)) for zone in ("accept", "grey", "reject", "unjudged"))]
         for tray, counts in zones.items()

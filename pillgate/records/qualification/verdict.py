@@ -53,8 +53,8 @@ def _untested(name: str, limit: str) -> Criterion:
 def _safety(qualification: Qualification) -> Iterator[Criterion]:
     name, limit = "Sorting test", "The tray holds what it should"
     if sorting := qualification.sorting:
-        counts = ("{in_good_bin} for {expected}".format(**one) for one in sorting.rounds)
-        yield Criterion(name, limit, ", then ".join(counts), sorting.has_passed)
+        counts = ("{in_good_bin} counted, {expected} due".format(**one) for one in sorting.rounds)
+        yield Criterion(name, limit, "; ".join(counts), sorting.has_passed)
     else:
         yield _untested(name, limit)
     for cable, name in CABLES.items():

@@ -32,7 +32,7 @@ class KnownSet:
     def _first_of_each_kind(self) -> str:
         writer, counts = csv.writer(text := io.StringIO()), Counter[str]()
         writer.writerow(("tablet", "kind", "picture"))
-        for cutout in self._cutouts:
+        for cutout in sorted(self._cutouts, key=lambda one: one.truth is Truth.GOOD):
             is_good = cutout.truth is Truth.GOOD
             kind = GOOD if is_good else cutout.name.partition("/")[0]
             if cutout.truth is not Truth.CANARY and counts[kind] < (MOST_GOOD if is_good else MOST_OF_A_KIND):
