@@ -8,7 +8,6 @@ from functools import partial
 from typing import TypeVar
 
 from pillgate.acquisition.blobs import Blob, isolate
-from pillgate.calibration.drift import edge_width
 from pillgate.core.band import Scores
 from pillgate.core.clock import now
 from pillgate.core.processes import settle_memory
@@ -19,7 +18,7 @@ from pillgate.daemon.ipc.pool import InspectionJob
 from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.daemon.ipc.supervisor import Parent, serve
 from pillgate.imaging.compiled import compile_all
-from pillgate.imaging.crop import CropSource
+from pillgate.imaging.crop import CropSource, edge_width
 from pillgate.imaging.product import Crop, shade_of
 from pillgate.inference.cascade import open_verifier
 from pillgate.inference.choice import Preparing
