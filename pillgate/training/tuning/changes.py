@@ -201,7 +201,7 @@ def _printout(report: dict[str, Any], comparison: DraftComparison) -> Printout:
             for one in shown
             if one.picture is not None
         ]
-        blocks += [Heading(f"{LISTS[name]}: {len(listed)}"), Gallery(figures)]
+        blocks += [Heading(f"{LISTS[name]}: {len(listed)}"), Gallery(figures, columns=2)]
         if len(listed) > len(figures):
             blocks.append(Paragraph(f"{REPORT} lists {len(listed) - len(figures)} more."))
     return Printout("What the draft changes", report["path"], blocks, f"Draft {report['recipe']}")
