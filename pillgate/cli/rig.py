@@ -10,7 +10,7 @@ from rich.live import Live
 
 from pillgate.cli.checking import lateness_rows
 from pillgate.cli.output import AsJson, NoVerifier, Seed, err, key_values, out, print_json, track, train_extra
-from pillgate.cli.rig_console import counts_table, operate, own_plc_table, until_interrupted
+from pillgate.cli.rig_console import counts_table, operate, own_plc_table, print_logins, until_interrupted
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.scanning import Direction, Scan
 from pillgate.plc.links.base import Handshake, LinkKind
@@ -167,6 +167,7 @@ def demo(
     seconds: Seconds = 20,
     steps: Steps = 1000,
     seed: Seed = 0,
+    stay: Annotated[bool, typer.Option("--stay", help="Keep the line up, to try its console.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """No hardware and no data: teach on drawn tablets, run the simulated line, show the result."""
@@ -177,9 +178,14 @@ def demo(
 
     with open_work_folder(work) as work_folder:
         draw_dataset(work / "drawn", Design(), DEMO_COUNTS, seed, track)
-        view = _view(None, rate, Scan.LINE, False, Direction.UP, Wiring())
-        trial = Trial(rate, seconds, 0.1, frozenset(), seed, Wiring(), view)
-        _show(_run(work / "drawn", work_folder, trial, steps, as_json, picture=work / "rejects.png"), as_json)
+        if not stay:
+            view = _view(None, rate, Scan.LINE, False, Direction.UP, Wiring())
+            trial = Trial(rate, seconds, 0.1, frozenset(), seed, Wiring(), view)
+            _show(_run(work / "drawn", work_folder, trial, steps, as_json, is_demo=True), as_json)
+    if stay:
+        rig(work / "drawn", work, rate=rate, steps=steps, seed=seed, as_json=as_json)
+    else:
+        err.print("To try the console with the line staying up, add --stay to this command.")
 
 
 def _view(
@@ -245,7 +251,8 @@ def _run(
     trial: "Trial",
     steps: int,
     as_json: bool,
-    picture: Path | None = None,
+    *,
+    is_demo: bool = False,
 ) -> dict[str, Any]:
     from pillgate.rig.runs import simulation
 
@@ -259,11 +266,14 @@ def _run(
         # A terminal has the address among the live counts.
         shows_live_counts = out.is_terminal and err.is_terminal
         page = None if shows_live_counts else line.daemon.page(patience_s=10)
+        console = err if as_json else out
         if page:
-            console = err if as_json else out
             console.print(f"Watch it at {page}")
+        if is_demo:
+            print_logins(console, line.rig.control_socket, line.daemon.page(patience_s=10))
         report, fates = line.play(trial, lambda so_far: live.update(counts_table(so_far), refresh=True))
-    if picture and simulation.draw_rejects(fates, cutouts, cutout_set.belt, work_folder, picture):
+    picture = work_folder.config.with_name("rejects.png")
+    if is_demo and simulation.draw_rejects(fates, cutouts, cutout_set.belt, work_folder, picture):
         report["picture"] = str(picture)
     return report
 
