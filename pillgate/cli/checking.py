@@ -80,10 +80,12 @@ def _check_plan(config_file: Path, tablet_mm: float, width_mm: float, as_json: b
 
 def _check_station(config_file: Path, as_json: bool) -> None:
     from pillgate.daemon.bench.link import as_measured
-    from pillgate.daemon.bench.report import check_plc_answers, measure_budget, time_verifier
+    from pillgate.daemon.bench.report import check_plc_answers, measure_budget
+    from pillgate.daemon.cores import keep_to_fast_cores
     from pillgate.daemon.station import check_devices, is_sorting_proved, load_station
     from pillgate.inference.detector import open_detector
 
+    keep_to_fast_cores()
     station = load_station(config_file)
     for trouble in check_devices(station):
         raise trouble
@@ -91,8 +93,7 @@ def _check_station(config_file: Path, as_json: bool) -> None:
     settings = station.config.inference
     detector = open_detector(station.recipe, settings.threads, settings.engine, max_batch=settings.max_batch)
     measured_station, measurement, link_words = as_measured(station)
-    budget = measure_budget(measured_station, detector)
-    verifier_ms = time_verifier(station)
+    budget, verifier_ms = measure_budget(measured_station, detector)
     report = {
         "recipe": station.recipe.id,
         "calibration": station.calibration.id,
@@ -144,6 +145,14 @@ def _check_station(config_file: Path, as_json: bool) -> None:
     out.print("The station is ready to run.", style="green")
 
 
+def in_rising_order(ceilings_per_s: dict[str, float]) -> str:
+    """So the part that limits the line comes first."""
+    return ", ".join(
+        f"{part} {ceilings_per_s[part]:.0f}/s"
+        for part in sorted(ceilings_per_s, key=ceilings_per_s.__getitem__)
+    )
+
+
 def lateness_rows(timing: dict[str, Any]) -> Rows:
     """From the status of a daemon. There are none unless a tablet was late."""
 
@@ -167,7 +176,7 @@ def _budget_report(budget: "Budget") -> dict[str, Any]:
 def _print_budget(config: "Config", budget: "Budget", rows: Rows) -> None:
     rows = [
         *rows,
-        ("Rate", ", ".join(f"{part} {rate:.0f}/s" for part, rate in budget.capacity_per_s.items())),
+        ("Rate", in_rising_order(budget.capacity_per_s)),
     ]
     if budget.position_error_mm:
         rows.append(

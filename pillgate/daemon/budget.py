@@ -5,16 +5,21 @@ from dataclasses import dataclass, replace
 
 from pillgate.acquisition.finding.marker import lookahead_mm
 from pillgate.acquisition.scan import area, stitched
-from pillgate.config.model import Config, IndexedMachine
+from pillgate.config.model import Config, IndexedMachine, InferenceConfig
 from pillgate.core.errors import CheckFailed
 from pillgate.core.scanning import Scan
-from pillgate.daemon.ipc.pool import pool_cores, pool_size
+from pillgate.daemon.ipc.pool import pool_cores, pool_size, verifier_count
+from pillgate.plc.links.base import LinkTiming
 from pillgate.plc.protocol import WINDOWS_PER_LANE
 from pillgate.plc.reference.controller import HEARTBEAT_TIMEOUT_S
 from pillgate.tracking.timing import CycleTiming, GateTiming
 
 TRIGGER_DELAY_S = 0.002  # of inputs, outputs and their filters
 NEIGHBOURS_STEP = "the tablets within its reach are seen"
+_CURES = {
+    "link": "Raise plc.batch, or a serial port's plc.baud",
+    **dict.fromkeys(("grabber", "main loop", "recorder"), "More cores cannot help it. Use faster ones"),
+}
 
 
 def gate_timing(config: Config, frame_rows: int) -> GateTiming:
@@ -129,7 +134,7 @@ class Budget:
             )
         for part, capacity in self.capacity_per_s.items():
             if self.needed_per_s and capacity < self.needed_per_s:
-                cure = "Raise plc.batch, or a serial port's plc.baud" if part == "link" else "Use a faster PC"
+                cure = _CURES.get(part, "Use a faster PC")
                 raise CheckFailed(
                     f"The {part} can take {capacity:.0f} tablets a second, but belt.max_rate_per_s is "
                     f"{self.needed_per_s:g}. {cure}, or feed fewer."
@@ -143,6 +148,41 @@ class Effort:
     cropping_s: float = 0
     inference_s: float = 0  # on a card, for a whole batch
     card_batch: int = 0  # its size; 0 on a CPU
+    grabber_s: float = 0
+    main_loop_s: float = 0
+    recorder_s: float = 0
+    stage2_s: float = 0  # shared out over all tablets, of which only the doubtful need it
+
+    @property
+    def by_part(self) -> dict[str, float]:
+        return {
+            "grabber": self.grabber_s,
+            "main loop": self.main_loop_s,
+            "cropping": self.cropping_s,
+            "stage 1": self.inference_s / (self.card_batch or 1),
+            "stage 2": self.stage2_s,
+            "recorder": self.recorder_s,
+        }
+
+    def ceilings_per_s(self, settings: InferenceConfig, link: LinkTiming) -> dict[str, float]:
+        """The rate at which each part that was timed is full. `processor` is all of them together."""
+        cores, scoring_s = len(pool_cores(settings)), self.by_part["stage 1"]
+        workers = min(pool_size(settings), cores)
+        serial_s = self.grabber_s + self.main_loop_s + self.recorder_s
+        # While a card scores, the core is free for another process.
+        cpu_s = self.cropping_s + (0 if self.card_batch else settings.threads * (scoring_s + self.stage2_s))
+        seconds_each = {
+            "link": link.exchange_s / link.batch,
+            "grabber": self.grabber_s,
+            "main loop": self.main_loop_s,
+            "cropping": self.cropping_s / workers,
+            "detector": (self.cropping_s + scoring_s) / workers,  # each worker crops what it scores
+            "card": scoring_s if self.card_batch else 0,  # the workers take turns on it
+            "stage 2": self.stage2_s / verifier_count(settings),
+            "recorder": self.recorder_s,
+            "processor": (serial_s + cpu_s) / cores if serial_s else 0,
+        }
+        return {part: 1 / seconds for part, seconds in seconds_each.items() if seconds}
 
 
 NO_EFFORT = Effort()  # gives a floor that needs no measuring
@@ -171,14 +211,7 @@ def _budget(config: Config, available_ms: float, tablets: int, effort: Effort) -
         **({"the PLC's turnaround": 1000 * link.turnaround_s} if link.turnaround_s else {}),
         "PLC scan": config.plc.scan_ms,
     }
-    workers = min(pool_size(config.inference), len(pool_cores(config.inference)))
-    seconds_each = {
-        "link": link.exchange_s / link.batch,
-        "cropping": cropping_s / workers,
-        "detector": (cropping_s + inference_s / batch) / workers,  # each worker crops what it scores
-        "card": inference_s / batch if effort.card_batch else 0,  # the workers take turns on it
-    }
-    capacity = {part: 1 / seconds for part, seconds in seconds_each.items() if seconds}
+    capacity = effort.ceilings_per_s(config.inference, link)
     return Budget(available_ms, steps, capacity, config.belt.max_rate_per_s, 1000 * link.exchange_s)
 
 

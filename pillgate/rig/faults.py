@@ -107,7 +107,7 @@ class Prop(StrEnum):
 class Staging:
     """What is in front of the camera, and the state of its lamp and lens."""
 
-    optics: Optics = Optics()
+    optics: Optics = field(default_factory=Optics)
     prop: Prop | None = None
     card_slid_mm: float = 0.0
     card_is_dirty: bool = False

@@ -10,6 +10,9 @@ def test_bench_times_each_step_and_steps_down_to_a_rate_that_held(recipe_folder)
     report = report_of("bench", recipe_folder, "--tablets", 40, "--deadline-ms", 2000)
     assert list(report["steps_ms"])[:4] == ["scan and develop", "outline and align", "cut", "stage 1"]
     assert list(report["crops_per_s"]) == ["1", "4", "16"]
+    ceilings = report["ceilings_per_s"]
+    assert {"grabber", "main loop", "detector", "link", "recorder", "processor"} <= ceilings.keys()
+    assert ceilings["main loop"] == pytest.approx(1000 / report["ms_a_tablet"]["main loop"], rel=0.02)
     *failed, held = report["trials"]
     assert all(trial["late"] and not trial["held"] for trial in failed)
     assert (held["late"], held["tablets"] >= 40, held["rate_per_s"]) == (0, True, report["max_rate_per_s"])

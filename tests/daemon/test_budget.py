@@ -1,12 +1,14 @@
 """What `check` foretells of close tablets, held against what the tracker does with them."""
 
+from dataclasses import replace
+
 import pytest
 import yaml
 
-from pillgate.config.model import parse_config
+from pillgate.config.model import InferenceConfig, parse_config
 from pillgate.core.errors import CheckFailed
 from pillgate.daemon.budget import Effort, cycle_budget, cycle_timing
-from pillgate.plc.links.base import LinkKind
+from pillgate.plc.links.base import LinkKind, TextTiming
 from pillgate.plc.protocol import WINDOWS_PER_LANE
 from pillgate.rig.description import LineDescription
 from pillgate.rig.plc import Wiring
@@ -90,3 +92,17 @@ def test_the_closest_stream_that_the_budget_accepts_loses_nothing(link):
         mm for mm in range(4, 20) if cycle_budget(config, mm / 0.06, 128).spacing.windows <= WINDOWS_PER_LANE
     )
     assert all(run(next(fitting), 80).passed)
+
+
+def test_more_cores_lift_every_ceiling_but_the_serial_ones(monkeypatch):
+    effort = Effort(0.001, 0.001, grabber_s=0.0005, main_loop_s=0.0004, recorder_s=0.0001, stage2_s=0.001)
+
+    def ceilings(cores, effort=effort):
+        for name in ("fast_cores", "allowed_cores"):
+            monkeypatch.setattr(f"pillgate.daemon.ipc.pool.{name}", lambda: frozenset(range(cores)))
+        found = effort.ceilings_per_s(InferenceConfig(), TextTiming(scan_s=0.005, batch=8))
+        return [round(found[part]) for part in ("grabber", "main loop", "detector", "stage 2", "processor")]
+
+    assert ceilings(2) == [2000, 2500, 1000, 1000, 500]
+    assert ceilings(8) == [2000, 2500, 4000, 2000, 2000]
+    assert ceilings(2, replace(effort, card_batch=4, inference_s=0.001)) == [2000, 2500, 1600, 1000, 1000]

@@ -6,15 +6,17 @@ from itertools import count
 from pillgate.core.clock import now
 from pillgate.core.processes import settle_memory
 from pillgate.core.time import HostTime
-from pillgate.daemon.bench.steps import Loop
+from pillgate.daemon.bench.steps import Loop, grab
 from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.daemon.ipc.supervisor import Parent, serve
+from pillgate.imaging.compiled import compile_all
 
 
 def feed(loop: Loop, ring_descriptor: int, parent: Parent) -> None:
     """Sends each block's time of exposure and the ids of its images. A rate of 0 stops it."""
     ring, strip = ImageRing(ring_descriptor), loop.strip()
 
+    compile_all()
     ring.prepare()
     settle_memory()
     rate_per_s, exposed = 0.0, now()
@@ -26,10 +28,7 @@ def feed(loop: Loop, ring_descriptor: int, parent: Parent) -> None:
             rate_per_s, exposed = parent.receive(), now()
         exposed = HostTime(exposed + loop.tablets_a_block / rate_per_s)
         time.sleep(max(0, exposed - now()))
-        advance = strip.push(loop.blocks[number % len(loop.blocks)], number)
-        parent.send(
-            (exposed, [ring.put(blob) for blob in (advance.blobs if advance else ()) if blob.footage])
-        )
+        parent.send((exposed, grab(strip, loop.blocks[number % len(loop.blocks)], number, ring)))
 
 
 if __name__ == "__main__":

@@ -1,34 +1,60 @@
 """What `bench` and `check` measure on this PC."""
 
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import cv2
 
 from pillgate.config.model import Config, InferenceConfig
+from pillgate.core.errors import CheckFailed
 from pillgate.core.processes import settle_memory
 from pillgate.core.progress import Progress, phase
-from pillgate.daemon.bench.steps import BATCHES, make_loop, time_pictures, time_stage, typical_s
+from pillgate.daemon.bench.serial_parts import time_serial_parts
+from pillgate.daemon.bench.steps import (
+    BATCHES,
+    DUST_PX,
+    ROUNDS,
+    SHADOW_PX,
+    Loop,
+    check_found,
+    doubtful_share,
+    make_loop,
+    time_grabber,
+    time_pictures,
+    time_stage,
+    typical_s,
+)
 from pillgate.daemon.bench.trial import Course
 from pillgate.daemon.budget import Budget, Effort
+from pillgate.daemon.cores import keep_to_fast_cores
 from pillgate.daemon.devices import open_link
-from pillgate.daemon.ipc.pool import pool_size
+from pillgate.daemon.ipc.pool import InspectionJob, pool_cores, pool_size
+from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.daemon.logs import silence_log
 from pillgate.daemon.station import Station
+from pillgate.daemon.workers.inspection import Inspector
+from pillgate.imaging.compiled import compile_all
 from pillgate.inference.cascade import open_verifier
 from pillgate.inference.detector import open_detector
 from pillgate.inference.recipe import Recipe
 from pillgate.inference.stage import Stage
 from pillgate.plc.commissioning import Conversation
+from pillgate.plc.links.base import SerialLine, TextTiming
 from pillgate.plc.protocol import State
+from pillgate.tracking.part import Result
+
+TIMED_CROPS = 10
+USUAL_LINK = TextTiming(scan_s=0.005, batch=8, line=SerialLine(115_200))  # `check` has the station's own
 
 
 def measure(
     recipe: Recipe, settings: InferenceConfig, deadline_ms: float, tablets: int, progress: Progress
 ) -> dict[str, Any]:
     silence_log()
+    keep_to_fast_cores()
     cv2.setNumThreads(1)  # as in the daemon
     stages: list[Stage] = [
         open_detector(recipe, settings.threads, settings.engine, progress, max_batch=settings.max_batch)
@@ -39,16 +65,17 @@ def measure(
         loop = make_loop(recipe)
         settle_memory()
         seconds, crops = time_pictures(loop)
-        imaging_s = sum(seconds.values())
         pixels = [crop.pixels for crop in crops]
         seconds |= {f"stage {number}": time_stage(stage, pixels) for number, stage in enumerate(stages, 1)}
         rates = {size: 1 / time_stage(stages[0], pixels, size) for size in BATCHES}
+        effort = _with_serial_parts(measure_effort(recipe, loop, stages, settings.max_batch))
     engines = [stage.engine.name for stage in stages]
     del stages  # a card's memory is needed by the trial's processes
 
-    # The workers cannot outrun their own steps, so the trials begin there.
-    cores, engine_per_s = len(os.sched_getaffinity(0)), max(rates.values())
-    ceiling_per_s = min(pool_size(settings), cores) / (imaging_s + 1 / engine_per_s)
+    # The trials have no tracker, link or records, and lose no tablet for want of stage 2.
+    ceilings = effort.ceilings_per_s(settings, USUAL_LINK)
+    on_trial = replace(effort, main_loop_s=0, recorder_s=0, stage2_s=0).ceilings_per_s(settings, USUAL_LINK)
+    ceiling_per_s = min(rate for part, rate in on_trial.items() if part != "link")
     trials = []
     if 1000 * seconds["stage 1"] < deadline_ms:
         with phase(progress, "Trying rates"), ExitStack() as stack:
@@ -58,10 +85,12 @@ def measure(
     return {
         "recipe": recipe.id,
         "engines": engines,
-        "cores": cores,
+        "cores": len(pool_cores(settings)),
         "workers": pool_size(settings),
         "steps_ms": {step: round(1000 * taken, 3) for step, taken in seconds.items()},
         "crops_per_s": {size: round(rate, 1) for size, rate in rates.items()},
+        "ms_a_tablet": {part: round(1000 * taken, 3) for part, taken in effort.by_part.items()},
+        "ceilings_per_s": {part: round(rate, 1) for part, rate in ceilings.items()},
         "deadline_ms": deadline_ms,
         "trials": list(map(asdict, trials)),
         "max_rate_per_s": next((trial.rate_per_s for trial in trials if trial.held), None),
@@ -75,23 +104,58 @@ def check_plc_answers(config: Config) -> bool:
         return State.STREAMS in Conversation(link, config.plc.mm_per_count).first_answer().state
 
 
-def time_verifier(station: Station) -> float | None:
-    """Proves stage 2, if the station uses it, and gives its milliseconds a tablet."""
-    if not station.band:
-        return None
-    settings = station.config.inference
-    verifier = open_verifier(station.recipe, settings.threads, settings.engine)
-    return round(1000 * typical_s(verifier.score, list(station.recipe.reference.crops[:10])), 1)
+def measure_effort(recipe: Recipe, loop: Loop, stages: Sequence[Stage], max_batch: int) -> Effort:
+    """Each part of the daemon alone, running its own code on the recipe's own tablets."""
+    compile_all()
+    with os.fdopen(os.memfd_create("pillgate-images")) as memory:
+        ring = ImageRing(memory.fileno())
+    ring.prepare()
+    grabber_s, image_ids = time_grabber(loop, ring)
+    inspector = Inspector(InspectionJob(recipe, SHADOW_PX, DUST_PX), stages[0], ring)
+    check_found(sum(result.score is not None for result in _inspect_all(inspector, image_ids, max_batch)))
+    effort = _time_networks(recipe, stages, max_batch)
+    worker_s = typical_s(lambda _: _inspect_all(inspector, image_ids, max_batch), range(ROUNDS)) / len(
+        image_ids
+    )
+    cropping_s = max(worker_s - effort.by_part["stage 1"], 0)
+    return replace(effort, grabber_s=grabber_s, cropping_s=cropping_s)
 
 
-def measure_budget(station: Station, detector: Stage) -> Budget:
-    """Times this PC on the recipe's own crops."""
-    recipe = station.recipe
-    crops = recipe.reference.crops[:10]
-    scale = 1 / recipe.settings.geometry.crop_scale
-    pictures = [cv2.resize(crop, None, fx=scale, fy=scale) for crop in crops]
-    cropping_s = typical_s(recipe.product.crops, pictures)
-    if not detector.takes_raw:
-        return station.budget(Effort(cropping_s, time_stage(detector, list(crops))))
-    batch = station.config.inference.max_batch
-    return station.budget(Effort(cropping_s, batch * time_stage(detector, list(crops), batch), batch))
+def _inspect_all(inspector: Inspector, image_ids: list[int], batch: int) -> list[Result]:
+    batches = (image_ids[at : at + batch] for at in range(0, len(image_ids), batch))
+    return [result for some in batches for result in inspector.inspect(some)]
+
+
+def _time_networks(recipe: Recipe, stages: Sequence[Stage], max_batch: int) -> Effort:
+    crops, batch = list(recipe.reference.crops[:TIMED_CROPS]), max_batch if stages[0].takes_raw else 0
+    return Effort(
+        inference_s=(batch or 1) * time_stage(stages[0], crops, batch or 1),
+        card_batch=batch,
+        stage2_s=doubtful_share(recipe) * time_stage(stages[1], crops) if stages[1:] else 0,
+    )
+
+
+def _with_serial_parts(effort: Effort) -> Effort:
+    silence_log()
+    main_loop_s, recorder_s = time_serial_parts()
+    return replace(effort, main_loop_s=main_loop_s, recorder_s=recorder_s)
+
+
+def measure_budget(station: Station, detector: Stage) -> tuple[Budget, float | None]:
+    """Times this PC. Proves stage 2 if the station uses it, and gives its milliseconds a tablet too."""
+    recipe, settings, stages = station.recipe, station.config.inference, [detector]
+    crops = list(recipe.reference.crops[:TIMED_CROPS])
+    cv2.setNumThreads(1)  # as in the daemon
+    if station.band:
+        stages.append(open_verifier(recipe, settings.threads, settings.engine))
+    try:
+        effort = measure_effort(recipe, make_loop(recipe), stages, settings.max_batch)
+    except CheckFailed:  # the made-up belt does not suit this recipe, though the station's may
+        scale = 1 / recipe.settings.geometry.crop_scale
+        pictures = [cv2.resize(crop, None, fx=scale, fy=scale) for crop in crops]
+        effort = _time_networks(recipe, stages, settings.max_batch)
+        effort = replace(effort, cropping_s=typical_s(recipe.product.crops, pictures))
+    if not station.config.camera.is_line_sensor:  # its work then depends on its frames, and not on the rate
+        effort = replace(effort, grabber_s=0)
+    verifier_ms = round(1000 * time_stage(stages[1], crops), 1) if station.band else None
+    return station.budget(_with_serial_parts(effort)), verifier_ms

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import cycle, islice
-from statistics import median
+from itertools import count, cycle, islice
+from statistics import fmean, median
 from typing import TypeVar
 
 import cv2
@@ -12,11 +12,14 @@ import numpy as np
 
 from pillgate.acquisition.blobs import Blob, isolate
 from pillgate.acquisition.camera import Identity
+from pillgate.acquisition.repeats import FrameHistory
 from pillgate.acquisition.scan.line import Strip
 from pillgate.acquisition.scene import Scene
+from pillgate.core.band import Scores
 from pillgate.core.clock import now
 from pillgate.core.errors import CheckFailed
 from pillgate.core.verdicts import Reason
+from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.imaging.alignment import placement
 from pillgate.imaging.crop import CropSource
 from pillgate.imaging.flatfield import FlatField
@@ -32,6 +35,9 @@ PITCH = 2.2  # of a lane's width
 MIN_CONTRAST, DUST_PX, SHADOW_PX = 4, 10, 16
 
 ROUNDS = 3
+WARM_UP_S = 0.2  # an idle card takes this long to raise its clock
+CARD_BATCHES = 30
+DEFECT_SHARE = 0.1
 LEAST_FOUND = 0.8
 BATCHES = 1, 4, 16
 
@@ -83,6 +89,13 @@ def typical_s(work: Callable[[T], object], inputs: Sequence[T]) -> float:
     return median(map(timed, inputs))
 
 
+def check_found(tablets: int) -> None:
+    if tablets < LEAST_FOUND * LANES * TABLETS_A_LANE:
+        raise CheckFailed(
+            "The recipe's own tablets are not found whole on a belt. Teach it from `pillgate capture`."
+        )
+
+
 def time_pictures(loop: Loop) -> tuple[dict[str, float], list[Crop]]:
     """Seconds a tablet for each step before the detector, and the crops that they gave."""
     strip = loop.strip()
@@ -94,10 +107,7 @@ def time_pictures(loop: Loop) -> tuple[dict[str, float], list[Crop]]:
 
     blobs = scan(0)
     crops = [crop for crop in map(loop.isolate, blobs) if isinstance(crop, Crop)]
-    if len(crops) < LEAST_FOUND * loop.tablets_a_block * len(loop.blocks):
-        raise CheckFailed(
-            "The recipe's own tablets are not found whole on a belt. Teach it from `pillgate capture`."
-        )
+    check_found(len(crops))
     seconds = {
         "scan and develop": typical_s(scan, range(ROUNDS)) / len(blobs),
         "outline and align": typical_s(loop.isolate, blobs * ROUNDS),
@@ -106,8 +116,42 @@ def time_pictures(loop: Loop) -> tuple[dict[str, float], list[Crop]]:
     return seconds, crops
 
 
+def grab(strip: Strip, block: Raw, number: int, ring: ImageRing) -> list[int]:
+    """Gives the ids of the block's tablets."""
+    advance = strip.push(block, number)
+    return [ring.put(blob) for blob in (advance.blobs if advance else ()) if blob.footage]
+
+
+def time_grabber(loop: Loop, ring: ImageRing) -> tuple[float, list[int]]:
+    """Seconds a tablet to copy each block, check that it is new and find its objects; and one round's ids."""
+    strip, numbers, image_ids = loop.strip(), count(), []
+
+    def scan(_: int) -> None:
+        image_ids[:] = [one for block in loop.blocks for one in grab(strip, block, next(numbers), ring)]
+
+    # The loop has no noise, so it would look like a frozen camera.
+    noise = np.random.default_rng(0).integers(256, size=(2 * ROUNDS, *loop.blocks[0].shape), dtype=np.uint8)
+    history = FrameHistory(strip.marker.shows_object)
+    checking_s = len(loop.blocks) * typical_s(lambda block: history.note(block.copy()), list(noise))
+    return (typical_s(scan, range(ROUNDS)) + checking_s) / (LANES * TABLETS_A_LANE), image_ids
+
+
+def usual_scores(recipe: Recipe) -> list[float]:
+    """Stage 1's, as the recipe recorded them, for a line where one tablet in ten is defective."""
+    reference = recipe.reference
+    good, bad = (reference.stage1_scores[reference.of(kind)] for kind in (SampleKind.GOOD, SampleKind.PLAIN))
+    return [*good.tolist(), *bad[: round(DEFECT_SHARE * len(good))].tolist()]
+
+
+def doubtful_share(recipe: Recipe) -> float:
+    return fmean(Scores(recipe.settings.band, score).needs_stage2 for score in usual_scores(recipe))
+
+
 def time_stage(stage: Stage, tablets: Sequence[CropSource], batch: int = 1) -> float:
     """Seconds a crop, with any copies to and from a card."""
-    endless = cycle(tablets)
-    batches = [list(islice(endless, batch)) for _ in range(max(ROUNDS, len(tablets) // batch))]
+    endless, least = cycle(tablets), CARD_BATCHES if stage.takes_raw else ROUNDS
+    batches = [list(islice(endless, batch)) for _ in range(max(least, len(tablets) // batch))]
+    warm = now() + WARM_UP_S
+    while stage.takes_raw and now() < warm:
+        stage.assess(batches[0], math.inf)
     return typical_s(lambda some: stage.assess(some, math.inf), batches) / batch

@@ -14,19 +14,18 @@ from pillgate.core.errors import CheckFailed
 from pillgate.core.position import Span
 from pillgate.core.time import HostTime, Moment
 from pillgate.core.verdicts import Reason
-from pillgate.daemon.bench.steps import DUST_PX, SHADOW_PX, Loop
+from pillgate.daemon.bench.steps import DUST_PX, SHADOW_PX, Loop, usual_scores
 from pillgate.daemon.ipc.pool import InspectionJob, start_pools
 from pillgate.daemon.ipc.supervisor import Host
-from pillgate.daemon.pipeline import LONGEST_WAIT_S
-from pillgate.inference.recipe import Recipe, SampleKind
+from pillgate.inference.recipe import Recipe
 from pillgate.plc.protocol import Code
 from pillgate.tracking.part import Detection, Part, PartState, Place, Result
 from pillgate.tracking.scheduler import OVERLOAD_S, Job, Scheduler
 
 MOST_LATE = 0.001
 STEP_DOWN = 0.9
+LONGEST_WAIT_S = 0.004
 LOWEST_RATE_PER_S = 1.0
-DEFECT_SHARE = 0.1
 REST_S = 2 * OVERLOAD_S  # or a failed trial would leave the next one running newest first
 
 
@@ -46,11 +45,7 @@ class _Race(Scheduler):
 
     def __init__(self, recipe: Recipe, band: Band | None) -> None:
         super().__init__(band, exchange_s=0)
-        reference = recipe.reference
-        good, bad = (
-            reference.stage1_scores[reference.of(kind)] for kind in (SampleKind.GOOD, SampleKind.PLAIN)
-        )
-        self._scores = cycle([*good.tolist(), *bad[: round(DEFECT_SHARE * len(good))].tolist()])
+        self._scores = cycle(usual_scores(recipe))
         self.fed = self.late = 0
 
     @property

@@ -6,7 +6,6 @@ The memory has no name, so not even SIGKILL can leave it behind.
 import math
 import mmap
 import os
-import pickle
 import zlib
 
 import cv2
@@ -14,13 +13,13 @@ import numpy as np
 
 from pillgate.acquisition.blobs import Blob
 from pillgate.acquisition.preview import TALLEST_PX, WIDEST_PX
+from pillgate.daemon.ipc.packing import Packed, unpack
 from pillgate.imaging.crop import CropTransform
 from pillgate.imaging.pixels import Floats, Picture
 
-SLOTS = 1024
+SLOTS = 512
 RING_BYTES = 80 << 20
 MAP_SIDE = 64
-ALIGNMENT = 64
 CROP_SLOTS, CROP_BYTES = 64, 512 * 512 * 3  # only the pages that are used take memory
 _CROP_SLOT = np.dtype([("check", "<u8"), ("shape", "<u4", 3), ("pixels", "u1", CROP_BYTES)])
 _SLOT = np.dtype(
@@ -28,7 +27,6 @@ _SLOT = np.dtype(
         ("image_id", "<u8"),
         ("at", "<u8"),
         ("size", "<u4"),
-        ("index_at", "<u4"),  # within those bytes; its arrays come first
         # The rest is from the worker that scored it.
         ("map_id", "<u8"),
         ("to_crop", "<f8", (2, 3)),
@@ -48,10 +46,6 @@ _LAYOUT = np.dtype(
         ("blobs", "u1", RING_BYTES),
     ]
 )
-
-
-def _aligned(size: int) -> int:
-    return size + -size % ALIGNMENT
 
 
 def _check_of(image_id: int, pixels: Picture) -> int:
@@ -75,42 +69,27 @@ class ImageRing:
         self._memory["blobs"][:: mmap.PAGESIZE] |= 0
 
     def put(self, blob: Blob) -> int:
-        """Its arrays are kept out of the pickle, so that each is copied once on the way in and once out."""
-        arrays: list[pickle.PickleBuffer] = []
-        pickled = pickle.dumps(blob, pickle.HIGHEST_PROTOCOL, buffer_callback=arrays.append)
-        places, size = [], 0
-        for array in arrays:
-            places.append((size, size + array.raw().nbytes))
-            size = _aligned(places[-1][1])
-        index, index_at = pickle.dumps((pickled, places)), size
-        size = _aligned(index_at + len(index))
-
+        packed = Packed(blob)
+        size = packed.size
         image_id, at = self.last_image_id + 1, int(self._memory["used"])
         if at % RING_BYTES + size > RING_BYTES:
             at += -at % RING_BYTES
         slot = self._slots[image_id % SLOTS]
         slot["image_id"] = 0
         self._memory["used"] = at + size
-        slot["at"], slot["size"], slot["index_at"] = at, size, index_at
-        room = self._place(at, size)
-        for (start, end), array in zip(places, arrays, strict=True):
-            room[start:end] = array.raw()
-        room[index_at : index_at + len(index)] = index
+        slot["at"], slot["size"] = at, size
+        packed.write(self._place(at, size))
         slot["image_id"] = self._memory["last_image_id"] = image_id
         return image_id
 
     def blob(self, image_id: int) -> Blob | None:
         slot = self._slots[image_id % SLOTS]
         was_whole = slot["image_id"] == image_id
-        at, size, index_at = int(slot["at"]), int(slot["size"]), int(slot["index_at"])
+        at, size = int(slot["at"]), int(slot["size"])
         if not image_id or not was_whole or slot["image_id"] != image_id:
             return None
         data = memoryview(bytearray(self._place(at, size)))
-        if int(self._memory["used"]) - at > RING_BYTES:
-            return None
-        pickled, places = pickle.loads(data[index_at:])
-        blob: Blob = pickle.loads(pickled, buffers=[data[start:end] for start, end in places])
-        return blob
+        return unpack(data) if int(self._memory["used"]) - at <= RING_BYTES else None
 
     def patch(self, image_id: int) -> Picture | None:
         blob = self.blob(image_id)

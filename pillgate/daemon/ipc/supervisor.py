@@ -19,6 +19,7 @@ from pillgate.core.errors import PillgateError
 from pillgate.core.processes import die_with_parent
 from pillgate.core.time import LONG_AGO, HostTime
 from pillgate.daemon.ipc.messages import Ended, Failed
+from pillgate.daemon.ipc.packing import Packed, unpack
 from pillgate.daemon.logs import log
 
 START_S = 60.0
@@ -30,7 +31,7 @@ class Process:
     """A module run as a child. Every start gets the same job, whatever has changed on disk since."""
 
     def __init__(self, module: str, job: int, descriptors: tuple[int, ...]) -> None:
-        """`job` is a file with the pickled job. The first of `descriptors` is the image ring."""
+        """`job` is a file with the packed job. The first of `descriptors` is the image ring."""
         self._module, self._job, self._descriptors = module, job, descriptors
         self.cores: frozenset[int] | None = None  # unless it keeps to its parent's
         self._child: subprocess.Popen[bytes] | None = None
@@ -131,8 +132,10 @@ class Host:
 
     def process(self, module: str, job: object, *descriptors: int) -> Process:
         memory = os.memfd_create("pillgate-job")
-        with os.fdopen(memory, "wb", closefd=False) as file:
-            pickle.dump(job, file)
+        packed = Packed(job)
+        os.ftruncate(memory, packed.size)
+        with mmap.mmap(memory, 0) as mapped, memoryview(mapped) as room:
+            packed.write(room)
         return Process(module, memory, descriptors)
 
 
@@ -190,6 +193,12 @@ class Parent:
                 yield pickle.loads(self._socket.recv(LONGEST_MESSAGE, socket.MSG_DONTWAIT))
 
 
+def _job_in(descriptor: int) -> Any:
+    """Its arrays are shared with the other children, unless one writes to them."""
+    mapped = mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY)
+    return unpack(memoryview(mapped))
+
+
 def serve(work: Callable[[Any, int, Parent], None], *, outlives_parent: bool = False) -> None:
     """A child's main function: runs `work(job, image ring, parent)`."""
     if not outlives_parent:
@@ -198,6 +207,6 @@ def serve(work: Callable[[Any, int, Parent], None], *, outlives_parent: bool = F
     parent = Parent(channel)
     with suppress(ConnectionError, EOFError):
         try:
-            work(pickle.loads(mmap.mmap(job, 0)), ring, parent)
+            work(_job_in(job), ring, parent)
         except PillgateError as error:
             parent.send(Failed(error))
