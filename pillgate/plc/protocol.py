@@ -5,9 +5,12 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntFlag, StrEnum
+from typing import TYPE_CHECKING
 
-from pillgate.core.position import Span
 from pillgate.core.time import LONG_AGO, HostTime
+
+if TYPE_CHECKING:  # the command line lists the links, and need not load numpy for that
+    from pillgate.core.position import Span
 
 COUNTER_BITS = 32
 RUN_BITS = 32
@@ -124,7 +127,7 @@ class GateCommand:
 
     lane: int
     code: Code
-    window: Span
+    window: "Span"
 
 
 @dataclass(frozen=True)

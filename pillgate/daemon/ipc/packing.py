@@ -5,7 +5,7 @@ import struct
 from typing import Any
 
 ALIGNMENT = 64
-_HEADER = struct.Struct("<Q")  # where the pickle begins
+_HEADER = struct.Struct("<Q")  # where the table of its pieces begins
 
 
 class Packed:
@@ -17,8 +17,9 @@ class Packed:
         self._pieces: list[tuple[int, bytes | memoryview]] = []
         self.size = ALIGNMENT
         places = [self._add(array.raw()) for array in arrays]
+        places.append(self._add(pickled))
         self._pieces.append((0, _HEADER.pack(self.size)))
-        self._add(pickle.dumps((pickled, places)))
+        self._add(pickle.dumps(places))
 
     def _add(self, piece: bytes | memoryview) -> tuple[int, int]:
         start, end = self.size, self.size + len(piece)
@@ -33,6 +34,6 @@ class Packed:
 
 def unpack(data: memoryview) -> Any:
     """Its arrays are views of `data`."""
-    [start] = _HEADER.unpack_from(data)
-    pickled, places = pickle.loads(data[start:])
-    return pickle.loads(pickled, buffers=[data[start:end] for start, end in places])
+    [table] = _HEADER.unpack_from(data)
+    *arrays, pickled = (data[start:end] for start, end in pickle.loads(data[table:]))
+    return pickle.loads(pickled, buffers=arrays)
