@@ -54,7 +54,7 @@ def administer(config: Config, command: str, **arguments: Any) -> Report:
     if is_served(config.control_socket):
         return ask(config.control_socket, command, **arguments)
     records = config.records.path
-    with _reading(records) if command in _ONLY_READ else _writing(records) as database:
+    with _reading(records) if command in _ONLY_READ else stopped_records(records) as database:
         trail = StoppedTrail(database)
         people = People(trail, records, operator.call)
         signing = Signing(trail, people, lambda: config, operator.call)
@@ -75,7 +75,7 @@ def _reading(records: Path) -> Iterator[sqlite3.Connection | None]:
 
 
 @contextmanager
-def _writing(records: Path) -> Iterator[sqlite3.Connection]:
+def stopped_records(records: Path) -> Iterator[sqlite3.Connection]:
     _check_owner(records)
     with ExitStack() as stack:
         try:
