@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.table import Table
 
+from pillgate.cli.checking import in_rising_order
 from pillgate.cli.output import (
     AsJson,
     Engine,
@@ -300,6 +301,7 @@ def _bench_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
             (f"Batches of {size}", f"{rate:,.0f} crops a second")
             for size, rate in report["crops_per_s"].items()
         ),
+        ("Each part is full at", in_rising_order(report["ceilings_per_s"])),
         *(
             (f"At {trial['rate_per_s']:,.0f} a second", "{late} late of {tablets:,}".format(**trial))
             for trial in report["trials"]

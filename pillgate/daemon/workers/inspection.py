@@ -40,7 +40,8 @@ class _Tablet:
 
 class Inspector:
     def __init__(self, job: InspectionJob, stage: Stage, ring: ImageRing) -> None:
-        self._job, self._stage, self._ring = job, stage, ring
+        self._stage, self._ring, self._is_verifier = stage, ring, job.stage == 2
+        self._shadow_px, self._dust_px = job.shadow_px, job.dust_px
         self._product, self._band = job.recipe.product, job.recipe.settings.band
         # The records draw stage 1's map on every tablet that may be rejected for its score.
         self._maps_above = self._band.low if self._band else 1
@@ -48,7 +49,7 @@ class Inspector:
         self._samples_left, self._samples_since = 0, LONG_AGO
 
     def inspect(self, image_ids: list[int]) -> list[Result]:
-        if self._job.stage == 2:
+        if self._is_verifier:
             return list(map(self._verify, image_ids))
         found = {image_id: self._crop(image_id) for image_id in image_ids}
         results = {image_id: one for image_id, one in found.items() if isinstance(one, Result)}
@@ -78,7 +79,7 @@ class Inspector:
         blob = self._ring.blob(image_id)
         if blob is None:
             return Result(fault=Reason.INFERENCE_LOST)
-        crop = isolate(blob, self._product, self._job.shadow_px, self._job.dust_px)
+        crop = isolate(blob, self._product, self._shadow_px, self._dust_px)
         if isinstance(crop, Crop):
             return _Tablet(blob, crop)
         measurement = None if blob.patch is None else self._gauge.measure_rejected(blob.patch, crop)
@@ -114,6 +115,7 @@ def work(job: InspectionJob, ring: int, parent: Parent) -> None:
     open_stage = partial(open_detector, max_batch=job.max_batch) if job.stage == 1 else open_verifier
     stage = open_stage(job.recipe, job.threads, job.engine, announced)
     inspector = Inspector(job, stage, ImageRing(ring))
+    del job  # with the networks' files, which the engine has read
     settle_memory()
     parent.send(stage.choice)
     while True:
