@@ -12,7 +12,7 @@ from pillgate.core.errors import BadInput
 from pillgate.records import audit
 from pillgate.records.database import DATABASE, reading, recall
 from pillgate.records.entries import Change
-from pillgate.records.report import report
+from pillgate.records.report.summary import report
 from pillgate.records.store import RESERVE, RESERVE_BYTES, claim
 from tests.daemon.recording import recording
 from tests.records.kit import START, batch_of, judged

@@ -1,7 +1,11 @@
 """Small sets of records, written as the daemon writes them."""
 
+import json
 from contextlib import closing
 
+from typer.testing import CliRunner
+
+from pillgate.cli.app import app
 from pillgate.records.database import open_for_writing
 from pillgate.records.entries import Alive, BatchChange, Change, DefectRow, Event, Judged, Row, Setup, ViewRow
 from pillgate.records.writer import write
@@ -47,3 +51,22 @@ def written(folder, entries, run="first", first=0):
     with closing(open_for_writing(folder)) as database:
         write(database, run, first, entries)
     return folder
+
+
+def tablet(
+    reason="good", *, lane=0, score=0.5, defects=(), at=1.0, length_mm=12.0, second=None, challenge=None
+):
+    """With one view. Each of `defects` is a kind and its size."""
+    verdict = "pass" if reason == "good" else "reject"
+    row = Row(START + at, lane, 10.0, None, score, score, second, verdict, reason, 40.5, challenge)
+    found = tuple(DefectRow(kind, size_mm) for kind, size_mm in defects)
+    return Judged(row, SETUP, views=(ViewRow(0, reason, score, second, length_mm, 6.0, 1.5, found),))
+
+
+def answer_of(*arguments):
+    """A command's result, in this process."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def json_of(*arguments):
+    return json.loads(answer_of(*arguments, "--json").stdout)

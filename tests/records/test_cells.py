@@ -11,7 +11,7 @@ from pillgate.core.errors import CheckFailed, PillgateError
 from pillgate.records.audit import ARCHIVED, CHALLENGE_ENDED, CHALLENGE_FAILED, CHALLENGE_STARTED
 from pillgate.records.database import DATABASE, reading, recall
 from pillgate.records.entries import Change, Event
-from pillgate.records.report import report
+from pillgate.records.report.summary import report
 from tests.daemon.recording import recording
 from tests.kit import pillgate
 from tests.records.kit import START, USUAL, batch_of, counted, judged, written
@@ -53,6 +53,7 @@ def test_no_value_in_any_column_gives_a_traceback(tmp_path, table):
         columns = [name for (name,) in database.execute("SELECT name FROM pragma_table_info(?)", (table,))]
     commands = [
         lambda: records.report("A", csv=tmp_path / "A.csv", records=tmp_path, as_json=True),
+        lambda: records.history(records=tmp_path, as_json=True),
         lambda: records.verify(records=tmp_path, as_json=True),
         lambda: records.list_entries(records=tmp_path, as_json=True),
         lambda: operating.list_batches(records=tmp_path, as_json=True),

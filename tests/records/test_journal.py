@@ -15,7 +15,7 @@ from pillgate.daemon.workers.recorder import salvage
 from pillgate.records import audit, store
 from pillgate.records.database import reading, recall
 from pillgate.records.journal import Journal, read_journal
-from pillgate.records.report import report
+from pillgate.records.report.summary import report
 from pillgate.records.store import RESERVE, RESERVE_BYTES, claim, reserve_room
 from tests.records.kit import batch_of, counted, judged, written
 

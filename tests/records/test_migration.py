@@ -15,7 +15,7 @@ from pillgate.records.archive import copy_batch
 from pillgate.records.audit import NO_LOG, entries, verify
 from pillgate.records.database import DATABASE, NEEDS_LOG, open_for_writing, reading, recall
 from pillgate.records.entries import BatchChange
-from pillgate.records.report import report
+from pillgate.records.report.summary import report
 from tests.daemon.recording import recording
 from tests.records.kit import START, judged, written
 

@@ -6,7 +6,7 @@ import pytest
 
 from pillgate.records.database import DATABASE, reading
 from pillgate.records.entries import Event
-from pillgate.records.report import report
+from pillgate.records.report.summary import report
 from tests.kit import refusal_of, report_of
 from tests.records.kit import START, USUAL, batch_of, counted, judged, written
 

@@ -13,7 +13,7 @@ from pillgate.records.audit import ARCHIVED, verify
 from pillgate.records.database import DATABASE, reading
 from pillgate.records.entries import Change
 from pillgate.records.pictures import PICTURE, ImageStore, picture_path, pictures_of
-from pillgate.records.report import report
+from pillgate.records.report.summary import report
 from tests.records.kit import START, USUAL, written
 
 
