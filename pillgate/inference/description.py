@@ -16,6 +16,7 @@ from pillgate.inference.tuning import LenientArea, TuningSettings
 
 AREA_COLOUR, FEATURE_COLOUR, GRID_COLOUR = (255, 170, 0), (0, 200, 255), (128, 128, 128)
 ENLARGEMENT, RULER_PX = 2, 28
+SMALLEST = "Smallest defect"
 
 
 def describe(recipe: Recipe) -> dict[str, Any]:
@@ -55,8 +56,9 @@ def setting_rows(recipe: Recipe) -> list[tuple[str, str]]:
     for severity in Severity:
         kinds = [kind for kind, own in settings.severities.kinds.items() if own is severity]
         rows.append((severity.title(), ", ".join(kinds) or "none"))
-    if settings.smallest_defect:
-        rows.append(("Smallest defect", settings.smallest_defect.summary()))
+    rows.append(
+        (SMALLEST, settings.smallest_defect.summary() if settings.smallest_defect else "not measured")
+    )
     return rows
 
 

@@ -17,7 +17,7 @@ from pillgate.core.verdicts import Reason
 from pillgate.imaging.crop import enlarged
 from pillgate.imaging.files import encode_picture
 from pillgate.imaging.pixels import Picture
-from pillgate.inference.description import setting_rows
+from pillgate.inference.description import SMALLEST, setting_rows
 from pillgate.inference.recipe import Recipe
 from pillgate.records.documents.html import as_html
 from pillgate.records.documents.model import (
@@ -127,8 +127,9 @@ def _cause_of(sample: Sample, reason: Reason) -> str:
 
 def setting_changes(parent: Recipe, draft: Recipe) -> list[dict[str, str]]:
     old, new = dict(setting_rows(parent)), dict(setting_rows(draft))
-    names = [name for name in new | old if old.get(name) != new.get(name)]
-    return [{"name": name, "old": old.get(name, "none"), "new": new.get(name, "none")} for name in names]
+    # The smallest defect is measured, and differs by chance too.
+    names = [name for name in new if old[name] != new[name] and name != SMALLEST]
+    return [{"name": name, "old": old[name], "new": new[name]} for name in names]
 
 
 def check_changes_folder(folder: Path, recipes: Sequence[Path]) -> None:
@@ -166,6 +167,7 @@ def summary_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
         ("Marks", "{good} good, {defective} defective".format(**report["marks"])),
         ("Known defects", f"{report['known_defects']}, all caught" if report["known_defects"] else "none"),
         ("Plain defects", f"{report['plain_defects_caught']:.0%} of synthetic ones caught"),
+        ("Smallest defect", report["smallest_defect"] or "not measured"),
         ("Compared", counts.format(**report)),
         *((title, _count_of(report[name])) for name, title in LISTS.items()),
     ]

@@ -54,7 +54,7 @@ from pillgate.training.tuning.samples import Sample, TaughtRecipe, WhatIf
 from pillgate.training.tuning.sources import MarkSet, relatives_of, stored_pictures
 
 MOST_DELTA_E_RATIO = 2  # to the taught limit
-SPOTS = 20  # for the smallest defect; half of teaching's, for speed
+MOST_SPOTS_A_SIZE = 20  # for the smallest defect; half of teaching's, for speed
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def tune(folder: Path, out: Path, changes: Path, options: TuneOptions, progress:
     settings = draft.tuning.settings.model_copy(update={"marks": list(marks.marks.values())})
     draft = replace(draft, tuning=replace(draft.tuning, settings=settings, pictures=marks.pictures))
     with phase(progress, "Proving"):
-        draft, plain_defects_caught = _proven(draft, options)
+        draft, plain_defects_caught = _proven(draft, parent, options)
 
     comparison = DraftComparison(before, WhatIf(taught, draft.tuning, draft.gauge, options.use_verifier))
     for sample in marked:
@@ -127,6 +127,7 @@ def tune(folder: Path, out: Path, changes: Path, options: TuneOptions, progress:
         "marks": {label.value: marks.count(label) for label in Label},
         "known_defects": len(draft.defects) + marks.count(Label.DEFECTIVE),
         "plain_defects_caught": plain_defects_caught,
+        "smallest_defect": smallest.summary() if (smallest := draft.settings.smallest_defect) else None,
     }
     return write_changes(changes, report, comparison)
 
@@ -317,14 +318,20 @@ def _with_proofs(draft: Recipe, what_if: WhatIf, defects: list[Sample]) -> Recip
     )
 
 
-def _proven(draft: Recipe, options: TuneOptions) -> tuple[Recipe, float]:
+def _proven(draft: Recipe, parent: Recipe, options: TuneOptions) -> tuple[Recipe, float]:
     """Opens both stages as a station would. Gives the share of the plain defects that stage 1 catches."""
     cascade = Cascade(draft, use_verifier=options.use_verifier, engine=options.engine)
     if draft.settings.band:
         cascade.verifier.probe()
-    if draft.settings.smallest_defect:  # the parent's figures would not hold for the draft
+    if (smallest := draft.settings.smallest_defect) and _map_settings(draft) != _map_settings(parent):
         rng = np.random.default_rng(draft.settings.seed)
-        smallest = measure_smallest(draft, lambda crop: cascade.judge(crop).score > 1, rng, SPOTS)
+        smallest = measure_smallest(draft, cascade, rng, min(smallest.spots_a_size, MOST_SPOTS_A_SIZE))
         draft = replace(draft, settings=draft.settings.model_copy(update={"smallest_defect": smallest}))
     cascade.finish()
     return draft, cascade.detector.plain_defects_caught
+
+
+def _map_settings(recipe: Recipe) -> tuple[object, ...]:
+    """While they stay the same, so does the smallest defect that it catches."""
+    settings = recipe.tuning.settings if recipe.tuning else TuningSettings()
+    return settings.sensitivity, settings.knobs.areas, settings.features
