@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pillgate.core.clock import now
-from pillgate.core.time import LONG_AGO
+from pillgate.core.time import LONG_AGO, HostTime
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.daemon.logs import log
@@ -81,7 +81,7 @@ class DefectFinder:
         began, loaded = now(), self._loaded
         tablets = [entry for entry in entries if isinstance(entry, Judged)]
         if any(judged.row.reason == Reason.LATE for judged in tablets):
-            self._rests_until = began + REST_AFTER_LATE_S
+            self._rests_until = HostTime(began + REST_AFTER_LATE_S)
         if not loaded or began < self._rests_until:
             return {}
         wanted = [
@@ -94,7 +94,7 @@ class DefectFinder:
         done, waiting = wait(jobs.values(), self._patience_s)
         for job in waiting:
             job.cancel()
-        self._rests_until = now() + REST_FACTOR * min(now() - began, self._patience_s)
+        self._rests_until = HostTime(now() + REST_FACTOR * min(now() - began, self._patience_s))
         return {image_id: found for image_id, job in jobs.items() if job in done and (found := job.result())}
 
     def _analysed(self, analyser: DefectAnalyser, judged: Judged) -> Analysed | None:

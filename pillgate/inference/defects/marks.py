@@ -65,7 +65,7 @@ def at_full_size(anomaly_map: Floats, shape: tuple[int, ...]) -> Floats:
 
 
 def hottest(anomaly: Floats) -> Mask:
-    return (anomaly >= HOT_SHARE * anomaly.max()).astype(np.uint8)
+    return np.asarray(anomaly >= HOT_SHARE * anomaly.max(), np.uint8)
 
 
 def find_marks(

@@ -29,6 +29,8 @@ PAINTED = dict.fromkeys(Kind, 110) | {
 LEAST_CHANGE = 12  # levels; a defect that changes no pixel by so much is too faint to learn from
 PASTED_A_NAME, MOST_PASTED = 60, 600
 TAUGHT_WEIGHT = 200  # painted defects that all the examples of one of the user's names count for
+YIELDING = 4  # painted examples that give way to each of the user's
+LEAST_DEVIATION = 0.05
 HIDDEN_UNITS, PENALTY, ROUNDS = 32, 1.0, 300
 
 Example = tuple[str, Traits]
@@ -42,6 +44,7 @@ def fit_kinds(
     appearance = Appearance(good)
     painted = list(_painted_examples(appearance, good, rng, effort))
     taught = list(_taught_examples(recipe, appearance, good, anomaly_map_of, rng))
+    painted = _clear_of(taught, painted)
     counts = Counter(kind for kind, _ in taught)
     weights = [1.0] * len(painted) + [effort * TAUGHT_WEIGHT / counts[kind] for kind, _ in taught]
     return _fitted(painted + taught, weights, rng)
@@ -110,12 +113,24 @@ def _taught_examples(
                 yield name, traits
 
 
+def _clear_of(taught: Sequence[Example], painted: Sequence[Example]) -> list[Example]:
+    """The painted examples, less those that are most like the user's. The user's word for a look wins."""
+    inputs = np.array([as_inputs(traits) for _, traits in (*painted, *taught)])
+    inputs /= inputs.std(axis=0) + LEAST_DEVIATION
+    ours, theirs = inputs[: len(painted)], inputs[len(painted) :]
+    yielding = set()
+    for (name, _), one in zip(taught, theirs, strict=True):
+        nearest = np.linalg.norm(ours - one, axis=1).argsort()[:YIELDING]
+        yielding |= {at for at in nearest.tolist() if painted[at][0] != name}
+    return [example for at, example in enumerate(painted) if at not in yielding]
+
+
 def _fitted(examples: Sequence[Example], weights: Sequence[float], rng: Rng) -> KindClassifier:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.neural_network import MLPClassifier
 
     inputs = np.array([as_inputs(traits) for _, traits in examples])
-    means, deviations = inputs.mean(axis=0), inputs.std(axis=0) + 0.05
+    means, deviations = inputs.mean(axis=0), inputs.std(axis=0) + LEAST_DEVIATION
     seed = int(rng.integers(2**31))
     network = MLPClassifier(
         (HIDDEN_UNITS,), solver="lbfgs", alpha=PENALTY, max_iter=ROUNDS, random_state=seed

@@ -159,7 +159,8 @@ def _crack(canvas: Canvas, rng: Rng) -> Floats:
     lip = rng.choice((0, 1)) * (np.roll(cover, rng.choice((-2, 2), 2), (0, 1)) - cover).clip(0)
     spill = rng.choice((0, 1)) * hole * (0.6 + 0.6 * _grain(canvas, 5, rng)).clip(0, 1)
     pixels = canvas.blended(cover * canvas.on_tablet, canvas.pixels * rng.uniform(0.1, 0.7))
-    return pixels + (rng.uniform(30, 180) * (lip + spill) * canvas.on_tablet)[..., None]
+    pixels += (rng.uniform(30, 180) * (lip + spill) * canvas.on_tablet)[..., None]
+    return pixels
 
 
 def _scratch(canvas: Canvas, rng: Rng) -> Floats:
