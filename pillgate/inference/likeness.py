@@ -18,7 +18,8 @@ from pillgate.inference.recipe import Recipe, SampleKind
 
 BELT_DELTA_E = 12  # a lamp that the daemon tolerates moves a white belt by 9
 PLAIN_LEVELS = 1  # a sensor's noise is more
-MOST_BLUR, SHARPNESS_CROPS = 0.4, 50  # how much wider edges may be; and on how many that is measured
+MOST_BLUR = 0.15  # how much wider edges may be; a crop's own sharp rim keeps that under 0.3 at any blur
+SHARPNESS_CROPS = 50
 OTHER_SIZE_SHARE = 0.15  # in length and in width; a broken or squeezed tablet keeps one of them
 STAINED_DELTA_E = 3  # such a tablet may score high all over through its own fault
 FLOOR_QUANTILE, FLOOR_RISE = 0.3, 0.25  # the rise is a share of the way to the threshold
@@ -75,7 +76,7 @@ class LikenessCheck:
         if self._edge_widths:
             blur = median(self._edge_widths) / median(map(edge_width, self._good_crops)) - 1
             if blur > MOST_BLUR:
-                causes.append(f"they are blurred, with edges {blur:.0%} wider")
+                causes.append("they are blurred")
         if _most(self._are_strangers):
             causes.append("most show nothing of the product's size")
         if _most(self._are_rejected):
