@@ -154,8 +154,7 @@ class Call:
             return self.ask_to_log_in(str(error))
         except (PillgateError, OSError, sqlite3.Error) as error:
             if self._is_form and self._visit:
-                typed = {key: text for key, text in self.fields.items() if "password" not in key}
-                return self.go(self.back, Notice(str(error), "refused", typed))
+                return self.go(self.back, Notice(str(error), "refused", self._typed))
             return self.refuse(str(error), 400 if isinstance(error, BadInput) else 503)
 
     def _refusal(self) -> Response | None:
@@ -207,6 +206,10 @@ class Call:
     def text(self, key: str) -> str:
         return str(self.fields.get(key, ""))
 
+    @property
+    def _typed(self) -> dict[str, str]:
+        return {key: text for key, text in self.fields.items() if "password" not in key}
+
     def parsed(self, model: type[Model]) -> Model:
         try:
             return model.model_validate({key: text for key, text in self.fields.items() if text.strip()})
@@ -231,7 +234,7 @@ class Call:
 
     def start_job(self, screen: str, subject: str, *steps: Step) -> None:
         environment = {SESSION_VARIABLE: self.visit.token, ACCOUNT_VARIABLE: self.visit.name}
-        self.jobs.start(screen, ConsoleJob(subject, self.visit.name, steps), environment)
+        self.jobs.start(screen, ConsoleJob(subject, self.visit.name, steps, self._typed), environment)
 
     @property
     def back(self) -> str:
@@ -277,7 +280,9 @@ class Call:
             "tab": self._endpoint.name,
             "here": self.here,
             "notice": notice,
-            "typed": notice.typed if notice else {},
+            "typed": {},
             "address": address,
         }
+        if notice and notice.typed:
+            context["typed"] = notice.typed
         return HTMLResponse(console.board.render(template, frame | context), status_code)

@@ -1,7 +1,10 @@
 """How the screens write names, numbers and times. Times are the station's own, as on the wall's clock."""
 
+import re
 from collections.abc import Callable
 from datetime import datetime
+
+from markupsafe import Markup
 
 from pillgate.records.batches import UNNAMED
 
@@ -23,7 +26,7 @@ def lasting(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60} min"
-    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+    return f"{minutes} min {rest} s".removesuffix(" 0 s") if minutes else f"{rest} s"
 
 
 def batch_name(name: str) -> str:
@@ -34,8 +37,17 @@ def decimals(number: float | None, places: int, unit: str = "") -> str:
     return NOTHING if number is None else f"{number:.{places}f} {unit}".strip()
 
 
+def sentence(text: str) -> Markup:
+    """A message marks its commands and keys with backticks, for a terminal."""
+    parts = re.split(r"`([^`]+)`", text)
+    return Markup().join(
+        Markup("<code>{}</code>").format(one) if at % 2 else one for at, one in enumerate(parts)
+    )
+
+
 FILTERS: dict[str, Callable[..., str]] = {
     "words": lambda name: name.replace("_", " "),
+    "sentence": sentence,
     "clock": clock,
     "when": lambda time: f"{local(time):%Y-%m-%d %H:%M:%S}" if time else NOTHING,
     "lasting": lasting,

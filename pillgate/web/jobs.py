@@ -54,6 +54,7 @@ class ConsoleJob:
     subject: str  # the batch, recipe or product that it works on
     account: str
     steps: Sequence[Step]
+    typed: dict[str, str] = field(default_factory=dict)  # the form that started it
     state: JobState = JobState.RUNNING
     answers: list[dict[str, Any]] = field(default_factory=list)  # what each step printed
     failure: str = ""

@@ -153,6 +153,7 @@ def mark_and_tune(screen, rig):
     screen.check("14-tune")
     screen.go("Make a draft")
     screen.browser.refresh()
+    assert screen.count("#areas div") == 1
     screen.check("15-tuning")
     screen.shows("See what changes", seconds=120)
     screen.go("See what changes")
@@ -201,7 +202,7 @@ def use_the_draft_and_teach(screen, rig):
     screen.fill(product="New oval", count="36")
     screen.go("Capture", "button")
     screen.check("22-capturing")
-    screen.shows("Finding the tablets")
+    screen.shows("36 pictures")
     rig.steer("stop")
     screen.shows("See the preview", seconds=60)
     screen.go("See the preview")
@@ -214,6 +215,9 @@ def use_the_draft_and_teach(screen, rig):
     screen.shows("the work was cancelled")
     screen.go("technician1")
     screen.check("25-account")
+    ask(rig.socket, "change_account", name="technician1", is_disabled=True, reason="has left")
+    screen.tab("Tune")
+    screen.shows("The session has ended")
 
 
 @pytest.mark.browser
@@ -226,6 +230,7 @@ def test_an_operator_a_technician_and_qa_do_their_jobs(work, tmp_path):
         mark_and_tune(screen, rig)
         approve_and_release(screen, rig)
         use_the_draft_and_teach(screen, rig)
+        assert not screen.flaws, screen.flaws
         assert rig.steer("status")["unproven_passes"] == 0
     with reading(folder / "records") as database:
         done = {(entry.who, entry.action) for entry in audit.entries(database)}

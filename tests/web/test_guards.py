@@ -128,7 +128,7 @@ def test_polling_does_not_put_off_the_idle_log_off_but_a_touch_does(site, line):
     browser = site.browser("technician1")
     tag = browser.poll("panel").headers["x-visit"]
     site.time += 590
-    assert browser.get("batch").status_code == 200
+    assert browser.get("touch").status_code == 204
     site.time += 590
     assert browser.poll("panel").headers["x-visit"] == tag
     assert browser.poll("batch").status_code == browser.poll("").status_code == 200

@@ -81,7 +81,7 @@ def test_every_screen_opens_on_a_new_station_or_says_why_not(site):
     for endpoint in (one for one in ENDPOINTS if one.method == "GET"):
         for query in ({}, odd):
             answer = browser.get(endpoint.name, **query)
-            assert answer.status_code in (200, 404) or notice(answer), (endpoint.name, query)
+            assert answer.status_code in (200, 204, 404) or notice(answer), (endpoint.name, query)
     for tab in re.findall(r'<a href="([^"]+)"', browser.get("").text.partition("<nav>")[2]):
         assert browser.get(tab).status_code == 200, tab
 
@@ -236,7 +236,7 @@ def test_a_report_is_made_by_the_command_and_served_with_no_rights(site, line):
     signed = browser.send(
         "sign", subject="batch", name="--help/1", meaning="released", user="qa1", password=PASSWORD
     )
-    assert "Make the report again" in words(signed)
+    assert "lacks the latest signature" in words(signed)
 
 
 def test_a_draft_never_takes_a_name_that_is_taken():

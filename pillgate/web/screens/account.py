@@ -30,6 +30,11 @@ def log_off(call: Call) -> Response:
     return call.go(HOME)
 
 
+def touch(call: Call) -> Response:
+    """The page's script reports a finger or a key, so that nobody is logged off while reading or typing."""
+    return Response(status_code=204)
+
+
 def account(call: Call) -> Response:
     return call.show("account.html", idle_minutes=call.console.page.idle_minutes)
 
@@ -63,6 +68,7 @@ ENDPOINTS = [
     Endpoint("login", login, None),
     form_endpoint("log-in", log_in, None),
     form_endpoint("log-off", log_off, None),
+    Endpoint("touch", touch, Job.VIEW),
     Endpoint("account", account, Job.VIEW),
     form_endpoint("change-password", change_password, Job.VIEW),
     form_endpoint("sign", sign, Job.VIEW),

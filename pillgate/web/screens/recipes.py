@@ -10,7 +10,7 @@ from starlette.responses import Response
 from pillgate.core.errors import BadInput, PillgateError
 from pillgate.core.roles import Job, Meaning, Subject
 from pillgate.imaging.files import encode_picture
-from pillgate.inference.description import setting_rows, typical_crop
+from pillgate.inference.description import draw_tuning, setting_rows, typical_crop
 from pillgate.inference.recipe import load_recipe
 from pillgate.web.console import Call, Endpoint, form_endpoint
 from pillgate.web.screens.account import meanings_for
@@ -78,9 +78,8 @@ def _changes(call: Call, one: Listed) -> dict[str, Any] | None:
 
 def typical_tablet(call: Call) -> Response:
     one = named_recipe(call.ask("list_recipes"), call.text("name"))
-    return Response(
-        encode_picture(typical_crop(load_recipe(Path(one["path"]))), ".png"), media_type="image/png"
-    )
+    draw = draw_tuning if call.text("tuned") else typical_crop
+    return Response(encode_picture(draw(load_recipe(Path(one["path"]))), ".png"), media_type="image/png")
 
 
 def compared_tablet(call: Call) -> Response:

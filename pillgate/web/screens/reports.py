@@ -13,6 +13,7 @@ from pillgate.records.batches import batches, find_batch
 from pillgate.records.pictures import LAST_NUMBER
 from pillgate.records.qualification.evidence import qualifications
 from pillgate.records.qualification.verdict import glance, qualification_report
+from pillgate.records.report.head import result_in_words
 from pillgate.records.signatures import read_signatures
 from pillgate.web.console import Call, Endpoint, cancel_endpoint, form_endpoint
 from pillgate.web.jobs import ConsoleJob, JobState, Step
@@ -53,6 +54,7 @@ def report(call: Call) -> Response:
             archive=audit.archived(database).get(name),
             signed=read_signatures(database, Subject.BATCH, name),
             meanings=meanings_for(call, Subject.BATCH),
+            result_in_words=result_in_words,
             job=job if job and (job.subject == name or job.is_running) else None,
         )
 

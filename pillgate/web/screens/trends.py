@@ -17,7 +17,7 @@ from pillgate.web.console import Call, Endpoint
 from pillgate.web.filters import batch_name, clock
 
 BATCHES_OFFERED = 50
-CHART_PX = 470, 160
+CHART_PX = 470, 140
 REFRESH_MS, TABLETS_A_MS = 10_000, 20  # a long batch takes longer to count, and changes more slowly
 
 

@@ -39,6 +39,7 @@ def tune(call: Call) -> Response:
     described = describe(load_recipe(Path(one["path"])))
     with call.reading() as database:
         marked = Counter(mark.label for mark in standing_marks(database).values())
+    job = call.jobs.last(SCREEN)
     return call.show(
         "tune.html",
         one=one,
@@ -47,7 +48,8 @@ def tune(call: Call) -> Response:
         marked=marked,
         sensitivities=SENSITIVITIES,
         severities=[(severity, severity) for severity in Severity],
-        job=call.jobs.last(SCREEN),
+        job=job,
+        typed=job.typed if job and job.typed["name"] == one["name"] else {},
     )
 
 

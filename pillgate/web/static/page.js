@@ -1,8 +1,9 @@
-// Keeps the screen up to date. None of these requests counts as a touch, so none puts off the idle log-off.
+// Keeps the screen up to date. A poll does not count as a touch, so it does not put off the idle log-off.
 const REFRESH_MS = 700;
 const SCREEN_REFRESH_MS = 1500;
 const PATIENCE_MS = 3000;
 const SCREEN_PATIENCE_MS = 20000;
+const TOUCH_MS = 10000;
 const drawn = new Map();
 
 async function poll(address, patience) {
@@ -46,6 +47,16 @@ async function refreshScreen() {
     // The panel says so.
   }
   setTimeout(refreshScreen, Number(document.querySelector("[data-live]")?.dataset.live) || SCREEN_REFRESH_MS);
+}
+
+// Only a person causes these.
+let touched = performance.now();
+for (const kind of ["pointerdown", "keydown", "wheel"]) {
+  addEventListener(kind, () => {
+    if (!document.getElementById("who") || performance.now() - touched < TOUCH_MS) return;
+    touched = performance.now();
+    fetch("touch").catch(() => {});
+  });
 }
 
 // A second touch must not send a form twice.
