@@ -6,6 +6,7 @@ folder of its own, which neither the quota nor an archive empties.
 
 import sqlite3
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -13,13 +14,13 @@ from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.files import write_whole
 from pillgate.core.marks import Label, Mark
 from pillgate.core.severity import kind_named
+from pillgate.imaging.files import decode_picture
 from pillgate.records import audit
 from pillgate.records.batches import batches
-from pillgate.records.database import Altered, RecordsSnapshot
-from pillgate.records.pictures import digest_of, picture_path
+from pillgate.records.database import Altered
+from pillgate.records.pictures import LAST_NUMBER, digest_of, picture_path
 
 MARKED, WITHDRAWN = "tablet_marked", "mark_withdrawn"
-_LARGEST_ID = 2**62
 
 
 def standing_marks(database: sqlite3.Connection) -> dict[int, Mark]:
@@ -51,11 +52,6 @@ def _history(database: sqlite3.Connection) -> list[tuple[int, Mark | None]]:
     return history
 
 
-def as_audited(mark: Mark | None) -> dict[str, object] | None:
-    """The entry has columns of its own for the rest."""
-    return mark.model_dump(mode="json", exclude={"who", "time", "why"}) if mark else None
-
-
 def mark_picture(records: Path, mark: Mark) -> Path:
     return records / "marks" / f"{mark.picture}.png"
 
@@ -70,29 +66,59 @@ def read_mark_picture(records: Path, mark: Mark) -> bytes:
     )
 
 
-def prepare_mark(database: RecordsSnapshot, tablet: int, label: Label, kind: str | None) -> Mark:
-    """Keeps the tablet's picture. The mark stands only once it is in the audit trail."""
+class MarkChange(NamedTuple):
+    """It takes effect only once it is in the audit trail."""
+
+    action: str
+    old: dict[str, Any] | None
+    new: dict[str, Any] | None
+
+
+def marking(
+    database: sqlite3.Connection, records: Path, tablet: int, label: Label, kind: str | None = None
+) -> MarkChange:
+    """Keeps the tablet's picture."""
     if label is Label.GOOD and kind:
         raise BadInput("A good tablet has no kind of defect. Leave the kind out, or mark it as defective.")
     kind = kind_named(kind or "other") if label is Label.DEFECTIVE else None
-    if earlier := standing_marks(database).get(tablet):  # its row and its first picture may have gone
-        read_mark_picture(database.folder, earlier)
-        return earlier.model_copy(update={"label": label, "kind": kind})
+    if old := standing_marks(database).get(tablet):  # its row and its first picture may have gone
+        read_mark_picture(records, old)
+        return MarkChange(
+            MARKED, _stated(old), _stated(old.model_copy(update={"label": label, "kind": kind}))
+        )
 
     query = "SELECT recipe FROM tablets JOIN setups ON setups.id = setup WHERE tablets.id = ?"
-    found = database.execute(query, (tablet,)).fetchone() if 0 < tablet < _LARGEST_ID else None
+    found = database.execute(query, (tablet,)).fetchone() if 0 < tablet < LAST_NUMBER else None
     if not found:
         raise BadInput(f"The records have no tablet {tablet}. See `pillgate rejects list`.")
+    content = _stored_picture(records, tablet)
+    batch = next((one.name for one in batches(database) if one.ids[0] <= tablet <= one.ids[1]), None)
+    new = Mark(
+        label=label, kind=kind, picture=digest_of(content), tablet=tablet, batch=batch, recipe=found[0]
+    )
+    write_whole(mark_picture(records, new), content)
+    return MarkChange(MARKED, None, _stated(new))
+
+
+def withdrawal(database: sqlite3.Connection, tablet: int) -> MarkChange:
+    """The picture stays, as the trail still names it."""
+    if not (old := standing_marks(database).get(tablet)):
+        raise BadInput(f"Tablet {tablet} has no mark. See `pillgate rejects marks`.")
+    return MarkChange(WITHDRAWN, _stated(old), None)
+
+
+def _stored_picture(records: Path, tablet: int) -> bytes:
     try:
-        content = picture_path(database.folder, tablet).read_bytes()
-    except FileNotFoundError:
+        content = picture_path(records, tablet).read_bytes()
+        decode_picture(content, f"tablet {tablet}")  # a power cut may have left half of it
+    except (FileNotFoundError, BadInput):
         raise BadInput(
             f"Tablet {tablet} has no picture, so nothing can be learnt from it. Mark a newer one; "
             "records.picture_quota_mb sets how long pictures stay."
         ) from None
-    batch = next((one.name for one in batches(database) if one.ids[0] <= tablet <= one.ids[1]), None)
-    mark = Mark(
-        label=label, kind=kind, picture=digest_of(content), tablet=tablet, batch=batch, recipe=found[0]
-    )
-    write_whole(mark_picture(database.folder, mark), content)
-    return mark
+    return content
+
+
+def _stated(mark: Mark) -> dict[str, Any]:
+    """The entry has columns of its own for the rest."""
+    return mark.model_dump(mode="json", exclude={"who", "time", "why", "file"})

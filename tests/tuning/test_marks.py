@@ -15,6 +15,7 @@ from pillgate.daemon.station import check_recipe_fits, load_station
 from pillgate.inference.tuning import Tuning, TuningSettings
 from pillgate.records import audit
 from pillgate.records.database import open_for_writing, reading
+from pillgate.records.marks import standing_marks
 from pillgate.records.pictures import picture_path
 from tests.daemon.attended import attended_line
 from tests.kit import report_of
@@ -49,6 +50,7 @@ def line(tmp_path):
             yield line
 
 
+@pytest.mark.slow
 def test_marks_outlive_their_pictures_and_cure_the_false_rejects(line):
     listed = line.command(
         "rejects", "list", "--reason", "defect", "--max-score", 1.2, "--order", "lowest-score"
@@ -112,6 +114,16 @@ def test_only_a_technician_marks_and_the_trail_says_who(line):
         line.command("recipe", "tune")
 
 
+def test_a_stopped_station_takes_marks_too(tmp_path):
+    station = shutil.copytree(STORED, tmp_path / "station") / "station.yaml"
+    with pytest.raises(BadInput, match=r"no tablet 999.*only for 22, 27"):
+        invoked("rejects", "mark", 22, 27, 999, "--good", "--config", station)
+    invoked("rejects", "unmark", 22, "--config", station)
+    with reading(station.with_name("records")) as database:
+        assert list(standing_marks(database)) == [27]
+        assert audit.verify(database).faults == []
+
+
 def test_a_station_with_no_verifier_refuses_a_draft_that_needs_one(tmp_path):
     with attended_line(tmp_path) as line:
         line.configure(inference={"verifier": False})
@@ -141,6 +153,7 @@ def test_a_setting_out_of_bounds_is_refused(tmp_path, options, cause):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_tuning_needs_none_of_the_libraries_for_teaching(tmp_path, monkeypatch):
     for library in "torch", "timm", "onnx", "nncf", "sklearn", "safetensors":
         (tmp_path / f"{library}.py").write_text("raise ModuleNotFoundError(name=__name__)")

@@ -15,14 +15,12 @@ from pillgate.cli.output import (
     AuditReason,
     DaemonConfig,
     Records,
-    daemon_socket,
     out,
     print_json,
     records_folder,
     table,
     warn_if_partial,
 )
-from pillgate.core.control import ask
 from pillgate.core.errors import BadInput, PillgateError
 from pillgate.core.marks import Label, Mark
 from pillgate.records.times import iso, parse_time, to_the_second
@@ -189,13 +187,16 @@ def unmark(
 
 
 def _ask_for_each(
-    tablets: list[int], config_file: Path | None, command: str, request: Mapping[str, object]
+    tablets: list[int], config_file: Path | None, command: str, request: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
-    socket = daemon_socket(config_file)
+    from pillgate.config.loader import load_config
+    from pillgate.daemon.control.marking import mark_on_station
+
+    config = load_config(config_file, is_measured=False) if config_file else None
     done: list[dict[str, Any]] = []
     for tablet in dict.fromkeys(tablets):
         try:
-            done.append(ask(socket, command, tablet=tablet, **request))
+            done.append(mark_on_station(config, command, tablet=tablet, **request))
         except PillgateError as error:
             if not done:
                 raise

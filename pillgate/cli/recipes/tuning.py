@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
@@ -224,6 +225,7 @@ def tune(
         print_json(report)
     else:
         _print_changes(report)
+        out.print(legible(_next_step(draft, place)))
 
 
 def _print_changes(report: dict[str, Any]) -> None:
@@ -251,9 +253,17 @@ def _print_changes(report: dict[str, Any]) -> None:
     out.print()
     for note in report["notes"]:
         out.print(note, style="yellow")
-    page, name = Path(report["changes"]) / PAGE, Path(report["path"]).name
-    out.print(legible(f"Look at the pictures in {page}"))
-    out.print(legible(f"Then, between batches: pillgate recipe use {name} --reason TEXT"))
+    out.print(legible(f"Look at the pictures in {Path(report['changes']) / PAGE}"))
+
+
+def _next_step(draft: Path, place: _Place) -> str:
+    steps = []
+    if not (place.config and draft.resolve().parent in {shelf.resolve() for shelf in place.shelves}):
+        steps.append("copy the draft to the station's recipes")
+    if place.config and place.config.require_approval:
+        steps.append("have QA approve it")
+    steps.append(f"run this between batches: pillgate recipe use {shlex.quote(draft.name)} --reason TEXT")
+    return f"To use it, {', then '.join(steps)}"
 
 
 def _numbers(text: str) -> list[float]:

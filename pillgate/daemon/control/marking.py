@@ -1,10 +1,19 @@
 """The technician's commands that mark stored tablets. They change no verdict until a recipe is tuned."""
 
-from pillgate.core.errors import BadInput
+import os
+import sqlite3
+from collections.abc import Callable
+from typing import Any
+
+from pillgate.config.model import Config
+from pillgate.core.control import DEFAULT_SOCKET, ask
 from pillgate.core.marks import Label
+from pillgate.core.roles import name_of
+from pillgate.daemon.accounts.offline import StoppedTrail, stopped_records
 from pillgate.daemon.control.context import CommandContext
-from pillgate.daemon.control.server import Caller, Report, check_reason
-from pillgate.records import marks
+from pillgate.daemon.control.server import Caller, Report, check_reason, is_served
+from pillgate.records.database import DATABASE
+from pillgate.records.marks import MarkChange, marking, withdrawal
 
 
 class Marking:
@@ -14,23 +23,37 @@ class Marking:
     async def mark_tablet(
         self, caller: Caller, tablet: int, label: Label, kind: str | None = None, reason: str = ""
     ) -> Report:
-        context = self._context
-        check_reason(reason)
-        async with context.changing():
-            old = (await context.read_records(marks.standing_marks)).get(tablet)
-            new = await context.read_records(
-                lambda database: marks.prepare_mark(database, tablet, label, kind)
-            )
-            context.audit(caller.name, marks.MARKED, marks.as_audited(old), marks.as_audited(new), reason)
-        signed = {"who": caller.name, "time": context.daemon.host.wall_time(), "why": reason}
-        return new.model_dump(mode="json") | signed
+        records = self._context.records
+        return await self._audit(
+            caller, reason, lambda database: marking(database, records, tablet, label, kind)
+        )
 
     async def unmark_tablet(self, caller: Caller, tablet: int, reason: str = "") -> Report:
-        context = self._context
+        return await self._audit(caller, reason, lambda database: withdrawal(database, tablet))
+
+    async def _audit(
+        self, caller: Caller, reason: str, prepare: Callable[[sqlite3.Connection], MarkChange]
+    ) -> Report:
         check_reason(reason)
-        async with context.changing():
-            old = (await context.read_records(marks.standing_marks)).get(tablet)
-            if not old:
-                raise BadInput(f"Tablet {tablet} has no mark. See `pillgate rejects marks`.")
-            context.audit(caller.name, marks.WITHDRAWN, marks.as_audited(old), why=reason)
-        return old.model_dump(mode="json")
+        async with self._context.changing():
+            change = await self._context.read_records(prepare)
+            self._context.audit(caller.name, *change, reason)
+        return _answer(change, caller.name, reason)
+
+
+def mark_on_station(config: Config | None, command: str, tablet: int, reason: str, **mark: Any) -> Report:
+    """Either command: through the daemon if one runs, and else directly, for the records' owner alone."""
+    socket = config.control_socket if config else DEFAULT_SOCKET
+    if not config or is_served(socket) or not (config.records.path / DATABASE).exists():
+        return ask(socket, command, tablet=tablet, reason=reason, **mark)
+    check_reason(reason)
+    who, records = name_of(os.geteuid(), os.getpid()), config.records.path
+    with stopped_records(records) as database:
+        is_mark = command == Marking.mark_tablet.__name__
+        change = marking(database, records, tablet, **mark) if is_mark else withdrawal(database, tablet)
+        StoppedTrail(database).add(who, *change, reason)
+    return _answer(change, who, reason)
+
+
+def _answer(change: MarkChange, who: str, reason: str) -> Report:
+    return (change.new or change.old or {}) | {"who": who, "why": reason}
