@@ -12,6 +12,7 @@ from pillgate.acquisition.finding.clumps import Contact, distances_to_cores
 from pillgate.acquisition.finding.marker import FAINT, GIVEN, STRONG, Marker
 from pillgate.acquisition.scene import Scene
 from pillgate.core.verdicts import Reason
+from pillgate.imaging.compiled import Bytes2, kernel
 from pillgate.imaging.flatfield import CELL_PX, RawPatch
 from pillgate.imaging.pixels import Floats, Mask, Picture
 
@@ -33,8 +34,9 @@ class Piece:
 
     @classmethod
     def within(cls, borders: list[Floats], top: int) -> "Piece":
-        left, row, width, height = (CELL_PX * one for one in cv2.boundingRect(np.concatenate(borders)))
-        return cls(Box(row, row + height, left, left + width).shifted(top), borders)
+        left, row, width, height = cv2.boundingRect(np.concatenate(borders))
+        top, left = top + CELL_PX * row, CELL_PX * left
+        return cls(Box(top, top + CELL_PX * height, left, left + CELL_PX * width), borders)
 
     @cached_property
     def area_px(self) -> float:
@@ -76,11 +78,11 @@ class MarkedBelt:
     ) -> None:
         self._scene, self._marker, self._differences, self._marks = scene, marker, differences, marks
         self.box = Box(top, top + len(marks) * CELL_PX, 0, marks.shape[1] * CELL_PX)
-        self._view = replace(self.box, left=scene.watched.start, right=scene.watched.stop)
+        self._view = Box(top, self.box.bottom, scene.watched.start, scene.watched.stop)
 
     def pieces(self) -> list[Piece]:
         """Those that have not been given, from the top down."""
-        open_cells = cv2.inRange(self._marks, (1,), (GIVEN - 1,))
+        open_cells = self._marks * (self._marks < GIVEN).view(np.uint8)
         if not cv2.hasNonZero(open_cells):
             return []
         found = [Piece.within([border], self.box.top) for border in reversed(_borders(open_cells))]
@@ -107,7 +109,7 @@ class MarkedBelt:
     def take(self, piece: Piece) -> None:
         """It is left out from now on."""
         cells = piece.box.inside(self.box, CELL_PX)
-        self._marks[cells][self._own_marks(piece, piece.box) > 0] |= GIVEN
+        self._marks[cells] |= GIVEN * (self._own_marks(piece, piece.box) > 0).view(np.uint8)
 
     def blob(self, piece: Piece, look: Look) -> Blob:
         scene, box, view = self._scene, piece.box, self._view
@@ -169,13 +171,27 @@ class MarkedBelt:
 
     def _own_marks(self, piece: Piece, box: Box) -> Mask:
         marks = self._marks_in(box)
-        inside = np.zeros_like(marks)
+        inside = np.zeros(marks.shape, np.uint8)
         corner = -box.left // CELL_PX, (self.box.top - box.top) // CELL_PX
         for border in piece.borders:
             cv2.drawContours(inside, [border], -1, (255,), cv2.FILLED, offset=corner)
-        own: Mask = marks & cv2.erode(inside, np.ones((3, 3), np.uint8))
-        own[own >= GIVEN] = 0
-        return own
+        return _open_marks_within(marks, inside, GIVEN)
+
+
+@kernel
+def _open_marks_within(marks: Bytes2, inside: Bytes2, given: int) -> Mask:
+    """Those that have not been given, and that are inside together with all their neighbours."""
+    rows, columns = marks.shape
+    own, is_inside = np.empty((rows, columns), np.uint8), np.empty(columns + 2, np.uint8)
+    is_inside[0] = is_inside[-1] = 255
+    for row in range(rows):
+        above, below = max(row - 1, 0), min(row + 1, rows - 1)
+        for at in range(columns):
+            is_inside[at + 1] = inside[above, at] & inside[row, at] & inside[below, at]
+        for at in range(columns):
+            mark = np.uint8(marks[row, at] & is_inside[at] & is_inside[at + 1] & is_inside[at + 2])
+            own[row, at] = mark if mark < np.uint8(given) else np.uint8(0)
+    return own
 
 
 def _kept(pixels: RawPatch | Picture) -> RawPatch | Picture:

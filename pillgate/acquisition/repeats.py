@@ -103,9 +103,10 @@ def _note_segments(segments: Bytes2, slots: Slots) -> tuple[Indices, Indices, np
 
     varied, known = np.empty(count, np.intp), np.empty(count, np.intp)
     varied_count = known_count = 0
+    apart = SAME_COLOUR_SEGMENTS % max(count, 1)  # negative indices go round
     for place in range(count):
         # Equal neighbours are a clipped area, which would only crowd the others out.
-        if contents[place] != contents[(place - SAME_COLOUR_SEGMENTS) % count]:
+        if contents[place] != contents[place - apart]:
             varied[varied_count], known[known_count] = place, place
             varied_count += 1
             if slots[hashes[place] >> np.uint64(64 - SLOT_BITS)] == np.uint32(hashes[place]):

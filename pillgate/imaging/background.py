@@ -34,8 +34,8 @@ class Background:
 
     def split(self, pixels: Picture) -> Shading:
         planes = _split(pixels.reshape(-1), _axes(*self.colour.tolist()), self.deepest)
-        lift, foreign = planes.reshape(2, *pixels.shape[:-1])
-        return Shading(lift, foreign)
+        planes = planes.reshape(2, *pixels.shape[:-1])
+        return Shading(planes[0], planes[1])
 
 
 @kernel

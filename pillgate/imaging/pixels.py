@@ -156,7 +156,7 @@ def is_mosaic(picture: Picture) -> bool:
 
 
 def to_bytes(levels: Floats) -> Picture:
-    rounded: Picture = np.clip(np.rint(levels), 0, 255).astype(np.uint8)
+    rounded: Picture = np.rint(levels).clip(0, 255).astype(np.uint8)
     return rounded
 
 

@@ -2,8 +2,9 @@
 
 import fcntl
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,8 @@ HEADER = np.dtype(
 )
 POLL_S = 0.001
 SILENCE_S = 0.5
+STEADY_FRAMES = 8
+LONGEST_NAP_S = 0.02
 
 
 def _slot_type(identity: Identity) -> np.dtype[np.void]:
@@ -42,6 +45,32 @@ def _numbers(controls: Controls) -> tuple[float, ...]:
     return controls.exposure_us, controls.gain_db, *controls.balance
 
 
+class _Cadence:
+    """When a steady camera's next frame can come. Polling until then would cost as much as the frames do.
+
+    A frame that comes sooner is found late, and its arrival says so. Only its ticks can then place it
+    closely, so a camera without a clock is always polled.
+    """
+
+    def __init__(self) -> None:
+        self._arrivals: deque[float] = deque(maxlen=STEADY_FRAMES)
+        self._ticks: Ticks | None = None
+
+    def note(self, frame: Frame) -> None:
+        if frame.queued or frame.ticks == self._ticks:
+            self._arrivals.clear()
+        else:
+            self._arrivals.append(frame.arrival.latest)
+        self._ticks = frame.ticks
+
+    def nap_s(self, time: float) -> float:
+        """How long no frame is expected for."""
+        if len(self._arrivals) < STEADY_FRAMES:
+            return 0
+        shortest_s = min(after - before for before, after in pairwise(self._arrivals))
+        return self._arrivals[-1] + shortest_s - POLL_S - time if shortest_s < LONGEST_NAP_S else 0
+
+
 class SharedCamera:
     """The reading end. One reader at a time, as with a real camera."""
 
@@ -49,6 +78,7 @@ class SharedCamera:
         self._path = path
         self.losses: Counter[str] = Counter()
         self._next = 0
+        self._cadence = _Cadence()
         try:
             self._file = path.open("r+b")
         except OSError as error:
@@ -119,11 +149,12 @@ class SharedCamera:
                 raise self._trouble("has restarted")
             if published > self._next:
                 if frame := self._take(published):
+                    self._cadence.note(frame)
                     return frame
             else:
                 self._found_empty = looked
                 self._check_pulse()
-                time.sleep(POLL_S)
+                time.sleep(max(POLL_S, min(self._cadence.nap_s(looked), give_up - looked)))
             if now() >= give_up:
                 return None
 

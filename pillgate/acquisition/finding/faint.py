@@ -84,7 +84,8 @@ class Roughness:
         """`sizes` are the responses without their signs, from as much belt as so many rows of cells."""
         if len(sizes):
             self._rows = min(self._rows + rows, max(rows, self._memory))
-            measured = np.sort(sizes, axis=0)[int(self._quantile * len(sizes))] / self._deviations
+            rank = int(self._quantile * len(sizes))
+            measured = np.partition(sizes, rank, axis=0)[rank] / self._deviations
             self.deviation = self.deviation + (measured - self.deviation) * rows / self._rows
 
 

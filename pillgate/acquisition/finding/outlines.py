@@ -9,7 +9,7 @@ from pillgate.acquisition.finding.cells import grown
 from pillgate.acquisition.finding.faint import Roughness
 from pillgate.acquisition.finding.specks import extent, is_straight
 from pillgate.acquisition.scene import Scene
-from pillgate.imaging.compiled import Bytes2, Signed2, kernel
+from pillgate.imaging.compiled import Bytes2, Indices2, Signed2, helper, kernel
 from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import Floats, Mask
 
@@ -74,7 +74,7 @@ class OutlineFinder:
             self._grain.note(_sizes(detail[sample][is_free]), fresh_rows)
         if self._gain < 1:
             detail = np.rint(detail * np.float32(self._gain)).astype(np.int8)
-        lightest, darkest = _line_sums(detail.clip(-MOST_LEVELS, MOST_LEVELS))
+        lightest, darkest = _line_sums(detail, _flat_directions(detail.shape[1]))
         if is_due:
             self._sums.note(_sizes(np.maximum(lightest[sample], -darkest[sample])[is_free]), fresh_rows)
 
@@ -117,19 +117,40 @@ class OutlineFinder:
         return any(not is_straight(length, width - 2 * LINE_CELLS) for length, width in sizes)
 
 
-def _reaching(lines: Mask, cells: int) -> Mask:
+@kernel
+def _reaching(lines: Bytes2, cells: int) -> Mask:
     """Those whose box has so long a diagonal. Texture gives hundreds of short ones, too slow to trace."""
-    count, labels = cv2.connectedComponents(lines)
-    places = np.flatnonzero(lines.view(bool))
-    owners, sides = labels.ravel()[places].astype(int), []
-    for along in np.divmod(places, lines.shape[1]):
-        first, last = np.full(count, lines.size), np.zeros(count, int)
-        np.minimum.at(first, owners, along)
-        np.maximum.at(last, owners, along)
-        sides.append(last - first)
-    kept = np.zeros(lines.shape, np.uint8)
-    kept.ravel()[places] = (np.hypot(*sides) >= cells)[owners]
+    rows, columns = lines.shape
+    kept, is_seen = np.zeros((rows, columns), np.uint8), np.zeros((rows, columns), np.bool_)
+    flat, members = lines.reshape(-1), np.empty((lines.size, 2), np.int32)
+    for start in range(len(flat)):
+        if flat[start] and not is_seen[start // columns, start % columns]:
+            count = _flood(lines, is_seen, start // columns, start % columns, members)
+            top = bottom = members[0, 0]
+            left = right = members[0, 1]
+            for at in range(count):
+                bottom = max(bottom, members[at, 0])
+                left, right = min(left, members[at, 1]), max(right, members[at, 1])
+            if (bottom - top) ** 2 + (right - left) ** 2 >= cells**2:
+                for at in range(count):
+                    kept[members[at, 0], members[at, 1]] = 1
     return kept
+
+
+@helper
+def _flood(lines: Mask, is_seen: Mask, row: int, column: int, members: Floats) -> int:
+    """Lists the row and the column of each cell that is joined to this one, and gives their number."""
+    is_seen[row, column], members[0, 0], members[0, 1] = True, row, column
+    done, count = 0, 1
+    while done < count:
+        row, column = members[done, 0], members[done, 1]
+        done += 1
+        for y in range(max(row - 1, 0), min(row + 2, len(lines))):
+            for x in range(max(column - 1, 0), min(column + 2, lines.shape[1])):
+                if lines[y, x] and not is_seen[y, x]:
+                    is_seen[y, x], members[count, 0], members[count, 1] = True, y, x
+                    count += 1
+    return count
 
 
 @kernel
@@ -162,26 +183,32 @@ def _sizes(levels: Floats) -> Floats:
 
 
 @cache
-def _flat_directions(width: int) -> list[tuple[list[int], int]]:
-    """In a flattened table: each direction's steps, and how far its middle is from its first tap."""
+def _flat_directions(width: int) -> Floats:
+    """In a flattened table: each direction's three steps, and how far its middle is from its first tap."""
     directions = []
     for steps in _DIRECTIONS:
         offsets = [down * width + across for down, across in steps]
         down, across = (sum(moves) // 2 for moves in zip(*steps, strict=True))
         middle = down * width + across - sum(min(0, offset) for offset in offsets)
-        directions.append(([abs(offset) for offset in offsets], middle))
-    return directions
+        directions.append([*map(abs, offsets), middle])
+    return np.array(directions)
 
 
-def _line_sums(detail: Floats) -> tuple[Floats, Floats]:
+@kernel
+def _line_sums(detail: Signed2, directions: Indices2) -> tuple[Floats, Floats]:
     """The highest and the lowest sum along any direction through each cell."""
-    flat = detail.ravel()
-    lightest, darkest = np.zeros_like(flat), np.zeros_like(flat)
-    for offsets, middle in _flat_directions(detail.shape[1]):
-        sums = flat
-        for offset in offsets:
-            sums = sums[offset:] + sums[:-offset]
-        middles = slice(middle, middle + len(sums))
-        np.maximum(lightest[middles], sums, out=lightest[middles])
-        np.minimum(darkest[middles], sums, out=darkest[middles])
+    flat, levels, pairs = detail.reshape(-1), np.empty(detail.size, np.int8), np.empty(detail.size, np.int8)
+    lightest, darkest = np.zeros(detail.size, np.int8), np.zeros(detail.size, np.int8)
+    for at in range(len(flat)):
+        levels[at] = min(max(flat[at], np.int8(-MOST_LEVELS)), np.int8(MOST_LEVELS))
+    for direction in range(len(directions)):
+        first, second, third, middle = directions[direction]
+        beside = levels[first:]
+        for at in range(len(beside)):
+            pairs[at] = levels[at] + beside[at]
+        near, far, farthest = pairs[second:], pairs[third:], pairs[second + third : len(beside)]
+        highs, lows = lightest[middle:], darkest[middle:]
+        for at in range(len(farthest)):
+            total = np.int8(pairs[at] + near[at] + far[at] + farthest[at])
+            highs[at], lows[at] = max(highs[at], total), min(lows[at], total)
     return lightest.reshape(detail.shape), darkest.reshape(detail.shape)

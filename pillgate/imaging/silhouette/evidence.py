@@ -7,19 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from pillgate.imaging.compiled import Doubles1, Flags1, Indices1, Indices2, Singles2, helper, kernel
+from pillgate.imaging.compiled import Indices1, Singles2, helper, kernel
 from pillgate.imaging.pixels import Floats
 
 SHADOW_WEIGHT = 0.35  # of a step that could be the edge of a shadow
 INNER_WEIGHT = 0.25  # of a step that has the tablet's colour on its outer side too
 BESIDE_PX = 3  # an edge is complete this far from its middle
-FAR_WEIGHT = 0.4  # of the root of a step far from the silhouette
 BEVEL_PX, FAINTEST_BEVEL = 5, 5  # its least width, and the levels of its outer edge
 RINGING = 0.12  # of a step: what sharpening and JPEG leave beside it
 PLAIN_STEP = 16  # levels
 SOFT_ROWS = 9  # a step that is spread over more rows than these is a slope
 LONG_RAYS = 9  # a bevel's edge crosses this many
-SURE_STEP = 36  # levels; in placing the silhouette, a stronger one counts for no more
 AROUND_ROWS = 2  # on each side of the rim, which place it between rows
 
 
@@ -101,79 +99,6 @@ def outermost_evidence(foreign: Singles2, lift_edges: Singles2, foreign_edges: S
             is_bevel = highest > max(np.float32(FAINTEST_BEVEL), np.float32(RINGING) * inner[ray])
             inner[ray] = min(inner[ray], highest / np.float32(3)) if is_bevel else inner[ray]
     return evidence
-
-
-@kernel
-def best_move(roots: Singles2, moved: Indices2) -> int:
-    """Which row of `moved` meets the most evidence. Each holds places in the flattened table of its roots.
-
-    The evidence is first spread over 5 rows and 5 rays, so that a coarse move finds it.
-    """
-    rows, rays = roots.shape
-    spread, summed = np.empty((rows, rays), np.float32), np.empty(rays + 4, np.float32)
-    for row in range(rows):
-        for ray in range(rays):
-            total = np.float32(0)
-            for step in range(-1, 2):
-                other = rows - 1 - abs(rows - 1 - abs(row + step))  # mirrored at both ends
-                highest = max(_near(roots, other - 1, ray), roots[other, ray], _near(roots, other + 1, ray))
-                total += min(highest, np.float32(SURE_STEP**0.5))
-            summed[ray + 2] = total
-        summed[0], summed[1], summed[-2], summed[-1] = summed[4], summed[3], summed[-4], summed[-5]
-        for ray in range(rays):
-            spread[row, ray] = (
-                summed[ray] + summed[ray + 1] + summed[ray + 2] + summed[ray + 3] + summed[ray + 4]
-            )
-    flat, best, most = spread.reshape(-1), 0, -1.0
-    for move in range(len(moved)):
-        met = 0.0
-        for probe in range(moved.shape[1]):
-            met += flat[np.uint64(moved[move, probe])]
-        if met > most:
-            best, most = move, met
-    return best
-
-
-@kernel
-def far_prior(expected: Doubles1, foreign_edges: Singles2, may_be_inside: Flags1, cell_px: int) -> Floats:
-    """Where a step far from the silhouette may be the rim: the bottom of a chip, or a lump's end.
-
-    `expected` is in pixels outward from the middle row.
-    """
-    rows, rays = foreign_edges.shape
-    prior = np.empty((rows, rays), np.float32)
-    has_ended, has_begun = np.zeros(rays, np.int32), np.zeros(rays, np.int32)
-    for row in range(rows):
-        for ray in range(rays):
-            apart, edge = np.float32(row - rows // 2) - np.float32(expected[ray]), foreign_edges[row, ray]
-            is_near, ends = apart > np.float32(-cell_px / 2), edge > np.float32(PLAIN_STEP)
-            has_ended[ray] |= ends & is_near
-            # Past a gap, a slight step begins another object. With no gap, print makes such steps too.
-            after_gap = (has_ended[ray] > 0) & (edge < np.float32(-PLAIN_STEP / 2))
-            has_begun[ray] |= after_gap | (is_near & (edge < np.float32(-3 * PLAIN_STEP)))
-            is_inside = apart < np.float32(0)
-            may_be_rim = (is_inside & may_be_inside[ray]) | (~is_inside & ends & (has_begun[ray] == 0))
-            prior[row, ray] = np.float32(FAR_WEIGHT) if may_be_rim else np.float32(0)
-    return prior
-
-
-@kernel
-def best_rows(
-    evidence: Singles2, expected: Doubles1, slack_px: float, far: Singles2, is_wary: bool
-) -> Floats:
-    """On each ray. `is_wary` weighs against a mistake inward, which hides a part of the tablet."""
-    rows, rays = evidence.shape
-    best, highest = np.zeros(rays, np.int32), np.zeros(rays, np.float32)
-    for row in range(rows):
-        for ray in range(rays):
-            apart = (np.float32(row - rows // 2) - np.float32(expected[ray])) / np.float32(slack_px)
-            prior = np.float32(1) / (np.float32(1) + apart * apart)
-            prior = prior * prior if is_wary & (apart < np.float32(0)) else prior
-            # Where there is no edge at all, the constant keeps the rim on the silhouette.
-            score = (evidence[row, ray] + np.float32(0.5)) * max(prior, far[row, ray])
-            best[ray] = np.int32(row) if score > highest[ray] else best[ray]
-            highest[ray] = max(highest[ray], score)
-    return best
 
 
 @kernel

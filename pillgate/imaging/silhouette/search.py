@@ -9,8 +9,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pillgate.imaging.background import Shading
 from pillgate.imaging.pixels import Floats
 from pillgate.imaging.segmentation import Contour
-from pillgate.imaging.silhouette.evidence import SURE_STEP, rim_evidence
+from pillgate.imaging.silhouette.evidence import rim_evidence
 from pillgate.imaging.silhouette.model import Pose, Shape
+from pillgate.imaging.silhouette.path import SURE_STEP
 
 PROBES = 32  # points of the silhouette
 DIRECTIONS = 12
