@@ -11,6 +11,7 @@ from pillgate.acquisition.finding.marker import BeltState
 from pillgate.acquisition.scan.line import Strip
 from pillgate.acquisition.scene import Scene
 from pillgate.core.position import Span
+from pillgate.imaging.compiled import compile_all
 from pillgate.imaging.flatfield import FlatField, row_pair
 from pillgate.imaging.pixels import Raw, to_bytes
 from pillgate.rig.description import Surface
@@ -70,6 +71,7 @@ def main() -> None:
     parser.add_argument("--metres", type=float, default=2)
     rows = BLOCK_ROWS * round(1000 * parser.parse_args().metres / MM_PER_PX / BLOCK_ROWS)
     cv2.setNumThreads(1)
+    compile_all()
     for name, belt in BELTS.items():
         raw, scene = filmed(*belt, rows)
         began = time.process_time()

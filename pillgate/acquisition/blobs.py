@@ -150,7 +150,7 @@ class Blob:
         neighbours = self._neighbours if footage.contacts else None
         if footage.contacts and neighbours is None:
             keep[:] = 1
-        if seen.shape[:2] != (CELL_PX * len(keep), CELL_PX * keep.shape[1]):
+        if seen.shape != (CELL_PX * len(keep), CELL_PX * keep.shape[1], 3):
             raise ValueError("A blob's cells do not cover its pixels.")
         patch = _on_plain_belt(seen.reshape(len(seen), -1), keep, footage.belt_colour, CELL_PX, _PAD_PX)
         if neighbours is not None:

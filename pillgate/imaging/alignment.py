@@ -16,7 +16,8 @@ import numpy as np
 
 from pillgate.imaging.compiled import Bytes2, Bytes3, helper, kernel
 from pillgate.imaging.pixels import Floats, Picture
-from pillgate.imaging.segmentation import Contour, shrunk
+from pillgate.imaging.resampling import shrunk
+from pillgate.imaging.segmentation import Contour
 
 RINGS = 32
 ANGLES = 192

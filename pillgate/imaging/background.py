@@ -87,11 +87,13 @@ def evenly_lit(view: Picture) -> Picture:
 @kernel
 def border_medians(view: Bytes3) -> Floats:
     """The median colour of its top, bottom, left and right, and then that of all four together."""
-    rows, columns, _ = view.shape
+    rows, columns, colours = view.shape
+    if colours != 3 or not view.size:
+        raise ValueError("This is no RGB picture.")
     medians, counts = np.zeros((5, 3), np.float32), np.zeros((5, 3, 256), np.int32)
     for side in range(5):
         length = (columns, columns, rows, rows, 2 * (rows + columns))[side]
-        for at in range(length if side < 4 and view.size else 0):
+        for at in range(length if side < 4 else 0):
             row, column = (side * (rows - 1), at) if side < 2 else (at, (side - 2) * (columns - 1))
             for colour in range(3):
                 counts[side, colour, view[row, column, colour]] += 1

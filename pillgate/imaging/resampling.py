@@ -1,6 +1,6 @@
-"""The blur and the cubic warp that make a crop. The CUDA kernel does the same, with the same rounding.
+"""Shrinks, blurs and warps pictures as OpenCV does, to within a level, in a fraction of its time.
 
-To within a level, they are OpenCV's `GaussianBlur`, and its cubic `warpAffine` followed by `blendLinear`.
+The CUDA kernel repeats the blur and the warp, with the same rounding.
 """
 
 import math
@@ -17,8 +17,36 @@ BLUR_BITS = 8
 TAPS = 4
 LANES = 16  # a row of taps is 12 bytes, and a vector takes 16
 _READ_PX = 6  # so this many pixels of each row are read
-# Keys' cubic (1981) with a = -3/4. Each tap's weight is a polynomial in the fraction, highest power first.
-_KEYS = ((-0.75, 1.25, -1.25, 0.75), (1.5, -2.25, 1.5, -0.75), (-0.75, 0, 0.75, 0), (0, 1, 0, 0))
+
+
+def shrunk(picture: Picture, step: int) -> Picture:
+    """Each pixel is the mean of a square. A square that the picture fills less than half of is left out."""
+    if step == 1:
+        return picture
+    if step == 2:  # only at halving is OpenCV quick
+        return cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    rows, columns = (round(side * (1 / step)) for side in picture.shape[:2])
+    return _square_means(picture.reshape(len(picture), 3 * picture.shape[1]), step, rows, columns)
+
+
+@kernel
+def _square_means(picture: Bytes2, step: int, rows: int, columns: int) -> Picture:
+    means, sums = np.empty((rows, columns, 3), np.uint8), np.empty(picture.shape[1], np.int32)
+    for row in range(rows):
+        sums[:] = 0
+        height = min(step, len(picture) - row * step)
+        for line in range(row * step, row * step + height):
+            for at in range(len(sums)):
+                sums[at] += picture[line, at]
+        for column in range(columns):
+            width = min(step, len(sums) // 3 - column * step)
+            red = green = blue = 0
+            for at in range(np.uint32(column * step), np.uint32(column * step + width)):
+                red, green, blue = red + sums[3 * at], green + sums[3 * at + 1], blue + sums[3 * at + 2]
+            share = np.float32(1) / np.float32(height * width)
+            for colour, total in enumerate((red, green, blue)):
+                means[row, column, colour] = np.int32(np.rint(np.float32(total) * share))
+    return means
 
 
 @lru_cache(maxsize=8)
@@ -64,10 +92,12 @@ def _filtered(padded: Bytes2, taps: Indices1) -> Picture:
 @kernel
 def warped(picture: Bytes3, to_picture: Doubles2, weight: Bytes2, backdrop: Singles1) -> Picture:
     """Of `weight`'s size, which gives each pixel's share of the picture, out of 255."""
-    height, width, _ = picture.shape
+    height, width, colours = picture.shape
+    if colours != 3 or not picture.size:
+        raise ValueError("This is no RGB picture.")
     rows, columns = weight.shape
     crop = np.empty((rows, 3 * columns), np.uint8)
-    places, corners = np.empty((2, columns), np.float32), np.empty((2, columns), np.int32)
+    taps, corners = np.empty((2, TAPS * columns), np.float32), np.empty((2, columns), np.int32)
     levels = np.zeros((3, columns), np.float32)
     border = np.zeros((TAPS, _READ_PX, 3), np.uint8)
     for row in range(rows):
@@ -76,12 +106,16 @@ def warped(picture: Bytes3, to_picture: Doubles2, weight: Bytes2, backdrop: Sing
             start = np.float32(to_picture[axis, 1] * row + to_picture[axis, 2])
             for column in range(columns):
                 place = step * np.float32(np.int32(column)) + start
-                places[axis, column] = place - np.floor(place)
+                weights = _keys(place - np.floor(place))
+                for tap in range(TAPS):
+                    taps[axis, TAPS * column + tap] = weights[tap]
                 corners[axis, column] = np.int32(np.floor(place)) - 1
         for column in range(columns):
             if not weight[row, column]:
                 continue
-            left, top, x, y = corners[0, column], corners[1, column], places[0, column], places[1, column]
+            left, top, at = corners[0, column], corners[1, column], TAPS * column
+            x = taps[0, at], taps[0, at + 1], taps[0, at + 2], taps[0, at + 3]
+            y = taps[1, at], taps[1, at + 1], taps[1, at + 2], taps[1, at + 3]
             if 0 <= left <= width - _READ_PX and 0 <= top <= height - TAPS:
                 red, green, blue = _interpolated(picture, 3 * (top * width + left), 3 * width, x, y)
             else:
@@ -94,6 +128,15 @@ def warped(picture: Bytes3, to_picture: Doubles2, weight: Bytes2, backdrop: Sing
                 mixed = kept * _byte(levels[colour, column]) + (np.float32(1) - kept) * backdrop[colour]
                 crop[row, 3 * column + colour] = np.int32(np.rint(mixed))
     return crop.reshape(rows, columns, 3)
+
+
+@helper
+def _keys(fraction: Any) -> Any:
+    """The weights of the four taps, by Keys' cubic (1981) with a = -3/4."""
+    rest = np.float32(1) - fraction
+    outer = np.float32(-0.75) * fraction * rest
+    near = (np.float32(1.25) * fraction - np.float32(2.25)) * fraction * fraction + np.float32(1)
+    return outer * rest, near, np.float32(1) - near - outer, outer * fraction
 
 
 @helper
@@ -114,7 +157,7 @@ def _byte(level: Any) -> Any:
 
 @intrinsic
 def _interpolated(_: Any, picture: Any, first: Any, row_bytes: Any, x: Any, y: Any) -> Any:
-    """The colour at the fractions `x` and `y`, among the 4 x 4 pixels that begin at the byte `first`.
+    """The colour of the 4 x 4 pixels that begin at the byte `first`, with the weights `x` and `y`.
 
     Each row of taps is one vector. No compiler finds that by itself, and it is several times as fast.
     """
@@ -131,21 +174,19 @@ def _interpolated(_: Any, picture: Any, first: Any, row_bytes: Any, x: Any, y: A
         def lanes(vector: Any, chosen: list[int]) -> Any:
             return code.shuffle_vector(vector, vector, ir.VectorType(whole, LANES)(chosen))
 
-        def weights(fraction: Any) -> Any:
-            """Each tap's, once for each of its colours."""
-            fractions = lanes(code.insert_element(floats(None), fraction, whole(0)), [0] * LANES)
-            total, *terms = (floats([float(one[lane // 3 % TAPS]) for lane in range(LANES)]) for one in _KEYS)
-            for term in terms:
-                total = code.fadd(code.fmul(total, fractions, flags=fused), term, flags=fused)
-            return total
+        def spread(four: Any, chosen: list[int]) -> Any:
+            vector = floats(None)
+            for tap in sorted(set(chosen)):
+                vector = code.insert_element(vector, code.extract_value(four, tap), whole(tap))
+            return lanes(vector, chosen)
 
-        total, row_weights = floats(None), weights(down)
+        total = floats(-0.0)  # adding to this changes nothing, so the compiler leaves it out
         for tap in range(TAPS):
             start = code.gep(data, [code.add(at, code.mul(stride, stride.type(tap)))])
             row = code.load(code.bitcast(start, ir.VectorType(ir.IntType(8), LANES).as_pointer()), align=1)
-            share = code.fmul(code.uitofp(row, floats), lanes(row_weights, [3 * tap] * LANES), flags=fused)
+            share = code.fmul(code.uitofp(row, floats), spread(down, [tap] * LANES), flags=fused)
             total = code.fadd(total, share, flags=fused)
-        total = code.fmul(total, weights(across))
+        total = code.fmul(total, spread(across, [lane // 3 % TAPS for lane in range(LANES)]))
         for apart in 6, 3:  # four taps become two, and then one
             total = code.fadd(total, lanes(total, [(lane + apart) % LANES for lane in range(LANES)]))
         colour = [code.extract_element(total, whole(lane)) for lane in range(3)]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from pillgate.imaging.background import HUE_WEIGHT, border_medians
 from pillgate.imaging.compiled import Bytes2, Singles2, kernel
 from pillgate.imaging.pixels import Floats, Mask, Picture
+from pillgate.imaging.resampling import shrunk
 
 WORKING_SIDE_PX = 1024
 FAINTEST_CONTRAST = 16
@@ -37,10 +39,13 @@ class Contour:
     length: float
     width: float
     area: float
-    solidity: float
     cut_off: bool
     unseen: float = 0  # the share of it that shows no edge, and rests on the silhouette alone
     touched: bool = False  # something large lies against it
+
+    @cached_property
+    def solidity(self) -> float:
+        return self.area / cv2.contourArea(cv2.convexHull(self.points))
 
     def enlarged(self, step: int) -> "Contour":
         """From a view that was shrunk by `step`, to the picture."""
@@ -58,12 +63,6 @@ class Contour:
 def belt_colour(picture: Picture) -> Floats:
     colour: Floats = border_medians(picture)[-1]
     return colour
-
-
-def shrunk(picture: Picture, step: int) -> Picture:
-    if step == 1:
-        return picture
-    return cv2.resize(picture, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_AREA)
 
 
 def find_contours(picture: Picture, *, faint: bool = False) -> list[Contour]:
@@ -158,7 +157,6 @@ def measure(corners: Floats, step: float, shape: tuple[int, ...]) -> Contour:
         length=_extent(points, math.cos(axis), math.sin(axis)),
         width=_extent(points, -math.sin(axis), math.cos(axis)),
         area=area,
-        solidity=area / cv2.contourArea(cv2.convexHull(points)),
         cut_off=cut_off,
     )
 
@@ -190,7 +188,7 @@ def mean_level(picture: Picture, points: Floats) -> float:
     if min(left, top, picture.shape[1] - left - width, len(picture) - top - height) < 0:
         return mean_level(picture, rim.clip(0, np.array(picture.shape[1::-1]) - 1))
     inside = cv2.fillPoly(np.zeros((height, width), np.uint8), [rim], (1,), offset=(-left, -top))
-    return _masked_mean(picture.reshape(len(picture), -1), inside, top, left)
+    return _masked_mean(picture.reshape(len(picture), 3 * picture.shape[1]), inside, top, left)
 
 
 @kernel

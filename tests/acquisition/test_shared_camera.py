@@ -1,11 +1,13 @@
 import threading
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from pillgate.acquisition.camera import CameraUnavailable, Identity
+from pillgate.acquisition.drivers import shared_memory
 from pillgate.acquisition.drivers.shared_memory import SharedCamera, SharedCameraSource
 from pillgate.config.camera import Controls
 from pillgate.imaging.pixels import PixelFormat
@@ -103,3 +105,32 @@ def test_pictures_that_were_passed_over_are_given_once_as_far_as_the_ring_holds_
         publish(source, *range(4, 30))
         assert camera.read(1).number == 29
         assert dropped() == list(range(22, 29))
+
+
+@pytest.mark.parametrize("has_clock", [True, False])
+def test_a_steady_camera_is_polled_less_and_an_early_frame_keeps_true_bounds(
+    source, camera, monkeypatch, has_clock
+):
+    start = clock = shared_memory.now()
+    due = [start + 0.0077 * number for number in range(1, 60)]
+    due.append(due[-1] + 0.002)
+    waiting, sleeps = list(enumerate(due, 1)), []
+
+    def sleep(seconds):
+        nonlocal clock
+        clock += seconds + 0.00006
+        sleeps.append(seconds)
+        while waiting and waiting[0][1] <= clock:
+            number, _ = waiting.pop(0)
+            source.publish(np.zeros((8, 16), np.uint8), number, ticks=1000 * number * has_clock)
+
+    monkeypatch.setattr(shared_memory, "now", lambda: clock)
+    monkeypatch.setattr(shared_memory, "time", SimpleNamespace(sleep=sleep))
+    frames = [camera.read(0.05) for _ in due]
+
+    for frame, published in zip(frames, due, strict=True):
+        assert frame.arrival.earliest <= published <= frame.arrival.latest
+    assert [frame.queued for frame in frames] == [False] * 59 + [has_clock]
+    assert (len(sleeps) < 4 * len(due)) == has_clock
+    # The clock's fit needs frames that were found at once.
+    assert min(frame.arrival.latest - at for frame, at in zip(frames[20:], due[20:], strict=True)) < 0.0002

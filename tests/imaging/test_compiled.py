@@ -13,6 +13,7 @@ import pillgate
 from pillgate.imaging.compiled import KERNELS
 from pillgate.imaging.crop import CropTransform
 from pillgate.imaging.pixels import plain
+from pillgate.imaging.resampling import shrunk
 from pillgate.imaging.silhouette.model import smoothed
 
 PROGRAM = """
@@ -64,9 +65,22 @@ def test_a_kernel_is_loaded_from_its_cache_and_survives_a_damaged_or_unwritable_
     assert was_cached(**home)
 
 
-def test_levels_are_never_cut_to_fit_a_kernel():
+def test_a_kernel_refuses_what_it_would_misread():
+    cut = CropTransform(np.eye(2, 3), np.ones((4, 4), np.uint8), (0, 0, 0))
     with pytest.raises(TypeError):
-        CropTransform(np.eye(2, 3), np.ones((4, 4), np.uint8), (0, 0, 0)).of(np.zeros((9, 9, 3)))
+        cut.of(np.zeros((9, 9, 3)))
+    for shape in (9, 9, 1), (0, 9, 3):
+        with pytest.raises(ValueError, match="no RGB picture"):
+            cut.of(np.zeros(shape, np.uint8))
+
+
+@pytest.mark.parametrize("step", [3, 4, 6, 7, 20])
+def test_a_shrunk_picture_is_opencvs_whatever_is_left_over(step):
+    rng = np.random.default_rng(0)
+    for spare in range(step):
+        picture = rng.integers(256, size=(3 * step + spare, 5 * step - spare, 3), dtype=np.uint8)
+        expected = cv2.resize(picture, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_AREA)
+        assert cv2.absdiff(shrunk(picture, step), expected).max() <= 1
 
 
 @pytest.mark.parametrize("scale", [1.3, 0.75, 0.3])

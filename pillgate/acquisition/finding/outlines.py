@@ -9,7 +9,7 @@ from pillgate.acquisition.finding.cells import grown
 from pillgate.acquisition.finding.faint import Roughness
 from pillgate.acquisition.finding.specks import extent, is_straight
 from pillgate.acquisition.scene import Scene
-from pillgate.imaging.compiled import Bytes2, Indices2, Signed2, helper, kernel
+from pillgate.imaging.compiled import Bytes2, Indices1, Indices2, Signed2, helper, kernel
 from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import Floats, Mask
 
@@ -92,7 +92,8 @@ class OutlineFinder:
         if not cv2.hasNonZero(lines):
             return []
         shortest = self._scene.cells(SHORTEST_MM)
-        borders, _ = cv2.findContours(_reaching(lines, shortest), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
+        long_enough = _reaching(lines, np.flatnonzero(lines.view(bool)), shortest)
+        borders, _ = cv2.findContours(long_enough, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
         return [one[:, 0] for one in borders if len(one) > 2 * shortest and extent(one)[0] > shortest]
 
     def _is_outline(self, line: Floats) -> bool:
@@ -118,13 +119,16 @@ class OutlineFinder:
 
 
 @kernel
-def _reaching(lines: Bytes2, cells: int) -> Mask:
-    """Those whose box has so long a diagonal. Texture gives hundreds of short ones, too slow to trace."""
+def _reaching(lines: Bytes2, places: Indices1, cells: int) -> Mask:
+    """Those whose box has so long a diagonal. Texture gives hundreds of short ones, too slow to trace.
+
+    `places` are those of all their cells, in the flattened table.
+    """
     rows, columns = lines.shape
     kept, is_seen = np.zeros((rows, columns), np.uint8), np.zeros((rows, columns), np.bool_)
-    flat, members = lines.reshape(-1), np.empty((lines.size, 2), np.int32)
-    for start in range(len(flat)):
-        if flat[start] and not is_seen[start // columns, start % columns]:
+    members, flat_seen = np.empty((len(places), 2), np.int32), is_seen.reshape(-1)
+    for start in places:
+        if not flat_seen[start]:
             count = _flood(lines, is_seen, start // columns, start % columns, members)
             top = bottom = members[0, 0]
             left = right = members[0, 1]
@@ -208,7 +212,7 @@ def _line_sums(detail: Signed2, directions: Indices2) -> tuple[Floats, Floats]:
             pairs[at] = levels[at] + beside[at]
         near, far, farthest = pairs[second:], pairs[third:], pairs[second + third : len(beside)]
         highs, lows = lightest[middle:], darkest[middle:]
-        for at in range(len(farthest)):
+        for at in range(min(len(farthest), len(highs))):
             total = np.int8(pairs[at] + near[at] + far[at] + farthest[at])
             highs[at], lows[at] = max(highs[at], total), min(lows[at], total)
     return lightest.reshape(detail.shape), darkest.reshape(detail.shape)

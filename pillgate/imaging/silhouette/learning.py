@@ -17,13 +17,13 @@ from pillgate.imaging.alignment import placement
 from pillgate.imaging.background import DEEPEST_SHADOW, Background, evenly_lit
 from pillgate.imaging.fragments import DUST_SHARE_OF_TABLET, LEAST_CONTRAST, Surroundings
 from pillgate.imaging.pixels import Floats, Mask, Picture
+from pillgate.imaging.resampling import shrunk
 from pillgate.imaging.segmentation import (
     WORKING_SIDE_PX,
     Contour,
     belt_colour,
     find_contours,
     measure,
-    shrunk,
 )
 from pillgate.imaging.silhouette.evidence import BESIDE_PX
 from pillgate.imaging.silhouette.model import (

@@ -13,7 +13,8 @@ import numpy as np
 from pillgate.imaging.background import Background, Shading, evenly_lit
 from pillgate.imaging.compiled import Bytes3, Flags1, Singles2, kernel
 from pillgate.imaging.pixels import Floats, Mask, Picture
-from pillgate.imaging.segmentation import DUST_SHARE, FAINTEST_CONTRAST, Contour, belt_colour, measure, shrunk
+from pillgate.imaging.resampling import shrunk
+from pillgate.imaging.segmentation import DUST_SHARE, FAINTEST_CONTRAST, Contour, belt_colour, measure
 from pillgate.imaging.silhouette.evidence import BESIDE_PX
 from pillgate.imaging.silhouette.model import (
     SAME_COLOUR_LEVELS,
