@@ -160,7 +160,7 @@ class RotationMatcher:
         if oblong:
             self._turns = np.array([0, ANGLES // 2])
             ends = np.stack([template, np.roll(template, ANGLES // 2, axis=3)], axis=2)
-            self._patterns = ends.reshape(-1, template[0, 0].size)
+            self._patterns: Floats = ends.reshape(-1, template[0, 0].size)
         else:
             self._turns = np.arange(ANGLES)
             spectra = np.fft.rfft(template, axis=3).conj()

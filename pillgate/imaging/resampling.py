@@ -101,15 +101,7 @@ def warped(picture: Bytes3, to_picture: Doubles2, weight: Bytes2, backdrop: Sing
     levels = np.zeros((3, columns), np.float32)
     border = np.zeros((TAPS, _READ_PX, 3), np.uint8)
     for row in range(rows):
-        for axis in range(2):
-            step = np.float32(to_picture[axis, 0])
-            start = np.float32(to_picture[axis, 1] * row + to_picture[axis, 2])
-            for column in range(columns):
-                place = step * np.float32(np.int32(column)) + start
-                weights = _keys(place - np.floor(place))
-                for tap in range(TAPS):
-                    taps[axis, TAPS * column + tap] = weights[tap]
-                corners[axis, column] = np.int32(np.floor(place)) - 1
+        _place_taps(to_picture, row, corners, taps)
         for column in range(columns):
             if not weight[row, column]:
                 continue
@@ -128,6 +120,20 @@ def warped(picture: Bytes3, to_picture: Doubles2, weight: Bytes2, backdrop: Sing
                 mixed = kept * _byte(levels[colour, column]) + (np.float32(1) - kept) * backdrop[colour]
                 crop[row, 3 * column + colour] = np.int32(np.rint(mixed))
     return crop.reshape(rows, columns, 3)
+
+
+@helper
+def _place_taps(to_picture: Floats, row: int, corners: Floats, taps: Floats) -> None:
+    """For each pixel of a row, across and then down: where its first tap is, and the weights of all four."""
+    for axis in range(2):
+        step = np.float32(to_picture[axis, 0])
+        start = np.float32(to_picture[axis, 1] * row + to_picture[axis, 2])
+        for column in range(corners.shape[1]):
+            place = step * np.float32(np.int32(column)) + start
+            weights = _keys(place - np.floor(place))
+            for tap in range(TAPS):
+                taps[axis, TAPS * column + tap] = weights[tap]
+            corners[axis, column] = np.int32(np.floor(place)) - 1
 
 
 @helper

@@ -131,6 +131,6 @@ def test_a_steady_camera_is_polled_less_and_an_early_frame_keeps_true_bounds(
     for frame, published in zip(frames, due, strict=True):
         assert frame.arrival.earliest <= published <= frame.arrival.latest
     assert [frame.queued for frame in frames] == [False] * 59 + [has_clock]
-    assert (len(sleeps) < 4 * len(due)) == has_clock
+    assert (len(sleeps) < 5 * len(due)) == has_clock
     # The clock's fit needs frames that were found at once.
     assert min(frame.arrival.latest - at for frame, at in zip(frames[20:], due[20:], strict=True)) < 0.0002

@@ -53,22 +53,22 @@ class _Cadence:
     """
 
     def __init__(self) -> None:
-        self._arrivals: deque[float] = deque(maxlen=STEADY_FRAMES)
+        self._arrivals: deque[Moment] = deque(maxlen=STEADY_FRAMES)
         self._ticks: Ticks | None = None
 
     def note(self, frame: Frame) -> None:
         if frame.queued or frame.ticks == self._ticks:
             self._arrivals.clear()
         else:
-            self._arrivals.append(frame.arrival.latest)
+            self._arrivals.append(frame.arrival)
         self._ticks = frame.ticks
 
     def nap_s(self, time: float) -> float:
         """How long no frame is expected for."""
         if len(self._arrivals) < STEADY_FRAMES:
             return 0
-        shortest_s = min(after - before for before, after in pairwise(self._arrivals))
-        return self._arrivals[-1] + shortest_s - POLL_S - time if shortest_s < LONGEST_NAP_S else 0
+        shortest_s = min(after.latest - before.latest for before, after in pairwise(self._arrivals))
+        return self._arrivals[-1].earliest + shortest_s - POLL_S - time if shortest_s < LONGEST_NAP_S else 0
 
 
 class SharedCamera:

@@ -67,7 +67,8 @@ class BeltModel:
         rows, columns = len(raw) // CELL_PX, len(self._change)
         if raw.shape[:2] != (CELL_PX * rows, CELL_PX * columns):
             raise ValueError("These pixels are not whole cells of the calibrated view.")
-        cells = _sampled(*self._planes(raw), self._site_places)
+        red, green, blue, grey = self._planes(raw)
+        cells = _sampled(red, green, blue, grey, self._site_places)
         levels, gains = (table.reshape(len(table), -1) for table in (self._levels, self._gains))
         differences = _differences(cells, levels, gains, self._change.ravel()).reshape(rows, columns, 4)
         if self._is_first:

@@ -119,7 +119,8 @@ class FaintFinder:
         whole = np.s_[len(free) % TILE :, : free.shape[1] - free.shape[1] % TILE]
         if not free[whole].size:
             return None
-        tiles, weights = tile_levels(*map(quartered, quarter_levels(differences, free)), self._belt.remainder)
+        quarters, shares = map(quartered, quarter_levels(differences, free))
+        tiles, weights = tile_levels(quarters, shares, self._belt.remainder)
         fresh = slice(-max(1, fresh_rows // TILE), None)
         step = self._step(tiles[fresh], weights[fresh])
         if step is not None:

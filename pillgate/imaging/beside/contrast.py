@@ -134,7 +134,7 @@ def standing_out(contrast: Bytes2, usual: Bytes1, least: int) -> Mask:
     rows, columns = contrast.shape
     marks = np.zeros((rows, columns), np.uint8)
     for row in range(rows):
-        threshold = np.uint8(min(max(USUAL_MARGIN * np.int64(usual[row]), least), SURE_CONTRAST))
+        threshold = np.uint8(min(max(USUAL_MARGIN * int(usual[row]), least), SURE_CONTRAST))
         for at in range(END, columns - END):  # the medians saw only one side of the others
             own = peak = contrast[row, at]
             for down in range(-1, 2):

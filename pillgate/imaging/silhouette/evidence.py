@@ -37,7 +37,7 @@ def rim_evidence(lightening: Singles2, estranging: Singles2) -> Floats:
     """From the inward steps of a `Shading`'s two planes."""
     evidence = np.empty(lightening.shape, np.float32)
     for row in range(len(evidence)):
-        for column in range(evidence.shape[1]):
+        for column in range(lightening.shape[1]):
             evidence[row, column] = _rim(lightening[row, column], estranging[row, column])
     return evidence
 

@@ -5,7 +5,7 @@ the contour follows them, so a broken tablet is not mended and what lies against
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -239,9 +239,10 @@ def _wrong_sides(
     rays = sides.shape[1]
     is_belt, is_tablet = np.empty(rays, np.bool_), np.empty(rays, np.bool_)
     for ray in range(rays):
-        step = 0
+        step: Any = np.float32(0)
         for colour in range(3):
-            step = max(step, abs(np.int16(sides[0, ray, colour]) - np.int16(sides[1, ray, colour])))
+            one, other = sides[0, ray, colour], sides[1, ray, colour]
+            step = max(step, np.float32(max(one, other) - min(one, other)))
         within, beyond = foreign[0, ray], foreign[1, ray]
         is_belt[ray] = unlike[0, ray] > same_colour + 2 * max(within, step)
         is_tablet[ray] = beyond > max(least_foreign, 0.7 * within, 2 * unlike[1, ray], 3 * step)
