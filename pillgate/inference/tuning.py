@@ -48,7 +48,7 @@ class LenientArea(_Frozen):
     top: Share
     right: Share
     bottom: Share
-    leniency: float = Field(AREA_LENIENCY, ge=1, le=MOST_AREA_LENIENCY)
+    leniency: float = Field(default=AREA_LENIENCY, ge=1, le=MOST_AREA_LENIENCY)
 
     @model_validator(mode="after")
     def _has_room(self) -> "LenientArea":
@@ -65,7 +65,7 @@ class LenientArea(_Frozen):
         return first, (round(self.right * columns), round(self.bottom * rows))
 
 
-class Feature(_Frozen):
+class HarmlessFeature(_Frozen):
     """Something harmless on a tablet that was marked as good, at which one stage's map was high."""
 
     stage: StageNumber
@@ -84,8 +84,8 @@ class Feature(_Frozen):
 class Knobs(_Frozen):
     """What a technician sets by hand."""
 
-    sensitivity: float = Field(1, ge=SENSITIVITIES[0], le=SENSITIVITIES[1])
-    areas: list[LenientArea] = Field([], max_length=MOST_AREAS)
+    sensitivity: float = Field(default=1, ge=SENSITIVITIES[0], le=SENSITIVITIES[1])
+    areas: list[LenientArea] = Field(default=[], max_length=MOST_AREAS)
 
     @model_validator(mode="after")
     def _leaves_most_alone(self) -> "Knobs":
@@ -103,10 +103,10 @@ class ProofCrop(_Frozen):
 
 class TuningSettings(_Frozen):
     knobs: Knobs = Knobs()
-    raised_sensitivity: float = Field(0, ge=0, le=SENSITIVITIES[1])  # what the marked defects need
+    raised_sensitivity: float = Field(default=0, ge=0, le=SENSITIVITIES[1])  # what the marked defects need
     ancestors: list[str] = []  # the ids of the recipes that it was tuned from
     marks: list[Mark] = []
-    features: list[Feature] = []
+    features: list[HarmlessFeature] = []
     proofs: list[ProofCrop] = []
     needs_verifier: bool = False  # stage 1 alone would pass a marked defect
     taught_scores: list[float] = []  # the reference's stage1_scores before any tuning

@@ -13,7 +13,7 @@ from pillgate.inference.patches import window_at
 from pillgate.inference.tuning import (
     MOST_LENIENCY,
     MOST_SPOTS,
-    Feature,
+    HarmlessFeature,
     Knobs,
     LenientArea,
     MapTuner,
@@ -41,7 +41,7 @@ def map_with(peaks, cell_px=8):
 
 def tuner_for(crop, place=PLACES[0], *, is_bound=False, **knobs):
     tolerances = {"core_tolerance": 10, "surround_tolerance": 10}
-    feature = Feature(stage=1, mark="", place=place, is_bound=is_bound, leniency=2, **tolerances)
+    feature = HarmlessFeature(stage=1, mark="", place=place, is_bound=is_bound, leniency=2, **tolerances)
     tuning = Tuning(TuningSettings(knobs=Knobs(**knobs), features=[feature]), (window_at(crop, *place),))
     return MapTuner(tuning, 1, BAND)
 

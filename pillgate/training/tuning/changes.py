@@ -31,7 +31,7 @@ from pillgate.records.documents.model import (
     Paragraph,
     Printout,
 )
-from pillgate.training.tuning.samples import Assessment, Sample, WhatIf
+from pillgate.training.tuning.samples import Assessment, TrialTablet, WhatIf
 
 REPORT, PAGE = "changes.json", "index.html"
 LISTS = {"now_passes": "Now passes", "now_rejected": "Now rejected", "still_wrong": "Marks still wrong"}
@@ -62,7 +62,7 @@ class DraftComparison:
         self.counts = {"compared": 0, "rejected_before": 0, "rejected_after": 0}
         self.lists: dict[str, list[ListedTablet]] = {name: [] for name in LISTS}
 
-    def add(self, sample: Sample, cause: str | None = None) -> None:
+    def add(self, sample: TrialTablet, cause: str | None = None) -> None:
         """`cause` says why nothing was learnt from its mark."""
         old, new = self._before.assess(sample), self._after.assess(sample)
         self.counts["compared"] += 1
@@ -74,7 +74,7 @@ class DraftComparison:
             self._list("still_wrong", sample, old, new, cause or _cause_of(sample, new.reason))
 
     def _list(
-        self, name: str, sample: Sample, old: Assessment, new: Assessment, why: str | None = None
+        self, name: str, sample: TrialTablet, old: Assessment, new: Assessment, why: str | None = None
     ) -> None:
         listed, picture = self.lists[name], None
         if len(listed) < MOST_PICTURES:
@@ -92,7 +92,7 @@ class DraftComparison:
         }
         listed.append(ListedTablet(entry, picture))
 
-    def _drawn(self, sample: Sample, old: Assessment, new: Assessment) -> Picture:
+    def _drawn(self, sample: TrialTablet, old: Assessment, new: Assessment) -> Picture:
         """Before and after. A side on which its score rejects it has the cause outlined."""
         sides = [
             _outlined(sample, what_if) if assessment.reason is Reason.DEFECT else sample.pixels
@@ -103,7 +103,7 @@ class DraftComparison:
         return cv2.resize(pair, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
 
 
-def _outlined(sample: Sample, what_if: WhatIf) -> Picture:
+def _outlined(sample: TrialTablet, what_if: WhatIf) -> Picture:
     scores = what_if.scores(sample)
     heat = enlarged(what_if.map_of(sample, 2 if (scores.stage2 or 0) > scores.stage1 else 1), sample.pixels)
     # Grown, so that the line hides nothing of what it shows.
@@ -114,7 +114,7 @@ def _outlined(sample: Sample, what_if: WhatIf) -> Picture:
     return cv2.drawContours(sample.pixels.copy(), outlines, -1, RED, 1, cv2.LINE_AA)
 
 
-def _cause_of(sample: Sample, reason: Reason) -> str:
+def _cause_of(sample: TrialTablet, reason: Reason) -> str:
     if sample.fault:
         return (
             f"Its outline rejects it as {reason}, and no tuning changes that. "

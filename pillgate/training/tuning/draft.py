@@ -50,7 +50,7 @@ from pillgate.training.tuning.changes import (
     write_changes,
 )
 from pillgate.training.tuning.learning import MARGIN, FeatureLearner, KnownDefects, changed, least_sensitivity
-from pillgate.training.tuning.samples import Sample, TaughtRecipe, WhatIf
+from pillgate.training.tuning.samples import TaughtRecipe, TrialTablet, WhatIf
 from pillgate.training.tuning.sources import MarkSet, relatives_of, stored_pictures
 
 MOST_DELTA_E_RATIO = 2  # to the taught limit
@@ -223,7 +223,7 @@ def _gather(
     return marks, [(number, path) for number, path in stored if number not in tablets]
 
 
-def _marked_samples(taught: TaughtRecipe, marks: MarkSet, progress: Progress) -> list[Sample]:
+def _marked_samples(taught: TaughtRecipe, marks: MarkSet, progress: Progress) -> list[TrialTablet]:
     """Every tablet in a marked picture has that mark."""
     marked = []
     for mark in progress(list(marks.marks.values()), "Reading the marks") if marks.marks else []:
@@ -242,7 +242,7 @@ def _marked_samples(taught: TaughtRecipe, marks: MarkSet, progress: Progress) ->
 
 def _stored_samples(
     taught: TaughtRecipe, stored: list[tuple[int, Path]], progress: Progress
-) -> Iterator[Sample]:
+) -> Iterator[TrialTablet]:
     for number, path in progress(stored, "Comparing") if stored else []:
         try:
             picture = read_picture(path)
@@ -255,8 +255,8 @@ def _stored_samples(
 
 
 def _learnt(
-    draft: Recipe, before: WhatIf, marked: list[Sample], options: TuneOptions, progress: Progress
-) -> tuple[Recipe, dict[Sample, str | None], list[str]]:
+    draft: Recipe, before: WhatIf, marked: list[TrialTablet], options: TuneOptions, progress: Progress
+) -> tuple[Recipe, dict[TrialTablet, str | None], list[str]]:
     """The draft, why nothing was learnt from some marks, and notes for the technician."""
     assert draft.tuning
     taught, asked, notes = before.taught, draft.tuning.settings.knobs.sensitivity, []
@@ -286,7 +286,7 @@ def _learnt(
     return _with_proofs(draft, learner.what_if, defects.marked), causes, notes
 
 
-def _for_the_networks(marked: list[Sample], before: WhatIf, after: WhatIf) -> list[Sample]:
+def _for_the_networks(marked: list[TrialTablet], before: WhatIf, after: WhatIf) -> list[TrialTablet]:
     """The defects that neither outline nor gauge rejects, and that have no crop in the recipe's reference."""
     defects = [sample for sample in marked if sample.mark and sample.mark.label is Label.DEFECTIVE]
     recipe = before.taught.recipe
@@ -304,7 +304,7 @@ def _for_the_networks(marked: list[Sample], before: WhatIf, after: WhatIf) -> li
     return defects
 
 
-def _with_proofs(draft: Recipe, what_if: WhatIf, defects: list[Sample]) -> Recipe:
+def _with_proofs(draft: Recipe, what_if: WhatIf, defects: list[TrialTablet]) -> Recipe:
     """With all that an engine needs to prove the draft at its start."""
     proofs = [ProofCrop(name=one.name, stage1_score=what_if.stage_score(one, 1)) for one in defects]
     needs_verifier = any(proof.stage1_score <= MARGIN for proof in proofs)

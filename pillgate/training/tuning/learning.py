@@ -17,13 +17,13 @@ from pillgate.inference.tuning import (
     MOST_SPOTS,
     MOST_TOLERANCE,
     SENSITIVITIES,
-    Feature,
+    HarmlessFeature,
     HotSpot,
     StageNumber,
     Tuning,
     hot_spots,
 )
-from pillgate.training.tuning.samples import Sample, WhatIf
+from pillgate.training.tuning.samples import TrialTablet, WhatIf
 
 MARGIN = KNOWN_DEFECT_MARGIN - 0.01  # teaching may have left a known defect at exactly its own margin
 FORGIVEN_TO = 0.7  # of the threshold, so that the same feature still passes when it shows more strongly
@@ -47,16 +47,16 @@ class KnownDefects:
     """All that a draft's networks must catch, by a margin that lets other engines catch them too."""
 
     untuned: WhatIf
-    marked: list[Sample]  # as the station runs: with the verifier, if it has one
+    marked: list[TrialTablet]  # as the station runs: with the verifier, if it has one
 
     @cached_property
-    def _own(self) -> list[tuple[Sample, tuple[float, ...]]]:
+    def _own(self) -> list[tuple[TrialTablet, tuple[float, ...]]]:
         """The recipe's, with their untuned scores. Stage 1 must catch them by itself too."""
         taught = self.untuned.taught
         own = taught.of(SampleKind.KNOWN) + taught.of(SampleKind.PLAIN)
         return [(sample, _alone_and_together(self.untuned, sample)) for sample in own]
 
-    def missed_by(self, what_if: WhatIf) -> Sample | None:
+    def missed_by(self, what_if: WhatIf) -> TrialTablet | None:
         for sample in self.marked:
             if not what_if.scores(sample, MARGIN).score > 1:
                 return sample
@@ -73,12 +73,12 @@ class KnownDefects:
         return None
 
 
-def _alone_and_together(what_if: WhatIf, sample: Sample, margin: float = 1) -> tuple[float, float]:
+def _alone_and_together(what_if: WhatIf, sample: TrialTablet, margin: float = 1) -> tuple[float, float]:
     scores = (what_if if what_if.use_verifier else replace(what_if, use_verifier=True)).scores(sample, margin)
     return scores.stage1, scores.score
 
 
-def least_sensitivity(defects: KnownDefects) -> tuple[float, Sample | None]:
+def least_sensitivity(defects: KnownDefects) -> tuple[float, TrialTablet | None]:
     """The lowest that catches them all, and the defect that a lower one would miss."""
     missed = None
     for percent in range(round(100 * SENSITIVITIES[0]), round(100 * SENSITIVITIES[1]) + 1):
@@ -112,7 +112,7 @@ class FeatureLearner:
         self.what_if, self._defects, self._taught = what_if, defects, what_if.taught
         self._good = [sample.pixels for sample in self._taught.of(SampleKind.GOOD)[:COMPARED_TABLETS]]
 
-    def learn(self, sample: Sample) -> str | None:
+    def learn(self, sample: TrialTablet) -> str | None:
         """Gives the cause, if nothing of this tablet can be remembered."""
         if sample.fault:
             return None
@@ -134,7 +134,7 @@ class FeatureLearner:
         self.what_if = trial
         return None
 
-    def _plainness(self, sample: Sample) -> float:
+    def _plainness(self, sample: TrialTablet) -> float:
         """The stages err at different things, so a harmless feature seldom stands out in both."""
         scores = [self._taught.map_of(sample, stage).max() for stage in self._taught.stages]
         return float(np.prod(scores) ** (1 / len(scores)))
@@ -147,7 +147,7 @@ class FeatureLearner:
         score = np.clip(np.median(scores) ** PLAIN_SHARE, LEAST_PLAIN_SCORE, MOST_LENIENCY)
         return float(score)
 
-    def _with_features(self, what_if: WhatIf, sample: Sample, stage: StageNumber) -> WhatIf:
+    def _with_features(self, what_if: WhatIf, sample: TrialTablet, stage: StageNumber) -> WhatIf:
         anomaly_map, tuner = self._taught.map_of(sample, stage), what_if.tuners[stage]
         heights = anomaly_map * tuner.gains_by_place(anomaly_map.shape)
         spots = hot_spots(heights, sample.pixels.shape, max(tuner.spots_above, FEATURES_ABOVE))
@@ -163,13 +163,13 @@ class FeatureLearner:
         what_if = replace(what_if, tuning=replace(tuning, patches=patches))
         return changed(what_if, features=[*tuning.settings.features, *new])
 
-    def _feature_at(self, spot: HotSpot, sample: Sample, stage: StageNumber) -> Feature:
+    def _feature_at(self, spot: HotSpot, sample: TrialTablet, stage: StageNumber) -> HarmlessFeature:
         """The good tablets show, at this place, how distinct the feature is and how much a surface varies."""
         assert sample.mark
         differences = np.array(_differences(sample.pixels, self._good, spot))
         variation = [_differences(one, [other], spot)[0][1] for one, other in pairwise(self._good)]
         core = np.clip(TOLERATED_SHARE * np.median(differences[:, 0]), NOISE_LEVELS, MOST_TOLERANCE.core)
-        return Feature(
+        return HarmlessFeature(
             stage=stage,
             mark=sample.mark.picture,
             place=(spot.x, spot.y),

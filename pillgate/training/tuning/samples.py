@@ -19,7 +19,7 @@ from pillgate.inference.stage import Stage
 from pillgate.inference.tuning import MapTuner, StageNumber, Tuning
 
 
-class Sample:
+class TrialTablet:
     """One object. With a `fault`, the outline has rejected it, and `pixels` are its whole picture."""
 
     def __init__(
@@ -50,28 +50,29 @@ class TaughtRecipe:
     def stage(self, number: StageNumber) -> Stage:
         return self._cascade.detector if number == 1 else self._cascade.verifier
 
-    def samples_in(self, picture: Picture, name: str) -> list[Sample]:
+    def samples_in(self, picture: Picture, name: str) -> list[TrialTablet]:
         return [
-            Sample(name, found.pixels, found)
+            TrialTablet(name, found.pixels, found)
             if isinstance(found, Crop)
-            else Sample(name, picture, fault=found)
+            else TrialTablet(name, picture, fault=found)
             for found in self._product.crops(picture, self._dust_px)
         ]
 
     @cached_property
-    def reference(self) -> list[Sample]:
+    def reference(self) -> list[TrialTablet]:
         """In the order of the recipe's reference crops."""
-        reference, names = self.recipe.reference, {}
+        reference = self.recipe.reference
+        names: dict[int, str] = {}
         for kind, what in (SampleKind.GOOD, "taught tablet"), (SampleKind.PLAIN, "plain synthetic defect"):
             names |= {index: f"{what} {number}" for number, index in enumerate(reference.of(kind), 1)}
         for index, name in zip(reference.of(SampleKind.KNOWN), reference.known_names, strict=True):
             names[index] = f"the known defect {name}"
-        return [Sample(names[index], crop) for index, crop in enumerate(reference.crops)]
+        return [TrialTablet(names[index], crop) for index, crop in enumerate(reference.crops)]
 
-    def of(self, kind: SampleKind) -> list[Sample]:
+    def of(self, kind: SampleKind) -> list[TrialTablet]:
         return [self.reference[index] for index in self.recipe.reference.of(kind)]
 
-    def map_of(self, sample: Sample, stage: StageNumber) -> Floats:
+    def map_of(self, sample: TrialTablet, stage: StageNumber) -> Floats:
         if stage not in sample.maps:
             sample.maps[stage] = self.stage(stage).anomaly_maps(sample.pixels[None])[0]
         return sample.maps[stage]
@@ -104,26 +105,26 @@ class WhatIf:
     def tuners(self) -> dict[StageNumber, MapTuner]:
         return {stage: MapTuner(self.tuning, stage, self.taught.band) for stage in self.taught.stages}
 
-    def map_of(self, sample: Sample, stage: StageNumber) -> Floats:
+    def map_of(self, sample: TrialTablet, stage: StageNumber) -> Floats:
         anomaly_map = self.taught.map_of(sample, stage)
         _, tuned = self.tuners[stage].tuned(sample.pixels, (float(anomaly_map.max()), anomaly_map))
         assert tuned is not None
         return tuned
 
-    def stage_score(self, sample: Sample, stage: StageNumber) -> float:
+    def stage_score(self, sample: TrialTablet, stage: StageNumber) -> float:
         return float(self.map_of(sample, stage).max())
 
-    def scores(self, sample: Sample, margin: float = 1) -> Scores:
+    def scores(self, sample: TrialTablet, margin: float = 1) -> Scores:
         """With a margin, as an engine would give them whose scores are that many times lower."""
         band = self.taught.band if self.use_verifier else None
         scores = Scores(band, self.stage_score(sample, 1) / margin)
         return replace(scores, stage2=self.stage_score(sample, 2) / margin) if scores.needs_stage2 else scores
 
-    def fault(self, sample: Sample) -> Reason | None:
+    def fault(self, sample: TrialTablet) -> Reason | None:
         """What rejects it whatever its score."""
         return self.gauge.measure(sample.crop).fault if sample.crop else sample.fault
 
-    def assess(self, sample: Sample) -> Assessment:
+    def assess(self, sample: TrialTablet) -> Assessment:
         if sample.fault:
             return Assessment(sample.fault)
         scores = self.scores(sample)

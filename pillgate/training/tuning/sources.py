@@ -64,8 +64,11 @@ class MarkSet:
             name, content, kind = path.relative_to(folder), path.read_bytes(), None
             if label is Label.DEFECTIVE:
                 kind = kind_named(name.parts[0]) if name.parent.parts else "other"
-            signed = {"who": this_person(), "time": time.time(), "file": legible(name.as_posix())}
-            self._add(Mark(label=label, kind=kind, picture=digest_of(content), **signed), content)
+            file, digest = legible(name.as_posix()), digest_of(content)
+            mark = Mark(
+                label=label, kind=kind, picture=digest, file=file, who=this_person(), time=time.time()
+            )
+            self._add(mark, content)
 
     def count(self, label: Label) -> int:
         return sum(mark.label is label for mark in self.marks.values())
