@@ -324,7 +324,7 @@ def rejects(
 ) -> None:
     """Count a batch's rejects by lane, reason and kind of defect, and warn of any that stands out."""
     from pillgate.records.documents.charts import printable
-    from pillgate.records.queries.breakdown import breakdown
+    from pillgate.records.queries.breakdown import breakdown, kind_in_words
 
     with _opened(config_file, records) as database:
         found = breakdown(database, name)
@@ -341,7 +341,8 @@ def rejects(
     )
     out.print(f"Batch {found.batch}", style="bold")
     out.print(table(("Lane", "Seen", "Rejected", "Defective", "Badly fed"), lanes))
-    for heading, counts in (("Reason", found.reasons), ("Kind of defect", found.kinds)):
+    kinds = {kind_in_words(kind): count for kind, count in found.kinds.items()}
+    for heading, counts in (("Reason", found.reasons), ("Kind of defect", kinds)):
         if counts:
             out.print()
             out.print(table((heading, "Tablets"), ((printable(key), count) for key, count in counts.items())))

@@ -16,7 +16,7 @@
 }
 
 #set document(title: printout.title)
-#set text(font: ("FiraGO", "Noto Sans CJK JP"), size: 9pt, lang: "en", ligatures: false, number-width: "tabular")
+#set text(font: ("FiraGO", "Noto Sans CJK JP"), size: 9pt, lang: "en", ligatures: false)
 #set page(paper: "a4", margin: (x: 18mm, top: 18mm, bottom: 24mm), footer: context {
   set text(size: 7.5pt, fill: grey)
   grid(
@@ -24,7 +24,7 @@
     wrapping(printout.footer, 90), [Page #counter(page).display("1 of 1", both: true)],
   )
 })
-#set table(stroke: (x, y) => (bottom: rule), inset: (left: 0pt, right: 7pt, y: 3.5pt))
+#set table(stroke: (x, y) => (bottom: rule), inset: (left: 0pt, right: 10pt, y: 3.5pt))
 #set table.cell(breakable: false)
 #show heading: it => block(
   width: 100%, above: 16pt, below: 7pt, inset: (bottom: 4pt), stroke: (bottom: 1.2pt), sticky: true,
@@ -40,6 +40,7 @@
   let kinds = part.align.clusters()
   let last = part.rows.len()
   show table.cell: it => if it.y == 0 or (part.total and it.y == last) { strong(it) } else { it }
+  show table.cell: it => if kinds.at(it.x) == "r" { text(number-width: "tabular", it) } else { it }
   // Columns of text share what the short ones leave, by how much they hold.
   let share(x) = calc.sqrt(calc.max(8, ..part.rows.map(row => calc.min(200, repr(row.at(x)).len())))) * 1fr
   block(breakable: last > 12, table(

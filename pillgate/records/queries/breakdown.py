@@ -99,6 +99,13 @@ def _counted(database: sqlite3.Connection, name: str, first: int, last: int) -> 
     return Breakdown(name, seen, by_lane, dict(reasons.most_common()), dict((+kinds).most_common()))
 
 
+def kind_in_words(kind: str) -> str:
+    """A tablet with no named defect goes by its reason."""
+    if kind == Reason.DEFECT:
+        return "not named"
+    return kind.replace("_", " ") if kind in DEFECT_REASONS else kind
+
+
 def stand_outs(whole: Breakdown, recent: Breakdown | None) -> list[StandOut]:
     """`recent` is the end of `whole`. A lane or a kind gets one warning, the most recent that applies."""
     candidates = [*_lanes(whole, "in this batch"), *_leading_kind(whole)]
@@ -134,13 +141,13 @@ def _lanes(counts: Breakdown, when: str) -> Iterator[Comparison]:
 
 
 def _leading_kind(counts: Breakdown) -> Iterator[Comparison]:
-    """`defect` only says that the recipe names no kinds."""
+    """`defect` only says that no kind was named."""
     total = sum(counts.kinds.values())
     for kind, own in counts.kinds.items():
         if kind != Reason.DEFECT:
             message = (
-                f"The kind {kind} stands out in this batch: {own:,} of the {total:,} defective tablets "
-                "have it. Look at those rejects for one cause."
+                f'The kind "{kind_in_words(kind)}" stands out in this batch: {own:,} of the {total:,} '
+                "defective tablets have it. Look at those rejects for one cause."
             )
             yield chance_of_excess(own, 1, total - own, 1), "", StandOut(None, kind, message)
 
@@ -150,8 +157,9 @@ def _rising_kinds(whole: Breakdown, recent: Breakdown) -> Iterator[Comparison]:
     for kind, own in recent.kinds.items() if earlier else ():
         before = whole.kinds[kind] - own
         message = (
-            f"The kind {kind} is rising: {own / recent.seen:.1%} of the last {recent.seen:,} tablets "
-            f"have it, against {before / earlier:.1%} before. Look at the latest rejects for what changed."
+            f'The kind "{kind_in_words(kind)}" is rising: {own / recent.seen:.1%} of the last '
+            f"{recent.seen:,} tablets have it, against {before / earlier:.1%} before. "
+            "Look at the latest rejects for what changed."
         )
         yield chance_of_excess(own, recent.seen, before, earlier), "", StandOut(None, kind, message)
 

@@ -100,6 +100,8 @@ def _plc(report: Report) -> _Outcome:
 def _gates(report: Report) -> _Outcome:
     if raised := [alarm for alarm in GATE_ALARMS if alarm in report["alarms"]]:
         return FAIL, f"{', '.join(raised)} was raised, so the good bin may hold a tablet that had no pass."
+    if not report["plc"]["sensed"]:
+        return None, "No sensor at the gates counted a tablet. The line may have none."
     return PASS, "No gate or chute sensor raised an alarm."
 
 
@@ -150,7 +152,12 @@ def _limits(report: Report) -> _Outcome:
     held = [limit for limit in report["limits"] if limit["result"]]
     if failed := [LIMITED[limit["name"]][0].lower() for limit in held if limit["result"] == FAIL]:
         return FAIL, f"Not met: {'; '.join(failed)}."
-    return (PASS, f"{len(held)} of {len(held)} are met.") if held else (None, "No tablet passed.")
+    if not held:
+        return None, "There is nothing to hold against them."
+    unset = sum(limit["low"] is None and limit["high"] is None for limit in report["limits"])
+    return PASS, f"{len(held)} of {len(held)} are met." + (
+        f" For {unset} more, no limit is set." * bool(unset)
+    )
 
 
 def _marks(report: Report) -> _Outcome:

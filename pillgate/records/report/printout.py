@@ -26,6 +26,7 @@ from pillgate.records.documents.model import (
     SignatureLines,
 )
 from pillgate.records.queries.alarms import AlarmHistory, alarm_history
+from pillgate.records.queries.breakdown import kind_in_words
 from pillgate.records.report.checks import FAIL, PASS, Report, counted
 from pillgate.records.report.figures import examples, trend_charts
 from pillgate.records.report.head import decision_on, head_rows, result_in_words
@@ -183,7 +184,7 @@ def _defects(report: Report, pictures: dict[str, list[Figure]]) -> Blocks:
     yield Grid(("Severity", "Tablets", "Of all seen"), rows, "lrr", total=True)
     kinds = [
         (
-            _kind(one["kind"]),
+            kind_in_words(one["kind"]),
             _SEVERITIES.get(one["severity"], one["severity"]),
             f"{one['tablets']:,}",
             f"{one['also_on']:,}",
@@ -194,19 +195,15 @@ def _defects(report: Report, pictures: dict[str, list[Figure]]) -> Blocks:
     yield Grid(("Kind", "Severity", "As main defect", "Beside another", "Largest, mm"), kinds, "llrrr")
     yield Paragraph(
         "All these tablets were rejected. Each counts under the severity of its gravest defect. A kind that "
-        "the recipe does not grade is critical. The software names the kinds, and may be mistaken."
+        "the recipe does not grade is critical. The software names the kinds, and may be mistaken. It "
+        "names none under an older recipe, or when the line is short of time."
     )
     for one in defects["by_kind"]:
         if figures := pictures.get(one["kind"]):
-            title = f"{_kind(one['kind'])} ({one['severity']}): {len(figures)} of {one['tablets']:,}"
+            title = f"{kind_in_words(one['kind'])} ({one['severity']}): {len(figures)} of {one['tablets']:,}"
             yield Gallery(figures, title[0].upper() + title[1:])
     if not any(pictures.values()):
         yield Paragraph("These records hold no picture of them.")
-
-
-def _kind(kind: str) -> str:
-    """A tablet with no named defect goes by its reason."""
-    return "not named" if kind == Reason.DEFECT else _words(kind) if kind in list(Reason) else kind
 
 
 def _challenges(report: Report) -> Blocks:
@@ -290,7 +287,8 @@ def _alarms(history: AlarmHistory) -> Blocks:
 def _trail(report: Report) -> Blocks:
     def change(one: dict[str, Any]) -> str:
         old, new = _value(one["old"]), _value(one["new"])
-        parts = [f"From {old}", f"To {new}"] if old and new else [old or new]
+        is_replaced = old and new and type(one["old"]) is type(one["new"])  # else `old` says what it is about
+        parts = [f"From {old}", f"To {new}"] if is_replaced else [old, new]
         return "\n".join(filter(None, [*parts, one["why"] and f"Why: {one['why']}"]))
 
     rows = [
