@@ -33,7 +33,7 @@ PARTS = {
 TIMED = "main loop", "grabber", "workers", "stage 2"
 
 
-class Step(StrEnum):
+class LateStep(StrEnum):
     CAMERA = "camera"  # frames came late
     QUEUE = "queue"  # no worker was free, so it was shed
     WORKER = "worker"
@@ -42,16 +42,16 @@ class Step(StrEnum):
     LINK = "link"  # it was proven good
 
 
-class Cause(StrEnum):
+class LateCause(StrEnum):
     OVERLOAD = "overload"
     MACHINE = "machine"
     OWN = "own"
 
 
 ADVICE = {
-    Cause.OVERLOAD: "More came than this PC holds. Feed fewer; `pillgate bench` gives each part's limit.",
-    Cause.MACHINE: "Something else held the processor. Stop it, or give a virtual PC cores of its own.",
-    Cause.OWN: "The processor was free. If `pillgate check` shows time to spare, report this as a fault.",
+    LateCause.OVERLOAD: "More came than this PC holds. Feed fewer; `pillgate bench` gives each part's limit.",
+    LateCause.MACHINE: "Something else held the processor. Stop it, or give a virtual PC cores of its own.",
+    LateCause.OWN: "The processor was free. If `pillgate check` shows time to spare, report this as a fault.",
 }
 
 
@@ -151,7 +151,7 @@ class LateTrace:
         self._stalls = deque([_Stalls()], maxlen=BLAMED_READINGS - 1)
         self._usual_lag_s = float("inf")
         self._due, self._cpu_s = float("inf"), 0.0
-        self._new: Counter[Step] = Counter()
+        self._new: Counter[LateStep] = Counter()
         self._by_step: Counter[str] = Counter()
         self._by_cause: Counter[str] = Counter()
         self._unlogged, self._logged = 0, LONG_AGO
@@ -171,18 +171,18 @@ class LateTrace:
 
     def note_verdict(self, part: Part) -> None:
         if part.reason is Reason.UNVERIFIED:
-            self._new[Step.STAGE_2] += 1
+            self._new[LateStep.STAGE_2] += 1
         elif part.reason is Reason.POSITION_UNSURE and part.score is not None:
-            self._new[Step.COUNTER] += 1
+            self._new[LateStep.COUNTER] += 1
         elif part.reason is Reason.LATE:
             self._new[self._step_of(part)] += 1
 
-    def _step_of(self, part: Part) -> Step:
+    def _step_of(self, part: Part) -> LateStep:
         if any(stalls.frames > 2 * STALL_S for stalls in self._stalls):
-            return Step.CAMERA
+            return LateStep.CAMERA
         if part.score is not None:
-            return Step.LINK
-        return Step.WORKER if any(view.is_with_worker for view in part.views) else Step.QUEUE
+            return LateStep.LINK
+        return LateStep.WORKER if any(view.is_with_worker for view in part.views) else LateStep.QUEUE
 
     def review(self, reading: Reading) -> dict[str, Any]:
         """Call it a few times a second. Gives the status."""
@@ -194,7 +194,7 @@ class LateTrace:
         return {
             "late_by_cause": dict(self._by_cause),
             "late_by_step": dict(self._by_step),
-            "advice": next((ADVICE[Cause(cause)] for cause, _ in self._by_cause.most_common(1)), None),
+            "advice": next((ADVICE[LateCause(cause)] for cause, _ in self._by_cause.most_common(1)), None),
             "cores_used": Usage(readings[0], reading).cores_used(),
         }
 
@@ -202,11 +202,11 @@ class LateTrace:
         frozen_s = max(stalls.frozen for stalls in self._stalls)
         working_s = max(stalls.working for stalls in self._stalls)
         if usage.is_full:
-            cause = Cause.OVERLOAD
+            cause = LateCause.OVERLOAD
         elif max(usage.taken_s, frozen_s) > max(STALL_S, working_s):
-            cause = Cause.MACHINE
+            cause = LateCause.MACHINE
         else:
-            cause = Cause.OWN
+            cause = LateCause.OWN
         new, self._new = self._new, Counter()
         self._by_step.update({step.value: count for step, count in new.items()})
         self._by_cause[cause.value] += new.total()

@@ -315,3 +315,20 @@ def test_frames_are_urgent_only_while_an_object_is_in_view_or_undecided():
     belt.score(GOOD).run_out()
     assert [*urgent, belt.tracker.awaits_detection] == [False, True, True, False]
     assert Machine().tracker.awaits_detection
+
+
+def test_mistimed_frames_recall_the_windows_and_prove_nothing_more():
+    belt = Belt(lying(100)).run_to(120).score(GOOD)
+    belt.tracker.distrust_frame_times()
+    assert (belt.tracker.needs_recall, belt.tracker.recall_cause) == (True, "frames_mistimed")
+    assert belt.fates == ["unseen_belt"]
+    machine = Machine()
+    machine.tracker.distrust_frame_times()
+    assert not machine.tracker.needs_recall  # it holds no pass from one cycle to the next
+
+
+def test_a_defect_is_announced_before_tablets_that_are_late_anyway():
+    belt = Belt(lying(100), lying(100, lane=1), lying(230), batch=1).run_to(256)
+    belt.send()
+    belt.score(BAD)
+    assert [belt.send()[0].code for _ in range(2)] == [Code.DEFECT, Code.LATE]

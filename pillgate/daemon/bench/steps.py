@@ -124,7 +124,8 @@ def grab(strip: Strip, block: Raw, number: int, ring: ImageRing) -> list[int]:
 
 def time_grabber(loop: Loop, ring: ImageRing) -> tuple[float, list[int]]:
     """Seconds a tablet to copy each block, check that it is new and find its objects; and one round's ids."""
-    strip, numbers, image_ids = loop.strip(), count(), []
+    strip, numbers = loop.strip(), count()
+    image_ids: list[int] = []
 
     def scan(_: int) -> None:
         image_ids[:] = [one for block in loop.blocks for one in grab(strip, block, next(numbers), ring)]
