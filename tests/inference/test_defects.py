@@ -152,8 +152,8 @@ def test_another_hue_or_shade_is_the_whole_tablets_colour(taught_analyser):
 
 
 def test_where_no_pixel_stands_out_the_hot_area_is_other(recipe, taught_analyser):
-    crop, anomaly_map = recipe.product.crops(tablet(seed=6))[0], np.full((10, 17), 0.5)
-    anomaly_map[2, 8] = 1.2
+    crop, anomaly_map = recipe.product.crops(tablet(seed=6))[0], np.full((10, 17), 0.8)
+    anomaly_map[2, 8] = 1.05
     [defect] = taught_analyser.find(crop.picture, Reason.DEFECT, crop, anomaly_map)
     assert defect.kind == "other"
     assert defect.size_px < 40

@@ -104,7 +104,8 @@ class DefectAnalyser:
         plain = (
             mark for mark in marks if _contrast(mark) > PLAIN_CONTRAST and mark.mask.sum() >= PLAIN_AREA_PX
         )
-        return [defect for mark in plain if (defect := self._named(mark, crop)).kind == Kind.CHIP]
+        named = (self._named(mark, crop) for mark in plain)
+        return [defect for defect in named if defect.kind == Kind.CHIP or defect.kind not in list(Kind)]
 
     def _of_wrong_size(self, picture: Picture, contour: Contour, *, missing: bool) -> list[Defect]:
         geometry, depth = self.product.geometry, self.appearance.depth

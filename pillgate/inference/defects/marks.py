@@ -10,7 +10,7 @@ from pillgate.inference.defects.appearance import Appearance, Levelled, Window, 
 from pillgate.inference.defects.defect import grown
 
 MOST_MARKS = 5
-HOT_SHARE = 0.7  # of the map's peak, where that is too near the threshold to leave an area above it
+HOT_SHARE = 0.6  # from a map's median to its peak, which may be too low to leave an area above the threshold
 LESSER_SHARE = 0.25  # of the map's peak; a strong defect warms the whole map
 MARGIN_PX = 16
 LEAST_EXCESS, NOISE_MARGIN = 5.0, 2.5  # in levels; and over the median excess
@@ -65,7 +65,12 @@ def at_full_size(anomaly_map: Floats, shape: tuple[int, ...]) -> Floats:
 
 
 def hottest(anomaly: Floats) -> Mask:
-    return np.asarray(anomaly >= HOT_SHARE * anomaly.max(), np.uint8)
+    return np.asarray(anomaly >= _hot_level(anomaly), np.uint8)
+
+
+def _hot_level(anomaly: Floats) -> float:
+    floor = float(np.median(anomaly[::4, ::4]))
+    return min(floor + HOT_SHARE * (float(anomaly.max()) - floor), 0.99 * float(anomaly.max()))
 
 
 def find_marks(
@@ -78,7 +83,7 @@ def find_marks(
 
     anomaly = at_full_size(anomaly_map, appearance.shape)
     peak = float(anomaly.max())
-    level = min(max(1, LESSER_SHARE * peak), HOT_SHARE * peak)
+    level = min(max(1, LESSER_SHARE * peak), _hot_level(anomaly))
     window = _round((anomaly >= level).astype(np.uint8), MARGIN_PX)
     comparison = compare(appearance, crop, window, without)
     marks = _marks_in(appearance, comparison, anomaly[window], level)
