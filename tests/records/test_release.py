@@ -4,6 +4,7 @@ import csv
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pypdfium2
@@ -201,6 +202,16 @@ def test_the_page_and_the_pdf_hold_the_same_report_with_its_pictures(tmp_path):
     assert (page.read_text().count("<img"), pdf.read_bytes().count(b"/DCTDecode")) == (2, 2)
     with pytest.raises(BadInput, match="its own file"):
         answer_of("report", "A", "--records", records, "--html", pdf, "--pdf", pdf)
+
+
+def test_an_older_pillgates_archive_is_printed_with_what_its_trail_says(tmp_path):
+    archive = Path(__file__).parents[1] / "formats/1/archive"
+    with reading(archive) as database:
+        name = audit.stored_batch(database, None).name
+    summary = json_of("report", name, "--records", archive, "--pdf", tmp_path / "old.pdf")
+    assert summary["software"] and summary["recipe"]["id"] == summary["setups"][0]["recipe"]
+    assert (summary["verification"]["faults"], summary["station"]["name"]) == ([], None)
+    assert "not recorded" in text_of(tmp_path / "old.pdf")
 
 
 def test_the_csv_has_each_tablets_measurements_and_a_rejects_worst_defect(tmp_path):

@@ -195,8 +195,8 @@ def _defects(report: Report, pictures: dict[str, list[Figure]]) -> Blocks:
     yield Grid(("Kind", "Severity", "As main defect", "Beside another", "Largest, mm"), kinds, "llrrr")
     yield Paragraph(
         "All these tablets were rejected. Each counts under the severity of its gravest defect. A kind that "
-        "the recipe does not grade is critical. The software names the kinds, and may be mistaken. It "
-        "names none under an older recipe, or when the line is short of time."
+        "the recipe does not grade is critical. The software names the kinds, and may be mistaken. A "
+        "defect is not named if the line had no time for it, or if an older pillgate recorded it."
     )
     for one in defects["by_kind"]:
         if figures := pictures.get(one["kind"]):
@@ -226,6 +226,8 @@ def _challenges(report: Report) -> Blocks:
         ]
         if rows:
             yield Grid(("Tablet", "Lane", "Score", "Reason", "Result"), rows, "lllll")
+        if left_out := len(one["tablets"]) - len(rows):
+            yield Paragraph(f"The CSV file has the other {left_out:,}.")
 
 
 def _plc(report: Report) -> Blocks:
