@@ -20,6 +20,11 @@ def cpu_clock(pid: int) -> int:
     return ~pid << 3 | 2
 
 
+def give_back_memory() -> None:
+    """What has been freed goes back to the kernel."""
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 def settle_memory() -> None:
     """Call it once ready. It keeps the collector's pauses short, and the kernel out of the timed path.
 
@@ -27,7 +32,6 @@ def settle_memory() -> None:
     """
     gc.collect()
     gc.freeze()
-    libc = ctypes.CDLL(None)
-    libc.malloc_trim(0)
+    give_back_memory()
     for limit in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
-        libc.mallopt(limit, KEPT_BYTES)
+        ctypes.CDLL(None).mallopt(limit, KEPT_BYTES)

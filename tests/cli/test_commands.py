@@ -67,5 +67,5 @@ def test_it_tells_its_version():
 
 
 def test_the_command_line_loads_no_slow_library_before_run_catches_signals():
-    program = "import sys, pillgate.cli.app; print(*{'cv2', 'openvino', 'torch'} & set(sys.modules))"
+    program = "import sys, pillgate.cli.app; print(*{'cv2', 'numpy', 'openvino', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []

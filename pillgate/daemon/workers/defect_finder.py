@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pillgate.core.clock import now
+from pillgate.core.processes import give_back_memory
 from pillgate.core.time import LONG_AGO, HostTime
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.ipc.ring import ImageRing
@@ -71,7 +72,9 @@ class DefectFinder:
             self._complain(str(error))
             return
         self._loaded = _Loaded(recipe.id, analyser)
-        if recipe.id != recipe_id:
+        del recipe  # with its networks, which are most of it
+        give_back_memory()
+        if self._loaded.recipe_id != recipe_id:
             self._complain(
                 f"{folder} is no longer the recipe that runs. Change to it, or put the old one back."
             )
