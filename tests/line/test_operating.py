@@ -45,6 +45,8 @@ def test_a_batch_from_its_start_to_its_archive(station, tmp_path):
         assert_good_tablets_pass(at_gate)
         assert at_gate["passed"] / 2 < report["passed"] < report["seen"]
         assert report["setups"][0]["recipe"] == daemon.status()["recipe"]
+        assert (report["recipe"]["id"], report["station"]["name"]) == (daemon.status()["recipe"], "station")
+        assert [one["result"] for one in report["limits"][:4]] == ["pass"] * 4
         [engines], stated = report["engines"], daemon.status()["engines"]
         assert engines == stated | {"from": engines["from"]}
         assert min(stated["stage1.threshold"], stated["stage2.threshold"]) > 0
@@ -64,10 +66,12 @@ def test_a_batch_from_its_start_to_its_archive(station, tmp_path):
         assert 0 < len(changes) < same["replayed"]
         assert {(one["was"], one["would_be"]) for one in changes} == {("good", "too_large")}
 
+        (tmp_path / "recipe/settings.json").write_text("replaced")
         station.ask("batch", "archive", "007", "--out", tmp_path / "archive", "--reason", "released")
         moved = [path.relative_to(tmp_path / "archive") for path in tmp_path.glob("archive/pictures/*/*")]
         wait_for(lambda: moved and not any((tmp_path / "records" / path).exists() for path in moved))
     assert report_of("report", "007", "--records", tmp_path / "archive") == report
+    assert load_recipe(tmp_path / "archive/recipes" / recipe.id).id == report["recipe"]["id"]
     assert station.ask("audit", "verify", "--seal", seal)["elsewhere"] == ["007"]
 
 
