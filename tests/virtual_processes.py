@@ -66,8 +66,8 @@ class VirtualInspector(VirtualProcess):
         super().__init__(line)
         self.stage = stage
 
-    def twin(self):
-        return self.line.keep(VirtualInspector(self.line, self.stage))
+    def twin(self, stage=None, max_batch=None):
+        return self.line.keep(VirtualInspector(self.line, stage or self.stage))
 
     def start(self):
         self.says, self.due = [Choice("virtual", 1.0)], np.inf

@@ -9,7 +9,7 @@ from pillgate.core.time import LONG_AGO, HostTime
 from pillgate.core.verdicts import Reason, judge_score
 from pillgate.daemon.cores import allowed_cores, fast_cores
 from pillgate.daemon.ipc.messages import Ended, Failed, Inspected
-from pillgate.daemon.ipc.supervisor import Host, Worker
+from pillgate.daemon.ipc.supervisor import Host, Process, Worker
 from pillgate.daemon.logs import log
 from pillgate.inference.choice import Choice, EngineName, Preparing
 from pillgate.inference.recipe import Recipe
@@ -223,20 +223,19 @@ def start_pools(
 ) -> list[StagePool]:
     """Stage 1's, and stage 2's if that is used. Being apart, a flood of doubtful tablets delays no others."""
 
-    def pool(stage: StageNumber, size: int, most: int) -> StagePool:
-        first = host.process(
-            MODULE,
-            replace(job, stage=stage, threads=settings.threads, engine=settings.engine, max_batch=most),
-            ring,
-        )
-        first.cores = pool_cores(settings)
+    def pool(first: Process, stage: StageNumber, size: int, most: int) -> StagePool:
         processes = [first, *(first.twin() for _ in range(size - 1))]
         workers = [PoolWorker(Worker("inference", process), stage, scheduler) for process in processes]
         return StagePool(workers, stage, scheduler, most)
 
-    pools = [pool(1, pool_size(settings), settings.max_batch)]
+    job = replace(
+        job, stage=1, threads=settings.threads, engine=settings.engine, max_batch=settings.max_batch
+    )
+    first = host.process(MODULE, job, ring)
+    first.cores = pool_cores(settings)
+    pools = [pool(first, 1, pool_size(settings), settings.max_batch)]
     if settings.verifier and job.recipe.settings.band:
-        pools.append(pool(2, verifier_count(settings), 1))
+        pools.append(pool(first.twin(stage=2, max_batch=1), 2, verifier_count(settings), 1))
     return pools
 
 

@@ -18,7 +18,7 @@ from pillgate.imaging.crop import CropTransform
 from pillgate.imaging.pixels import Floats, Picture
 
 SLOTS = 512
-RING_BYTES = 80 << 20
+RING_BYTES = 64 << 20
 MAP_SIDE = 64
 CROP_SLOTS, CROP_BYTES = 64, 512 * 512 * 3  # only the pages that are used take memory
 _CROP_SLOT = np.dtype([("check", "<u8"), ("shape", "<u4", 3), ("pixels", "u1", CROP_BYTES)])

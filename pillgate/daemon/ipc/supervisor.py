@@ -1,5 +1,6 @@
 """One supervisor for every worker process. The main loop feeds, hears and replaces them, and never waits."""
 
+import json
 import math
 import mmap
 import os
@@ -12,6 +13,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from pillgate.core.clock import now
@@ -34,13 +36,14 @@ class Process:
         """`job` is a file with the packed job. The first of `descriptors` is the image ring."""
         self._module, self._job, self._descriptors = module, job, descriptors
         self.cores: frozenset[int] | None = None  # unless it keeps to its parent's
+        self._changes: dict[str, int] = {}
         self._child: subprocess.Popen[bytes] | None = None
         self._socket: socket.socket | None = None
 
-    def twin(self) -> "Process":
-        """It shares the job's memory."""
+    def twin(self, **changes: int) -> "Process":
+        """It shares the job's memory, and has these of the job's fields changed."""
         twin = Process(self._module, os.dup(self._job), self._descriptors)
-        twin.cores = self.cores
+        twin.cores, twin._changes = self.cores, self._changes | changes
         return twin
 
     @property
@@ -59,7 +62,14 @@ class Process:
         with theirs, _sigterm_blocked():
             descriptors = theirs.fileno(), self._job, *self._descriptors
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", self._module, *map(str, descriptors[:3])],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    self._module,
+                    *map(str, descriptors[:3]),
+                    json.dumps(self._changes),
+                ],
                 pass_fds=descriptors,  # they keep their numbers, so the job can name them
                 process_group=0,  # out of Ctrl-C's reach even while it starts
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"},
@@ -193,20 +203,21 @@ class Parent:
                 yield pickle.loads(self._socket.recv(LONGEST_MESSAGE, socket.MSG_DONTWAIT))
 
 
-def _job_in(descriptor: int) -> Any:
+def _job_in(descriptor: int, changes: dict[str, int]) -> Any:
     """Its arrays are shared with the other children, unless one writes to them."""
     mapped = mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY)
-    return unpack(memoryview(mapped))
+    job = unpack(memoryview(mapped))
+    return replace(job, **changes) if changes else job
 
 
 def serve(work: Callable[[Any, int, Parent], None], *, outlives_parent: bool = False) -> None:
     """A child's main function: runs `work(job, image ring, parent)`."""
     if not outlives_parent:
         die_with_parent()
-    channel, job, ring = map(int, sys.argv[1:])
+    channel, job, ring = map(int, sys.argv[1:4])
     parent = Parent(channel)
     with suppress(ConnectionError, EOFError):
         try:
-            work(_job_in(job), ring, parent)
+            work(_job_in(job, json.loads(sys.argv[4])), ring, parent)
         except PillgateError as error:
             parent.send(Failed(error))
