@@ -27,8 +27,8 @@ from pillgate.core.errors import BadInput, CheckFailed, PillgateError, SessionEn
 from pillgate.core.roles import ACCOUNT_VARIABLE, Job, check_may
 from pillgate.records.database import RecordsSnapshot, reading
 from pillgate.web.board import Board
-from pillgate.web.jobs import ConsoleJob, Jobs, Step
-from pillgate.web.sessions import Ask, Notice, Visit, Visits
+from pillgate.web.jobs import ConsoleJob, Jobs, JobStep
+from pillgate.web.sessions import Ask, ScreenNotice, Visit, Visits
 
 THREADS = 8
 MOST_FIELDS = 100
@@ -154,7 +154,7 @@ class Call:
             return self.ask_to_log_in(str(error))
         except (PillgateError, OSError, sqlite3.Error) as error:
             if self._is_form and self._visit:
-                return self.go(self.back, Notice(str(error), "refused", self._typed))
+                return self.go(self.back, ScreenNotice(str(error), "refused", self._typed))
             return self.refuse(str(error), 400 if isinstance(error, BadInput) else 503)
 
     def _refusal(self) -> Response | None:
@@ -232,7 +232,7 @@ class Call:
     def reading(self) -> AbstractContextManager[RecordsSnapshot]:
         return reading(self.records)
 
-    def start_job(self, screen: str, subject: str, *steps: Step) -> None:
+    def start_job(self, screen: str, subject: str, *steps: JobStep) -> None:
         environment = {SESSION_VARIABLE: self.visit.token, ACCOUNT_VARIABLE: self.visit.name}
         self.jobs.start(screen, ConsoleJob(subject, self.visit.name, steps, self._typed), environment)
 
@@ -249,27 +249,27 @@ class Call:
         query = self.request.url.query
         return self.back if self._is_form else self._endpoint.name + (f"?{query}" if query else "")
 
-    def go(self, target: str, notice: Notice | str | None = None) -> Response:
+    def go(self, target: str, notice: ScreenNotice | str | None = None) -> Response:
         if self._visit:
-            self._visit.notice = Notice(notice) if isinstance(notice, str) else notice
+            self._visit.notice = ScreenNotice(notice) if isinstance(notice, str) else notice
         return RedirectResponse(target, 303)
 
     def refuse(self, why: str, status: int) -> Response:
-        return self.show("frame.html", notice=Notice(why, "refused"), status_code=status)
+        return self.show("frame.html", notice=ScreenNotice(why, "refused"), status_code=status)
 
     def ask_to_log_in(self, why: str) -> Response:
         if why and self._is_form:
             why += " Nothing was changed."
-        return self.show("login.html", notice=Notice(why, "caution") if why else None, status_code=401)
+        return self.show("login.html", notice=ScreenNotice(why, "caution") if why else None, status_code=401)
 
     def show(
-        self, template: str, *, notice: Notice | None = None, status_code: int = 200, **context: object
+        self, template: str, *, notice: ScreenNotice | None = None, status_code: int = 200, **context: object
     ) -> Response:
         console, visit = self.console, self._visit
         if visit and self._is_touch and not notice:
             notice, visit.notice = visit.notice, None
         if not notice and (lapse := self._lapse()):
-            notice = Notice(lapse, "caution")
+            notice = ScreenNotice(lapse, "caution")
         if not console.closure and "token" not in self.request.session:
             self.request.session["token"] = secrets.token_urlsafe()
         frame = {

@@ -36,7 +36,7 @@ class JobState(StrEnum):
 
 
 @dataclass(frozen=True)
-class Step:
+class JobStep:
     """One command, which is given `--json`."""
 
     title: str
@@ -53,7 +53,7 @@ class ConsoleJob:
 
     subject: str  # the batch, recipe or product that it works on
     account: str
-    steps: Sequence[Step]
+    steps: Sequence[JobStep]
     typed: dict[str, str] = field(default_factory=dict)  # the form that started it
     state: JobState = JobState.RUNNING
     answers: list[dict[str, Any]] = field(default_factory=list)  # what each step printed
@@ -69,7 +69,7 @@ class ConsoleJob:
         return self.state is JobState.RUNNING
 
     @property
-    def step(self) -> Step:
+    def step(self) -> JobStep:
         return self.steps[min(len(self.answers), len(self.steps) - 1)]
 
     @property
@@ -134,7 +134,7 @@ class Jobs:
             job.failure = str(error)
             job.state = JobState.CANCELLED if job.is_cancelled else JobState.FAILED
 
-    def _run_step(self, job: ConsoleJob, step: Step, environment: Mapping[str, str]) -> dict[str, Any]:
+    def _run_step(self, job: ConsoleJob, step: JobStep, environment: Mapping[str, str]) -> dict[str, Any]:
         priority = launch.PROMPT if step.is_prompt else launch.IDLE
         words = [*step.command, "--json", "--", *map(str, step.arguments)]
         with tempfile.TemporaryFile() as output:

@@ -16,7 +16,7 @@ Ask = Callable[..., dict[str, Any]]  # a command of the control socket, and its 
 
 
 @dataclass(frozen=True)
-class Notice:
+class ScreenNotice:
     """What the next screen says, once."""
 
     text: str
@@ -34,7 +34,7 @@ class Visit:
     checked: float  # when the daemon last vouched for the account
     id: str = field(default_factory=secrets.token_urlsafe, repr=False)
     tag: str = field(default_factory=lambda: secrets.token_hex(4))  # tells a page that its visit is over
-    notice: Notice | None = None
+    notice: ScreenNotice | None = None
 
     def may(self, job: str) -> bool:
         return may(self.role, Job(job))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pillgate.core.errors import BadInput
-from pillgate.web.jobs import ConsoleJob, Jobs, JobState, Step
+from pillgate.web.jobs import ConsoleJob, Jobs, JobState, JobStep
 from tests.kit import wait_for
 
 
@@ -18,7 +18,7 @@ def jobs():
 
 
 def test_a_refusal_is_shown_in_the_commands_own_words_and_ends_the_steps(jobs, tmp_path):
-    step = Step("Listing", ["batch", "list", f"--records={tmp_path}"], saves=tmp_path / "answer")
+    step = JobStep("Listing", ["batch", "list", f"--records={tmp_path}"], saves=tmp_path / "answer")
     jobs.start("report", job := ConsoleJob("B1", "qa1", [step, step]), {})
     wait_for(lambda: not job.is_running, seconds=120)
     assert (job.state, job.answers) == (JobState.FAILED, [])
@@ -28,7 +28,7 @@ def test_a_refusal_is_shown_in_the_commands_own_words_and_ends_the_steps(jobs, t
 
 def test_it_yields_to_the_line_runs_alone_and_can_be_cancelled(jobs, tmp_path):
     os.mkfifo(never := tmp_path / "station.yaml")
-    job = ConsoleJob("first-v2", "technician1", [Step("Waiting", ["status", f"--config={never}"])])
+    job = ConsoleJob("first-v2", "technician1", [JobStep("Waiting", ["status", f"--config={never}"])])
     jobs.start("tune", job, {})
     pid = wait_for(lambda: job.process).pid
     wait_for(lambda: os.getpriority(os.PRIO_PROCESS, pid) == 19)

@@ -7,7 +7,7 @@ from starlette.responses import Response
 from pillgate.core.errors import BadInput
 from pillgate.core.roles import MEANINGS, Job, Meaning, Subject
 from pillgate.web.console import HOME, Call, Endpoint, form_endpoint
-from pillgate.web.sessions import Notice
+from pillgate.web.sessions import ScreenNotice
 
 
 def login(call: Call) -> Response:
@@ -21,7 +21,9 @@ def log_in(call: Call) -> Response:
     try:
         call.log_in(name, call.text("password"))
     except BadInput as error:
-        return call.show("login.html", notice=Notice(str(error), "refused", {"name": name}), status_code=401)
+        return call.show(
+            "login.html", notice=ScreenNotice(str(error), "refused", {"name": name}), status_code=401
+        )
     return call.go(call.back)
 
 
@@ -45,7 +47,7 @@ def change_password(call: Call) -> Response:
         raise BadInput("The two new passwords differ. Type them again.")
     call.ask("change_password", name=name, password=call.text("password"), new_password=new)
     call.log_off()
-    notice = Notice("Your password is changed. Log in with the new one.", typed={"name": name})
+    notice = ScreenNotice("Your password is changed. Log in with the new one.", typed={"name": name})
     return call.show("login.html", notice=notice, here=HOME)
 
 

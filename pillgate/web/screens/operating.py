@@ -17,7 +17,7 @@ from pillgate.records.report.challenges import challenge_result
 from pillgate.tracking.holds import may_end
 from pillgate.web.console import HOME, Call, Endpoint, Fields, address, form_endpoint
 from pillgate.web.screens.recipes import recipe_in_use
-from pillgate.web.sessions import Notice
+from pillgate.web.sessions import ScreenNotice
 
 ALARMS_A_PAGE = 20
 CHALLENGE_ROWS = 100
@@ -51,7 +51,9 @@ def start_batch(call: Call) -> Response:
     given = {key: call.text(key).strip() for key in ("name", "product", "lot", "order")}
     started = call.ask("start_batch", **given)
     if started["caution"]:
-        return call.go("batch", Notice(f"Batch {started['batch']} is open. {started['caution']}", "caution"))
+        return call.go(
+            "batch", ScreenNotice(f"Batch {started['batch']} is open. {started['caution']}", "caution")
+        )
     return call.go("batch", f"Batch {started['batch']} is open.")
 
 
@@ -87,9 +89,9 @@ def end_challenge(call: Call) -> Response:
         return call.go("challenge", f"All {result['caught']} were caught. The line passes again.")
     found = "{caught} of {fed} were caught, and {missed} would have passed.".format(**result)
     if result["has_ended"]:
-        return call.go("challenge", Notice(f"{found} The line passes again, on your word.", "caution"))
+        return call.go("challenge", ScreenNotice(f"{found} The line passes again, on your word.", "caution"))
     then = "The gates stay shut, unless a technician ends the challenge with a reason."
-    return call.go("challenge", Notice(f"The challenge has failed: {found} {then}", "refused"))
+    return call.go("challenge", ScreenNotice(f"The challenge has failed: {found} {then}", "refused"))
 
 
 def alarms(call: Call) -> Response:
@@ -108,7 +110,7 @@ def acknowledge(call: Call) -> Response:
     status = call.ask("acknowledge", reason=call.text("reason").strip())
     if left := [one["alarm"].replace("_", " ") for one in status["alarms"] if one["latched"]]:
         words = f"This still stands: {', '.join(left)}. Mend its cause, then acknowledge it again."
-        return call.go("alarms", Notice(words, "refused"))
+        return call.go("alarms", ScreenNotice(words, "refused"))
     return call.go("alarms", "Acknowledged.")
 
 

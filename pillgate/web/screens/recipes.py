@@ -15,7 +15,7 @@ from pillgate.inference.recipe import load_recipe
 from pillgate.web.console import Call, Endpoint, form_endpoint
 from pillgate.web.screens.account import meanings_for
 from pillgate.web.screens.files import COMPARISONS, entry_of, picture_file
-from pillgate.web.sessions import Notice
+from pillgate.web.sessions import ScreenNotice
 
 Listed = dict[str, Any]  # a recipe, as the command `list_recipes` gives it
 
@@ -90,7 +90,9 @@ def compared_tablet(call: Call) -> Response:
 def use_recipe(call: Call) -> Response:
     name = call.text("name")
     caution = call.ask("use_recipe", name=name, reason=call.text("reason").strip())["caution"]
-    return call.go(call.back, Notice(f"{name} is in use. {caution or ''}", "caution" if caution else "done"))
+    return call.go(
+        call.back, ScreenNotice(f"{name} is in use. {caution or ''}", "caution" if caution else "done")
+    )
 
 
 ENDPOINTS = [

@@ -16,7 +16,7 @@ from pillgate.records.qualification.verdict import glance, qualification_report
 from pillgate.records.report.head import result_in_words
 from pillgate.records.signatures import read_signatures
 from pillgate.web.console import Call, Endpoint, cancel_endpoint, form_endpoint
-from pillgate.web.jobs import ConsoleJob, JobState, Step
+from pillgate.web.jobs import ConsoleJob, JobState, JobStep
 from pillgate.web.screens.account import meanings_for
 from pillgate.web.screens.files import fresh_name
 from pillgate.web.screens.operating import Paging
@@ -78,7 +78,7 @@ def make_report(call: Call) -> Response:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(mode=0o700, parents=True)
     command = ["report", f"--records={call.records}", *(f"--{form}={folder}/report.{form}" for form in FORMS)]
-    call.start_job(SCREEN, name, Step("Writing the report", command, [name], saves=folder / "report.json"))
+    call.start_job(SCREEN, name, JobStep("Writing the report", command, [name], saves=folder / "report.json"))
     return call.go(call.back)
 
 

@@ -17,7 +17,7 @@ from pillgate.core.files import write_whole
 from pillgate.core.roles import Job
 from pillgate.inference.provenance import clean_label
 from pillgate.web.console import Call, Endpoint, Fields, cancel_endpoint, form_endpoint
-from pillgate.web.jobs import Step
+from pillgate.web.jobs import JobStep
 from pillgate.web.screens.files import CAPTURES, DRAFTS, entries, entry_of, fresh_name, picture_file
 
 SCREEN = "teach"
@@ -67,9 +67,9 @@ class Capture:
             return dict(json.loads((self.folder / "preview.json").read_bytes()))
         return None
 
-    def preview_step(self) -> Step:
+    def preview_step(self) -> JobStep:
         command = ["teach", f"--preview={self.preview}"]
-        return Step("Finding the tablets", command, [self.pictures], saves=self.folder / "preview.json")
+        return JobStep("Finding the tablets", command, [self.pictures], saves=self.folder / "preview.json")
 
 
 def _lack() -> str | None:
@@ -107,7 +107,7 @@ def start_capture(call: Call) -> Response:
     write_whole(capture.folder / "product.txt", product.encode())
     command = ["capture", f"--config={call.console.config_file}", f"--out={capture.pictures}"]
     command += [f"--count={form.count}", f"--seconds={CAPTURE_S}"]
-    capturing = Step("Capturing", command, is_prompt=True, counted=lambda: (capture.count, form.count))
+    capturing = JobStep("Capturing", command, is_prompt=True, counted=lambda: (capture.count, form.count))
     call.start_job(SCREEN, capture.folder.name, capturing, capture.preview_step())
     return call.go(SCREEN)
 
@@ -147,7 +147,7 @@ def start_teaching(call: Call) -> Response:
     call.jobs.check_free(SCREEN)
     call.ask("note", action="teaching_started", detail={"draft": draft, "options": options})
     command = ["teach", f"--out={call.records / DRAFTS / draft}", *options]
-    call.start_job(SCREEN, draft, Step("Teaching", command, [capture.pictures]))
+    call.start_job(SCREEN, draft, JobStep("Teaching", command, [capture.pictures]))
     return call.go(SCREEN)
 
 

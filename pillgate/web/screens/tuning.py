@@ -13,7 +13,7 @@ from pillgate.inference.recipe import load_recipe
 from pillgate.inference.tuning import SENSITIVITIES
 from pillgate.records.marks import standing_marks
 from pillgate.web.console import Call, Endpoint, Fields, address, cancel_endpoint, form_endpoint
-from pillgate.web.jobs import Step
+from pillgate.web.jobs import JobStep
 from pillgate.web.screens.files import COMPARISONS, DRAFTS, fresh_name
 from pillgate.web.screens.recipes import named_recipe
 
@@ -73,7 +73,7 @@ def start_tuning(call: Call) -> Response:
         "changes": call.records / COMPARISONS / draft,
     }
     command = ["recipe", "tune", *options, *(f"--{option}={path}" for option, path in places.items())]
-    call.start_job(SCREEN, draft, Step("Tuning", command, [parent["path"]]))
+    call.start_job(SCREEN, draft, JobStep("Tuning", command, [parent["path"]]))
     return call.go(address(SCREEN, name=form.name))
 
 
