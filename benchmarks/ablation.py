@@ -9,10 +9,11 @@ from torch import nn
 from benchmarks.measuring import Bench
 from pillgate.training.models.diffusion import compact as stage2
 from pillgate.training.models.diffusion.blocks import EUCLIDEAN_SHARE, Guidance, mixed_distance
-from pillgate.training.models.student_teacher import compact as stage1
+from pillgate.training.models.student_teacher import thin
 from pillgate.training.models.student_teacher.losses import COMPACT, Losses
-from pillgate.training.models.student_teacher.maps import level_maps, weigh_maps
-from pillgate.training.train import VERIFIER_SHARE, compact_pairs
+from pillgate.training.models.student_teacher.maps import weigh_maps
+from pillgate.training.options import COMPACT_STEPS
+from pillgate.training.train import VERIFIER_SHARE, compact_pairs, train_student
 
 
 class PlainMean(Losses):
@@ -51,7 +52,7 @@ CHANGES = {
 }
 
 
-def main(dataset: Path, steps: int = 2000, seed: int = 0) -> None:
+def main(dataset: Path, steps: int = COMPACT_STEPS, seed: int = 0) -> None:
     bench = Bench(dataset, seed)
     data, trainer = bench.data, bench.trainer
     crops, features = compact_pairs(data, steps, bench.rng, trainer)
@@ -66,16 +67,19 @@ def main(dataset: Path, steps: int = 2000, seed: int = 0) -> None:
 
         bench.report(title, anomaly_maps)
 
+    teacher = thin.distil(crops, features, steps, trainer)
     for title, losses in LOSSES.items():
-        detector = stage1.CompactDetector(data.features, *bench.size)
-        stage1.train(detector, crops, features, steps, trainer, losses)
-        level_maps(detector, torch.from_numpy(data.train), trainer)
-        weigh_maps(detector, torch.from_numpy(data.held_out), trainer)
+        detector = train_student(teacher, crops, data, steps, trainer, losses)
         report(title, detector)
+        if title == "stage 1":
+            nn.init.zeros_(detector.head.layers[-1].weight)
+            weigh_maps(detector, torch.from_numpy(data.held_out), trainer)
+            report("no head", detector)
     for title, change in CHANGES.items():
         verifier = stage2.CompactVerifier(data.features, *bench.size)
         change(verifier)
         stage2.train(verifier, features, round(VERIFIER_SHARE * steps), trainer)
+        stage2.level_maps(verifier, torch.from_numpy(data.train), trainer)
         report(title, verifier)
         if title == "stage 2":  # SF sends the redrawer no gradient, so it can simply be taken away
             verifier.fusion = Direct()

@@ -16,10 +16,10 @@ from pillgate.training.train import prepare
 
 
 class Bench:
-    def __init__(self, dataset: Path, seed: int, checkpoints: Path | None = None) -> None:
-        self.rng, self.trainer = np.random.default_rng(seed), Trainer(seed, track, checkpoints)
+    def __init__(self, dataset: Path, seed: int, *, enlarged: bool = True) -> None:
+        self.rng, self.trainer = np.random.default_rng(seed), Trainer(seed, track)
         good = load_dataset(dataset / "train/good", track)
-        self.data = prepare(good, None, self.rng, self.trainer)
+        self.data = prepare(good, None, self.rng, self.trainer, enlarged=enlarged)
         self.size = self.data.train.shape[1:3]
         product, self._tests = good.product, []
         for sample in labelled_samples(dataset):

@@ -15,7 +15,7 @@ from pillgate.training.train import train_paper
 
 
 def main(dataset: Path, steps: int, verifier_steps: int, width: int = 64, seed: int = 0) -> None:
-    bench = Bench(dataset, seed)
+    bench = Bench(dataset, seed, enlarged=False)
     options = TeachOptions(
         steps=steps, verifier_steps=verifier_steps, preset="paper", width=width, small_autoencoder=True
     )

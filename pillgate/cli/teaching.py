@@ -20,7 +20,7 @@ from pillgate.cli.output import (
 from pillgate.core.errors import BadInput
 from pillgate.core.files import legible
 from pillgate.inference.defects.sensitivity import SmallestDefect
-from pillgate.training.options import COMPACT_STEPS, FALSE_REJECT_RATE, TeachOptions
+from pillgate.training.options import COMPACT_STEPS, FALSE_REJECT_RATE, VERIFIER_MS, TeachOptions
 
 if TYPE_CHECKING:
     from pillgate.training.teach import Taught
@@ -81,6 +81,16 @@ def teach(
     mm_per_px: Annotated[
         float | None, typer.Option(min=0.001, max=1, help="The scale of photographs from the line's camera.")
     ] = None,
+    crop_mm_per_px: Annotated[
+        float | None,
+        typer.Option(
+            min=0.001, max=1, help="What the networks see. Finer finds smaller defects, and is slower."
+        ),
+    ] = None,
+    verifier_ms: Annotated[
+        float,
+        typer.Option(min=0.1, max=1000, help="What stage 2 may add to a good tablet's time, on average."),
+    ] = VERIFIER_MS,
     weights: Weights = None,
     steps: Annotated[
         int | None,
@@ -140,6 +150,8 @@ def teach(
         preset=preset.value,
         verifier=not no_verifier,
         mm_per_px=mm_per_px,
+        crop_mm_per_px=crop_mm_per_px,
+        verifier_ms=verifier_ms,
         weights=weights,
         defects=defects,
         forget_defects=forget_defects,

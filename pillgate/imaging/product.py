@@ -209,7 +209,9 @@ def learn_geometry(
     *,
     colour: bool,
     silhouette: Silhouette | None = None,
+    crop_scale: float | None = None,
 ) -> Geometry:
+    """With no `crop_scale`, a crop has about as many pixels whatever the product's size."""
     lengths = [contour.length for contour in contours]
     if _spread(lengths) > MAX_SIZE_SPREAD:
         raise BadInput(
@@ -218,7 +220,7 @@ def learn_geometry(
         )
     length = Range.around(lengths, 0.06)
     width = Range.around([contour.width for contour in contours], 0.08)
-    scale = min(MAX_ENLARGEMENT, 0.92 * (CROP_PIXELS / (length.typical * width.typical)) ** 0.5)
+    scale = crop_scale or min(MAX_ENLARGEMENT, 0.92 * (CROP_PIXELS / (length.typical * width.typical)) ** 0.5)
     # A tablet with no long axis is turned by its face, so its length may point anywhere.
     oblong = length.typical > OBLONG_RATIO * width.typical
     along, across = zip(*(_reaches(contour, oblong=oblong) for contour in contours), strict=True)

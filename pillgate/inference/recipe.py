@@ -49,7 +49,7 @@ _CURE = "Restore the recipe from a copy, or make one with `pillgate teach`."
 
 
 class Manifest(Document):
-    format: Literal[1, 2] = 2  # 2 has a silhouette, without which its networks would get other crops
+    format: Literal[1, 2, 3] = 3  # an older pillgate would pass over what it does not know, such as limits
     sha256: dict[str, str]
 
     @property

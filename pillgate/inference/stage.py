@@ -147,9 +147,7 @@ def _sums_of(tablet: CropSource) -> bytes:
     return row_sums(tablet.raw if isinstance(tablet, RawCrop) else tablet).tobytes()
 
 
-def fit_threshold(
-    good_scores: Floats, false_reject_rate: float, ignored: float = HIGHEST_SHARE_IGNORED
-) -> float:
+def fit_threshold(good_scores: Floats, false_reject_rate: float) -> float:
     """A score is a maximum over many places, so a Gumbel distribution is fitted to the ranked scores.
 
     The highest few are left out. Some good pictures have dust or a missed defect, and a threshold that made
@@ -157,7 +155,7 @@ def fit_threshold(
     """
     count = len(good_scores)
     expected = _gumbel_quantile((np.arange(count) + 0.56) / (count + 0.12))  # Gringorten's positions
-    fitted = slice(int(count * LOWEST_SHARE_IGNORED), -max(1, int(count * ignored)))
+    fitted = slice(int(count * LOWEST_SHARE_IGNORED), -max(1, int(count * HIGHEST_SHARE_IGNORED)))
     slope, offset = np.polyfit(expected[fitted], np.sort(good_scores)[fitted], 1)
     return float(offset + slope * _gumbel_quantile(np.asarray(1 - false_reject_rate)))
 

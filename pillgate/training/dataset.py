@@ -16,17 +16,47 @@ from pillgate.imaging.fragments import dust_in_px
 from pillgate.imaging.measurement import Gauge, MeasurementLimits, learn_limits
 from pillgate.imaging.origin import Origin, ScaleCheck, read_origins
 from pillgate.imaging.pixels import Floats, Picture, is_colour
-from pillgate.imaging.product import Crop, Product
+from pillgate.imaging.product import MAX_ENLARGEMENT, Crop, Product
 from pillgate.inference.recipe import DEFECTS, TUNING, load_recipe
 from pillgate.training.defects.upright import upright
 from pillgate.training.outlines import Survey, check_outlines, learn_product, spread, survey_pictures
 
 FEWEST_PICTURES = 30
 MOST_TABLETS = 5000
+FEWEST_CROP_PIXELS, MOST_CROP_PIXELS = 64 * 64, 640 * 640
 UPRIGHT_PICTURES = 30
 
 MOST_PICTURES = 200  # every engine scores them all before it may run
 MOST_MB = 200
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """As the user gave them, in mm a pixel."""
+
+    mm_per_px: float | None = None  # of the pictures
+    crop_mm_per_px: float | None = None
+
+    def of_pictures(self, folder: Path, origins: list[Origin]) -> float | None:
+        captured = origins[0].mm_per_px if origins else None
+        if captured and self.mm_per_px not in (None, captured):
+            raise BadInput(f"{folder} was captured at {captured} mm a pixel. Leave out --mm-per-px.")
+        return captured or self.mm_per_px
+
+    def crop_scale(self, mm_per_px: float | None) -> float | None:
+        if not self.crop_mm_per_px:
+            return None
+        if not mm_per_px:
+            raise BadInput("--crop-mm-per-px needs the pictures' own scale. Add --mm-per-px.")
+        if self.crop_mm_per_px < mm_per_px / MAX_ENLARGEMENT:
+            raise BadInput(
+                f"The pictures have {mm_per_px:.3g} mm a pixel, so a finer crop than "
+                f"{mm_per_px / MAX_ENLARGEMENT:.3g} would show no more. Raise --crop-mm-per-px."
+            )
+        return mm_per_px / self.crop_mm_per_px
+
+
+AS_IT_COMES = Resolution()
 
 
 @dataclass
@@ -34,6 +64,7 @@ class Dataset:
     folder: Path
     product: Product
     origins: list[Origin]
+    mm_per_px: float | None = None
     crops: dict[Path, list[Picture]] = field(default_factory=dict)  # by source photograph
     set_aside: dict[Path, str] = field(default_factory=dict)
     colours: dict[Path, list[ColourSample]] = field(default_factory=dict)
@@ -53,25 +84,34 @@ class Dataset:
         _check_count(self.folder, len(self.crops), "different, usable pictures")
 
 
-def load_dataset(folder: Path, progress: Progress) -> Dataset:
+def load_dataset(folder: Path, progress: Progress, resolution: Resolution = AS_IT_COMES) -> Dataset:
     """Enough good crops to teach from, with outlines that can be trusted."""
     paths = list_pictures(folder)
     _check_count(folder, len(paths), "pictures")
-    dataset, survey = crop_all(folder, paths, progress)
+    dataset, survey = crop_all(folder, paths, progress, resolution)
     check_outlines(survey, dataset.set_aside)
     dataset.check_enough()
     return dataset
 
 
-def crop_all(folder: Path, paths: list[Path], progress: Progress) -> tuple[Dataset, Survey]:
+def crop_all(
+    folder: Path, paths: list[Path], progress: Progress, resolution: Resolution = AS_IT_COMES
+) -> tuple[Dataset, Survey]:
     """Reads each picture twice rather than keep them all in memory."""
     origins = read_origins(paths)
+    mm_per_px = resolution.of_pictures(folder, origins)
+    crop_scale = resolution.crop_scale(mm_per_px)
     for path in paths:
         check_picture(path)
     survey = survey_pictures(folder, paths, MOST_TABLETS, progress)
-    product = upright(learn_product(survey), map(read_picture, spread(paths, UPRIGHT_PICTURES)))
-    dataset = Dataset(folder, product, origins)
-    dust_px = dust_in_px(origins[0].mm_per_px if origins else None)
+    product = upright(learn_product(survey, crop_scale), map(read_picture, spread(paths, UPRIGHT_PICTURES)))
+    height, width, _ = product.geometry.crop_shape
+    if crop_scale and not FEWEST_CROP_PIXELS <= height * width <= MOST_CROP_PIXELS:
+        raise BadInput(
+            f"At {resolution.crop_mm_per_px:g} mm a pixel a crop would be {width} x {height}, and it must "
+            f"have {FEWEST_CROP_PIXELS:,} to {MOST_CROP_PIXELS:,} pixels. Change --crop-mm-per-px."
+        )
+    dataset, dust_px = Dataset(folder, product, origins, mm_per_px), dust_in_px(mm_per_px)
     first_with: dict[bytes, Path] = {}
     for path in progress(paths, "Cropping"):
         picture = read_picture(path)

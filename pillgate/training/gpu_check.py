@@ -140,7 +140,7 @@ class _Subject:
         from pillgate.training.models.serialisation import blank
 
         torch.manual_seed(0)
-        kind = "paper detector 2" if self.name == "paper detector" else self.name
+        kind = self.name if self.name == "paper verifier" else f"{self.name} 2"
         network = blank({"network": kind, **_PAPER}, *CROP_SHAPE[:2]).requires_grad_(False)
         # As torch starts them, some branches are zero and the rest fade, and the maps would ignore the crop.
         for layer in network.modules():

@@ -1,12 +1,13 @@
 """What `teach` may be asked for."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from pillgate.core.errors import BadInput
 
-COMPACT_STEPS = 2000
+COMPACT_STEPS = 2400
 FALSE_REJECT_RATE = 0.01
+VERIFIER_MS = 1.5  # of one core, for each good tablet on average
 _PAPER_ONLY = "teacher", "natural", "denoiser", "window_px", "width", "small_autoencoder"
 
 
@@ -19,6 +20,8 @@ class TeachOptions:
     preset: str = "compact"
     verifier: bool = True
     mm_per_px: float | None = None
+    crop_mm_per_px: float | None = None
+    verifier_ms: float = VERIFIER_MS
     weights: Path | None = None
     defects: Path | None = None
     forget_defects: bool = False
@@ -27,11 +30,10 @@ class TeachOptions:
     natural: Path | None = None
     denoiser: Path | None = None
     window_px: int | None = None
-    # Stored checkpoints know the options by their repr, which must stay as it is.
-    width: int | None = field(default=None, repr=False)
-    small_autoencoder: bool = field(default=False, repr=False)
-    device: str = field(default="auto", repr=False)
-    product: str = field(default="", repr=False)  # otherwise that of the recipe which is replaced
+    width: int | None = None
+    small_autoencoder: bool = False
+    device: str = "auto"
+    product: str = ""  # otherwise that of the recipe which is replaced
 
     def __post_init__(self) -> None:
         given = [name for name in _PAPER_ONLY if getattr(self, name)]

@@ -117,11 +117,16 @@ def _developed(path: Path) -> Picture:
     return picture
 
 
-def learn_product(survey: Survey) -> Product:
+def learn_product(survey: Survey, crop_scale: float | None = None) -> Product:
     belt = np.median(survey.belts, axis=0)
     try:
         geometry = learn_geometry(
-            survey.tablets, survey.shades, belt, colour=survey.colour, silhouette=survey.silhouette
+            survey.tablets,
+            survey.shades,
+            belt,
+            colour=survey.colour,
+            silhouette=survey.silhouette,
+            crop_scale=crop_scale,
         )
     except BadInput as error:
         raise UntrustedOutlines(str(error), survey) from None

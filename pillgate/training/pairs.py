@@ -1,5 +1,6 @@
 """Training pairs: augmented good crops, and the same crops with synthetic defects."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -9,13 +10,18 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pillgate.core.progress import Progress
-from pillgate.imaging.pixels import Floats, Mask, Picture, to_bytes
+from pillgate.imaging.pixels import Floats, Mask, Picture, is_colour, to_bytes
 from pillgate.inference.engines.torch import CELL_PX
+from pillgate.training.defects.known import KnownDefect, paste
 from pillgate.training.synthetic_defects import FAINTEST_LEVELS, Rng, add_marks, softened, square, tablet_mask
 
 MARKS = 4
+KNOWN_SHARE = 0.2  # of the pairs
 MOST_GRAINS, POWDER_LEVEL = 4, 240
-MOST_PAIRS = 2400  # these and their features take about 1.3 GB
+TINT_LEVELS = 2.5
+DUST_INK = 300  # pixels x levels
+MOST_PAIRS = 2400
+MOST_PIXELS = 250e6  # of all the defective crops, which bounds the memory that the pairs take
 
 
 @dataclass(frozen=True)
@@ -43,10 +49,24 @@ def augment(crop: Picture, rng: Rng) -> Picture:
     (right, down), (print_right, print_down) = rng.normal(0, [[0.7], [3.5]], (2, 2))
     from_x = x + right + inner * print_right - turn * (y - height / 2)
     from_y = y + down + inner * print_down + turn * (x - width / 2)
-    lit = crop * (1 + rng.normal(0, 0.025) * body[..., None])
-    lit = _on_another_belt(lit, body, rng)
+    lit = crop + softened(255 * cv2.dilate(body, square(5)), 0.8)[..., None] * _another_lot(crop, rng)
+    lit = _on_another_belt(_dusted(lit, body, rng), body, rng)
     places = from_x.astype(np.float32), from_y.astype(np.float32)
     return cv2.remap(to_bytes(lit), *places, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+
+
+def _another_lot(crop: Picture, rng: Rng) -> Floats:
+    """The change to its levels. Colour is measured, so the networks need not judge it."""
+    tint = rng.normal(0, TINT_LEVELS, 3) if is_colour(crop) else np.zeros(3)
+    return np.asarray(crop * rng.normal(0, 0.025) + tint - tint.mean(), np.float32)
+
+
+def _dusted(crop: Floats, body: Mask, rng: Rng) -> Floats:
+    """A grain of dust is pale, and smaller and fainter than any mark."""
+    ink = np.zeros(body.shape, np.float32)
+    for row, column in rng.choice(np.argwhere(body), rng.integers(MOST_GRAINS + 1)).tolist():
+        ink[row, column] = rng.uniform(0.2, 1) * DUST_INK
+    return np.asarray(crop + cv2.GaussianBlur(ink, (0, 0), rng.uniform(0.6, 1))[..., None])
 
 
 def _on_another_belt(crop: Floats, body: Mask, rng: Rng) -> Floats:
@@ -66,20 +86,27 @@ def _on_another_belt(crop: Floats, body: Mask, rng: Rng) -> Floats:
 
 def augmented_crops(crops: Floats, steps: int, rng: np.random.Generator) -> Floats:
     """Enough good crops for so many steps: each tablet in turn, augmented."""
-    count = int(np.clip(len(crops), _count(steps) // 3, _count(steps)))
+    pairs = _count(steps, crops)
+    count = int(np.clip(len(crops), pairs // 3, pairs))
     return np.stack([augment(crops[at], rng) for at in np.resize(rng.permutation(len(crops)), count)])
 
 
-def make_pairs(good: Floats, steps: int, rng: np.random.Generator, progress: Progress) -> TrainingPairs:
-    defective = np.empty((_count(steps), *good.shape[1:]), np.uint8)
+def make_pairs(
+    good: Floats, steps: int, rng: np.random.Generator, progress: Progress, known: Sequence[KnownDefect] = ()
+) -> TrainingPairs:
+    """Some of the defective crops also get one of the user's real defects."""
+    defective = np.empty((_count(steps, good), *good.shape[1:]), np.uint8)
     masks = []
     for index in progress(range(len(defective)), "Painting synthetic defects"):
         source = good[index % len(good)]
-        defective[index] = add_marks(source, MARKS, rng)
+        marked = source
+        if known and rng.random() < KNOWN_SHARE:
+            marked, _ = paste(known[rng.integers(len(known))], source, rng)
+        defective[index] = add_marks(marked, MARKS, rng)
         changed = (np.abs(defective[index] - source.astype(np.int16)) >= FAINTEST_LEVELS - 1).any(axis=2)
         masks.append(F.avg_pool2d(torch.from_numpy(changed).float()[None], CELL_PX))
     return TrainingPairs(torch.from_numpy(good), torch.from_numpy(defective), torch.stack(masks))
 
 
-def _count(steps: int) -> int:
-    return min(MOST_PAIRS, round(0.9 * steps))
+def _count(steps: int, crops: Floats) -> int:
+    return min(MOST_PAIRS, round(0.9 * steps), round(MOST_PIXELS / crops[0, ..., 0].size))

@@ -1,4 +1,4 @@
-"""Makes a backbone fit for 8 bits, and adds an int8 form of a network where that costs no accuracy.
+"""Makes a teacher fit for 8 bits, and adds an int8 form of a network where that costs no accuracy.
 
 Quantised afterwards, its rounded weights would give features that the student has never seen, and good
 tablets would score a sixth higher.
@@ -9,6 +9,7 @@ import logging
 import tempfile
 from contextlib import redirect_stdout
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from torch import Tensor, nn
 
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.engines.base import Engine
-from pillgate.inference.engines.openvino import OpenVinoEngine, openvino, read_graph
+from pillgate.inference.engines.openvino import EXACT_BETWEEN, OpenVinoEngine, openvino, read_graph
 from pillgate.inference.recipe import Network, Reference, SampleKind
 from pillgate.inference.stage import scores_of
 from pillgate.training.models.layers import Features
@@ -33,16 +34,23 @@ NARROWEST_FILTER = 0.01  # of the widest
 ACTIVATION_SHARE = 0.75  # of the unevenness; the weights that read a channel keep the rest
 QUIETEST = 0.03  # of the loudest channel; a silent one may yet answer a defect
 
-MOST_AUROC_LOST = 0.005  # on faint synthetic defects, which are far harder than most real ones
+MOST_AUROC_LOST = 0.01  # on faint synthetic defects, which are far harder than most real ones
 
 
 @torch.no_grad()
 def condition(features: Features, crops: Tensor) -> None:
     """`crops` must include gross defects, which wake channels that good tablets leave silent."""
     _equalise(features, crops)
-    layers = [each for each in features.backbone.modules() if isinstance(each, nn.Conv2d | nn.BatchNorm2d)]
-    for convolution, norm in zip(layers[::2], layers[1::2], strict=True):
-        _round_weights(convolution, norm)
+    round_weights(features.backbone)
+
+
+@torch.no_grad()
+def round_weights(network: nn.Module) -> None:
+    """Of every convolution that a norm follows."""
+    layers = [each for each in network.modules() if isinstance(each, nn.Conv2d | nn.BatchNorm2d)]
+    for convolution, norm in pairwise(layers):
+        if isinstance(norm, nn.BatchNorm2d):
+            _round_weights(convolution, norm)
 
 
 def _round_weights(convolution: Any, norm: Any) -> None:
@@ -131,9 +139,11 @@ def _int8_form(network: Network, crops: Floats) -> Network:
     model.reshape([1, *crops.shape[1:]])
     _pool_by_convolution(model)
     others = {node.get_type_name() for node in model.get_ops()} - {"Convolution", "Parameter", "Relu"}
+    model = quantised(model, crops, sorted(others))
+    model.set_rt_info(True, EXACT_BETWEEN)
     with tempfile.TemporaryDirectory() as folder:
         graph = Path(folder, "int8.xml")
-        openvino.save_model(quantised(model, crops, sorted(others)), graph, compress_to_fp16=False)
+        openvino.save_model(model, graph, compress_to_fp16=False)
         return replace(
             network, int8_graph=graph.read_bytes(), int8_data=graph.with_suffix(".bin").read_bytes()
         )

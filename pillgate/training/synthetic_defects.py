@@ -115,14 +115,18 @@ def add_marks(crop: Picture, marks: int, rng: Rng) -> Picture:
     painted = 0
     for _ in range(20 * marks):
         odds, shapes, effects = [
-            (anywhere, _SHAPES, (_tint, _tint, _relief, _roughen, _graft)),
+            (anywhere, _SHAPES, (_tint, _tint, _dye, _relief, _roughen, _graft)),
             (on_detail, (_patch, _patch, _scuff, _crack), (_wipe, _wipe, _graft, _tint, _roughen)),
             (on_rim, (_patch, _patch, _crack), (_bite, _dent, _tint, _relief, _roughen)),
-        ][rng.choice(3, p=(0.55, 0.25, 0.2))]
+            (on_rim, (_sliver,), (_bite, _bite, _soil, _tint)),
+            (anywhere, (_speck,), (_soil, _dye)),
+            (anywhere, (_arc, _arc, _scuff, _crack), (_graze,)),
+        ][rng.choice(6, p=(0.34, 0.15, 0.11, 0.07, 0.14, 0.19))]
         row, column = divmod(int(np.searchsorted(odds, rng.uniform(0, odds[-1]))), body.shape[1])
         window = slice(row - half, row + half), slice(column - half, column + half)
         shape, effect = shapes[rng.integers(len(shapes))], effects[rng.integers(len(effects))]
-        change = effect(canvas[window], shape(rng), rng)
+        cover = _facing_out(shape(rng), body[window]) if shape is _sliver else shape(rng)
+        change = effect(canvas[window], cover, rng)
         if effect not in (_bite, _dent):
             change *= body[window][..., None]
         if not colour:
@@ -169,6 +173,29 @@ def _patch(rng: Rng) -> Floats:
     return softened(cover, _between(0.5, 2, rng))
 
 
+def _speck(rng: Rng) -> Floats:
+    corners = lump(np.zeros(2), 16 * _between(0.7, 4.5, rng), rng) + 16 * (_MIDDLE + rng.random(2))
+    cover = _blank()
+    cv2.fillPoly(cover, [corners.astype(np.int32)], (255,), cv2.LINE_AA, shift=4)
+    return softened(cover, rng.uniform(0.5, 0.9))
+
+
+def _sliver(rng: Rng) -> Floats:
+    """What a flat break takes off a rim that lies to the right."""
+    corners = lump(np.zeros(2), 16 * 30, rng) * (rng.uniform(0.35, 0.5), rng.uniform(0.7, 1.25))
+    cover = _blank()
+    middle = np.add(_MIDDLE, (rng.uniform(2, 8), 0))
+    cv2.fillPoly(cover, [(corners + 16 * middle).astype(np.int32)], (255,), cv2.LINE_AA, shift=4)
+    return softened(cover, _between(0.6, 1.5, rng))
+
+
+def _facing_out(cover: Floats, body: Mask) -> Floats:
+    """Turns it so that its right faces away from the tablet."""
+    down, right = _MIDDLE - np.argwhere(body).mean(axis=0)
+    turn = cv2.getRotationMatrix2D(tuple(_MIDDLE), np.degrees(np.arctan2(-down, right)), 1)
+    return cv2.warpAffine(cover, turn, cover.shape)
+
+
 def _cloud(rng: Rng) -> Floats:
     cover = _blank()
     cv2.fillPoly(cover, [lump(_MIDDLE, rng.uniform(10, 30), rng)], (255,))
@@ -180,6 +207,18 @@ def _dots(rng: Rng) -> Floats:
     for x, y in rng.normal(_MIDDLE, rng.uniform(3, 9), (rng.integers(4, 16), 2)):
         cv2.circle(cover, (int(x), int(y)), int(rng.integers(1, 3)), (255,), -1, cv2.LINE_AA)
     return softened(cover, 0.7)
+
+
+def _arc(rng: Rng) -> Floats:
+    """A hairline that a point has drawn in one sweep."""
+    angles = rng.uniform(0, 2 * np.pi) + np.linspace(0, rng.normal(0, 0.8), 16)
+    path = (
+        np.column_stack([np.cos(angles), np.sin(angles)]).cumsum(axis=0) * rng.uniform(25, 90) / len(angles)
+    )
+    cover = _blank()
+    points = 16 * (path - path[len(path) // 2] + _MIDDLE)
+    cv2.polylines(cover, [points.astype(np.int32)], False, (255,), 1, cv2.LINE_AA, shift=4)
+    return softened(cover, rng.uniform(0.3, 0.8))
 
 
 def _lines(count: int, wobble: float, rng: Rng) -> Floats:
@@ -210,6 +249,24 @@ _SHAPES = _patch, _patch, _patch, _cloud, _dots, _scratch, _scuff, _crack
 def _tint(window: Floats, cover: Floats, rng: Rng) -> Floats:
     hue = rng.choice((-1, 1)) + rng.normal(0, rng.choice((0.1, 0.1, 1)), 3)
     return np.asarray(cover[..., None] * hue * _between(10, 120, rng), np.float32)
+
+
+def _graze(window: Floats, cover: Floats, rng: Rng) -> Floats:
+    """A surface that is only just broken scatters a little more light, or less."""
+    hue = rng.choice((-1, 1, 1)) + rng.normal(0, 0.2, 3)
+    return np.asarray(cover[..., None] / cover.max() * hue * _between(9, 28, rng), np.float32)
+
+
+def _soil(window: Floats, cover: Floats, rng: Rng) -> Floats:
+    """Dirt takes away a share of the light, and not quite the same of each colour."""
+    taken = np.clip(_between(0.12, 1, rng) * (1 + rng.normal(0, 0.15, 3)), 0, 1)
+    return np.asarray(-cover[..., None] * taken * window, np.float32)
+
+
+def _dye(window: Floats, cover: Floats, rng: Rng) -> Floats:
+    """Foreign matter of any colour."""
+    colour = 255 * rng.beta(0.6, 0.6, 3)
+    return np.asarray(cover[..., None] * _between(0.15, 1, rng) * (colour - window), np.float32)
 
 
 def _relief(window: Floats, cover: Floats, rng: Rng) -> Floats:

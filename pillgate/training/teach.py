@@ -13,7 +13,7 @@ from pillgate.core.progress import Progress, phase
 from pillgate.core.severity import Severities
 from pillgate.inference.provenance import Provenance, successor
 from pillgate.inference.recipe import check_destination, identify_recipe, load_recipe, save_recipe
-from pillgate.training.dataset import load_dataset, load_defects
+from pillgate.training.dataset import Resolution, load_dataset, load_defects
 from pillgate.training.defects.learning import with_defects_learnt
 from pillgate.training.options import TeachOptions
 from pillgate.training.outlines import UntrustedOutlines
@@ -71,16 +71,16 @@ def teach(folder: Path, out: Path, options: TeachOptions, progress: Progress) ->
     defects = load_defects(options.defects, None if options.forget_defects else out)
     rng = np.random.default_rng(options.seed)
     try:
-        dataset = load_dataset(folder, progress)
+        dataset = load_dataset(folder, progress, Resolution(options.mm_per_px, options.crop_mm_per_px))
     except UntrustedOutlines as doubt:
         raise shown(doubt, out.resolve().with_name(f"{out.resolve().name}.{SHEET}")) from None
     # Only now, since torch takes seconds to load, and bad input need not wait for that.
     from pillgate.training.train import train_recipe, trainer_for
 
-    trainer = trainer_for(dataset, options, out, progress)
+    trainer = trainer_for(dataset, defects, options, out, progress)
     recipe, data = train_recipe(dataset, defects, options, rng, trainer)
     with phase(progress, "Proving"):
-        recipe, validation = validate(recipe, rng)
+        recipe, validation = validate(recipe, options.verifier_ms, rng)
     recipe = with_defects_learnt(recipe, options.steps, rng, progress)
     inherited = {"provenance": provenance, "severities": _severities(out)}
     recipe = replace(recipe, settings=recipe.settings.model_copy(update=inherited))

@@ -1,7 +1,7 @@
 """The part of training that needs torch: from a dataset, through a preset's networks, to a recipe."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
@@ -11,30 +11,33 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.core.errors import CheckFailed
 from pillgate.core.progress import Progress, phase
 from pillgate.imaging.files import list_pictures
 from pillgate.imaging.fragments import dust_in_px
 from pillgate.imaging.measurement import Gauge
 from pillgate.imaging.pixels import Floats
+from pillgate.inference.engines.torch import as_input
 from pillgate.inference.recipe import Recipe, Settings
 from pillgate.training.dataset import Dataset, crop_defects
+from pillgate.training.defects.known import KnownDefect, locate_known
 from pillgate.training.export import freeze
 from pillgate.training.models.diffusion import compact as compact_stage2
 from pillgate.training.models.layers import FineFeatures, smoothed
 from pillgate.training.models.student_teacher import compact as compact_stage1
 from pillgate.training.models.student_teacher import paper as paper_stage1
-from pillgate.training.models.student_teacher import pdn
+from pillgate.training.models.student_teacher import pdn, thin
 from pillgate.training.models.student_teacher.distillation import distil_on_product
+from pillgate.training.models.student_teacher.losses import COMPACT, Losses
 from pillgate.training.models.student_teacher.maps import level_maps, weigh_maps
 from pillgate.training.models.student_teacher.views import natural_view, unrelated_view
 from pillgate.training.models.trainer import Trainer, checkpoints_beside
 from pillgate.training.options import COMPACT_STEPS, TeachOptions
 from pillgate.training.pairs import TrainingPairs, augmented_crops, make_pairs
-from pillgate.training.quantisation import condition, with_int8
+from pillgate.training.quantisation import condition, round_weights, with_int8
 from pillgate.training.validation import calibration_crops, faintly_defective, make_reference
 
-VERIFIER_SHARE = 0.7  # of the steps: it gains nothing from more
+VERIFIER_SHARE = 2 / 3  # of the steps: it gains nothing from more
 
 PEERS = 256
 RANK = 3  # a mark must be shared with this many other tablets to count as ordinary
@@ -51,6 +54,7 @@ class TrainingData:
     train: Floats
     held_out: Floats
     features: FineFeatures
+    known: Sequence[KnownDefect] = ()
 
 
 Networks = tuple[nn.Module, nn.Module | None]
@@ -60,7 +64,7 @@ def compact_pairs(
     data: TrainingData, steps: int, rng: np.random.Generator, trainer: Trainer
 ) -> tuple[TrainingPairs, TrainingPairs]:
     """As crops, and as features. Both stages train on the same ones."""
-    crops = make_pairs(augmented_crops(data.train, steps, rng), steps, rng, trainer.progress)
+    crops = make_pairs(augmented_crops(data.train, steps, rng), steps, rng, trainer.progress, data.known)
     good = trainer.run(data.features, crops.good)
     defective = trainer.run(data.features, crops.defective, "Encoding")
     return crops, replace(crops, good=good, defective=defective)
@@ -70,18 +74,36 @@ def train_compact(
     data: TrainingData, options: TeachOptions, rng: np.random.Generator, trainer: Trainer
 ) -> Networks:
     steps = options.steps or COMPACT_STEPS
-    size = data.train.shape[1:3]
     verifier_steps = options.verifier_steps or round(VERIFIER_SHARE * steps)
     crops, features = compact_pairs(data, max(steps, verifier_steps), rng, trainer)
-    detector = compact_stage1.CompactDetector(data.features, *size)
-    compact_stage1.train(detector, crops, features, steps, trainer)
-    level_maps(detector, torch.from_numpy(data.train), trainer)
-    weigh_maps(detector, torch.from_numpy(data.held_out), trainer)
+    teacher = thin.distil(crops, features, steps, trainer)
+    detector = train_student(teacher, crops, data, steps, trainer)
     if not options.verifier:
         return detector, None
-    verifier = compact_stage2.CompactVerifier(data.features, *size)
+    verifier = compact_stage2.CompactVerifier(data.features, *data.train.shape[1:3])
     compact_stage2.train(verifier, features, verifier_steps, trainer)
+    compact_stage2.level_maps(verifier, torch.from_numpy(data.train), trainer)
     return detector, verifier
+
+
+def train_student(
+    teacher: nn.Module,
+    crops: TrainingPairs,
+    data: TrainingData,
+    steps: int,
+    trainer: Trainer,
+    losses: Losses = COMPACT,
+) -> compact_stage1.CompactDetector:
+    round_weights(teacher)
+    good, defective = (
+        trainer.run(lambda some: teacher(as_input(some)), each, exact=True)
+        for each in (crops.good, crops.defective)
+    )
+    detector = compact_stage1.CompactDetector(teacher, *data.train.shape[1:3])
+    compact_stage1.train(detector, replace(crops, good=good, defective=defective), steps, trainer, losses)
+    compact_stage1.level_maps(detector, torch.from_numpy(data.train), trainer)
+    weigh_maps(detector, torch.from_numpy(data.held_out), trainer)
+    return detector
 
 
 def train_paper(
@@ -109,7 +131,7 @@ def train_paper(
         options.verifier_steps or options.steps or paper_training.published_steps(len(data.train))
     )
     longest = max(steps, paper_training.SF_STEPS * verifier_steps if verifier else 0)
-    pairs = make_pairs(augmented_crops(data.train, longest, rng), longest, rng, trainer.progress)
+    pairs = make_pairs(augmented_crops(data.train, longest, rng), longest, rng, trainer.progress, data.known)
     if teacher is None:
         width = options.width or pdn.WIDTH
         teacher = distil_on_product(pairs.defective, width, steps, options.weights, trainer)
@@ -174,7 +196,9 @@ def train_recipe(
     gauge = Gauge(dataset.product, settings.limits, settings.mm_per_px)
     known = crop_defects(defects, dataset.product, dust_in_px(settings.mm_per_px), gauge)
     try:
-        data = prepare(dataset, options.weights, rng, trainer)
+        data = prepare(dataset, options.weights, rng, trainer, enlarged=options.preset == "compact")
+        located = locate_known([crop for _, crop in known], data.train)
+        data = replace(data, known=[one for one in located if one.is_located])
         reference = make_reference(data.held_out, known, preset.parity_stride, rng)
         networks = preset.train(data, options, rng, trainer)
     except torch.OutOfMemoryError:
@@ -185,23 +209,28 @@ def train_recipe(
         crops = torch.from_numpy(reference.crops[:: reference.stride].copy())
         frozen = [freeze(network, crops) for network in networks if network is not None]
     settings = settings.model_copy(update={"sizes": [size for _, size in frozen]})
-    stage1 = frozen[0][0]
-    stage2 = frozen[1][0] if options.verifier else None
-    if preset.has_int8:  # the verifier magnifies small differences, and loses too much
+    stages = [network for network, _ in frozen]
+    if preset.has_int8:
         with phase(trainer.progress, "Quantising"):
-            ranges = calibration_crops(data.train, rng)
-            stage1 = with_int8(stage1, ranges, reference, faintly_defective(data.held_out, rng))
+            ranges, faint = calibration_crops(data.train, rng), faintly_defective(data.held_out, rng)
+            stages = [with_int8(stage, ranges, reference, faint) for stage in stages]
+    stage1, stage2 = stages[0], stages[1] if options.verifier else None
     return Recipe(settings, dataset.product.template, reference, stage1, stage2, defects), data
 
 
 def prepare(
-    dataset: Dataset, weights: Path | None, rng: np.random.Generator, trainer: Trainer
+    dataset: Dataset,
+    weights: Path | None,
+    rng: np.random.Generator,
+    trainer: Trainer,
+    *,
+    enlarged: bool = True,
 ) -> TrainingData:
     """Sets aside what looks defective, and splits the rest."""
     sources = [path for path, crops in dataset.crops.items() for _ in crops]
     crops = torch.from_numpy(dataset.stacked(list(dataset.crops)))
     with phase(trainer.progress, "Looking for defective ones"):
-        features = FineFeatures(weights, crops, trainer)
+        features = FineFeatures(weights, crops, trainer, enlarged=enlarged)
         condition(features, torch.from_numpy(calibration_crops(crops.numpy(), rng)))
         scores = outlier_scores(trainer.run(lambda some: smoothed(features(some)), crops))
     for path in compress(sources, find_outliers(scores)):
@@ -225,35 +254,30 @@ def split(dataset: Dataset, scores: dict[Path, float], rng: np.random.Generator)
 
 
 def _settings(dataset: Dataset, options: TeachOptions) -> Settings:
-    captured_scale = dataset.origins[0].mm_per_px if dataset.origins else None
-    if captured_scale and options.mm_per_px not in (None, captured_scale):
-        raise BadInput(
-            f"{dataset.folder} was captured at {captured_scale} mm a pixel. Leave out --mm-per-px."
-        )
     return Settings(
         preset=options.preset,
         seed=options.seed,
         false_reject_rate=options.false_reject_rate,
-        mm_per_px=captured_scale or options.mm_per_px,
+        mm_per_px=dataset.mm_per_px,
         calibrations=sorted({origin.calibration for origin in dataset.origins}),
         geometry=dataset.product.geometry,
-        limits=dataset.limits(captured_scale or options.mm_per_px),
+        limits=dataset.limits(dataset.mm_per_px),
     )
 
 
-def trainer_for(dataset: Dataset, options: TeachOptions, out: Path, progress: Progress) -> Trainer:
-    """It resumes an interrupted training, if the dataset, the options and `out` are the same."""
-    fingerprint = _fingerprint(dataset, options)
+def trainer_for(
+    dataset: Dataset, defects: dict[str, bytes], options: TeachOptions, out: Path, progress: Progress
+) -> Trainer:
+    """It resumes an interrupted training, if the pictures, the options and `out` are the same."""
+    fingerprint = _fingerprint(dataset, defects, options)
     return Trainer(options.seed, progress, checkpoints_beside(out), fingerprint, options.device)
 
 
-def _fingerprint(dataset: Dataset, options: TeachOptions) -> str:
+def _fingerprint(dataset: Dataset, defects: dict[str, bytes], options: TeachOptions) -> str:
     """Of all that the networks depend on. Thresholds are set afterwards, so their options may change."""
-    relevant = replace(options, false_reject_rate=0, defects=None, forget_defects=False)
-    # Stored checkpoints know this class as `Options`.
-    digest = hashlib.sha256(repr(relevant).removeprefix("Teach").encode())
-    if options.preset == "paper":
-        digest.update(f"{options.width} {options.small_autoencoder}".encode())
+    unread = "false_reject_rate", "verifier_ms", "defects", "forget_defects", "device", "product"
+    relevant = {name: value for name, value in vars(options).items() if name not in unread}
+    digest = hashlib.sha256(repr(relevant).encode() + b"".join(defects.values()))
     for crops in dataset.crops.values():
         digest.update(np.stack(crops).tobytes())
     if options.teacher and options.teacher.is_file():

@@ -13,14 +13,15 @@ from pillgate.imaging.pixels import Floats, Picture
 from pillgate.imaging.segmentation import find_contours
 from pillgate.inference.cascade import check_cascade, open_verifier
 from pillgate.inference.detector import open_detector
-from pillgate.inference.recipe import Recipe, Reference, SampleKind
+from pillgate.inference.recipe import Recipe, Reference, SampleKind, Size
 from pillgate.inference.stage import KNOWN_DEFECT_MARGIN, Stage, fit_threshold, scores_of
 from pillgate.training.synthetic_defects import PLAIN, Rng, SyntheticDefect, add_marks, paint, tablet_mask
 
-DOUBTED_SHARE = 0.06  # of good tablets, unless more than half as many may be rejected
-SPECKED_SHARE = 0.15  # of good tablets may carry a speck, and must not loosen what lets a tablet pass
-HIGH_LIMITS = 1.2, 1.6  # above that, no second opinion can save a tablet
-VERIFIER_WEIGHTS = 0.5, 0.3, 0.15  # the first that does no harm is taken
+CORE_FLOPS_A_MS = 600e6  # of a recent core in int8. A timing would give each teaching another band
+MOST_DOUBTED = 0.5  # of good tablets
+HIGH_LIMITS = 1.6, 2.5  # above that, no second opinion can save a tablet
+VERIFIER_WEIGHTS = 0.7, 0.5, 0.3, 0.15  # the first that does no harm is taken
+COMPARED_UP_TO = 0.1  # a rate of false rejects; the few worst tablets alone would compare by chance
 
 PLAIN_DEFECTS = 40
 CALIBRATION_CROPS = 32
@@ -51,16 +52,16 @@ class Comparison:
 
 
 def fit_band(
-    good: ScoreTable, faint: ScoreTable, known: ScoreTable, rate: float
+    good: ScoreTable, faint: ScoreTable, known: ScoreTable, rate: float, doubted_share: float
 ) -> tuple[Band | None, Comparison]:
     """No band, if at every weight the verifier would let more through than stage 1 alone does."""
-    low = min(fit_threshold(good.stage1, max(DOUBTED_SHARE, 2 * rate), SPECKED_SHARE), 0.97)
+    low = min(float(np.quantile(good.stage1, 1 - max(doubted_share, 2 * rate))), 0.97)
     high = float(np.clip(fit_threshold(good.stage1, rate / 20), *HIGH_LIMITS))
     alone = _caught(good.stage1, faint.stage1, rate)
     for weight in VERIFIER_WEIGHTS:
         doubted = known.joint(weight)[known.stage1 <= high * KNOWN_DEFECT_MARGIN]
         to_catch_known = doubted.min(initial=np.inf) / KNOWN_DEFECT_MARGIN
-        limit = min(fit_threshold(good.joint(weight), rate, SPECKED_SHARE), to_catch_known)
+        limit = min(fit_threshold(good.joint(weight), rate), to_catch_known)
         band = Band(low=low, high=high, verifier_weight=weight, limit=limit)
         together = _caught(good.cascade(band), faint.cascade(band), rate)
         if together >= alone:
@@ -69,7 +70,13 @@ def fit_band(
 
 
 def _caught(good: Floats, defective: Floats, rate: float) -> float:
-    return float((defective > np.quantile(good, 1 - rate, method="lower")).mean())
+    rates = np.linspace(rate, max(rate, COMPARED_UP_TO), 10)
+    return float((defective[:, None] > np.quantile(good, 1 - rates, method="lower")).mean())
+
+
+def affordable_share(verifier: Size, budget_ms: float) -> float:
+    """Of good tablets, that stage 2 can see while it adds `budget_ms` to the average one."""
+    return min(MOST_DOUBTED, budget_ms * CORE_FLOPS_A_MS / verifier.flops)
 
 
 @dataclass(frozen=True)
@@ -103,7 +110,7 @@ def calibration_crops(train: Floats, rng: Rng) -> Floats:
     return np.concatenate([good, _with_defects(train, len(good), PLAIN, PLAIN_STRENGTHS, rng)])
 
 
-def validate(recipe: Recipe, rng: Rng) -> tuple[Recipe, Validation]:
+def validate(recipe: Recipe, verifier_ms: float, rng: Rng) -> tuple[Recipe, Validation]:
     # A recipe must be sound on the engine that every PC has, whatever card trained it.
     detector = open_detector(recipe, engine="openvino")
     stage1_scores = detector.reference_scores(range(len(recipe.reference.crops)))
@@ -121,7 +128,8 @@ def validate(recipe: Recipe, rng: Rng) -> tuple[Recipe, Validation]:
             ScoreTable(*(stage.reference_scores(reference.of(kind)) for stage in stages))
             for kind in (SampleKind.GOOD, SampleKind.KNOWN)
         )
-        band, comparison = fit_band(held_out, faint, known, recipe.settings.false_reject_rate)
+        doubted = affordable_share(recipe.settings.sizes[1], verifier_ms)
+        band, comparison = fit_band(held_out, faint, known, recipe.settings.false_reject_rate, doubted)
         try:
             if band:
                 caught = check_cascade(band, stages[1], reference)

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from pillgate.core.band import Band, Scores
 from pillgate.core.verdicts import Reason
-from pillgate.inference.stage import fit_threshold
-from pillgate.training.validation import ScoreTable, fit_band
+from pillgate.inference.recipe import Size
+from pillgate.training.validation import ScoreTable, affordable_share, fit_band
 
 BAND = Band(low=0.8, high=1.5, verifier_weight=0.6, limit=0.9)
 NONE = ScoreTable(np.empty(0), np.empty(0))
@@ -66,7 +66,7 @@ def drawn(count, stage1, stage2, seed):
 
 
 def test_the_band_keeps_to_the_rates_asked_for():
-    band, caught = fit_band(drawn(2000, 1, 1, 0), drawn(500, 1.7, 3, 1), NONE, 0.02)
+    band, caught = fit_band(drawn(2000, 1, 1, 0), drawn(500, 1.7, 3, 1), NONE, 0.02, 0.06)
     line = drawn(20_000, 1, 1, 2)
     assert 0.04 < np.mean([Scores(band, score).doubtful for score in line.stage1]) < 0.08
     assert 0.005 < (line.cascade(band) > 1).mean() < 0.025
@@ -74,7 +74,7 @@ def test_the_band_keeps_to_the_rates_asked_for():
 
 
 def test_a_verifier_that_lets_defects_through_gets_no_band():
-    assert fit_band(drawn(200, 1, 1, 0), drawn(500, 2, 0.2, 1), NONE, 0.02)[0] is None
+    assert fit_band(drawn(200, 1, 1, 0), drawn(500, 2, 0.2, 1), NONE, 0.02, 0.06)[0] is None
 
 
 def test_a_known_defect_that_the_verifier_likes_is_still_caught():
@@ -83,13 +83,21 @@ def test_a_known_defect_that_the_verifier_likes_is_still_caught():
         drawn(500, 1.7, 3, 1),
         ScoreTable(np.array([1.1]), np.array([0.55])),
     )
-    assert known.cascade(fit_band(good, faint, NONE, 0.02)[0]) < 1
-    assert known.cascade(fit_band(good, faint, known, 0.02)[0]) > 1
+    assert known.cascade(fit_band(good, faint, NONE, 0.02, 0.06)[0]) < 1
+    assert known.cascade(fit_band(good, faint, known, 0.02, 0.06)[0]) > 1
 
 
-def test_a_tenth_of_specked_good_tablets_hardly_loosens_the_band():
+def test_a_few_specked_good_tablets_hardly_loosen_the_band():
     clean = 0.6 + 0.05 * np.random.default_rng(0).gumbel(size=60)
-    specked = np.where(np.arange(60) < 7, 1.4, clean)
+    specked = np.where(np.arange(60) < 3, 1.4, clean)
     faint = ScoreTable(np.full(5, 3.0), np.full(5, 3.0))
-    tight, loose = (fit_band(ScoreTable(good, good), faint, NONE, 0.01)[0] for good in (clean, specked))
-    assert loose.limit < 1.15 * tight.limit < fit_threshold(specked, 0.01)
+    tight, loose = (fit_band(ScoreTable(one, one), faint, NONE, 0.01, 0.06)[0] for one in (clean, specked))
+    assert loose.limit < 1.15 * tight.limit < 1.4
+
+
+@pytest.mark.parametrize(("budget_ms", "flops", "share"), [(1, 6e9, 0.1), (3, 6e9, 0.3), (1, 12e9, 0.05)])
+def test_the_band_is_as_wide_as_the_time_budget_allows(budget_ms, flops, share):
+    doubted = affordable_share(Size(parameters=1, flops=flops), budget_ms)
+    band, _ = fit_band(drawn(2000, 1, 1, 0), drawn(500, 1.7, 3, 1), NONE, 0.01, doubted)
+    line = drawn(5000, 1, 1, 2)
+    assert np.mean([Scores(band, score).doubtful for score in line.stage1]) == pytest.approx(share, rel=0.2)

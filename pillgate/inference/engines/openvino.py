@@ -19,6 +19,8 @@ from openvino import opset13 as ops  # noqa: E402
 
 __all__ = ["OpenVinoEngine", "cpu_precisions", "has_exact_int8", "openvino", "read_graph"]
 
+EXACT_BETWEEN = "exact_between"  # an int8 graph with this note scores alike on PCs with bf16 and without
+
 
 def cpu_precisions(network: Network) -> list[str]:
     """Fastest first."""
@@ -43,7 +45,8 @@ class OpenVinoEngine:
         core = openvino.Core()
         if precision == "int8":
             model = core.read_model(network.int8_graph, network.int8_data)
-            precision = "bf16" if _has_bf16() else "f32"  # for what lies between its convolutions
+            # For what lies between its convolutions.
+            precision = "bf16" if _has_bf16() and not model.has_rt_info(EXACT_BETWEEN) else "f32"
         else:
             model = read_graph(core, network)
         # One fixed shape means one set of kernels: the number of crops in a call cannot change a score.

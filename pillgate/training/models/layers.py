@@ -17,6 +17,9 @@ FINE_BACKBONE = "resnet18.a1_in1k"
 FINE_STAGES = 1, 2
 FINE_CHANNELS = 192
 USUAL_QUANTILE = 0.97
+MARKED_SHARE = 0.06  # of a cell
+WORST_CELLS = 6
+PLACE_GAIN = 4.0  # so that the codes grow fast enough at the other weights' learning rate
 
 
 def convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
@@ -35,6 +38,30 @@ def levelling_of(good_maps: Tensor) -> Tensor:
     """What lifts each place to the level of the busiest, so that an imprint sets no bar for the rest."""
     usual = smoothed(good_maps.float().quantile(USUAL_QUANTILE, dim=0))
     return usual.amax(dim=(1, 2), keepdim=True) - usual
+
+
+def marks_loss(odds: Tensor, masks: Tensor) -> Tensor:
+    """For log odds that should be high under the synthetic marks, and low everywhere else."""
+    under = (masks > MARKED_SHARE).float()
+    clear = F.max_pool2d(masks, 3, 1, 1) == 0  # the cells beside a mark may go either way
+    # A speck counts nearly as much as a stain, and one high cell is enough to catch either.
+    weights = under / (25 * F.avg_pool2d(under, 5, 1, 2)).clamp(min=1) ** 0.75
+    missed = (F.softplus(-odds) + F.softplus(-F.max_pool2d(odds, 3, 1, 1))) * weights
+    false = F.softplus(odds) * clear
+    # A tablet's score is its worst cell, so the worst clear cells count for more.
+    worst = false.flatten(1).topk(WORST_CELLS).values
+    return 0.25 * missed.sum() / weights.sum().clamp(min=1) + 2 * false.mean() + 0.5 * worst.mean()
+
+
+class Places(nn.Module):
+    """Tells a network where on the aligned tablet each cell lies, so that it can miss what belongs there."""
+
+    def __init__(self, channels: int, grid: tuple[int, int]) -> None:
+        super().__init__()
+        self.codes = nn.Parameter(torch.zeros(1, channels, *grid))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + PLACE_GAIN * self.codes.to(features.dtype)
 
 
 class Normaliser(nn.Module):
@@ -84,27 +111,59 @@ def load_backbone(name: str, stages: Sequence[int], weights: Path | None) -> nn.
 
 
 class Features(nn.Module):
-    """Layers 1 and 2 of a ResNet-18 at 1/8 scale. With no backbone given, its weights are random."""
+    """Layers 1 and 2 of a ResNet-18 at 1/8 scale. With no backbone given, its weights are random.
 
-    def __init__(self, backbone: nn.Module | None = None) -> None:
+    An `enlarged` one reads the crop at 1.5 times its size, which shows it smaller defects.
+    """
+
+    def __init__(self, backbone: nn.Module | None = None, *, enlarged: bool = False) -> None:
         super().__init__()
         self.backbone = backbone or timm.create_model(
             FINE_BACKBONE, features_only=True, out_indices=FINE_STAGES
         )
-        self.normaliser = Normaliser(FINE_CHANNELS)
+        self.normaliser, self.enlarged = Normaliser(FINE_CHANNELS), enlarged
 
     def forward(self, crops: Tensor) -> Tensor:
         return self.of(as_input(crops))
 
     def of(self, pictures: Tensor) -> Tensor:
-        fine, coarse = self.backbone(pictures)
-        features: Tensor = self.normaliser(torch.cat([F.max_pool2d(fine, 2), coarse], dim=1))
+        if self.enlarged:
+            fine, coarse = self.backbone(F.interpolate(pictures, scale_factor=1.5, mode="bilinear"))
+            scales = F.max_pool2d(fine, 3), F.avg_pool2d(F.interpolate(coarse, scale_factor=2.0), 3)
+        else:
+            fine, coarse = self.backbone(pictures)
+            scales = F.max_pool2d(fine, 2), coarse
+        features: Tensor = self.normaliser(torch.cat(scales, dim=1))
         return features
 
 
 class FineFeatures(Features):
     """Pretrained, and normalised per channel over good tablets."""
 
-    def __init__(self, weights: Path | None, good: Tensor, trainer: Trainer) -> None:
-        super().__init__(load_backbone(FINE_BACKBONE, FINE_STAGES, weights))
+    def __init__(
+        self, weights: Path | None, good: Tensor, trainer: Trainer, *, enlarged: bool = False
+    ) -> None:
+        super().__init__(load_backbone(FINE_BACKBONE, FINE_STAGES, weights), enlarged=enlarged)
         self.normaliser.fit(trainer.run(trainer.adopt(self), good[:: 1 + len(good) // 128]))
+
+
+class Projection(nn.Module):
+    """From features to the latent: their principal components, the weak ones partly raised."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.normaliser = Normaliser(FINE_CHANNELS)
+        self.components = nn.Conv2d(FINE_CHANNELS, channels, 1, bias=False).requires_grad_(False)
+
+    def fit(self, features: Tensor) -> None:
+        """Fit it to defective tablets, or it would drop the very directions that defects take."""
+        self.normaliser.fit(features)
+        places = self.normaliser(features.float()).permute(0, 2, 3, 1).flatten(0, 2)
+        kept = self.components.out_channels
+        variances, directions = (each[..., -kept:] for each in torch.linalg.eigh(places.T.cov()))
+        weights = directions / variances.clamp(min=1e-3) ** 0.25
+        self.components.weight.copy_((weights / (places @ weights).std()).T[..., None, None])
+
+    def forward(self, features: Tensor) -> Tensor:
+        latents: Tensor = self.components(self.normaliser(features))
+        return latents

@@ -13,6 +13,8 @@ from pillgate.training.models.layers import Features
 from pillgate.training.models.student_teacher import compact as compact_stage1
 from pillgate.training.models.student_teacher import paper as paper_stage1
 from pillgate.training.models.student_teacher.pdn import PatchNetwork
+from pillgate.training.models.student_teacher.resnet import ResNetDetector
+from pillgate.training.models.student_teacher.thin import thin_teacher
 from pillgate.training.models.trainer import packed
 
 _NOTE = "blueprint"
@@ -36,9 +38,13 @@ def blank(blueprint: dict[str, Any], height: int, width: int) -> AnomalyNetwork:
     """With random weights."""
     match blueprint.get("network"):
         case "compact detector":
-            return compact_stage1.CompactDetector(Features(), height, width)
+            return ResNetDetector(Features(), height, width)
+        case "compact detector 2":
+            return compact_stage1.CompactDetector(thin_teacher(), height, width)
         case "compact verifier":
-            return compact_stage2.CompactVerifier(Features(), height, width)
+            return compact_stage2.FusionVerifier(Features(), height, width)
+        case "compact verifier 2":
+            return compact_stage2.CompactVerifier(Features(enlarged=True), height, width)
         case "paper detector":
             return paper_stage1.SquaredDetector(PatchNetwork(blueprint["channels"], blueprint["width"]))
         case "paper detector 2":

@@ -95,17 +95,24 @@ class Trainer:
         widen = stored.is_floating_point() and not self._bf16
         return stored.to(self.device, torch.float32 if widen else None)
 
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self._bf16)
+    def autocast(self, *, exact: bool = False) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self._bf16 and not exact)
 
     @torch.no_grad()
     def run(
-        self, network: Callable[[Tensor], Tensor], inputs: Tensor, title: str = "", batch_size: int = 8
+        self,
+        network: Callable[[Tensor], Tensor],
+        inputs: Tensor,
+        title: str = "",
+        batch_size: int = 8,
+        *,
+        exact: bool = False,
     ) -> Tensor:
+        """With `exact`, a network that reads crops runs in FP32."""
         starts = range(0, len(inputs), batch_size)
         outputs = None
         for start in self.progress(starts, title) if title else starts:
-            with self.autocast():
+            with self.autocast(exact=exact):
                 some = network(self.take(inputs[start : start + batch_size]))
             if outputs is None:
                 shape = len(inputs), *some.shape[1:]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pillgate.training.models.layers import convolution
+from pillgate.training.models.layers import convolution, marks_loss
 
 TIMES = 1000
 _KEPT = torch.cumprod(1 - torch.linspace(0.00085**0.5, 0.012**0.5, TIMES) ** 2, dim=0)  # alpha-bar
@@ -17,8 +17,6 @@ _KEPT = torch.cumprod(1 - torch.linspace(0.00085**0.5, 0.012**0.5, TIMES) ** 2, 
 TIME_FEATURES = 32
 
 EUCLIDEAN_SHARE = 0.85  # the paper's lambda
-MARKED_SHARE = 0.12  # of a cell
-WORST_CELLS = 6
 
 
 @cache
@@ -216,11 +214,4 @@ class Contrast(nn.Module):
         self.slope, self.offset = nn.Parameter(torch.tensor(3.0)), nn.Parameter(torch.tensor(2.0))
 
     def forward(self, maps: Tensor, masks: Tensor) -> Tensor:
-        odds = self.slope * maps.float().log() + self.offset
-        under = masks > MARKED_SHARE
-        clear = F.max_pool2d(masks, 3, 1, 1) == 0  # the cells beside a mark may go either way
-        missed = (F.softplus(-odds) * under).sum() / under.sum().clamp(min=1)
-        false = F.softplus(odds) * clear
-        # A tablet's score is its worst cell, so the worst clear cells count for more.
-        worst = false.flatten(1).topk(WORST_CELLS).values
-        return 0.5 * missed + 2 * false.mean() + 0.5 * worst.mean()
+        return marks_loss(self.slope * maps.float().log() + self.offset, masks)

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pillgate.inference.engines.torch import CELL_PX, AnomalyNetwork
+from pillgate.inference.engines.torch import CELL_PX, AnomalyNetwork, as_input
 from pillgate.training.models.diffusion import blocks
-from pillgate.training.models.layers import FINE_CHANNELS, Features, Normaliser, convolution, smoothed
+from pillgate.training.models.layers import Features, Projection, convolution, levelling_of, smoothed
 from pillgate.training.models.trainer import Trainer, one_cycle
 from pillgate.training.pairs import TrainingPairs
 
@@ -18,27 +18,7 @@ TIME = 250
 TRAINING_TIMES = 50, 450
 BATCH_SIZE = 4
 LEARNING_RATE = 3e-3
-
-
-class Projection(nn.Module):
-    """From features to the latent: their principal components, the weak ones partly raised."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.normaliser = Normaliser(FINE_CHANNELS)
-        self.components = nn.Conv2d(FINE_CHANNELS, CHANNELS, 1, bias=False).requires_grad_(False)
-
-    def fit(self, features: Tensor) -> None:
-        """Fit it to defective tablets, or it would drop the very directions that defects take."""
-        self.normaliser.fit(features)
-        places = self.normaliser(features.float()).permute(0, 2, 3, 1).flatten(0, 2)
-        variances, directions = (each[..., -CHANNELS:] for each in torch.linalg.eigh(places.T.cov()))
-        weights = directions / variances.clamp(min=1e-3) ** 0.25
-        self.components.weight.copy_((weights / (places @ weights).std()).T[..., None, None])
-
-    def forward(self, features: Tensor) -> Tensor:
-        latents: Tensor = self.components(self.normaliser(features))
-        return latents
+LEAST_VARIANCE_SHARE = 0.02  # of the mean, so that rounding is not whitened too
 
 
 class Denoiser(nn.Module):
@@ -88,26 +68,53 @@ class Redrawer(nn.Module):
         return redrawn
 
 
-class CompactVerifier(AnomalyNetwork):
-    """The noise is drawn once, and is part of the recipe."""
+class FusionVerifier(AnomalyNetwork):
+    """Judges by SF alone, as recipes of formats 1 and 2 do. The noise is drawn once, and is in the recipe."""
 
     noise: Tensor
 
     def __init__(self, features: Features, height: int, width: int) -> None:
         super().__init__()
-        self.features, self.projection, self.redrawer = features, Projection(), Redrawer()
+        self.features, self.projection, self.redrawer = features, Projection(CHANNELS), Redrawer()
         self.fusion = blocks.ScaleFusion(
             nn.Sequential(nn.Conv2d(CHANNELS, NARROW, 1), nn.GELU()), (NARROW,) * 4
         )
         self.register_buffer("noise", torch.randn(1, CHANNELS, height // CELL_PX, width // CELL_PX))
 
-    def maps_of(self, pictures: Tensor) -> Tensor:
+    def redraw(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
+        """The latents as seen, and as redrawn."""
         latents = self.projection(self.features.of(pictures))
-        redrawn = self.redrawer(latents, self.noise, blocks.at_time(TIME, latents))
-        return smoothed(self.fusion(latents, redrawn))[:, 0]
+        return latents, self.redrawer(latents, self.noise, blocks.at_time(TIME, latents))
+
+    def maps_of(self, pictures: Tensor) -> Tensor:
+        return smoothed(self.fusion(*self.redraw(pictures)))[:, 0]
 
     def blueprint(self) -> dict[str, Any]:
         return {"network": "compact verifier"}
+
+
+class CompactVerifier(FusionVerifier):
+    """SF knows only what marks look like. So its distance is joined with one that knows only good tablets."""
+
+    levelling: Tensor
+
+    def __init__(self, features: Features, height: int, width: int) -> None:
+        super().__init__(features, height, width)
+        self.whitening = nn.Conv2d(CHANNELS, CHANNELS, 1, bias=False).requires_grad_(False)
+        self.register_buffer("levelling", torch.zeros(1, height // CELL_PX, width // CELL_PX))
+
+    def strangeness(self, gaps: Tensor) -> Tensor:
+        """The squared Mahalanobis distance of the gaps, by how those of good tablets vary."""
+        whitened: Tensor = self.whitening(smoothed(gaps))
+        return (whitened * whitened).mean(dim=1, keepdim=True)
+
+    def maps_of(self, pictures: Tensor) -> Tensor:
+        seen, redrawn = self.redraw(pictures)
+        fused = smoothed(self.fusion(seen, redrawn))
+        return (fused * (self.strangeness(seen - redrawn) + self.levelling)).sqrt()[:, 0]
+
+    def blueprint(self) -> dict[str, Any]:
+        return {"network": "compact verifier 2"}
 
 
 def train(verifier: CompactVerifier, features: TrainingPairs, steps: int, trainer: Trainer) -> None:
@@ -131,3 +138,12 @@ def train(verifier: CompactVerifier, features: TrainingPairs, steps: int, traine
 
     optimiser = torch.optim.AdamW(learners.parameters(), weight_decay=0.05, fused=True)
     trainer.fit("Teaching the verifier", learners, optimiser, one_cycle(LEARNING_RATE), steps, loss)
+
+
+def level_maps(verifier: CompactVerifier, crops: Tensor, trainer: Trainer) -> None:
+    gaps = trainer.run(lambda some: torch.sub(*verifier.redraw(as_input(some))), crops[:256])
+    places = smoothed(gaps[::2].float()).permute(0, 2, 3, 1).flatten(0, 2)
+    variances, directions = torch.linalg.eigh(places.T.cov())
+    whitening = directions / (variances + LEAST_VARIANCE_SHARE * variances.mean()).sqrt()
+    verifier.whitening.weight.copy_(whitening.T[..., None, None])
+    verifier.levelling.copy_(levelling_of(trainer.run(verifier.strangeness, gaps)))
