@@ -231,6 +231,8 @@ def _what_was_taught(taught: "Taught") -> list[tuple[str, str]]:
         ]
     elif faint:
         rows.append(("Doubt band", "none: the verifier did worse than stage 1, which will judge alone"))
+    resolution = f", of {taught.crop_mm_per_px:.3g} mm" if taught.crop_mm_per_px else ""
+    rows += [("Crop", "{} x {} pixels".format(*taught.crop_px) + resolution)]
     size = "{length[low]:g} to {length[high]:g} {unit} long, {width[low]:g} to {width[high]:g} {unit} wide"
     colour = "{colour_delta_e:g} delta E; shade {shade_percent[low]:+g} to {shade_percent[high]:+g}%"
     rows += [("Size limits", size.format(**taught.limits)), ("Colour limits", colour.format(**taught.limits))]

@@ -64,10 +64,10 @@ class Dataset:
     folder: Path
     product: Product
     origins: list[Origin]
-    mm_per_px: float | None = None
     crops: dict[Path, list[Picture]] = field(default_factory=dict)  # by source photograph
     set_aside: dict[Path, str] = field(default_factory=dict)
     colours: dict[Path, list[ColourSample]] = field(default_factory=dict)
+    mm_per_px: float | None = None
 
     def put_aside(self, path: Path, why: str) -> None:
         self.crops.pop(path, None)
@@ -111,7 +111,7 @@ def crop_all(
             f"At {resolution.crop_mm_per_px:g} mm a pixel a crop would be {width} x {height}, and it must "
             f"have {FEWEST_CROP_PIXELS:,} to {MOST_CROP_PIXELS:,} pixels. Change --crop-mm-per-px."
         )
-    dataset, dust_px = Dataset(folder, product, origins, mm_per_px), dust_in_px(mm_per_px)
+    dataset, dust_px = Dataset(folder, product, origins, mm_per_px=mm_per_px), dust_in_px(mm_per_px)
     first_with: dict[bytes, Path] = {}
     for path in progress(paths, "Cropping"):
         picture = read_picture(path)

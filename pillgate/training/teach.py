@@ -34,6 +34,8 @@ class Taught:
     known_defects: int
     false_reject_rate: float
     mm_per_px: float | None
+    crop_px: tuple[int, int]  # width and height
+    crop_mm_per_px: float | None
     set_aside: dict[str, str]
     proof: Validation
     device: str
@@ -88,6 +90,7 @@ def teach(folder: Path, out: Path, options: TeachOptions, progress: Progress) ->
     trainer.forget_checkpoints()
     limits, kinds = recipe.settings.limits, recipe.settings.defect_kinds
     smallest = recipe.settings.smallest_defect
+    geometry, mm_per_px = recipe.settings.geometry, recipe.settings.mm_per_px
     assert limits and kinds
     return Taught(
         recipe=recipe_id,
@@ -96,7 +99,9 @@ def teach(folder: Path, out: Path, options: TeachOptions, progress: Progress) ->
         held_out=len(data.held_out),
         known_defects=len(defects),
         false_reject_rate=options.false_reject_rate,
-        mm_per_px=recipe.settings.mm_per_px,
+        mm_per_px=mm_per_px,
+        crop_px=(geometry.crop_width, geometry.crop_height),
+        crop_mm_per_px=mm_per_px and mm_per_px / geometry.crop_scale,
         set_aside={str(path): why for path, why in sorted(dataset.set_aside.items())},
         proof=validation,
         device=trainer.device_name,

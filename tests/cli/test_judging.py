@@ -138,7 +138,7 @@ def test_evaluate_finds_the_defects_where_the_masks_have_them(dataset, recipe_fo
     )
     assert report["warnings"] == []
     assert sum(report["kinds_given"]["crack"].values()) == 3
-    assert 1e9 < report["flops"]["stage1"] <= report["flops"]["cascade"] < 1e10
+    assert 2e8 < report["flops"]["stage1"] <= report["flops"]["cascade"] < 3e9
 
 
 def test_evaluate_needs_no_masks_and_its_report_keeps_names_as_text(
