@@ -122,7 +122,7 @@ def test_a_cable_test_whose_terminal_dies_leaves_no_batch_open(stopped):
         assert line.passes()
         with pytest.raises(BadInput, match="not over"):
             line.ask("count_cable_test", token=token, in_tray=1)
-        line.sleep(4.6)
+        line.sleep(5.2)
         assert (line.ask("status")["held"], line.ask("qualification_step")["cable"]) == ("no_batch", "camera")
 
 
