@@ -14,7 +14,7 @@ from pillgate.records.entries import Change
 
 
 @dataclass(frozen=True)
-class Signature:
+class SignedEntry:
     subject: Subject
     name: StrictStr
     hash: StrictStr  # the seal of a batch or a qualification, or the SHA-256 of a recipe's manifest
@@ -26,21 +26,21 @@ class Signature:
     comment: str
 
 
-def signature_in(entry: audit.AuditEntry | Change) -> Signature:
+def signature_in(entry: audit.AuditEntry | Change) -> SignedEntry:
     stated = {key: entry.new.get(key) for key in ("subject", "name", "hash", "meaning", "full_name", "role")}
     time = datetime.fromtimestamp(entry.time, UTC).isoformat(timespec="seconds")
-    signature = Signature(**stated, account=entry.who, time=time, comment=entry.why)
-    check_cell(vars(signature), Signature, f"The signature of {time}")
+    signature = SignedEntry(**stated, account=entry.who, time=time, comment=entry.why)
+    check_cell(vars(signature), SignedEntry, f"The signature of {time}")
     return signature
 
 
-def read_signatures(database: sqlite3.Connection, subject: str, name: str | None = None) -> list[Signature]:
+def read_signatures(database: sqlite3.Connection, subject: str, name: str | None = None) -> list[SignedEntry]:
     """Oldest first."""
     signatures = map(signature_in, audit.entries(database, "WHERE action = ?", audit.SIGNED))
     return [one for one in signatures if one.subject == subject and name in (None, one.name)]
 
 
-def approval_of(signatures: Iterable[Signature], name: str, digest: str) -> Signature | None:
+def approval_of(signatures: Iterable[SignedEntry], name: str, digest: str) -> SignedEntry | None:
     """The approval that stands for a recipe. It is of that content under that name, so no copy has it."""
     approval = None
     for one in signatures:

@@ -12,7 +12,7 @@ from pillgate.daemon.station import Station
 from pillgate.records import audit
 from pillgate.records.database import Altered
 from pillgate.records.entries import Change
-from pillgate.records.signatures import Signature, approval_of, signature_in
+from pillgate.records.signatures import SignedEntry, approval_of, signature_in
 
 ADDED = "account_added"
 CHANGED = "account_changed"
@@ -47,9 +47,9 @@ class Register:
 
     def __init__(self) -> None:
         self.accounts: dict[str, Account] = {}
-        self.signatures: tuple[Signature, ...] = ()
+        self.signatures: tuple[SignedEntry, ...] = ()
         self.trouble: str | None = None
-        self._approvals: dict[tuple[str, str], Signature | None] = {}
+        self._approvals: dict[tuple[str, str], SignedEntry | None] = {}
 
     @classmethod
     def read(cls, database: sqlite3.Connection) -> Self:
@@ -88,7 +88,7 @@ class Register:
         if self.trouble:
             raise CheckFailed(self.trouble)
 
-    def approval(self, name: str, digest: str) -> Signature | None:
+    def approval(self, name: str, digest: str) -> SignedEntry | None:
         return self._approvals.get((name, digest))
 
     def may_run(self, station: Station) -> bool:

@@ -15,7 +15,7 @@ from pillgate.daemon.accounts.subjects import Examined, examine_batch, examine_q
 from pillgate.daemon.control.server import Caller, Report, check_reason, is_reason
 from pillgate.inference.provenance import is_same_label
 from pillgate.records import audit
-from pillgate.records.signatures import Signature
+from pillgate.records.signatures import SignedEntry
 
 SHORTEST_HASH = 12  # a recipe's id
 _EXAMINERS = {
@@ -103,7 +103,7 @@ class Signing:
             raise BadInput(f"{what} was signed so by {signer.name} already, at {own[-1].time}.")
 
     def _check_recipe(
-        self, record: Examined, meaning: Meaning, signer: Account, earlier: list[Signature]
+        self, record: Examined, meaning: Meaning, signer: Account, earlier: list[SignedEntry]
     ) -> None:
         adopters = [one.account for one in earlier if one.meaning == Meaning.ADOPTED]
         authors = [record.provenance.author] if record.provenance else adopters
