@@ -150,7 +150,7 @@ def test_a_batchs_name_keeps_its_zeros_from_the_command_to_the_page_and_the_repo
         return json.loads(CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout)
 
     config = load(STATION + "control_socket: control")
-    with serving(config.control_socket, {"start_batch": start_batch}, Tasks()):
+    with serving(config.control_socket, {"start_batch": start_batch}, Tasks(), lambda caller, _: caller):
         started = command("batch", "start", "00420")
     assert started == {"batch": "00420"}
     assert [one["name"] for one in command("batch", "list")["batches"]] == ["00420"]
