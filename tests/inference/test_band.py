@@ -69,7 +69,7 @@ def test_the_band_keeps_to_the_rates_asked_for():
     band, caught = fit_band(drawn(2000, 1, 1, 0), drawn(500, 1.7, 3, 1), NONE, 0.02, 0.2)
     line = drawn(20_000, 1, 1, 2)
     assert 0.005 < (line.cascade(band) > 1).mean() < 0.025
-    assert caught.cascade > caught.stage1 + 0.15
+    assert 1 - caught.cascade < (1 - caught.stage1) / 4
 
 
 def test_a_verifier_that_lets_defects_through_gets_no_band():
