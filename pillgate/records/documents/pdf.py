@@ -4,6 +4,7 @@ import json
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Final
 
 import pymupdf_fonts
 import typst
@@ -14,7 +15,7 @@ from pillgate.records.documents.model import Printout, as_plain
 # FiraGO has Latin, Greek, Cyrillic, Georgian, Arabic, Hebrew, Devanagari and Thai. These are its two weights.
 FIRA_GO = "figo", "figbo"
 CJK_PACKAGE = "noto_cjk_sans_jp_regular"  # Chinese, Japanese and Korean
-STANDARD = "a-2b"
+STANDARD: Final = "a-2b"
 
 
 def as_pdf(printout: Printout) -> bytes:

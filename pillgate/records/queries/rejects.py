@@ -31,7 +31,6 @@ _HAS_KIND = (
     "(id IN (SELECT tablet FROM defects WHERE tablet BETWEEN :first AND :last AND kind = :kind) "
     f"OR reason = :kind AND {KIND} = :kind)"
 )
-_PICTURES = {"picture": PICTURE, "outlined": HEAT_MAP}
 _IS_DOUBTFUL = f"(verifier_score IS NOT NULL OR reason = '{Reason.UNVERIFIED}')"
 _VIEW = tuple[Whole, Number | None, Number | None, Number | None]
 _DEFECT = tuple[Whole, StrictStr | None, Number | None, Number | None, Number | None, Number | None]
@@ -217,7 +216,8 @@ def _tablet_record(database: RecordsSnapshot, number: int, batch: str) -> Tablet
     )
     defects = database.execute(query, (number,)).fetchall()
     check_cell((view, defects), tuple[_VIEW, list[_DEFECT]], f"Tablet {number}")
-    paths = {name: picture_path(database.folder, number, kind) for name, kind in _PICTURES.items()}
+    _, length_mm, width_mm, colour_delta_e = view
+    picture, outlined = (picture_path(database.folder, number, kind) for kind in (PICTURE, HEAT_MAP))
     return TabletRecord(
         number,
         batch,
@@ -233,7 +233,10 @@ def _tablet_record(database: RecordsSnapshot, number: int, batch: str) -> Tablet
         setup.recipe,
         setup.calibration,
         setup.mm_per_px,
-        *view[1:],
+        length_mm,
+        width_mm,
+        colour_delta_e,
         defects=[dict(zip(("camera", *DefectRow._fields), one, strict=True)) for one in defects],
-        **{name: str(path) for name, path in paths.items() if path.is_file()},
+        picture=str(picture) if picture.is_file() else None,
+        outlined=str(outlined) if outlined.is_file() else None,
     )
