@@ -49,10 +49,12 @@ def folder_of(folder, *pictures):
 
 def tuned(parent, out, **options):
     """The report, and the draft as it loads."""
-    report = tune(parent, out, out.with_suffix(".changes"), TuneOptions(**options), silently)
+    report = tune(
+        parent, out, out.with_suffix(".changes"), TuneOptions(engine="openvino", **options), silently
+    )
     return report, load_recipe(out)
 
 
 def passes_under(recipe, **options):
-    inspector = PictureInspector(recipe, Cascade(recipe, **options), names_defects=False)
+    inspector = PictureInspector(recipe, Cascade(recipe, engine="openvino", **options), names_defects=False)
     return lambda picture: all(finding.passed for finding in inspector.inspect(picture))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 
@@ -14,6 +15,7 @@ from pillgate.inference.detector import open_detector
 from pillgate.inference.recipe import load_recipe, save_recipe
 from pillgate.inference.tuning import Knobs, LenientArea
 from pillgate.training.dataset import load_defects
+from pillgate.training.tuning.learning import FeatureLearner
 from tests.tuning.kit import (
     ANOTHER,
     CRACKED,
@@ -79,6 +81,16 @@ def test_a_plain_defect_that_is_marked_as_good_is_reported_and_still_rejected(fo
     assert "plainly defective" in wrong["why"]
     assert wrong["new_score"] == wrong["old_score"]
     assert not passes(read_picture(CRACKED))
+
+
+def test_no_mark_forgives_a_notch_however_low_it_scores(tmp_path, monkeypatch):
+    monkeypatch.setattr(FeatureLearner, "_plain_score", np.inf)
+    picture = read_picture(ANOTHER)
+    x, y = crop_of(picture).contour.points[0].round().astype(int).tolist()
+    cv2.circle(picture, (x, y), 4, picture[0, 0].tolist(), cv2.FILLED, cv2.LINE_AA)
+    report, draft = tuned(OLD, tmp_path / "draft", good=folder_of(tmp_path / "good", picture))
+    assert "missing from its rim" in report["still_wrong"][0]["why"]
+    assert not draft.tuning.patches
 
 
 def test_the_changes_are_shown_in_pictures(forgiving):

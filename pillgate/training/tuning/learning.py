@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, pairwise
 
+import cv2
 import numpy as np
 
 from pillgate.core.errors import CheckFailed
-from pillgate.imaging.pixels import Picture
+from pillgate.imaging.pixels import Floats, Picture
 from pillgate.inference.detector import MOST_GOOD_GIVEN_UP
-from pillgate.inference.patches import Patch, PatchMemory, window_at
+from pillgate.inference.patches import PATCH_PX, Patch, PatchMemory, window_at
 from pillgate.inference.recipe import SampleKind
 from pillgate.inference.stage import KNOWN_DEFECT_MARGIN
 from pillgate.inference.tuning import (
@@ -23,6 +24,7 @@ from pillgate.inference.tuning import (
     Tuning,
     hot_spots,
 )
+from pillgate.training.synthetic_defects import tablet_mask
 from pillgate.training.tuning.samples import TrialTablet, WhatIf
 
 MARGIN = KNOWN_DEFECT_MARGIN - 0.01  # teaching may have left a known defect at exactly its own margin
@@ -35,6 +37,7 @@ COMPARED_TABLETS = 24
 NOISE_LEVELS = 6  # two pictures of one feature differ by up to 5
 TOLERATED_SHARE = 0.25  # of what sets a feature apart from good tablets
 DISTINCT_LEVELS = 2 * NOISE_LEVELS
+NOTCH_PX = 1.5
 
 
 def changed(what_if: WhatIf, **settings: object) -> WhatIf:
@@ -124,6 +127,8 @@ class FeatureLearner:
         trial = self.what_if
         for stage in self._taught.stages:
             trial = self._with_features(trial, sample, stage)
+        if self._is_chipped(sample, trial):
+            return "A piece is missing from its rim, and no mark lets that pass. Look at it again."
         if trial.scores(sample).score > 1:
             return (
                 "It differs from the taught tablets too much, or in too many places. "
@@ -133,6 +138,25 @@ class FeatureLearner:
             return f"To pass it would also pass {missed.name}. One of the two may be marked wrongly."
         self.what_if = trial
         return None
+
+    def _is_chipped(self, sample: TrialTablet, trial: WhatIf) -> bool:
+        """At one of its new features, the outline has a deeper notch than any good tablet has there."""
+        assert trial.tuning
+        assert self.what_if.tuning
+        depths = _notch_depths(sample.pixels)
+        for feature in trial.tuning.settings.features[len(self.what_if.tuning.patches) :]:
+            x, y = feature.place
+            patch = np.s_[
+                max(0, y - PATCH_PX // 2) : y + PATCH_PX // 2, max(0, x - PATCH_PX // 2) : x + PATCH_PX // 2
+            ]
+            if depths[patch].max() > self._usual_notches[patch].max() + NOTCH_PX:
+                return True
+        return False
+
+    @cached_property
+    def _usual_notches(self) -> Floats:
+        depths: Floats = np.max(list(map(_notch_depths, self._good)), axis=0)
+        return depths
 
     def _plainness(self, sample: TrialTablet) -> float:
         """The stages err at different things, so a harmless feature seldom stands out in both."""
@@ -178,6 +202,14 @@ class FeatureLearner:
             surround_tolerance=np.clip(np.median(variation), core, MOST_TOLERANCE.surround),
             leniency=_leniency_for(spot),
         )
+
+
+def _notch_depths(crop: Picture) -> Floats:
+    """For each pixel that is missing from the tablet's convex hull, how far within that it lies."""
+    body = tablet_mask(crop)
+    hull = cv2.fillConvexPoly(np.zeros_like(body), cv2.convexHull(cv2.findNonZero(body)), (1,))
+    depths: Floats = cv2.distanceTransform(hull, cv2.DIST_L2, cv2.DIST_MASK_PRECISE) * (body == 0)
+    return depths
 
 
 def _leniency_for(spot: HotSpot) -> float:

@@ -13,9 +13,7 @@ from tests.tuning.kit import ANOTHER, FALSE, HERE, OLD, crop_of, folder_of, spot
 def test_the_card_forgives_what_the_processor_forgives(card, monkeypatch, tmp_path):
     monkeypatch.setattr(selection, "GPU_BATCH_SIZES", (1, 4))
     pictures = [spotted(ANOTHER, (HERE, depth)) for depth in (FALSE, 1 - FALSE, 0)]
-    _, draft = tuned(
-        OLD, tmp_path / "draft", good=folder_of(tmp_path / "good", pictures[0]), engine="openvino"
-    )
+    _, draft = tuned(OLD, tmp_path / "draft", good=folder_of(tmp_path / "good", pictures[0]))
     crops = [crop_of(picture).pixels for picture in pictures]
     for open_stage in open_detector, open_verifier:
         on_card, on_cpu = (open_stage(draft, engine=engine) for engine in ("tensorrt", "openvino"))
