@@ -96,13 +96,15 @@ def ask_daemon(config_file: Path | None, command: str, **arguments: object) -> d
 
 
 def records_folder(config_file: Path | None, records: Path | None) -> Path:
-    from pillgate.config.loader import load_config
-
     if config_file and records:
         raise BadInput("--config already names the records. Leave one of --config and --records out.")
-    if not records and not config_file and not DEFAULT_CONFIG.exists():
+    if records:
+        return records
+    from pillgate.config.loader import load_config
+
+    if not config_file and not DEFAULT_CONFIG.exists():
         raise BadInput("Say where the records are, with --config or --records.")
-    return records or load_config(config_file or DEFAULT_CONFIG, is_measured=False).records.path
+    return load_config(config_file or DEFAULT_CONFIG, is_measured=False).records.path
 
 
 def print_alarms(alarms: list[dict[str, Any]]) -> None:
