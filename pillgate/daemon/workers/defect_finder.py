@@ -29,7 +29,7 @@ from pillgate.records.entries import DefectRow, Entry, Judged, Row
 
 PATIENCE_S = 0.03  # of a bundle of rows
 REST_FACTOR = 3  # times as long as a bundle has waited, so that a backlog of rows is never held up
-REST_AFTER_LATE_S = 2.0
+REST_AFTER_LATE_S = 0.5
 NICENESS = 10
 NOT_NAMED = (DefectRow(None),)
 

@@ -12,7 +12,7 @@ from pillgate.imaging.product import Crop
 from pillgate.imaging.segmentation import Contour
 from pillgate.inference.defects.appearance import Appearance
 from pillgate.inference.defects.defect import Defect, Kind, extent, moved, outlines_of
-from pillgate.inference.defects.marks import MOST_MARKS, Mark, find_marks
+from pillgate.inference.defects.marks import MOST_MARKS, Blemish, find_marks
 from pillgate.inference.defects.naming import kind_by_rules
 from pillgate.inference.defects.rim import fibres_at_rim, fit_rim, misfit_pieces
 from pillgate.inference.defects.traits import traits_of
@@ -141,11 +141,11 @@ class DefectAnalyser:
         fibre = self._defect(outlines, Kind.FIBRE)
         return [*others, fibre] if others and others[0] is defects[0] else [fibre, *others]
 
-    def _named(self, mark: Mark, crop: Crop) -> Defect:
+    def _named(self, mark: Blemish, crop: Crop) -> Defect:
         kind = self._kind_of(traits_of(mark, self.appearance)) if mark.is_located else Kind.OTHER
         return self._placed(mark, crop, kind)
 
-    def _placed(self, mark: Mark, crop: Crop, kind: str) -> Defect:
+    def _placed(self, mark: Blemish, crop: Crop, kind: str) -> Defect:
         to_picture = cv2.invertAffineTransform(crop.cut.from_picture)
         return self._defect([moved(one + mark.corner, to_picture) for one in outlines_of(mark.mask)], kind)
 
@@ -156,5 +156,5 @@ class DefectAnalyser:
         return Defect.within(outlines, kind, self._mm_per_px, 1 / self._scale)
 
 
-def _contrast(mark: Mark) -> float:
+def _contrast(mark: Blemish) -> float:
     return float(cv2.mean(mark.comparison.excess, mark.mask)[0])

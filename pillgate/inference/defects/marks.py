@@ -40,7 +40,9 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Mark:
+class Blemish:
+    """One mark on a crop."""
+
     comparison: Comparison
     mask: Mask  # of the window
     weight: float  # its area times its contrast, and more for a colour that the product never has
@@ -75,7 +77,7 @@ def _hot_level(anomaly: Floats) -> float:
 
 def find_marks(
     appearance: Appearance, crop: Levelled, anomaly_map: Floats | None, without: int | None = None
-) -> list[Mark]:
+) -> list[Blemish]:
     """Worst first. With a map there is always one; with none, the heaviest may be an ordinary speckle."""
     if anomaly_map is None:
         comparison = compare(appearance, crop, appearance.whole, without)
@@ -94,7 +96,7 @@ def find_marks(
     if bare := _bare_place(appearance, comparison, anomaly[window], level):
         beside = [mark for mark in marks if not (mark.mask & grown(bare.mask, BRIDGE_PX)).any()]
         marks = sorted([bare, *beside], key=lambda mark: -mark.anomaly)
-    return marks or [Mark(comparison, hottest(anomaly)[window], 0, peak, is_located=False)]
+    return marks or [Blemish(comparison, hottest(anomaly)[window], 0, peak, is_located=False)]
 
 
 def _round(mask: Mask, margin: int) -> Window:
@@ -106,7 +108,7 @@ def _round(mask: Mask, margin: int) -> Window:
     )
 
 
-def _runs_out(mark: Mark, shape: tuple[int, int]) -> bool:
+def _runs_out(mark: Blemish, shape: tuple[int, int]) -> bool:
     return any(
         (near.start == 0 and window.start > 0)
         or (near.stop == window.stop - window.start and window.stop < side)
@@ -131,7 +133,7 @@ def _length(colours: Picture) -> Floats:
     return cv2.sqrt(cv2.transform(cv2.multiply(colours, colours, dtype=cv2.CV_32F), _SQUARES))
 
 
-def _marks_in(appearance: Appearance, comparison: Comparison, anomaly: Floats, level: float) -> list[Mark]:
+def _marks_in(appearance: Appearance, comparison: Comparison, anomaly: Floats, level: float) -> list[Blemish]:
     """The heaviest group of unexplained pixels in each hot area, and those that come near its weight."""
     odd = comparison.excess > comparison.noise
     count, groups = cv2.connectedComponents(grown(odd, BRIDGE_PX))
@@ -152,11 +154,13 @@ def _marks_in(appearance: Appearance, comparison: Comparison, anomaly: Floats, l
     for group in sorted(chosen, key=chosen.__getitem__, reverse=True)[:MOST_MARKS]:
         own = group_of == group
         mask = _tight(comparison, (places[0][own], places[1][own]), warm[own])
-        marks.append(Mark(comparison, mask, float(weights[own].sum()), float(warmth[own].max())))
+        marks.append(Blemish(comparison, mask, float(weights[own].sum()), float(warmth[own].max())))
     return marks
 
 
-def _bare_place(appearance: Appearance, comparison: Comparison, anomaly: Floats, level: float) -> Mark | None:
+def _bare_place(
+    appearance: Appearance, comparison: Comparison, anomaly: Floats, level: float
+) -> Blemish | None:
     """Where print should be and none is. Tiles miss most of that, as they match the coat beside the print."""
     printed = appearance.printed[comparison.window] & (anomaly >= level)
     if np.count_nonzero(printed) < LEAST_BARE_PX:
@@ -165,7 +169,7 @@ def _bare_place(appearance: Appearance, comparison: Comparison, anomaly: Floats,
     bare = (printed & (seen < BARE_SHARE * usual)).astype(np.uint8)
     if np.count_nonzero(bare) < LEAST_BARE_PX:
         return None
-    return Mark(comparison, bare, float(usual[bare > 0].sum()), float(anomaly[bare > 0].max()))
+    return Blemish(comparison, bare, float(usual[bare > 0].sum()), float(anomaly[bare > 0].max()))
 
 
 def _tight(comparison: Comparison, places: tuple[Floats, Floats], weights: Floats) -> Mask:

@@ -8,7 +8,7 @@ import numpy as np
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.defects.appearance import Appearance, detail_of
 from pillgate.inference.defects.defect import extent, grown
-from pillgate.inference.defects.marks import Mark
+from pillgate.inference.defects.marks import Blemish
 
 RIM_PX = 3
 SURROUND_PX = 8
@@ -45,7 +45,7 @@ class Traits(NamedTuple):
     plainness: float  # from -1 to 1, as it is more like its surroundings than it should be
 
 
-def traits_of(mark: Mark, appearance: Appearance) -> Traits:
+def traits_of(mark: Blemish, appearance: Appearance) -> Traits:
     left, top, width, height = cv2.boundingRect(mark.mask)
     near = np.s_[
         max(0, top - SURROUND_PX) : top + height + SURROUND_PX,

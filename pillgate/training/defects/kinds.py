@@ -11,7 +11,7 @@ import numpy as np
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.inference.defects.appearance import Appearance
 from pillgate.inference.defects.defect import Kind, grown
-from pillgate.inference.defects.marks import Mark, find_marks
+from pillgate.inference.defects.marks import Blemish, find_marks
 from pillgate.inference.defects.naming import KindClassifier, as_inputs
 from pillgate.inference.defects.traits import Traits, traits_of
 from pillgate.inference.recipe import Recipe, SampleKind
@@ -96,7 +96,7 @@ def _taught_examples(
 ) -> Iterator[Example]:
     """Each as it is, and pasted on other tablets, since a name may have only one picture."""
     reference, files = recipe.reference, [*recipe.defects, *recipe.reference.known_names]
-    named: dict[str, list[tuple[Picture, Mark]]] = defaultdict(list)
+    named: dict[str, list[tuple[Picture, Blemish]]] = defaultdict(list)
     for file, crop in zip(
         reference.known_names, reference.crops[reference.of(SampleKind.KNOWN)], strict=True
     ):
