@@ -14,7 +14,6 @@ from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.files import write_whole
 from pillgate.core.marks import Label, Mark
 from pillgate.core.severity import kind_named
-from pillgate.imaging.files import decode_picture
 from pillgate.records import audit
 from pillgate.records.batches import batches
 from pillgate.records.database import Altered
@@ -108,6 +107,8 @@ def withdrawal(database: sqlite3.Connection, tablet: int) -> MarkChange:
 
 
 def _stored_picture(records: Path, tablet: int) -> bytes:
+    from pillgate.imaging.files import decode_picture  # it loads OpenCV, which reading marks does not need
+
     try:
         content = picture_path(records, tablet).read_bytes()
         decode_picture(content, f"tablet {tablet}")  # a power cut may have left half of it
