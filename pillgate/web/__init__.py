@@ -1,1 +1,1 @@
-"""The operator's page, metrics and health. All of it is read-only."""
+"""The console, the metrics and the health check. Without a log-in, all of it is read-only."""

@@ -124,8 +124,8 @@ def make_site(
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
         chores = console.visits.end_idle, console.board.watch_lanes
-        works = [beat, *(partial(console.in_thread, chore) for chore in chores)]
-        tasks = [asyncio.create_task(every_pulse(work)) for work in works]
+        tasks = [asyncio.create_task(every_pulse(partial(console.in_thread, chore))) for chore in chores]
+        tasks.append(asyncio.create_task(every_pulse(beat)))
         yield
         for task in tasks:
             task.cancel()
