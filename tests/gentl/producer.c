@@ -299,7 +299,8 @@ int GCWritePort(void *port, uint64_t address, const void *from, size_t *size) {
     if (address + *size > sizeof registers) return fail(INVALID_ADDRESS);
     if (name == AcquisitionStart) return start_camera();
     if (name == AcquisitionStop) return stop_camera();
-    if (name == DeviceTimestampLatch) return WHOLE(DeviceTimestamp) = wrapped(now() * TICKS_PER_S), OK;
+    if (name == DeviceTimestampLatch)
+        return WHOLE(DeviceTimestamp) = wrapped((uint64_t)(now() * TICKS_PER_S) - WHOLE(TestClockZero)), OK;
     if (name == ExposureTime && WHOLE(ExposureAuto)) return fail(DENIED);
     if (name != TestIgnored) memcpy((char *)registers + address, from, *size);
     return OK;

@@ -153,6 +153,7 @@ def describe(line_scan=False):
         "HideGaps",
         "Padding",
         "TickModulus",
+        "ClockZero",
         "Ignored",
     ):
         camera.whole(f"Test{fault}")

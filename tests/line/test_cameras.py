@@ -10,7 +10,7 @@ import pytest
 from pillgate.core.scanning import Direction, Scan
 from pillgate.rig.cutouts import canaries
 from pillgate.rig.faults import Fault, Script
-from pillgate.rig.layout import LINE_SCAN, CameraView
+from pillgate.rig.layout import LINE_SCAN, TICKS_PER_S, WRAPS_AFTER_S, CameraView
 from pillgate.rig.referee import Referee
 from tests.gentl.producer import SOURCE_VARIABLE
 from tests.kit import assert_good_tablets_pass, pillgate, refusal_of, report_of, wait_for
@@ -29,6 +29,7 @@ def cutouts(taught_cutouts):
 @pytest.fixture
 def gentl_station(station, view, producer, line_producer, monkeypatch):
     monkeypatch.setenv(SOURCE_VARIABLE, str(station.rig.camera))
+    zero = int((station.rig.motion.started + WRAPS_AFTER_S) * TICKS_PER_S)
     change_camera(
         station,
         kind="gentl",
@@ -37,7 +38,8 @@ def gentl_station(station, view, producer, line_producer, monkeypatch):
         height=view.rows,
         trigger_source=None if view.frame_rate_hz else "Line0",
         max_delay_ms=3 if view.is_line_sensor else 4,
-        features=[{"TestTickModulus": 2**26}],  # it wraps every second
+        # It wraps every second, and its latch reads the clock that stamps the rig's frames.
+        features=[{"TestTickModulus": 2**26}, {"TestClockZero": zero}],
     )
     station.change(gate={"max_position_error_mm": 6})
     return station
