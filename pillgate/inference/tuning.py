@@ -30,7 +30,7 @@ MOST_AREAS, MOST_AREA_SHARE = 8, 1 / 3  # of the crop
 MOST_LENIENCY = 2.0  # no place of a map is lowered further, by all the settings together
 MOST_SPOTS = 4  # on one tablet
 SPOT_REACH_PX = 24
-VERIFIER_SPOTS_ABOVE = 0.7
+LOWEST_SPOT = 0.7
 MOST_TOLERANCE = Difference(core=15, surround=30)
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -193,8 +193,8 @@ class MapTuner:
         patches = [feature.patch(pixels) for feature, pixels in features if feature.stage == stage]
         self._memory = PatchMemory(patches) if patches else None
         self._area_gains: Floats | None = None
-        # Lower than this, a tablet passes anyway. So it costs no time, and a GPU need not return its map.
-        self.spots_above = VERIFIER_SPOTS_ABOVE if stage == 2 else (band.low if band else 1)
+        # A lower map needs no help. So it costs no time, and a GPU need not return it.
+        self.spots_above = LOWEST_SPOT if stage == 2 else max(LOWEST_SPOT, band.low if band else 1)
         self._reads_above = self.spots_above / self.sensitivity if patches or self._areas else math.inf
 
     def maps_above(self, wanted_above: float) -> float:
