@@ -3,26 +3,20 @@
 import hashlib
 import shutil
 import stat
-import struct
 import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-from isal import isal_zlib
-
 from pillgate.core.errors import BadInput
 from pillgate.core.files import write_whole
-from pillgate.imaging.pixels import Picture
 
 PER_FOLDER = 10_000
 LAST_NUMBER = 2**62
 EVERY_NUMBER = range(LAST_NUMBER + 1)
 ROWS_RESERVE_MB = 1000  # of the disk, or a quarter of a small one, is left for rows
 PICTURE, HEAT_MAP = ".png", ".heat.jpg"  # the second has the defects outlined; once it had a heat map
-_PNG_SIGNATURE, _PNG_RGB, _PNG_FILTER_UP = b"\x89PNG\r\n\x1a\n", 2, 2
 
 
 def picture_path(records: Path, tablet: int, kind: str = PICTURE) -> Path:
@@ -34,21 +28,6 @@ def pictures_of(records: Path, first: int, last: int, kind: str = "") -> Iterato
         for path in _listing(group, range(first, last + 1)):
             if path.name.endswith(kind) and _size_of(path) is not None:
                 yield _number_in(path), path
-
-
-def quick_png(picture: Picture) -> bytes:
-    """An ordinary PNG, in under a third of the time that OpenCV's fastest compression takes."""
-    height, width = picture.shape[:2]
-    rows = picture.reshape(height, 3 * width)
-    filtered = np.empty((height, 1 + 3 * width), np.uint8)
-    filtered[:, 0], filtered[0, 1:] = _PNG_FILTER_UP, rows[0]
-    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
-    header = struct.pack(">IIBBBBB", width, height, 8, _PNG_RGB, 0, 0, 0)
-    chunks = b"IHDR" + header, b"IDAT" + isal_zlib.compress(filtered.data), b"IEND"
-    return _PNG_SIGNATURE + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", isal_zlib.crc32(chunk))
-        for chunk in chunks
-    )
 
 
 def digest_of(picture: bytes) -> str:

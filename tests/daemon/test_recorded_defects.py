@@ -10,13 +10,14 @@ import pytest
 
 from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.daemon.workers.defect_finder import NOT_NAMED, DefectFinder, with_defects
+from pillgate.daemon.workers.recorder import quick_png
 from pillgate.imaging.files import decode_picture, read_picture
 from pillgate.inference.defects.analyser import DefectAnalyser
 from pillgate.inference.recipe import load_recipe
 from pillgate.records.batches import last_batch, row_faults
 from pillgate.records.database import reading
 from pillgate.records.entries import Change, ViewRow
-from pillgate.records.pictures import HEAT_MAP, picture_path, quick_png
+from pillgate.records.pictures import HEAT_MAP, picture_path
 from tests.daemon.kit import blob_of
 from tests.daemon.recording import recording
 from tests.kit import tablet

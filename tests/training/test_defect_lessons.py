@@ -64,10 +64,11 @@ def test_the_smallest_defect_is_that_of_the_detector(recipe, good):
 
     recipe = replace(recipe, settings=recipe.settings.model_copy(update={"mm_per_px": 0.1}))
     smallest = measure_smallest(recipe, SimpleNamespace(judge=judge), np.random.default_rng(0), spots=3)
+    assert [series.name for series in smallest.series][:3] == ["black", "grey", "faint"]
     for series in smallest.series:
         true_px = 10 * (40 / series.contrast_levels) ** 0.5 / recipe.settings.geometry.crop_scale
-        assert true_px <= series.smallest_px < 1.4 * true_px
+        assert 0.85 * true_px <= series.smallest_px < 1.5 * true_px
         assert series.smallest_mm == pytest.approx(series.smallest_px / 10, abs=0.01)
         assert series.caught[0] == 0
-    assert f"{smallest.series[0].smallest_mm} mm if strong" in smallest.summary()
+    assert f"{smallest.series[0].smallest_mm} mm if black" in smallest.summary()
     assert "synthetic" in smallest.summary()

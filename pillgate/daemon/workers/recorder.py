@@ -6,6 +6,7 @@ It outlives the main process for as long as it takes to write what that left in 
 import os
 import queue
 import sqlite3
+import struct
 import threading
 import time
 from collections import deque
@@ -15,6 +16,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
+
+import numpy as np
+from isal import isal_zlib
 
 from pillgate.acquisition.blobs import Blob
 from pillgate.config.model import RecordsConfig
@@ -29,13 +33,14 @@ from pillgate.daemon.logs import logging_to_stderr
 from pillgate.daemon.workers.defect_finder import Analysed, DefectFinder, with_defects
 from pillgate.imaging.compiled import compile_all
 from pillgate.imaging.files import encode_picture
+from pillgate.imaging.pixels import Picture
 from pillgate.inference.defects.drawing import with_hot_area
 from pillgate.records import audit
 from pillgate.records.batches import find_batch
 from pillgate.records.database import explaining, recall
 from pillgate.records.entries import Change, Entry, Judged, Salvaged
 from pillgate.records.journal import Pages, read_journal
-from pillgate.records.pictures import HEAT_MAP, PICTURE, ImageStore, quick_png
+from pillgate.records.pictures import HEAT_MAP, PICTURE, ImageStore
 from pillgate.records.store import FolderTaken, Sockets, Store, free_room, reserve_room
 
 MOST_WAITING_PICTURES = 64  # beyond this, a tablet keeps its row but not its pictures
@@ -44,6 +49,7 @@ REJECTS_SHOWN = 8
 NICENESS = 10
 PROGRESS_S = 0.1
 SALVAGED_AT_ONCE, ROOM_AT_ONCE = 1000, 1 << 20
+_PNG_SIGNATURE, _PNG_RGB, _PNG_FILTER_UP = b"\x89PNG\r\n\x1a\n", 2, 2
 T = TypeVar("T")
 
 
@@ -52,6 +58,21 @@ class RecorderJob:
     config: RecordsConfig
     journal: Pages
     handover: Sockets
+
+
+def quick_png(picture: Picture) -> bytes:
+    """An ordinary PNG, in under a third of the time that OpenCV's fastest compression takes."""
+    height, width = picture.shape[:2]
+    rows = picture.reshape(height, 3 * width)
+    filtered = np.empty((height, 1 + 3 * width), np.uint8)
+    filtered[:, 0], filtered[0, 1:] = _PNG_FILTER_UP, rows[0]
+    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
+    header = struct.pack(">IIBBBBB", width, height, 8, _PNG_RGB, 0, 0, 0)
+    chunks = b"IHDR" + header, b"IDAT" + isal_zlib.compress(filtered.data), b"IEND"
+    return _PNG_SIGNATURE + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", isal_zlib.crc32(chunk))
+        for chunk in chunks
+    )
 
 
 class ImageWriter:

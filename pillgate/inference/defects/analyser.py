@@ -157,4 +157,4 @@ class DefectAnalyser:
 
 
 def _contrast(mark: Blemish) -> float:
-    return float(cv2.mean(mark.comparison.excess, mark.mask)[0])
+    return float(cv2.mean(mark.mismatch.excess, mark.mask)[0])

@@ -28,7 +28,7 @@ _NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Mismatch:
     """A window of a crop, beside what it should show."""
 
     window: Window
@@ -43,7 +43,7 @@ class Comparison:
 class Blemish:
     """One mark on a crop."""
 
-    comparison: Comparison
+    mismatch: Mismatch
     mask: Mask  # of the window
     weight: float  # its area times its contrast, and more for a colour that the product never has
     anomaly: float  # the map's peak on it
@@ -52,12 +52,12 @@ class Blemish:
     @property
     def corner(self) -> tuple[int, int]:
         """Of its window in the crop, as (x, y)."""
-        rows, columns = self.comparison.window
+        rows, columns = self.mismatch.window
         return columns.start, rows.start
 
     def in_crop(self, shape: tuple[int, ...]) -> Mask:
         mask = np.zeros(shape[:2], np.uint8)
-        mask[self.comparison.window] = self.mask
+        mask[self.mismatch.window] = self.mask
         return mask
 
 
@@ -80,23 +80,23 @@ def find_marks(
 ) -> list[Blemish]:
     """Worst first. With a map there is always one; with none, the heaviest may be an ordinary speckle."""
     if anomaly_map is None:
-        comparison = compare(appearance, crop, appearance.whole, without)
-        return _marks_in(appearance, comparison, np.ones(appearance.shape, np.float32), 0)
+        mismatch = compare(appearance, crop, appearance.whole, without)
+        return _marks_in(appearance, mismatch, np.ones(appearance.shape, np.float32), 0)
 
     anomaly = at_full_size(anomaly_map, appearance.shape)
     peak = float(anomaly.max())
     level = min(max(1, LESSER_SHARE * peak), _hot_level(anomaly))
     window = _round((anomaly >= level).astype(np.uint8), MARGIN_PX)
-    comparison = compare(appearance, crop, window, without)
-    marks = _marks_in(appearance, comparison, anomaly[window], level)
+    mismatch = compare(appearance, crop, window, without)
+    marks = _marks_in(appearance, mismatch, anomaly[window], level)
     if marks and _runs_out(marks[0], appearance.shape):  # as a hair does, of which the map shows a part
         window = _round(marks[0].in_crop(appearance.shape) | (anomaly >= level), 4 * MARGIN_PX)
-        comparison = compare(appearance, crop, window, without)
-        marks = _marks_in(appearance, comparison, anomaly[window], level)
-    if bare := _bare_place(appearance, comparison, anomaly[window], level):
+        mismatch = compare(appearance, crop, window, without)
+        marks = _marks_in(appearance, mismatch, anomaly[window], level)
+    if bare := _bare_place(appearance, mismatch, anomaly[window], level):
         beside = [mark for mark in marks if not (mark.mask & grown(bare.mask, BRIDGE_PX)).any()]
         marks = sorted([bare, *beside], key=lambda mark: -mark.anomaly)
-    return marks or [Blemish(comparison, hottest(anomaly)[window], 0, peak, is_located=False)]
+    return marks or [Blemish(mismatch, hottest(anomaly)[window], 0, peak, is_located=False)]
 
 
 def _round(mask: Mask, margin: int) -> Window:
@@ -112,13 +112,11 @@ def _runs_out(mark: Blemish, shape: tuple[int, int]) -> bool:
     return any(
         (near.start == 0 and window.start > 0)
         or (near.stop == window.stop - window.start and window.stop < side)
-        for near, window, side in zip(
-            _round(mark.mask, BRIDGE_PX), mark.comparison.window, shape, strict=True
-        )
+        for near, window, side in zip(_round(mark.mask, BRIDGE_PX), mark.mismatch.window, shape, strict=True)
     )
 
 
-def compare(appearance: Appearance, crop: Levelled, window: Window, without: int | None) -> Comparison:
+def compare(appearance: Appearance, crop: Levelled, window: Window, without: int | None) -> Mismatch:
     seen, (expected, likest) = crop.lab[window], appearance.expected(crop, window, without)
     above = cv2.subtract(seen, cv2.dilate(cv2.max(expected, likest), _NEIGHBOURS))
     below = cv2.subtract(cv2.erode(cv2.min(expected, likest), _NEIGHBOURS), seen)
@@ -126,22 +124,22 @@ def compare(appearance: Appearance, crop: Levelled, window: Window, without: int
     excess = cv2.GaussianBlur(_length(cv2.max(above, below)), (3, 3), 0.6)
     on_tablet = np.sort(excess[::3, ::3][appearance.depth[window][::3, ::3] > 0])
     usual = float(on_tablet[len(on_tablet) // 2]) if len(on_tablet) else 0
-    return Comparison(window, seen, expected, difference, excess, LEAST_EXCESS + NOISE_MARGIN * usual)
+    return Mismatch(window, seen, expected, difference, excess, LEAST_EXCESS + NOISE_MARGIN * usual)
 
 
 def _length(colours: Picture) -> Floats:
     return cv2.sqrt(cv2.transform(cv2.multiply(colours, colours, dtype=cv2.CV_32F), _SQUARES))
 
 
-def _marks_in(appearance: Appearance, comparison: Comparison, anomaly: Floats, level: float) -> list[Blemish]:
+def _marks_in(appearance: Appearance, mismatch: Mismatch, anomaly: Floats, level: float) -> list[Blemish]:
     """The heaviest group of unexplained pixels in each hot area, and those that come near its weight."""
-    odd = comparison.excess > comparison.noise
+    odd = mismatch.excess > mismatch.noise
     count, groups = cv2.connectedComponents(grown(odd, BRIDGE_PX))
     _, areas = cv2.connectedComponents(grown(anomaly >= level, BRIDGE_PX))
     places = np.nonzero(odd)
     group_of, area_of, warmth = groups[places], areas[places], anomaly[places]
-    weights = (comparison.excess[places] - comparison.noise / 2) * (
-        1 + 2 * appearance.strangeness(comparison.seen[places])
+    weights = (mismatch.excess[places] - mismatch.noise / 2) * (
+        1 + 2 * appearance.strangeness(mismatch.seen[places])
     )
     warm = weights * (warmth / max(float(anomaly.max()), 1e-6)) ** WARMTH_POWER
 
@@ -153,38 +151,34 @@ def _marks_in(appearance: Appearance, comparison: Comparison, anomaly: Floats, l
     marks = []
     for group in sorted(chosen, key=chosen.__getitem__, reverse=True)[:MOST_MARKS]:
         own = group_of == group
-        mask = _tight(comparison, (places[0][own], places[1][own]), warm[own])
-        marks.append(Blemish(comparison, mask, float(weights[own].sum()), float(warmth[own].max())))
+        mask = _tight(mismatch, (places[0][own], places[1][own]), warm[own])
+        marks.append(Blemish(mismatch, mask, float(weights[own].sum()), float(warmth[own].max())))
     return marks
 
 
-def _bare_place(
-    appearance: Appearance, comparison: Comparison, anomaly: Floats, level: float
-) -> Blemish | None:
+def _bare_place(appearance: Appearance, mismatch: Mismatch, anomaly: Floats, level: float) -> Blemish | None:
     """Where print should be and none is. Tiles miss most of that, as they match the coat beside the print."""
-    printed = appearance.printed[comparison.window] & (anomaly >= level)
+    printed = appearance.printed[mismatch.window] & (anomaly >= level)
     if np.count_nonzero(printed) < LEAST_BARE_PX:
         return None
-    usual, seen = (widely(one) for one in (appearance.detail[comparison.window], detail_of(comparison.seen)))
+    usual, seen = (widely(one) for one in (appearance.detail[mismatch.window], detail_of(mismatch.seen)))
     bare = (printed & (seen < BARE_SHARE * usual)).astype(np.uint8)
     if np.count_nonzero(bare) < LEAST_BARE_PX:
         return None
-    return Blemish(comparison, bare, float(usual[bare > 0].sum()), float(anomaly[bare > 0].max()))
+    return Blemish(mismatch, bare, float(usual[bare > 0].sum()), float(anomaly[bare > 0].max()))
 
 
-def _tight(comparison: Comparison, places: tuple[Floats, Floats], weights: Floats) -> Mask:
+def _tight(mismatch: Mismatch, places: tuple[Floats, Floats], weights: Floats) -> Mask:
     """Cut at half the mark's contrast, without the light pieces that have come along with it."""
-    order = np.argsort(comparison.difference[places])
+    order = np.argsort(mismatch.difference[places])
     shares = weights[order].cumsum()
-    contrast = comparison.difference[places][order[shares.searchsorted(0.75 * shares[-1])]]
-    seeds = np.zeros(comparison.excess.shape, np.uint8)
-    seeds[places] = comparison.excess[places] >= min(FAINT_SHARE * contrast, comparison.excess[places].max())
-    strong = cv2.dilate(seeds, _NEIGHBOURS) & (comparison.difference >= EDGE_SHARE * contrast)
+    contrast = mismatch.difference[places][order[shares.searchsorted(0.75 * shares[-1])]]
+    seeds = np.zeros(mismatch.excess.shape, np.uint8)
+    seeds[places] = mismatch.excess[places] >= min(FAINT_SHARE * contrast, mismatch.excess[places].max())
+    strong = cv2.dilate(seeds, _NEIGHBOURS) & (mismatch.difference >= EDGE_SHARE * contrast)
     # A crack's tail is fainter than its gape, and lies farther out than any blur.
     is_plain = np.zeros_like(seeds)
-    is_plain[places] = comparison.excess[places] > max(
-        PLAIN_MARGIN * comparison.noise, FAINT_SHARE * contrast
-    )
+    is_plain[places] = mismatch.excess[places] > max(PLAIN_MARGIN * mismatch.noise, FAINT_SHARE * contrast)
     strong |= grown(is_plain > grown(strong, 3), 3) & is_plain
     count, pieces = cv2.connectedComponents(strong if strong.any() else seeds)
     totals = np.bincount(pieces[places], weights, count)

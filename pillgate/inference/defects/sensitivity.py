@@ -11,7 +11,7 @@ class SpotSeries(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     name: str
-    contrast_levels: int  # of 255
+    contrast_levels: int  # of 255, on average
     sizes_px: list[float]  # diameters, in the picture
     caught: list[float]  # the share at each
     smallest_px: float | None  # from which 9 in 10 are caught; None if not even the largest are
@@ -23,7 +23,7 @@ class SmallestDefect(BaseModel):
 
     synthetic: bool = True  # real defects may be harder to catch
     spots_a_size: int
-    series: list[SpotSeries]  # strongest first
+    series: list[SpotSeries]  # dark ones, strongest first; then pale ones
 
     def summary(self) -> str:
         sizes = ", ".join(f"{_size(one)} if {one.name}" for one in self.series)

@@ -51,24 +51,24 @@ def traits_of(mark: Blemish, appearance: Appearance) -> Traits:
         max(0, top - SURROUND_PX) : top + height + SURROUND_PX,
         max(0, left - SURROUND_PX) : left + width + SURROUND_PX,
     ]
-    comparison, mask = mark.comparison, mark.mask[near]
+    mismatch, mask = mark.mismatch, mark.mask[near]
     places = np.nonzero(mask)
     points = np.column_stack(places[::-1]).astype(np.float32)
-    depth = appearance.depth[comparison.window][near]
+    depth = appearance.depth[mismatch.window][near]
     length = extent(points) + 1
     along, across = _on_own_axes(points)
-    differences = comparison.difference[near][places]
+    differences = mismatch.difference[near][places]
     contrast = float(differences.mean()) + 1
     bend, jaggedness, unevenness = _course(along, across, differences)
 
-    seen, expected = (lab[near][places].astype(np.float32) for lab in (comparison.seen, comparison.expected))
+    seen, expected = (lab[near][places].astype(np.float32) for lab in (mismatch.seen, mismatch.expected))
     change, colour = seen - expected, _median(seen)
     close, wide = grown(mask, 1), grown(mask, SURROUND_PX)
     fringe, surround = grown(mask, 3) > close, (wide > close) & (depth > RIM_PX)
-    ground = _median(comparison.seen[near][surround]) if surround.any() else colour
+    ground = _median(mismatch.seen[near][surround]) if surround.any() else colour
     seen_apart, expected_apart = (float(np.linalg.norm(one - ground)) for one in (colour, _median(expected)))
-    usual_detail = appearance.detail[comparison.window][near]
-    detail = detail_of(comparison.seen[near])
+    usual_detail = appearance.detail[mismatch.window][near]
+    detail = detail_of(mismatch.seen[near])
     inner = ((wide > 0) & (depth > SURROUND_PX)).astype(np.uint8)
     return Traits(
         length=length,
@@ -84,15 +84,15 @@ def traits_of(mark: Blemish, appearance: Appearance) -> Traits:
         most_depth=float(depth[places].max()),
         rim_share=len(np.unique(np.rint(along[depth[places] < RIM_PX]))) / length,
         usual_detail=float(usual_detail[places].mean()),
-        on_print=float(appearance.printed[comparison.window][near][places].mean()),
-        relief=float(np.ptp(comparison.expected[near][close > 0, 0])) / contrast,
+        on_print=float(appearance.printed[mismatch.window][near][places].mean()),
+        relief=float(np.ptp(mismatch.expected[near][close > 0, 0])) / contrast,
         detail_lost=float(np.log((cv2.mean(usual_detail, inner)[0] + 1) / (cv2.mean(detail, inner)[0] + 1))),
         contrast=contrast,
         lighter=float(change[:, 0].sum() / (np.abs(change[:, 0]).sum() + 1)),
         hue_share=float(np.linalg.norm(change[:, 1:].mean(axis=0))) / contrast,
-        softness=float(np.median(comparison.difference[near][fringe])) / contrast if fringe.any() else 1,
+        softness=float(np.median(mismatch.difference[near][fringe])) / contrast if fringe.any() else 1,
         mottle=float(np.abs(seen - colour).sum(axis=1).mean()) / contrast,
-        strangeness=float(appearance.strangeness(comparison.seen[near][places]).mean()),
+        strangeness=float(appearance.strangeness(mismatch.seen[near][places]).mean()),
         from_backdrop=float(np.linalg.norm(colour - appearance.backdrop)),
         plainness=(expected_apart - seen_apart) / (expected_apart + seen_apart + 4),
     )

@@ -67,9 +67,9 @@ def _limit(ordinary: Floats) -> Floats:
 
 
 def _oddness(appearance: Appearance, crop: Levelled, without: int | None = None) -> Floats:
-    comparison = compare(appearance, crop, appearance.whole, without)
+    mismatch = compare(appearance, crop, appearance.whole, without)
     strangeness = appearance.strangeness(crop.lab.reshape(-1, 3)).reshape(appearance.shape)
-    weighted: Floats = comparison.excess * (1 + 2 * strangeness * (appearance.depth > 2))
+    weighted: Floats = mismatch.excess * (1 + 2 * strangeness * (appearance.depth > 2))
     return cv2.GaussianBlur(weighted, (0, 0), 2.5)
 
 
