@@ -14,7 +14,6 @@ from pillgate.records.documents.model import Printout, as_plain
 
 # FiraGO has Latin, Greek, Cyrillic, Georgian, Arabic, Hebrew, Devanagari and Thai. These are its two weights.
 FIRA_GO = "figo", "figbo"
-CJK_PACKAGE = "noto_cjk_sans_jp_regular"  # Chinese, Japanese and Korean
 STANDARD: Final = "a-2b"
 
 
@@ -25,7 +24,7 @@ def as_pdf(printout: Printout) -> bytes:
         for font in FIRA_GO:
             (folder / f"{font}.ttf").write_bytes(pymupdf_fonts.myfont(font))
         (template := folder / "printout.typ").write_bytes((files(__package__) / template.name).read_bytes())
-        compiler = typst.Compiler(root=folder, font_paths=[folder, Path(str(files(CJK_PACKAGE)))])
+        compiler = typst.Compiler(root=folder, font_paths=[folder])
         content = _as_json(printout, folder)
         try:
             return _compiled(compiler, template, content)

@@ -16,7 +16,7 @@
 }
 
 #set document(title: printout.title)
-#set text(font: ("FiraGO", "Noto Sans CJK JP"), size: 9pt, lang: "en", ligatures: false)
+#set text(font: "FiraGO", size: 9pt, lang: "en", ligatures: false)
 #set page(paper: "a4", margin: (x: 18mm, top: 18mm, bottom: 24mm), footer: context {
   set text(size: 7.5pt, fill: grey)
   grid(
