@@ -11,9 +11,9 @@ from pillgate.acquisition.scene import Scene
 from pillgate.config.limits import Limits
 from pillgate.core.alarms import Alarm
 from pillgate.imaging.compiled import Singles3, kernel
-from pillgate.imaging.crop import edge_width
+from pillgate.imaging.crop import edge_width, face_width
 from pillgate.imaging.flatfield import FlatField
-from pillgate.imaging.pixels import Floats, Raw, thumbnail
+from pillgate.imaging.pixels import Floats, Picture, Raw, thumbnail
 
 ZONES, ZONE_COLUMNS, ROW_PAIRS = 3, 48, 8
 LEAST_BELT = 1 / 16  # of a zone's samples
@@ -22,6 +22,7 @@ CONTRAST_SHARE = 0.6  # of the faintest object's contrast; noise takes the rest
 FILM_SHARE = 0.75  # of that contrast
 CROPS, SCORES = 25, 100  # in a median
 FEWEST_CROPS = 5
+SOFT_FACE_QUANTILE = 0.9
 LEAST_HEADROOM = 0.1
 RELEASE = 0.9  # of its limit, to which a drift must come back
 WARNING, FAULT = 0, 1  # places in a pair of limits
@@ -124,6 +125,24 @@ def _changes(
     return change, means, counts
 
 
+def _usual_width(crops: Floats) -> float:
+    return median(map(edge_width, crops[: 2 * CROPS]))
+
+
+class FocusMeter:
+    """A tablet's edge width for `DriftWatch`: by its whole crop or by its face, whichever has blurred more.
+
+    A blank side is softer than a printed one, so a face is compared with the softest of the good `crops`.
+    """
+
+    def __init__(self, crops: Floats) -> None:
+        soft_face = np.quantile(list(map(face_width, crops[: 2 * CROPS])), SOFT_FACE_QUANTILE)
+        self._face_to_edge = _usual_width(crops) / float(soft_face)
+
+    def width(self, crop: Picture) -> float:
+        return max(edge_width(crop), self._face_to_edge * face_width(crop))
+
+
 class DriftWatch:
     """Sharpness and scores are compared with those of the good tablets that the recipe held out."""
 
@@ -142,7 +161,7 @@ class DriftWatch:
             Alarm.FOCUS_DRIFT: (limits.focus_warning, limits.focus_fault),
             Alarm.SCORE_DRIFT: (limits.score_warning, limits.score_fault),
         }
-        self._usual_width = median(map(edge_width, crops[: 2 * CROPS]))
+        self._usual_width = _usual_width(crops)
         self._usual_score = float(np.median(scores))
         self._widths: deque[float] = deque(maxlen=CROPS)
         self._scores: deque[float] = deque(maxlen=SCORES)

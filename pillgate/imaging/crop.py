@@ -16,6 +16,8 @@ from pillgate.imaging.resampling import TAPS, blurred, warped
 RIM_PX = 3  # belt kept around a contour of whole pixels, so that the true edge is always in the crop
 SHARP_DOWN_TO = 0.8  # a scale; a crop that shrinks its picture more would alias
 EDGE_BLUR_PX = 2.0
+NOISE_BLUR_PX = 1.2  # noise too is sharp at any focus
+RIM_WEIGHT = 0.005  # so that a blank face is measured by its rim, and not by its noise
 _RIM = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * RIM_PX + 1,) * 2)
 
 
@@ -122,11 +124,24 @@ CropSource = Picture | RawCrop  # a finished crop, or what to make one from
 
 def edge_width(crop: Picture) -> float:
     """The blur of a crop's edges, in pixels: the wider they are, the less a known blur flattens them."""
-    green = np.ascontiguousarray(crop[..., 1], np.float32)
-    sharp, soft = (
-        sum(cv2.norm(cv2.Sobel(one, -1, *order), cv2.NORM_L2SQR) for order in ((1, 0), (0, 1))) + 1
-        for one in (green, cv2.GaussianBlur(green, (0, 0), EDGE_BLUR_PX))
-    )
+    return _width(np.ascontiguousarray(crop[..., 1], np.float32), None)
+
+
+def face_width(crop: Picture) -> float:
+    """The same for what is on its face. The painted rim is sharp at any focus, and can outweigh all else."""
+    green = cv2.GaussianBlur(np.ascontiguousarray(crop[..., 1], np.float32), (0, 0), NOISE_BLUR_PX)
+    rows, columns = green.shape
+    weights = np.full_like(green, math.sqrt(RIM_WEIGHT))
+    weights[rows // 4 : rows - rows // 4, columns // 5 : columns - columns // 5] = 1
+    return _width(green, weights)
+
+
+def _width(green: Floats, weights: Floats | None) -> float:
+    def energy(levels: Floats) -> float:
+        slopes = (cv2.Sobel(levels, -1, *order) for order in ((1, 0), (0, 1)))
+        return 1 + sum(cv2.norm(one if weights is None else one * weights, cv2.NORM_L2SQR) for one in slopes)
+
+    sharp, soft = energy(green), energy(cv2.GaussianBlur(green, (0, 0), EDGE_BLUR_PX))
     return float(EDGE_BLUR_PX / np.sqrt(max((sharp / soft) ** 2 - 1, 0.01)))
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from pillgate.acquisition.frame_processor import FrameProcessor
-from pillgate.calibration.drift import DriftWatch, Light, LightGuard, LightMeter, light_limits
+from pillgate.calibration.drift import DriftWatch, FocusMeter, Light, LightGuard, LightMeter, light_limits
 from pillgate.calibration.guide import Check, Findings, Step
 from pillgate.calibration.run import Run, disproved_drifts
 from pillgate.config.limits import Limits
@@ -99,6 +99,29 @@ def test_blur_is_a_fault_but_noise_and_dimness_are_not(watch, crops):
     assert not watch.warnings
     watch.note(STEADY, [edge_width(cv2.GaussianBlur(crops[0], (0, 0), 2))] * 25)
     assert watch.faults == {Alarm.FOCUS_DRIFT}
+
+
+def painted(text, defocus_px, seed):
+    """A crop of a dark capsule on a pale belt. Its rim is painted, so no lens blurs that."""
+    face = cv2.putText(np.full((128, 352, 3), 40, np.uint8), text, (110, 80), 0, 1.3, (90, 90, 90), 3)
+    face = cv2.GaussianBlur(face, (0, 0), defocus_px) + np.random.default_rng(seed).normal(0, 1.5, face.shape)
+    inside = cv2.line(np.zeros(face.shape, np.uint8), (70, 64), (282, 64), (1, 1, 1), 104)
+    return cv2.GaussianBlur(np.where(inside, face, 207).astype(np.uint8), (3, 3), 0)
+
+
+@pytest.mark.parametrize(
+    ("taught", "text", "defocus_px", "alarms"),
+    [
+        (["500"], "500", 3, {Alarm.FOCUS_DRIFT}),
+        (["500"], "500", 0.5, set()),
+        (["500", "500", ""], "", 0.5, set()),
+    ],
+)
+def test_a_sharp_painted_rim_hides_no_blur_and_a_blank_side_is_none(taught, text, defocus_px, alarms):
+    crops = np.array([painted(one, 0.5, seed) for seed, one in enumerate(3 * taught)])
+    watch = DriftWatch(Limits(), (0.05, 0.1), crops, np.array([0.6]))
+    watch.note(STEADY, [FocusMeter(crops).width(painted(text, defocus_px, 99))] * 25)
+    assert watch.warnings == watch.faults == alarms
 
 
 @pytest.mark.parametrize("sharp", [0, 1])
