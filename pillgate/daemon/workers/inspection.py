@@ -8,6 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from pillgate.acquisition.blobs import Blob, isolate
+from pillgate.calibration.drift import FocusMeter
 from pillgate.core.band import Scores
 from pillgate.core.clock import now
 from pillgate.core.processes import settle_memory
@@ -18,11 +19,12 @@ from pillgate.daemon.ipc.pool import InspectionJob
 from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.daemon.ipc.supervisor import Parent, serve
 from pillgate.imaging.compiled import compile_all
-from pillgate.imaging.crop import CropSource, edge_width
+from pillgate.imaging.crop import CropSource
 from pillgate.imaging.product import Crop, shade_of
 from pillgate.inference.cascade import open_verifier
 from pillgate.inference.choice import Preparing
 from pillgate.inference.detector import open_detector
+from pillgate.inference.recipe import SampleKind
 from pillgate.inference.stage import Stage
 from pillgate.tracking.part import Result
 
@@ -45,7 +47,8 @@ class Inspector:
         self._product, self._band = job.recipe.product, job.recipe.settings.band
         # The records draw stage 1's map on every tablet that may be rejected for its score.
         self._maps_above = self._band.low if self._band else 1
-        self._gauge = job.recipe.gauge
+        self._gauge, reference = job.recipe.gauge, job.recipe.reference
+        self._focus = FocusMeter(reference.crops[reference.of(SampleKind.GOOD)])
         self._samples_left, self._samples_since = 0, LONG_AGO
 
     def inspect(self, image_ids: list[int]) -> list[Result]:
@@ -101,7 +104,7 @@ class Inspector:
         if crop is None or fault in (Reason.WRONG_SHADE, Reason.WRONG_COLOUR):
             return replace(result, shade_gain=math.nan)
         gain = shade_of(crop.picture, crop.contour) / self._product.geometry.shade.typical - 1
-        return replace(result, edge_width_px=edge_width(crop.pixels), shade_gain=gain)
+        return replace(result, edge_width_px=self._focus.width(crop.pixels), shade_gain=gain)
 
 
 def work(job: InspectionJob, ring: int, parent: Parent) -> None:
