@@ -34,7 +34,10 @@ THREADS = 8
 MOST_FIELDS = 100
 RECHECK_S = 2.0
 HOME = "."
-NO_ACCOUNTS = "This station has no accounts, so the page only shows. Make one with `pillgate account add`."
+NO_ACCOUNTS = (
+    "This station has no accounts, so the page only shows. Make one with `pillgate account add`. "
+    "If it had some, run `pillgate audit verify`."
+)
 NO_TLS = (
     "Passwords would cross the network in the clear, so the page only shows. "
     "Set page.certificate, or a loopback page.address."
@@ -94,7 +97,8 @@ class WebConsole:
         self, board: Board, page: PageConfig, config_file: Path, ask: Ask, now: Callable[[], float] = now
     ) -> None:
         self.board, self.page, self.config_file, self.ask, self.now = board, page, config_file, ask, now
-        self.visits, self.jobs = Visits(ask, 60 * page.idle_minutes, now), Jobs()
+        self.jobs = Jobs()
+        self.visits = Visits(ask, 60 * page.idle_minutes, now, self.jobs.acts_with)
         self.screens: set[str] = set()
         self._threads = ThreadPoolExecutor(THREADS, "console")
         board.may_log_in = lambda: not self.closure

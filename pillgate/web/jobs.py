@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from pillgate.core.clock import now
+from pillgate.core.control import SESSION_VARIABLE
 from pillgate.core.errors import BadInput
 from pillgate.core.files import write_whole
 from pillgate.core.progress import COUNTS_ALOUD
@@ -42,7 +43,7 @@ class JobStep:
     title: str
     command: Sequence[str]  # its words and options. An option holds its value, as in `--name=VALUE`
     arguments: Sequence[object] = ()  # never taken for options, whatever they begin with
-    is_prompt: bool = False  # it does little, and must keep up with the line
+    is_prompt: bool = False  # it works through the daemon, does little, and must keep up with the line
     saves: Path | None = None  # a file for what it prints
     counted: Callable[[], tuple[int, int]] | None = None  # for one that does not count aloud
 
@@ -88,9 +89,15 @@ class Jobs:
         self._lock = threading.RLock()
         self._last: dict[str, ConsoleJob] = {}
         self._threads: dict[str, threading.Thread] = {}
+        self._tokens: dict[str, str | None] = {}
 
     def last(self, screen: str) -> ConsoleJob | None:
         return self._last.get(screen)
+
+    def acts_with(self, token: str) -> bool:
+        with self._lock:
+            acting = (screen for screen, job in self._last.items() if job.is_running and job.step.is_prompt)
+            return any(self._tokens[screen] == token for screen in acting)
 
     def check_free(self, screen: str) -> None:
         if (job := self.last(screen)) and job.is_running:
@@ -99,7 +106,7 @@ class Jobs:
     def start(self, screen: str, job: ConsoleJob, environment: Mapping[str, str]) -> None:
         with self._lock:
             self.check_free(screen)
-            self._last[screen] = job
+            self._last[screen], self._tokens[screen] = job, environment.get(SESSION_VARIABLE)
             # A child dies with the thread that started it, so that thread must be its own.
             thread = threading.Thread(target=self._run, args=(job, environment), name="job", daemon=True)
             self._threads[screen] = thread

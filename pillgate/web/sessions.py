@@ -12,6 +12,7 @@ from pillgate.core.errors import BadInput, PillgateError
 from pillgate.core.roles import Job, may
 
 MOST_VISITS = 50
+LOG_INS_AT_ONCE = 2  # each holds a thread, and those who are logged in need the others
 Ask = Callable[..., dict[str, Any]]  # a command of the control socket, and its arguments
 
 
@@ -41,16 +42,25 @@ class Visit:
 
 
 class Visits:
-    def __init__(self, ask: Ask, idle_s: float, now: Callable[[], float]) -> None:
-        self._ask, self.idle_s, self._now = ask, idle_s, now
-        self._lock = threading.Lock()
+    def __init__(
+        self, ask: Ask, idle_s: float, now: Callable[[], float], is_needed: Callable[[str], bool]
+    ) -> None:
+        """`is_needed` tells if work that is under way still acts with one of the daemon's tokens."""
+        self._ask, self.idle_s, self._now, self._is_needed = ask, idle_s, now, is_needed
+        self._lock, self._turns = threading.Lock(), threading.Semaphore(LOG_INS_AT_ONCE)
+        self._ended: dict[str, str] = {}  # tokens that the daemon has yet to be told of, and why
         self._visits: dict[str, Visit] = {}
 
     def begin(self, name: str, password: str) -> Visit:
         self.end_idle()
         if len(self._visits) >= MOST_VISITS:
             raise BadInput(f"{MOST_VISITS} browsers are logged in already. Log one off, or wait.")
-        account = self._ask("log_in", name=name, password=password)
+        if not self._turns.acquire(blocking=False):
+            raise BadInput("Others are logging in. Try again in a moment.")
+        try:
+            account = self._ask("log_in", name=name, password=password)
+        finally:
+            self._turns.release()
         role, time = Role[account["role"].upper()], self._now()
         visit = Visit(account["name"], account["full_name"], role, account["session"], time, time)
         with self._lock:
@@ -64,16 +74,24 @@ class Visits:
 
     def end(self, visit: Visit, why: str = "") -> None:
         with self._lock:
-            if not self._visits.pop(visit.id, None):
-                return
-        with suppress(PillgateError):  # nobody else has the token, so it is as good as dead
-            self._ask("log_out", session=visit.token, why=why)
+            if self._visits.pop(visit.id, None):
+                self._ended[visit.token] = why
+        self._tell_daemon()
+
+    def _tell_daemon(self) -> None:
+        """A capture outlasts its visit: ending it would open the gates while a new product is fed."""
+        with self._lock:
+            due = {one: self._ended.pop(one) for one in list(self._ended) if not self._is_needed(one)}
+        for token, why in due.items():
+            with suppress(PillgateError):  # nobody else has the token, so it is as good as dead
+                self._ask("log_out", session=token, why=why)
 
     def end_idle(self) -> None:
         with self._lock:
             idle = list(filter(self._is_idle, self._visits.values()))
         for visit in idle:
             self.end(visit, "idle")
+        self._tell_daemon()
 
     def _is_idle(self, visit: Visit) -> bool:
         return self._now() - visit.touched > self.idle_s

@@ -182,7 +182,7 @@ def approve_and_release(screen, rig):
     screen.browser.switch_to.default_content()
     screen.check("19-report")
     screen.go("Back")
-    screen.fill(meaning="released", user="qa1", password=rig.passwords["qa1"])
+    screen.fill(meaning="released", comment="a trial", user="qa1", password=rig.passwords["qa1"])
     screen.go("Sign")
     screen.shows("has signed B-1 as released")
     screen.check("20-batch-released")

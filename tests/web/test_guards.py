@@ -1,10 +1,16 @@
 """What must change nothing: no account, a guess, an old session, a forged form, a lower role."""
 
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from pillgate.core.alarms import Role
+from pillgate.core.errors import BadInput
 from pillgate.core.roles import may
 from pillgate.web.screens import ENDPOINTS
+from pillgate.web.sessions import LOG_INS_AT_ONCE, Visits
 from tests.daemon.attended import PASSWORD
 from tests.web.kit import hidden, notice, words
 
@@ -159,6 +165,38 @@ def test_a_copy_of_the_cookie_ends_with_its_session(site, line, ending):
         )
     assert copy.send("start-batch", name="B1").status_code == 401
     assert batch(line) is None
+
+
+def test_a_capture_outlasts_its_log_off_but_the_browser_does_not(site, line, tmp_path):
+    os.mkfifo(never := tmp_path / "never.yaml")  # the capture waits on it
+    site.console.config_file = never
+    browser = site.browser("technician1")
+    browser.send("start-capture", product="New", count=40)
+    browser.send("log-off")
+    assert (browser.get("teach").status_code, line.trail("logged_out")) == (401, [])
+    site.console.jobs.cancel("teach")
+    line.together(site.console.visits.end_idle)
+    assert [one.who for one in line.trail("logged_out")] == ["technician1"]
+
+
+def test_waiting_log_ins_cannot_take_every_thread():
+    arrived, answered = threading.Semaphore(0), threading.Event()
+
+    def ask(command, **arguments):
+        arrived.release()
+        answered.wait(10)
+        raise BadInput("wrong")
+
+    visits = Visits(ask, 600, lambda: 0, lambda token: False)
+    with ThreadPoolExecutor(LOG_INS_AT_ONCE) as threads:
+        for _ in range(LOG_INS_AT_ONCE):
+            threads.submit(visits.begin, "nobody", "guess")
+            arrived.acquire()
+        with pytest.raises(BadInput, match="Others are logging in"):
+            visits.begin("nobody", "guess")
+        answered.set()
+    with pytest.raises(BadInput, match="wrong"):
+        visits.begin("nobody", "guess")
 
 
 def test_every_answer_forbids_inline_script_and_framing(site):

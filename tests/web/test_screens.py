@@ -8,9 +8,11 @@ import pytest
 from pillgate.imaging.files import write_picture
 from pillgate.records.pictures import picture_path
 from pillgate.rig.cutouts import Truth
+from pillgate.web.jobs import ConsoleJob, JobState, JobStep
 from pillgate.web.screens import ENDPOINTS
 from pillgate.web.screens.files import fresh_name
 from tests.daemon.attended import PASSWORD, make_recipe
+from tests.daemon.test_qualifying import begin, feed
 from tests.kit import tablet, wait_for
 from tests.web.kit import MARKUP, hidden, link, notice, words
 
@@ -234,9 +236,41 @@ def test_a_report_is_made_by_the_command_and_served_with_no_rights(site, line):
     assert (len(files["CSV"].text.splitlines()), files["JSON"].json()["passed"]) == (3, 1)
     browser.get("report", batch="--help/1")
     signed = browser.send(
-        "sign", subject="batch", name="--help/1", meaning="released", user="qa1", password=PASSWORD
+        "sign",
+        subject="batch",
+        name="--help/1",
+        meaning="released",
+        comment="a trial",
+        user="qa1",
+        password=PASSWORD,
     )
-    assert "lacks the latest signature" in words(signed)
+    assert ("lacks the latest signature" in words(signed), link(signed, "PDF")) == (True, None)
+
+
+def test_the_teaching_screen_says_what_was_taught(site, taught, monkeypatch):
+    job = ConsoleJob(
+        "oval", "technician1", [JobStep("Teaching", [])], state=JobState.DONE, answers=[taught[1]]
+    )
+    monkeypatch.setattr(site.console.jobs, "last", lambda screen: job)
+    screen = site.browser("technician1").get("teach")
+    assert f"oval is taught, on {taught[1]['taught_on']} tablets" in words(screen)
+    assert link(screen, "Open the draft") == "recipe?name=oval"
+
+
+def test_a_qualification_is_blind_while_it_runs_and_can_be_signed_once_it_has_ended(site, line, monkeypatch):
+    monkeypatch.setattr("pillgate.daemon.qualifying.installation._digest_of", str)
+    monkeypatch.setattr("pillgate.daemon.qualifying.installation._libraries", dict)
+    browser = site.browser("qa1")
+    begin(line)
+    feed(line, BAD, BAD)
+    assert "Caught" not in words(browser.get("challenge"))
+    line.ask("release_gates", defective_back=2, in_good_bin=0)
+    line.ask("end_qualification", reason="one run of two")
+    screen = browser.get(link(browser.get("reports"), "Open"))
+    assert "2 of 2 back; 0 in the good bin met" in words(screen)
+    signing = {name: hidden(screen, name) for name in ("subject", "name", "hash")} | {"meaning": "rejected"}
+    signed = browser.send("sign", **signing, comment="one run of two", user="qa1", password=PASSWORD)
+    assert "Rejected QA1 (qa1) one run of two" in words(signed)
 
 
 def test_a_draft_never_takes_a_name_that_is_taken():

@@ -12,6 +12,7 @@ from pillgate.core.verdicts import Reason
 from pillgate.records import audit
 from pillgate.records.batches import find_batch, last_batch
 from pillgate.records.database import recall
+from pillgate.records.qualification.evidence import STUDY_KEY
 from pillgate.records.queries.alarms import alarm_history
 from pillgate.records.report.challenges import challenge_result
 from pillgate.tracking.holds import may_end
@@ -21,6 +22,7 @@ from pillgate.web.sessions import ScreenNotice
 
 ALARMS_A_PAGE = 20
 CHALLENGE_ROWS = 100
+IN_A_STUDY = "A qualification holds the gates shut. Its study is blind, so its verdicts are not shown here."
 WORST_FIRST = "missed", "unjudged", "caught"
 
 
@@ -65,6 +67,8 @@ def end_batch(call: Call) -> Response:
 def challenge(call: Call) -> Response:
     with call.reading() as database:
         latest, running = recall(database, "challenges") or (0, None)
+        if running and recall(database, STUDY_KEY) == running:
+            return call.show("frame.html", notice=ScreenNotice(IN_A_STUDY))
         result = challenge_result(database, last_batch(database), latest) if latest else None
     if result and not running and not result["tablets"]:  # it was of an earlier batch
         result = None
@@ -86,10 +90,10 @@ def start_challenge(call: Call) -> Response:
 def end_challenge(call: Call) -> Response:
     result = call.ask("end_challenge", **call.parsed(ChallengeEnd).model_dump())
     if result["outcome"] == "all_caught":
-        return call.go("challenge", f"All {result['caught']} were caught. The line passes again.")
+        return call.go("challenge", f"All {result['caught']} were caught. The challenge has ended.")
     found = "{caught} of {fed} were caught, and {missed} would have passed.".format(**result)
     if result["has_ended"]:
-        return call.go("challenge", ScreenNotice(f"{found} The line passes again, on your word.", "caution"))
+        return call.go("challenge", ScreenNotice(f"{found} It has ended, on your word.", "caution"))
     then = "The gates stay shut, unless a technician ends the challenge with a reason."
     return call.go("challenge", ScreenNotice(f"The challenge has failed: {found} {then}", "refused"))
 
