@@ -18,7 +18,7 @@ from pillgate.training.synthetic_defects import FAINTEST_LEVELS, Rng, add_marks,
 MARKS = 4
 KNOWN_SHARE = 0.2  # of the pairs
 MOST_GRAINS, POWDER_LEVEL = 4, 240
-TINT_LEVELS = 2.5
+TINT_LEVELS, NOISE_LEVELS = 2.5, 2.5
 DUST_INK = 300  # pixels x levels
 MOST_PAIRS = 2400
 MOST_PIXELS = 250e6  # of all the defective crops, which bounds the memory that the pairs take
@@ -51,6 +51,7 @@ def augment(crop: Picture, rng: Rng) -> Picture:
     from_y = y + down + inner * print_down + turn * (x - width / 2)
     lit = crop + softened(255 * cv2.dilate(body, square(5)), 0.8)[..., None] * _another_lot(crop, rng)
     lit = _on_another_belt(_dusted(lit, body, rng), body, rng)
+    lit = lit + _sensor_noise(crop, rng)
     places = from_x.astype(np.float32), from_y.astype(np.float32)
     return cv2.remap(to_bytes(lit), *places, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
 
@@ -59,6 +60,13 @@ def _another_lot(crop: Picture, rng: Rng) -> Floats:
     """The change to its levels. Colour is measured, so the networks need not judge it."""
     tint = rng.normal(0, TINT_LEVELS, 3) if is_colour(crop) else np.zeros(3)
     return np.asarray(crop * rng.normal(0, 0.025) + tint - tint.mean(), np.float32)
+
+
+def _sensor_noise(crop: Picture, rng: Rng) -> Floats:
+    """A warmer camera, or more gain. The backdrop is painted, and has none."""
+    grain = rng.standard_normal(crop.shape if is_colour(crop) else (*crop.shape[:2], 1), np.float32)
+    seen = (crop != crop[0, 0]).any(axis=2, keepdims=True)
+    return np.asarray(rng.choice((0, 1)) * rng.uniform(0, NOISE_LEVELS) * grain * seen, np.float32)
 
 
 def _dusted(crop: Floats, body: Mask, rng: Rng) -> Floats:

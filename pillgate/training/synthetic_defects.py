@@ -19,7 +19,7 @@ Rng = np.random.Generator
 WINDOW_PX = 96  # a mark fits in this square. Sizes here are in a crop's pixels, whatever the product
 FEATHER_PX = 3  # a crop fades into its backdrop within this of the rim
 FAINTEST_LEVELS = 7
-LEAST_INK = 350  # pixels x levels: less than this is what dust leaves
+LEAST_PALE_INK, LEAST_INK = 350, 200  # pixels x levels: a pale mark with less is what dust leaves
 MISPRINTED_SHARE = 0.15
 _MIDDLE = np.full(2, WINDOW_PX / 2)
 
@@ -119,9 +119,9 @@ def add_marks(crop: Picture, marks: int, rng: Rng) -> Picture:
             (on_detail, (_patch, _patch, _scuff, _crack), (_wipe, _wipe, _graft, _tint, _roughen)),
             (on_rim, (_patch, _patch, _crack), (_bite, _dent, _tint, _relief, _roughen)),
             (on_rim, (_sliver,), (_bite, _bite, _soil, _tint)),
-            (anywhere, (_speck,), (_soil, _dye)),
+            (anywhere, (_speck,), (_soil, _soil, _dye, _discolour, _discolour)),
             (anywhere, (_arc, _arc, _scuff, _crack), (_graze,)),
-        ][rng.choice(6, p=(0.34, 0.15, 0.11, 0.07, 0.14, 0.19))]
+        ][rng.choice(6, p=(0.3, 0.14, 0.11, 0.08, 0.19, 0.18))]
         row, column = divmod(int(np.searchsorted(odds, rng.uniform(0, odds[-1]))), body.shape[1])
         window = slice(row - half, row + half), slice(column - half, column + half)
         shape, effect = shapes[rng.integers(len(shapes))], effects[rng.integers(len(effects))]
@@ -132,7 +132,8 @@ def add_marks(crop: Picture, marks: int, rng: Rng) -> Picture:
         if not colour:
             change[:] = change[..., 1:2]
         shown = np.abs(np.clip(canvas[window] + change, 0, 255) - canvas[window]).max(axis=2)
-        if shown[shown > FAINTEST_LEVELS].sum() >= LEAST_INK:
+        is_pale = (change.sum(axis=(0, 1)) > 0).all()
+        if shown[shown > FAINTEST_LEVELS].sum() >= (LEAST_PALE_INK if is_pale else LEAST_INK):
             canvas[window] += change
             painted += 1
         if painted == marks:
@@ -174,7 +175,7 @@ def _patch(rng: Rng) -> Floats:
 
 
 def _speck(rng: Rng) -> Floats:
-    corners = lump(np.zeros(2), 16 * _between(0.7, 4.5, rng), rng) + 16 * (_MIDDLE + rng.random(2))
+    corners = lump(np.zeros(2), 16 * _between(0.8, 5, rng), rng) + 16 * (_MIDDLE + rng.random(2))
     cover = _blank()
     cv2.fillPoly(cover, [corners.astype(np.int32)], (255,), cv2.LINE_AA, shift=4)
     return softened(cover, rng.uniform(0.5, 0.9))
@@ -261,6 +262,12 @@ def _soil(window: Floats, cover: Floats, rng: Rng) -> Floats:
     """Dirt takes away a share of the light, and not quite the same of each colour."""
     taken = np.clip(_between(0.12, 1, rng) * (1 + rng.normal(0, 0.15, 3)), 0, 1)
     return np.asarray(-cover[..., None] * taken * window, np.float32)
+
+
+def _discolour(window: Floats, cover: Floats, rng: Rng) -> Floats:
+    """Matter that is nearly as light as the tablet, and differs in hue."""
+    hue = rng.normal(-0.3, 1, 3)
+    return np.asarray(cover[..., None] * hue / np.abs(hue).max() * _between(12, 50, rng), np.float32)
 
 
 def _dye(window: Floats, cover: Floats, rng: Rng) -> Floats:
