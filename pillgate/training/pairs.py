@@ -13,7 +13,15 @@ from pillgate.core.progress import Progress
 from pillgate.imaging.pixels import Floats, Mask, Picture, is_colour, to_bytes
 from pillgate.inference.engines.torch import CELL_PX
 from pillgate.training.defects.known import KnownDefect, paste
-from pillgate.training.synthetic_defects import FAINTEST_LEVELS, Rng, add_marks, softened, square, tablet_mask
+from pillgate.training.synthetic_defects import (
+    FAINTEST_LEVELS,
+    Rng,
+    add_marks,
+    softened,
+    square,
+    tablet_mask,
+    up_to_the_rim,
+)
 
 MARKS = 4
 KNOWN_SHARE = 0.2  # of the pairs
@@ -49,7 +57,7 @@ def augment(crop: Picture, rng: Rng) -> Picture:
     (right, down), (print_right, print_down) = rng.normal(0, [[0.7], [3.5]], (2, 2))
     from_x = x + right + inner * print_right - turn * (y - height / 2)
     from_y = y + down + inner * print_down + turn * (x - width / 2)
-    lit = crop + softened(255 * cv2.dilate(body, square(5)), 0.8)[..., None] * _another_lot(crop, rng)
+    lit = crop + up_to_the_rim(body) * _another_lot(crop, rng)
     lit = _on_another_belt(_dusted(lit, body, rng), body, rng)
     lit = lit + _sensor_noise(crop, rng)
     places = from_x.astype(np.float32), from_y.astype(np.float32)

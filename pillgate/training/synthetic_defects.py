@@ -102,11 +102,19 @@ def tablet_mask(crop: Picture) -> Mask:
     return cv2.erode(body, disc, borderValue=(0,))
 
 
+def up_to_the_rim(body: Mask) -> Floats:
+    """The share of each pixel that is tablet, as one channel. `body` ends inside the true edge."""
+    return softened(255 * cv2.dilate(body, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5))), 0.7)[
+        ..., None
+    ]
+
+
 def add_marks(crop: Picture, marks: int, rng: Rng) -> Picture:
     half = WINDOW_PX // 2
     marked = _misprinted(crop, rng) if rng.random() < MISPRINTED_SHARE else crop
     canvas = np.pad(marked, ((half, half), (half, half), (0, 0)), "edge").astype(np.float32)
     body = np.pad(tablet_mask(crop), half)
+    whole = up_to_the_rim(body)
     rim = body - cv2.erode(body, square(7))
     # Print and rims are where defects hide best, so they get more than their share.
     detail = cv2.morphologyEx(canvas[..., 1], cv2.MORPH_GRADIENT, square(3)) * (body - rim)
@@ -118,7 +126,7 @@ def add_marks(crop: Picture, marks: int, rng: Rng) -> Picture:
             (anywhere, _SHAPES, (_tint, _tint, _dye, _relief, _roughen, _graft)),
             (on_detail, (_patch, _patch, _scuff, _crack), (_wipe, _wipe, _graft, _tint, _roughen)),
             (on_rim, (_patch, _patch, _crack), (_bite, _dent, _tint, _relief, _roughen)),
-            (on_rim, (_sliver,), (_bite, _bite, _soil, _tint)),
+            (on_rim, (_sliver,), (_bite, _soil, _soil, _tint)),
             (anywhere, (_speck,), (_soil, _soil, _dye, _discolour, _discolour)),
             (anywhere, (_arc, _arc, _scuff, _crack), (_graze,)),
         ][rng.choice(6, p=(0.3, 0.14, 0.11, 0.08, 0.19, 0.18))]
@@ -128,7 +136,7 @@ def add_marks(crop: Picture, marks: int, rng: Rng) -> Picture:
         cover = _facing_out(shape(rng), body[window]) if shape is _sliver else shape(rng)
         change = effect(canvas[window], cover, rng)
         if effect not in (_bite, _dent):
-            change *= body[window][..., None]
+            change *= whole[window]
         if not colour:
             change[:] = change[..., 1:2]
         shown = np.abs(np.clip(canvas[window] + change, 0, 255) - canvas[window]).max(axis=2)

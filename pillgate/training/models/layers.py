@@ -16,6 +16,7 @@ from pillgate.training.models.trainer import Trainer
 FINE_BACKBONE = "resnet18.a1_in1k"
 FINE_STAGES = 1, 2
 FINE_CHANNELS = 192
+SATURATION = 2.5
 USUAL_QUANTILE = 0.97
 MARKED_SHARE = 0.06  # of a cell
 WORST_CELLS = 6
@@ -113,7 +114,7 @@ def load_backbone(name: str, stages: Sequence[int], weights: Path | None) -> nn.
 class Features(nn.Module):
     """Layers 1 and 2 of a ResNet-18 at 1/8 scale. With no backbone given, its weights are random.
 
-    An `enlarged` one reads the crop at 1.5 times its size, which shows it smaller defects.
+    An `enlarged` one reads the crop at 1.5 times its size and in stronger colours, to see small, faint defects.
     """
 
     def __init__(self, backbone: nn.Module | None = None, *, enlarged: bool = False) -> None:
@@ -128,7 +129,8 @@ class Features(nn.Module):
 
     def of(self, pictures: Tensor) -> Tensor:
         if self.enlarged:
-            fine, coarse = self.backbone(F.interpolate(pictures, scale_factor=1.5, mode="bilinear"))
+            vivid = SATURATION * pictures - (SATURATION - 1) * pictures.mean(dim=1, keepdim=True)
+            fine, coarse = self.backbone(F.interpolate(vivid, scale_factor=1.5, mode="bilinear"))
             scales = F.max_pool2d(fine, 3), F.avg_pool2d(F.interpolate(coarse, scale_factor=2.0), 3)
         else:
             fine, coarse = self.backbone(pictures)

@@ -15,7 +15,7 @@ WIDTHS = 32, 48, 96  # at a half, a quarter and an eighth of the crop's size
 BATCH_SIZE = 4
 LEARNING_RATE = 6e-3
 MARKED_WEIGHT = 2.0  # a marked cell's error counts this much more
-MARKS_SHARE = 0.15  # more makes it blind to defects that are unlike the synthetic ones
+MARKS_SHARE = 0.25  # more makes it blind to defects that are unlike the synthetic ones
 NOISE_VARIANCE = 2e-3  # of a normalised pixel; about 2.5 levels
 
 
