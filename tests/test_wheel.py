@@ -13,8 +13,7 @@ from pathlib import Path
 import pytest
 
 from pillgate.cli.output import train_extra
-from pillgate.core.errors import BadInput
-from pillgate.core.extras import extra_cure
+from pillgate.core.errors import BadInput, extra_cure
 
 PROJECT = Path(__file__).parents[1]
 

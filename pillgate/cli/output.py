@@ -15,8 +15,7 @@ from rich.console import Console
 from rich.table import Table
 
 from pillgate.core.control import DEFAULT_SOCKET, ask
-from pillgate.core.errors import BadInput
-from pillgate.core.extras import extra_cure
+from pillgate.core.errors import BadInput, extra_cure
 from pillgate.core.progress import COUNTS_ALOUD, counted_aloud
 from pillgate.inference.choice import EngineName
 

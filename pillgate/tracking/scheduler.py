@@ -16,7 +16,7 @@ OVERLOAD_S = 0.5  # a stage counts as overloaded for this long after it has miss
 Seen = TypeVar("Seen")
 
 
-class Job(NamedTuple):
+class ViewJob(NamedTuple):
     part: Part
     view: View
 
@@ -36,23 +36,23 @@ class Scheduler(ABC):
         outcomes, self._outcomes = self._outcomes, []
         return outcomes
 
-    def waiting_for(self, stage: StageNumber) -> list[Job]:
+    def waiting_for(self, stage: StageNumber) -> list[ViewJob]:
         return [
-            Job(part, view)
+            ViewJob(part, view)
             for part in self._undecided
             if not part.is_proven
             for view in part.views
             if not view.is_with_worker and view.next_stage == stage
         ]
 
-    def next_jobs(self, stage: StageNumber, time: HostTime, seconds_each: float, most: int) -> list[Job]:
+    def next_jobs(self, stage: StageNumber, time: HostTime, seconds_each: float, most: int) -> list[ViewJob]:
         """The most urgent that can still make it, as many as leave each of them time.
 
         Under overload the most urgent would all only just make it, and any delay would waste the work.
         So the newer go first then, and only those with time to spare join them.
         """
         is_overloaded = time - self._missed[stage] < OVERLOAD_S
-        jobs: list[Job] = []
+        jobs: list[ViewJob] = []
         waiting = sorted(self.waiting_for(stage), key=lambda job: job.part.deadline, reverse=is_overloaded)
         for job in _by_lane(waiting, time) if is_overloaded and waiting else waiting:
             caution = 2 if is_overloaded and jobs else 1
@@ -64,7 +64,7 @@ class Scheduler(ABC):
                 jobs.append(job)
         return jobs
 
-    def take_result(self, job: Job, result: Result) -> None:
+    def take_result(self, job: ViewJob, result: Result) -> None:
         part, view = job
         view.is_with_worker = False
         if not part.is_undecided:
@@ -80,7 +80,7 @@ class Scheduler(ABC):
         else:
             self._judge(job, Scores(self._band, view.scores.stage1, result.score))
 
-    def _judge(self, job: Job, scores: Scores) -> None:
+    def _judge(self, job: ViewJob, scores: Scores) -> None:
         part, view = job
         if scores.reason is not Reason.BAD_SCORE:
             view.scores = scores
@@ -146,7 +146,7 @@ class Scheduler(ABC):
         """Has the PLC told of a reject."""
 
 
-def _by_lane(newest_first: list[Job], time: HostTime) -> list[Job]:
+def _by_lane(newest_first: list[ViewJob], time: HostTime) -> list[ViewJob]:
     """Those with half their time left go lane by lane, and the rest follow.
 
     A pass needs its neighbours' proof too. So whole lanes must be shed, and not a few tablets of each.

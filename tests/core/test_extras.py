@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pillgate.core import extras
+from pillgate.core.errors import extra_cure
 
 
 def cure_for(monkeypatch, origin):
@@ -17,8 +17,8 @@ def cure_for(monkeypatch, origin):
             raise PackageNotFoundError(name)
         return SimpleNamespace(read_text=lambda _: json.dumps(origin) if origin else None)
 
-    monkeypatch.setattr(extras, "distribution", distribution)
-    words = shlex.split(extras.extra_cure("s7").partition("un: ")[2])
+    monkeypatch.setattr("importlib.metadata.distribution", distribution)
+    words = shlex.split(extra_cure("s7").partition("un: ")[2])
     assert words[:4] == [sys.executable, "-m", "pip", "install"]
     return words[4:]
 

@@ -10,8 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pillgate.core.errors import CheckFailed
-from pillgate.core.extras import extra_cure
+from pillgate.core.errors import CheckFailed, extra_cure
 from pillgate.core.progress import silently
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.detector import open_detector

@@ -20,7 +20,7 @@ from pillgate.daemon.ipc.supervisor import Host
 from pillgate.inference.recipe import Recipe
 from pillgate.plc.protocol import Code
 from pillgate.tracking.part import Detection, Part, PartState, Place, Result
-from pillgate.tracking.scheduler import OVERLOAD_S, Job, Scheduler
+from pillgate.tracking.scheduler import OVERLOAD_S, Scheduler, ViewJob
 
 MOST_LATE = 0.001
 STEP_DOWN = 0.9
@@ -57,7 +57,7 @@ class _Race(Scheduler):
         part.deadline = HostTime(exposed + deadline_s)
         self.fed += 1
 
-    def take_result(self, job: Job, result: Result) -> None:
+    def take_result(self, job: ViewJob, result: Result) -> None:
         is_replaced = result.score is not None and job.view.next_stage == 1
         super().take_result(job, Result(next(self._scores)) if is_replaced else result)
 

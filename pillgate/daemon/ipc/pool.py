@@ -14,7 +14,7 @@ from pillgate.daemon.logs import log
 from pillgate.inference.choice import Choice, EngineName, Preparing
 from pillgate.inference.recipe import Recipe
 from pillgate.tracking.part import Part, Result, StageNumber
-from pillgate.tracking.scheduler import Job, Scheduler
+from pillgate.tracking.scheduler import Scheduler, ViewJob
 
 MODULE = "pillgate.daemon.workers.inspection"
 MOST_WORKERS = 8  # unless more are configured: each holds an engine, and one camera can feed no more
@@ -51,7 +51,7 @@ class PoolWorker:
         self.is_ready = self.is_asked = False
         self.answered = self._probed = self.found_faulty = LONG_AGO
         self.seconds_each = 0.0
-        self._jobs: list[Job] = []
+        self._jobs: list[ViewJob] = []
         self._scored: list[Part] = []  # by this engine, and perhaps not yet decided
 
     def listen(self, time: HostTime) -> list[Result]:

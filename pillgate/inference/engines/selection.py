@@ -12,8 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from pillgate.core.errors import CheckFailed, PillgateError
-from pillgate.core.extras import extra_cure
+from pillgate.core.errors import CheckFailed, PillgateError, extra_cure
 from pillgate.core.progress import Progress, phase
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.choice import Choice, EngineFault, EngineName

@@ -20,8 +20,7 @@ from importlib.util import find_spec
 from typing import ClassVar, Protocol
 
 from pillgate.core.clock import now
-from pillgate.core.errors import BadInput
-from pillgate.core.extras import extra_cure
+from pillgate.core.errors import BadInput, extra_cure
 from pillgate.core.processes import die_with_parent, settle_memory
 from pillgate.core.time import HostTime, Moment
 

@@ -11,8 +11,7 @@ from typing import Any
 from pydantic import Field
 from starlette.responses import Response
 
-from pillgate.core.errors import BadInput
-from pillgate.core.extras import extra_cure
+from pillgate.core.errors import BadInput, extra_cure
 from pillgate.core.files import write_whole
 from pillgate.core.roles import Job
 from pillgate.inference.provenance import clean_label

@@ -9,8 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from pillgate.config.loader import load_config
-from pillgate.core.errors import BadInput
-from pillgate.core.extras import extra_cure
+from pillgate.core.errors import BadInput, extra_cure
 from pillgate.core.time import Moment
 from pillgate.daemon.devices import open_link
 from pillgate.plc.links.block import BlockLink, BlockTiming
