@@ -217,8 +217,9 @@ class Stage:
     def score(self, crop: Picture) -> float:
         return self.assess([crop], np.inf)[0][0]
 
-    @cached_property
+    @property
     def takes_raw(self) -> bool:
+        """Not cached: while a kept proof is checked, the engine is a stand-in that takes only crops."""
         return isinstance(self.engine, RawPatchEngine)
 
     @property

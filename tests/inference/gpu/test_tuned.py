@@ -21,3 +21,6 @@ def test_the_card_forgives_what_the_processor_forgives(card, monkeypatch, tmp_pa
         assert forgiven < 1 < pale
         assert clean_map is None
         assert [score for score, _ in results] == pytest.approx(list(map(on_cpu.score, crops)), rel=0.06)
+        restarted = open_stage(draft, engine="tensorrt")
+        assert restarted.choice.cached
+        assert restarted.takes_raw
