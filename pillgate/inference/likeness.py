@@ -23,6 +23,7 @@ SHARPNESS_CROPS = 50
 OTHER_SIZE_SHARE = 0.15  # in length and in width; a broken or squeezed tablet keeps one of them
 STAINED_DELTA_E = 3  # such a tablet may score high all over through its own fault
 FLOOR_QUANTILE, FLOOR_RISE = 0.3, 0.25  # the rise is a share of the way to the threshold
+MOST_FLOOR_RISE = 1 / 3  # of the floor itself, which lies far below the threshold in a recipe of format 3
 NEARLY_ALL = 0.9  # of the objects; some defects cover a whole tablet too, but not in every picture
 FEWEST_FLOORS, REFERENCE_CROPS = 3, 8
 
@@ -84,7 +85,7 @@ class LikenessCheck:
                 causes.append("the recipe is from the line's camera, and they are not")
                 cure = CAPTURE_CURE
             elif self._scores_high_all_over():
-                causes.append("the tablets score high all over, as in another light")
+                causes.append("the tablets score high all over, as in another light, focus or noise")
         return [f"{WARNING}: {'; '.join(causes)}. {cure}"] if causes else []
 
     def _scores_high_all_over(self) -> bool:
@@ -92,7 +93,8 @@ class LikenessCheck:
         if len(self._floors) < needed:
             return False
         usual = median(_floor(self._cascade.judge(crop).stage1_map) for crop in self._good_crops)
-        return sum(floor - usual > FLOOR_RISE * (1 - usual) for floor in self._floors) >= needed
+        rise = min(FLOOR_RISE * (1 - usual), MOST_FLOOR_RISE * usual)
+        return sum(floor - usual > rise for floor in self._floors) >= needed
 
 
 def _floor(anomaly_map: Floats) -> float:

@@ -23,10 +23,10 @@ def recipe(recipe_folder):
     return load_recipe(recipe_folder)
 
 
-def warning(recipe, objects, picture=None, *, from_line=False, is_captured=False):
+def warning(recipe, objects, picture=None, *, from_line=False, is_captured=False, usual=USUAL):
     if from_line:
         recipe = replace(recipe, settings=recipe.settings.model_copy(update={"calibrations": ["1"]}))
-    check = LikenessCheck(recipe, SimpleNamespace(judge=lambda crop: SimpleNamespace(stage1_map=USUAL)))
+    check = LikenessCheck(recipe, SimpleNamespace(judge=lambda crop: SimpleNamespace(stage1_map=usual)))
     for reason, measurement, stage1_map in objects:
         check.note_picture(tablet() if picture is None else picture, is_captured=is_captured)
         check.note_object(reason, measurement, stage1_map)
@@ -52,6 +52,12 @@ def test_tablets_that_score_high_all_over_get_one_only_if_nearly_all_do(recipe):
     raised, marked = (Reason.DEFECT, RIGHT, RAISED), (Reason.DEFECT, RIGHT, MARKED)
     assert "all over" in warning(recipe, [raised] * 10)
     assert warning(recipe, [raised] * 7 + [marked] * 3) == warning(recipe, [raised]) == ""
+
+
+@pytest.mark.parametrize(("floor", "is_warned"), [(0.28, False), (0.33, True)])
+def test_a_low_floor_need_not_rise_far(recipe, floor, is_warned):
+    objects = [(Reason.DEFECT, RIGHT, np.full((20, 30), floor))] * 10
+    assert ("all over" in warning(recipe, objects, usual=np.full((20, 30), 0.23))) is is_warned
 
 
 def test_another_background_gets_one_even_if_the_tablets_pass(recipe):
