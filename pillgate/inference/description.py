@@ -1,5 +1,6 @@
 """A recipe as a person reads it, for `recipe show` and the console."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
@@ -51,7 +52,7 @@ def setting_rows(recipe: Recipe) -> list[tuple[str, str]]:
     if limits.colour_delta_e and (shades := limits.shade_percent):
         rows.append(("Colour", f"delta E up to {limits.colour_delta_e:g}"))
         rows.append(("Shade", f"{shades.low:+g}% to {shades.high:+g}%"))
-    rows.append(("Lenient areas", "; ".join(map(_as_typed, tuning.knobs.areas)) or "none"))
+    rows.append(("Lenient areas", _in_words(tuning.knobs.areas)))
     rows.append(("Good features", f"{len(tuning.features)} remembered" if tuning.features else "none"))
     for severity in Severity:
         kinds = [kind for kind, own in settings.severities.kinds.items() if own is severity]
@@ -62,8 +63,16 @@ def setting_rows(recipe: Recipe) -> list[tuple[str, str]]:
     return rows
 
 
-def _as_typed(area: LenientArea) -> str:
-    return ",".join(f"{value:g}" for value in area.model_dump().values())
+def _in_words(areas: Sequence[LenientArea]) -> str:
+    """With their places, so that an area which has only moved shows as a change."""
+    if not areas:
+        return "none"
+    each = (
+        f"x {one.leniency:g} ({one.left:.0%} to {one.right:.0%} along, "
+        f"{one.top:.0%} to {one.bottom:.0%} across)"
+        for one in areas
+    )
+    return f"{len(areas)} {'area' if len(areas) == 1 else 'areas'}, {'; '.join(each)}"
 
 
 def _tuning_of(recipe: Recipe) -> TuningSettings:

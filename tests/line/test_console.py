@@ -158,7 +158,8 @@ def mark_and_tune(screen, rig):
     screen.shows("See what changes", seconds=120)
     screen.go("See what changes")
     screen.shows("Known defects caught")
-    screen.shows("1.05")
+    screen.shows("from 1 to 1.05")
+    screen.shows("1 area, x 1.25 (40% to 60% along, 40% to 60% across)")
     screen.check("16-draft")
 
 
