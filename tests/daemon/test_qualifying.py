@@ -114,6 +114,36 @@ def test_other_settings_cannot_carry_it_on_and_a_lost_tablet_fails_it(stopped):
         assert line.ask("end_qualification", reason="changed")["outcome"] == "failed"
 
 
+def test_no_second_count_undoes_a_tablet_in_the_good_bin(stopped):
+    with stopped.running() as line:
+        begin(line)
+        line.ask("start_feed")
+        with pytest.raises(CheckFailed, match=r"The gates stay shut.*has failed"):
+            line.ask("release_gates", defective_back=2, in_good_bin=1)
+        assert (line.ask("status")["held"], line.ask("qualification_step")["step"]) == (
+            "challenge",
+            "reconcile",
+        )
+        report = finish(line)
+        assert (report["outcome"], line.alarms()) == ("failed", {"sorting_unproven"})
+    assert "Gates kept shut: 2 defective" in as_html(qualification_printout(report)).decode()
+
+
+def test_a_restart_neither_undoes_a_failed_cable_test_nor_leaves_its_batch_to_production(
+    stopped, monkeypatch
+):
+    monkeypatch.setattr("pillgate.daemon.qualifying.cables.PATIENCE_S", 0.1)
+    with stopped.running() as line:
+        begin(line, cables=())
+        token = line.ask("start_cable_test")["token"]
+        line.sleep(0.2)
+        assert line.ask("watch_cable_test", token=token)["phase"] == "count"
+        line.sleep(0.3)
+        assert line.alarms() == {"sorting_unproven"}
+    with stopped.running() as line:
+        assert (line.ask("end_qualification")["outcome"], line.ask("status")["batch"]) == ("failed", None)
+
+
 def test_a_cable_test_whose_terminal_dies_leaves_no_batch_open(stopped):
     stopped.configure(records={"require_batch": True})
     with stopped.running() as line:

@@ -13,7 +13,7 @@ from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.time import HostTime
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.accounts.people import Runner
-from pillgate.daemon.control.context import PATIENCE_S, CommandContext
+from pillgate.daemon.control.context import NOT_YET_RECORDED, PATIENCE_S, CommandContext
 from pillgate.daemon.control.operating import OperatorCommands
 from pillgate.daemon.control.server import Caller, Report, check_reason, is_reason, require_reason
 from pillgate.daemon.qualifying.cables import CablePhase, CableWatch, LineCounts
@@ -38,6 +38,10 @@ class _CableTest:
     token: str = field(default_factory=secrets.token_hex)
     in_tray: int | None = None
     end: Future[None] = field(default_factory=Future)
+
+
+def _batch_prefix(qualification: Qualification) -> str:
+    return f"qualification-{qualification.name}-"
 
 
 class Qualifying:
@@ -128,17 +132,20 @@ class Qualifying:
         await context.until(lambda: not self._test, "A cable test is under way. Wait for it to end.")
         async with context.changing():
             one = await self._open("cable")
-            own_batches = f"qualification-{one.name}-"
-            if not self._test and (self._production.batch or "").startswith(own_batches):
-                await self._operator.change_batch(caller, None)  # the daemon was stopped during that test
+            await self._end_leftover_batch(caller, one)
             context.check_between_batches()
             assert one.next_cable
             watch = CableWatch(one.next_cable, context.now(), self._counts())
-            batch = f"{own_batches}{one.next_cable}-{secrets.token_hex(3)}"
+            batch = f"{_batch_prefix(one)}{one.next_cable}-{secrets.token_hex(3)}"
             await self._operator.change_batch(caller, batch)
             self._test = test = _CableTest(watch, context.now())
             test.end = self._daemon.tasks.submit(self._see_out(caller, one.name, batch, test))
         return {"token": test.token}
+
+    async def _end_leftover_batch(self, caller: Caller, one: Qualification) -> None:
+        """That of a cable test during which the daemon was stopped."""
+        if not self._test and (self._production.batch or "").startswith(_batch_prefix(one)):
+            await self._operator.change_batch(caller, None)
 
     def _counts(self) -> LineCounts:
         totals = self._daemon.ledger.totals()
@@ -154,13 +161,19 @@ class Qualifying:
             is_silent = context.now() - test.renewed > LEASE_S
             return is_silent or test.in_tray is not None or self._production.batch != batch
 
-        await context.until(is_over)
+        def record() -> None:
+            result = watch.result(test.in_tray)
+            remembered = self._void_sorting_proof() if result.fault else {}
+            context.audit(caller.name, evidence.CABLE_TESTED, name, result.as_audited(), **remembered)
+
+        await context.until(lambda: is_over() or watch.has_failed)
+        if watch.has_failed:  # at once, or a restart before the tray's count would undo it
+            record()
+            await context.until(is_over)
         self._test = None
         async with context.alone():
-            if test.in_tray is not None or watch.has_failed:
-                result = watch.result(test.in_tray)
-                remembered = self._void_sorting_proof() if result.fault else {}
-                context.audit(caller.name, evidence.CABLE_TESTED, name, result.as_audited(), **remembered)
+            if test.in_tray is not None:
+                record()
             if self._production.batch == batch:
                 await self._operator.change_batch(caller, None)
 
@@ -234,17 +247,27 @@ class Qualifying:
             if not (one := await self._open()).holds_gates:
                 raise BadInput(f"Qualification {one.name} does not hold the gates shut.")
             size = len(one.plan.on_tray(Tray.DEFECTIVE))
-            if (defective_back != size or in_good_bin) and not is_reason(reason):
+            releases = (defective_back == size and not in_good_bin) or is_reason(reason)
+            counts = Reconciliation(
+                defective_back=defective_back, in_good_bin=in_good_bin, has_released=releases
+            ).as_audited()
+            if not releases:
+                then = "If the count stands, add --reason; that fails the qualification."
+                if in_good_bin:  # a lost tablet may yet be found, but no second count undoes this
+                    context.audit(
+                        caller.name, evidence.RECONCILED, one.name, counts, **self._void_sorting_proof()
+                    )
+                    await context.until_recorded(NOT_YET_RECORDED)
+                    then = "The qualification has failed, and the sorting test must be taken again."
                 raise CheckFailed(
                     f"{defective_back} of {size} defective tablets are back, and {in_good_bin} tablets were "
                     "in the good bin. The gates stay shut. Clear the line, and run `pillgate qualify pause`. "
-                    "If the count stands, add --reason; that fails the qualification."
+                    f"{then}"
                 )
             if one.feeding:
                 await self._count(caller, one)
             async with context.holding():
                 production.challenge = None
-                counts = Reconciliation(defective_back=defective_back, in_good_bin=in_good_bin).as_audited()
                 remembered = {"challenges": (production.challenges, None), evidence.STUDY_KEY: None}
                 remembered |= self._void_sorting_proof() if in_good_bin else {}
                 context.audit(caller.name, evidence.RECONCILED, one.name, counts, reason, **remembered)
@@ -260,6 +283,7 @@ class Qualifying:
                 raise BadInput("A test or the study is under way. End it, or run `pillgate qualify pause`.")
             if one.step != "end":
                 require_reason(reason)
+            await self._end_leftover_batch(caller, one)
             ending = Ending.model_validate({"outcome": await context.in_thread(partial(outcome_of, one))})
             context.audit(caller.name, evidence.ENDED, one.name, ending.as_audited(), reason)
         return {"qualification": one.name, "outcome": ending.outcome}

@@ -84,6 +84,7 @@ class Reconciliation(Observed):
 
     defective_back: int
     in_good_bin: int
+    has_released: bool = True  # a tablet in the good bin is recorded even while the gates stay shut
 
 
 class Ending(Observed):
@@ -126,7 +127,7 @@ class Qualification:
         if self.ending:
             return "ended"
         if self.has_failed_safety or any(one.in_good_bin for one in self.reconciliations):
-            return "end"
+            return "reconcile" if self.holds_gates else "end"
         if not self.sorting:
             return "sorting"
         if self.next_cable:
@@ -151,8 +152,8 @@ class Qualification:
             self.feeding = None
             self.feeds.append(TrayFeed(**observed()))
         elif entry.action == RECONCILED:
-            self.holds_gates = False
-            self.reconciliations.append(Reconciliation(**observed()))
+            self.reconciliations.append(count := Reconciliation(**observed()))
+            self.holds_gates = not count.has_released
         elif entry.action == ENDED:
             self.ending, self.seal = Ending(**observed()), entry.hash
 

@@ -226,8 +226,10 @@ def _history(report: Summary) -> Blocks:
         for one in report["feeds"]
         if one["void"]
     ]
-    counted = "Gates released: {defective_back} defective tablets back, {in_good_bin} in the good bin. {why}"
-    events += [(one["time"], one["who"], counted.format(**one)) for one in report["reconciliations"]]
+    counted = "Gates {gates}: {defective_back} defective tablets back, {in_good_bin} in the good bin. {why}"
+    for one in report["reconciliations"]:
+        gates = "released" if one["has_released"] else "kept shut"
+        events.append((one["time"], one["who"], counted.format(**one, gates=gates)))
     if events:
         yield Heading("Void feeds, and counts of the set")
         yield Grid(
