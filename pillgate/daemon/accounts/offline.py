@@ -25,8 +25,6 @@ from pillgate.records.entries import Alive, Change
 from pillgate.records.store import FolderTaken, claim
 from pillgate.records.writer import write
 
-_ONLY_READ = "list_accounts", "signatures"
-
 
 class StoppedTrail:
     def __init__(self, database: sqlite3.Connection | None) -> None:
@@ -54,7 +52,7 @@ def administer(config: Config, command: str, **arguments: Any) -> Report:
     if is_served(config.control_socket):
         return ask(config.control_socket, command, **arguments)
     records = config.records.path
-    with _reading(records) if command in _ONLY_READ else stopped_records(records) as database:
+    with _reading(records) if command == "list_accounts" else stopped_records(records) as database:
         trail = StoppedTrail(database)
         people = People(trail, records, operator.call)
         signing = Signing(trail, people, lambda: config, operator.call)

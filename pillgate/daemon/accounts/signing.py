@@ -1,5 +1,6 @@
 """The rules for a signature: who may give it, on what, and when. Each takes a user name and a password."""
 
+import re
 import threading
 from collections.abc import Callable
 from dataclasses import asdict
@@ -29,12 +30,7 @@ class Signing:
     def __init__(self, trail: Trail, people: People, config: Callable[[], Config], run: Runner) -> None:
         self._trail, self._register, self._people = trail, trail.register, people
         self._config, self._run = config, run
-        self._turn = threading.Lock()
-
-    def signatures(self, caller: Caller, subject: Subject, name: str) -> Report:
-        self._register.check_sound()
-        signed = (one for one in self._register.signatures if (one.subject, one.name) == (subject, name))
-        return {"signatures": list(map(asdict, signed))}
+        self._turn, self._examining = threading.Lock(), threading.Lock()
 
     def sign(
         self,
@@ -50,13 +46,16 @@ class Signing:
         """`hash` is that of the record which the signer was shown, or its start."""
         subject, meaning = Subject(subject), Meaning(meaning)
         _check_wording(subject, meaning, comment)
+        hash = _as_hash(hash) if hash else None
         signer = self._people.identify_signer(caller, user, password)
         check_may(signer.name, signer.rank, MEANINGS[subject][meaning])
+        if meaning is not Meaning.WITHDRAWN:
+            with self._examining:  # a large batch takes long, and a withdrawal must not wait for it
+                records = [self._run(partial(_EXAMINERS[subject], self._config(), name))]
         with self._turn:
             if meaning is Meaning.WITHDRAWN:
                 records = self._approved_as(Path(name).name, hash)
             else:
-                records = [self._run(partial(_EXAMINERS[subject], self._config(), name))]
                 self._check_signable(subject, records[0], meaning, signer, hash)
                 _check_excused(records[0], meaning, comment)
             if self._register.accounts[signer.name].revision != signer.revision:
@@ -80,7 +79,7 @@ class Signing:
         digests = {
             one.hash: None for one in self._register.signatures if self._register.approval(name, one.hash)
         }
-        if found := [Examined(name, one) for one in digests if not shown or _is_hash_of(shown, one)]:
+        if found := [Examined(name, one) for one in digests if one.startswith(shown or "")]:
             return found
         raise BadInput(f"No approval of {name} stands. See `pillgate recipe list`.")
 
@@ -88,7 +87,7 @@ class Signing:
         self, subject: Subject, record: Examined, meaning: Meaning, signer: Account, shown: str | None
     ) -> None:
         what = f"The {subject} {record.name}"
-        if shown and not _is_hash_of(shown, record.hash):
+        if shown and not record.hash.startswith(shown):
             raise CheckFailed(f"{what} is not the one that you were shown. Look at it again.")
         if record.fault and meaning is not Meaning.REJECTED:
             raise CheckFailed(f"{what} can only be signed as rejected. {record.fault}")
@@ -139,5 +138,8 @@ def _check_excused(record: Examined, meaning: Meaning, comment: str) -> None:
         )
 
 
-def _is_hash_of(shown: str, whole: str) -> bool:
-    return len(shown) >= SHORTEST_HASH and whole.startswith(shown.lower())
+def _as_hash(typed: str) -> str:
+    digits = "".join(typed.split()).lower()
+    if not re.fullmatch(f"[0-9a-f]{{{SHORTEST_HASH},64}}", digits):
+        raise BadInput(f"That is no seal or hash. Give at least its first {SHORTEST_HASH} characters.")
+    return digits

@@ -35,10 +35,13 @@ def recipes_folder(config: Config) -> Path:
 
 
 def known_recipes(config: Config) -> dict[str, Path]:
-    """By name. A draft never hides a recipe of the station's own folder."""
-    folders = config.records.path / DRAFTS, recipes_folder(config)
-    found = {path.parent.name: path.parent for one in folders for path in one.glob(f"[!.]*/{MANIFEST}")}
-    return dict(sorted(found.items()))
+    """By name. A draft never hides the configured recipe, and neither hides one of the station's folder."""
+    manifests = [
+        *(config.records.path / DRAFTS).glob(f"[!.]*/{MANIFEST}"),
+        *(config.recipe.glob(MANIFEST) if config.recipe else ()),
+        *recipes_folder(config).glob(f"[!.]*/{MANIFEST}"),
+    ]
+    return dict(sorted({path.parent.name: path.parent for path in manifests}.items()))
 
 
 def find_recipe(config: Config, name: str) -> Path:
@@ -60,11 +63,8 @@ def glance_at_recipe(folder: Path) -> Examined:
 
 def locate_recipe(config: Config, name: str) -> Path:
     """A path names one that is not among the station's yet."""
-    if name not in known_recipes(config):
-        if config.recipe and name == config.recipe.name:
-            return config.recipe
-        if (Path(name) / MANIFEST).exists():
-            return Path(name).absolute()
+    if name not in known_recipes(config) and (Path(name) / MANIFEST).exists():
+        return Path(name).absolute()
     return find_recipe(config, name)
 
 

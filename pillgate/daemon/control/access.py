@@ -129,5 +129,4 @@ def as_unix_user(caller: Caller, technicians: str, job: Job) -> Caller:
 
 
 def _described(account: Account) -> Report:
-    jobs = [job.value for job in Job if may(account.rank, job)]
-    return {"name": account.name, "full_name": account.full_name, "role": account.role, "jobs": jobs}
+    return {"name": account.name, "full_name": account.full_name, "role": account.role}

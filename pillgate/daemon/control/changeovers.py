@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pillgate.core.alarms import Alarm
 from pillgate.core.errors import BadInput, CheckFailed, PillgateError
-from pillgate.core.roles import user_name
+from pillgate.core.roles import Subject, user_name
 from pillgate.daemon.accounts.subjects import (
     DRAFTS,
     find_recipe,
@@ -47,6 +47,7 @@ class Changeovers:
     def list_recipes(self, caller: Caller) -> Report:
         station, register = self._context.station, self._daemon.register
         known = known_recipes(station.config)
+        signed = [one for one in register.signatures if one.subject == Subject.RECIPE]
 
         def described(path: Path) -> Report:
             recipe = glance_at_recipe(path)
@@ -59,7 +60,7 @@ class Changeovers:
                 "is_draft": path.parent == station.config.records.path / DRAFTS,
                 **describe(recipe.provenance),
                 "approval": asdict(approval) if approval else None,
-                "signatures": [asdict(one) for one in register.signatures if one.hash == recipe.hash],
+                "signatures": [asdict(one) for one in signed if one.hash == recipe.hash],
                 "trouble": recipe.fault,
             }
 

@@ -32,7 +32,7 @@ class Commands:
         changeovers.audit_start()
         table: dict[Job, list[Command]] = {
             Job.VIEW: [
-                *(operator.status, changeovers.list_recipes, people.list_accounts, signing.signatures),
+                *(operator.status, changeovers.list_recipes, people.list_accounts),
                 *(access.who_am_i, access.log_out),
                 # These take a password,
                 *(access.log_in, people.change_password, signing.sign),

@@ -30,9 +30,6 @@ def test_a_session_acts_with_its_own_role_and_never_with_the_daemons(line, monke
     for session in (None, "", "guessed", 0):
         with pytest.raises(SessionEnded):
             line.ask("end_batch", session=session)
-    assert "approve" in set(line.ask("who_am_i", session=qa)["jobs"]) - set(
-        line.ask("who_am_i", session=technician)["jobs"]
-    )
     monkeypatch.setenv("PILLGATE_SESSION", qa)
     with pytest.raises(BadInput, match="qa1 is QA"):
         line.ask("note", action="tuning_started", detail={})

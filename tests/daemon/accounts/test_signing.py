@@ -2,13 +2,18 @@
 
 import shutil
 import sqlite3
+import threading
 from contextlib import closing
+from functools import partial
 
 import pytest
 
 from pillgate.config.loader import load_config
+from pillgate.core.control import ask
 from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.daemon.accounts import signing
 from pillgate.daemon.accounts.offline import administer
+from pillgate.daemon.accounts.subjects import Examined
 from pillgate.inference.provenance import Provenance, successor
 from pillgate.records import audit
 from pillgate.records.database import DATABASE, reading
@@ -90,6 +95,33 @@ def test_a_recipe_takes_a_second_person_who_is_qa_and_saw_that_very_one(line):
     assert not line.trail("signed")
 
 
+def test_a_configured_recipe_outside_the_folder_is_listed_and_no_draft_hides_it(stopped):
+    stopped.configure(recipes="others")
+    make_recipe(stopped.records / "drafts/first", author="technician1")
+    with stopped.running() as line:
+        [listed] = line.ask("list_recipes")["details"]
+        assert (listed["id"], listed["is_draft"]) == (line.ask("status")["recipe"], False)
+
+
+def test_a_withdrawal_does_not_wait_for_a_batch_that_is_being_verified(line, monkeypatch):
+    is_verifying, is_withdrawn = threading.Event(), threading.Event()
+
+    def verify_slowly(config, name):
+        is_verifying.set()
+        return Examined(name, "0" * 64, None if is_withdrawn.wait(5) else "The withdrawal waited.")
+
+    def withdraw():
+        is_verifying.wait(5)
+        sign(subject="recipe", name="first", meaning="withdrawn", comment="new punches")
+        is_withdrawn.set()
+
+    line.sign("recipe", "first", "approved", "qa1")
+    monkeypatch.setitem(signing._EXAMINERS, "batch", verify_slowly)
+    sign = partial(ask, line.socket, "sign", user="qa1", password=PASSWORD)
+    line.together(partial(sign, subject="batch", name="A", meaning="reviewed"), withdraw)
+    assert [one.new["meaning"] for one in line.trail("signed")] == ["approved", "withdrawn", "reviewed"]
+
+
 def test_an_old_recipe_needs_one_person_to_stand_for_it_and_another_to_approve(line):
     make_recipe(line.folder / "recipes/old")
     with pytest.raises(BadInput, match="recipe adopt"):
@@ -135,13 +167,15 @@ def test_a_batch_is_signed_only_when_closed_and_whole(line):
     ):
         with pytest.raises(BadInput, match=words):
             line.sign("batch", "A", meaning, user)
-    line.sign("batch", "A", "reviewed", "qa1", hash=seal[:16])
+    for typed in ("the seal of batch A", seal[:8]):
+        with pytest.raises(BadInput, match="at least its first 12"):
+            line.sign("batch", "A", "reviewed", "qa1", hash=typed)
+    line.sign("batch", "A", "reviewed", "qa1", hash=f"{seal[:8]} {seal[8:16].upper()}\n")
     tamper(line, "UPDATE tablets SET score = 0.1")
     with pytest.raises(CheckFailed, match=r"only be signed as rejected.*was altered"):
         line.sign("batch", "A", "released", "qa1")
     line.sign("batch", "A", "rejected", "qa1", comment="its rows were altered")
-    signed = line.ask("signatures", subject="batch", name="A")["signatures"]
-    assert [one["meaning"] for one in signed] == ["performed", "reviewed", "rejected"]
+    assert [one.new["meaning"] for one in line.trail("signed")] == ["performed", "reviewed", "rejected"]
 
 
 def test_a_batch_that_fails_a_check_is_released_only_with_a_reason(line):
