@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pillgate.core.errors import BadInput
 
 DATABASE = "records.sqlite"
+DRAFTS = "drafts"  # in the records' folder, which is the only one that the service may write
 
 MAX_DOCUMENT_MB = 200  # the index of a recording is the largest, at about 80 bytes a frame
 MAX_TABLE_MB = 50

@@ -83,7 +83,7 @@ class Ledger:
         elif row.verdict == "pass":
             self._counts["passed"] += 1
             is_sample = pass_sample > 0 and self._counts["passed"] % pass_sample == 0
-            keeps_pictures = is_sample or row.verifier_score is not None
+            keeps_pictures = is_sample or row.was_close_call
             timing = (row.latency_ms or 0, 1000 * (part.deadline - part.exposed))
             log.debug("passed", **particulars)
         else:

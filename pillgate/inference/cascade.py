@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pillgate.core.band import Band, Scores
-from pillgate.core.errors import CheckFailed
+from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.progress import Progress, silently
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.pixels import Floats, Picture
@@ -102,6 +102,10 @@ class Cascade:
         verify_all: bool = False,
         engine: EngineName = "auto",
     ) -> None:
+        if recipe.tuning and recipe.tuning.settings.needs_verifier and not use_verifier:
+            raise BadInput(
+                "The recipe catches some marked defects only with its verifier. Leave out --no-verifier."
+            )
         self._recipe = recipe
         self._engine: EngineName = engine
         self._verify_all = verify_all and use_verifier and recipe.stage2 is not None

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+CLOSE_CALL = 0.75  # of stage 1's threshold. Stage 2 also sees many tablets under it, which are of no interest
+
 
 class Setup(NamedTuple):
     """What judged a tablet."""
@@ -25,6 +27,10 @@ class Row(NamedTuple):
     reason: str
     latency_ms: float | None
     challenge: int | None
+
+    @property
+    def was_close_call(self) -> bool:
+        return self.verifier_score is not None and (self.stage1_score or 0) > CLOSE_CALL
 
 
 class DefectRow(NamedTuple):

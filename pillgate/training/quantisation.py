@@ -34,7 +34,9 @@ NARROWEST_FILTER = 0.01  # of the widest
 ACTIVATION_SHARE = 0.75  # of the unevenness; the weights that read a channel keep the rest
 QUIETEST = 0.03  # of the loudest channel; a silent one may yet answer a defect
 
-MOST_AUROC_LOST = 0.01  # on faint synthetic defects, which are far harder than most real ones
+# On faint synthetic defects, which are far harder than most real ones. Of some 50 good tablets, one that
+# changes its rank by chance moves the figure by up to half of this, and FP32 takes three times as long.
+MOST_AUROC_LOST = 0.01
 
 
 @torch.no_grad()

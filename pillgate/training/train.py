@@ -191,10 +191,9 @@ def train_recipe(
     trainer: Trainer,
 ) -> tuple[Recipe, TrainingData]:
     """A recipe that has yet to be validated."""
-    settings = _settings(dataset, options)
     preset = PRESETS[options.preset]
     gauge = Gauge(dataset.product, settings.limits, settings.mm_per_px)
-    known = crop_defects(defects, dataset.product, dust_in_px(settings.mm_per_px), gauge)
+    known = crop_defects(defects, dataset.product, dust_in_px(dataset.mm_per_px), gauge)
     try:
         data = prepare(dataset, options.weights, rng, trainer, enlarged=options.preset == "compact")
         located = locate_known([crop for _, crop in known], data.train)
@@ -208,7 +207,8 @@ def train_recipe(
     with phase(trainer.progress, "Exporting"):
         crops = torch.from_numpy(reference.crops[:: reference.stride].copy())
         frozen = [freeze(network, crops) for network in networks if network is not None]
-    settings = settings.model_copy(update={"sizes": [size for _, size in frozen]})
+    # Only now, so that no tablet which was set aside widens the limits.
+    settings = _settings(dataset, options).model_copy(update={"sizes": [size for _, size in frozen]})
     stages = [network for network, _ in frozen]
     if preset.has_int8:
         with phase(trainer.progress, "Quantising"):

@@ -28,7 +28,7 @@ from pillgate.cli.output import (
 )
 from pillgate.cli.recipes.rejects import marks_table
 from pillgate.core.errors import BadInput
-from pillgate.core.files import DATABASE, can_create, legible
+from pillgate.core.files import DATABASE, DRAFTS, can_create, legible
 from pillgate.core.severity import Severity, kind_named
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class _Place:
     @property
     def shelves(self) -> list[Path]:
         """The folders that hold the station's recipes and drafts."""
-        from pillgate.daemon.accounts.subjects import DRAFTS, known_recipes
+        from pillgate.daemon.accounts.subjects import known_recipes
 
         known = known_recipes(self.config).values() if self.config else []
         return [*([self.records / DRAFTS] if self.records else []), *{path.parent for path in known}]

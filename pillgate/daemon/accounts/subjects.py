@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pillgate.config.model import Config
 from pillgate.core.errors import BadInput, PillgateError
+from pillgate.core.files import DRAFTS
 from pillgate.inference.provenance import Provenance
 from pillgate.inference.recipe import MANIFEST, identify_recipe, load_recipe
 from pillgate.records import audit
@@ -14,8 +15,6 @@ from pillgate.records.database import reading
 from pillgate.records.qualification.evidence import find_qualification
 from pillgate.records.report.checks import FAIL
 from pillgate.records.report.summary import report
-
-DRAFTS = "drafts"  # in the records' folder, which is the only one that the service may write
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pillgate.core.alarms import Alarm
 from pillgate.core.errors import BadInput, CheckFailed, PillgateError
+from pillgate.core.files import DRAFTS
 from pillgate.core.roles import Subject, user_name
 from pillgate.daemon.accounts.subjects import (
     DRAFTS,

@@ -149,7 +149,7 @@ def _is_defective(row: Row) -> bool:
 
 
 def _is_doubtful(row: Row) -> bool:
-    return row.reason == Reason.UNVERIFIED or (row.verdict != "reject" and row.verifier_score is not None)
+    return row.reason == Reason.UNVERIFIED or (row.verdict != "reject" and row.was_close_call)
 
 
 def _urgency(row: Row) -> int:

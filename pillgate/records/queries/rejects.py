@@ -12,7 +12,7 @@ from pillgate.core.verdicts import Reason
 from pillgate.records import audit
 from pillgate.records.batches import batches, check_tablet_ids
 from pillgate.records.database import Number, RecordsSnapshot, Whole, check_cell
-from pillgate.records.entries import DefectRow, Row, Setup
+from pillgate.records.entries import CLOSE_CALL, DefectRow, Row, Setup
 from pillgate.records.pictures import HEAT_MAP, LAST_NUMBER, PICTURE, picture_path
 from pillgate.records.times import iso
 
@@ -31,7 +31,8 @@ _HAS_KIND = (
     "(id IN (SELECT tablet FROM defects WHERE tablet BETWEEN :first AND :last AND kind = :kind) "
     f"OR reason = :kind AND {KIND} = :kind)"
 )
-_IS_DOUBTFUL = f"(verifier_score IS NOT NULL OR reason = '{Reason.UNVERIFIED}')"
+_HAD_DOUBT = f"(verifier_score IS NOT NULL AND (verdict = 'reject' OR stage1_score > {CLOSE_CALL}))"
+_IS_DOUBTFUL = f"({_HAD_DOUBT} OR reason = '{Reason.UNVERIFIED}')"
 _VIEW = tuple[Whole, Number | None, Number | None, Number | None]
 _DEFECT = tuple[Whole, StrictStr | None, Number | None, Number | None, Number | None, Number | None]
 
@@ -49,7 +50,7 @@ class RejectOrder(StrEnum):
 
 
 _SHOWN = {
-    Shown.BOTH: "(verdict = 'reject' OR verifier_score IS NOT NULL)",
+    Shown.BOTH: f"(verdict = 'reject' OR {_HAD_DOUBT})",
     Shown.REJECTS: "verdict = 'reject'",
     Shown.DOUBTFUL: _IS_DOUBTFUL,
 }

@@ -9,7 +9,7 @@ from starlette.responses import FileResponse, Response
 
 from pillgate.core.errors import BadInput
 
-DRAFTS, COMPARISONS, CAPTURES = "drafts", "comparisons", "captures"
+COMPARISONS, CAPTURES = "comparisons", "captures"
 LONGEST_STEM = 40
 
 

@@ -12,12 +12,12 @@ from pydantic import Field
 from starlette.responses import Response
 
 from pillgate.core.errors import BadInput, extra_cure
-from pillgate.core.files import write_whole
+from pillgate.core.files import DRAFTS, write_whole
 from pillgate.core.roles import Job
 from pillgate.inference.provenance import clean_label
 from pillgate.web.console import Call, Endpoint, Fields, cancel_endpoint, form_endpoint
 from pillgate.web.jobs import JobStep
-from pillgate.web.screens.files import CAPTURES, DRAFTS, entries, entry_of, fresh_name, picture_file
+from pillgate.web.screens.files import CAPTURES, entries, entry_of, fresh_name, picture_file
 
 SCREEN = "teach"
 CAPTURE_S = 300

@@ -6,6 +6,7 @@ from typing import Any
 
 from starlette.responses import Response
 
+from pillgate.core.files import DRAFTS
 from pillgate.core.roles import Job
 from pillgate.core.severity import Severity
 from pillgate.inference.description import describe
@@ -14,7 +15,7 @@ from pillgate.inference.tuning import SENSITIVITIES
 from pillgate.records.marks import standing_marks
 from pillgate.web.console import Call, Endpoint, Fields, address, cancel_endpoint, form_endpoint
 from pillgate.web.jobs import JobStep
-from pillgate.web.screens.files import COMPARISONS, DRAFTS, fresh_name
+from pillgate.web.screens.files import COMPARISONS, fresh_name
 from pillgate.web.screens.recipes import named_recipe
 
 SCREEN = "tune"
