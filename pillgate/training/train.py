@@ -192,10 +192,11 @@ def train_recipe(
 ) -> tuple[Recipe, TrainingData]:
     """A recipe that has yet to be validated."""
     preset = PRESETS[options.preset]
-    gauge = Gauge(dataset.product, settings.limits, settings.mm_per_px)
-    known = crop_defects(defects, dataset.product, dust_in_px(dataset.mm_per_px), gauge)
     try:
         data = prepare(dataset, options.weights, rng, trainer, enlarged=options.preset == "compact")
+        settings = _settings(dataset, options)  # only now, so that no tablet set aside widens the limits
+        gauge = Gauge(dataset.product, settings.limits, settings.mm_per_px)
+        known = crop_defects(defects, dataset.product, dust_in_px(settings.mm_per_px), gauge)
         located = locate_known([crop for _, crop in known], data.train)
         data = replace(data, known=[one for one in located if one.is_located])
         reference = make_reference(data.held_out, known, preset.parity_stride, rng)
@@ -207,8 +208,7 @@ def train_recipe(
     with phase(trainer.progress, "Exporting"):
         crops = torch.from_numpy(reference.crops[:: reference.stride].copy())
         frozen = [freeze(network, crops) for network in networks if network is not None]
-    # Only now, so that no tablet which was set aside widens the limits.
-    settings = _settings(dataset, options).model_copy(update={"sizes": [size for _, size in frozen]})
+    settings = settings.model_copy(update={"sizes": [size for _, size in frozen]})
     stages = [network for network, _ in frozen]
     if preset.has_int8:
         with phase(trainer.progress, "Quantising"):

@@ -10,7 +10,6 @@ from pillgate.core.errors import BadInput, CheckFailed, PillgateError
 from pillgate.core.files import DRAFTS
 from pillgate.core.roles import Subject, user_name
 from pillgate.daemon.accounts.subjects import (
-    DRAFTS,
     find_recipe,
     glance_at_recipe,
     known_recipes,

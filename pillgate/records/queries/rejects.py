@@ -40,7 +40,7 @@ _DEFECT = tuple[Whole, StrictStr | None, Number | None, Number | None, Number | 
 class Shown(StrEnum):
     BOTH = "both"
     REJECTS = "rejects"
-    DOUBTFUL = "doubtful"  # stage 1 scored it within the doubt band, whether it then passed or not
+    DOUBTFUL = "doubtful"  # rejected within the doubt band, or a close call
 
 
 class RejectOrder(StrEnum):

@@ -114,7 +114,7 @@ def load_backbone(name: str, stages: Sequence[int], weights: Path | None) -> nn.
 class Features(nn.Module):
     """Layers 1 and 2 of a ResNet-18 at 1/8 scale. With no backbone given, its weights are random.
 
-    An `enlarged` one reads the crop at 1.5 times its size and in stronger colours, to see small, faint defects.
+    An `enlarged` one reads the crop at 1.5 times its size and in stronger colours, for small, faint defects.
     """
 
     def __init__(self, backbone: nn.Module | None = None, *, enlarged: bool = False) -> None:
