@@ -182,21 +182,30 @@ class OperatorCommands:
             if not (number := production.challenge):
                 raise BadInput("No challenge is running. Start one with `pillgate challenge start`.")
             self._daemon.pipeline.reject_undecided()
-            result = await self._challenge(number)
-            # Once stated, tablets that have not been seen cannot be taken back.
-            result["fed"] = max(fed or 0, result["fed"] or 0) or None
-            summary = {key: result[key] for key in ("fed", "caught", "missed", "unjudged")}
             is_overridden = is_reason(reason) and may_end(Reason.CHALLENGE, caller.role)
-            has_ended = is_all_caught(summary) or is_overridden
-            if has_ended:
-                self._daemon.pipeline.reject_undecided()
-                production.challenge = None
-                context.audit(
-                    caller.name, audit.CHALLENGE_ENDED, number, summary, reason, challenges=(number, None)
-                )
-            else:
+            summary = await self._counted(number, fed)
+            if is_overridden or is_all_caught(summary):
+                # Tablets that were judged during that count belong to it too. None joins this one.
+                async with context.holding():
+                    production.challenge = None
+                    try:
+                        summary = await self._counted(number, fed)
+                    finally:
+                        production.challenge = number
+                    if is_overridden or is_all_caught(summary):
+                        production.challenge, ended = None, (number, None)
+                        context.audit(
+                            caller.name, audit.CHALLENGE_ENDED, number, summary, reason, challenges=ended
+                        )
+            if production.challenge:
                 context.audit(caller.name, audit.CHALLENGE_FAILED, number, summary, reason)
-            return await self._challenge(number) | {"has_ended": has_ended}
+            return await self._challenge(number) | {"has_ended": not production.challenge}
+
+    async def _counted(self, number: int, fed: int | None) -> Report:
+        result = await self._challenge(number)
+        # Once stated, tablets that have not been seen cannot be taken back.
+        result["fed"] = max(fed or 0, result["fed"] or 0) or None
+        return {key: result[key] for key in ("fed", "caught", "missed", "unjudged")}
 
     async def _challenge(self, number: int) -> Report:
         def result(database: sqlite3.Connection) -> Report:
