@@ -45,7 +45,7 @@ Doubles1 = Annotated[NDArray[Any], Layout(np.float64, 1)]
 Doubles2 = Annotated[NDArray[Any], Layout(np.float64, 2)]
 
 KERNELS: list["Kernel"] = []
-_undecorated: list[tuple[Callable[..., Any], bool]] = []  # helpers, and whether each is an intrinsic
+_undecorated: list[Callable[..., Any]] = []  # helpers
 # A check for division by zero would keep a loop from being vectorised.
 _OPTIONS = {"error_model": "numpy", "nogil": True}
 _loading = threading.Lock()  # LLVM serves one thread at a time
@@ -113,13 +113,11 @@ def _load(dispatcher: Any, signature: tuple[Any, ...]) -> bool:
 
 def _numba() -> Any:
     """Also gives each helper the decorator that it would have had, were numba imported at the start."""
-    import numba.extending
+    import numba
 
     with _loading:
-        for function, is_intrinsic in _undecorated:
-            inlined = numba.njit(forceinline=True, **_OPTIONS)
-            decorate = numba.extending.intrinsic if is_intrinsic else inlined
-            function.__globals__[function.__name__] = decorate(function)
+        for function in _undecorated:
+            function.__globals__[function.__name__] = numba.njit(function, forceinline=True, **_OPTIONS)
         _undecorated.clear()
     return numba
 
@@ -132,13 +130,7 @@ def kernel(function: F) -> F:
 
 def helper(function: F) -> F:
     """For the kernels of its own file to call."""
-    _undecorated.append((function, False))
-    return function
-
-
-def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A helper that gives its own LLVM instructions, as numba's decorator of this name describes."""
-    _undecorated.append((function, True))
+    _undecorated.append(function)
     return function
 
 

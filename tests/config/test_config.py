@@ -141,7 +141,7 @@ def test_a_serial_number_keeps_its_zeros(load):
 
 
 def test_a_batchs_name_keeps_its_zeros_from_the_command_to_the_page_and_the_reports(load, tmp_path):
-    def start_batch(caller, name: str):
+    def start_batch(caller, name: str, product: str, lot: str, order: str):
         written(config.records.path, batch_of(name, judged(), counted(1)))
         return {"batch": name}
 

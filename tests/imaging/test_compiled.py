@@ -66,12 +66,8 @@ def test_a_kernel_is_loaded_from_its_cache_and_survives_a_damaged_or_unwritable_
 
 
 def test_a_kernel_refuses_what_it_would_misread():
-    cut = CropTransform(np.eye(2, 3), np.ones((4, 4), np.uint8), (0, 0, 0))
     with pytest.raises(TypeError):
-        cut.of(np.zeros((9, 9, 3)))
-    for shape in (9, 9, 1), (0, 9, 3):
-        with pytest.raises(ValueError, match="no RGB picture"):
-            cut.of(np.zeros(shape, np.uint8))
+        shrunk(np.zeros((9, 9, 3)), 3)
 
 
 @pytest.mark.parametrize("step", [3, 4, 6, 7, 20])

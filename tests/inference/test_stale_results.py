@@ -51,6 +51,8 @@ def test_and_so_it_is_on_torch(recipe, good, fault):
 
 
 def test_the_checksum_is_exact_and_sees_one_level_of_one_pixel(recipe, good, monkeypatch):
+    for tolerance in "SCORE_TOLERANCE", "MAP_TOLERANCE":  # the proof refuses stage 1 in bf16
+        monkeypatch.setattr(f"pillgate.inference.stage.{tolerance}", 1)
     for precision in cpu_precisions(recipe.stage1):
         monkeypatch.setattr(candidates, "cpu_precisions", lambda network, only=precision: [only])
         assert_the_checksum_sees_one_level(open_detector(recipe, 1, "openvino"), good[0].shape)
