@@ -139,9 +139,11 @@ class Meter:
             self.samples.append((time.monotonic(), seconds))
 
     def cores(self, fed_s: float) -> dict[str, float]:
-        ended = self.samples[-1][0]
+        most = max(len(seconds) for _, seconds in self.samples)  # the children end before the main loop
+        samples = [one for one in self.samples if len(one[1]) == most]
+        ended = samples[-1][0]
         (began, before), *_, (last, after) = (
-            one for one in self.samples if ended - fed_s < one[0] < ended - WINDING_UP_S
+            one for one in samples if ended - fed_s < one[0] < ended - WINDING_UP_S
         )
         return {part: (after[part] - before[part]) / (last - began) for part in after}
 
