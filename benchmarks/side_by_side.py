@@ -123,7 +123,8 @@ class Meter:
 
     def sample(self, simulate: psutil.Process) -> None:
         """Looking for processes takes time from the line, so that is done seldom."""
-        if len(self.samples) % 10 == 0 or not all(process.is_running() for process in self.parts):
+        is_whole = len(self.parts) > len(NAMES) and all(process.is_running() for process in self.parts)
+        if len(self.samples) % 10 == 0 or not is_whole:
             self.parts = {}
             for daemon in (child for child in simulate.children() if "run" in child.cmdline()):
                 modules = {child: child.cmdline()[3].rpartition(".")[2] for child in daemon.children()}
@@ -139,8 +140,7 @@ class Meter:
             self.samples.append((time.monotonic(), seconds))
 
     def cores(self, fed_s: float) -> dict[str, float]:
-        most = max(len(seconds) for _, seconds in self.samples)  # the children end before the main loop
-        samples = [one for one in self.samples if len(one[1]) == most]
+        samples = [one for one in self.samples if "recorder" in one[1]]  # not before it, or after
         ended = samples[-1][0]
         (began, before), *_, (last, after) = (
             one for one in samples if ended - fed_s < one[0] < ended - WINDING_UP_S
