@@ -29,9 +29,10 @@ from pillgate.config.model import Config
 from pillgate.core.clock import now
 from pillgate.core.errors import CheckFailed
 from pillgate.core.files import write_whole
+from pillgate.core.roles import name_of
 from pillgate.core.time import LONG_AGO
 from pillgate.daemon.clients import DeviceLease, borrowed, site_of
-from pillgate.daemon.control.server import check_reason, name_of
+from pillgate.daemon.control.server import check_reason
 from pillgate.daemon.station import fitted, load_calibrated
 
 if TYPE_CHECKING:

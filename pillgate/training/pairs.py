@@ -117,7 +117,7 @@ def make_pairs(
         source = good[index % len(good)]
         marked = source
         if known and rng.random() < KNOWN_SHARE:
-            marked, _ = paste(known[rng.integers(len(known))], source, rng)
+            marked, _ = paste(known[int(rng.integers(len(known)))], source, rng)
         defective[index] = add_marks(marked, MARKS, rng)
         changed = (np.abs(defective[index] - source.astype(np.int16)) >= FAINTEST_LEVELS - 1).any(axis=2)
         masks.append(F.avg_pool2d(torch.from_numpy(changed).float()[None], CELL_PX))

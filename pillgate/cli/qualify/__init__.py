@@ -115,7 +115,7 @@ def _begin(tell: Ask, known_set: Path | None, runs: int | None, limits: dict[str
             "Leave those options out to resume it, or run `pillgate qualify abandon`."
         )
     err.print(f"Resuming qualification {name}.")
-    return name
+    return str(name)
 
 
 @qualify.command(epilog="Example: pillgate qualify pause")

@@ -214,7 +214,7 @@ class Qualifying:
                 raise CheckFailed("The gates are not proved. Run `pillgate sorting-test` first.")
             async with context.holding():
                 production.challenge = production.challenges = number = production.challenges + 1
-                remembered = {"challenges": (number, number), evidence.STUDY_KEY: number}
+                remembered: dict[str, Any] = {"challenges": (number, number), evidence.STUDY_KEY: number}
                 context.audit(
                     caller.name, evidence.FEED_STARTED, one.name, {"challenge": number}, **remembered
                 )
