@@ -42,13 +42,15 @@ def memory_held(pid="self"):
 
 def used_by_others(entries):
     """Those entries of /dev/shm that another program, or another run of the tests, has open or mapped."""
-    inodes = set()
-    for pid in set(psutil.pids()) - {os.getpid()}:
+    inodes, others = set(), set(psutil.pids()) - {os.getpid()}
+    for pid in others:
         with suppress(OSError):
             inodes.update(memory_held(pid))
             maps = Path(f"/proc/{pid}/maps").read_text().splitlines()
             inodes.update(int(line.split()[4]) for line in maps if f" {SHM}/" in line)
-    used = set()
+    # A rig's folder is its process's, even while nothing in it is open.
+    rigs = tuple(f"pillgate-rig-{pid}-" for pid in others)
+    used = {entry for entry in entries if entry.name.startswith(rigs)}
     for entry in entries:
         try:
             if any(path.lstat().st_ino in inodes for path in (entry, *entry.glob("*"))):

@@ -196,7 +196,8 @@ class Rig:
         self._wiring, self.view = wiring, wiring.blurring(view)
         self._truths = [cutout.truth for cutout in cutouts]
         # The ports live in memory: the camera writes up to 300 MB/s, and a socket's path must be short.
-        ports = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pillgate-rig-", dir="/dev/shm")))
+        prefix = f"pillgate-rig-{os.getpid()}-"  # so that one which is left behind shows whose it was
+        ports = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=prefix, dir="/dev/shm")))
         self.camera, self.port, self.control_socket = ports / "camera", ports / "plc", ports / "control"
         self.motion = Motion(now(), speed_mm_s=view.line.speed_mm_s)
         context = multiprocessing.get_context("spawn")
