@@ -16,10 +16,10 @@ test test-line: export OPENBLAS_NUM_THREADS = 1
 test: $(INSTALLED)
 	$(BIN)/pytest $(SIDE_BY_SIDE) -m "not (wall_clock or toolchain or browser or slow)"
 
-# The wall-clock tests run one at a time. The others get only the processor time that those leave.
+# The wall-clock tests run one at a time, so that nothing trains or compiles beside them.
 test-line: $(INSTALLED)
-	chrt --idle 0 $(BIN)/pytest -p no:cacheprovider -m "(toolchain or browser or slow) and not wall_clock" & \
-	$(BIN)/pytest -m wall_clock; status=$$?; wait $$! && exit $$status
+	$(BIN)/pytest $(SIDE_BY_SIDE) -m "(toolchain or browser or slow) and not wall_clock"
+	$(BIN)/pytest -m wall_clock
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -11,7 +11,7 @@ import shutil
 import pytest
 
 NEEDS = {
-    "wall_clock": "runs against the real clock, so no other test may take its processor time",
+    "wall_clock": "runs against the real clock, so no other test may run beside it",
     "toolchain": "runs a compiler, a TensorRT build or systemd's tools",
     "browser": "drives Chromium",
 }
