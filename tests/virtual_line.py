@@ -92,8 +92,9 @@ def _calibration(rows):
 def _recipe(band):
     product = product_of()
     crops = product.crops(tablet())[0].pixels[None]
-    return SimpleNamespace(
+    recipe = SimpleNamespace(
         id="virtual",
+        camera_names=(),
         digest="virtual",
         tuning=None,
         settings=SimpleNamespace(
@@ -107,6 +108,8 @@ def _recipe(band):
         ),
         reference=SimpleNamespace(of=lambda kind: [0], crops=crops, stage1_scores=np.array([0.5])),
     )
+    recipe.per_camera, recipe.for_camera = (recipe,), lambda name: recipe
+    return recipe
 
 
 class VirtualPort:

@@ -14,3 +14,11 @@ class Direction(StrEnum):
 
     UP = "up"
     DOWN = "down"
+
+
+class Sees(StrEnum):
+    """Which part of a tablet a camera looks at, as it lies on the belt."""
+
+    TOP = "top"
+    UNDERSIDE = "underside"
+    SIDE = "side"

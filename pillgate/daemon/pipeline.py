@@ -13,6 +13,7 @@ from pillgate.calibration.drift import DriftWatch, light_limits
 from pillgate.calibration.soiling import SoilWatch
 from pillgate.core.alarms import Alarm, Role
 from pillgate.core.errors import PillgateError
+from pillgate.core.scanning import Sees
 from pillgate.core.time import LONG_AGO
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.budget import cycle_timing, gate_timing
@@ -20,7 +21,7 @@ from pillgate.daemon.devices import scene_of
 from pillgate.daemon.health import Health
 from pillgate.daemon.ipc.camera_client import CameraClient
 from pillgate.daemon.ipc.messages import CounterRead
-from pillgate.daemon.ipc.pool import InspectionJob, start_pools
+from pillgate.daemon.ipc.pool import CameraJob, InspectionJob, start_pools
 from pillgate.daemon.ipc.supervisor import Host
 from pillgate.daemon.lateness import LateTrace
 from pillgate.daemon.ledger import VERDICTS, Ledger
@@ -100,7 +101,8 @@ class Pipeline:
         job = AcquirerJob(config, station.calibration, tablet, station.lanes, stale_s, light[1], history)
         acquirer = shared.host.process("pillgate.daemon.workers.acquisition", job, shared.ring, history)
         self._camera = CameraClient(acquirer, self.tracker)
-        inspection = InspectionJob(recipe, config.belt.shadow_mm / config.camera.mm_per_px, config.dust_px)
+        camera = CameraJob("", Sees.TOP, config.belt.shadow_mm / config.camera.mm_per_px, config.dust_px)
+        inspection = InspectionJob(recipe, (camera,))
         self._pools = start_pools(shared.host, inspection, config.inference, self.tracker, shared.ring)
         shared.health.start_over(self._now())
 

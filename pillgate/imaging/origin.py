@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from pydantic import PositiveFloat
+from pydantic import NonNegativeInt, PositiveFloat
 
 from pillgate.core.errors import BadInput
 from pillgate.core.files import Document, read_document
+from pillgate.core.scanning import Sees
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.pixels import Picture
 from pillgate.imaging.product import Product, shade_of
@@ -25,6 +26,13 @@ class Origin(Document):
     format: Literal[1] = 1
     mm_per_px: PositiveFloat
     calibration: str
+    # These three are only for one of several cameras.
+    camera: str | None = None
+    camera_number: NonNegativeInt | None = None
+    sees: Sees | None = None
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json(indent=1, exclude_none=True).encode()
 
 
 def read_origin(folder: Path) -> Origin | None:

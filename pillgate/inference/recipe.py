@@ -1,11 +1,17 @@
-"""A recipe: all that was learnt about one product, in a folder that cannot change unnoticed."""
+"""A recipe: all that was learnt about one product, in a folder that cannot change unnoticed.
+
+It has a model for each camera. If there are several, the names of a model's files begin with its camera's.
+"""
 
 import hashlib
 import io
+import json
+import re
 import shutil
 import signal
 import uuid
 import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
@@ -17,6 +23,7 @@ from pydantic import BaseModel, ConfigDict
 from pillgate.core.band import Band
 from pillgate.core.errors import BadInput
 from pillgate.core.files import Document, can_create, read_document, write_whole
+from pillgate.core.scanning import Sees
 from pillgate.core.severity import Severities
 from pillgate.imaging.measurement import Gauge, MeasurementLimits
 from pillgate.imaging.pixels import Floats
@@ -27,6 +34,8 @@ from pillgate.inference.provenance import Provenance
 from pillgate.inference.tuning import Tuning
 
 MANIFEST = "manifest.json"
+CAMERAS = "cameras.json"  # their names, in order; a recipe for one camera has none
+SETTINGS = "settings.json"
 DEFECTS = "defects.zip"
 TUNING = "tuning.zip"
 ONNX_DATA = "weights.data"  # what a graph too large for one file calls the other
@@ -39,12 +48,13 @@ _PARTS = {  # of a network, by their files' endings
     ".int8.bin": "int8_data",
 }
 FILES = (
-    "settings.json",
+    SETTINGS,
     "arrays.npz",
     DEFECTS,
     TUNING,
     *(stage + part for stage in _STAGES for part in _PARTS),
 )
+CAMERA_NAME = re.compile(r"[a-z0-9_][a-z0-9_-]*")
 _CURE = "Restore the recipe from a copy, or make one with `pillgate teach`."
 
 
@@ -81,6 +91,7 @@ class Settings(BaseModel):
     provenance: Provenance | None = None
     defect_kinds: KindClassifier | None = None  # without it, rules name the defects
     smallest_defect: SmallestDefect | None = None
+    sees: Sees | None = None  # known only of one of several cameras
 
 
 class SampleKind(IntEnum):
@@ -120,6 +131,8 @@ class Network:
 
 @dataclass(frozen=True)
 class Recipe:
+    """Its fields are the first camera's model. `per_camera` gives each model as a recipe of its own."""
+
     settings: Settings
     template: Floats
     reference: Reference
@@ -129,6 +142,32 @@ class Recipe:
     id: str = "unsaved"
     digest: str = "unsaved"
     tuning: Tuning | None = None
+    camera: str = ""  # its name, if the recipe is for several
+    later_cameras: tuple["Recipe", ...] = ()
+
+    @property
+    def per_camera(self) -> tuple["Recipe", ...]:
+        """Each is a recipe for one camera, with the id of the whole."""
+        if not self.later_cameras:
+            return (self,)
+        models = self, *self.later_cameras
+        return tuple(replace(one, id=self.id, digest=self.digest, later_cameras=()) for one in models)
+
+    @property
+    def camera_names(self) -> tuple[str, ...]:
+        """None for a recipe of one camera, which fits a camera of any name."""
+        return tuple(one.camera for one in (self, *self.later_cameras)) if self.later_cameras else ()
+
+    def for_camera(self, name: str) -> "Recipe":
+        names = self.camera_names
+        if not name or not names:
+            return self
+        if name not in names:
+            raise BadInput(
+                f"The recipe has no model for a camera named {name}. Its cameras are {', '.join(names)}. "
+                "Name one of these, or capture and teach the product again."
+            )
+        return self.per_camera[names.index(name)]
 
     @property
     def product(self) -> Product:
@@ -139,12 +178,42 @@ class Recipe:
         return Gauge(self.product, self.settings.limits, self.settings.mm_per_px)
 
 
+def join_cameras(models: Mapping[str, Recipe]) -> Recipe:
+    """One recipe from each camera's own, in the order in which the belt meets them.
+
+    The provenance and the severities are the product's, so all take the first camera's.
+    """
+    first, *later = (replace(model, camera=name, later_cameras=()) for name, model in models.items())
+    if not later:
+        return replace(first, camera="")
+    for name in models:
+        if not CAMERA_NAME.fullmatch(name):
+            raise BadInput(f"{name!r} is no name for a camera. Use lower-case letters, digits, - and _.")
+    shared = {"provenance": first.settings.provenance, "severities": first.settings.severities}
+    later = [replace(model, settings=model.settings.model_copy(update=shared)) for model in later]
+    return replace(first, later_cameras=tuple(later))
+
+
+def file_name(camera: str, name: str) -> str:
+    """What one of `FILES` is called in the folder."""
+    return f"{camera}.{name}" if camera else name
+
+
 def load_recipe(folder: Path) -> Recipe:
     manifest = read_document(Manifest, folder / MANIFEST, _CURE)
-    # Each file is read once, so the bytes that were checked are the bytes that run.
-    files = {name: _read_checked(folder / name, manifest) for name in FILES if name in manifest.sha256}
-    try:
+
+    def model(camera: str) -> Recipe:
+        # Each file is read once, so the bytes that were checked are the bytes that run.
+        paths = {name: folder / file_name(camera, name) for name in FILES}
+        files = {
+            name: _read_checked(path, manifest)
+            for name, path in paths.items()
+            if path.name in manifest.sha256
+        }
         return replace(_unpacked(files, manifest.id), digest=manifest.digest)
+
+    try:
+        return join_cameras({camera: model(camera) for camera in _cameras_in(folder, manifest)})
     except (KeyError, TypeError, ValueError):
         raise BadInput(f"{folder} is not a whole recipe of this version. {_CURE}") from None
 
@@ -153,14 +222,24 @@ def identify_recipe(folder: Path) -> tuple[str, Provenance | None]:
     """Its digest and its provenance. It reads only the manifest and the settings."""
     manifest = read_document(Manifest, folder / MANIFEST, _CURE)
     try:
-        settings = Settings.model_validate_json(_read_checked(folder / "settings.json", manifest))
-    except ValueError:
+        first, *_ = _cameras_in(folder, manifest)
+        settings = Settings.model_validate_json(_read_checked(folder / file_name(first, SETTINGS), manifest))
+    except (TypeError, ValueError):
         raise BadInput(f"{folder} is not a whole recipe of this version. {_CURE}") from None
     return manifest.digest, settings.provenance
 
 
+def _cameras_in(folder: Path, manifest: Manifest) -> list[str]:
+    if CAMERAS not in manifest.sha256:
+        return [""]
+    names: list[str] = json.loads(_read_checked(folder / CAMERAS, manifest))
+    if not all(map(CAMERA_NAME.fullmatch, names)):
+        raise ValueError(names)
+    return names
+
+
 def _unpacked(files: dict[str, bytes], recipe_id: str) -> Recipe:
-    settings = Settings.model_validate_json(files["settings.json"])
+    settings = Settings.model_validate_json(files[SETTINGS])
     arrays = np.load(io.BytesIO(files["arrays.npz"]), allow_pickle=False)
     reference = Reference(
         arrays["crops"],
@@ -185,7 +264,16 @@ def _unpacked(files: dict[str, bytes], recipe_id: str) -> Recipe:
 
 
 def _packed(recipe: Recipe) -> dict[str, bytes]:
-    files = {"settings.json": recipe.settings.model_dump_json(indent=1).encode()}
+    if not recipe.camera_names:
+        return _packed_model(recipe)
+    files = {CAMERAS: json.dumps(recipe.camera_names).encode()}
+    for model in recipe.per_camera:
+        files |= {file_name(model.camera, name): content for name, content in _packed_model(model).items()}
+    return files
+
+
+def _packed_model(recipe: Recipe) -> dict[str, bytes]:
+    files = {SETTINGS: recipe.settings.model_dump_json(indent=1).encode()}
     arrays = {"template": recipe.template, **vars(recipe.reference)}
     for stage, network in zip(_STAGES, (recipe.stage1, recipe.stage2), strict=True):
         if network:
@@ -217,12 +305,16 @@ def check_destination(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"{folder} is a file. Name a new folder, or a recipe to replace.")
     if folder.is_dir() and (names := {path.name for path in folder.iterdir()}):
-        others = sorted(names - {MANIFEST, *FILES} if MANIFEST in names else names)
+        others = sorted(names - _own_files(folder) if MANIFEST in names else names)
         if others:
             raise BadInput(f"{folder} holds {others[0]}, which is no part of a recipe. Name a new folder.")
-        read_document(Manifest, folder / MANIFEST, "Name a new folder.")
     if not can_create(folder.resolve()):
         raise BadInput(f"Cannot write {folder}. Name another place.")
+
+
+def _own_files(folder: Path) -> set[str]:
+    listed = read_document(Manifest, folder / MANIFEST, "Name a new folder.").sha256
+    return {MANIFEST, *FILES, *listed}
 
 
 def save_recipe(recipe: Recipe, folder: Path) -> str:

@@ -10,8 +10,9 @@ from pillgate.acquisition.blobs import Blob, Box, Footage
 from pillgate.config.model import InferenceConfig
 from pillgate.core.clock import now
 from pillgate.core.position import Span
+from pillgate.core.scanning import Sees
 from pillgate.core.time import Moment
-from pillgate.daemon.ipc.pool import InspectionJob, start_pools
+from pillgate.daemon.ipc.pool import CameraJob, InspectionJob, start_pools
 from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.daemon.ipc.supervisor import Host
 from pillgate.imaging.flatfield import CELL_PX
@@ -89,7 +90,9 @@ def real_pool(recipe, stage, engine="openvino", workers=1, most=4):
     queue, settings = AnyStage(), InferenceConfig(engine=engine, workers=workers)
     with ExitStack() as stack:
         stack.callback(os.close, ring := os.memfd_create("images"))
-        pools = start_pools(Host(), InspectionJob(recipe, 16, 10), settings, queue, ring)
+        pools = start_pools(
+            Host(), InspectionJob(recipe, (CameraJob("", Sees.TOP, 16, 10),)), settings, queue, ring
+        )
         for pool in pools:
             stack.enter_context(closing(pool))
         pools[stage - 1]._most = most

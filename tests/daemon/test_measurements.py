@@ -6,8 +6,9 @@ from dataclasses import replace
 import cv2
 import pytest
 
+from pillgate.core.scanning import Sees
 from pillgate.core.verdicts import Measurement, Reason
-from pillgate.daemon.ipc.pool import InspectionJob
+from pillgate.daemon.ipc.pool import CameraJob, InspectionJob
 from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.daemon.workers.inspection import Inspector
 from pillgate.inference.detector import open_detector
@@ -43,7 +44,9 @@ def test_the_worker_measures_what_it_scores_and_what_the_outline_rejects(recipe_
     settings = recipe.settings
     limits = settings.limits.edited(settings.geometry, None, shade_percent=(-2, 5))
     recipe = replace(recipe, settings=settings.model_copy(update={"limits": limits}))
-    worker = Inspector(InspectionJob(recipe, 16, 10), open_detector(recipe, 1, "openvino"), ring)
+    worker = Inspector(
+        InspectionJob(recipe, (CameraJob("", Sees.TOP, 16, 10),)), open_detector(recipe, 1, "openvino"), ring
+    )
     pictures = [
         tablet(),
         tablet(replace(OVAL, colour=(217, 190, 164))),

@@ -12,6 +12,7 @@ from pillgate.config.model import Config, InferenceConfig
 from pillgate.core.errors import CheckFailed
 from pillgate.core.processes import settle_memory
 from pillgate.core.progress import Progress, phase
+from pillgate.core.scanning import Sees
 from pillgate.daemon.bench.serial_parts import time_serial_parts
 from pillgate.daemon.bench.steps import (
     BATCHES,
@@ -31,7 +32,7 @@ from pillgate.daemon.bench.trial import Course
 from pillgate.daemon.budget import Budget, Effort
 from pillgate.daemon.cores import keep_to_fast_cores
 from pillgate.daemon.devices import open_link
-from pillgate.daemon.ipc.pool import InspectionJob, pool_cores, pool_size
+from pillgate.daemon.ipc.pool import CameraJob, InspectionJob, pool_cores, pool_size
 from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.daemon.logs import silence_log
 from pillgate.daemon.station import Station
@@ -111,7 +112,9 @@ def measure_effort(recipe: Recipe, loop: Loop, stages: Sequence[Stage], max_batc
         ring = ImageRing(memory.fileno())
     ring.prepare()
     grabber_s, image_ids = time_grabber(loop, ring)
-    inspector = Inspector(InspectionJob(recipe, SHADOW_PX, DUST_PX), stages[0], ring)
+    inspector = Inspector(
+        InspectionJob(recipe, (CameraJob("", Sees.TOP, SHADOW_PX, DUST_PX),)), stages[0], ring
+    )
     check_found(sum(result.score is not None for result in _inspect_all(inspector, image_ids, max_batch)))
     effort = _time_networks(recipe, stages, max_batch)
     worker_s = typical_s(lambda _: _inspect_all(inspector, image_ids, max_batch), range(ROUNDS)) / len(

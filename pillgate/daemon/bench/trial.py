@@ -12,10 +12,11 @@ from pillgate.core.band import Band
 from pillgate.core.clock import now
 from pillgate.core.errors import CheckFailed
 from pillgate.core.position import Span
+from pillgate.core.scanning import Sees
 from pillgate.core.time import HostTime, Moment
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.bench.steps import DUST_PX, SHADOW_PX, Loop, usual_scores
-from pillgate.daemon.ipc.pool import InspectionJob, start_pools
+from pillgate.daemon.ipc.pool import CameraJob, InspectionJob, start_pools
 from pillgate.daemon.ipc.supervisor import Host
 from pillgate.inference.recipe import Recipe
 from pillgate.plc.protocol import Code
@@ -81,7 +82,11 @@ class Course:
         stack.callback(os.close, ring)
         self._race = _Race(recipe, recipe.settings.band if settings.verifier else None)
         self._pools = start_pools(
-            self._host, InspectionJob(recipe, SHADOW_PX, DUST_PX), settings, self._race, ring
+            self._host,
+            InspectionJob(recipe, (CameraJob("", Sees.TOP, SHADOW_PX, DUST_PX),)),
+            settings,
+            self._race,
+            ring,
         )
         self._feeder = self._host.process("pillgate.daemon.bench.feeder", loop, ring)
         stack.callback(self._feeder.close)

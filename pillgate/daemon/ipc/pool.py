@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from pillgate.config.model import InferenceConfig
 from pillgate.core.errors import CheckFailed, PillgateError
+from pillgate.core.scanning import Sees
 from pillgate.core.time import LONG_AGO, HostTime
 from pillgate.core.verdicts import Reason, judge_score
 from pillgate.daemon.cores import allowed_cores, fast_cores
@@ -31,10 +32,17 @@ DISTRUST_S = 1.0  # after an engine is found faulty; the PLC drops the passes th
 
 
 @dataclass(frozen=True)
-class InspectionJob:
-    recipe: Recipe
+class CameraJob:
+    name: str
+    sees: Sees
     shadow_px: float
     dust_px: float
+
+
+@dataclass(frozen=True)
+class InspectionJob:
+    recipe: Recipe
+    cameras: tuple[CameraJob, ...]  # by their numbers
     stage: StageNumber = 1
     threads: int = 1
     engine: EngineName = "auto"

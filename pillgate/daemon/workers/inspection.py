@@ -43,7 +43,7 @@ class _Tablet:
 class Inspector:
     def __init__(self, job: InspectionJob, stage: Stage, ring: ImageRing) -> None:
         self._stage, self._ring, self._is_verifier = stage, ring, job.stage == 2
-        self._shadow_px, self._dust_px = job.shadow_px, job.dust_px
+        self._shadow_px, self._dust_px = job.cameras[0].shadow_px, job.cameras[0].dust_px
         self._product, self._band = job.recipe.product, job.recipe.settings.band
         # The records draw stage 1's map on every tablet that may be rejected for its score.
         self._maps_above = self._band.low if self._band else 1
