@@ -93,8 +93,8 @@ class Ledger:
         self._counts["doubtful"] += any(view.scores and view.scores.doubtful for view in part.views)
         self.batch_counts[count_key(row.verdict, row.reason, row.challenge)] += 1
         self._recent.append((self._host.now(), timing))
-        image_id = part.views[0].image_id if keeps_pictures else None
-        self._recorder.post(replace(judged, image_id=image_id or 0))
+        image_ids = tuple(view.image_id or 0 for view in part.views) if keeps_pictures else ()
+        self._recorder.post(replace(judged, image_ids=image_ids))
 
     def _judged(self, part: Part, verdict: str, setup: Setup, challenge: int | None) -> Judged:
         time, views = self._host.now(), tuple(_view_row(*numbered) for numbered in enumerate(part.views))

@@ -1,5 +1,6 @@
 """What the daemon gives the records to keep. Times are seconds since 1970."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -53,14 +54,34 @@ class ViewRow(NamedTuple):
     colour_delta_e: float | None = None
     defects: tuple[DefectRow, ...] = ()  # worst first
 
+    @property
+    def score(self) -> float | None:
+        return self.stage1_score if self.stage2_score is None else self.stage2_score
+
+
+def worst_first(reason: str, views: Iterable[ViewRow]) -> list[ViewRow]:
+    """The first decided the tablet: it has the tablet's reason, or else any fault, or the highest score."""
+
+    def blame(view: ViewRow) -> tuple[bool, bool, float]:
+        is_faulty = view.reason not in (None, "good")
+        return is_faulty and view.reason == reason, is_faulty, view.score or 0
+
+    return sorted(views, key=blame, reverse=True)
+
 
 @dataclass(frozen=True)
 class Judged:
     row: Row
     setup: Setup
-    image_id: int = 0  # of its pictures, if they are to be kept
+    image_ids: tuple[int, ...] = ()  # one for each view, or none; 0 for a picture that is not to be kept
     tablet: int = 0  # its number in this run of the daemon
     views: tuple[ViewRow, ...] = ()
+
+    @property
+    def pictured(self) -> dict[int, ViewRow]:
+        """The views whose pictures are to be kept, by image id."""
+        pairs = zip(self.image_ids, self.views, strict=bool(self.image_ids))
+        return {image_id: view for image_id, view in pairs if image_id}
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,9 @@ ROWS_RESERVE_MB = 1000  # of the disk, or a quarter of a small one, is left for 
 PICTURE, HEAT_MAP = ".png", ".heat.jpg"  # the second has the defects outlined; once it had a heat map
 
 
-def picture_path(records: Path, tablet: int, kind: str = PICTURE) -> Path:
-    return records / "pictures" / str(tablet // PER_FOLDER) / f"{tablet}{kind}"
+def picture_path(records: Path, tablet: int, kind: str = PICTURE, camera: int = 0) -> Path:
+    view = f".camera{camera}" if camera else ""
+    return records / "pictures" / str(tablet // PER_FOLDER) / f"{tablet}{view}{kind}"
 
 
 def pictures_of(records: Path, first: int, last: int, kind: str = "") -> Iterator[tuple[int, Path]]:
@@ -94,10 +95,10 @@ class ImageStore:
         self._size = sum(size for _, size in self._kept)
         return sum(path.suffix == PICTURE for path in gone)
 
-    def keep(self, tablet: int, kind: str, content: bytes) -> None:
+    def keep(self, tablet: int, kind: str, content: bytes, camera: int = 0) -> None:
         if not self.make_room(len(content)):
             raise BadInput("There is no room for pictures. Free some, or raise records.picture_quota_mb.")
-        write_whole(path := picture_path(self._records, tablet, kind), content, durably=False)
+        write_whole(path := picture_path(self._records, tablet, kind, camera), content, durably=False)
         self._kept.append((path, len(content)))
         self._size += len(content)
 

@@ -14,6 +14,7 @@ from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.daemon.ipc.supervisor import Host
 from pillgate.plc.protocol import PlcCounters
 from pillgate.records.database import open_for_writing
+from pillgate.records.entries import ViewRow
 from pillgate.records.store import claim
 from tests.daemon.kit import blob_of
 from tests.records.kit import judged
@@ -37,7 +38,8 @@ class Recording:
 
     def pictured_reject(self):
         patch = np.random.default_rng(0).integers(0, 255, (32, 32, 3), dtype=np.uint8)
-        return replace(judged("reject", "defect", score=2.0), image_id=self.ring.put(blob_of(patch)))
+        image_ids = (self.ring.put(blob_of(patch)),)
+        return replace(judged("reject", "defect", score=2.0), image_ids=image_ids, views=(ViewRow(0),))
 
     def kill_recorder(self):
         os.kill(self.recorder_client.worker.process.pid, signal.SIGKILL)

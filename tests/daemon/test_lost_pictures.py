@@ -39,7 +39,7 @@ def test_losses_are_counted_across_recorders_and_saving_resumes(tmp_path):
         run.write(run.pictured_reject(), run.pictured_reject())
         run.until(lambda: recorder_client.pictures_lost == 2)
         run.kill_recorder()
-        run.write(replace(judged(), image_id=999))  # no longer in the image ring
+        run.write(replace(run.pictured_reject(), image_ids=(999,)))  # no longer in the image ring
         run.until(lambda: recorder_client.pictures_lost == 3)
 
         (tmp_path / "pictures").unlink()

@@ -47,7 +47,9 @@ def spotted(ring, recipe, verdict="reject", reason="defect", **row):
     ring.put_anomaly_map(image_id, 2 * heat[4::8, 4::8] / heat.max(), crop.cut)
     plain = judged(verdict, reason, score=2.0 if reason == "defect" else 0.9)
     setup = SETUP._replace(recipe=recipe.id)
-    return replace(plain, row=plain.row._replace(**row), setup=setup, image_id=image_id, views=(ViewRow(0),))
+    return replace(
+        plain, row=plain.row._replace(**row), setup=setup, image_ids=(image_id,), views=(ViewRow(0),)
+    )
 
 
 def kinds_given(finder, *entries):
@@ -66,7 +68,7 @@ def test_rejects_and_doubtful_tablets_are_named_and_no_others(ring, recipe, stat
             spotted(ring, recipe, "pass", "good", verifier_score=0.4),
             spotted(ring, recipe, "pass", "good"),
             spotted(ring, recipe, "reject", "neighbour"),
-            replace(spotted(ring, recipe), image_id=999),  # no longer in the ring
+            replace(spotted(ring, recipe), image_ids=(999,)),  # no longer in the ring
             replace(spotted(ring, recipe), setup=SETUP),  # of another recipe
         ) == [["spot"], ["spot"], [], [], [None], [None]]
 

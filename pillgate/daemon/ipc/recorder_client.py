@@ -65,8 +65,8 @@ class RecorderClient:
     def post(self, entry: Entry) -> None:
         if len(self._waiting) >= MOST_WAITING and isinstance(entry, Judged | Event):
             self._dropping_since = self._dropping_since or self._host.wall_time()
-            if isinstance(entry, Judged) and entry.image_id and self._keeps_pictures:
-                self.pictures_lost += 1
+            if isinstance(entry, Judged) and self._keeps_pictures:
+                self.pictures_lost += len(entry.pictured)
             return
         self._waiting.append((self._host.now(), entry))
         self.journal.add(entry)

@@ -25,7 +25,7 @@ from pillgate.imaging.product import Crop
 from pillgate.inference.defects.analyser import DefectAnalyser
 from pillgate.inference.defects.drawing import outlined
 from pillgate.inference.recipe import load_recipe
-from pillgate.records.entries import DefectRow, Entry, Judged, Row
+from pillgate.records.entries import DefectRow, Entry, Judged, Row, ViewRow
 
 PATIENCE_S = 0.03  # of a bundle of rows
 REST_FACTOR = 3  # times as long as a bundle has waited, so that a backlog of rows is never held up
@@ -88,23 +88,28 @@ class DefectFinder:
         if not loaded or began < self._rests_until:
             return {}
         wanted = [
-            one
+            (_urgency(one, view), image_id, one)
             for one in tablets
-            if one.image_id and one.setup.recipe == loaded.recipe_id and _urgency(one.row)
+            if one.setup.recipe == loaded.recipe_id
+            for image_id, view in one.pictured.items()
         ]
-        wanted.sort(key=lambda judged: -_urgency(judged.row))
-        jobs = {one.image_id: self._thread.submit(self._analysed, loaded.analyser, one) for one in wanted}
+        wanted.sort(key=lambda one: -one[0])
+        jobs = {
+            image_id: self._thread.submit(self._analysed, loaded.analyser, judged, image_id)
+            for urgency, image_id, judged in wanted
+            if urgency
+        }
         done, waiting = wait(jobs.values(), self._patience_s)
         for job in waiting:
             job.cancel()
         self._rests_until = HostTime(now() + REST_FACTOR * min(now() - began, self._patience_s))
         return {image_id: found for image_id, job in jobs.items() if job in done and (found := job.result())}
 
-    def _analysed(self, analyser: DefectAnalyser, judged: Judged) -> Analysed | None:
+    def _analysed(self, analyser: DefectAnalyser, judged: Judged, image_id: int) -> Analysed | None:
         try:
-            if (patch := self._ring.patch(judged.image_id)) is None:
+            if (patch := self._ring.patch(image_id)) is None:
                 return None
-            _, anomaly_map = self._ring.anomaly_map(judged.image_id, patch) or (None, None)
+            _, anomaly_map = self._ring.anomaly_map(image_id, patch) or (None, None)
             crop = None
             if anomaly_map is not None:  # the very crop that was scored
                 first = analyser.product.crops(patch, self._dust_mm / judged.setup.mm_per_px)[0]
@@ -130,18 +135,18 @@ class DefectFinder:
 def with_defects(entries: Sequence[Entry], analysed: Mapping[int, Analysed]) -> list[Entry]:
     """A defective or doubtful tablet that was not analysed gets one defect with no kind."""
     return [
-        _with_defects(one, analysed) if isinstance(one, Judged) and one.image_id else one for one in entries
+        _with_defects(one, analysed) if isinstance(one, Judged) and one.pictured else one for one in entries
     ]
 
 
 def _with_defects(judged: Judged, analysed: Mapping[int, Analysed]) -> Judged:
-    found = analysed.get(judged.image_id)
-    defects = found.defects if found else ()
-    if not defects and (_is_defective(judged.row) or _is_doubtful(judged.row)):
-        defects = NOT_NAMED
-    if not (defects and judged.views):
-        return judged
-    return replace(judged, views=(judged.views[0]._replace(defects=defects), *judged.views[1:]))
+    views = []
+    for image_id, view in zip(judged.image_ids, judged.views, strict=True):
+        defects = analysed[image_id].defects if image_id in analysed else ()
+        if image_id and not defects and _urgency(judged, view) > 1:
+            defects = NOT_NAMED
+        views.append(view._replace(defects=defects))
+    return replace(judged, views=tuple(views))
 
 
 def _is_defective(row: Row) -> bool:
@@ -152,8 +157,9 @@ def _is_doubtful(row: Row) -> bool:
     return row.reason == Reason.UNVERIFIED or (row.verdict != "reject" and row.was_close_call)
 
 
-def _urgency(row: Row) -> int:
+def _urgency(judged: Judged, view: ViewRow) -> int:
     """0 if its picture can show no defect."""
+    row = judged.row
     if _is_defective(row):
         return 3
     return 2 if _is_doubtful(row) else int(row.reason == Reason.TOUCHING)

@@ -10,7 +10,7 @@ import struct
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -38,12 +38,12 @@ from pillgate.inference.defects.drawing import with_hot_area
 from pillgate.records import audit
 from pillgate.records.batches import find_batch
 from pillgate.records.database import explaining, recall
-from pillgate.records.entries import Change, Entry, Judged, Salvaged
+from pillgate.records.entries import Change, Entry, Judged, Salvaged, worst_first
 from pillgate.records.journal import Pages, read_journal
 from pillgate.records.pictures import HEAT_MAP, PICTURE, ImageStore
 from pillgate.records.store import FolderTaken, Sockets, Store, free_room, reserve_room
 
-MOST_WAITING_PICTURES = 64  # beyond this, a tablet keeps its row but not its pictures
+MOST_WAITING_TABLETS = 64  # beyond this, a tablet keeps its row but not its pictures
 LAST_PICTURES_S = 1.0  # how long the recorder's end waits for them
 REJECTS_SHOWN = 8
 NICENESS = 10
@@ -51,6 +51,7 @@ PROGRESS_S = 0.1
 SALVAGED_AT_ONCE, ROOM_AT_ONCE = 1000, 1 << 20
 _PNG_SIGNATURE, _PNG_RGB, _PNG_FILTER_UP = b"\x89PNG\r\n\x1a\n", 2, 2
 T = TypeVar("T")
+_Develop = Callable[[], Analysed]
 
 
 @dataclass(frozen=True)
@@ -96,24 +97,31 @@ class ImageWriter:
         """Returns those of the new `tablets` whose pictures are wanted. Each counts as waiting from now."""
         if not self._config.picture_quota_mb:
             return {}
-        wanted = {number: judged for number, judged in tablets.items() if judged.image_id}
-        self._count(waiting=len(wanted))
-        sent = [entry for entry in entries if isinstance(entry, Judged) and entry.image_id]
-        if missed := len(sent) - len(wanted):  # rows that were sent a second time
+        wanted = {number: judged for number, judged in tablets.items() if judged.pictured}
+        waiting = sum(len(judged.pictured) for judged in wanted.values())
+        self._count(waiting=waiting)
+        sent = sum(len(entry.pictured) for entry in entries if isinstance(entry, Judged))
+        if missed := sent - waiting:  # rows that were sent a second time
             self._count(lost=missed, cause="The recorder was interrupted between a row and its picture.")
         return wanted
 
-    def take(self, number: int, judged: Judged, analysed: Analysed | None = None) -> None:
+    def take(self, number: int, judged: Judged, analysed: Mapping[int, Analysed]) -> None:
         """Call `expect` first."""
-        if self._errands.qsize() >= MOST_WAITING_PICTURES:
-            self._count(waiting=-1, lost=1, cause="Pictures come faster than the disk takes them.")
-        elif analysed:
-            self.ask(partial(self._save, number, judged, lambda: analysed))
-        elif (blob := self._ring.blob(judged.image_id)) and blob.footage:
-            self.ask(partial(self._save, number, judged, partial(self._unanalysed, judged.image_id, blob)))
-        else:
-            cause = "A picture was gone from memory before its row was written."
-            self._count(waiting=-1, lost=1, cause=cause)
+        if self._errands.qsize() >= MOST_WAITING_TABLETS:
+            count = len(judged.pictured)
+            self._count(waiting=-count, lost=count, cause="Pictures come faster than the disk takes them.")
+            return
+        views: dict[int, _Develop] = {}
+        for image_id, view in judged.pictured.items():
+            if image_id in analysed:
+                views[view.camera] = partial(analysed.__getitem__, image_id)
+            elif (blob := self._ring.blob(image_id)) and blob.footage:
+                views[view.camera] = partial(self._unanalysed, image_id, blob)
+            else:
+                cause = "A picture was gone from memory before its row was written."
+                self._count(waiting=-1, lost=1, cause=cause)
+        if views:
+            self.ask(partial(self._save, number, judged, views))
 
     def _unanalysed(self, image_id: int, blob: Blob) -> Analysed:
         """Its outline is only that of the anomaly map."""
@@ -151,22 +159,26 @@ class ImageWriter:
             cause = "The disk is nearly full, so the oldest pictures were deleted."
             self._count(lost=image_store.given_up - given_up, cause=cause)
 
-    def _save(
-        self, number: int, judged: Judged, develop: Callable[[], Analysed], image_store: ImageStore
-    ) -> None:
-        try:
-            pictures = develop()
-            image_store.keep(number, PICTURE, quick_png(pictures.patch))
-            if pictures.draw:
-                image_store.keep(number, HEAT_MAP, encode_picture(pictures.draw(), ".jpg"))
-        except Exception as error:  # whatever it is, the next picture must get its turn
-            self._count(waiting=-1, lost=1, cause=str(error))
-            return
-        self._count(waiting=-1)
-        if judged.row.verdict == "reject":
-            defects = [defect._asdict() for view in judged.views for defect in view.defects]
-            shown = {"tablet": number, "has_heat_map": bool(pictures.draw), "defects": defects}
-            self.rejects.appendleft(shown | judged.row._asdict())
+    def _save(self, number: int, judged: Judged, views: dict[int, _Develop], image_store: ImageStore) -> None:
+        has_outline: dict[int, bool] = {}  # by camera, of those that were saved
+        for camera, develop in views.items():
+            try:
+                pictures = develop()
+                image_store.keep(number, PICTURE, quick_png(pictures.patch), camera)
+                if pictures.draw:
+                    image_store.keep(number, HEAT_MAP, encode_picture(pictures.draw(), ".jpg"), camera)
+            except Exception as error:  # whatever it is, the next picture must get its turn
+                self._count(waiting=-1, lost=1, cause=str(error))
+                continue
+            self._count(waiting=-1)
+            has_outline[camera] = bool(pictures.draw)
+        if has_outline and judged.row.verdict == "reject":
+            view = next(
+                one for one in worst_first(judged.row.reason, judged.views) if one.camera in has_outline
+            )
+            defects = [defect._asdict() for defect in view.defects]
+            shown = {"tablet": number, "camera": view.camera, "has_heat_map": has_outline[view.camera]}
+            self.rejects.appendleft(shown | {"defects": defects} | judged.row._asdict())
 
 
 class _ProgressSender:
@@ -194,7 +206,7 @@ def keep_records(job: RecorderJob, ring: int, parent: Parent) -> None:
         with closing(store):
             tablets = salvage(store, job.journal)
         for number, judged in image_writer.expect(list(tablets.values()), tablets).items():
-            image_writer.take(number, judged)
+            image_writer.take(number, judged, {})
         image_writer.finish(LAST_PICTURES_S)
         os._exit(0)  # at once, as the image writer's thread may be inside OpenCV
     os._exit(1)
@@ -232,7 +244,7 @@ def _serve(store: Store, image_writer: ImageWriter, finder: DefectFinder, parent
         rejects = list(image_writer.rejects.copy())
         parent.send(Written(first + len(entries), rejects, losses, loss, image_writer.counts))
         for number, judged in wanted.items():
-            image_writer.take(number, judged, analysed.get(judged.image_id))
+            image_writer.take(number, judged, analysed)
 
 
 def salvage(store: Store, journal: Pages) -> dict[int, Judged]:
