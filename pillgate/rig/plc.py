@@ -32,7 +32,7 @@ from pillgate.rig.faults import Fault, Script
 from pillgate.rig.gates import CHUTE_MM, Gates
 from pillgate.rig.layout import MM_PER_COUNT, CameraView, Motion
 from pillgate.rig.links import SlaveLink, slave_for, wire_timing
-from pillgate.rig.referee import GateOpened, Observation, Readiness, VerdictHeard
+from pillgate.rig.referee import GateOpened, Observation, PoweredUp, Readiness, VerdictHeard
 
 NOISY_BYTES = 0.005
 Program = TypeVar("Program", bound=Controller)
@@ -206,6 +206,7 @@ class BeltPlc(SimulatedPlc[GateController]):
         if self._has_run:
             self._zero_mm = self._motion.encoder_at(time)
         self._has_run = True
+        self.observations.append(PoweredUp(time, self._zero_mm))
         counter = counter_at(time, self._motion, self._zero_mm)
         return self._wiring.program(self._wiring.settings(self._line), run, counter, self._retained)
 
@@ -238,6 +239,7 @@ class IndexedPlc(SimulatedPlc[IndexedController]):
 
     def _power_up(self, run: int, time: HostTime) -> IndexedController:
         self._part = self._view.number_at(self._motion, time)
+        self.observations.append(PoweredUp(time, self._pockets(self._part).start))
         return IndexedController(self._view.cycle_s, run)
 
     def _drive(self, controller: IndexedController, time: HostTime) -> None:

@@ -68,11 +68,19 @@ class Readiness:
 
 
 @dataclass(frozen=True)
+class PoweredUp:
+    """The PLC has started, and counts afresh. The records' positions and part numbers are by its counter."""
+
+    time: HostTime
+    zero_mm: float  # the travel at which the counter is 0
+
+
+@dataclass(frozen=True)
 class Staged:
     """Every later frame shows the last staging."""
 
 
-Observation = Delivered | VerdictHeard | GateOpened | JetsBlew | Readiness | Staged
+Observation = Delivered | VerdictHeard | GateOpened | JetsBlew | Readiness | PoweredUp | Staged
 
 
 class Loss(StrEnum):

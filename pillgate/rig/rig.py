@@ -35,7 +35,7 @@ from pillgate.rig.layout import LINE_SCAN, MM_PER_PX, CameraView, Motion
 from pillgate.rig.links import Loopback, Pty, network_keys
 from pillgate.rig.links.simple import indexed_plc
 from pillgate.rig.plc import BeltPlc, Wiring
-from pillgate.rig.referee import Delivered, Observation, Readiness, Referee, Staged
+from pillgate.rig.referee import Delivered, Observation, PoweredUp, Readiness, Referee, Staged
 from pillgate.rig.remote_io import OwnPlcCabinet, RemoteIo
 from pillgate.rig.sensor import NOMINAL, Sensor
 from pillgate.rig.studio import FrameFreezer, Studio
@@ -205,6 +205,7 @@ class Rig:
         self._complete_to = {"camera": LONG_AGO, "plc": LONG_AGO}
         self._orders, self._processes = [], []
         self.plc_is_ready = False
+        self.power_ups: list[PoweredUp] = []
         plc = self.port, wiring, view, self.motion
         for name, device, arguments in (
             ("camera", _run_camera, (self.camera, cutouts, belt, planned, view, self.motion, seed)),
@@ -260,6 +261,8 @@ class Rig:
         for observation in observations:
             if isinstance(observation, Readiness):
                 self.plc_is_ready = observation.is_ready
+            elif isinstance(observation, PoweredUp):
+                self.power_ups.append(observation)
         return observations
 
     def write_config(self, path: Path, *, verifier: bool = True) -> None:

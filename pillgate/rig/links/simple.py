@@ -8,7 +8,7 @@ from pillgate.rig.faults import Fault
 from pillgate.rig.layout import CameraView, Motion
 from pillgate.rig.links import memory_slave_for
 from pillgate.rig.plc import IndexedPlc, Wiring
-from pillgate.rig.referee import GateOpened, VerdictHeard
+from pillgate.rig.referee import GateOpened, PoweredUp, VerdictHeard
 
 
 class SimplePlc(IndexedPlc):
@@ -29,6 +29,8 @@ class SimplePlc(IndexedPlc):
             self._block = None
             self._show_ready(False)
             return
+        if self._block is None:
+            self.observations.append(PoweredUp(time, self._pockets(part).start))
         block = self._block = self._block or SimpleHandshake(self._view.cycle_s)
         self._memory.show(block.scan(time, self._memory.scanned(), trigger=is_triggered))
         self._show_ready(block.ready)

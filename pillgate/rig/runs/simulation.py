@@ -57,6 +57,7 @@ class Trial:
     wiring: Wiring
     view: CameraView = LINE_SCAN
     verifier: bool = True
+    calm_share: float = 1 / 3  # of the feed, before the faults begin
 
     @property
     def length_mm(self) -> float:
@@ -77,7 +78,7 @@ class Trial:
         else:
             placements = lay_out(cutouts, order, self.length_mm, self.view, rng)
         if Fault.TOUCHING in self.faults:
-            where = Span(0, FAULT_S * line.speed_mm_s).shifted(self.length_mm / 3)
+            where = Span(0, FAULT_S * line.speed_mm_s).shifted(self.calm_share * self.length_mm)
             return crowd(cutouts, placements, where, self.view)
         return placements
 
@@ -103,7 +104,7 @@ class SimulatedLine:
         start_mm = rig.feed_from(lead_in_s * rig.motion.speed_mm_s)
         last_mm = max(one.span.end for one in placements)
         feed = Span(0, last_mm if trial.view.line.gap_mm else trial.length_mm).shifted(start_mm)
-        faults_begin = rig.motion.time_at(start_mm + trial.length_mm / 3)
+        faults_begin = rig.motion.time_at(start_mm + trial.calm_share * trial.length_mm)
         soiled = Span(rig.feed_from(0), feed.end)
         script = Script(
             [one.shifted(start_mm) for one in placements], trial.faults, faults_begin, soiled=soiled
