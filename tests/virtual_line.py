@@ -104,6 +104,7 @@ def _recipe(band):
             calibrations=[],
             provenance=None,
             limits=None,
+            sees=None,
             severities=Severities(),
         ),
         reference=SimpleNamespace(of=lambda kind: [0], crops=crops, stage1_scores=np.array([0.5])),
@@ -192,7 +193,7 @@ class VirtualLine:
         if self.wiring.link is LinkKind.MODBUS_RTU and "gate" in values:
             values["gate"]["max_position_error_mm"] = 7
         station = Station(
-            parse_config(values, folder), folder, _recipe(self.band), _calibration(self.view.rows)
+            parse_config(values, folder), folder, _recipe(self.band), (_calibration(self.view.rows),)
         )
         self.daemon = Daemon("virtual", station, stack, SimpleNamespace(dropped=0), self, self.open_link)
         self.daemon.production.proved = station.placement

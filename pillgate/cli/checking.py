@@ -96,8 +96,8 @@ def _check_station(config_file: Path, as_json: bool) -> None:
     budget, verifier_ms = measure_budget(measured_station, detector)
     report = {
         "recipe": station.recipe.id,
-        "calibration": station.calibration.id,
-        "camera": str(station.calibration.camera),
+        "calibration": station.calibration_id,
+        "camera": str(station.calibrations[0].camera),
         "plc": station.config.plc.link,
         "plc_knows_streams": knows_streams,
         "link_measurement": measurement.model_dump(mode="json") if measurement else None,

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, Tag, ValidationInfo, field_validator, model_validator
 
 from pillgate.config.base import Location, Section, by_kind, missing
-from pillgate.core.scanning import Direction, Scan
+from pillgate.core.scanning import Direction, Scan, Sees
 from pillgate.imaging.flatfield import CELL_PX
 from pillgate.imaging.pixels import WIRE_FORMATS
 
@@ -93,6 +93,14 @@ class CameraSettings(Section):
     )
     buffers: int = Field(default=32, ge=4, le=1024, description="`gentl`: frames that may wait to be read.")
 
+    at_mm: float | None = Field(
+        default=None,
+        ge=-100,
+        le=2000,
+        description="From where the belt leaves the first camera's view to where it leaves this one's.",
+    )
+    sees: Sees = Field(default=Sees.TOP, description="What it sees of each tablet.")
+    mirrored: bool = Field(default=False, description="Left and right are swapped, and must be flipped back.")
     scan: Scan = Field(default=Scan.LINE, description="How the camera looks at the belt.")
     thin_window: bool = Field(
         default=False, description="With `scan: line`: it is an area sensor, whose frames overlap."

@@ -13,8 +13,14 @@ class GateKind(StrEnum):
     JET = "jet"
 
 
+NEAREST_GATE_MM = 10
 GateDistance = Annotated[
-    float, Field(ge=10, le=2000, description="From where the belt leaves the camera's view to the gates.")
+    float,
+    Field(
+        ge=NEAREST_GATE_MM,
+        le=2000,
+        description="From where the belt leaves the (first) camera's view to the gates.",
+    ),
 ]
 ClosingTime = Annotated[
     float, Field(ge=1, le=500, description="The longest from releasing a diverter to fully closed.")

@@ -17,7 +17,8 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from pillgate.config.base import Section
-from pillgate.config.model import Config, parse_config
+from pillgate.config.cameras import OWN_KEYS, CamerasMisfit, Key, by_camera
+from pillgate.config.model import Config, joined, parse_camera
 from pillgate.core.errors import BadInput
 
 # A pass's place rests on these, and nothing checks them while the line runs. So they have no default.
@@ -31,10 +32,10 @@ MEASURED_ON_SITE = {
 }
 
 MAX_FILE_KB = 64
-Key = tuple[str, ...]
 KnownKeys = dict[str, list[FieldInfo]]
 Model = TypeVar("Model", bound=Section)
 FEATURES = ("camera", "features"), ("camera", "first_features")
+CAMERAS = ("cameras",)
 _ODD_BLANKS = {"\t": "tabs", "\xa0": "no-break spaces", "\u3000": "full-width spaces"}
 _WELL_FORMED = re.compile(r"(-.*|[{\[\]}].*|[^:]+:( .*)?)?")
 
@@ -42,16 +43,25 @@ _WELL_FORMED = re.compile(r"(-.*|[{\[\]}].*|[^:]+:( .*)?)?")
 def load_config(path: Path, *, is_measured: bool = True) -> Config:
     """A command that places no tablet need not wait for what is still to be measured on site."""
     lines: dict[Key, int] = {}
-    values = _values(path, _read_yaml(path), (), lines, known_keys())
-    if not is_measured:
-        _fill_unmeasured(values)
+    values = _values(path, _read_yaml(path), (), lines, known_keys() | {"cameras": []})
     try:
-        return parse_config(values, path.absolute().parent.resolve())
+        cameras = by_camera(values)
+        if not is_measured:
+            for number, own in enumerate(cameras.values()):
+                _fill_unmeasured(own, is_first=number == 0)
+        return joined([_parsed(path, name, own, lines) for name, own in cameras.items()])
+    except CamerasMisfit as error:
+        raise BadInput(f"{path}{_line_of(error.key, lines)}: {error}.") from None
+
+
+def _parsed(path: Path, camera: str, values: dict[str, Any], lines: dict[Key, int]) -> Config:
+    try:
+        return parse_camera(camera, values, path.absolute().parent.resolve())
     except ValidationError as error:
         problems = error.errors()
         for problem in problems:
             problem["loc"] = problem["loc"][1:]  # it begins with the kind of machine
-        raise BadInput(f"{path}{_explain_problems(problems, lines, known_keys())}") from None
+        raise BadInput(f"{path}{_explain_problems(problems, lines, known_keys(), camera)}") from None
 
 
 def load_settings(path: Path, model: type[Model], refused: dict[str, str]) -> Model:
@@ -83,24 +93,40 @@ def _read_yaml(path: Path) -> yaml.MappingNode:
     return root
 
 
-def _fill_unmeasured(values: dict[str, Any]) -> None:
-    for name, stand_in in MEASURED_ON_SITE.items():
+def _fill_unmeasured(values: dict[str, Any], *, is_first: bool) -> None:
+    for name, stand_in in (MEASURED_ON_SITE | ({} if is_first else {"camera.at_mm": 0})).items():
         section, _, key = name.partition(".")
         if isinstance(values.setdefault(section, {}), dict):
             values[section].setdefault(key, stand_in)
 
 
-def _explain_problems(problems: list[ErrorDetails], lines: dict[Key, int], known: KnownKeys) -> str:
+def _explain_problems(
+    problems: list[ErrorDetails], lines: dict[Key, int], known: KnownKeys, camera: str = ""
+) -> str:
     """The first wrong value or, if there is none, every missing key."""
     for problem in problems:
         if problem["type"] != "missing":
-            key = _key_of(problem, known)
-            line = lines.get(key) or lines.get(key[:-1])
-            where = f", line {line}" if line else ""
-            return f"{where}: {_explain_value('.'.join(key), problem)}"
-    missing = {".".join(_key_of(problem, known)) for problem in problems}
-    gaps = "; ".join(_explain_missing(name, lines) for name in known if name in missing)
+            key = _as_typed(_key_of(problem, known), camera, lines)
+            return f"{_line_of(key, lines)}: {_explain_value('.'.join(key), problem)}"
+    missing = {_key_of(problem, known) for problem in problems}
+    keys = [_as_typed(key, camera, lines) for name in known if (key := tuple(name.split("."))) in missing]
+    gaps = "; ".join(_explain_missing(key, lines) for key in keys)
     return f", {gaps}. Fill {'it' if len(missing) == 1 else 'them'} in."
+
+
+def _as_typed(key: Key, camera: str, lines: dict[Key, int]) -> Key:
+    """Where this camera's value is, or belongs: in its own entry, unless it has the shared one."""
+    entry = (*CAMERAS, camera)
+    if not camera or key == ("camera",):
+        return entry if camera else key
+    own = (*entry, key[-1])
+    is_own = own in lines or (key[:1] == ("camera",) and key not in lines)
+    return own if is_own and _meant(own) == key else key
+
+
+def _line_of(key: Key, lines: dict[Key, int]) -> str:
+    line = lines.get(key) or lines.get(key[:-1])
+    return f", line {line}" if line else ""
 
 
 def _key_of(problem: ErrorDetails, known: KnownKeys) -> Key:
@@ -115,8 +141,8 @@ def _key_of(problem: ErrorDetails, known: KnownKeys) -> Key:
     return key
 
 
-def _explain_missing(name: str, lines: dict[Key, int]) -> str:
-    key = tuple(name.split("."))
+def _explain_missing(key: Key, lines: dict[Key, int]) -> str:
+    name = ".".join(key)
     if key in lines:
         return f"line {lines[key]}: {name} is empty"
     return f"line {lines[key[:-1]]}: {name} is missing" if key[:-1] in lines else f"{name} is missing"
@@ -128,14 +154,14 @@ def _values(
     values: dict[str, Any] = {}
     for name, node in mapping.value:
         key, line = (*parent, str(name.value)), name.start_mark.line + 1
-        dotted = ".".join(key)
-        where = f"{path}, line {line}: {dotted if dotted.isprintable() else repr(dotted)}"
+        typed, dotted = ".".join(key), ".".join(_meant(key))
+        where = f"{path}, line {line}: {typed if typed.isprintable() else repr(typed)}"
         if dotted not in known or "." in key[-1]:
             raise BadInput(f"{where} {_explain_unknown(key, list(known))}")
         if key in lines:
             raise BadInput(f"{where} is already set on line {lines[key]}. Keep one of them.")
         lines[key] = line
-        if key in FEATURES:
+        if _meant(key) in FEATURES:
             values[key[-1]] = _features(node, where)
         elif isinstance(node, yaml.MappingNode) and (not parent or _is_section(known[dotted])):
             values[key[-1]] = _values(path, node, key, lines, known)
@@ -145,7 +171,16 @@ def _values(
             raise BadInput(f"{where} holds a list or a section. Give one value, and check the indentation.")
         elif not _means_default(node, known[dotted]):
             values[key[-1]] = node.value.strip()
+        elif len(key) == 2 and parent == CAMERAS:  # a camera with no keys of its own is still a camera
+            values[key[-1]] = {}
     return values
+
+
+def _meant(key: Key) -> Key:
+    """The key that one under `cameras` stands for."""
+    if key[:1] != CAMERAS or len(key) == 1:
+        return key
+    return ("camera",) if len(key) == 2 else OWN_KEYS.get(key[2], key)
 
 
 def _is_section(fields: list[FieldInfo]) -> bool:
@@ -216,6 +251,8 @@ def _explain_unknown(key: Key, known: list[str]) -> str:
         return f"is the manual's name for it. Write `{inner}:` on an indented line below `{section}:`."
     if key[-1].isdigit():  # `{open_ms: 15,5}` has a key 5
         return "is not a known key. Write numbers with a point for decimals and no comma."
+    if key[:1] == CAMERAS and len(key) == 3 and (guesses := get_close_matches(key[2].lower(), OWN_KEYS, n=1)):
+        return f"is not a known key. Did you mean {guesses[0]}?"
     # A right name in the wrong section is as common as a wrong name.
     moved = [other for other in known if other.rpartition(".")[2] == key[-1]]
     guesses = moved or get_close_matches(name.lower(), known, n=1)
@@ -250,6 +287,8 @@ def known_keys(model: type[Section] = Config) -> KnownKeys:
     """Each key in the manual's order, with its field in each kind of its section."""
     keys: KnownKeys = {}
     for name, field in model.model_fields.items():
+        if field.exclude:
+            continue
         keys[name] = [field]
         for section in _sections_in(field.annotation):
             for key, inner in known_keys(section).items():

@@ -1,6 +1,7 @@
 """The station, as its one YAML file describes it: a class for each kind of machine."""
 
 from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -8,11 +9,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AliasPath, Discriminator, Field, IPvAnyAddress, Tag, TypeAdapter, model_validator
 
 from pillgate.config.base import UNSTATED, Location, Section
-from pillgate.config.camera import LARGEST_SIDE_PX, AnyCameraSettings
-from pillgate.config.gate import AnyGateConfig, GateConfig, GateKind, IndexedGateConfig
+from pillgate.config.camera import LARGEST_SIDE_PX, AnyCameraSettings, CameraKind
+from pillgate.config.cameras import CamerasMisfit, by_camera
+from pillgate.config.gate import NEAREST_GATE_MM, AnyGateConfig, GateConfig, GateKind, IndexedGateConfig
 from pillgate.config.limits import Limits
 from pillgate.config.plc import AnyPlcConfig
 from pillgate.core.control import DEFAULT_SOCKET
+from pillgate.core.errors import BadInput
 from pillgate.core.scanning import Scan
 from pillgate.imaging.fragments import DUST_MM
 from pillgate.plc.links.base import Handshake
@@ -149,7 +152,10 @@ class PageConfig(Section):
 
 
 class Config(Section):
-    """What both kinds of machine have. `parse_config` builds the one that `camera.scan` calls for."""
+    """What both kinds of machine have. `parse_config` builds the one that `camera.scan` calls for.
+
+    It speaks for one camera. The first camera's holds those of the others: see `per_camera`.
+    """
 
     recipe: Location | None = Field(
         default=None, description="The recipe's folder; `run` and `check` need it."
@@ -177,6 +183,10 @@ class Config(Section):
     records: RecordsConfig = Field(default={}, validate_default=True)
     page: PageConfig = PageConfig()
     limits: Limits = Limits()
+    # These come from `cameras`, and are no keys of the file.
+    camera_name: str = Field(default="", exclude=True)
+    camera_number: int = Field(default=0, exclude=True)
+    later_cameras: tuple["Config", ...] = Field(default=(), exclude=True)
 
     @property
     @abstractmethod
@@ -189,6 +199,43 @@ class Config(Section):
     @property
     def dust_px(self) -> float:
         return self.belt.dust_mm / self.camera.mm_per_px
+
+    @property
+    def to_gate_mm(self) -> float:
+        """From where the belt leaves this camera's view."""
+        return self.gate.distance_mm - (self.camera.at_mm or 0)
+
+    @property
+    def lanes_are_reversed(self) -> bool:
+        """Lane 0 is on the right of the frames, as the camera gives them."""
+        return (self.belt.lane_order == "right-to-left") != self.camera.mirrored
+
+    @property
+    def per_camera(self) -> tuple["Config", ...]:
+        """The station as each camera sees it."""
+        return self.model_copy(update={"later_cameras": ()}), *self.later_cameras
+
+    def of_camera(self, name: str | None) -> "Config":
+        """The only camera needs no name."""
+        configs = {one.camera_name: one for one in self.per_camera}
+        if name is None and len(configs) == 1:
+            return self
+        if (config := configs.get(name.lower()) if name else None) is not None:
+            return config
+        if not self.camera_name:
+            raise BadInput("This station has one camera, with no name. Leave out --camera.")
+        cause = "This station has several cameras" if name is None else f"There is no camera {name!r}"
+        raise BadInput(f"{cause}. Name one with --camera: {', '.join(configs)}.")
+
+    def changed(self, settings: Mapping[str, object]) -> "Config":
+        """With these values for its dotted keys."""
+        values = self.model_dump(exclude_unset=True, exclude_none=True)
+        values["records"] = self.records  # its default path is relative to the file
+        for key, value in settings.items():
+            section, _, name = key.partition(".")
+            values.setdefault(section, {})[name] = value
+        own = {key: getattr(self, key) for key in ("camera_name", "camera_number", "later_cameras")}
+        return _MACHINES.validate_python(values).model_copy(update=own)
 
 
 class BeltMachine(Config):
@@ -255,4 +302,62 @@ _MACHINES: TypeAdapter[Config] = TypeAdapter(
 
 def parse_config(values: dict[str, Any], folder: Path | None = None) -> Config:
     """Takes the file's sections as dictionaries. Relative paths are taken to be in `folder`."""
-    return _MACHINES.validate_python(values, context=folder)
+    return joined([parse_camera(name, own, folder) for name, own in by_camera(values).items()])
+
+
+def parse_camera(name: str, values: dict[str, Any], folder: Path | None) -> Config:
+    return _MACHINES.validate_python(values, context=folder).model_copy(update={"camera_name": name})
+
+
+def joined(configs: Sequence[Config]) -> Config:
+    """One station of these cameras. The gates are as the first has them."""
+    first, *later = (
+        config.model_copy(update={"camera_number": number, "gate": configs[0].gate, "later_cameras": ()})
+        for number, config in enumerate(configs)
+    )
+    for config in (first, *later):
+        _check_place(config, first)
+    for config in later:
+        for earlier in configs[: config.camera_number]:
+            _check_apart(config, earlier)
+    return first.model_copy(update={"later_cameras": tuple(later)})
+
+
+def _misfit(config: Config, key: str, trouble: str) -> CamerasMisfit:
+    where = ("cameras", config.camera_name, key) if config.camera_name else ("camera", key)
+    return CamerasMisfit(where, f"{'.'.join(where)} {trouble}")
+
+
+def _check_place(config: Config, first: Config) -> None:
+    at_mm = config.camera.at_mm
+    if config.is_indexed != first.is_indexed:
+        raise _misfit(config, "scan", "is unlike the first camera's. Either all are `triggered`, or none")
+    if at_mm and config is first:
+        raise _misfit(config, "at_mm", "is not for the first camera, from which places count. Remove it")
+    if at_mm and config.is_indexed:
+        raise _misfit(config, "at_mm", "is for a belt. An indexed machine's cameras see one row of pockets")
+    if config.is_indexed or config is first:
+        return
+    if at_mm is None:
+        raise _misfit(config, "at_mm", "is missing. Measure it along the belt, from the first camera")
+    if config.to_gate_mm < NEAREST_GATE_MM:
+        raise _misfit(
+            config,
+            "at_mm",
+            "is at the gate or past it. Both it and gate.distance_mm count from the first camera",
+        )
+
+
+def _check_apart(config: Config, other: Config) -> None:
+    """One camera that is read twice would vouch for a face that nothing has seen."""
+    camera, same = config.camera, f"is that of {other.camera_name} too. Each camera needs its own"
+    if config.calibration.resolve() == other.calibration.resolve():
+        raise _misfit(config, "calibration", same)
+    if camera.path and other.camera.path and camera.path.resolve() == other.camera.path.resolve():
+        raise _misfit(config, "path", same)
+    if camera.kind is other.camera.kind is CameraKind.GENTL:
+        for one in (other, config):
+            if not one.camera.serial:
+                raise _misfit(one, "serial", "is missing. `pillgate camera list` shows each camera's")
+        if camera.serial == other.camera.serial:
+            raise _misfit(config, "serial", same)

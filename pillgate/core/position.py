@@ -38,6 +38,9 @@ class Span:
     def shifted(self, distance: float) -> "Span":
         return Span(self.start + distance, self.end + distance)
 
+    def widened(self, margin: float) -> "Span":
+        return Span(self.start - margin, self.end + margin)
+
     def joined(self, other: "Span") -> "Span":
         return Span(min(self.start, other.start), max(self.end, other.end))
 

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+MOST_CAMERAS = 6
+
 
 class Scan(StrEnum):
     LINE = "line"

@@ -14,6 +14,7 @@ class Reason(StrEnum):
     TOO_LARGE = "too_large"
     WRONG_SHADE = "wrong_shade"
     WRONG_COLOUR = "wrong_colour"
+    WRONG_FACES = "wrong_faces"
 
     # The object may be fine, but there is no proof.
     NO_TABLET = "no_tablet"
@@ -21,6 +22,9 @@ class Reason(StrEnum):
     CUT_OFF = "cut_off"
     BAD_SEAM = "bad_seam"
     ACROSS_LANES = "across_lanes"
+    MISSING_VIEW = "missing_view"
+    EXTRA_VIEW = "extra_view"
+    AMBIGUOUS_VIEW = "ambiguous_view"
     NEIGHBOUR = "neighbour"
     UNSEEN_BELT = "unseen_belt"
     POSITION_UNSURE = "position_unsure"
@@ -45,7 +49,10 @@ class Reason(StrEnum):
         return self in _DEFECTS
 
 
-_DEFECTS = Reason.DEFECT, Reason.TOO_SMALL, Reason.TOO_LARGE, Reason.WRONG_SHADE, Reason.WRONG_COLOUR
+_DEFECTS = (
+    *(Reason.DEFECT, Reason.TOO_SMALL, Reason.TOO_LARGE),
+    *(Reason.WRONG_SHADE, Reason.WRONG_COLOUR, Reason.WRONG_FACES),
+)
 
 
 class Measurement(NamedTuple):

@@ -23,7 +23,7 @@ _CURES = {
 
 
 def gate_timing(config: Config, frame_rows: int) -> GateTiming:
-    distance_mm = config.gate.distance_mm + config.camera.view_mm(frame_rows)
+    distance_mm = config.to_gate_mm + config.camera.view_mm(frame_rows)
     mm_per_ms = config.belt.max_speed_mm_s / 1000
     link = config.plc.timing
     return GateTiming(
@@ -48,11 +48,13 @@ def _opening_ms(config: Config) -> float:
 
 
 def cycle_timing(config: Config) -> CycleTiming:
+    exposure_us = max(one.camera.exposure_us for one in config.per_camera)
     link = replace(config.plc.timing, batch=config.belt.lanes)
     idle_s = replace(link, batch=0).exchange_s  # no other verdicts are on the link meanwhile
     return CycleTiming(
+        cycle_s=config.belt.cycle_ms / 1000,
         answer_s=config.belt.cycle_ms / 1000 - idle_s - link.notice_s,
-        skew_s=link.scan_s + TRIGGER_DELAY_S + config.camera.exposure_us / 1e6,
+        skew_s=link.scan_s + TRIGGER_DELAY_S + exposure_us / 1e6,
         exchange_s=idle_s,
     )
 

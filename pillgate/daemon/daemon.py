@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from pillgate.core.alarms import LATCHED, RULES, Alarm, advice
+from pillgate.core.scanning import MOST_CAMERAS
 from pillgate.core.time import LONG_AGO
 from pillgate.daemon.accounts.register import Register
 from pillgate.daemon.control.server import Tasks
@@ -63,9 +64,10 @@ class Daemon:
                 challenges=challenges,
             )
 
-        self.ring, history = os.memfd_create("pillgate-images"), os.memfd_create("pillgate-frame-history")
-        stack.callback(os.close, self.ring)
-        stack.callback(os.close, history)
+        self.ring = os.memfd_create("pillgate-images")
+        histories = [os.memfd_create("pillgate-frame-history") for _ in range(MOST_CAMERAS)]
+        for memory in (self.ring, *histories):
+            stack.callback(os.close, memory)
         self.recorder = RecorderClient(config.records, self.counters, self.ring, reserve, host)
         stack.callback(self.recorder.close)
         job = config.page, records, name, config.control_socket, station.config_file
@@ -79,7 +81,7 @@ class Daemon:
         self.ledger = Ledger(host, self.recorder, batch.counts if batch else {})
         self.health = Health(self.ledger, {alarm: why for alarm, why in latches.items() if why is not None})
         self._shared = Shared(
-            host, self.ledger, self.health, self.production, self.counters, self.ring, history
+            host, self.ledger, self.health, self.production, self.counters, self.ring, histories
         )
         self._started, self._published, self._picture_lost = host.now(), LONG_AGO, LONG_AGO
         self._assessed = LONG_AGO
@@ -102,7 +104,7 @@ class Daemon:
                 pipeline.hear_plc()  # the belt's position, and answers to earlier passes
             is_round = pipeline.plc.link.is_free or self.host.now() - self._assessed >= ROUND_S
             if news.camera or is_round:
-                pipeline.hear_camera()  # detections, to the tracker
+                pipeline.hear_cameras()  # detections, to the tracker
             pipeline.inspect()  # results from the workers, and new jobs for them
             if not is_round:
                 return  # nothing can leave yet, and the rest is most of a step's work
@@ -171,7 +173,7 @@ class Daemon:
         pipeline, time = self.pipeline, self.host.now()
         if self.recorder.pictures_lost > self._pictures_lost:
             self._pictures_lost, self._picture_lost = self.recorder.pictures_lost, time
-        warnings = {} if pipeline.is_closed else dict.fromkeys(pipeline.warnings, "")
+        warnings = {} if pipeline.is_closed else pipeline.warnings
         if time - self._picture_lost < PICTURES_WARNING_S:
             warnings[Alarm.PICTURES_LOST] = f"{self._pictures_lost} have been lost since the start."
         return warnings if pipeline.hold else warnings | self.health.yield_watch.warnings(time)

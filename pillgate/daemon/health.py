@@ -31,6 +31,10 @@ _CURES: dict[str, str] = {
     Reason.NEIGHBOUR: "Clean the belt, or feed the tablets further apart.",
     Reason.TOUCHING: "Clean the belt, or feed the tablets further apart.",
     Reason.UNSEEN_BELT: "Clean the belt, and see the lost frames in `pillgate status`.",
+    **dict.fromkeys(
+        (Reason.MISSING_VIEW, Reason.EXTRA_VIEW, Reason.AMBIGUOUS_VIEW),
+        "See that tablets do not slide between the cameras, and run `pillgate calibrate place`.",
+    ),
     Reason.POSITION_UNSURE: "Check the encoder and the link, with `pillgate check`.",
     Reason.ACROSS_LANES: "Check the guides, or run `pillgate calibrate lanes`.",
     Reason.PLC_REFUSED: "Check the link, with `pillgate plc test`.",

@@ -10,7 +10,7 @@ from pillgate.daemon.ipc.recorder_client import RecorderClient
 from pillgate.daemon.ipc.supervisor import Host
 from pillgate.daemon.logs import log
 from pillgate.records.batches import count_key
-from pillgate.records.entries import Change, Event, Judged, Remembered, Row, Setup, ViewRow
+from pillgate.records.entries import Change, Event, Judged, Remembered, Row, Setup, ViewRow, worst_first
 from pillgate.tracking.part import (
     Admitted,
     EmptyPockets,
@@ -97,15 +97,16 @@ class Ledger:
         self._recorder.post(replace(judged, image_ids=image_ids))
 
     def _judged(self, part: Part, verdict: str, setup: Setup, challenge: int | None) -> Judged:
-        time, views = self._host.now(), tuple(_view_row(*numbered) for numbered in enumerate(part.views))
+        time, views = self._host.now(), tuple(map(_view_row, part.views))
+        worst, *_ = worst_first(part.reason.value, views)
         row = Row(
             time=round(self._host.wall_time() - (time - part.exposed), 3),
             lane=part.lane,
             position_mm=_rounded(part.position_mm, 1),
             part=part.cycle,
             score=_rounded(part.score, 6),
-            stage1_score=views[0].stage1_score,
-            verifier_score=views[0].stage2_score,
+            stage1_score=worst.stage1_score,
+            verifier_score=worst.stage2_score,
             verdict=verdict,
             reason=part.reason.value,
             latency_ms=_rounded(1000 * ((part.sent or time) - part.exposed), 1),
@@ -157,15 +158,15 @@ class Ledger:
         }
 
 
-def _view_row(camera: int, view: View) -> ViewRow:
+def _view_row(view: View) -> ViewRow:
     scores, measured = view.scores, view.measurement
-    reason = measured.fault if measured else None
+    reason = view.fault or (measured.fault if measured else None)
     stage1 = stage2 = None
     if scores:
         reason = reason or (Reason.UNVERIFIED if scores.needs_stage2 else scores.reason)
         stage1, stage2 = _rounded(scores.stage1, 6), _rounded(scores.stage2, 6)
     figures = (measured.length_mm, measured.width_mm, measured.colour_delta_e) if measured else (None,) * 3
-    return ViewRow(camera, reason.value if reason else None, stage1, stage2, *figures)
+    return ViewRow(view.camera, reason.value if reason else None, stage1, stage2, *figures)
 
 
 def _at(ordered: list[float], share: float) -> float | None:

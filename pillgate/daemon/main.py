@@ -68,12 +68,12 @@ def run(config_file: Path, signals: list[int]) -> None:
     """Until SIGTERM or SIGINT turns up among the `signals`. SIGHUP reloads."""
     keep_to_fast_cores()
     station = load_station(config_file)
-    station.budget().check()
+    station.check_budgets()
     missing = list(check_devices(station))
     with ExitStack() as stack:
         notifier = stack.enter_context(closing(Notifier()))
         logs = stack.enter_context(logging_to_stderr(station.config.log_level))
-        log.info("starting", recipe=station.recipe.id, calibration=station.calibration.id)
+        log.info("starting", recipe=station.recipe.id, calibration=station.calibration_id)
         for error in missing:
             log.warning("waiting_for_device", cause=str(error))
         if station.caution:

@@ -1,6 +1,7 @@
-"""The timed path for one station's settings: camera, tracker, workers and PLC. New settings get a new one."""
+"""The timed path for a station's settings: cameras, tracker, workers and PLC. New settings get a new one."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -8,27 +9,21 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from pillgate.acquisition.camera import CameraUnavailable
-from pillgate.acquisition.scene import TabletSize
-from pillgate.calibration.drift import DriftWatch, light_limits
-from pillgate.calibration.soiling import SoilWatch
+from pillgate.config.model import Config
 from pillgate.core.alarms import Alarm, Role
 from pillgate.core.errors import PillgateError
-from pillgate.core.scanning import Sees
 from pillgate.core.time import LONG_AGO
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.budget import cycle_timing, gate_timing
-from pillgate.daemon.devices import scene_of
 from pillgate.daemon.health import Health
-from pillgate.daemon.ipc.camera_client import CameraClient
+from pillgate.daemon.ipc.camera_watch import CameraWatch, naming_cameras
 from pillgate.daemon.ipc.messages import CounterRead
 from pillgate.daemon.ipc.pool import CameraJob, InspectionJob, start_pools
 from pillgate.daemon.ipc.supervisor import Host
 from pillgate.daemon.lateness import LateTrace
 from pillgate.daemon.ledger import VERDICTS, Ledger
 from pillgate.daemon.station import Station
-from pillgate.daemon.workers.acquisition import AcquirerJob
 from pillgate.inference.choice import Choice
-from pillgate.inference.recipe import SampleKind
 from pillgate.plc.client import Heard, PlcClient
 from pillgate.plc.links.base import Link
 from pillgate.plc.links.diagnosis import as_sentence
@@ -45,10 +40,8 @@ from pillgate.tracking.sorting import SortingRound
 from pillgate.tracking.windows import SentWindow
 
 LONGEST_WAIT_S = 0.02  # the link's replies, which set the loop's pace, come sooner
-CAMERA_SILENCE_S = 0.25
 INFERENCE_SILENCE_S = 1.0
 PLC_SILENCE_S = 0.25
-LIGHT_STALE_S = 5.0
 SETTLING_S = 2 * HEARTBEAT_TIMEOUT_S  # until the PLC has dropped its passes, and said so
 PLC_LATCHES = {Alarm[str(flag.name)]: flag for flag in LATCH_FLAGS}
 
@@ -63,7 +56,7 @@ class Shared:
     production: Production
     counters: PlcCounters
     ring: int
-    frame_history: int
+    frame_histories: list[int]  # by camera
 
 
 class News(NamedTuple):
@@ -80,31 +73,28 @@ class Pipeline:
         self.hold: Reason | None = None
         self.is_closed = self._is_passing = False
         self._last_free = LONG_AGO
-        self._opened = self._light_read = self._now()
-        self._ids = recipe.id, station.calibration.id
-        self._edge_widths: list[float] = []
+        self._opened = self._now()
+        self._ids = recipe.id, station.calibration_id
         self.lateness = LateTrace()
-        self.tracker, stale_s = _tracker_for(station)
+        self.tracker = _tracker_for(station)
 
         latched = State(sum(flag for alarm, flag in PLC_LATCHES.items() if alarm in alarms))
         self.plc = PlcClient[SentWindow](
             link, ProtocolSession(config.plc.mm_per_count, shared.counters), latched
         )
-        scene = scene_of(config, station.calibration)
-        light = light_limits(config.limits, scene.flat, scene.min_contrast)
-        good = recipe.reference.of(SampleKind.GOOD)
-        crops, scores = recipe.reference.crops[good], recipe.reference.stage1_scores[good]
-        self.drift = DriftWatch(config.limits, light, crops, scores, alarms)
-        self._soil = SoilWatch(config.limits, scene.min_contrast)
-
-        tablet, history = TabletSize.of(recipe.settings.geometry), shared.frame_history
-        job = AcquirerJob(config, station.calibration, tablet, station.lanes, stale_s, light[1], history)
-        acquirer = shared.host.process("pillgate.daemon.workers.acquisition", job, shared.ring, history)
-        self._camera = CameraClient(acquirer, self.tracker)
-        camera = CameraJob("", Sees.TOP, config.belt.shadow_mm / config.camera.mm_per_px, config.dust_px)
-        inspection = InspectionJob(recipe, (camera,))
+        self.cameras = [
+            CameraWatch(
+                one, self.tracker, shared.host, alarms, shared.ring, shared.frame_histories[one.number]
+            )
+            for one in station.cameras
+        ]
+        inspection = InspectionJob(recipe, tuple(_camera_job(one.config) for one in station.cameras))
         self._pools = start_pools(shared.host, inspection, config.inference, self.tracker, shared.ring)
         shared.health.start_over(self._now())
+
+    def forget_drift(self, alarm: Alarm) -> None:
+        for camera in self.cameras:
+            camera.drift.faults.discard(alarm)
 
     def hear_plc(self) -> None:
         """Where the belt is, and which passes the PLC has taken."""
@@ -130,8 +120,9 @@ class Pipeline:
         self.tracker.follow_counter(heard.read, answer.position_mm, restarted=is_void)
         if sorting := self.tracker.sorting:
             sorting.follow(self._shared.counters.totals, answer.position_mm, restarted=is_void)
-        if self.station.config.camera.overlaps:
-            self._camera.worker.process.send(CounterRead(heard.read, answer.position_mm))
+        for camera in self.cameras:
+            if camera.viewpoint.config.camera.overlaps:
+                camera.process.send(CounterRead(heard.read, answer.position_mm))
 
     def _acknowledge_for_plc(self) -> None:
         """The PLC clears nothing by itself, so that a press gets its entry in the audit trail."""
@@ -139,23 +130,18 @@ class Pipeline:
             self._shared.ledger.audit("the PLC's acknowledge input", "alarms_acknowledged", latched)
             self.plc.acknowledge(self._now())
 
-    def hear_camera(self) -> None:
-        """Its detections go to the tracker."""
-        for read in self._camera.step(self._now()):
-            self.drift.note(self._soil.note(read.reading, read.belt), self._edge_widths)
-            self._edge_widths, self._light_read = [], self._now()
-        if self._camera.lag_s is not None:
-            self.lateness.note_frame(self._camera.lag_s)
-        if self.tracker.waits_for_ready and self._now() - self._light_read > LIGHT_STALE_S:
-            self.drift.forget_light()
+    def hear_cameras(self) -> None:
+        """Their detections go to the tracker."""
+        for camera in self.cameras:
+            camera.hear(self._now())
+            if camera.client.lag_s is not None:
+                self.lateness.note_frame(camera.client.lag_s)
 
     def inspect(self) -> None:
         """The workers' results go to the tracker, and its jobs to them."""
         for pool in self._pools:
-            if not (results := pool.step(self._now())):
-                continue
-            self._edge_widths += [one.edge_width_px for one in results if one.edge_width_px is not None]
-            self._soil.note_tablets(one.shade_gain for one in results if one.shade_gain is not None)
+            for result in pool.step(self._now()):
+                self.cameras[result.camera].note_result(result)
 
     def book(self) -> None:
         """Puts what the tracker has decided on record."""
@@ -175,11 +161,12 @@ class Pipeline:
         if isinstance(outcome, UnseenBelt | UnseenCycles) and means_to_pass:
             health.yield_watch.note_unseen(self._now())
         if isinstance(outcome, Moved) and outcome.state in VERDICTS:
-            part, scores = outcome.part, outcome.part.views[0].scores
+            part = outcome.part
             health.defect_run.note(part, is_passing=self._is_passing)
             self.lateness.note_verdict(part)
-            if scores and part.score is not None and part.score <= 1:
-                self.drift.note_score(scores.stage1)
+            for view in part.views:
+                if view.scores and view.score is not None and view.score <= 1:
+                    self.cameras[view.camera].drift.note_score(view.scores.stage1)
             if means_to_pass:
                 health.yield_watch.note_tablet(count_key(VERDICTS[outcome.state], part.reason, None))
 
@@ -187,20 +174,16 @@ class Pipeline:
         """Those whose cause is there now."""
         time, state, stage1 = self._now(), self.plc.state, self._pools[0]
         answered = stage1.answered if self.engine and not stage1.is_distrusted(time) else LONG_AGO
-        causes = {
-            Alarm.CAMERA_LOST: time - self._camera.answered > CAMERA_SILENCE_S,
-            Alarm.INFERENCE_DOWN: time - answered > INFERENCE_SILENCE_S,
-            Alarm.PLC_LOST: time - self.plc.heard > PLC_SILENCE_S,
-        }
-        found = {alarm for alarm, stands in causes.items() if stands} | _alarms_in(state)
-        found |= self.tracker.alarms(time) | self._camera.alarms | self.drift.faults
-        if found & {Alarm.CAMERA_FROZEN, Alarm.LIGHT_DRIFT, Alarm.COLOUR_DRIFT}:
-            found.discard(Alarm.FRAMES_OVERDUE)  # these say why no frame is usable
-        details = {Alarm.RECIPE_MISFIT: self.station.misfit} if self.station.misfit else {}
-        if Alarm.PLC_LOST in found:
+        found = naming_cameras({camera: camera.alarms(time) for camera in self.cameras})
+        found |= dict.fromkeys(_alarms_in(state), "")
+        if time - answered > INFERENCE_SILENCE_S:
+            found[Alarm.INFERENCE_DOWN] = ""
+        if time - self.plc.heard > PLC_SILENCE_S:
             cause = self.plc.link.last_error or "check its cable, its program and the plc settings"
-            details[Alarm.PLC_LOST] = as_sentence(cause)
-        return dict.fromkeys(found, "") | details
+            found[Alarm.PLC_LOST] = as_sentence(cause)
+        if self.station.misfit:
+            found[Alarm.RECIPE_MISFIT] = self.station.misfit
+        return found
 
     def send_verdicts(self, alarms: Mapping[Alarm, str]) -> None:
         """With a heartbeat and passes, unless an alarm or a hold stands."""
@@ -243,14 +226,14 @@ class Pipeline:
     def wait(self) -> News:
         """For any part. Frames of empty belt are not worth waking for, and are heard with the PLC's reply."""
         link, time = self.plc.link, self._now()
-        port, camera = link.port.fileno(), self._camera.worker.process.fileno()
+        port, cameras = link.port.fileno(), [camera.process.fileno() for camera in self.cameras]
         workers = [one.worker.process.fileno() for pool in self._pools for one in pool.workers]
         wait_s = min(LONGEST_WAIT_S, link.due - time)
         self.lateness.note_wait(time, wait_s)
-        sources = [port, camera if self.tracker.awaits_detection else None, *workers]
+        sources = [port, *(cameras if self.tracker.awaits_detection else ()), *workers]
         if not (ready := self._shared.host.wait(sources, wait_s)):
             return News(plc=True, camera=True)
-        return News(plc=port in ready or link.due <= self._now(), camera=camera in ready)
+        return News(plc=port in ready or link.due <= self._now(), camera=any(one in ready for one in cameras))
 
     def close(self) -> None:
         """Settles every part. The heartbeat ends here, and the PLC goes back to ejecting."""
@@ -259,7 +242,8 @@ class Pipeline:
         self.is_closed = True
         with ExitStack() as stack:
             stack.callback(self.plc.link.port.close)
-            stack.callback(self._camera.worker.process.close)
+            for camera in self.cameras:
+                stack.callback(camera.process.close)
             for pool in self._pools:
                 stack.callback(pool.close)
             self.reject_undecided(Reason.STOPPED)
@@ -282,13 +266,14 @@ class Pipeline:
         return next((pool.failure for pool in self._pools if pool.failure), None)
 
     def has_started(self) -> bool:
-        """Its engines are proved, and its camera has taken the settings or is not there to ask."""
-        camera = self._camera
+        """Its engines are proved, and each camera has taken the settings or is not there to ask."""
         if self.engine_failure:
             raise self.engine_failure
-        if camera.error and not isinstance(camera.error, CameraUnavailable):
-            raise camera.error
-        return bool(self.engine and (camera.error or camera.answered > LONG_AGO))
+        for camera in self.cameras:
+            if (error := camera.client.error) and not isinstance(error, CameraUnavailable):
+                with camera.viewpoint.named_in_errors():
+                    raise error
+        return bool(self.engine) and all(one.client.error or one.has_answered for one in self.cameras)
 
     @property
     def choices(self) -> list[Choice]:
@@ -305,32 +290,34 @@ class Pipeline:
         return Setup(*self._ids, self.engine or "none", self.station.config.camera.mm_per_px)
 
     @property
-    def warnings(self) -> set[Alarm]:
-        warnings = self.drift.warnings | self._soil.warnings | self._camera.warnings
+    def warnings(self) -> dict[Alarm, str]:
+        warnings = naming_cameras({camera: camera.warnings for camera in self.cameras})
         for pool, warning in zip(self._pools, (Alarm.WORKER_DOWN, Alarm.VERIFIER_DOWN), strict=False):
             if self.engine and not pool.is_complete:
-                warnings.add(warning)
+                warnings[warning] = ""
         return warnings
 
     def status(self) -> dict[str, Any]:
-        drift, link, setup = self.drift.status(), self.plc.link, self.setup
-        has_sight = self._camera.answered > LONG_AGO and not self.is_closed
-        pids = {"acquisition": self._camera.worker.process.pid}
+        link, setup = self.plc.link, self.setup
+        cameras = [camera.status(self._now(), is_closed=self.is_closed) for camera in self.cameras]
+        processes = {"acquisition": [camera.process for camera in self.cameras]}
         for name, pool in zip(("inference", "verifier"), self._pools, strict=False):
-            for number, one in enumerate(pool.workers, start=1):
-                pids[name if number == 1 else f"{name}{number}"] = one.worker.process.pid
+            processes[name] = [one.worker.process for one in pool.workers]
+        pids = {
+            name if number == 1 else f"{name}{number}": process.pid
+            for name, each in processes.items()
+            for number, process in enumerate(each, start=1)
+        }
         return {
             "recipe": setup.recipe,
             "recipe_name": self.station.recipe_path.name,
             "calibration": setup.calibration,
-            "scan": self.station.config.camera.scan.value,
+            "cameras": cameras,
+            **{key: cameras[0][key] for key in ("scan", "light_drift", "drift", "belt")},
             "engine": self.engine,
             "ms_per_crop": [round(1000 * pool.seconds_each, 2) for pool in self._pools],
             "belt_speed_mm_s": round(self.tracker.speed_mm_s),
-            "light_drift": drift["light"]["drift"] if has_sight else None,
-            "drift": drift,
-            "belt": self._soil.status(),
-            "lost_frames": dict(self._camera.lost_frames),
+            "lost_frames": dict(sum((camera.client.lost_frames for camera in self.cameras), Counter())),
             "plc": {"errors": link.errors, "last_error": link.last_error},
             "pids": pids,
         }
@@ -342,11 +329,16 @@ def _alarms_in(state: State) -> frozenset[Alarm]:
     return latched if State.AT_SPEED in state else latched | {Alarm.BELT_OFF_SPEED}
 
 
-def _tracker_for(station: Station) -> tuple[AnyTracker, float]:
-    """With the age at which a frame is of no more use to it."""
-    config = station.config
+def _camera_job(config: Config) -> CameraJob:
+    shadow_px = config.belt.shadow_mm / config.camera.mm_per_px
+    return CameraJob(config.camera_name, config.camera.sees, shadow_px, config.dust_px)
+
+
+def _tracker_for(station: Station) -> AnyTracker:
+    config, cameras = station.config, station.cameras
+    bands = [camera.band for camera in cameras]
     if config.is_indexed:
-        tracker = IndexedTracker(cycle_timing(config), station.band, config.belt.lanes)
-        return tracker, config.belt.cycle_ms / 1000
-    timing = gate_timing(config, station.calibration.camera.height)
-    return BeltTracker(timing, station.band), timing.distance_mm / timing.max_speed_mm_s
+        return IndexedTracker(cycle_timing(config), bands, config.belt.lanes)
+    timings = [gate_timing(camera.config, camera.calibration.camera.height) for camera in cameras]
+    width_mm = min(one.model.settings.geometry.width.low * one.config.camera.mm_per_px for one in cameras)
+    return BeltTracker(timings, bands, width_mm)

@@ -15,7 +15,7 @@ from pillgate.records.report.station import StatedCalibration, StatedRecipe, Sta
 
 
 def station_event(name: str, station: Station) -> dict[str, Any]:
-    config, recipe, calibration = station.config, station.recipe, station.calibration
+    config, recipe, calibration = station.config, station.recipe, station.calibrations[0]
     limits = recipe.settings.limits or size_limits(recipe.settings.geometry, recipe.settings.mm_per_px)
     return StationRecord(
         name=legible(name),
@@ -50,7 +50,7 @@ def keep_copies(station: Station) -> None:
     """It waits for the disk. A failure stops no line: an archive then takes the originals, or says so."""
     records = station.config.records.path
     try:
-        keep(records, station.calibration.to_bytes())
+        keep(records, station.calibrations[0].to_bytes())
         keep_recipe(records, station.recipe_path, station.recipe.id)
     except (PillgateError, OSError) as error:
         log.warning("copies_not_kept", cause=str(error))

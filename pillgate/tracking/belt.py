@@ -1,9 +1,11 @@
 """Decides the verdict of each part on a moving belt.
 
-A part is a reject until its `Draft` finds nothing missing from its proof.
+A part is a reject until its `Draft` finds nothing missing from its proof. The first camera counts the parts.
+A later one adds only those on belt where the first saw nothing.
 """
 
 from collections import deque
+from collections.abc import Sequence
 
 from pillgate.core.alarms import Alarm
 from pillgate.core.band import Band
@@ -13,19 +15,18 @@ from pillgate.core.verdicts import Reason
 from pillgate.plc.protocol import Answer, Code, GateCommand
 from pillgate.tracking.draft import Draft, PlcTraits
 from pillgate.tracking.jets import Jets
+from pillgate.tracking.pairing import OUTLINE_MM, Group, Located, Pairing
 from pillgate.tracking.part import Admitted, Detection, Part, PartState, UnseenBelt
 from pillgate.tracking.scheduler import Tracker
 from pillgate.tracking.sorting import Opening, Side, SortingRound, beside
-from pillgate.tracking.stretch import BeltSeen, Coverage, RowSteps, ScaleWatch, Stretch
-from pillgate.tracking.survey import BeltSurvey
+from pillgate.tracking.stretch import BeltSeen
+from pillgate.tracking.survey import BeltSurvey, Sight
 from pillgate.tracking.timing import GateTiming
 from pillgate.tracking.windows import SentWindow, SentWindows
 
 MOST_INSPECTING = 256  # beyond this, new parts are rejected as late
 MOST_UNSENT_REJECTS = 64  # beyond this the oldest is not announced; the gate ejects it all the same
 MOTION_DOUBT_S = 1.0
-LEAST_MATCHED_MM = 30.0  # overlapping frames measure the belt only on objects, but precisely
-ROW_SMOOTHING = 0.1  # a block's place by the counter is rough
 DECOY_LENGTHS = 1, 0.5, 0.25  # of its tablet's; one ahead is shortened if time is short
 
 
@@ -34,16 +35,16 @@ def _is_late(command: GateCommand) -> bool:
 
 
 class BeltTracker(Tracker[BeltSeen]):
-    def __init__(self, timing: GateTiming, band: Band | None) -> None:
-        super().__init__(band, timing.exchange_s)
-        self._timing = timing
+    def __init__(
+        self, timings: Sequence[GateTiming], bands: Sequence[Band | None], tablet_mm: float = 0
+    ) -> None:
+        """Each camera has a timing and a band. `tablet_mm` is the least belt that a tablet takes."""
+        self._timing = timing = timings[0]
+        super().__init__(bands, timing.exchange_s)
         self._encoder = EncoderHistory(timing.max_speed_mm_s, timing.mm_per_count)
-        self._stretch, self._coverage = Stretch(self._encoder), Coverage()
-        self._row_steps = RowSteps(self._encoder, timing.max_error_mm)
-        if timing.frames_overlap:
-            self.scale = ScaleWatch(LEAST_MATCHED_MM, smoothing=1)
-        else:
-            self.scale = ScaleWatch(timing.distance_mm, ROW_SMOOTHING)
+        self.sights = [Sight(one, self._encoder) for one in timings]
+        distances = [one.distance_mm for one in timings]
+        self._pairing = Pairing(len(timings), max(distances) - min(distances), tablet_mm)
         self.plc, self._jets = PlcTraits(), Jets(timing)
         self._sent = SentWindows(timing.linger_mm)
         self._misbehaved = LONG_AGO  # when the counter last ran backwards or too fast
@@ -52,54 +53,125 @@ class BeltTracker(Tracker[BeltSeen]):
 
     @property
     def _survey(self) -> BeltSurvey:
-        return BeltSurvey(self._timing, self._stretch, self._encoder, self.scale)
+        return BeltSurvey(self.sights)
 
     @property
     def awaits_detection(self) -> bool:
-        return bool(self._stretch.unfinished or self._undecided)
+        return bool(self._undecided) or any(sight.stretch.unfinished for sight in self.sights)
 
-    def see(self, seen: BeltSeen) -> None:
-        if seen.stretch != self._stretch.number:
-            self.lose_sight()
-            self._stretch.number = seen.stretch
-        if self._jets.must_recall(seen, self._sent):
+    def stale_s(self, camera: int) -> float:
+        return self.sights[camera].timing.distance_mm / self._timing.max_speed_mm_s
+
+    def see(self, seen: BeltSeen, camera: int = 0) -> None:
+        sight = self.sights[camera]
+        if seen.stretch != sight.stretch.number:
+            self.lose_sight(camera)
+            sight.stretch.number = seen.stretch
+        unseen = sight.extend(seen)
+        if camera == 0:
+            self._outcomes += map(UnseenBelt, unseen)
+        if self._jets.shows_sliding(seen, self._survey, camera, self._sent):
+            self._note_sliding()
+        for detection in sorted(seen.detections, key=lambda one: one.place.span.start):
+            self._track(detection, seen.exposed, camera)
+
+    def _note_sliding(self) -> None:
+        if self._jets.must_recall():
             self.needs_recall, self.recall_cause = True, "object_slid"
-        stretch = self._stretch
-        stretch.extend(seen, memory_mm=2 * self._timing.distance_mm)
-        if origin := stretch.origin(Span(seen.length_mm, seen.length_mm)):
-            self._outcomes += map(UnseenBelt, self._coverage.saw(origin, stretch.judged_mm, seen.length_mm))
-        for step in seen.steps if self._timing.frames_overlap else self._row_steps.follow(seen):
-            self.scale.compare(*step)
-        for detection in seen.detections:
-            self._track(detection, seen.exposed)
 
-    def _track(self, detection: Detection, exposed: Moment) -> None:
-        part = self._admit(detection, exposed)
+    def _track(self, detection: Detection, exposed: Moment, camera: int) -> None:
+        sight = self.sights[camera]
+        located = sight.locate(detection.place)
+        group, ambiguous = self._pairing.find(camera, located) if located else (None, [])
+        if group:
+            group.part.add_view(camera, detection)
+        else:
+            group = Group(self._new_part(detection, exposed, camera))
+            ambiguous = [*ambiguous, group] if ambiguous else []
+        part = group.part
+        sight.stretch.parts[part] = detection.place
+        if located:
+            self._pairing.add(group, camera, located)
+        if camera == 0:
+            self._take_on(part)
+        elif part.fault:
+            self._rule_out(part, part.fault)
+        for one in ambiguous:
+            one.is_ambiguous = True
+            self._rule_out(one.part, Reason.AMBIGUOUS_VIEW)
+            if self._pairing.is_tablet(one.first):
+                self._note_sliding()
+        if len(group.found) > 1:
+            self._check_for_slip(group)
+
+    def _take_on(self, part: Part) -> None:
+        """Until now it may have had only views that came before the first camera's."""
+        self._admit(part)
         part.deadline = self._deadline(part)
-        self._stretch.parts.append(part)
         if self.sorting and not self.sorting.passes_tablets:
             part.objection = part.objection or Reason.SORTING_TEST
-        if detection.fault:
-            self._reject(part, detection.fault)
+        if part.fault:
+            self._reject(part, part.fault)
         elif part.deadline == LONG_AGO:
             self._reject(part, Reason.POSITION_UNSURE)
         elif len(self._undecided) > MOST_INSPECTING and self._count_inspecting() > MOST_INSPECTING:
             self._reject(part, Reason.LATE, out_of_time=True)
 
+    def _rule_out(self, part: Part, reason: Reason) -> None:
+        """One that is not yet counted is rejected once it is. For one whose pass has left, it is too late."""
+        part.is_proven = False
+        if part in self._undecided:
+            self._reject(part, reason)
+        elif part.is_undecided:
+            part.views[0].fault = part.views[0].fault or reason
+
+    def _check_for_slip(self, group: Group) -> None:
+        for camera, located in group.found.items():
+            place = self.sights[camera].stretch.parts.get(group.part)
+            if place is None or place.span.start < self._pairing.doubt_mm(located):
+                self._rule_out(group.part, Reason.UNSEEN_BELT)  # the trace of a slip may have gone by unseen
+        if self._pairing.follows_a_stray(group):
+            self._rule_out(group.part, Reason.AMBIGUOUS_VIEW)
+
+    def _find_strays(self) -> None:
+        """Settles each part that some camera has gone by without a view of."""
+        for group in list(self._pairing.incomplete):
+            absent = next(camera for camera in range(len(self.sights)) if camera not in group.found)
+            if not (reason := self._why_absent(group.first, self.sights[absent])):
+                continue
+            self._pairing.incomplete.remove(group)
+            if reason is Reason.MISSING_VIEW and self._pairing.is_tablet(group.first):
+                self._note_sliding()
+            if absent > 0 or reason is not Reason.MISSING_VIEW:
+                self._rule_out(group.part, reason)
+            else:
+                self._reject(self._admit(group.part), Reason.EXTRA_VIEW)
+
+    def _why_absent(self, located: Located, sight: Sight) -> Reason | None:
+        """None while its view may still come."""
+        if not (belt := sight.belt_of(located.at_gate)):
+            return None
+        slack_mm = located.error_mm + sight.timing.max_error_mm + OUTLINE_MM
+        there = sight.objects_in(belt.widened(slack_mm), located.lanes)
+        if isinstance(there, Reason):
+            has_gone_by = there is Reason.UNSEEN_BELT and belt.end + slack_mm < sight.stretch.settled.end
+            return there if has_gone_by else None
+        is_unplaced = not all(map(self._pairing.has, there))
+        return Reason.POSITION_UNSURE if is_unplaced else Reason.MISSING_VIEW
+
     def _count_inspecting(self) -> int:
         return sum(part.state is PartState.INSPECTING for part in self._undecided)
 
-    def lose_sight(self) -> None:
-        """The stretch has ended: no part near its end can be proven."""
+    def lose_sight(self, camera: int = 0) -> None:
+        """Its stretch has ended: no part near that end can be proven."""
         self.reject_all(Reason.UNSEEN_BELT)
-        self._coverage.is_blind = True
-        self._stretch = Stretch(self._encoder)
-        self._sent.forget_places()
-        self._row_steps = RowSteps(self._encoder, self._timing.max_error_mm)
+        self.sights[camera].end_stretch()
+        if camera == 0:
+            self._sent.forget_places()
 
-    def distrust_frame_times(self) -> None:
-        """Every window was placed by them."""
-        self.lose_sight()
+    def distrust_frame_times(self, camera: int = 0) -> None:
+        """Every window was placed or proved by them."""
+        self.lose_sight(camera)
         self.needs_recall, self.recall_cause = True, "frames_mistimed"
 
     def follow_counter(self, read: Moment, position: float, *, restarted: bool) -> None:
@@ -114,9 +186,13 @@ class BeltTracker(Tracker[BeltSeen]):
             self.distrust_passes()
             self._rejects.clear()
             self._decoys.clear()
-            self._row_steps = RowSteps(self._encoder, self._timing.max_error_mm)
+            self._pairing.clear()
+            for sight in self.sights:
+                sight.forget_steps()
             self.close()
-        self._coverage.belt_at(position)
+        for sight in self.sights:
+            sight.coverage.belt_at(position)
+        self._pairing.forget_before(position - self._timing.distance_mm)
         self._sent.belt_at(position)
         self._jets.belt_at(position, is_new_count=restarted or not is_possible)
         self.speed_mm_s = self._encoder.speed_mm_s
@@ -132,22 +208,26 @@ class BeltTracker(Tracker[BeltSeen]):
     def distrust_passes(self) -> None:
         """The line may have stopped for a faulty engine, and only undecided parts are withdrawn for that."""
         self._sent.distrust()
-        for part in self._stretch.parts:
-            part.is_proven &= part.is_undecided
+        for sight in self.sights:
+            for part in sight.stretch.parts:
+                part.is_proven &= part.is_undecided
 
-    def alarms(self, time: HostTime) -> set[Alarm]:
-        timing = self._timing
+    def alarms(self, time: HostTime, camera: int = 0) -> set[Alarm]:
+        sight = self.sights[camera]
+        timing = sight.timing
         causes = {
-            Alarm.FRAMES_OVERDUE: self._coverage.behind_mm > timing.distance_mm,
+            Alarm.FRAMES_OVERDUE: sight.coverage.behind_mm > timing.distance_mm,
             Alarm.BELT_MOTION: time - self._misbehaved < MOTION_DOUBT_S,
-            Alarm.BELT_SCALE: abs(self.scale.error or 0) * timing.distance_mm > timing.max_error_mm / 2,
+            Alarm.BELT_SCALE: abs(sight.scale.error or 0) * timing.distance_mm > timing.max_error_mm / 2,
         }
         return {alarm for alarm, stands in causes.items() if stands}
 
     def close(self) -> None:
-        self._outcomes += map(UnseenBelt, self._coverage.lose_counter())
+        unseen, *_ = (sight.coverage.lose_counter() for sight in self.sights)
+        self._outcomes += map(UnseenBelt, unseen)
 
     def next_message(self, time: HostTime, stop: Reason | None) -> tuple[list[GateCommand], list[SentWindow]]:
+        self._find_strays()
         self._expire(time, stop)
         windows = [] if stop else self._send_windows(self._draft(time))
         commands = [window.command for window in windows]
@@ -208,11 +288,13 @@ class BeltTracker(Tracker[BeltSeen]):
         return self._survey.last_moment_for(window) if window else LONG_AGO
 
     def _rough_window(self, part: Part) -> Span | None:
-        survey, span = self._survey, part.place.span
-        if not (placed := survey.place_roughly(span)):
+        sight, span = self.sights[part.views[0].camera], part.place.span
+        if not (placed := sight.place_roughly(span)):
             return None
-        part.position_mm = span.middle + placed.origin_mm
-        return survey.window(span, placed)
+        past_first_mm = self._timing.distance_mm - sight.timing.distance_mm
+        if placed.error_mm <= self._timing.max_error_mm:  # a silent PLC leaves it wide open
+            part.position_mm = span.middle + placed.origin_mm - past_first_mm
+        return sight.timing.window(span.shifted(placed.origin_mm), placed.error_mm)
 
     def decoy_sides(self, *, has_sensors: bool) -> set[Side]:
         # A gate's sensor proves the distance itself, and would latch an alarm for a gate opened on nothing.
@@ -223,9 +305,10 @@ class BeltTracker(Tracker[BeltSeen]):
         commands: list[GateCommand] = []
         for decoy in list(self._decoys):
             sorting, part, opening = decoy
-            if sorting is not self.sorting or not sorting.needs(opening) or part not in self._stretch.parts:
+            place = self.sights[0].stretch.parts.get(part)
+            if sorting is not self.sorting or not sorting.needs(opening) or place is None:
                 self._decoys.remove(decoy)
-            elif len(commands) < most and (command := self._decoy(part.place.span, opening, time)):
+            elif len(commands) < most and (command := self._decoy(place.span, opening, time)):
                 self._decoys.remove(decoy)
                 sorting.sent(opening, command)
                 commands.append(command)

@@ -9,6 +9,7 @@ from pillgate.core.position import Span
 from pillgate.core.verdicts import Reason
 from pillgate.tracking.draft import Draft
 from pillgate.tracking.stretch import BeltSeen
+from pillgate.tracking.survey import BeltSurvey
 from pillgate.tracking.timing import GateTiming
 from pillgate.tracking.windows import SentWindow, SentWindows
 
@@ -31,8 +32,9 @@ class Jets:
         self._has_recalled = False
         self._position_mm: float | None = None
 
-    def must_recall(self, seen: BeltSeen, sent: SentWindows) -> bool:
-        if not self._timing.jet_lanes or not self._shows_sliding(seen, sent):
+    def must_recall(self) -> bool:
+        """Call it when an object has slid."""
+        if not self._timing.jet_lanes:
             return False
         is_news = self._doubted_mm <= 0 or not self._has_recalled
         self._doubted_mm, self._has_recalled = LONGEST_WAY * self._timing.distance_mm, True
@@ -45,35 +47,39 @@ class Jets:
 
     def rest(self, draft: Draft) -> None:
         """Call it when the draft has its passes."""
-        if self._doubted_mm <= 0:
-            _rest_jets(draft, self._timing.jet_lanes)
+        if self._timing.jet_lanes and self._doubted_mm <= 0 and (settled := draft.survey.settled):
+            _rest_jets(draft, settled)
 
-    def _shows_sliding(self, seen: BeltSeen, sent: SentWindows) -> bool:
+    def shows_sliding(self, seen: BeltSeen, survey: BeltSurvey, camera: int, sent: SentWindows) -> bool:
+        if not self._timing.jet_lanes:
+            return False
         if seen.has_strays or any(one.fault is Reason.BAD_SEAM for one in seen.detections):
             return True
+        if not seen.detections or (shift_mm := survey.shifts_mm[camera]) is None:
+            return False
         # Nothing but a jump or a fall puts a new object on belt for which a window has left.
         return any(
-            window.opens_for and self._timing.admitted(window.opens_for, 0).overlaps(one.place.span)
+            window.opens_for
+            and self._timing.admitted(window.opens_for, 0).overlaps(one.place.span.shifted(shift_mm))
             for one in seen.detections
             for lane in one.place.lanes
             for window in sent.in_lane(lane)
         )
 
 
-def _rest_jets(draft: Draft, lanes: int) -> None:
-    stretch, timing = draft.survey.stretch, draft.survey.timing
-    due_mm = stretch.settled.end - _patience_mm(timing)
-    for lane in range(lanes):
+def _rest_jets(draft: Draft, settled: Span) -> None:
+    timing = draft.survey.nearest
+    due_mm, gate_mm = settled.end - _patience_mm(timing), settled.end - timing.distance_mm
+    for lane in range(timing.jet_lanes):
         windows = [window for window in draft.in_lane(lane) if window.opens_for]
         quiet = [window.opens_for for window in windows if window.opens_for]
         fronts = {one.part.place.span.start: one for one in draft.windows if one in windows and one.part}
-        for run in _between(_walls(draft, lane, windows), stretch.settled):
+        for run in _between(_walls(draft, lane, windows), settled):
             for gap in _between(quiet, run):
                 leads_to = fronts.get(gap.end)
-                is_ahead_of_gate = gap.end > stretch.settled.end - timing.distance_mm
                 is_due = gap.start < due_mm and draft.room(lane) > KEPT_FOR_PASSES
-                if leads_to or (is_due and is_ahead_of_gate):
-                    _rest_over(draft, lane, gap, run, leads_to)
+                if leads_to or (is_due and gap.end > gate_mm):
+                    _rest_over(draft, lane, gap, run, leads_to, gate_mm)
 
 
 def _patience_mm(timing: GateTiming) -> float:
@@ -84,10 +90,9 @@ def _patience_mm(timing: GateTiming) -> float:
 
 def _walls(draft: Draft, lane: int, windows: list[SentWindow]) -> list[Span]:
     """All in this lane that the jet must still blow on."""
-    stretch = draft.survey.stretch
     passed = {window.part for window in windows}
-    places = [part.place for part in stretch.parts if not (part.is_proven and part in passed)]
-    return [place.span for place in places + stretch.unfinished if lane in place.lanes]
+    objects = draft.survey.objects(lane)
+    return [span for part, span in objects if not (part and part.is_proven and part in passed)]
 
 
 def _between(spans: list[Span], within: Span) -> Iterator[Span]:
@@ -100,11 +105,13 @@ def _between(spans: list[Span], within: Span) -> Iterator[Span]:
         yield Span(start, within.end)
 
 
-def _rest_over(draft: Draft, lane: int, gap: Span, run: Span, leads_to: SentWindow | None) -> None:
-    """`run` is the belt between two walls that holds the gap."""
+def _rest_over(
+    draft: Draft, lane: int, gap: Span, run: Span, leads_to: SentWindow | None, gate_mm: float
+) -> None:
+    """`run` is the belt between two walls that holds the gap. The belt before `gate_mm` is past the gate."""
     survey, timing = draft.survey, draft.survey.timing
     # It overlaps the windows on either side, so that no puff comes between them.
-    earliest = max(gap.start - timing.closing_mm, survey.stretch.settled.end - timing.distance_mm)
+    earliest = max(gap.start - timing.closing_mm, gate_mm)
     wanted = Span(earliest, gap.end if leads_to else gap.end + timing.closing_mm)
     if not (placed := survey.place(wanted)):
         return

@@ -53,6 +53,8 @@ class Result:
     edge_width_px: float | None = None  # measured on a sample, to watch the focus
     shade_gain: float | None = None  # on the same sample: over the recipe's shade; NaN if far from it
     measurement: Measurement | None = None  # from stage 1; its fault rejects the view, whatever the score
+    face_up: int | None = None  # which of two unlike faces lies uppermost, if this view can tell
+    camera: int = 0
 
 
 @dataclass(eq=False)
@@ -62,6 +64,9 @@ class View:
     image_id: int | None
     scores: Scores | None = None
     measurement: Measurement | None = None
+    face_up: int | None = None
+    camera: int = 0
+    fault: Reason | None = None  # why it cannot be inspected, or why a worker made nothing of it
     is_with_worker: bool = False
 
     @property
@@ -78,9 +83,10 @@ class View:
 
 @dataclass(eq=False)
 class Part:
-    place: Place
-    views: list[View]
+    place: Place  # as the camera of its first view has it
+    views: list[View]  # in the order of the cameras
     exposed: HostTime
+    cameras: int = 1  # that must each give a view
     deadline: HostTime = LONG_AGO
     state: PartState = PartState.INSPECTING
     reason: Reason = Reason.GOOD  # for the records; it means nothing until `state` is a verdict
@@ -99,6 +105,22 @@ class Part:
             raise ValueError(f"A part cannot go from {self.state.name} to {state.name}.")
         self.state = state
 
+    def add_view(self, camera: int, detection: Detection) -> None:
+        self.views.append(View(detection.image_id, camera=camera, fault=detection.fault))
+        self.views.sort(key=lambda view: view.camera)
+        if self.views[0].camera == camera:
+            self.place = detection.place
+        if len(detection.place.lanes) > 1 or not detection.is_within_lanes:
+            self.objection = self.obstacle = Reason.ACROSS_LANES
+
+    @property
+    def has_every_view(self) -> bool:
+        return len(self.views) == self.cameras
+
+    @property
+    def fault(self) -> Reason | None:
+        return next((view.fault for view in self.views if view.fault), None)
+
     @property
     def lane(self) -> int:
         return self.place.lanes[0]
@@ -114,9 +136,9 @@ class Part:
 
     @property
     def score(self) -> float | None:
-        """Its worst view's. None until every view has one."""
+        """Its worst view's. None until every camera has given one, unless one is over the threshold."""
         scores = [view.score for view in self.views if view.score is not None]
-        return max(scores) if len(scores) == len(self.views) else None
+        return max(scores) if len(scores) == self.cameras or max(scores, default=0) > 1 else None
 
 
 @dataclass(frozen=True)

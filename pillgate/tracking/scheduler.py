@@ -1,6 +1,7 @@
 """Has parts inspected by their deadlines, and follows each to its verdict, on any machine."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from pillgate.core.alarms import Alarm
@@ -22,15 +23,13 @@ class ViewJob(NamedTuple):
 
 
 class Scheduler(ABC):
-    def __init__(self, band: Band | None, exchange_s: float) -> None:
-        """`band` holds the scores that need stage 2. `exchange_s` is one round trip to the PLC."""
-        self._band, self._exchange_s = band, exchange_s
+    def __init__(self, bands: Sequence[Band | None], exchange_s: float) -> None:
+        """Each camera's band holds the scores that need stage 2. `exchange_s` is a round trip to the PLC."""
+        self._bands, self._exchange_s = bands, exchange_s
         self._undecided: list[Part] = []
         self._outcomes: list[Outcome] = []
-        self._missed = {
-            1: LONG_AGO,
-            2: LONG_AGO,
-        }  # the last deadline that found a part waiting for each stage
+        # The last deadline that found a part waiting for each stage.
+        self._missed = {1: LONG_AGO, 2: LONG_AGO}
 
     def take_outcomes(self) -> list[Outcome]:
         outcomes, self._outcomes = self._outcomes, []
@@ -49,11 +48,13 @@ class Scheduler(ABC):
         """The most urgent that can still make it, as many as leave each of them time.
 
         Under overload the most urgent would all only just make it, and any delay would waste the work.
-        So the newer go first then, and only those with time to spare join them.
+        So the newer go first then, and only those with time to spare join them. No work is then spent on a
+        part that still lacks a view, or the first camera would take it all.
         """
         is_overloaded = time - self._missed[stage] < OVERLOAD_S
         jobs: list[ViewJob] = []
-        waiting = sorted(self.waiting_for(stage), key=lambda job: job.part.deadline, reverse=is_overloaded)
+        waiting = [job for job in self.waiting_for(stage) if job.part.has_every_view or not is_overloaded]
+        waiting.sort(key=lambda job: job.part.deadline, reverse=is_overloaded)
         for job in _by_lane(waiting, time) if is_overloaded and waiting else waiting:
             caution = 2 if is_overloaded and jobs else 1
             done = time + caution * (len(jobs) + 1) * seconds_each + self._exchange_s / 2
@@ -71,14 +72,17 @@ class Scheduler(ABC):
             return
         part.is_whole = result.score is not None
         view.measurement = result.measurement or view.measurement
+        band = self._bands[view.camera]
         if result.score is None:
+            view.fault = result.fault
             self._reject(part, result.fault)
         elif part.objection:
             self._reject(part, part.objection)
         elif view.scores is None:
-            self._judge(job, Scores(self._band, result.score))
+            view.face_up = result.face_up
+            self._judge(job, Scores(band, result.score))
         else:
-            self._judge(job, Scores(self._band, view.scores.stage1, result.score))
+            self._judge(job, Scores(band, view.scores.stage1, result.score))
 
     def _judge(self, job: ViewJob, scores: Scores) -> None:
         part, view = job
@@ -90,9 +94,13 @@ class Scheduler(ABC):
             part.obstacle = Reason.UNVERIFIED
         elif scores.reason is not Reason.GOOD:
             self._reject(part, scores.reason)
-        elif part.score is not None:
-            part.obstacle, part.is_proven = Reason.LATE, True
-            self._move(part, PartState.GOOD)
+        elif len({one.face_up for one in part.views} - {None}) > 1:
+            self._reject(part, Reason.WRONG_FACES)
+        elif all(one.next_stage != 2 for one in part.views):
+            part.obstacle = Reason.LATE
+            if part.score is not None:  # so every camera's view has come this far
+                part.is_proven = True
+                self._move(part, PartState.GOOD)
 
     def withdraw(self, part: Part) -> None:
         """An engine that scored it has failed since, so no pass may rest on that score."""
@@ -112,10 +120,13 @@ class Scheduler(ABC):
                     _set_reason(window.part, Reason.PLC_REFUSED)
                 self._move(window.part, states[taken])
 
-    def _admit(self, detection: Detection, exposed: Moment) -> Part:
-        part = Part(detection.place, [View(detection.image_id)], exposed.latest)
-        if len(part.place.lanes) > 1 or not detection.is_within_lanes:
-            part.objection = part.obstacle = Reason.ACROSS_LANES
+    def _new_part(self, detection: Detection, exposed: Moment, camera: int = 0) -> Part:
+        part = Part(detection.place, [], exposed.latest, len(self._bands))
+        part.add_view(camera, detection)
+        return part
+
+    def _admit(self, part: Part) -> Part:
+        """From here on it is counted, and will get a verdict."""
         self._undecided.append(part)
         self._outcomes.append(Moved(part, part.state))
         return part
@@ -166,7 +177,6 @@ class Tracker(Scheduler, Generic[Seen]):
     """A scheduler that also proves where its parts are. There is one kind for each kind of machine."""
 
     waits_for_ready = False  # the machine may stand, and so give no frame, while an alarm does
-    needs_flush = False  # the camera may hold old frames, and must be emptied
     needs_recall = False  # the PLC must drop all its windows at once
     recall_cause = "object_slid"  # for the records
     speed_mm_s = 0.0
@@ -177,7 +187,11 @@ class Tracker(Scheduler, Generic[Seen]):
         """The next frame may well show a part, and should not wait for the PLC's next reply."""
         return True
 
-    def gain_sight(self, time: HostTime) -> None:
+    def needs_flush(self, camera: int = 0) -> bool:
+        """It may hold old frames, and must be emptied."""
+        return False
+
+    def gain_sight(self, time: HostTime, camera: int = 0) -> None:
         """The camera was opened then, empty of frames."""
 
     def learn_plc(self, answer: Answer) -> None:
@@ -186,18 +200,22 @@ class Tracker(Scheduler, Generic[Seen]):
     def distrust_passes(self) -> None:
         """The PLC may have dropped the passes that it took."""
 
-    def distrust_frame_times(self) -> None:
+    def distrust_frame_times(self, camera: int = 0) -> None:
         """The frames so far may not have been exposed when they seemed to be."""
+
+    @abstractmethod
+    def stale_s(self, camera: int) -> float:
+        """The age at which a frame is of no more use."""
 
     @abstractmethod
     def decoy_sides(self, *, has_sensors: bool) -> set[Side]:
         """Where, round a tablet, the sorting test can open a gate on nothing."""
 
     @abstractmethod
-    def see(self, seen: Seen) -> None: ...
+    def see(self, seen: Seen, camera: int = 0) -> None: ...
 
     @abstractmethod
-    def lose_sight(self) -> None:
+    def lose_sight(self, camera: int = 0) -> None:
         """Only for when the next frame will not continue the last: what was seen so far is forgotten."""
 
     @abstractmethod
@@ -208,7 +226,8 @@ class Tracker(Scheduler, Generic[Seen]):
         """The verdicts to send now, and those that need an answer. With a `stop`, none passes."""
 
     @abstractmethod
-    def alarms(self, time: HostTime) -> set[Alarm]: ...
+    def alarms(self, time: HostTime, camera: int = 0) -> set[Alarm]:
+        """Those that this camera's frames show."""
 
     @abstractmethod
     def close(self) -> None:

@@ -45,7 +45,7 @@ class Stretch:
     def __init__(self, encoder: EncoderHistory) -> None:
         self._encoder = encoder
         self.number: int | None = None  # until its first frame
-        self.parts: list[Part] = []
+        self.parts: dict[Part, Place] = {}
         self.unfinished: list[Place] = []
         self.settled = Span(0, 0)
         self._blocks: list[_Block] = []
@@ -56,7 +56,7 @@ class Stretch:
         self.unfinished = seen.unfinished
         self.settled = Span(max(0, seen.length_mm - memory_mm), seen.settled_mm)
         del self._blocks[: self._block_at(self.settled.start)]
-        self.parts = [part for part in self.parts if part.place.span.end >= self.settled.start]
+        self.parts = {part: at for part, at in self.parts.items() if at.span.end >= self.settled.start}
 
     @property
     def judged_mm(self) -> float:
@@ -77,7 +77,7 @@ class Stretch:
         return first.joined(last) if first and last and first.overlaps(last) else None
 
     def parts_in(self, along: Span, lanes: range) -> list[Part]:
-        return [part for part in self.parts if _lies_in(part.place, along, lanes)]
+        return [part for part, place in self.parts.items() if _lies_in(place, along, lanes)]
 
     def has_unfinished_in(self, along: Span, lanes: range) -> bool:
         return any(_lies_in(place, along, lanes) for place in self.unfinished)

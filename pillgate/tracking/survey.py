@@ -1,14 +1,23 @@
-"""Where a piece of a stretch is by the PLC's counter, and what a gate opened for it could let through."""
+"""Where belt is by the PLC's counter, and what a gate opened for it could let through.
 
-from dataclasses import dataclass
+A `Sight` is one camera's knowledge of that. The first camera places each window, and all must prove it.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from pillgate.core.position import EncoderHistory, Span
 from pillgate.core.time import HostTime
 from pillgate.core.verdicts import Reason
-from pillgate.tracking.part import Part
-from pillgate.tracking.stretch import ScaleWatch, Stretch
+from pillgate.tracking.pairing import Located
+from pillgate.tracking.part import Part, Place
+from pillgate.tracking.stretch import BeltSeen, Coverage, RowSteps, ScaleWatch, Stretch
 from pillgate.tracking.timing import GateTiming
+
+LEAST_MATCHED_MM = 30.0  # overlapping frames measure the belt only on objects, but precisely
+ROUGHEST = 4  # times the error allowed a pass; the counter may not yet have been read after the frame
+ROW_SMOOTHING = 0.1  # a block's place by the counter is rough
 
 
 class Placed(NamedTuple):
@@ -16,12 +25,36 @@ class Placed(NamedTuple):
     error_mm: float
 
 
-@dataclass(frozen=True)
-class BeltSurvey:
-    timing: GateTiming
-    stretch: Stretch
-    encoder: EncoderHistory
-    scale: ScaleWatch
+class Sight:
+    """Spans count from the first row of its stretch, unless they are said to be at the gate."""
+
+    def __init__(self, timing: GateTiming, encoder: EncoderHistory) -> None:
+        self.timing, self.encoder = timing, encoder
+        self.stretch, self.coverage = Stretch(encoder), Coverage()
+        self._row_steps = RowSteps(encoder, timing.max_error_mm)
+        if timing.frames_overlap:
+            self.scale = ScaleWatch(LEAST_MATCHED_MM, smoothing=1)
+        else:
+            self.scale = ScaleWatch(timing.distance_mm, ROW_SMOOTHING)
+
+    def extend(self, seen: BeltSeen) -> list[Span]:
+        """Gives any belt that went by unseen before this frame, by the counter."""
+        stretch = self.stretch
+        stretch.extend(seen, memory_mm=2 * self.timing.distance_mm)
+        for step in seen.steps if self.timing.frames_overlap else self._row_steps.follow(seen):
+            self.scale.compare(*step)
+        origin = stretch.origin(Span(seen.length_mm, seen.length_mm))
+        return self.coverage.saw(origin, stretch.judged_mm, seen.length_mm) if origin else []
+
+    def end_stretch(self) -> None:
+        for part in self.stretch.parts:  # another camera may still hold it, but its place is lost
+            part.is_proven = False
+        self.coverage.is_blind = True
+        self.stretch = Stretch(self.encoder)
+        self.forget_steps()
+
+    def forget_steps(self) -> None:
+        self._row_steps = RowSteps(self.encoder, self.timing.max_error_mm)
 
     def place(self, span: Span) -> Placed | None:
         """None if its position's error is not allowed.
@@ -33,7 +66,7 @@ class BeltSurvey:
             origin = self.stretch.origin(timing.admitted(span, timing.max_error_mm), closely=closely)
             if origin is None or self.scale.error is None:
                 return None
-            error_mm = origin.length / 2 + abs(self.scale.error) * timing.distance_mm + timing.speed_error_mm
+            error_mm = origin.length / 2 + self._drift_mm
             if error_mm <= timing.max_error_mm:
                 return Placed(origin.middle, error_mm)
         return None
@@ -45,17 +78,110 @@ class BeltSurvey:
             return None
         return Placed(origin.middle, origin.length / 2)
 
-    def window(self, span: Span, placed: Placed) -> Span:
-        return self.timing.window(span.shifted(placed.origin_mm), placed.error_mm)
+    @property
+    def _drift_mm(self) -> float:
+        """Of the counter against the belt, on the way to the gate."""
+        return abs(self.scale.error or 0) * self.timing.distance_mm + self.timing.speed_error_mm
 
-    def admitted(self, span: Span, placed: Placed, lanes: range) -> list[Part] | Reason:
-        """All that the window for this span could let through, if that is known."""
-        stretch, belt = self.stretch, self.timing.admitted(span, placed.error_mm)
+    def locate(self, place: Place) -> Located | None:
+        """For the other cameras. None if it could be almost anywhere."""
+        placed = self.place_roughly(place.span)
+        if not placed or placed.error_mm > ROUGHEST * self.timing.max_error_mm:
+            return None
+        at_gate = place.span.shifted(placed.origin_mm + self.timing.distance_mm)
+        return Located(at_gate, placed.error_mm + self._drift_mm, place.lanes)
+
+    def belt_of(self, at_gate: Span) -> Span | None:
+        """Roughly. It may lie before the stretch, or be still to come."""
+        belt = Span(self.stretch.settled.end, self.stretch.settled.end)
+        for _ in range(2):  # the latest rows are not placed well, but they show which to ask
+            if not (origin := self.stretch.origin(Span(belt.start, belt.start))):
+                return None
+            belt = at_gate.shifted(-origin.middle - self.timing.distance_mm)
+        return belt
+
+    def objects_in(self, belt: Span, lanes: range) -> list[Part] | Reason:
+        """All that lies there, if that is known."""
+        stretch = self.stretch
         if belt.start <= stretch.settled.start:
             return Reason.UNSEEN_BELT
         if belt.end >= stretch.settled.end:
             return Reason.LATE
         return Reason.NEIGHBOUR if stretch.has_unfinished_in(belt, lanes) else stretch.parts_in(belt, lanes)
 
+    def admitted_by(self, window: Span, lanes: range) -> list[Part] | Reason:
+        """All that a window which another camera has placed could let through, by this one's own place."""
+        timing, margin_mm = self.timing, self.timing.max_error_mm
+        if not (rough := self.belt_of(window)):
+            return Reason.UNSEEN_BELT if self.stretch.number is None else Reason.POSITION_UNSURE
+        if rough.end >= self.stretch.settled.end:
+            return Reason.LATE
+        if not (placed := self.place(rough)):
+            return Reason.POSITION_UNSURE
+        own = window.shifted(-placed.origin_mm)
+        if abs(own.start - timing.distance_mm - rough.start) > margin_mm:  # other rows were asked than these
+            return Reason.POSITION_UNSURE
+        return self.objects_in(timing.admitted_by(own, placed.error_mm), lanes)
+
+
+class BeltSurvey:
+    """All the cameras, at one moment. Spans are the first camera's."""
+
+    def __init__(self, sights: Sequence[Sight]) -> None:
+        self._first, *self._later = sights
+        self.timing, self.stretch = self._first.timing, self._first.stretch
+        self.place = self._first.place
+
+    def window(self, span: Span, placed: Placed) -> Span:
+        return self.timing.window(span.shifted(placed.origin_mm), placed.error_mm)
+
+    def admitted(self, span: Span, placed: Placed, lanes: range) -> list[Part] | Reason:
+        """All that the window for this span could let through, if every camera knows that."""
+        parts = self._first.objects_in(self.timing.admitted(span, placed.error_mm), lanes)
+        for sight in self._later:
+            if isinstance(parts, Reason):
+                break
+            more = sight.admitted_by(self.window(span, placed), lanes)
+            parts = more if isinstance(more, Reason) else parts + [one for one in more if one not in parts]
+        return parts
+
     def last_moment_for(self, window: Span) -> HostTime:
-        return HostTime(self.encoder.soonest_at(window.start) - self.timing.notice_s)
+        return HostTime(self._first.encoder.soonest_at(window.start) - self.timing.notice_s)
+
+    # The rest is rough. It serves to propose belt for a window, and proves nothing.
+
+    @property
+    def nearest(self) -> GateTiming:
+        """Of the camera that is nearest to the gate."""
+        return min((sight.timing for sight in (self._first, *self._later)), key=lambda one: one.distance_mm)
+
+    @cached_property
+    def shifts_mm(self) -> list[float | None]:
+        """What turns each camera's spans into the first's."""
+        shifts: list[float | None] = [0]
+        for sight in self._later:
+            row_mm = sight.stretch.settled.end - self.timing.max_error_mm
+            located = sight.locate(Place(Span(row_mm, row_mm), range(0)))
+            belt = self._first.belt_of(located.at_gate) if located else None
+            shifts.append(belt.start - row_mm if belt else None)
+        return shifts
+
+    @cached_property
+    def settled(self) -> Span | None:
+        """The belt that every camera has seen."""
+        start, end, margin_mm = self.stretch.settled.start, self.stretch.settled.end, self.timing.max_error_mm
+        for sight, shift_mm in zip(self._later, self.shifts_mm[1:], strict=True):
+            if shift_mm is None:
+                return None
+            own = sight.stretch.settled.shifted(shift_mm)
+            start, end = max(start, own.start + margin_mm), min(end, own.end - margin_mm)
+        return Span(start, end)
+
+    def objects(self, lane: int) -> Iterator[tuple[Part | None, Span]]:
+        """What any camera has found in the lane. One that is unfinished is no part yet."""
+        for sight, shift_mm in zip((self._first, *self._later), self.shifts_mm, strict=True):
+            margin_mm = 0 if sight is self._first else self.timing.max_error_mm / 2
+            stretch = sight.stretch
+            for part, place in (*stretch.parts.items(), *((None, one) for one in stretch.unfinished)):
+                if shift_mm is not None and lane in place.lanes:
+                    yield part, place.span.shifted(shift_mm).widened(margin_mm)

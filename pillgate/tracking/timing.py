@@ -43,7 +43,10 @@ class GateTiming:
 
     def admitted(self, tablet: Span, error_mm: float) -> Span:
         """All the belt that could meet the gate while that window keeps it from being closed."""
-        energised = self.window(tablet, error_mm).shifted(-self.distance_mm)
+        return self.admitted_by(self.window(tablet, error_mm), error_mm)
+
+    def admitted_by(self, window: Span, error_mm: float) -> Span:
+        energised = window.shifted(-self.distance_mm)
         return Span(energised.start - error_mm, energised.end + error_mm + self.closing_mm)
 
     def reach(self, error_mm: float) -> tuple[float, float]:
@@ -61,6 +64,7 @@ class GateTiming:
 class CycleTiming:
     """On an indexed machine."""
 
+    cycle_s: float
     answer_s: float  # from a trigger until its verdicts must be ready
     skew_s: float  # between the PLC seeing a trigger and the camera exposing for it
     exchange_s: float

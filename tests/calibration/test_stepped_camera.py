@@ -99,7 +99,7 @@ def test_transport_features_void_no_calibration_but_call_for_a_sorting_test():
 
     def placement(**keys):
         bench.station["camera"] |= keys
-        station = Station(fitted(bench.config, calibration), None, calibration, calibration)
+        station = Station(fitted(bench.config, calibration), None, calibration, (calibration,))
         return station.placement
 
     placements = [

@@ -230,7 +230,7 @@ def test_a_section_cannot_be_built_without_what_its_kind_needs():
 
 def test_the_audited_facts_hold_every_key_whatever_the_kind(load):
     def facts_of(typed):
-        return Station(load(typed), Path(), SimpleNamespace(id="r"), SimpleNamespace(id="c")).facts
+        return Station(load(typed), Path(), SimpleNamespace(id="r"), (SimpleNamespace(id="c"),)).facts
 
     belt, indexed = facts_of(STATION), facts_of(WHOLE_INDEXED)
     assert belt.keys() == indexed.keys() == facts_of(LINE_CAMERA).keys()

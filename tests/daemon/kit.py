@@ -35,11 +35,11 @@ class Queue(Scheduler):
     """A real scheduler whose parts have no deadline, and wait for ever once they are good."""
 
     def __init__(self, band=None):
-        super().__init__(band, exchange_s=0)
+        super().__init__([band], exchange_s=0)
         self.results = []
 
     def add(self, image_id):
-        part = self._admit(Detection(Place(Span(0, 1), range(1)), image_id), Moment(0, 0))
+        part = self._admit(self._new_part(Detection(Place(Span(0, 1), range(1)), image_id), Moment(0, 0)))
         part.deadline = math.inf
         return part
 

@@ -73,7 +73,7 @@ class Station:
         )
         self._ring, self._up, self.down = ring, Mailbox(), Mailbox()
         kind = IndexedTracker if view.is_indexed else BeltTracker
-        self.tracker = Mock(kind, needs_flush=False, waits_for_ready=kind.waits_for_ready)
+        self.tracker = Mock(kind, needs_flush=lambda camera: False, waits_for_ready=kind.waits_for_ready)
         self.acquisition = CameraClient(Mock(receive=self._up.take, send=self.down.send), self.tracker)
         self._frame, self.unread, self.number, self.flushes, self.time = None, [], 0, 0, 1.0
         self.replace_process()

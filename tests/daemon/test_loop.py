@@ -104,7 +104,7 @@ def test_a_short_freeze_that_the_scanner_bridges_does_not_make_the_tracker_forge
     def freeze(_):
         processes(line, VirtualLineCamera)[0].says += [CameraFrozen(), CameraRecovered()]
         line.daemon.step()
-        tracker_parts.extend(line.tracker._stretch.parts)
+        tracker_parts.extend(line.tracker.sights[0].stretch.parts)
 
     line.meddle = once(0.545, freeze)
     assert line.run().passed == [False, False]

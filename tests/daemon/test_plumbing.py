@@ -38,7 +38,7 @@ def test_stage_2_gets_a_tablets_own_crop_whole_or_none():
     ring.put_crop(5, crop[::-1])
     assert np.array_equal(ring.crop(5), crop[::-1])
     assert ring.crop(5 + CROP_SLOTS) is None
-    ring._memory["crops"][5]["pixels"][100] ^= 1  # as by another worker, half-way through its own
+    ring._rings[0]["crops"][5]["pixels"][100] ^= 1  # as by another worker, half-way through its own
     assert ring.crop(5) is None
 
 

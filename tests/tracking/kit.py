@@ -33,7 +33,7 @@ TIMING = GateTiming(
 TODAYS_PLC = State.STREAMS, Counts(sensed=1)
 OLD_PLC = State.NONE, Counts(opened=1)
 OLD_PLC_WITH_SENSORS = State.NONE, Counts(sensed=1)
-CYCLE = CycleTiming(answer_s=0.5, skew_s=1 / 32, exchange_s=0.125)
+CYCLE = CycleTiming(cycle_s=1, answer_s=0.5, skew_s=1 / 32, exchange_s=0.125)
 
 
 def at(time):
@@ -95,7 +95,7 @@ class Belt(Driver):
     def __init__(
         self, *coming, speed=TOP_SPEED, overstated=0.0, band=None, plc=TODAYS_PLC, run_in_mm=0, **timing
     ):
-        super().__init__(BeltTracker(replace(TIMING, **timing), band))
+        super().__init__(BeltTracker([replace(TIMING, **timing)], [band]))
         self.tracker.learn_plc(Answer(0, *plc, position_mm=0, restarted=False))
         self.coming, self.speed, self.overstated = list(coming), speed, overstated
         self.travel, self.zero, self.stretch, self.first_row = 0, 1000, 0, 0
@@ -162,11 +162,11 @@ class Belt(Driver):
 class Machine(Driver):
     """Cycle 100 + n is triggered at n seconds, and its frame has the number n."""
 
-    def __init__(self, *, opened=0.5, band=None, pockets=3):
-        super().__init__(IndexedTracker(CYCLE, band, pockets))
+    def __init__(self, *, opened=0.5, band=None, pockets=3, cameras=1):
+        super().__init__(IndexedTracker(CYCLE, [band] * cameras, pockets))
         self.read(0, 100)
-        if opened is not None:
-            self.tracker.gain_sight(opened)
+        for camera in range(cameras) if opened is not None else ():
+            self.tracker.gain_sight(opened, camera)
 
     def read(self, time, cycle, *, restarted=False):
         self.time = time
@@ -178,8 +178,8 @@ class Machine(Driver):
         cycle = 100 + second if cycle is None else cycle
         return self.read(second - 1 / 16, cycle - 1).read(second + 1 / 16, cycle)
 
-    def frame(self, number, *detections, exposed=None):
-        self.tracker.see(CycleSeen(number, exposed or at(number), list(detections)))
+    def frame(self, number, *detections, exposed=None, camera=0):
+        self.tracker.see(CycleSeen(number, exposed or at(number), list(detections)), camera)
         return self
 
     def cycle(self, second, *detections):

@@ -101,7 +101,9 @@ def test_a_score_that_is_no_score_is_a_reject(score, reason):
 @pytest.mark.parametrize("mm_per_count", ["0.046", "0.047", "0.048", "0.049"])
 def test_a_wrong_encoder_scale_is_measured_and_passes_nothing_unproven(mm_per_count):
     line = VirtualLine(traffic(2, gaps_mm=(26, 60)), STATION.replace("0.05", mm_per_count)).run()
-    assert 150 * line.tracker.scale.error == pytest.approx(150 * (float(mm_per_count) / 0.05 - 1), abs=1)
+    assert 150 * line.tracker.sights[0].scale.error == pytest.approx(
+        150 * (float(mm_per_count) / 0.05 - 1), abs=1
+    )
     assert Alarm.BELT_SCALE in line.tracker.alarms(line.time)
     assert line.report["unproven_passes"] == 0
 

@@ -262,7 +262,7 @@ def test_frames_are_overdue_once_the_belt_has_gone_further_than_the_gate_is():
 )
 def test_the_scale_alarm_stands_once_the_scale_uses_half_the_error_allowed(error, stands):
     tracker = Belt(max_error_mm=5).tracker
-    tracker.scale.error = error
+    tracker.sights[0].scale.error = error
     assert (tracker.alarms(0) == {Alarm.BELT_SCALE}) == stands
 
 
@@ -271,13 +271,13 @@ def test_the_scale_is_known_after_a_little_matched_belt_or_a_gates_distance_of_r
     frames_overlap, needed_mm
 ):
     belt = Belt(frames_overlap=frames_overlap)
-    assert belt.run_to(needed_mm - 8).tracker.scale.error is None
-    assert belt.run_to(needed_mm).tracker.scale.error == 0
+    assert belt.run_to(needed_mm - 8).tracker.sights[0].scale.error is None
+    assert belt.run_to(needed_mm).tracker.sights[0].scale.error == 0
 
 
 @pytest.mark.parametrize(("frames_overlap", "error"), [(True, 0.1), (False, 0.01)])
 def test_matched_frames_are_believed_at_once_and_rows_only_slowly(frames_overlap, error):
-    scale = Belt(frames_overlap=frames_overlap).run_to(176).tracker.scale
+    scale = Belt(frames_overlap=frames_overlap).run_to(176).tracker.sights[0].scale
     scale.compare(100, 110)
     assert scale.error == pytest.approx(error)
 
@@ -290,7 +290,7 @@ def test_a_break_in_the_rows_or_in_the_counter_is_not_taken_for_a_wrong_scale(is
         belt.read(restarted=True)
     else:
         belt.begin_stretch()
-    assert belt.run_to(240).tracker.scale.error == 0
+    assert belt.run_to(240).tracker.sights[0].scale.error == 0
 
 
 def test_the_belts_speed_is_the_counters():

@@ -40,10 +40,14 @@ def test_a_good_part_waits_for_an_earlier_one_that_is_still_with_a_worker():
 
 
 def test_there_is_nothing_to_say_or_to_flush_before_the_plc_has_been_heard():
-    tracker = IndexedTracker(CYCLE, None, pockets=3)
+    tracker = IndexedTracker(CYCLE, [None], pockets=3)
     tracker.gain_sight(0)
     tracker.see(CycleSeen(1, at(0), [held(0)]))
-    assert (tracker.next_message(0, None), tracker.alarms(0), tracker.needs_flush) == (([], []), set(), False)
+    assert (tracker.next_message(0, None), tracker.alarms(0), tracker.needs_flush()) == (
+        ([], []),
+        set(),
+        False,
+    )
     assert tracker.sorting is None
 
 
@@ -166,7 +170,7 @@ def test_cycles_that_went_by_between_two_readings_are_unseen_and_get_no_answer(l
 def test_a_counter_that_restarts_or_runs_backwards_voids_the_cycle(cycle, restarted):
     machine = Machine().cycle(1, held(0)).score(GOOD).read(1.25, cycle, restarted=restarted)
     machine.time = 9
-    assert (machine.send(), machine.fates, machine.tracker.needs_flush) == ([], ["position_unsure"], True)
+    assert (machine.send(), machine.fates, machine.tracker.needs_flush()) == ([], ["position_unsure"], True)
 
 
 def test_closing_rejects_the_cycle():
@@ -180,12 +184,12 @@ def test_a_camera_whose_count_slips_passes_nothing_until_it_has_been_flushed(num
     machine = Machine().cycle(1)
     assert not is_own(machine.trigger(2), number, at(2))
     assert not is_own(machine.trigger(3), 3)
-    assert machine.tracker.needs_flush
+    assert machine.tracker.needs_flush()
     machine.tracker.lose_sight()
-    assert not machine.tracker.needs_flush
+    assert not machine.tracker.needs_flush()
     assert not is_own(machine.trigger(4), 4)
     machine.read(4.5, 104).send()
-    assert not machine.tracker.needs_flush
+    assert not machine.tracker.needs_flush()
     machine.tracker.gain_sight(4.75)
     assert is_own(machine.trigger(5), 0, at(5))
 
@@ -200,14 +204,14 @@ def test_frames_and_cycles_keep_in_step_whatever_they_count_from():
 def test_no_frame_counts_before_the_camera_is_known_to_have_been_emptied():
     machine = Machine(opened=None)
     assert not is_own(machine.trigger(1), 1)
-    assert not machine.tracker.needs_flush
+    assert not machine.tracker.needs_flush()
 
 
 @pytest.mark.parametrize("miss", [lambda machine: machine.trigger(1), lambda machine: machine.read(1, 102)])
 def test_a_camera_that_misses_its_first_trigger_may_be_a_frame_behind_and_is_flushed(miss):
     machine = miss(Machine()).read(2, 102).read(2.5, 102)
     machine.send()
-    assert machine.tracker.needs_flush
+    assert machine.tracker.needs_flush()
     assert not is_own(machine.trigger(3), 3)
 
 
@@ -218,14 +222,14 @@ def test_a_camera_that_misses_its_first_trigger_may_be_a_frame_behind_and_is_flu
 def test_a_trigger_just_before_the_camera_opened_may_have_left_a_frame_in_it(
     is_heard_first, after_s, needs_flush
 ):
-    tracker = IndexedTracker(CYCLE, None, pockets=3)
+    tracker = IndexedTracker(CYCLE, [None], pockets=3)
     events = [lambda: tracker.gain_sight(after_s), lambda: tracker.follow_counter(at(0), 5, restarted=False)]
     for event in reversed(events) if is_heard_first else events:
         event()
-    assert tracker.needs_flush == needs_flush
+    assert tracker.needs_flush() == needs_flush
 
 
 def test_only_an_indexed_machine_may_stand_and_wait_for_ready():
     belt, machine = Belt().tracker, Machine().tracker
-    assert (belt.waits_for_ready, belt.needs_flush) == (False, False)
+    assert (belt.waits_for_ready, belt.needs_flush()) == (False, False)
     assert (machine.waits_for_ready, machine.speed_mm_s) == (True, 0)

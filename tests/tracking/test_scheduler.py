@@ -24,14 +24,14 @@ class Bench(Scheduler):
     """A scheduler with no machine. A verdict takes one second to reach the PLC."""
 
     def __init__(self, *deadlines, band=BAND):
-        super().__init__(band, exchange_s=2)
+        super().__init__([band] * 2, exchange_s=2)
         self.announced = []
         self.parts = [self.add(deadline) for deadline in deadlines]
 
     def add(self, deadline=100, views=1, **detection):
-        part = self._admit(lying(0, **detection), Moment(1, 2))
-        part.deadline = deadline
-        part.views += [View(8) for _ in range(views - 1)]
+        part = self._admit(self._new_part(lying(0, **detection), Moment(1, 2)))
+        part.deadline, part.cameras = deadline, views
+        part.views += [View(8, camera=camera) for camera in range(1, views)]
         return part
 
     def answer(self, stage, score, **result):

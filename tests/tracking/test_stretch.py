@@ -94,9 +94,10 @@ def test_rows_seen_again_are_placed_by_their_latest_frame():
 def test_belt_beyond_the_memory_is_forgotten_with_its_parts_and_blocks():
     stretch = stretch_of(block(10), block(20, doubt=3))
     assert stretch.settled == Span(0, 19)
-    stretch.parts = parts = [Part(lying(0, length_mm).place, [], 0) for length_mm in (14.9, 15, 16)]
+    parts = [Part(lying(0, length_mm).place, [], 0) for length_mm in (14.9, 15, 16)]
+    stretch.parts = {part: part.place for part in parts}
     stretch.extend(block(40, doubt=3), memory_mm=25)
-    assert (stretch.settled, stretch.parts) == (Span(15, 39), parts[1:])
+    assert (stretch.settled, list(stretch.parts)) == (Span(15, 39), parts[1:])
     assert stretch.origin(Span(10, 10)) == Span(997, 1003)
 
 
@@ -122,7 +123,7 @@ def test_the_belt_is_judged_up_to_the_first_object_that_is_not_whole_yet():
 def test_an_object_lies_in_any_belt_and_any_lane_that_it_touches(along, lanes, is_in):
     wide = lying(20, lane=2, lanes=2)
     stretch = stretch_of(block(30, unfinished=[wide]))
-    stretch.parts.append(Part(wide.place, [], 0))
+    stretch.parts[Part(wide.place, [], 0)] = wide.place
     assert stretch.has_unfinished_in(along, lanes) == bool(stretch.parts_in(along, lanes)) == is_in
 
 

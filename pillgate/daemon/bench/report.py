@@ -149,7 +149,7 @@ def measure_budget(station: Station, detector: Stage) -> tuple[Budget, float | N
     recipe, settings, stages = station.recipe, station.config.inference, [detector]
     crops = list(recipe.reference.crops[:TIMED_CROPS])
     cv2.setNumThreads(1)  # as in the daemon
-    if station.band:
+    if station.cameras[0].band:
         stages.append(open_verifier(recipe, settings.threads, settings.engine))
     try:
         effort = measure_effort(recipe, make_loop(recipe), stages, settings.max_batch)
@@ -160,5 +160,5 @@ def measure_budget(station: Station, detector: Stage) -> tuple[Budget, float | N
         effort = replace(effort, cropping_s=typical_s(recipe.product.crops, pictures))
     if not station.config.camera.is_line_sensor:  # its work then depends on its frames, and not on the rate
         effort = replace(effort, grabber_s=0)
-    verifier_ms = round(1000 * time_stage(stages[1], crops), 1) if station.band else None
+    verifier_ms = round(1000 * time_stage(stages[1], crops), 1) if station.cameras[0].band else None
     return station.budget(_with_serial_parts(effort)), verifier_ms

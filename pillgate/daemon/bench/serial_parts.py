@@ -53,7 +53,7 @@ class _Round:
     """The main loop's work, with its messages packed and unpacked. Every tablet is good."""
 
     def __init__(self, recorder: RecorderClient, host: Host) -> None:
-        self._tracker, self._session = BeltTracker(TIMING, None), ProtocolSession(TIMING.mm_per_count)
+        self._tracker, self._session = BeltTracker([TIMING], [None]), ProtocolSession(TIMING.mm_per_count)
         self._recorder, self.ledger = recorder, Ledger(host, recorder, {})
         self._began, self._scored = now(), pickle.dumps(Inspected([Result(0.5)], 0))
 

@@ -45,7 +45,7 @@ class _Race(Scheduler):
     """
 
     def __init__(self, recipe: Recipe, band: Band | None) -> None:
-        super().__init__(band, exchange_s=0)
+        super().__init__([band], exchange_s=0)
         self._scores = cycle(usual_scores(recipe))
         self.fed = self.late = 0
 
@@ -54,7 +54,9 @@ class _Race(Scheduler):
         return not self._undecided
 
     def enter(self, image_id: int, exposed: HostTime, deadline_s: float) -> None:
-        part = self._admit(Detection(Place(Span(0, 0), range(1)), image_id), Moment(exposed, exposed))
+        part = self._admit(
+            self._new_part(Detection(Place(Span(0, 0), range(1)), image_id), Moment(exposed, exposed))
+        )
         part.deadline = HostTime(exposed + deadline_s)
         self.fed += 1
 

@@ -112,7 +112,7 @@ class Changeovers:
     async def _change_station(self, station: Station, caller: Caller, action: str, reason: str) -> Report:
         old, new = differences(self._daemon.facts, station.facts)
         if new:
-            station.budget().check()
+            station.check_budgets()
             self._check_approved(station)
             await self._context.in_thread(lambda: keep_copies(station))
             async with self._context.holding():
@@ -120,7 +120,7 @@ class Changeovers:
                 self._audit_station(caller.name, action, reason)
                 # That drift was measured against the old recipe.
                 if "recipe.id" in new and may_end(Alarm.SCORE_DRIFT, caller.role):
-                    self._daemon.pipeline.drift.faults.discard(Alarm.SCORE_DRIFT)
+                    self._daemon.pipeline.forget_drift(Alarm.SCORE_DRIFT)
         return {"old": old, "new": new, "caution": station.caution}
 
     def _check_approved(self, station: Station) -> None:

@@ -90,14 +90,14 @@ class DeviceLeases:
             if daemon.pipeline.is_closed:
                 daemon.reopen(context.station)
             daemon.publish_status()
-        return {"calibration": context.station.calibration.id, "trouble": refusal or context.station.misfit}
+        return {"calibration": context.station.calibration_id, "trouble": refusal or context.station.misfit}
 
     async def _adopt_calibration(self, lease: _Lease) -> str | None:
         """Why not. The old one describes light that may be gone, so nothing then passes under it."""
         station = self._context.station
         try:
             active = await self._context.in_thread(lambda: read_calibration(station.config.calibration).id)
-            if active != station.calibration.id:
+            if active != station.calibration_id:
                 await self._changeovers.load_again(
                     lease.caller, "calibration_changed", lease.reason, any_recipe=True
                 )

@@ -59,13 +59,13 @@ class OperatorCommands:
                     await context.in_thread(compile_all)  # their first use could outlast the lease
                     context.audit(caller.name, "capture_started")
                     production.captures_until = HostTime(context.now() + CAPTURE_LEASE_S)
-                    after = self._ring.last_image_id
+                    after = self._ring.last_image_id()
         elif context.now() > production.captures_until:
             raise CheckFailed(
                 "The capture was interrupted, and the line has passed since. Check the good bin."
             )
         production.captures_until = HostTime(context.now() + CAPTURE_LEASE_S)
-        last, setup = self._ring.last_image_id, self._daemon.pipeline.setup
+        last, setup = self._ring.last_image_id(), self._daemon.pipeline.setup
         image_ids = range(max(after, last - SLOTS, 0) + 1, last + 1)[:PICTURES_AN_ANSWER]
         return {
             "origin": {"mm_per_px": setup.mm_per_px, "calibration": setup.calibration},

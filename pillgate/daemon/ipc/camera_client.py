@@ -27,8 +27,8 @@ FROZEN_RETRY_S = 2.0
 
 
 class CameraClient:
-    def __init__(self, process: Process, tracker: AnyTracker) -> None:
-        self.worker, self._tracker = Worker("camera", process, HANG_S), tracker
+    def __init__(self, process: Process, tracker: AnyTracker, camera: int = 0) -> None:
+        self.worker, self._tracker, self._camera = Worker("camera", process, HANG_S), tracker, camera
         self.answered = LONG_AGO
         self.error: PillgateError | None = None
         self.alarms: set[Alarm] = set()
@@ -50,32 +50,32 @@ class CameraClient:
                 self.worker.complain(
                     self.worker.trouble or "The acquisition process has ended, and is being replaced."
                 )
-                self._tracker.lose_sight()
+                self._tracker.lose_sight(self._camera)
                 self.answered, self._has_placed_frames = LONG_AGO, False
             else:
                 self.answered, self.worker.trouble = time, ""
                 lights += self._hear(message, time)
         self._assess_freeze(time)
-        if self._tracker.needs_flush:
+        if self._tracker.needs_flush(self._camera):
             log.warning("camera_flushed", cause="Frames and triggers may be out of step.")
-            self._tracker.lose_sight()
+            self._tracker.lose_sight(self._camera)
             self.worker.process.send(Flush())
         return lights
 
     def _hear(self, message: object, time: HostTime) -> list[LightRead]:
         match message:
             case BeltSeen() | CycleSeen():
-                self._tracker.see(message)
+                self._tracker.see(message, self._camera)
                 self._has_placed_frames = True
                 self.lag_s = max(self.lag_s or 0, time - message.exposed.latest)
             case CameraOpened(opened):
-                self._tracker.gain_sight(opened)
+                self._tracker.gain_sight(opened, self._camera)
             case LightRead():
                 return [message]
             case FramesLost(causes):
                 self.lost_frames.update(causes)
                 if "unplaced" in causes and self._has_placed_frames:  # the fit of its clock has failed
-                    self._tracker.distrust_frame_times()
+                    self._tracker.distrust_frame_times(self._camera)
                     self._has_placed_frames = False
             case CameraRecovered():
                 self._is_frozen = False
@@ -83,7 +83,7 @@ class CameraClient:
                 self._is_frozen, self._repeated = True, time
                 # A belt's scanner may bridge the gap, so its tracker must keep the parts before it.
                 if self._tracker.waits_for_ready:
-                    self._tracker.lose_sight()
+                    self._tracker.lose_sight(self._camera)
         return []
 
     def _assess_freeze(self, time: HostTime) -> None:

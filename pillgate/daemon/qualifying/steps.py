@@ -95,7 +95,7 @@ class Qualifying:
 
     def _station(self) -> Report:
         station, status = self._context.station, self._daemon.status
-        name, calibration = station.recipe_path.name, station.calibration
+        name, calibration = station.recipe_path.name, station.calibrations[0]
         approval = self._daemon.register.approval(name, station.recipe.digest)
         return {
             "station": status["station"],

@@ -58,12 +58,12 @@ class AcquirerJob:
 
 class Acquirer:
     def __init__(self, job: AcquirerJob, ring: int, parent: Parent) -> None:
-        self._job, self._parent = job, parent
+        self._job, self._parent, self._camera = job, parent, job.config.camera_number
         self._ring = ImageRing(ring)
         self._scene = replace(
             scene_of(job.config, job.calibration),
             tablet=job.tablet,
-            gate_px=job.config.gate.distance_mm / job.config.camera.mm_per_px,
+            gate_px=job.config.to_gate_mm / job.config.camera.mm_per_px,
         )
         self._preview = Preview(job.config.camera, job.calibration.camera)
         self._light = LightGuard(self._scene, job.light_fault)
@@ -78,7 +78,7 @@ class Acquirer:
 
     def run(self) -> None:
         compile_all()
-        self._ring.prepare()
+        self._ring.prepare(self._camera)
         settle_memory()
         camera = open_camera(self._job.config)
         self.begin(camera)
@@ -191,7 +191,7 @@ class Acquirer:
             self._preview.follow(frame.pixels, advance.rows)
         if now() - self._shown > PREVIEW_S:
             self._shown = now()
-            self._ring.put_preview(self._preview.picture(frame.pixels))
+            self._ring.put_preview(self._preview.picture(frame.pixels), self._camera)
         if now() - self._light_told > DRIFT_S:
             self._parent.send(LightRead(self._light.mean(), self._processor.belt_state))
             self._light_told = now()
@@ -216,7 +216,8 @@ class Acquirer:
     def _detection(self, blob: Blob) -> Detection:
         if not blob.footage:
             return Detection(self._place(blob.box), None, blob.fault)
-        return Detection(self._place(blob.box), self._ring.put(blob), None, self._job.lanes.holds(blob.box))
+        image_id = self._ring.put(blob, self._camera)
+        return Detection(self._place(blob.box), image_id, None, self._job.lanes.holds(blob.box))
 
     def _place(self, box: Box) -> Place:
         mm_per_px = self._job.config.camera.mm_per_px

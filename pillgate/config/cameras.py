@@ -1,0 +1,58 @@
+"""The `cameras` section. Each entry, with all that the cameras share, is read as a station of its own."""
+
+import re
+from pathlib import PurePath
+from typing import Any
+
+from pillgate.config.camera import CameraSettings
+from pillgate.core.scanning import MOST_CAMERAS
+
+Key = tuple[str, ...]
+NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,19}")  # it names files and folders too
+# The keys that an entry takes, each with the key that it stands for.
+OWN_KEYS: dict[str, Key] = {
+    **{key: ("camera", key) for key in CameraSettings.model_fields},
+    **{key: ("belt", key) for key in ("lane_order", "lanes_from_px", "lanes_to_px", "min_contrast")},
+    "calibration": ("calibration",),
+}
+
+
+class CamerasMisfit(ValueError):
+    """The cameras do not make one station. `key` is where the cure is typed."""
+
+    def __init__(self, key: Key, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def by_camera(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each camera's sections, by its name. A station with only `camera` has one, with no name."""
+    shared = dict(values)
+    if (entries := shared.pop("cameras", None)) is None:
+        return {"": shared}
+    if not isinstance(entries, dict) or not 1 <= len(entries) <= MOST_CAMERAS:
+        raise CamerasMisfit(
+            ("cameras",), f"cameras takes 1 to {MOST_CAMERAS} names, each with its keys indented below it"
+        )
+    return {
+        name: _sections_of(name, number, own, shared) for number, (name, own) in enumerate(entries.items())
+    }
+
+
+def _sections_of(name: str, number: int, own: object, shared: dict[str, Any]) -> dict[str, Any]:
+    key = "cameras", name
+    if not NAME.fullmatch(name):
+        raise CamerasMisfit(key, f"{name!r} cannot name a camera. Use up to 20 of a-z, 0-9, - and _")
+    if not isinstance(own, dict):
+        raise CamerasMisfit(
+            key, f"cameras.{name} is a camera's name. Put its keys on indented lines below it"
+        )
+    sections = {section: dict(one) if isinstance(one, dict) else one for section, one in shared.items()}
+    if number and (first := PurePath(str(shared.get("calibration", "")))).name:
+        sections["calibration"] = str(first.with_stem(f"{first.stem}-{name}"))
+    for short, value in own.items():
+        *section, last = OWN_KEYS.get(short, ("camera", short))
+        within = sections.setdefault(section[0], {}) if section else sections
+        if isinstance(within, dict):  # the model says what else is wrong with it
+            within[last] = value
+    return sections
