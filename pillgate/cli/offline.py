@@ -29,11 +29,14 @@ from pillgate.cli.output import (
 )
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.files import can_create, legible, write_whole
+from pillgate.core.progress import of_camera
 from pillgate.core.verdicts import Reason
 from pillgate.inference.engines.cache import cache_folder
 
 if TYPE_CHECKING:
     from pillgate.inference.inspection import Finding
+    from pillgate.inference.recipe import Recipe
+    from pillgate.training.labelled import Sample
 
 
 app = typer.Typer()
@@ -49,6 +52,9 @@ DustMm = Annotated[
         help="The station's belt.dust_mm, if it is not the default. It needs a recipe with a scale.",
     ),
 ]
+CameraName = Annotated[
+    str, typer.Option(metavar="NAME", help="The camera that took the pictures, if the recipe has several.")
+]
 
 
 @app.command(epilog="Example: pillgate inspect recipes/aspirin returns/ --heatmaps why/")
@@ -61,13 +67,14 @@ def inspect(
     verify_all: Annotated[
         bool, typer.Option("--verify-all", help="Run stage 2 on every tablet. No verdict changes.")
     ] = False,
+    camera: CameraName = "",
     no_verifier: NoVerifier = False,
     dust_mm: DustMm = None,
     engine: EngineOption = Engine["auto"],
     as_json: AsJson = False,
 ) -> None:
     """Judge pictures, or each tablet of a video once. The status is 0 whatever the verdicts."""
-    from pillgate.imaging.files import list_pictures, write_picture
+    from pillgate.imaging.files import write_picture
     from pillgate.inference.cascade import Cascade
     from pillgate.inference.inspection import FileInspector, draw_finding
     from pillgate.inference.recipe import load_recipe
@@ -75,43 +82,72 @@ def inspect(
     recipe = load_recipe(recipe_folder)
     if verify_all and (no_verifier or not recipe.stage2):
         raise BadInput("--verify-all needs a verifier. Leave --no-verifier out, here and in `teach`.")
-    for path in paths:
-        if not path.exists():
-            raise BadInput(f"{path} does not exist. Name a picture, a folder of them or a video.")
-    files = [file for path in paths for file in (list_pictures(path) if path.is_dir() else [path])]
-    cascade = Cascade(recipe, use_verifier=not no_verifier, verify_all=verify_all, engine=engine_name(engine))
-    inspector = FileInspector(recipe, cascade, dust_mm)
+    views = _files_to_inspect(recipe, paths, camera)
     tablets: list[dict[str, Any]] = []
-    lines = []
+    lines, warnings = [], []
     names: Counter[str] = Counter()
-    with closing(inspector.inspect_files(files, track)) as pictures:
-        for finding in chain.from_iterable(pictures):
-            assert finding.path
-            tablets.append(_entry(finding))
-            lines.append(_line(tablets[-1]) + _particulars(finding))
-            if heatmaps:
-                name = _short_name(finding.path)
-                names[name] += 1
-                drawing = heatmaps / f"{name}_{names[name]}.png"
-                write_picture(drawing, draw_finding(finding, finding.path.name + _moment(tablets[-1])))
-                tablets[-1]["heatmap"] = str(drawing)
+    for model, own in ((recipe.for_camera(name), own) for name, own in views.items()):
+        cascade = Cascade(
+            model, use_verifier=not no_verifier, verify_all=verify_all, engine=engine_name(engine)
+        )
+        inspector = FileInspector(model, cascade, dust_mm)
+        with closing(inspector.inspect_files(own, of_camera(model.camera, track))) as pictures:
+            for finding in chain.from_iterable(pictures):
+                assert finding.path
+                tablets.append(_entry(finding, model))
+                lines.append(_line(tablets[-1]) + _particulars(finding))
+                if heatmaps:
+                    name = _short_name(finding.path)
+                    names[name] += 1
+                    drawing = heatmaps / f"{name}_{names[name]}.png"
+                    write_picture(drawing, draw_finding(finding, finding.path.name + _moment(tablets[-1])))
+                    tablets[-1]["heatmap"] = str(drawing)
+        warnings += [f"Camera {model.camera}: {one}" if model.camera else one for one in inspector.warnings]
     if as_json:
-        print_json({"tablets": tablets, "warnings": inspector.warnings})
+        print_json({"tablets": tablets, "warnings": warnings})
         return
     for tablet, line in zip(tablets, lines, strict=True):
         out.print(line, style="green" if tablet["verdict"] == "pass" else "red")
     verdicts = Counter(tablet["verdict"] for tablet in tablets)
     out.print(f"{verdicts['pass']} passed, {verdicts['reject']} rejected. A score above 1 is a reject.")
-    _print_warnings(inspector.warnings)
+    if recipe.camera_names:
+        out.print("Each is one camera's view. On the line, a tablet passes only if all its views do.")
+    _print_warnings(warnings)
 
 
-def _entry(finding: "Finding") -> dict[str, Any]:
+def _files_to_inspect(recipe: "Recipe", paths: list[Path], camera: str) -> dict[str, list[Path]]:
+    from pillgate.imaging.files import list_pictures
+
+    for path in paths:
+        if not path.exists():
+            raise BadInput(f"{path} does not exist. Name a picture, a folder of them or a video.")
+    files = [file for path in paths for file in (list_pictures(path) if path.is_dir() else [path])]
+    views = _by_camera(recipe, files, camera)
+    if camera and (other := next((name for name in views if name != camera), "")):
+        raise BadInput(f"{views[other][0]} is from camera {other}. Leave out --camera, or that file.")
+    return views
+
+
+def _by_camera(recipe: "Recipe", files: list[Path], camera: str) -> dict[str, list[Path]]:
+    """`camera` took those whose own is not known."""
+    from pillgate.imaging.origin import UnknownCamera, by_camera
+
+    recipe.for_camera(camera)
+    try:
+        return by_camera(files, recipe.camera_names, camera)
+    except UnknownCamera as error:
+        raise BadInput(f"{error} Or add --camera NAME.") from None
+
+
+def _entry(finding: "Finding", model: "Recipe") -> dict[str, Any]:
     scores = {
         key: getattr(finding.judgement, key, None) for key in ("score", "stage1_score", "verifier_score")
     }
     return {
         "path": str(finding.path),
         **({} if finding.time_s is None else {"frame": finding.frame, "time_s": round(finding.time_s, 3)}),
+        **({"camera": model.camera} if model.camera else {}),
+        **({"face": None if finding.face is None else finding.face + 1} if model.settings.faces else {}),
         "verdict": "pass" if finding.passed else "reject",
         "reason": finding.reason,
         **{key: score if score and math.isfinite(score) else None for key, score in scores.items()},
@@ -134,6 +170,8 @@ def _line(tablet: dict[str, Any]) -> str:
     line = (
         f"{tablet['verdict']:<7}{score:>7}  {tablet['reason']:<12} {legible(tablet['path'])}{_moment(tablet)}"
     )
+    if "camera" in tablet:
+        line += f"  {tablet['camera']}" + (f", face {tablet['face']}" if tablet.get("face") else "")
     if tablet["verifier_score"]:
         line += f"  (stage 1 {tablet['stage1_score']:.2f}, stage 2 {tablet['verifier_score']:.2f})"
     return line
@@ -176,6 +214,7 @@ def evaluate(
         Path | None,
         typer.Option("--report", metavar="FILE.html", help="Write histograms and the worst cases here."),
     ] = None,
+    camera: CameraName = "",
     dust_mm: DustMm = None,
     engine: EngineOption = Engine["auto"],
     as_json: AsJson = False,
@@ -188,20 +227,20 @@ def evaluate(
         raise BadInput(
             f"Cannot write the report to {page}. Name an .html file in a folder that you may write to."
         )
-    recipe = load_recipe(recipe_folder)
-    samples = labelled_samples(dataset, category)
+    recipe, samples = _one_view(load_recipe(recipe_folder), labelled_samples(dataset, category), camera)
     with train_extra():
         from pillgate.training.evaluation import report
         from pillgate.training.evaluation.evaluate import evaluate as measure
 
     result, exhibits = measure(recipe, samples, track, engine_name(engine), dust_mm)
     if page:
-        write_whole(
-            page, report.to_html(result, exhibits, recipe.settings.band, category or dataset.resolve().name)
-        )
+        title = (category or dataset.resolve().name) + (f", camera {recipe.camera}" if recipe.camera else "")
+        write_whole(page, report.to_html(result, exhibits, recipe.settings.band, title))
     if as_json:
-        print_json(asdict(result))
+        print_json(asdict(result) | ({"camera": recipe.camera} if recipe.camera else {}))
         return
+    if recipe.camera:
+        out.print(f"Camera {recipe.camera}\n")
     out.print(_table(report.table(result)))
     out.print("Ranges are 95% intervals.\n")
     if result.kinds_given:
@@ -209,6 +248,20 @@ def evaluate(
         out.print("Each rejected picture counts under the kind given to its worst defect.\n")
     out.print(key_values([*report.summary(result), ("Report", legible(page or "add --report FILE.html"))]))
     _print_warnings(result.warnings)
+
+
+def _one_view(recipe: "Recipe", samples: list["Sample"], camera: str) -> tuple["Recipe", list["Sample"]]:
+    """One camera's model, and that camera's pictures."""
+    views = _by_camera(recipe, [sample.path for sample in samples], camera)
+    if not (camera and recipe.camera_names):
+        if len(views) > 1:
+            raise BadInput(f"The pictures are from cameras {', '.join(views)}. Choose one with --camera.")
+        [camera] = views
+    paths = set(views.get(camera, ()))
+    own = [sample for sample in samples if sample.path in paths]
+    if len({sample.defective for sample in own}) < 2:
+        raise BadInput(f"Camera {camera} needs pictures of both good and defective tablets. Add some.")
+    return recipe.for_camera(camera), own
 
 
 def _table(texts: list[list[str]]) -> Table:
@@ -228,26 +281,33 @@ def build(
 
     Run it as the user that runs the daemon, since each user has a cache of their own.
     """
-    from pillgate.inference.cascade import open_verifier
-    from pillgate.inference.detector import open_detector
+    from pillgate.inference.cascade import open_stages
+    from pillgate.inference.description import with_cameras
     from pillgate.inference.recipe import load_recipe
 
     recipe = load_recipe(recipe_folder)
     cache = cache_folder()
     if not can_create(cache / "engine"):
         raise BadInput(f"Cannot write the cache {cache}. Name another folder in the variable PILLGATE_CACHE.")
-    stages = []
-    has_verifier = recipe.stage2 and not no_verifier
-    for open_stage in [open_detector, open_verifier] if has_verifier else [open_detector]:
+    stages: dict[str, list[dict[str, Any]]] = {model.camera: [] for model in recipe.per_camera}
+    for number in (1,) if no_verifier else (1, 2):
         began = time.monotonic()
-        stage = open_stage(recipe, 0, engine_name(engine), track, anew=anew)
-        proof = {"parity_error": stage.parity_error, "threshold": stage.threshold}
-        stages.append(asdict(stage.choice) | proof | {"seconds": round(time.monotonic() - began, 2)})
+        opened = open_stages(recipe.per_camera, number, 0, engine_name(engine), track, anew=anew)
+        seconds = round(time.monotonic() - began, 2)
+        for own, stage in zip(stages.values(), opened, strict=True):
+            if stage:
+                proof = {"parity_error": stage.parity_error, "threshold": stage.threshold, "seconds": seconds}
+                chosen = {"cached": stage.choice.cached, "passed_over": stage.choice.passed_over}
+                own.append(stage.choice.facts | chosen | proof)
     if as_json:
-        print_json({"recipe": recipe.id, "cache": str(cache), "stages": stages})
+        report = with_cameras({camera: {"stages": own} for camera, own in stages.items()})
+        print_json({"recipe": recipe.id, "cache": str(cache), **report})
         return
-    rows = [row for number, stage in enumerate(stages, 1) for row in _stage_rows(number, stage)]
-    out.print(key_values([("Recipe", recipe.id), *rows, ("Cache", cache)]))
+    rows: list[tuple[str, object]] = [("Recipe", recipe.id)]
+    for camera, own in stages.items():
+        rows += [("Camera", camera)] if camera else []
+        rows += [row for number, stage in enumerate(own, 1) for row in _stage_rows(number, stage)]
+    out.print(key_values([*rows, ("Cache", cache)]))
 
 
 def _stage_rows(number: int, stage: dict[str, Any]) -> list[tuple[str, str]]:
@@ -294,7 +354,13 @@ def bench(
 
 def _bench_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
     rate = report["max_rate_per_s"]
+    cameras = ", ".join(report.get("cameras", ()))
     return [
+        *(
+            [("Cameras", f"{cameras}; times and rates are for a tablet with all its views")]
+            if cameras
+            else []
+        ),
         ("Engine", " + ".join(report["engines"])),
         *((step.capitalize(), f"{ms:.2f} ms a tablet") for step, ms in report["steps_ms"].items()),
         *(

@@ -4,7 +4,8 @@ import errno
 import json
 import shlex
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -29,6 +30,17 @@ class BadInput(PillgateError):
 
 class SessionEnded(BadInput):
     """The account for which a command was sent is no longer logged in."""
+
+
+@contextmanager
+def naming_camera(name: str) -> Iterator[None]:
+    """Says which of several cameras a failure is about. A lone camera has no name."""
+    try:
+        yield
+    except PillgateError as error:
+        if name:
+            error.args = (f"Camera {name}: {error}",)
+        raise
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -25,6 +25,15 @@ def counted_aloud(items: Sequence[T], description: str, /) -> Iterable[T]:
         yield item
 
 
+def of_camera(name: str, track: Progress) -> Progress:
+    """Says which of several cameras the work is for. A lone camera has no name."""
+
+    def named(items: Sequence[T], description: str, /) -> Iterable[T]:
+        return track(items, f"{description} ({name})")
+
+    return named if name else track
+
+
 @contextmanager
 def phase(track: Progress, description: str) -> Iterator[None]:
     """Work that has no steps to count."""

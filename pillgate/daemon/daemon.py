@@ -156,9 +156,9 @@ class Daemon:
     def record_engines(self) -> None:
         """Each start fits its thresholds anew, so the recipe's id does not say what judged a tablet."""
         engines = {
-            f"stage{stage}.{name}": getattr(choice, name)
+            f"stage{stage}.{name}": value
             for stage, choice in enumerate(self._choices, start=1)
-            for name in ("engine", "library", "device", "threshold")
+            for name, value in choice.facts.items()
         }
         self.ledger.event(STATION_EVENT, station_event(self._name, self.pipeline.station))
         if engines:

@@ -1,4 +1,4 @@
-"""At what scale pictures were taken: by the note beside captured ones, or else by what they show."""
+"""By which camera and at what scale pictures were taken: by the note beside captured ones, or by clues."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,6 +35,10 @@ class Origin(Document):
         return self.model_dump_json(indent=1, exclude_none=True).encode()
 
 
+class UnknownCamera(BadInput):
+    """A command that has --camera adds that to the cure."""
+
+
 def read_origin(folder: Path) -> Origin | None:
     path = folder / ORIGIN_FILE
     return read_document(Origin, path, "Capture the tablets again.") if path.exists() else None
@@ -48,6 +52,44 @@ def read_origins(pictures: Sequence[Path]) -> list[Origin]:
         first, second, *_ = scales.values()
         raise BadInput(f"{first} and {second} were not captured at one scale. Teach from only one of them.")
     return [origin for origin in origins.values() if origin]
+
+
+def by_camera(pictures: Sequence[Path], names: Sequence[str], presumed: str = "") -> dict[str, list[Path]]:
+    """The pictures of each of a recipe's cameras that has some. With no names, all are the lone camera's.
+
+    The note beside a picture says whose it is, or else the nearest folder that has a camera's name.
+    """
+    if not names:
+        return {"": list(pictures)}
+    camera_in = {folder: _camera_in(folder, names) or presumed for folder in {one.parent for one in pictures}}
+    for picture in pictures:
+        if not camera_in[picture.parent]:
+            raise UnknownCamera(
+                f"Nothing says which camera took {picture}. "
+                f"Put it in a folder with that camera's name: {', '.join(names)}."
+            )
+    own = {name: [one for one in pictures if camera_in[one.parent] == name] for name in names}
+    return {name: paths for name, paths in own.items() if paths}
+
+
+def _camera_in(folder: Path, names: Sequence[str]) -> str | None:
+    origin = read_origin(folder)
+    if not (origin and origin.camera):
+        return next((name for name in reversed(folder.parts) if name in names), None)
+    if origin.camera not in names:
+        raise BadInput(
+            f"{folder} was captured by camera {origin.camera}, and the recipe's cameras are "
+            f"{', '.join(names)}. Leave that folder out."
+        )
+    return origin.camera
+
+
+def name_within(folder: Path, picture: Path, camera: str) -> Path:
+    """Its path from that folder, less its camera's subfolder. So the first part may name a kind of defect."""
+    *above, name = picture.relative_to(folder).parts
+    if camera in above:
+        above.remove(camera)
+    return Path(*above, name)
 
 
 def captured_at(mm_per_px: float | None, pictures: Sequence[Path]) -> set[Path]:

@@ -1,7 +1,7 @@
 """A product's size and shade, learnt from good tablets, and the one way from a picture to its crops."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cv2
@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from pillgate.core.errors import BadInput
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.alignment import RotationMatcher, end_contrast, placement, signature
+from pillgate.imaging.alignment import Match, RotationMatcher, end_contrast, placement, signature
 from pillgate.imaging.background import Background
 from pillgate.imaging.crop import CropTransform, Window
 from pillgate.imaging.fragments import DUST_SHARE_OF_TABLET, Surroundings
@@ -99,6 +99,7 @@ class Crop:
     picture: Picture
     cut: CropTransform
     contour: Contour
+    second_face_gain: float = 0  # of its `Match`
 
     @cached_property
     def pixels(self) -> Picture:
@@ -170,17 +171,17 @@ class Product:
         marks = beside.marks_at_rim(Background(belt_colour(picture), silhouette.deepest_shadow))
         if marks is None:
             return Reason.TOUCHING
-        return Crop(picture, self._cut(contour, crop.cut.from_picture, marks), contour) if marks else crop
+        return replace(crop, cut=self._cut(contour, crop.cut.from_picture, marks)) if marks else crop
 
     def crop(self, picture: Picture, contour: Contour) -> Crop:
         geometry = self.geometry
         if geometry.end_contrast:
-            turn = 0.0 if end_contrast(picture, contour) @ geometry.end_contrast > 0 else 180.0
+            match = Match(0.0 if end_contrast(picture, contour) @ geometry.end_contrast > 0 else 180.0)
         else:
-            turn = self._rotation_matcher.turn_deg(signature(picture, contour))
+            match = self._rotation_matcher.match(signature(picture, contour))
         middle = (geometry.crop_width - 1) / 2, (geometry.crop_height - 1) / 2
-        matrix = placement(contour.centre, contour.axis_deg + turn, geometry.crop_scale, middle)
-        return Crop(picture, self._cut(contour, matrix), contour)
+        matrix = placement(contour.centre, contour.axis_deg + match.turn_deg, geometry.crop_scale, middle)
+        return Crop(picture, self._cut(contour, matrix), contour, match.second_face_gain)
 
     def _cut(self, contour: Contour, matrix: Floats, windows: Sequence[Window] = ()) -> CropTransform:
         shape, backdrop = self.geometry.crop_shape, self.geometry.backdrop

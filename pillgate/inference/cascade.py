@@ -1,21 +1,22 @@
 """Both stages together, with no torch. Each stage can also be opened alone, in a process of its own."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from pillgate.core.band import Band, Scores
 from pillgate.core.errors import BadInput, CheckFailed
-from pillgate.core.progress import Progress, silently
+from pillgate.core.progress import Progress, of_camera, silently
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.inference.choice import EngineName
-from pillgate.inference.detector import check_catches, open_detector
+from pillgate.inference.detector import check_catches, open_detector, validated_detector
 from pillgate.inference.engines.base import Engine
-from pillgate.inference.engines.selection import EngineRequest, open_best_engine
+from pillgate.inference.engines.selection import MAX_BATCH, EngineRequest, Validate, open_best_engine
 from pillgate.inference.recipe import Recipe, Reference, SampleKind
 from pillgate.inference.stage import PROBE_CROPS, ReferenceScores, Stage
-from pillgate.inference.tuning import check_marked_defects
+from pillgate.inference.tuning import StageNumber, check_marked_defects
 
 CROPS_A_PROBE = 50  # off the line, where no clock sets the interval
 
@@ -29,18 +30,43 @@ def open_verifier(
     anew: bool = False,
 ) -> Stage:
     """Stage 2, once the cascade has caught the recipe's defects with it. It needs no engine for stage 1."""
-    network = recipe.stage2
-    if network is None:
+    [verifier] = open_stages([recipe], 2, threads, engine, progress, anew=anew)
+    if verifier is None:
         raise CheckFailed("The recipe has no verifier. Teach it again without --no-verifier.")
+    return verifier
 
-    def validated(engine: Engine, raw_scores: ReferenceScores) -> Stage:
-        verifier = Stage(engine, network, recipe, raw_scores)
-        if recipe.settings.band:
-            check_cascade(recipe.settings.band, verifier, recipe.reference)
-            check_marked_defects(recipe.tuning, 2, recipe.settings.band, verifier.score)
-        return verifier
 
-    return open_best_engine(EngineRequest(network, recipe, threads, progress, anew), engine, validated)
+def open_stages(
+    models: Sequence[Recipe],
+    number: StageNumber,
+    threads: int = 0,
+    engine: EngineName = "auto",
+    progress: Progress = silently,
+    *,
+    anew: bool = False,
+    max_batch: int = MAX_BATCH,
+) -> list[Stage | None]:
+    """That stage of each camera's model, or None if it has none. Their engines are all of one family."""
+    networks = [model.stage1 if number == 1 else model.stage2 for model in models]
+    wanted: list[tuple[EngineRequest, Validate[Stage]]] = [
+        (
+            EngineRequest(network, model, threads, of_camera(model.camera, progress), anew, max_batch),
+            partial(validated_detector if number == 1 else _validated_verifier, model),
+        )
+        for model, network in zip(models, networks, strict=True)
+        if network
+    ]
+    opened = iter(open_best_engine(engine, wanted))
+    return [next(opened) if network else None for network in networks]
+
+
+def _validated_verifier(recipe: Recipe, engine: Engine, raw_scores: ReferenceScores) -> Stage:
+    assert recipe.stage2
+    verifier = Stage(engine, recipe.stage2, recipe, raw_scores)
+    if recipe.settings.band:
+        check_cascade(recipe.settings.band, verifier, recipe.reference)
+        check_marked_defects(recipe.tuning, 2, recipe.settings.band, verifier.score)
+    return verifier
 
 
 def check_cascade(band: Band, verifier: Stage, reference: Reference) -> float:

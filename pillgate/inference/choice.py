@@ -1,6 +1,7 @@
 """Engine names, and what opening an engine reports. Importing this loads no engine's library."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from pillgate.core.errors import CheckFailed
@@ -20,6 +21,28 @@ class Choice:
     library: str = ""  # with its version
     cached: bool = False  # its reference scores came from the cache, and have been checked again
     passed_over: dict[str, str] = field(default_factory=dict)  # why each better one was not taken
+    thresholds: dict[str, float] = field(default_factory=dict)  # by camera, if the recipe has several
+
+    @property
+    def facts(self) -> dict[str, str | float]:
+        """What the records say of it."""
+        facts: dict[str, str | float] = {
+            name: getattr(self, name) for name in ("engine", "library", "device", "threshold")
+        }
+        return facts | {f"threshold.{camera}": value for camera, value in self.thresholds.items()}
+
+    @classmethod
+    def of_cameras(cls, choices: Mapping[str, "Choice"]) -> "Choice":
+        """Their engines are of one family, but each model has the fastest precision that it was proved in."""
+        each = list(choices.values())
+        engines = [one.engine for one in each]
+        return replace(
+            each[0],
+            engine=engines[0] if len(set(engines)) == 1 else "/".join(engines),
+            cached=all(one.cached for one in each),
+            passed_over={name: why for one in each for name, why in one.passed_over.items()},
+            thresholds={camera: one.threshold for camera, one in choices.items() if camera},
+        )
 
 
 @dataclass(frozen=True)

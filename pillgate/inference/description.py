@@ -1,6 +1,6 @@
 """A recipe as a person reads it, for `recipe show` and the console."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cv2
@@ -20,11 +20,22 @@ ENLARGEMENT, RULER_PX = 2, 28
 SMALLEST = "Smallest defect"
 
 
+def with_cameras(reports: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+    """A command's JSON: the first camera's report, and if there are several, a list of them all."""
+    each = [{"name": camera, **report} for camera, report in reports.items()]
+    return next(iter(reports.values())) | ({"cameras": each} if len(each) > 1 else {})
+
+
 def describe(recipe: Recipe) -> dict[str, Any]:
+    return with_cameras({model.camera: _describe_model(model) for model in recipe.per_camera})
+
+
+def _describe_model(recipe: Recipe) -> dict[str, Any]:
     settings, tuning = recipe.settings, _tuning_of(recipe)
     return {
         "id": recipe.id,
         **provenance.describe(settings.provenance),
+        **(_place_of(recipe) if recipe.camera else {}),
         "preset": settings.preset,
         "mm_per_px": settings.mm_per_px,
         "calibrations": settings.calibrations,
@@ -43,9 +54,30 @@ def describe(recipe: Recipe) -> dict[str, Any]:
     }
 
 
+def _place_of(recipe: Recipe) -> dict[str, Any]:
+    faces = recipe.settings.faces
+    return {"sees": recipe.settings.sees, "faces_told_by": faces.told_by if faces else None}
+
+
 def setting_rows(recipe: Recipe) -> list[tuple[str, str]]:
-    """What a tuning can change, in words."""
-    settings, tuning, limits = recipe.settings, _tuning_of(recipe), _limits_of(recipe)
+    """What a tuning can change, in words. With several cameras, each one's rows begin with its name."""
+
+    def of_each(rows_of: Callable[[Recipe], list[tuple[str, str]]]) -> list[tuple[str, str]]:
+        return [
+            (f"{model.camera}: {name}" if model.camera else name, text)
+            for model in recipe.per_camera
+            for name, text in rows_of(model)
+        ]
+
+    severities = []
+    for severity in Severity:
+        kinds = [kind for kind, own in recipe.settings.severities.kinds.items() if own is severity]
+        severities.append((severity.title(), ", ".join(kinds) or "none"))
+    return [*of_each(_limit_rows), *severities, *of_each(_smallest_rows)]
+
+
+def _limit_rows(model: Recipe) -> list[tuple[str, str]]:
+    tuning, limits = _tuning_of(model), _limits_of(model)
     rows = [("Sensitivity", f"{tuning.sensitivity:g}")]
     for name, size in ("Length", limits.length), ("Width", limits.width):
         rows.append((name, f"{size.low:g} to {size.high:g} {limits.unit}"))
@@ -54,13 +86,12 @@ def setting_rows(recipe: Recipe) -> list[tuple[str, str]]:
         rows.append(("Shade", f"{shades.low:+g}% to {shades.high:+g}%"))
     rows.append(("Lenient areas", _in_words(tuning.knobs.areas)))
     rows.append(("Good features", f"{len(tuning.features)} remembered" if tuning.features else "none"))
-    for severity in Severity:
-        kinds = [kind for kind, own in settings.severities.kinds.items() if own is severity]
-        rows.append((severity.title(), ", ".join(kinds) or "none"))
-    rows.append(
-        (SMALLEST, settings.smallest_defect.summary() if settings.smallest_defect else "not measured")
-    )
     return rows
+
+
+def _smallest_rows(model: Recipe) -> list[tuple[str, str]]:
+    smallest = model.settings.smallest_defect
+    return [(SMALLEST, smallest.summary() if smallest else "not measured")]
 
 
 def _in_words(areas: Sequence[LenientArea]) -> str:
@@ -102,6 +133,17 @@ def draw_tuning(recipe: Recipe) -> Picture:
         x, y = (ENLARGEMENT * value for value in feature.place)
         cv2.circle(picture, (x, y), ENLARGEMENT * PATCH_PX // 2, FEATURE_COLOUR, 1, cv2.LINE_AA)
     return picture
+
+
+def draw_each_camera(recipe: Recipe) -> Picture:
+    """Each one's tuning with its rulers, one below the other."""
+    sheets = [(model.camera, with_rulers(draw_tuning(model))) for model in recipe.per_camera]
+    width, cards = max(sheet.shape[1] for _, sheet in sheets), []
+    for camera, sheet in sheets:
+        margins = (RULER_PX if camera else 0, 0), (0, width - sheet.shape[1]), (0, 0)
+        cards.append(np.pad(sheet, margins, constant_values=255))
+        cv2.putText(cards[-1], camera, (2, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.6, (0, 0, 0), 1, cv2.LINE_AA)
+    return np.vstack(cards)
 
 
 def with_rulers(picture: Picture) -> Picture:

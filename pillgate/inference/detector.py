@@ -1,5 +1,7 @@
 """Stage 1 on the best engine that catches the recipe's defects."""
 
+from functools import partial
+
 from pillgate.core.errors import CheckFailed
 from pillgate.core.progress import Progress, silently
 from pillgate.imaging.pixels import Floats
@@ -53,6 +55,10 @@ def check_catches(scores: Floats, reference: Reference) -> float:
     return caught
 
 
+def validated_detector(recipe: Recipe, engine: Engine, raw_scores: ReferenceScores) -> AnomalyDetector:
+    return AnomalyDetector(engine, recipe, raw_scores)
+
+
 def open_detector(
     recipe: Recipe,
     threads: int = 0,
@@ -64,4 +70,5 @@ def open_detector(
 ) -> AnomalyDetector:
     """With 0 threads, a CPU engine takes every core. `anew` builds and validates it, ignoring the cache."""
     request = EngineRequest(recipe.stage1, recipe, threads, progress, anew, max_batch)
-    return open_best_engine(request, engine, lambda opened, scores: AnomalyDetector(opened, recipe, scores))
+    [detector] = open_best_engine(engine, [(request, partial(validated_detector, recipe))])
+    return detector

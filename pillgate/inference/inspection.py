@@ -52,6 +52,7 @@ class Finding:
     measurement: Measurement | None = None
     judgement: Judgement | None = None
     defects: Sequence[Defect] = ()  # of a reject, worst first
+    face: int | None = None  # which of two it shows, if the recipe tells them apart
     path: Path | None = None
     frame: int | None = None  # of a video, from 0
     time_s: float | None = None
@@ -112,9 +113,11 @@ class PictureInspector:
             judgement = self._cascade.judge(finding.crop.pixels)
             if judgement.reason is Reason.BAD_SCORE:
                 return replace(finding, reason=finding.measurement.fault or judgement.reason, crop=None)
-            finding = replace(
-                finding, reason=finding.measurement.fault or judgement.reason, judgement=judgement
-            )
+            reason, faces = finding.measurement.fault or judgement.reason, self._recipe.settings.faces
+            face = faces.shown_in(finding.crop) if faces else None
+            if faces and face is None and reason is Reason.GOOD:
+                reason = Reason.WRONG_FACES
+            finding = replace(finding, reason=reason, judgement=judgement, face=face)
         if finding.passed or not self._analyser:
             return finding
         anomaly_map = finding.judgement.anomaly_map if finding.judgement else None

@@ -6,7 +6,6 @@ It has a model for each camera. If there are several, the names of a model's fil
 import hashlib
 import io
 import json
-import re
 import shutil
 import signal
 import uuid
@@ -20,6 +19,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from pillgate.config.cameras import NAME
 from pillgate.core.band import Band
 from pillgate.core.errors import BadInput
 from pillgate.core.files import Document, can_create, read_document, write_whole
@@ -30,6 +30,7 @@ from pillgate.imaging.pixels import Floats
 from pillgate.imaging.product import Geometry, Product
 from pillgate.inference.defects.naming import KindClassifier
 from pillgate.inference.defects.sensitivity import SmallestDefect
+from pillgate.inference.faces import Faces
 from pillgate.inference.provenance import Provenance
 from pillgate.inference.tuning import Tuning
 
@@ -54,7 +55,6 @@ FILES = (
     TUNING,
     *(stage + part for stage in _STAGES for part in _PARTS),
 )
-CAMERA_NAME = re.compile(r"[a-z0-9_][a-z0-9_-]*")
 _CURE = "Restore the recipe from a copy, or make one with `pillgate teach`."
 
 
@@ -92,6 +92,7 @@ class Settings(BaseModel):
     defect_kinds: KindClassifier | None = None  # without it, rules name the defects
     smallest_defect: SmallestDefect | None = None
     sees: Sees | None = None  # known only of one of several cameras
+    faces: Faces | None = None  # if the product must show one face to this camera and the other to another
 
 
 class SampleKind(IntEnum):
@@ -187,7 +188,7 @@ def join_cameras(models: Mapping[str, Recipe]) -> Recipe:
     if not later:
         return replace(first, camera="")
     for name in models:
-        if not CAMERA_NAME.fullmatch(name):
+        if not NAME.fullmatch(name):
             raise BadInput(f"{name!r} is no name for a camera. Use lower-case letters, digits, - and _.")
     shared = {"provenance": first.settings.provenance, "severities": first.settings.severities}
     later = [replace(model, settings=model.settings.model_copy(update=shared)) for model in later]
@@ -233,7 +234,7 @@ def _cameras_in(folder: Path, manifest: Manifest) -> list[str]:
     if CAMERAS not in manifest.sha256:
         return [""]
     names: list[str] = json.loads(_read_checked(folder / CAMERAS, manifest))
-    if not all(map(CAMERA_NAME.fullmatch, names)):
+    if not all(map(NAME.fullmatch, names)):
         raise ValueError(names)
     return names
 

@@ -10,7 +10,7 @@ import math
 import random
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice
 from typing import cast
@@ -200,11 +200,15 @@ class Stage:
         """The first few of the reference's defects that this stage would reject by itself."""
         defects = self._reference.of(SampleKind.KNOWN) + self._reference.of(SampleKind.PLAIN)
         caught = (index for index in defects if self.untuned_scores([index])[0] > 1)
-        return [self._reference.crops[index] for index in islice(caught, PROBE_CROPS)]
+        return [self._reference.crops[index].copy() for index in islice(caught, PROBE_CROPS)]
 
     def start_probing(self) -> None:
         """Notes the results that every later probe must reproduce."""
         self._probe = Probe(self.probe_crops, self._run)
+
+    def forget_reference(self) -> None:
+        """For a process that will only score and probe. The crops are most of a small model's memory."""
+        self._reference = replace(self._reference, crops=np.empty(0))
 
     def probe(self) -> None:
         """Raises EngineFault unless the engine still rejects a known defect exactly as it did."""

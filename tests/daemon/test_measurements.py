@@ -45,7 +45,9 @@ def test_the_worker_measures_what_it_scores_and_what_the_outline_rejects(recipe_
     limits = settings.limits.edited(settings.geometry, None, shade_percent=(-2, 5))
     recipe = replace(recipe, settings=settings.model_copy(update={"limits": limits}))
     worker = Inspector(
-        InspectionJob(recipe, (CameraJob("", Sees.TOP, 16, 10),)), open_detector(recipe, 1, "openvino"), ring
+        InspectionJob(recipe, (CameraJob("", Sees.TOP, 16, 10),)),
+        [open_detector(recipe, 1, "openvino")],
+        ring,
     )
     pictures = [
         tablet(),

@@ -12,13 +12,14 @@ import pytest
 
 from pillgate.core.errors import CheckFailed, extra_cure
 from pillgate.core.progress import silently
+from pillgate.inference.cascade import open_stages
 from pillgate.inference.choice import EngineFault
 from pillgate.inference.detector import open_detector
 from pillgate.inference.engines import cache
 from pillgate.inference.engines import selection as candidates
 from pillgate.inference.engines.cache import CacheEntry, cache_folder
 from pillgate.inference.engines.selection import Candidate
-from pillgate.inference.recipe import SampleKind, load_recipe
+from pillgate.inference.recipe import SampleKind, join_cameras, load_recipe
 from tests.inference.faults import Honest
 
 
@@ -68,6 +69,19 @@ def offer(monkeypatch):
             monkeypatch.setitem(candidates.FAMILIES, name, family(offered))
 
     return offer
+
+
+def test_every_cameras_model_takes_the_best_family_that_can_run_them_all(recipe, offer, monkeypatch):
+    def on_card(request):
+        if request.recipe.camera == "bottom":
+            raise EngineFault("The card is full.")
+        return [Candidate("card", "bench", "1.0", Parrot(recipe, "card").open)]
+
+    offer(openvino=[Parrot(recipe, "processor")])
+    monkeypatch.setitem(candidates.FAMILIES, "tensorrt", on_card)
+    stages = open_stages(join_cameras({"top": recipe, "bottom": recipe}).per_camera, 1)
+    assert [stage.choice.engine for stage in stages] == ["processor"] * 2
+    assert stages[0].choice.passed_over["tensorrt"] == "Camera bottom: The card is full."
 
 
 def test_auto_takes_the_best_that_works_and_says_why_not_the_others(recipe, offer):

@@ -113,7 +113,7 @@ def measure_effort(recipe: Recipe, loop: Loop, stages: Sequence[Stage], max_batc
     ring.prepare()
     grabber_s, image_ids = time_grabber(loop, ring)
     inspector = Inspector(
-        InspectionJob(recipe, (CameraJob("", Sees.TOP, SHADOW_PX, DUST_PX),)), stages[0], ring
+        InspectionJob(recipe, (CameraJob("", Sees.TOP, SHADOW_PX, DUST_PX),)), stages[:1], ring
     )
     check_found(sum(result.score is not None for result in _inspect_all(inspector, image_ids, max_batch)))
     effort = _time_networks(recipe, stages, max_batch)

@@ -48,6 +48,10 @@ class InspectionJob:
     engine: EngineName = "auto"
     max_batch: int = 1
 
+    @property
+    def models(self) -> list[Recipe]:
+        return [self.recipe.for_camera(camera.name) for camera in self.cameras]
+
 
 class PoolWorker:
     """`answered` is the last time at which its engine answered while a probe vouched for it."""
@@ -91,7 +95,7 @@ class PoolWorker:
         is_silent = self._stage == 1 and time - self.answered > IDLE_S
         if self._jobs or is_silent or left_s < self._probe_interval_s / 2:
             self.worker.process.send([job.view.image_id for job in self._jobs])
-            self.worker.expect(time, HANG_S + 2 * max(1, len(self._jobs)) * self.seconds_each)
+            self.worker.expect(time, HANG_S + 2 * (len(self._jobs) or self._models) * self.seconds_each)
             self.is_asked = True
 
     def retire(self, cause: object) -> None:
@@ -100,8 +104,14 @@ class PoolWorker:
         self.worker.process.kill()
 
     @property
+    def _models(self) -> int:
+        """A probe scores a crop with each."""
+        return max(1, len(self.choice.thresholds)) if self.choice else 1
+
+    @property
     def _probe_interval_s(self) -> float:
-        return min(max(PROBE_S[self._stage], self.seconds_each / PROBE_SHARE), LONGEST_PROBE_S)
+        probe_s = self._models * self.seconds_each
+        return min(max(PROBE_S[self._stage], probe_s / PROBE_SHARE), LONGEST_PROBE_S)
 
     def _take(self, inspected: Inspected, time: HostTime) -> list[Result]:
         if any(map(_is_bad, inspected.results)):
@@ -242,7 +252,7 @@ def start_pools(
     first = host.process(MODULE, job, ring)
     first.cores = pool_cores(settings)
     pools = [pool(first, 1, pool_size(settings), settings.max_batch)]
-    if settings.verifier and job.recipe.settings.band:
+    if settings.verifier and any(model.settings.band for model in job.models):
         pools.append(pool(first.twin(stage=2, max_batch=1), 2, verifier_count(settings), 1))
     return pools
 
@@ -252,4 +262,6 @@ def _is_bad(result: Result) -> bool:
 
 
 def _is_same(one: Choice | None, other: Choice | None) -> bool:
-    return bool(one and other and (one.engine, one.threshold) == (other.engine, other.threshold))
+    if not (one and other):
+        return False
+    return (one.engine, one.threshold, one.thresholds) == (other.engine, other.threshold, other.thresholds)

@@ -41,6 +41,8 @@ class DefectAnalyser:
         self._scale = self.product.geometry.crop_scale
         classifier = recipe.settings.defect_kinds
         self._kind_of = classifier.kind_of if classifier else kind_by_rules
+        faces = recipe.settings.faces
+        self._kind_of_wrong_faces = Kind.COLOUR if faces and faces.told_by == "colour" else Kind.PRINT
 
     @cached_property
     def appearance(self) -> Appearance:
@@ -70,6 +72,8 @@ class DefectAnalyser:
         contour = crop.contour if crop else contour or next(iter(self.product.contours(picture)), None)
         if contour is None:
             return []
+        if reason is Reason.WRONG_FACES:  # no one place is at fault
+            return [self._whole(contour, self._kind_of_wrong_faces)]
         if reason in (Reason.TOO_SMALL, Reason.TOO_LARGE):
             return self._of_wrong_size(picture, contour, missing=reason is Reason.TOO_SMALL)
         if reason is Reason.TOUCHING and anomaly_map is None:

@@ -2,7 +2,7 @@
 
 import platform
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from pillgate.core.errors import CheckFailed, PillgateError, extra_cure
+from pillgate.core.errors import CheckFailed, PillgateError, extra_cure, naming_camera
 from pillgate.core.progress import Progress, phase
 from pillgate.imaging.pixels import Floats
 from pillgate.inference.choice import Choice, EngineFault, EngineName
@@ -159,14 +159,20 @@ FAMILIES: dict[str, Callable[[EngineRequest], list[Candidate]]] = {
 }
 
 
-def open_best_engine(request: EngineRequest, name: EngineName, validate: Validate[S]) -> S:
-    """`validate` raises CheckFailed to refuse an engine."""
+def open_best_engine(name: EngineName, wanted: Sequence[tuple[EngineRequest, Validate[S]]]) -> list[S]:
+    """The best family that can run them all. Each `Validate` raises CheckFailed to refuse an engine."""
     passed_over: dict[str, str] = {}
     for family in FAMILIES if name == "auto" else [name]:
+        stages = []
         try:
-            return _fastest_of(family, request, validate, passed_over)
+            for request, validate in wanted:
+                refusals = dict(passed_over)
+                with naming_camera(request.recipe.camera):
+                    stages.append(_fastest_of(family, request, validate, refusals))
         except EngineFault as fault:
-            passed_over[family] = str(fault)
+            passed_over = refusals | {family: str(fault)}
+        else:
+            return stages
     if name == "auto":
         raise CheckFailed(f"No engine can run this recipe. With openvino: {passed_over['openvino']}")
     raise CheckFailed(f"The engine {name} cannot start. {passed_over[name]} Or choose the engine `auto`.")

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from pillgate.core.progress import Progress
+from pillgate.core.verdicts import Reason
 from pillgate.imaging.crop import enlarged
 from pillgate.imaging.pixels import Floats, Picture
 from pillgate.imaging.product import Crop, Product
@@ -196,4 +197,5 @@ def _score(finding: Finding, stage: str) -> float:
 
 
 def _is_beyond_limits(finding: Finding) -> bool:
-    return bool(finding.crop and finding.measurement and finding.measurement.fault)
+    is_off = bool(finding.crop and finding.measurement and finding.measurement.fault)
+    return is_off or finding.reason is Reason.WRONG_FACES

@@ -122,7 +122,11 @@ class WhatIf:
 
     def fault(self, sample: TrialTablet) -> Reason | None:
         """What rejects it whatever its score."""
-        return self.gauge.measure(sample.crop).fault if sample.crop else sample.fault
+        if not sample.crop:
+            return sample.fault
+        faces = self.taught.recipe.settings.faces
+        is_unclear = faces and faces.shown_in(sample.crop) is None
+        return self.gauge.measure(sample.crop).fault or (Reason.WRONG_FACES if is_unclear else None)
 
     def assess(self, sample: TrialTablet) -> Assessment:
         if sample.fault:
