@@ -1,14 +1,15 @@
 """What the daemon needs from a link to the PLC, and the worst-case times of each kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 from typing import Protocol
 
-from pillgate.core.time import HostTime, Moment
+from pillgate.core.time import LONG_AGO, HostTime, Moment
 from pillgate.plc.links import registers, text
+from pillgate.plc.links.diagnosis import Troubles
 from pillgate.plc.links.ports import Port, SerialPort
 from pillgate.plc.protocol import Reply, Request
 
@@ -63,6 +64,27 @@ class Link(Protocol):
     def receive(self) -> list[tuple[Reply, Moment]]:
         """Each reply, with the time in which the PLC must have read its counter. Call it often."""
         ...
+
+
+class PacedLink:
+    """The part of a `Link` that keeps its own errors, and is free once it is due."""
+
+    def __init__(self, port: Port, clock: Callable[[], HostTime]) -> None:
+        self.port, self._clock = port, clock
+        self.due = LONG_AGO
+        self._troubles = Troubles()
+
+    @property
+    def errors(self) -> int:
+        return self._troubles.count
+
+    @property
+    def last_error(self) -> str | None:
+        return self._troubles.last
+
+    @property
+    def is_free(self) -> bool:
+        return self._clock() >= self.due
 
 
 class Codec(Protocol):

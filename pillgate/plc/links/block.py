@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from pillgate.core.clock import now
 from pillgate.core.time import LONG_AGO, HostTime, Moment
-from pillgate.plc.links.base import Codec, LinkTiming
+from pillgate.plc.links.base import Codec, LinkTiming, PacedLink
 from pillgate.plc.links.client_process import BlockClient, BlockJob, JobDone, PlcTrouble
-from pillgate.plc.links.diagnosis import TURNAROUND_KEY, Troubles
+from pillgate.plc.links.diagnosis import TURNAROUND_KEY
 from pillgate.plc.links.ports import REOPEN_S, Port
 from pillgate.plc.links.registers import REPLY_OFFSET
 from pillgate.plc.protocol import Reply, Request
@@ -42,7 +42,7 @@ class BlockTiming(LinkTiming):
         return SHORTEST_LIMIT_S + CONNECTING_TRIPS * self.turnaround_s
 
 
-class BlockLink:
+class BlockLink(PacedLink):
     """`port` leads to the `client`, and has one job out at a time.
 
     On each new connection it writes nothing until it has read a reply of the PLC's program. So a mistyped
@@ -57,27 +57,14 @@ class BlockLink:
         codec: Codec,
         clock: Callable[[], HostTime] = now,
     ) -> None:
-        self.port, self._client, self._timing, self._codec, self._clock = port, client, timing, codec, clock
-        self.due = LONG_AGO
-        self._troubles = Troubles()
+        super().__init__(port, clock)
+        self._client, self._timing, self._codec = client, timing, codec
         self._is_busy = self._is_recognised = False
         self._rests_until = LONG_AGO
         self._request: Request | None = None  # the one that was written; None while only looking
         self._written = LONG_AGO
         self._reads = 0
         self._was_stale = False
-
-    @property
-    def errors(self) -> int:
-        return self._troubles.count
-
-    @property
-    def last_error(self) -> str | None:
-        return self._troubles.last
-
-    @property
-    def is_free(self) -> bool:
-        return self._clock() >= self.due
 
     def send(self, request: Request) -> None:
         time = self._clock()

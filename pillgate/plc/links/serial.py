@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from pillgate.core.clock import now
-from pillgate.core.time import LONG_AGO, HostTime, Moment
-from pillgate.plc.links.base import LinkTiming, Stopwatch
-from pillgate.plc.links.diagnosis import LINE_KEYS, TURNAROUND_KEY, Troubles, late_reply, shown
+from pillgate.core.time import HostTime, Moment
+from pillgate.plc.links.base import LinkTiming, PacedLink, Stopwatch
+from pillgate.plc.links.diagnosis import LINE_KEYS, TURNAROUND_KEY, late_reply, shown
 from pillgate.plc.links.ports import Port, trouble_of
 from pillgate.plc.links.text import REPLY_SIZE, LineBuffer, decode_reply, encode_request
 from pillgate.plc.protocol import Reply, Request
@@ -15,31 +15,18 @@ REQUESTS_REMEMBERED = 32
 BYTES_KEPT = 1024
 
 
-class TextLink:
+class TextLink(PacedLink):
     """A reply names its request, so a late one is timed from that. Any other line is passed over."""
 
     def __init__(self, port: Port, timing: LinkTiming, clock: Callable[[], HostTime] = now) -> None:
-        self.port, self._timing, self._clock = port, timing, clock
-        self.due = LONG_AGO
-        self._troubles = Troubles()
+        super().__init__(port, clock)
+        self._timing = timing
         self._lines = LineBuffer()
         self._stopwatch = Stopwatch(timing, port)
         self._sent: dict[tuple[int, int], tuple[HostTime, int]] = {}  # by run and sequence
         self._awaited: tuple[int, int] | None = None
         self._line = b""
         self._received = b""  # since that line was sent
-
-    @property
-    def errors(self) -> int:
-        return self._troubles.count
-
-    @property
-    def last_error(self) -> str | None:
-        return self._troubles.last
-
-    @property
-    def is_free(self) -> bool:
-        return self._clock() >= self.due
 
     def send(self, request: Request) -> None:
         if self._awaited:
