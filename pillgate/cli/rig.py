@@ -32,7 +32,7 @@ Steps = Annotated[int, typer.Option(min=20, max=1_000_000, help="Teaching steps,
 Work = Annotated[Path, typer.Option(metavar="DIR", help="Keeps the calibration, recipe and log for reuse.")]
 RigFile = Annotated[
     Path | None,
-    typer.Option("--rig", metavar="FILE", help="Describes your own line: lanes, speed, gaps, gate and belt."),
+    typer.Option("--rig", metavar="FILE", help="Describes your own line: cameras, lanes, gaps, gate, belt."),
 ]
 Rate = Annotated[
     float,
@@ -163,6 +163,7 @@ def steer(
 @app.command(epilog="Example: pillgate demo")
 def demo(
     work: Work = Path("pillgate-demo"),
+    rig_file: RigFile = None,
     rate: Rate = 30,
     seconds: Seconds = 20,
     steps: Steps = 1000,
@@ -176,14 +177,14 @@ def demo(
     from pillgate.rig.runs.simulation import Trial
     from pillgate.rig.runs.work_folder import open_work_folder
 
+    view = _view(rig_file, rate, Scan.LINE, False, Direction.UP, Wiring())
     with open_work_folder(work) as work_folder:
         draw_dataset(work / "drawn", Design(), DEMO_COUNTS, seed, track)
         if not stay:
-            view = _view(None, rate, Scan.LINE, False, Direction.UP, Wiring())
             trial = Trial(rate, seconds, 0.1, frozenset(), seed, Wiring(), view)
             _show(_run(work / "drawn", work_folder, trial, steps, as_json, is_demo=True), as_json)
     if stay:
-        rig(work / "drawn", work, rate=rate, steps=steps, seed=seed, as_json=as_json)
+        rig(work / "drawn", work, rig_file, rate=rate, steps=steps, seed=seed, as_json=as_json)
     else:
         err.print("To try the console with the line staying up, add --stay to this command.")
 
@@ -254,14 +255,15 @@ def _run(
     *,
     is_demo: bool = False,
 ) -> dict[str, Any]:
-    from pillgate.rig.runs import simulation
+    from pillgate.rig.runs.rejects import draw_rejects
+    from pillgate.rig.runs.simulation import simulated_line
 
     cutout_set, cutouts = _equip(dataset, work_folder, trial, steps)
     rate_per_s = round(trial.count(cutouts) / trial.seconds, 1)
     err.print(f"Running the line for {trial.seconds:g} s at {rate_per_s:g} tablets a second...")
     with (
         Live(console=err, auto_refresh=False, transient=True, redirect_stdout=False) as live,
-        simulation.simulated_line([trial], cutouts, cutout_set.belt, work_folder) as line,
+        simulated_line([trial], cutouts, cutout_set.belt, work_folder) as line,
     ):
         # A terminal has the address among the live counts.
         shows_live_counts = out.is_terminal and err.is_terminal
@@ -272,8 +274,7 @@ def _run(
         if is_demo:
             print_logins(console, line.rig.control_socket, line.daemon.page(patience_s=10))
         report, fates = line.play(trial, lambda so_far: live.update(counts_table(so_far), refresh=True))
-    picture = work_folder.config.with_name("rejects.png")
-    if is_demo and simulation.draw_rejects(fates, cutouts, cutout_set.belt, work_folder, picture):
+    if is_demo and (picture := draw_rejects(fates, cutouts, cutout_set.belt, trial.view, work_folder)):
         report["picture"] = str(picture)
     return report
 

@@ -87,6 +87,8 @@ def _final_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
     rows = [("Rate", f"{report['rate_per_s']:.1f} tablets a second")]
     for fault, seconds in report["recovered_s"].items():
         rows.append((f"After {fault}", "no pass followed" if seconds is None else f"passing in {seconds} s"))
+    if camera := report.get("struck_camera"):
+        rows.append(("Camera struck", camera))
     if overload := report.get("overload"):
         rows.append(
             ("Overloaded", "judged {judged_in_time} in time, of {could_score} possible".format(**overload))
@@ -95,11 +97,12 @@ def _final_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _steering_rows(status: dict[str, Any]) -> list[tuple[str, str]]:
+    camera = status.get("struck_camera")
     troubles = {
         "the bin is full": status["bin_full"],
         "the air is low": status["low_air"],
         "the PLC is not Ready": not status["plc_ready"],
-        status["fault"]: status["fault"],
+        f"{status['fault']} at {camera}" if camera else status["fault"]: status["fault"],
         status["daemon_trouble"]: status["daemon_trouble"],
     }
     return [
@@ -142,7 +145,8 @@ def own_plc_table(wiring: "Wiring", line: "LineDescription") -> Table:
 
 class Keyboard:
     def __init__(self, line: "LiveLine") -> None:
-        self._line, self._faults = line, [fault for fault in Fault if fault is not Fault.DISK_FULL]
+        self._line = line
+        self._faults = [fault for fault in line.rig.view.faults if fault is not Fault.DISK_FULL]
         self._refusal = ""
 
     @property

@@ -25,28 +25,33 @@ class CamerasMisfit(ValueError):
         self.key = key
 
 
-def by_camera(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """Each camera's sections, by its name. A station with only `camera` has one, with no name."""
-    shared = dict(values)
-    if (entries := shared.pop("cameras", None)) is None:
-        return {"": shared}
+def named_cameras(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """A file's `cameras`: each one's own keys, by its name. It is empty if the file names none."""
+    if (entries := values.get("cameras")) is None:
+        return {}
     if not isinstance(entries, dict) or not 1 <= len(entries) <= MOST_CAMERAS:
         raise CamerasMisfit(
             ("cameras",), f"cameras takes 1 to {MOST_CAMERAS} names, each with its keys indented below it"
         )
-    return {
-        name: _sections_of(name, number, own, shared) for number, (name, own) in enumerate(entries.items())
-    }
+    for name, own in entries.items():
+        key = "cameras", name
+        if not NAME.fullmatch(name):
+            raise CamerasMisfit(key, f"{name!r} cannot name a camera. Use up to 20 of a-z, 0-9, - and _")
+        if not isinstance(own, dict):
+            raise CamerasMisfit(
+                key, f"cameras.{name} is a camera's name. Put its keys on indented lines below it"
+            )
+    return entries
 
 
-def _sections_of(name: str, number: int, own: object, shared: dict[str, Any]) -> dict[str, Any]:
-    key = "cameras", name
-    if not NAME.fullmatch(name):
-        raise CamerasMisfit(key, f"{name!r} cannot name a camera. Use up to 20 of a-z, 0-9, - and _")
-    if not isinstance(own, dict):
-        raise CamerasMisfit(
-            key, f"cameras.{name} is a camera's name. Put its keys on indented lines below it"
-        )
+def by_camera(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each camera's sections, by its name. A station with only `camera` has one, with no name."""
+    shared = {section: keys for section, keys in values.items() if section != "cameras"}
+    entries = enumerate(named_cameras(values).items())
+    return {name: _sections_of(name, number, own, shared) for number, (name, own) in entries} or {"": shared}
+
+
+def _sections_of(name: str, number: int, own: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
     sections = {section: dict(one) if isinstance(one, dict) else one for section, one in shared.items()}
     if number and (first := PurePath(str(shared.get("calibration", "")))).name:
         sections["calibration"] = str(first.with_stem(f"{first.stem}-{name}"))

@@ -17,7 +17,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from pillgate.config.base import Section
-from pillgate.config.cameras import OWN_KEYS, CamerasMisfit, Key, by_camera
+from pillgate.config.cameras import OWN_KEYS, CamerasMisfit, Key, by_camera, named_cameras
 from pillgate.config.model import Config, joined, parse_camera
 from pillgate.core.errors import BadInput
 
@@ -34,7 +34,7 @@ MEASURED_ON_SITE = {
 MAX_FILE_KB = 64
 KnownKeys = dict[str, list[FieldInfo]]
 Model = TypeVar("Model", bound=Section)
-FEATURES = ("camera", "features"), ("camera", "first_features")
+FEATURES = "features", "first_features"
 CAMERAS = ("cameras",)
 _ODD_BLANKS = {"\t": "tabs", "\xa0": "no-break spaces", "\u3000": "full-width spaces"}
 _WELL_FORMED = re.compile(r"(-.*|[{\[\]}].*|[^:]+:( .*)?)?")
@@ -43,7 +43,7 @@ _WELL_FORMED = re.compile(r"(-.*|[{\[\]}].*|[^:]+:( .*)?)?")
 def load_config(path: Path, *, is_measured: bool = True) -> Config:
     """A command that places no tablet need not wait for what is still to be measured on site."""
     lines: dict[Key, int] = {}
-    values = _values(path, _read_yaml(path), (), lines, known_keys() | {"cameras": []})
+    values = _values(path, _read_yaml(path), (), lines, known_keys() | _keys_of_cameras())
     try:
         cameras = by_camera(values)
         if not is_measured:
@@ -64,15 +64,16 @@ def _parsed(path: Path, camera: str, values: dict[str, Any], lines: dict[Key, in
         raise BadInput(f"{path}{_explain_problems(problems, lines, known_keys(), camera)}") from None
 
 
-def load_settings(path: Path, model: type[Model], refused: dict[str, str]) -> Model:
-    """Reads another file in the same way. `refused` says why not, for keys that a user may well try."""
-    root, known = _read_yaml(path), known_keys(model)
-    for name, _ in root.value:
-        if why := refused.get(str(name.value)):
-            raise BadInput(f"{path}, line {name.start_mark.line + 1}: {why}")
+def load_settings(path: Path, model: type[Model]) -> Model:
+    """Reads another file in the same way. It may name `cameras` too."""
+    known = known_keys(model)
     lines: dict[Key, int] = {}
+    values = _values(path, _read_yaml(path), (), lines, known)
     try:
-        return model.model_validate(_values(path, root, (), lines, known))
+        named_cameras(values)
+        return model.model_validate(values)
+    except CamerasMisfit as error:
+        raise BadInput(f"{path}{_line_of(error.key, lines)}: {error}.") from None
     except ValidationError as error:
         raise BadInput(f"{path}{_explain_problems(error.errors(), lines, known)}") from None
 
@@ -121,7 +122,7 @@ def _as_typed(key: Key, camera: str, lines: dict[Key, int]) -> Key:
         return entry if camera else key
     own = (*entry, key[-1])
     is_own = own in lines or (key[:1] == ("camera",) and key not in lines)
-    return own if is_own and _meant(own) == key else key
+    return own if is_own and OWN_KEYS.get(key[-1]) == key else key
 
 
 def _line_of(key: Key, lines: dict[Key, int]) -> str:
@@ -136,7 +137,7 @@ def _key_of(problem: ErrorDetails, known: KnownKeys) -> Key:
         return parts[0], named
     key = tuple(parts[:1])
     for part in parts[1:]:
-        if ".".join((*key, part)) in known:
+        if ".".join(_unnamed((*key, part))) in known:
             key = *key, part
     return key
 
@@ -154,14 +155,14 @@ def _values(
     values: dict[str, Any] = {}
     for name, node in mapping.value:
         key, line = (*parent, str(name.value)), name.start_mark.line + 1
-        typed, dotted = ".".join(key), ".".join(_meant(key))
+        typed, dotted = ".".join(key), ".".join(_unnamed(key))
         where = f"{path}, line {line}: {typed if typed.isprintable() else repr(typed)}"
         if dotted not in known or "." in key[-1]:
             raise BadInput(f"{where} {_explain_unknown(key, list(known))}")
         if key in lines:
             raise BadInput(f"{where} is already set on line {lines[key]}. Keep one of them.")
         lines[key] = line
-        if _meant(key) in FEATURES:
+        if key[-1] in FEATURES:
             values[key[-1]] = _features(node, where)
         elif isinstance(node, yaml.MappingNode) and (not parent or _is_section(known[dotted])):
             values[key[-1]] = _values(path, node, key, lines, known)
@@ -176,11 +177,15 @@ def _values(
     return values
 
 
-def _meant(key: Key) -> Key:
-    """The key that one under `cameras` stands for."""
-    if key[:1] != CAMERAS or len(key) == 1:
-        return key
-    return ("camera",) if len(key) == 2 else OWN_KEYS.get(key[2], key)
+def _unnamed(key: Key) -> Key:
+    """Every camera takes the same keys, whatever its name."""
+    return (*CAMERAS, *key[2:]) if key[:1] == CAMERAS else key
+
+
+def _keys_of_cameras() -> KnownKeys:
+    known = known_keys()
+    own = {f"cameras.{short}": known[".".join(key)] for short, key in OWN_KEYS.items()}
+    return {"cameras": known["camera"], **own}
 
 
 def _is_section(fields: list[FieldInfo]) -> bool:
@@ -251,8 +256,10 @@ def _explain_unknown(key: Key, known: list[str]) -> str:
         return f"is the manual's name for it. Write `{inner}:` on an indented line below `{section}:`."
     if key[-1].isdigit():  # `{open_ms: 15,5}` has a key 5
         return "is not a known key. Write numbers with a point for decimals and no comma."
-    if key[:1] == CAMERAS and len(key) == 3 and (guesses := get_close_matches(key[2].lower(), OWN_KEYS, n=1)):
-        return f"is not a known key. Did you mean {guesses[0]}?"
+    if key[:1] == CAMERAS:
+        own = [other.partition(".")[2] for other in known if other.startswith("cameras.")]
+        if guesses := get_close_matches(key[-1].lower(), own, n=1):
+            return f"is not a known key. Did you mean {guesses[0]}?"
     # A right name in the wrong section is as common as a wrong name.
     moved = [other for other in known if other.rpartition(".")[2] == key[-1]]
     guesses = moved or get_close_matches(name.lower(), known, n=1)

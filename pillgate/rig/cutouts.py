@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 
 import cv2
@@ -12,13 +13,14 @@ from pillgate.core.progress import Progress
 from pillgate.imaging import segmentation
 from pillgate.imaging.files import list_pictures, read_picture
 from pillgate.imaging.pixels import Floats, Mask, Picture
-from pillgate.imaging.segmentation import Contour, belt_colour, find_contours
+from pillgate.imaging.segmentation import Contour, belt_colour, find_contours, measure
 from pillgate.rig.description import STANDARD_LINE
 from pillgate.rig.layout import MM_PER_PX
 from pillgate.training.labelled import labelled_samples
 
 MARGIN_PX = 6
 PHOTOS_MEASURED = 50
+THICKNESS = 0.6  # of a tablet's width
 
 
 class Truth(StrEnum):
@@ -27,12 +29,30 @@ class Truth(StrEnum):
     CANARY = "canary"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cutout:
     name: str
     truth: Truth
     pixels: Picture
     alpha: Mask
+    is_broken: bool = False  # which shows from every side
+
+    @cached_property
+    def contour(self) -> Contour:
+        borders, _ = cv2.findContours(
+            (self.alpha > 127).astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE
+        )
+        return measure(max(borders, key=cv2.contourArea)[:, 0], 1, self.alpha.shape)
+
+    def edge_on(self) -> "Cutout":
+        """A data set has no photographs of a tablet's side, so this one is narrowed to stand for one."""
+        height, width = self.alpha.shape
+        middle = np.array([width - 1, height - 1]) / 2
+        along = cv2.getRotationMatrix2D((0, 0), self.contour.axis_deg, 1)[:, :2]
+        narrowing = along.T @ np.diag([1, THICKNESS]) @ along
+        matrix = np.column_stack([narrowing, middle - narrowing @ middle])
+        pixels = cv2.warpAffine(self.pixels, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE)
+        return replace(self, pixels=pixels, alpha=cv2.warpAffine(self.alpha, matrix, (width, height)))
 
     def rim(self) -> Floats:
         """The corners of its convex hull, in pixels from the middle of its picture."""
@@ -90,7 +110,7 @@ def canaries(good: Cutout) -> list[Cutout]:
     colour = (250, 240, 60) if is_dark else (90, 20, 110)
     cv2.circle(blotted, (width // 2, height // 2), min(height, width) // 3, colour, cv2.FILLED)
     return [
-        replace(good, name="canary/half", truth=Truth.CANARY, alpha=half),
+        replace(good, name="canary/half", truth=Truth.CANARY, alpha=half, is_broken=True),
         replace(good, name="canary/blot", truth=Truth.CANARY, pixels=blotted),
     ]
 

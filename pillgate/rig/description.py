@@ -4,10 +4,11 @@ import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from pillgate.config.base import Section
 from pillgate.config.gate import GateDistance, GateKind
+from pillgate.core.scanning import Direction, Scan, Sees
 from pillgate.plc.protocol import MOST_LANES, MOST_VERDICTS
 
 RIPPLE = 0.02  # of the belt's speed
@@ -16,7 +17,7 @@ STEP_MARGIN = 0.15  # that a PLC allows on the belt's travel in one scan
 CLEAR_MM = 26.0  # between tablets, unless the line gives its own gaps
 STANDARD_RATE_PER_S = 150  # the most that the standard line carries
 TOP_SPEED_MM_S = 3000
-REFUSED = {"cameras": "The rig has one camera, and cannot model several yet. Remove `cameras`."}
+GATE_MM = 150  # past the last camera, unless the line says otherwise
 
 
 class Shadow(Section):
@@ -41,7 +42,7 @@ CLEAN = Surface()
 
 class RigGate(Section):
     kind: GateKind = Field(default=GateKind.DIVERTER, description="A diverter, or an air jet.")
-    distance_mm: GateDistance = 150
+    distance_mm: GateDistance = GATE_MM
     valve_ms: float = Field(default=15, ge=1, le=200, description="To open, and to close.")
     blows_unpowered: bool = Field(default=True, description="A jet's valve opens when the PLC is off.")
 
@@ -52,6 +53,35 @@ class RigPlc(Section):
         default=115_200, description="Of a serial link."
     )
     batch: int = Field(default=8, ge=1, le=MOST_VERDICTS, description="The most verdicts in one request.")
+
+
+class RigCamera(Section):
+    """Where it names no way of scanning, it has the command line's."""
+
+    at_mm: float = Field(default=0, ge=0, le=2000, description="From the end of the first camera's view.")
+    sees: Sees = Field(default=Sees.TOP, description="Which side of a tablet.")
+    mirrored: bool | None = Field(default=None, description="Otherwise only an underside camera is.")
+    scan: Scan | None = Field(default=None, description="`line` or `area`.")
+    thin_window: bool | None = Field(default=None, description="It scans lines with an area sensor.")
+    belt_runs: Direction | None = Field(default=None, description="Which way, in its picture.")
+
+    @field_validator("scan")
+    @classmethod
+    def _is_not_triggered_alone(cls, scan: Scan | None) -> Scan | None:
+        if scan is Scan.TRIGGERED:
+            raise ValueError("Write line or area. To trigger all the cameras together, use --scan triggered")
+        return scan
+
+    @field_validator("thin_window")
+    @classmethod
+    def _a_thin_window_scans_lines(cls, is_thin: bool | None, info: ValidationInfo) -> bool | None:
+        if is_thin and info.data.get("scan") is Scan.AREA:
+            raise ValueError("That is for `scan: line`. Remove one of them")
+        return is_thin
+
+    @property
+    def is_mirrored(self) -> bool:
+        return self.sees is Sees.UNDERSIDE if self.mirrored is None else self.mirrored
 
 
 Gap = Annotated[float, Field(ge=0, le=1000)]
@@ -65,9 +95,25 @@ class LineDescription(Section):
         default=None, description="The least and the most clear belt between tablets. It sets the rate."
     )
     least_gap_mm: Gap = Field(default=CLEAR_MM, description="Where the rate sets the gaps, none is shorter.")
-    gate: RigGate = RigGate()
+    cameras: dict[str, RigCamera] = Field(
+        default={"": RigCamera()},
+        description="By name, in the order in which the belt meets them.",
+    )
+    two_faced: bool = Field(default=False, description="A defect may lie underneath, seen or not.")
+    gate: RigGate = Field(default=RigGate(), validate_default=True)
     plc: RigPlc = RigPlc()
     belt: Surface = CLEAN
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())
+
+    @field_validator("gate")
+    @classmethod
+    def _the_gate_follows_the_cameras(cls, gate: RigGate, info: ValidationInfo) -> RigGate:
+        if "distance_mm" in gate.model_fields_set:
+            return gate
+        last_mm = max((camera.at_mm for camera in info.data.get("cameras", {}).values()), default=0)
+        return gate.model_copy(update={"distance_mm": last_mm + GATE_MM})
 
     @field_validator("gap_mm", mode="before")
     @classmethod
@@ -85,6 +131,17 @@ class LineDescription(Section):
         if gaps and gaps[0] > gaps[1]:
             raise ValueError("Write the least gap first")
         return gaps
+
+    @property
+    def seen_sides(self) -> list[Sees]:
+        return [side for side in Sees if any(camera.sees is side for camera in self.cameras.values())]
+
+    @property
+    def sides(self) -> list[Sees]:
+        """Those on which a tablet's defect may lie."""
+        seen = self.seen_sides
+        faces = (Sees.TOP, Sees.UNDERSIDE) if self.two_faced or Sees.UNDERSIDE in seen else ()
+        return [side for side in Sees if side in seen or side in faces]
 
     @property
     def has_jets(self) -> bool:
@@ -112,7 +169,9 @@ class LineDescription(Section):
     def look(self) -> str:
         """All that a recipe and a calibration depend on. It is empty for the standard line."""
         shadow = self.belt.shadow
+        cameras = [f"{name} {one.sees}{' mirrored' * one.is_mirrored}" for name, one in self.cameras.items()]
         facts = {
+            f"cameras {' + '.join(cameras)}": self.cameras.keys() != {""},
             f"tablets of {self.tablet_mm:g} mm": self.tablet_mm != STANDARD_LINE.tablet_mm,
             f"texture {self.belt.texture_levels:g}": self.belt.texture_levels,
             f"shadow {shadow.mm:g} mm {shadow.depth:g} {shadow.towards_deg:g}": shadow.mm and shadow.depth,
@@ -154,4 +213,4 @@ def line_for(rate_per_s: float) -> LineDescription:
 def load_description(path: Path | None) -> LineDescription:
     from pillgate.config.loader import load_settings  # it loads OpenCV, which `--help` must not wait for
 
-    return load_settings(path, LineDescription, REFUSED) if path else STANDARD_LINE
+    return load_settings(path, LineDescription) if path else STANDARD_LINE

@@ -11,7 +11,7 @@ from pillgate.core.time import LONG_AGO, HostTime
 if TYPE_CHECKING:  # the command line lists the faults, and need not load numpy or pydantic for that
     from pillgate.core.position import Span
     from pillgate.rig.feeder import Placement
-    from pillgate.rig.layout import Motion
+    from pillgate.rig.layout import CameraView, Motion
 
 FAULT_S = 1.5
 FADE = 0.3  # of the lamp's light, by the fault's end
@@ -31,12 +31,16 @@ class Fault(StrEnum):
     PLC_RESTART = "plc-restart"
     BELT_STOP = "belt-stop"
     TOUCHING = "touching"
+    TABLET_SLIDE = "tablet-slide"
     LAMP_FADE = "lamp-fade"
     OVERLOAD = "overload"
     INFERENCE_HANG = "inference-hang"
     DAEMON_KILL = "daemon-kill"
     DISK_FULL = "disk-full"
     RECORDS_DELETED = "records-deleted"
+
+
+CAMERA_FAULTS = frozenset([Fault.FRAME_LOSS, Fault.CAMERA_UNPLUG, Fault.CAMERA_FROZEN, Fault.LAMP_FADE])
 
 
 @dataclass(frozen=True)
@@ -51,10 +55,17 @@ class Script:
     soiled: "Span | None" = None  # powder lies from its start on, and the film grows along it
     bin_is_full: bool = False
     low_air_from: float = math.inf
+    struck_camera: int = 0  # the only one that `CAMERA_FAULTS` strike
 
     @property
     def faults_end(self) -> HostTime:
         return HostTime(self.faults_begin + self.faults_last_s)
+
+    def for_camera(self, view: "CameraView") -> "Script":
+        """What this camera sees and suffers."""
+        seen = sorted((one.as_seen(view) for one in self.placements), key=lambda one: one.span.start)
+        faults = self.faults if view.number == self.struck_camera else self.faults - CAMERA_FAULTS
+        return replace(self, placements=seen, faults=faults)
 
     def disturb(self, motion: "Motion") -> "Motion":
         motion = replace(motion, crawl=min(motion.crawl, self.crawl_from))

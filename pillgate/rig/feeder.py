@@ -3,13 +3,15 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle
+from itertools import cycle, pairwise
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from pillgate.core.errors import BadInput
 from pillgate.core.position import Span
+from pillgate.core.scanning import Sees
 from pillgate.rig.cutouts import Cutout, Truth
 from pillgate.rig.description import STANDARD_LINE, LineDescription
 from pillgate.rig.layout import LANE_CLEARANCE_MM, MM_PER_PX, VIEW_MM, CameraView
@@ -17,21 +19,46 @@ from pillgate.rig.layout import LANE_CLEARANCE_MM, MM_PER_PX, VIEW_MM, CameraVie
 CANARY_SHARE = 0.01
 MOST_SWAY_MM = 1.5
 FALL_MM = 3.0
+SLIDE_MM = (3.0, 25.0)  # the least and the most, where there is room
+SLIDING_SHARE = 1 / 3
 PRESS_MM = 0.1  # tablets that touch overlap by this much, as seen from above
 ANGLES = 61  # few enough to draw beforehand; being prime, no two are a quarter or half turn apart
 
 
+class Face(NamedTuple):
+    side: Sees
+    cutout: int
+    angle_deg: float
+
+
 @dataclass(frozen=True)
 class Placement:
+    """An object, where it lies when it meets the gate."""
+
     cutout: int
     lane: int
     angle_deg: float
     centre_mm: tuple[float, float]  # across the belt, and along it
     span: Span
+    good_faces: tuple[Face, ...] = ()  # on any other side, it shows `cutout`
+    slid_mm: float = 0.0  # backwards, on its way to the camera `slid_before`
+    slid_before: int = 0
 
     def shifted(self, distance: float) -> "Placement":
         centre = self.centre_mm[0], self.centre_mm[1] + distance
-        return Placement(self.cutout, self.lane, self.angle_deg, centre, self.span.shifted(distance))
+        return replace(self, centre_mm=centre, span=self.span.shifted(distance))
+
+    def shows_itself_to(self, view: CameraView) -> bool:
+        """Whether this camera sees the side that has the defect, if there is one."""
+        return all(face.side is not view.sees for face in self.good_faces)
+
+    def as_seen(self, view: CameraView) -> "Placement":
+        """The side that it shows to this camera, and where it lay then."""
+        seen = self.shifted(-self.slid_mm) if view.number < self.slid_before else self
+        for side, cutout, angle_deg in self.good_faces:
+            if side is view.sees:
+                return replace(seen, cutout=cutout, angle_deg=angle_deg)
+        return seen
 
 
 def mixture(
@@ -157,6 +184,22 @@ def crowd(
     return _bunch(cutouts, placements, where)
 
 
+def slide(
+    placements: Sequence[Placement], where: Span, view: CameraView, rng: np.random.Generator
+) -> list[Placement]:
+    """Some tablets within `where` slide back between two cameras, at most up to the next in their lane."""
+    slid = list(placements)
+    for lane in range(view.line.lanes):
+        in_lane = [index for index, one in enumerate(placements) if one.lane == lane]
+        for index, following in pairwise(in_lane):
+            one = placements[index]
+            room_mm = placements[following].span.start - one.span.end
+            if where.overlaps(one.span) and room_mm > 0 and rng.random() < SLIDING_SHARE:
+                slid_mm, before = min(rng.uniform(*SLIDE_MM), room_mm), rng.integers(1, len(view.cameras))
+                slid[index] = replace(one.shifted(slid_mm), slid_mm=slid_mm, slid_before=int(before))
+    return _foremost_first(slid)
+
+
 def _double_up(placements: Sequence[Placement], where: Span, lane_mm: float) -> list[Placement]:
     """Within `where`, the tablet of every second pocket falls on the one beside it."""
     doubled = []
@@ -199,6 +242,10 @@ def _clearance_mm(cutouts: Sequence[Cutout], leader: Placement, follower: Placem
     return float(min(crossings, default=follower.span.start - leader.span.end))
 
 
+def drawn_angle_deg(step: int) -> float:
+    return step % ANGLES * 360 / ANGLES
+
+
 def _turned(rim: np.ndarray, angle: float) -> np.ndarray:
     """Across the belt, and along it."""
     turned: np.ndarray = rim @ np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
@@ -212,10 +259,10 @@ def _foremost_first(placements: list[Placement]) -> list[Placement]:
 def _lay(
     index: int, rim: np.ndarray, lane: int, line: LineDescription, rng: np.random.Generator
 ) -> Placement:
-    angle = 2 * np.pi * int(rng.uniform(0, ANGLES)) / ANGLES
-    across, along = _turned(rim, angle).T
+    angle_deg = drawn_angle_deg(int(rng.uniform(0, ANGLES)))
+    across, along = _turned(rim, math.radians(angle_deg)).T
     lane_mm = VIEW_MM / line.lanes
     sway = np.clip((lane_mm - np.ptp(across)) / 2 - LANE_CLEARANCE_MM, 0, MOST_SWAY_MM)
     middle = (lane + 0.5) * lane_mm - (across.min() + across.max()) / 2 + rng.uniform(-sway, sway)
     span = Span(float(along.min()), float(along.max()))
-    return Placement(index, lane, float(np.degrees(angle)), (float(middle), 0.0), span)
+    return Placement(index, lane, angle_deg, (float(middle), 0.0), span)

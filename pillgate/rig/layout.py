@@ -1,14 +1,16 @@
-"""The rig's fixed facts, the motion of its belt, and how its camera looks at it."""
+"""The rig's fixed facts, the motion of its belt, and how its cameras look at it."""
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 from pillgate.core.errors import BadInput
 from pillgate.core.position import Span
-from pillgate.core.scanning import Direction, Scan
+from pillgate.core.scanning import Direction, Scan, Sees
 from pillgate.core.time import HostTime
-from pillgate.rig.description import RIPPLE, STANDARD_LINE, LineDescription
+from pillgate.rig.description import RIPPLE, STANDARD_LINE, LineDescription, RigCamera
+from pillgate.rig.faults import Fault
 
 WIDTH_PX = 2448
 MM_PER_PX = 0.06
@@ -31,6 +33,7 @@ LEAST_ERROR_MM = 5.0  # of position, that a station is allowed
 FRAME_ROWS = {Scan.LINE: BLOCK_ROWS, Scan.AREA: 2048, Scan.TRIGGERED: 512}
 THIN_WINDOW_ROWS, THIN_WINDOW_HZ = 256, 150
 JITTER = 0.08  # of a free-running camera's period
+PHASE = 0.38  # of that period, by which each such camera lags the one before
 LONGEST_PITCH_MM = 250.0
 FULL_POCKETS = 6 / 7  # of a row, on average
 CYCLE_SHARE = 0.9  # of the time between triggers
@@ -40,7 +43,7 @@ CYCLE_SHARE = 0.9  # of the time between triggers
 class Motion:
     """A function of the wall clock alone, so that the belt waits for nobody.
 
-    A place on the belt is named by the travel at which it leaves the camera's view.
+    A place on the belt is named by the travel at which it leaves the first camera's view.
     """
 
     started: HostTime
@@ -87,6 +90,8 @@ def _ramp(seconds: float) -> float:
 
 @dataclass(frozen=True)
 class CameraView:
+    """How a line is scanned. `cameras` gives each camera's own view of it, which may differ."""
+
     scan: Scan = Scan.LINE
     thin_window: bool = False
     belt_runs: Direction = Direction.UP
@@ -94,13 +99,51 @@ class CameraView:
     area_hz: float = 30.0
     line: LineDescription = STANDARD_LINE
     link_blur_s: float = 0.0  # what the link adds to the doubt of each reading of the counter
+    number: int = 0  # of its camera
+
+    @cached_property
+    def cameras(self) -> tuple["CameraView", ...]:
+        return tuple(self._of(number, camera) for number, camera in enumerate(self.line.cameras.values()))
+
+    def _of(self, number: int, camera: RigCamera) -> "CameraView":
+        scan = camera.scan or (Scan.LINE if camera.thin_window else self.scan)
+        has_own_way = camera.scan is not None or camera.thin_window is not None
+        thin_window = bool(camera.thin_window) if has_own_way else self.thin_window
+        belt_runs = camera.belt_runs or self.belt_runs
+        return replace(self, scan=scan, thin_window=thin_window, belt_runs=belt_runs, number=number)
+
+    @cached_property
+    def camera_name(self) -> str:
+        return list(self.line.cameras)[self.number]
+
+    @property
+    def at_mm(self) -> float:
+        return self.line.cameras[self.camera_name].at_mm
+
+    @property
+    def sees(self) -> Sees:
+        return self.line.cameras[self.camera_name].sees
+
+    @property
+    def is_mirrored(self) -> bool:
+        return self.line.cameras[self.camera_name].is_mirrored
+
+    @property
+    def faults(self) -> list[Fault]:
+        """Those that this line can suffer."""
+        can_slide = len(self.cameras) > 1 and not self.is_indexed
+        return [fault for fault in Fault if can_slide or fault is not Fault.TABLET_SLIDE]
+
+    def check_fault(self, fault: Fault) -> None:
+        if fault not in self.faults:
+            raise BadInput(f"{fault} happens between two cameras on a belt. Name `cameras` in a rig file.")
 
     def paced(self, rate_per_s: float) -> "CameraView":
         pitch_mm = FULL_POCKETS * self.line.lanes * self.line.speed_mm_s / rate_per_s
         return replace(self, pitch_mm=min(LONGEST_PITCH_MM, pitch_mm))
 
     def check(self) -> None:
-        """Refuses a line that cannot be built round this camera."""
+        """Refuses a line that cannot be built round its cameras."""
         line = self.line
         room_mm = line.tablet_mm + 2 * LANE_CLEARANCE_MM
         if room_mm > VIEW_MM / line.lanes:
@@ -108,8 +151,37 @@ class CameraView:
                 f"The camera sees {VIEW_MM:.0f} mm, too little for {line.lanes} lanes of "
                 f"{line.tablet_mm:g} mm tablets. In the rig file, set lanes to {VIEW_MM // room_mm:g}."
             )
-        if not self.is_indexed:
-            return
+        if self.is_indexed:
+            self._check_pockets(room_mm)
+        else:
+            self._check_places()
+
+    def _check_places(self) -> None:
+        first, last = self.cameras[0], self.cameras[-1]
+        if first.at_mm:
+            raise BadInput(f"Places count from the first camera. Remove cameras.{first.camera_name}.at_mm.")
+        for before, camera in pairwise(self.cameras):
+            key = f"cameras.{camera.camera_name}.at_mm"
+            if "at_mm" not in self.line.cameras[camera.camera_name].model_fields_set:
+                raise BadInput(f"The rig file lacks {key}. Give its distance from the first camera.")
+            if camera.at_mm < before.at_mm:
+                raise BadInput(
+                    f"{key} is less than that of {before.camera_name}. "
+                    "List the cameras in the order in which the belt meets them."
+                )
+        if self.gate_mm <= last.at_mm:
+            raise BadInput(
+                f"The gate must come after the camera {last.camera_name}. Raise gate.distance_mm, "
+                "which counts from the first camera."
+            )
+
+    def _check_pockets(self, room_mm: float) -> None:
+        line = self.line
+        if any(camera.at_mm or not camera.is_indexed for camera in self.cameras):
+            raise BadInput(
+                "An indexed machine triggers all its cameras together. Remove their at_mm, scan and "
+                "thin_window from the rig file, or choose another --scan."
+            )
         if line.gap_mm or line.gate != STANDARD_LINE.gate:
             raise BadInput(
                 "An indexed machine has pockets, and no gaps or gates. "
@@ -120,11 +192,12 @@ class CameraView:
         if self.pitch_mm < self.length_mm:
             raise BadInput("The pockets would overlap. Lower --rate, or raise speed_mm_s in the rig file.")
 
-    @property
+    @cached_property
     def position_error_mm(self) -> float:
         """What its station is allowed. A large frame's delay blurs its time."""
         line = self.line
-        blur_s = line.scan_s / 2 + (0.0035 if self.scan is Scan.AREA else 0.0025) + self.link_blur_s
+        has_large_frames = any(camera.scan is Scan.AREA for camera in self.cameras)
+        blur_s = line.scan_s / 2 + (0.0035 if has_large_frames else 0.0025) + self.link_blur_s
         return min(20, max(LEAST_ERROR_MM, round(blur_s * line.speed_mm_s, 1)))
 
     @property
@@ -172,6 +245,15 @@ class CameraView:
     def gate_mm(self) -> float:
         return self.machine.gate_mm
 
+    @property
+    def in_view_mm(self) -> float:
+        """The furthest upstream that any of the cameras sees."""
+        return max(camera.length_mm - camera.at_mm for camera in self.cameras)
+
+    def shown_at_mm(self, span: Span) -> float:
+        """The travel at which every camera has exposed all of an object."""
+        return max(camera.machine.shown_at_mm(span) for camera in self.cameras)
+
     def number_at(self, motion: Motion, time: float) -> int:
         """The frame that is due at about this time."""
         if self.frame_rate_hz:
@@ -181,8 +263,9 @@ class CameraView:
     def shot(self, motion: Motion, number: int, jitter: float) -> tuple[int, HostTime]:
         """A frame's first row on the belt, and when it is exposed. `jitter` is from -1 to 1."""
         if self.frame_rate_hz:
-            exposed = HostTime(motion.started + (number + JITTER * jitter) / self.frame_rate_hz)
-            return round(motion.encoder_at(exposed) / MM_PER_PX), exposed
+            periods = number + self.number * PHASE % 1 + JITTER * jitter
+            exposed = HostTime(motion.started + periods / self.frame_rate_hz)
+            return round((motion.encoder_at(exposed) - self.at_mm) / MM_PER_PX), exposed
         return self.machine.triggered_shot(motion, number)
 
 
@@ -205,11 +288,14 @@ class SimulatedBelt:
         return max(2 * tablet_mm + max(reach_mm), 2 * (tablet_mm + sum(reach_mm)) / lanes)
 
     def triggered_shot(self, motion: Motion, number: int) -> tuple[int, HostTime]:
-        return number * self._view.rows, motion.time_at((number + 1) * self.trigger_mm)
+        view = self._view
+        top = number * view.rows - 2 * round(view.at_mm / MM_PER_PX / 2)  # an even row
+        return top, motion.time_at((top + view.rows) * MM_PER_PX + view.at_mm)
 
     def shown_at_mm(self, span: Span) -> float:
         """The travel at which all of an object has been exposed."""
-        return span.end if self._view.is_line_sensor else span.end - self._view.length_mm
+        view = self._view
+        return view.at_mm + (span.end if view.is_line_sensor else span.end - view.length_mm)
 
     def feed_start_mm(self, earliest_mm: float) -> float:
         return math.ceil(earliest_mm / BLOCK_MM) * BLOCK_MM

@@ -19,7 +19,7 @@ from pillgate.core.position import Span
 from pillgate.core.time import HostTime
 from pillgate.plc.protocol import Code
 from pillgate.rig.cutouts import Truth
-from pillgate.rig.faults import OVERLOAD_SHARE, Fault, Script
+from pillgate.rig.faults import CAMERA_FAULTS, OVERLOAD_SHARE, Fault, Script
 from pillgate.rig.feeder import Placement
 from pillgate.rig.layout import LINE_SCAN, CameraView, Motion
 
@@ -29,10 +29,11 @@ MEMORY_MM = 200.0
 
 @dataclass(frozen=True)
 class Delivered:
-    """Belt that the camera handed over."""
+    """Belt that a camera handed over."""
 
     belt: Span
     time: HostTime
+    camera: int = 0
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,9 @@ class PoweredUp:
 
 @dataclass(frozen=True)
 class Staged:
-    """Every later frame shows the last staging."""
+    """Every later frame of this camera shows the last staging."""
+
+    camera: int
 
 
 Observation = Delivered | VerdictHeard | GateOpened | JetsBlew | Readiness | PoweredUp | Staged
@@ -141,7 +144,7 @@ class Referee:
         self._hears_verdicts = hears_verdicts
         self._coming: deque[_Object] = deque()
         self._tracks = [_Track() for _ in range(view.line.lanes)]
-        self._delivered: deque[Span] = deque()
+        self._delivered = [deque[Span]() for _ in view.cameras]
         self._feed: Span | None = None
         self.count_anew()
         self.expect(script, motion)
@@ -166,8 +169,8 @@ class Referee:
     def note(self, observations: Iterable[Observation]) -> None:
         for observation in observations:
             match observation:
-                case Delivered(belt):
-                    _extend(self._delivered, belt, may_join=True)
+                case Delivered(belt, _, camera):
+                    _extend(self._delivered[camera], belt, may_join=True)
                 case GateOpened(lane, belt, goes_on):
                     _extend(self._tracks[lane].openings, belt, may_join=goes_on)
                 case VerdictHeard(lane, code) if lane < len(self._tracks) and code is not Code.EMPTY:
@@ -224,7 +227,7 @@ class Referee:
         self._forget(min(gone_mm, self._coming[0].span.start if self._coming else gone_mm) - MEMORY_MM)
 
     def _forget(self, before_mm: float) -> None:
-        for spans in (self._delivered, *(track.openings for track in self._tracks)):
+        for spans in (*self._delivered, *(track.openings for track in self._tracks)):
             while spans and spans[0].end < before_mm:
                 spans.popleft()
 
@@ -235,7 +238,7 @@ class Referee:
         openings = list(takewhile(lambda opening: opening.start <= span.end, track.openings))
         may_be_in = any(opening.overlaps(span) for opening in openings)
         was_let_by = any(_holds(opening, span, but_for_mm=EDGE_MM) for opening in openings)
-        was_shown = any(_holds(belt, span) for belt in self._delivered)
+        was_shown = all(self._was_shown(one.placement, camera) for camera in self._view.cameras)
 
         own = self._in_time(one.own, span)
         codes = [verdict.code for verdict in own]
@@ -246,7 +249,7 @@ class Referee:
         is_surely_in = was_let_by and Code.PASS in codes and not unproven
         heard = one.own or one.rejects
         late = self._hears_verdicts and all(one.code is Code.LATE for one in self._in_time(heard, span))
-        shown = self._motion.time_at(self._view.machine.shown_at_mm(span))
+        shown = self._motion.time_at(self._view.shown_at_mm(span))
         is_near_reject = self._is_near_reject(span, track)
         if not _prove(codes):
             track.last_reject_mm = span.end
@@ -262,6 +265,10 @@ class Referee:
             loss=None if is_surely_in or truth is not Truth.GOOD else _loss(codes, late),
             is_near_reject=is_near_reject,
         )
+
+    def _was_shown(self, placement: Placement, camera: CameraView) -> bool:
+        span = placement.as_seen(camera).span
+        return any(_holds(belt, span) for belt in self._delivered[camera.number])
 
     def _in_time(self, verdicts: list[VerdictHeard], span: Span) -> list[VerdictHeard]:
         deadline = self._motion.time_at(span.start + self._view.gate_mm) - self._line.valve_s
@@ -303,7 +310,12 @@ class Referee:
             "latency_ms": dict(zip(("p50", "p99", "max"), percentiles, strict=True)),
             "recovered_s": {fault: self._recovered_s() for fault in sorted(self._script.faults)},
             **({"overload": self._under_overload()} if Fault.OVERLOAD in self._script.faults else {}),
+            **self._struck_camera(),
         }
+
+    def _struck_camera(self) -> dict[str, str]:
+        name = self._view.cameras[self._script.struck_camera].camera_name
+        return {"struck_camera": name} if name and self._script.faults & CAMERA_FAULTS else {}
 
     def _recovered_s(self) -> float | None:
         ended = self._script.faults_end
@@ -314,7 +326,7 @@ class Referee:
     def _under_overload(self) -> dict[str, int]:
         """While it lasted: how many the slowed engine could score, and how many were judged in time."""
         begins, ends = map(self._motion.travel_at, (self._script.faults_begin, self._script.faults_end))
-        fed = sum(begins <= self._view.machine.shown_at_mm(fate.placement.span) < ends for fate in self.fates)
+        fed = sum(begins <= self._view.shown_at_mm(fate.placement.span) < ends for fate in self.fates)
         heard = (fate.judged.time for fate in self.fates if fate.judged)
         judged = sum(self._script.strikes(Fault.OVERLOAD, time) for time in heard)
         return {"could_score": round(OVERLOAD_SHARE * fed), "judged_in_time": judged}

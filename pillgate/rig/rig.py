@@ -1,4 +1,4 @@
-"""The running rig: a camera and a PLC, each a process behind an ordinary port, and their configuration."""
+"""The running rig: its cameras and a PLC, each a process behind an ordinary port, and their configuration."""
 
 import multiprocessing
 import os
@@ -8,7 +8,7 @@ import shutil
 import signal
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.queues import Queue
@@ -46,6 +46,8 @@ SLOTS_MB = 40
 MOST_SLOTS = 64
 DELAY_JITTER_S = 0.001  # of a frame's way from the camera
 STAMP_JITTER_S = 0.00002
+# Each camera differs from the one before by so much, so that nothing of one can stand for another's.
+CLOCK_STEP, WRAP_STEP_S, FRAMES_STEP, SEED_STEP = 0.013, 2, 1009, 7919
 USUAL_SHADOW_MM, LONGEST_SHADOW_MM = 1, 3  # that a station allows for
 CAMERA_BUFFER_S = 0.1  # a block that cannot be drawn within this is lost, as the belt will not wait
 
@@ -78,9 +80,10 @@ def _run_camera(
     die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which ends the rig in order
     cv2.setNumThreads(1)
+    seed += SEED_STEP * view.number
     rng = np.random.default_rng(seed)
     sensor = Sensor(cutouts, belt, seed, view=view, surface=view.line.belt)
-    sensor.prerender(planned)
+    sensor.prerender(one.as_seen(view) for one in planned)
     studio = Studio(sensor, view)
     slots = min(MOST_SLOTS, SLOTS_MB * 10**6 // (view.rows * layout.WIDTH_PX))
     source = SharedCameraSource(path, sensor.identity, slots)
@@ -89,12 +92,13 @@ def _run_camera(
     settle_memory()
     script = Script()
     number = 0
-    ticks_wrap_at = motion.started + layout.WRAPS_AFTER_S
+    ticks_wrap_at = motion.started + layout.WRAPS_AFTER_S + WRAP_STEP_S * view.number
+    ticks_per_s = layout.TICKS_PER_S * (1 + CLOCK_STEP * view.number)
     while True:
         if orders.poll():
             if isinstance(order := orders.recv(), Staging):
                 studio.stage(order, now())
-                observations.append(Staged())
+                observations.append(Staged(view.number))
             else:
                 script = order
                 motion = script.disturb(motion)
@@ -117,9 +121,10 @@ def _run_camera(
                 since_wrap_s = exposed + rng.normal(0, STAMP_JITTER_S) - ticks_wrap_at
                 shown = Span(top * MM_PER_PX, (top + view.rows) * MM_PER_PX)
                 sent = freezer.in_place_of(block, shown, script, exposed)
-                source.publish(sent, number, int(since_wrap_s * layout.TICKS_PER_S) % 2**64)
+                ticks = int(since_wrap_s * ticks_per_s) % 2**64
+                source.publish(sent, number + FRAMES_STEP * view.number, ticks)
                 if sent is block:
-                    observations.append(Delivered(shown, now()))
+                    observations.append(Delivered(shown, now(), view.number))
         reporter.offer(observations, exposed)
 
 
@@ -198,19 +203,22 @@ class Rig:
         # The ports live in memory: the camera writes up to 300 MB/s, and a socket's path must be short.
         prefix = f"pillgate-rig-{os.getpid()}-"  # so that one which is left behind shows whose it was
         ports = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=prefix, dir="/dev/shm")))
-        self.camera, self.port, self.control_socket = ports / "camera", ports / "plc", ports / "control"
+        self.cameras = [ports / f"camera{_ordinal(camera)}" for camera in view.cameras]
+        self.camera, self.port, self.control_socket = self.cameras[0], ports / "plc", ports / "control"
         self.motion = Motion(now(), speed_mm_s=view.line.speed_mm_s)
         context = multiprocessing.get_context("spawn")
         self._reports: multiprocessing.Queue[tuple[str, HostTime, list[Observation]]] = context.Queue()
-        self._complete_to = {"camera": LONG_AGO, "plc": LONG_AGO}
         self._orders, self._processes = [], []
         self.plc_is_ready = False
         self.power_ups: list[PoweredUp] = []
         plc = self.port, wiring, view, self.motion
-        for name, device, arguments in (
-            ("camera", _run_camera, (self.camera, cutouts, belt, planned, view, self.motion, seed)),
-            ("plc", _run_remote_io, plc) if wiring.own_plc else ("plc", _run_plc, (*plc, seed)),
-        ):
+        devices: dict[str, tuple[Callable[..., None], tuple[object, ...]]] = {
+            path.name: (_run_camera, (path, cutouts, belt, planned, camera, self.motion, seed))
+            for path, camera in zip(self.cameras, view.cameras, strict=True)
+        }
+        devices["plc"] = (_run_remote_io, plc) if wiring.own_plc else (_run_plc, (*plc, seed))
+        self._complete_to = dict.fromkeys(devices, LONG_AGO)
+        for name, (device, arguments) in devices.items():
             theirs, ours = context.Pipe(duplex=False)
             process = context.Process(
                 target=device, args=(*arguments, theirs, _Reporter(name, self._reports)), name=name
@@ -230,27 +238,30 @@ class Rig:
 
     def play(self, script: Script) -> None:
         self.motion = script.disturb(self.motion)
-        for orders in self._orders:
-            orders.send(script)
+        scripts = [*(script.for_camera(camera) for camera in self.view.cameras), script]
+        for orders, own_script in zip(self._orders, scripts, strict=True):
+            orders.send(own_script)
 
     def referee(self, script: Script) -> Referee:
         """For a script that is being played."""
         return Referee(script, self._truths, self.motion, self.view, hears_verdicts=not self._wiring.own_plc)
 
     def stage(self, staging: Staging) -> None:
-        """Returns once the camera shows it. What was observed until then is dropped."""
-        self._orders[0].send(staging)
-        while Staged() not in self.observe(wait_s=0.05):
-            pass
+        """Returns once every camera shows it. What was observed until then is dropped."""
+        waiting = set(range(len(self.cameras)))
+        for camera in waiting:
+            self._orders[camera].send(staging)
+        while waiting:
+            waiting -= {one.camera for one in self.observe(wait_s=0.05) if isinstance(one, Staged)}
 
     def feed_from(self, lead_mm: float) -> float:
         """Where a feed can begin that leaves this much belt empty before it."""
-        return self.view.machine.feed_start_mm(self.motion.travel_at(now()) + self.view.length_mm + lead_mm)
+        return self.view.machine.feed_start_mm(self.motion.travel_at(now()) + self.view.in_view_mm + lead_mm)
 
     def observe(self, wait_s: float) -> list[Observation]:
         for process in self._processes:
             if not process.is_alive():
-                cure = "Check that /dev/shm has 48 MB free."
+                cure = "Check that /dev/shm has 48 MB free for each camera."
                 raise CheckFailed(f"The rig's {process.name} has stopped. {cure}")
         observations = []
         with suppress(queue.Empty):
@@ -271,28 +282,13 @@ class Rig:
     def station(self, *, verifier: bool = True) -> dict[str, Any]:
         return {
             "recipe": "recipe",
-            "calibration": calibration_file(self.view),
+            "calibration": calibration_file(self.view.cameras[0]),
             "control_socket": str(self.control_socket),
-            "camera": self._camera_settings(),
+            **camera_sections(self.view, self.cameras),
             **self._machine_settings(),
             "inference": {"verifier": verifier},
             "records": {"picture_quota_mb": 200},
             "page": {"port": 0},
-        }
-
-    def _camera_settings(self) -> dict[str, object]:
-        view = self.view
-        return {
-            "kind": "shared-memory",
-            "path": str(self.camera),
-            "scan": view.scan.value,
-            "thin_window": view.thin_window,
-            "belt_runs": view.belt_runs.value,
-            "frame_rate_hz": view.frame_rate_hz,
-            "mm_per_px": MM_PER_PX,
-            "exposure_us": NOMINAL.exposure_us,
-            "gain_db": NOMINAL.gain_db,
-            "max_delay_ms": 2 if view.scan is Scan.LINE else 3,
         }
 
     def _machine_settings(self) -> dict[str, dict[str, object]]:
@@ -308,6 +304,40 @@ class Rig:
             plc["handshake"] = self._wiring.handshake.value
             return {"belt": {"lanes": line.lanes, "cycle_ms": cycle_ms}, "plc": plc}
         return {**belt_and_gate(self.view), "plc": {**plc, "mm_per_count": layout.MM_PER_COUNT}}
+
+
+def camera_sections(view: CameraView, paths: Sequence[Path]) -> dict[str, Any]:
+    """The configuration's `camera`, and its `cameras` if they have names."""
+    shared = {
+        "kind": "shared-memory",
+        "mm_per_px": MM_PER_PX,
+        "exposure_us": NOMINAL.exposure_us,
+        "gain_db": NOMINAL.gain_db,
+    }
+    own = {one.camera_name: _own_settings(one, path) for one, path in zip(view.cameras, paths, strict=True)}
+    return {"camera": shared | own[""]} if "" in own else {"camera": shared, "cameras": own}
+
+
+def _own_settings(camera: CameraView, path: Path) -> dict[str, object]:
+    settings: dict[str, object] = {
+        "path": str(path),
+        "scan": camera.scan.value,
+        "thin_window": camera.thin_window,
+        "belt_runs": camera.belt_runs.value,
+        "frame_rate_hz": camera.frame_rate_hz,
+        "max_delay_ms": 2 if camera.scan is Scan.LINE else 3,
+    }
+    if camera.camera_name:
+        settings |= {"sees": camera.sees.value, "mirrored": camera.is_mirrored}
+    if camera.number:
+        settings["calibration"] = calibration_file(camera)
+    if camera.number and not camera.is_indexed:
+        settings["at_mm"] = camera.at_mm
+    return settings
+
+
+def _ordinal(camera: CameraView) -> str:
+    return str(camera.number + 1) if camera.number else ""
 
 
 def belt_and_gate(view: CameraView) -> dict[str, dict[str, object]]:
@@ -333,7 +363,8 @@ def belt_and_gate(view: CameraView) -> dict[str, dict[str, object]]:
 
 def calibration_file(view: CameraView) -> str:
     """A line sensor's pictures are the same whichever way the belt runs; the light along a frame is not."""
-    return "calibration.json" if view.is_line_sensor else f"calibration-{view.name}-{view.belt_runs}.json"
+    scanning = "" if view.is_line_sensor else f"-{view.name}-{view.belt_runs}"
+    return f"calibration{_ordinal(view)}{scanning}.json"
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import numpy as np
 from pillgate.acquisition.camera import Identity
 from pillgate.config.camera import Controls
 from pillgate.core.position import Span
-from pillgate.core.scanning import Direction
+from pillgate.core.scanning import Direction, Sees
 from pillgate.imaging.pixels import Floats, Mask, PixelFormat, Raw, mosaic, plain, to_bytes
 from pillgate.rig.cutouts import Cutout
 from pillgate.rig.description import CLEAN, Surface
@@ -22,7 +22,8 @@ from pillgate.rig.surface import BeltSurface, cast_shadow, shadow_reach_px
 MARGIN_PX = 8
 SPARE_POSES = 128  # kept of those that were not planned
 
-SERIAL = "RIG-0001"
+# Of each camera in turn: the light that its right edge gains, and its left loses.
+LAMP_TILTS = (0.04, -0.06, 0.07, -0.03, 0.01, -0.08)
 NOMINAL = Controls(exposure_us=40, gain_db=0)
 NOISE = 1.5
 NOISE_STEPS = 24  # it is kept in bytes
@@ -54,11 +55,11 @@ class _Poses:
         belt: Floats,
         formats: Sequence[PixelFormat],
         surface: Surface,
-        *,
-        mirrored: bool,
+        view: CameraView,
     ) -> None:
-        """A `mirrored` tablet is turned upside down within the rows that it covers."""
-        self._cutouts, self._belt, self._formats, self._mirrored = cutouts, to_bytes(belt), formats, mirrored
+        self._cutouts = [cutout.edge_on() for cutout in cutouts] if view.sees is Sees.SIDE else cutouts
+        self._belt, self._formats = to_bytes(belt), formats
+        self._runs_down, self._is_mirrored = view.belt_runs is Direction.DOWN, view.is_mirrored
         self._shadow, self._is_clean = surface.shadow, surface == CLEAN
         self._planned: dict[tuple[int, float], _Sprite] = {}
         self._spare: dict[tuple[int, float], _Sprite] = {}
@@ -79,10 +80,12 @@ class _Poses:
     def _draw(self, cutout: Cutout, angle_deg: float) -> _Sprite:
         middle = (np.array(cutout.alpha.shape[::-1]) - 1) / 2
         matrix = cv2.getRotationMatrix2D(tuple(middle), angle_deg, 1)
+        matrix[:, 2] -= middle
+        if self._is_mirrored:
+            matrix[0] *= -1
         rim = cutout.rim() @ matrix[:, :2].T
         least, most = rim.min(axis=0), rim.max(axis=0)
-        matrix[:, 2] -= middle
-        if self._mirrored:
+        if self._runs_down:  # it is turned upside down within the rows that it covers
             matrix[1] = (0, 0, least[1] + most[1]) - matrix[1]
         margin_px = MARGIN_PX + shadow_reach_px(self._shadow)
         left, top = ((least - margin_px).astype(int) & ~1).tolist()
@@ -108,7 +111,7 @@ class _Poses:
             return None
         # A cutout's outermost pixel is its photograph's belt, which lies in the shadow too.
         body = cv2.erode(cover, np.ones((3, 3), np.uint8))
-        return cast_shadow(body, self._shadow, mirrored=self._mirrored)
+        return cast_shadow(body, self._shadow, mirrored=self._runs_down)
 
 
 @dataclass(frozen=True)
@@ -152,13 +155,13 @@ class Sensor:
         view: CameraView = LINE_SCAN,
         surface: Surface = CLEAN,
     ) -> None:
-        self.identity = Identity(SERIAL, WIDTH_PX, view.rows, pixel_format)
+        self.identity = Identity(f"RIG-{view.number + 1:04}", WIDTH_PX, view.rows, pixel_format)
         self._belt, self._view = belt, view
         # Frames are drawn in the order in which the belt comes, and turned over at the end if need be.
         self._is_turned = view.belt_runs is Direction.DOWN and not view.is_line_sensor
         self._format = pixel_format.upside_down if self._is_turned else pixel_format
         self._formats = [self._format] if view.is_line_sensor else [self._format, self._format.upside_down]
-        self._poses = _Poses(cutouts, belt, self._formats, surface, mirrored=view.belt_runs is Direction.DOWN)
+        self._poses = _Poses(cutouts, belt, self._formats, surface, view)
         self._surface = BeltSurface(surface, seed)
         self._plain_belt = mosaic(plain(to_bytes(belt), 2, WIDTH_PX), self._format).astype(np.float32)
         self._reach_mm = 1 + shadow_reach_px(surface.shadow) * MM_PER_PX
@@ -178,7 +181,7 @@ class Sensor:
         across = np.linspace(-1, 1, WIDTH_PX, dtype=np.float32)
         level = optics.level if optics.lamp_is_on else 0.0
         lamp = np.outer(level * (1 + optics.tilt * across), optics.colour)
-        falloff = 1 - optics.vignetting * across**2 + 0.04 * across
+        falloff = 1 - optics.vignetting * across**2 + LAMP_TILTS[self._view.number] * across
         lens = falloff * controls.exposure_us / NOMINAL.exposure_us
         self._light = ((lamp + optics.stray) * lens[:, None] * gains).astype(np.float32)
         row_pair = np.stack([self._light] * 2)
@@ -309,7 +312,7 @@ class Sensor:
     def _draw(self, placement: Placement) -> _Sprite:
         pose = self._poses.posed(placement.cutout, placement.angle_deg)
         x, y = (2 * round(mm / MM_PER_PX / 2) for mm in placement.centre_mm)
-        start = x + pose.left
+        start = (WIDTH_PX - x if self._view.is_mirrored else x) + pose.left
         rows, columns = pose.differences[0].shape[:2]
         left, right = max(0, start), min(WIDTH_PX, start + columns)
         differences = []

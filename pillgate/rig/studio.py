@@ -44,7 +44,7 @@ class Studio:
         if staging.prop:
             self._sheet = Sheet(self._standing(staging))
         elif staging.target_at_mm is not None:
-            sheet = self._blurred(_printed(staging.optics.target_mm_per_px))
+            sheet = self._blurred(self._target())
             if self._view.belt_runs is Direction.DOWN:  # rows are drawn in the order in which they come
                 sheet = sheet[::-1].copy()
             self._sheet = Sheet(sheet, round(staging.target_at_mm / MM_PER_PX))
@@ -89,7 +89,7 @@ class Studio:
         """A line sensor sees one row of what stands still, again and again."""
         rows, is_line = self._view.rows, self._view.is_line_sensor
         if staging.prop is Prop.BARS:
-            sheet = _printed(staging.optics.target_mm_per_px)
+            sheet = self._target()
             middle = round(sum(target.BARS_MM) / 2 / staging.optics.target_mm_per_px[1])
             top = int(np.clip(middle - rows // 2, 0, len(sheet) - rows))
             seen = self._blurred(sheet[top : top + rows])
@@ -102,6 +102,10 @@ class Studio:
             if staging.tablet_on_card:
                 cv2.ellipse(seen, ((900, rows // 2), (300, 130), 20), (150,), -1, cv2.LINE_AA)
         return seen[rows // 2 : rows // 2 + 1].repeat(rows, axis=0) if is_line else seen
+
+    def _target(self) -> Raw:
+        sheet = _printed(self._staging.optics.target_mm_per_px)
+        return cv2.flip(sheet, 1) if self._view.is_mirrored else sheet
 
     def _blurred(self, sheet: Raw) -> Raw:
         return cv2.GaussianBlur(sheet, (0, 0), float(np.hypot(LENS_BLUR_PX, self._staging.optics.defocus_px)))

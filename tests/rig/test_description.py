@@ -5,11 +5,11 @@ import yaml
 
 from pillgate.config.model import parse_config
 from pillgate.core.errors import BadInput
-from pillgate.core.scanning import Scan
+from pillgate.core.scanning import Scan, Sees
 from pillgate.rig.cutouts import Truth
 from pillgate.rig.description import STANDARD_LINE, LineDescription, line_for, load_description
 from pillgate.rig.layout import CameraView
-from pillgate.rig.rig import belt_and_gate
+from pillgate.rig.rig import belt_and_gate, camera_sections
 from tests.traffic import lying
 from tests.virtual_line import VirtualLine, station_on
 
@@ -38,7 +38,13 @@ def test_what_a_file_leaves_out_is_as_on_the_standard_line(tmp_path):
         ("gap_mm: [2,5, 3,5]", "with a point for decimals"),
         ("gap_mm: [3 mm, 5 mm]", "gap_mm is '3 mm'. Write a plain number"),
         ("gate: {kind: flap}", "'diverter' or 'jet'"),
-        ("lanes: 2\ncameras:\n  top: {at_mm: 0}", "line 2: The rig has one camera"),
+        ("cameras:\n  top:\n  low: {sees: bottom}", "line 3: cameras.low.sees is 'bottom'. It should be"),
+        ("cameras:\n  top: {at_m: 0}", "line 2: cameras.top.at_m is not a known key. Did you mean at_mm?"),
+        ("cameras:\n  top: {path: x}", "line 2: cameras.top.path is not a known key"),
+        ("cameras:\n  top: {scan: triggered}", "use --scan triggered"),
+        ("cameras:\n  Top Left: {}", "line 2: 'Top Left' cannot name a camera"),
+        ("cameras: {a, b, c, d, e, f, g}", "line 1: cameras takes 1 to 6 names"),
+        ("cameras: 2", "line 1: cameras takes 1 to 6 names"),
     ],
 )
 def test_a_mistake_is_named_with_its_line_and_cure(tmp_path, text, words):
@@ -53,6 +59,12 @@ def test_a_mistake_is_named_with_its_line_and_cure(tmp_path, text, words):
         (Scan.LINE, {"tablet_mm": 22}, "set lanes to 6"),
         (Scan.TRIGGERED, {"gap_mm": 3}, "Remove gap_mm and gate"),
         (Scan.TRIGGERED, {"speed_mm_s": 100}, "Lower --rate"),
+        (Scan.LINE, {"cameras": {"a": {"at_mm": 5}}}, "Remove cameras.a.at_mm"),
+        (Scan.LINE, {"cameras": {"a": {}, "b": {}}}, "lacks cameras.b.at_mm"),
+        (Scan.LINE, {"cameras": {"a": {}, "b": {"at_mm": 90}, "c": {"at_mm": 80}}}, "in the order"),
+        (Scan.LINE, {"cameras": {"a": {}, "b": {"at_mm": 200}}, "gate": {"distance_mm": 150}}, "Raise gate"),
+        (Scan.TRIGGERED, {"cameras": {"a": {}, "b": {"at_mm": 90}}}, "all its cameras together"),
+        (Scan.TRIGGERED, {"cameras": {"a": {}, "b": {"scan": "area"}}}, "all its cameras together"),
     ],
 )
 def test_a_line_that_cannot_be_built_is_refused(scan, keys, cure):
@@ -61,10 +73,13 @@ def test_a_line_that_cannot_be_built_is_refused(scan, keys, cure):
 
 
 def test_only_what_teaching_sees_makes_a_line_look_different():
-    fed_otherwise = LineDescription(lanes=2, gap_mm=3, gate={"kind": "jet"}, belt={"powder_per_cm2": 9})
+    fed_otherwise = LineDescription(
+        lanes=2, gap_mm=3, gate={"kind": "jet"}, belt={"powder_per_cm2": 9}, two_faced=True
+    )
     assert fed_otherwise.look == STANDARD_LINE.look == ""
     belts = {"texture_levels": 4}, {"shadow": {"mm": 1}}, {"shadow": {"mm": 1, "towards_deg": 0}}
     others = [STANDARD_LINE, LineDescription(tablet_mm=10), *(LineDescription(belt=one) for one in belts)]
+    others += [LineDescription(cameras={"a": {}, "b": {"sees": sees}}) for sees in Sees]
     assert len({line.look for line in others}) == len(others)
 
 
@@ -73,10 +88,9 @@ def test_each_example_gives_a_valid_station():
     for path in EXAMPLES:
         view = CameraView(line=load_description(path))
         view.check()
-        camera = {"kind": "shared-memory", "path": "camera", "mm_per_px": 0.06, "max_delay_ms": 2}
         station = {
             "calibration": "c.json",
-            "camera": camera,
+            **camera_sections(view, [Path(f"camera{one.number}") for one in view.cameras]),
             "plc": {"port": "p", "scan_ms": 5, "mm_per_count": 1},
         }
         kinds.add(parse_config(station | belt_and_gate(view)).gate.kind)

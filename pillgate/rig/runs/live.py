@@ -14,8 +14,9 @@ from pillgate.core.position import Span
 from pillgate.core.time import HostTime
 from pillgate.imaging.pixels import Floats
 from pillgate.rig.cutouts import Cutout, Truth
+from pillgate.rig.faces import FaceDealer
 from pillgate.rig.faults import FAULT_S, Fault, Script
-from pillgate.rig.feeder import Placement, Stream, crowd, lay_out, mixture, one_at_a_time
+from pillgate.rig.feeder import Placement, Stream, crowd, lay_out, mixture, one_at_a_time, slide
 from pillgate.rig.layout import CLEAR_MM, CameraView
 from pillgate.rig.rig import Rig, running_rig
 from pillgate.rig.runs.known_set import FILE, KnownSet
@@ -33,6 +34,7 @@ FAULT_LEAD_S = 1.0  # a frozen camera needs frames to repeat, and an overload a 
 RESTART_S = 2.0
 FEEDS = Action.MIXED, Action.GOOD, Action.DEFECTS, Action.ONE_BY_ONE
 BY_HAND = Action.DEFECTS, Action.ONE_BY_ONE
+FEED_FAULTS = Fault.TOUCHING, Fault.TABLET_SLIDE
 PLC_FAULTS = Fault.PLC_UNPLUG, Fault.PLC_RESTART, Fault.LINE_NOISE
 
 
@@ -88,12 +90,14 @@ class LiveLine:
         self._cutouts, self._trial, self._folder = cutouts, trial, folder
         self._hopper = Hopper(cutouts, trial, rig.view)
         self._known_set = KnownSet(folder.config.with_name(FILE), cutouts, rig.view, trial.seed)
+        self._dealer = FaceDealer(cutouts, rig.view.line, trial.seed)
+        self._rng = np.random.default_rng(trial.seed)
         self._script = Script()  # what stands: faults, the bin and the air
         self._referee = rig.referee(self._script)
         self._strikes: list[Strike] = []
         self._is_feeding = True
         self._fed_to_mm = 0.0
-        self._crowded = Span(-math.inf, -math.inf)
+        self._disturbed = dict.fromkeys(FEED_FAULTS, Span(-math.inf, -math.inf))
         self._daemon_trouble, self._restart_at = "", math.inf
         self._page: str | None = None
 
@@ -132,7 +136,9 @@ class LiveLine:
         placements, self._fed_to_mm = self._hopper.helping(
             max(self._fed_to_mm, self.rig.feed_from(lead_mm / 2))
         )
-        self._play(placements=crowd(self._cutouts, placements, self._crowded, self.rig.view))
+        placements = crowd(self._cutouts, placements, self._disturbed[Fault.TOUCHING], self.rig.view)
+        placements = slide(placements, self._disturbed[Fault.TABLET_SLIDE], self.rig.view, self._rng)
+        self._play(placements=self._dealer.deal(placements))
 
     def _play(self, **once: Any) -> None:
         script = replace(self._script, **once)
@@ -189,20 +195,26 @@ class LiveLine:
         start_mm = max(clear_mm, self.rig.feed_from(LEAD_S * self.rig.motion.speed_mm_s))
         laid = [one.shifted(start_mm) for one in placements]
         self._fed_to_mm = max((one.span.end for one in laid), default=start_mm)
-        self._play(placements=laid)
+        self._play(placements=self._dealer.deal(laid))
 
     def _strike(self, fault: Fault) -> None:
+        self.rig.view.check_fault(fault)
         if fault is Fault.DISK_FULL:
             raise BadInput("disk-full hides the records from other commands. Use `simulate --fault` for it.")
         if fault in PLC_FAULTS and self._trial.wiring.own_plc:
             raise BadInput(f"The PLC is your own, so the rig cannot cause {fault}. Do that to your program.")
         if now() < self._script.faults_end:
             raise BadInput(f"{self._fault} is still under way. Wait a few seconds.")
-        script = replace(self._script, faults=frozenset([fault]), faults_begin=HostTime(now() + FAULT_LEAD_S))
+        script = replace(
+            self._script,
+            faults=frozenset([fault]),
+            faults_begin=HostTime(now() + FAULT_LEAD_S),
+            struck_camera=int(self._rng.integers(len(self.rig.cameras))),
+        )
         self._strikes += fault_strikes(script, now(), self.daemon, None, self._folder.records)
         self._script = script
-        if fault is Fault.TOUCHING:
-            self._crowded = Span(0, FAULT_S * self.rig.motion.speed_mm_s).shifted(self._fed_to_mm)
+        if fault in FEED_FAULTS:
+            self._disturbed[fault] = Span(0, FAULT_S * self.rig.motion.speed_mm_s).shifted(self._fed_to_mm)
         if fault is Fault.DAEMON_KILL:
             self._strikes.append((script.faults_end, self._forget_page))
 

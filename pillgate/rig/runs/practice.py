@@ -24,6 +24,7 @@ from pillgate.rig.rig import Rig, running_rig
 MARK = "# A station on pillgate's simulated rig, written anew by each `calibrate --rig`.\n"
 # As a tape measure would give them, so that there is something to find.
 ROUGH: dict[str, dict[str, float]] = {"camera": {"mm_per_px": 0.062}, "gate": {"distance_mm": 140}}
+ROUGH_PLACE_MM = 4  # by which each later camera's is too long
 WARM_UP_WATCH_S = 2
 TILT_STEP, FOCUS_STEP_PX = 0.02, 0.25
 KEYS = {
@@ -123,6 +124,9 @@ def practice_rig(config: Path, view: CameraView, troubles: frozenset[Trouble]) -
         station["limits"] = {"warm_up_watch_s": WARM_UP_WATCH_S}
         for section in ROUGH.keys() & station.keys():
             station[section] |= ROUGH[section]
+        for camera in station.get("cameras", {}).values():
+            if "at_mm" in camera:
+                camera["at_mm"] += ROUGH_PLACE_MM
         station["calibration"] = "calibration.json"
         config.write_text(MARK + yaml.safe_dump(station, sort_keys=False), encoding="utf-8")
         yield Hands(rig, cutouts, troubled(troubles))

@@ -1,4 +1,4 @@
-"""Runs of the real daemon against the rig, and a picture of their rejects."""
+"""Runs of the real daemon against the rig."""
 
 import math
 import shutil
@@ -8,43 +8,32 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pillgate.acquisition.scan.line import Strip
-from pillgate.acquisition.scene import Scene
-from pillgate.calibration.store import read_calibration
 from pillgate.core.alarms import Alarm
 from pillgate.core.clock import now
 from pillgate.core.control import ask
 from pillgate.core.errors import CheckFailed, PillgateError
 from pillgate.core.position import Span
 from pillgate.core.time import HostTime
-from pillgate.imaging.files import write_picture
-from pillgate.imaging.pixels import Floats, Picture
-from pillgate.inference.cascade import Cascade
-from pillgate.inference.inspection import PictureInspector, contact_sheet, draw_finding
-from pillgate.inference.recipe import load_recipe
-from pillgate.rig.cutouts import Cutout, Truth
+from pillgate.imaging.pixels import Floats
+from pillgate.rig.cutouts import Cutout
+from pillgate.rig.faces import FaceDealer
 from pillgate.rig.faults import FAULT_S, OVERLOAD_SHARE, Fault, Script
-from pillgate.rig.feeder import Placement, Stream, crowd, lay_out, mixture
+from pillgate.rig.feeder import Placement, Stream, crowd, lay_out, mixture, slide
 from pillgate.rig.layout import LINE_SCAN, CameraView
 from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import Delivered, Fate, Referee
 from pillgate.rig.rig import Rig, running_rig
 from pillgate.rig.runs.processes import DaemonProcess, SmallDisk, alarms_of, only_awaits_a_person
 from pillgate.rig.runs.work_folder import LEAD_IN_S, WorkFolder, take_sorting_test
-from pillgate.rig.sensor import Sensor
 
 SHOW_S = 0.5
 Watcher = Callable[[dict[str, Any]], None]
 Strike = tuple[HostTime, Callable[[], None]]
-
-CARDS = 12
-ROWS = 512
 
 
 @dataclass(frozen=True)
@@ -63,6 +52,11 @@ class Trial:
     def length_mm(self) -> float:
         return self.seconds * self.view.line.speed_mm_s
 
+    @property
+    def struck_camera(self) -> int:
+        """Seeds that follow one another strike each camera in turn."""
+        return self.seed % len(self.view.cameras)
+
     def count(self, cutouts: Sequence[Cutout]) -> int:
         line, rng = self.view.line, np.random.default_rng(self.seed)
         rate_per_s = (
@@ -77,10 +71,13 @@ class Trial:
             placements = Stream(cutouts, line, self.rate_per_s, rng).fill(iter(order), Span(0, math.inf))
         else:
             placements = lay_out(cutouts, order, self.length_mm, self.view, rng)
+        where = Span(0, FAULT_S * line.speed_mm_s).shifted(self.calm_share * self.length_mm)
         if Fault.TOUCHING in self.faults:
-            where = Span(0, FAULT_S * line.speed_mm_s).shifted(self.calm_share * self.length_mm)
-            return crowd(cutouts, placements, where, self.view)
-        return placements
+            placements = crowd(cutouts, placements, where, self.view)
+        if Fault.TABLET_SLIDE in self.faults:
+            self.view.check_fault(Fault.TABLET_SLIDE)
+            placements = slide(placements, where, self.view, rng)
+        return FaceDealer(cutouts, line, self.seed).deal(placements)
 
 
 @dataclass(frozen=True)
@@ -106,12 +103,12 @@ class SimulatedLine:
         feed = Span(0, last_mm if trial.view.line.gap_mm else trial.length_mm).shifted(start_mm)
         faults_begin = rig.motion.time_at(start_mm + trial.calm_share * trial.length_mm)
         soiled = Span(rig.feed_from(0), feed.end)
-        script = Script(
-            [one.shifted(start_mm) for one in placements], trial.faults, faults_begin, soiled=soiled
-        )
+        laid = [one.shifted(start_mm) for one in placements]
+        script = Script(laid, trial.faults, faults_begin, soiled=soiled, struck_camera=trial.struck_camera)
         rig.play(script)
         referee = rig.referee(script)
-        fed_from = rig.motion.time_at(trial.view.machine.shown_at_mm(Span(start_mm + 1, start_mm + 1)))
+        front = Span(start_mm + 1, start_mm + 1)
+        fed_from = rig.motion.time_at(trial.view.cameras[0].machine.shown_at_mm(front))
         disk = self.disk if Fault.DISK_FULL in trial.faults else None
         strikes = fault_strikes(script, fed_from, daemon, disk, self.records)
         fed_by = _follow(rig, daemon, strikes, feed, referee, lambda so_far: watch(so_far | {"page": page}))
@@ -202,7 +199,7 @@ def fault_strikes(
 def _follow(
     rig: Rig, daemon: DaemonProcess, strikes: list[Strike], feed: Span, referee: Referee, watch: Watcher
 ) -> HostTime:
-    """Until the last object has left the gate. Returns when the camera had delivered the end of the feed."""
+    """Until the last object has left the gate. Returns when the first camera had delivered the feed's end."""
     fed_by = None
     shown = now()
     end_mm = feed.end + rig.view.length_mm + rig.view.gate_mm + rig.view.line.tablet_mm
@@ -211,8 +208,8 @@ def _follow(
         referee.settle(known_to_mm)
         observations = rig.observe(wait_s=0.05)
         referee.note(observations)
-        ends = (one.time for one in observations if isinstance(one, Delivered) and one.belt.end >= feed.end)
-        fed_by = fed_by or next(ends, None)
+        frames = (one for one in observations if isinstance(one, Delivered) and one.camera == 0)
+        fed_by = fed_by or next((one.time for one in frames if one.belt.end >= feed.end), None)
         while strikes and strikes[0][0] <= now():
             _, strike = strikes.pop(0)
             strike()
@@ -221,41 +218,3 @@ def _follow(
             watch(referee.report())
     referee.settle(known_to_mm)
     return fed_by or rig.complete_to
-
-
-def draw_rejects(
-    fates: Sequence[Fate], cutouts: Sequence[Cutout], belt: Floats, work_folder: WorkFolder, path: Path
-) -> int:
-    """Shows each kind of defect in turn. Returns how many tablets it shows; with none, there is no file."""
-    by_kind: dict[str, dict[int, Fate]] = {}
-    for fate in fates:
-        if not fate.passed and fate.truth is Truth.DEFECTIVE:
-            kind = cutouts[fate.placement.cutout].name.partition("/")[0]
-            by_kind.setdefault(kind, {})[fate.placement.cutout] = fate
-    in_turn = chain.from_iterable(zip_longest(*(group.values() for group in by_kind.values())))
-
-    recipe = load_recipe(work_folder.recipe)
-    inspector = PictureInspector(recipe, Cascade(recipe))
-    cards = [
-        draw_finding(finding, cutouts[fate.placement.cutout].name)
-        for fate in islice(filter(None, in_turn), CARDS)
-        for patch in _seen_again(fate, cutouts, belt, work_folder)
-        for finding in inspector.inspect(patch)
-    ]
-    path.unlink(missing_ok=True)
-    if cards:
-        write_picture(path, contact_sheet(cards, columns=3))
-    return len(cards)
-
-
-def _seen_again(
-    fate: Fate, cutouts: Sequence[Cutout], belt: Floats, work_folder: WorkFolder
-) -> Iterator[Picture]:
-    sensor = Sensor(cutouts, belt, seed=0)
-    sensor.load([fate.placement.shifted(3 - fate.placement.span.start)])
-    calibration = read_calibration(work_folder.calibration)
-    sensor.expose(calibration.controls)
-    scene = Scene(calibration.camera, calibration.flat_field(), calibration.field.min_contrast, dust_px=10)
-    strip = Strip(scene)
-    advance = strip.push(sensor.block(0, ROWS), 0)
-    return (blob.patch for blob in (advance.blobs if advance else []) if blob.patch is not None)

@@ -20,6 +20,7 @@ from pillgate.core.progress import Progress
 from pillgate.imaging.origin import ORIGIN_FILE
 from pillgate.rig.cutouts import Cutout, CutoutSet, Truth
 from pillgate.rig.description import LineDescription
+from pillgate.rig.faces import FaceDealer
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import lay_out, one_at_a_time
 from pillgate.rig.layout import CLEAR_MM, CameraView
@@ -42,12 +43,13 @@ class Technician:
         self._rig, self._cutouts = rig, cutouts
         self._good = [index for index, cutout in enumerate(cutouts) if cutout.truth is Truth.GOOD]
         self._rng = np.random.default_rng(0)
+        self._dealer = FaceDealer(cutouts, rig.view.line, seed=0)
 
     def feed(self, lanes: list[int], meanwhile: Callable[[], object] = lambda: None) -> int:
         """A tablet in each of these lanes in turn. Gives how many reached the tray."""
         rig = self._rig
         order = self._rng.choice(self._good, len(lanes)).tolist()
-        placements = one_at_a_time(self._cutouts, order, lanes, rig.view, self._rng)
+        placements = self._dealer.deal(one_at_a_time(self._cutouts, order, lanes, rig.view, self._rng))
         start_mm = rig.feed_from(HAND_LEAD_IN_S * rig.motion.speed_mm_s)
         script = Script([one.shifted(start_mm) for one in placements])
         rig.play(script)
@@ -91,20 +93,23 @@ def _take_round(technician: Technician, tell: Callable[[str], dict[str, Any]]) -
 class WorkFolder:
     def __init__(self, folder: Path) -> None:
         self.config = folder / "station.yaml"
-        self.calibration = folder / "calibration.json"
         self.captured = folder / "captured"
         self.recipe = folder / "recipe"
         self.records = folder / "records"
+        self.rejects = folder / "rejects.png"
         self.log = folder / "daemon.log"
         self.own_plc_port = folder / "plc-port"
         self.mark = folder / "rig.txt"  # marks the folder as the rig's, and says what was taught
+
+    def calibration_of(self, camera: CameraView) -> Path:
+        return self.config.with_name(calibration_file(camera))
 
     def equip(
         self, dataset: CutoutSet, view: CameraView, seed: int, steps: int, verifier: bool, progress: Progress
     ) -> None:
         """Calibrates, captures and teaches, unless that was done for these pictures on a like belt.
 
-        A recipe serves every view, but each view has a calibration of its own.
+        A recipe serves every way of scanning, but each has a calibration of its own.
         """
         digest = hashlib.sha256()
         for path in dataset.teaching_paths:
@@ -112,21 +117,23 @@ class WorkFolder:
         stages = "1 and 2" if verifier else "1"
         training = f"{view.line.look}pictures {digest.hexdigest()}, steps {steps}, stage {stages}".encode()
         is_taught = self.mark.read_bytes().startswith(training) and self.recipe.is_dir()
-        calibration = self.config.with_name(calibration_file(view))
         if not is_taught:
             check_libraries()
             self.mark.write_bytes(b"")
             shutil.rmtree(self.captured, ignore_errors=True)
             for stale in self.config.parent.glob("calibration*.json"):
                 stale.unlink()
-        elif History(calibration).active():
+        uncalibrated = [one for one in view.cameras if not History(self.calibration_of(one)).active()]
+        if not uncalibrated:
             return
         cutouts = [] if is_taught else dataset.for_teaching(progress)
         view = view.paced(min(CAPTURE_PER_S, _most_per_s(view.line)))
         with running_rig(cutouts, dataset.belt, Wiring(), seed, view) as rig:
             rig.write_config(self.config)
-            calibration.unlink(missing_ok=True)
-            run_quietly("calibrate", "belt", "--config", self.config, "--yes")
+            for camera in uncalibrated:
+                self.calibration_of(camera).unlink(missing_ok=True)
+                which = [f"--camera={camera.camera_name}"] if camera.camera_name else []
+                run_quietly("calibrate", "belt", "--config", self.config, *which, "--yes")
             if is_taught:
                 return
             self._capture(rig, cutouts, seed)
@@ -135,15 +142,16 @@ class WorkFolder:
         self.mark.write_bytes(training)
 
     def _capture(self, rig: Rig, cutouts: list[Cutout], seed: int) -> None:
-        """Each photograph goes by once, so no tablet can be both taught on and held out."""
+        """Each photograph goes by each camera once, so no tablet can be both taught on and held out."""
         line = rig.view.line
         full_rows = math.ceil(len(cutouts) / line.lanes) * line.lanes
         seconds = max(len(cutouts) / CAPTURE_PER_S + 0.1, full_rows / _most_per_s(line))
         rng = np.random.default_rng(seed)
         placements = lay_out(cutouts, range(len(cutouts)), seconds * line.speed_mm_s, rig.view, rng)
+        seconds += rig.view.cameras[-1].at_mm / line.speed_mm_s
         options = "--out", self.captured, "--count", len(cutouts), "--seconds", seconds + 6
         with command("capture", "--config", self.config, *options) as capture:
-            while capture.poll() is None and not (self.captured / ORIGIN_FILE).exists():
+            while capture.poll() is None and len(list(self.captured.rglob(ORIGIN_FILE))) < len(rig.cameras):
                 time.sleep(0.05)
             start_mm = rig.feed_from(LEAD_IN_S * line.speed_mm_s)
             rig.play(Script([placement.shifted(start_mm) for placement in placements]))
