@@ -38,7 +38,7 @@ class BeltTracker(Tracker[BeltSeen]):
     def __init__(
         self, timings: Sequence[GateTiming], bands: Sequence[Band | None], tablet_mm: float = 0
     ) -> None:
-        """Each camera has a timing and a band. `tablet_mm` is the least belt that a tablet takes."""
+        """Each camera has a timing and a band. `tablet_mm` is the least width of a tablet."""
         self._timing = timing = timings[0]
         super().__init__(bands, timing.exchange_s)
         self._encoder = EncoderHistory(timing.max_speed_mm_s, timing.mm_per_count)
@@ -81,7 +81,7 @@ class BeltTracker(Tracker[BeltSeen]):
 
     def _track(self, detection: Detection, exposed: Moment, camera: int) -> None:
         sight = self.sights[camera]
-        located = sight.locate(detection.place)
+        located = sight.locate(detection)
         group, ambiguous = self._pairing.find(camera, located) if located else (None, [])
         if group:
             group.part.add_view(camera, detection)

@@ -21,6 +21,10 @@ class Located(NamedTuple):
     at_gate: Span  # the counter's readings while it goes through the gate
     error_mm: float
     lanes: range
+    across_mm: float
+
+    def distance_to(self, other: "Located") -> float:
+        return abs(self.at_gate.middle - other.at_gate.middle)
 
     def fits(self, other: "Located") -> bool:
         slack_mm = self.error_mm + other.error_mm + OUTLINE_MM
@@ -46,13 +50,13 @@ class Group:
 
 class Pairing:
     def __init__(self, cameras: int, between_mm: float, tablet_mm: float) -> None:
-        """`between_mm` parts the furthest cameras. What is shorter than `tablet_mm` is no tablet."""
+        """`between_mm` parts the furthest cameras. What is smaller than `tablet_mm` is no tablet."""
         self._cameras, self._between_mm, self._tablet_mm = cameras, between_mm, tablet_mm
         self._by_lane: defaultdict[int, list[Group]] = defaultdict(list)
         self.incomplete: list[Group] = []  # some camera has yet to give a view, or to go by without one
 
     def is_tablet(self, located: Located) -> bool:
-        return located.at_gate.length >= self._tablet_mm
+        return max(located.at_gate.length, located.across_mm) >= self._tablet_mm
 
     def doubt_mm(self, located: Located) -> float:
         """How far ahead of it a slip could have left its trace."""
@@ -70,16 +74,15 @@ class Pairing:
             for group in near
             if camera not in group.found and (group in fitting or self._is_like(group.first, located))
         ]
-        group = min(
-            free, key=lambda one: abs(one.first.at_gate.middle - located.at_gate.middle), default=None
-        )
+        group = min(free, key=lambda one: located.distance_to(one.first), default=None)
         return group, [*fitting, group] if group and group not in fitting else fitting
 
     def _is_plain(self, group: Group, camera: int, located: Located) -> bool:
         return camera not in group.found and all(map(located.fits, group.found.values()))
 
     def _is_like(self, one: Located, other: Located) -> bool:
-        return one.at_gate.overlaps(other.at_gate) and self.is_tablet(one) == self.is_tablet(other)
+        reach_mm = max(one.at_gate.length, other.at_gate.length) / 2
+        return one.distance_to(other) <= reach_mm and self.is_tablet(one) == self.is_tablet(other)
 
     def add(self, group: Group, camera: int, located: Located) -> None:
         if not group.found:

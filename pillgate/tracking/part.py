@@ -42,6 +42,7 @@ class Detection:
     image_id: int | None  # of its raw patch
     fault: Reason | None = None  # why there is no whole picture of it to inspect
     is_within_lanes: bool = True
+    across_mm: float = 0  # its breadth across the belt, which no slip distorts
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,8 @@ class Stretch:
         Blocks at both ends are asked. If they disagree, belt was lost unnoticed in between.
         `closely` takes longer, but can see past a late reading of the counter.
         """
-        blocks = self._blocks
+        if not (blocks := self._blocks):
+            return None
         start = min(self._block_at(along.start), len(blocks) - 1)
         end = min(self._block_at(along.end), len(blocks) - 1)
         first = self._origin_by(blocks[max(0, start + 1 - BLOCKS_CONSULTED) : start + 1][::-1], closely)

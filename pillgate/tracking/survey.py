@@ -11,7 +11,7 @@ from pillgate.core.position import EncoderHistory, Span
 from pillgate.core.time import HostTime
 from pillgate.core.verdicts import Reason
 from pillgate.tracking.pairing import Located
-from pillgate.tracking.part import Part, Place
+from pillgate.tracking.part import Detection, Part
 from pillgate.tracking.stretch import BeltSeen, Coverage, RowSteps, ScaleWatch, Stretch
 from pillgate.tracking.timing import GateTiming
 
@@ -83,13 +83,14 @@ class Sight:
         """Of the counter against the belt, on the way to the gate."""
         return abs(self.scale.error or 0) * self.timing.distance_mm + self.timing.speed_error_mm
 
-    def locate(self, place: Place) -> Located | None:
+    def locate(self, detection: Detection) -> Located | None:
         """For the other cameras. None if it could be almost anywhere."""
+        place = detection.place
         placed = self.place_roughly(place.span)
         if not placed or placed.error_mm > ROUGHEST * self.timing.max_error_mm:
             return None
         at_gate = place.span.shifted(placed.origin_mm + self.timing.distance_mm)
-        return Located(at_gate, placed.error_mm + self._drift_mm, place.lanes)
+        return Located(at_gate, placed.error_mm + self._drift_mm, place.lanes, detection.across_mm)
 
     def belt_of(self, at_gate: Span) -> Span | None:
         """Roughly. It may lie before the stretch, or be still to come."""
@@ -161,8 +162,9 @@ class BeltSurvey:
         shifts: list[float | None] = [0]
         for sight in self._later:
             row_mm = sight.stretch.settled.end - self.timing.max_error_mm
-            located = sight.locate(Place(Span(row_mm, row_mm), range(0)))
-            belt = self._first.belt_of(located.at_gate) if located else None
+            row, to_gate_mm = Span(row_mm, row_mm), sight.timing.distance_mm
+            placed = sight.place_roughly(row)
+            belt = self._first.belt_of(row.shifted(placed.origin_mm + to_gate_mm)) if placed else None
             shifts.append(belt.start - row_mm if belt else None)
         return shifts
 

@@ -214,10 +214,11 @@ class Acquirer:
         )
 
     def _detection(self, blob: Blob) -> Detection:
+        box, across_mm = blob.box, blob.box.sides[1] * self._job.config.camera.mm_per_px
         if not blob.footage:
-            return Detection(self._place(blob.box), None, blob.fault)
+            return Detection(self._place(box), None, blob.fault, across_mm=across_mm)
         image_id = self._ring.put(blob, self._camera)
-        return Detection(self._place(blob.box), image_id, None, self._job.lanes.holds(blob.box))
+        return Detection(self._place(box), image_id, None, self._job.lanes.holds(box), across_mm)
 
     def _place(self, box: Box) -> Place:
         mm_per_px = self._job.config.camera.mm_per_px
