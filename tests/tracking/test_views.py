@@ -276,7 +276,7 @@ def shaken(seed, cameras, gaps_mm, slips, losses):
 
 
 def _slip_all(camera, line_mm, slip_mm, over_mm):
-    """From when `line_mm` is at the camera, the belt gains or loses on the counter. It distorts what goes by."""
+    """Once `line_mm` is at the camera, the belt gains or loses on the counter. What goes by is distorted."""
     belt, seen = [line_mm, line_mm + over_mm - min(slip_mm, 0)], [0, slip_mm]
     for number, place in camera.sees.items():
         ends = np.array([place.span.start, place.span.end])
