@@ -23,6 +23,7 @@ from pillgate.daemon.control.commands import Commands
 from pillgate.daemon.control.server import Caller
 from pillgate.daemon.daemon import Daemon
 from pillgate.daemon.devices import link_over
+from pillgate.daemon.ipc.ring import IDS_A_CAMERA
 from pillgate.daemon.station import Station
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.pixels import PixelFormat
@@ -73,7 +74,7 @@ def station_on(line):
 
 
 @cache
-def _calibration(rows):
+def virtual_calibration(rows):
     flat = FlatField(np.full((2, WIDTH_PX), 40.0), PixelFormat.BAYER_RG8)
     return Calibration(
         version=1,
@@ -89,12 +90,12 @@ def _calibration(rows):
 
 
 @cache
-def _recipe(band):
+def virtual_recipe(band, cameras=()):
     product = product_of()
     crops = product.crops(tablet())[0].pixels[None]
     recipe = SimpleNamespace(
         id="virtual",
-        camera_names=(),
+        camera_names=cameras,
         digest="virtual",
         tuning=None,
         settings=SimpleNamespace(
@@ -158,6 +159,7 @@ class VirtualLine:
     meddle: object = staticmethod(lambda line: None)  # after each step
     commands: list = field(default_factory=list)  # each is when, its name, and its arguments
     line: LineDescription = STANDARD_LINE  # `station_on(line)` is the station that suits it
+    later_at_mm: tuple = ()  # more cameras; each defect shows to one, by the tablet's index
 
     view, run_out_mm = LINE_SCAN, 800
 
@@ -168,7 +170,7 @@ class VirtualLine:
         self.motion, self.time = script.disturb(Motion(0.0, speed_mm_s=self.line.speed_mm_s)), 0.0
         self.plc, self.referee = self.new_plc(), Referee(script, TRUTHS, self.motion, self.view)
         self.plc.play(script)
-        self.processes, self.entries, self.answers = [], [], []
+        self.processes, self.entries, self.answers, self.cameras = [], [], [], {}
         end = self.motion.time_at(self.placements[-1].span.end + self.run_out_mm)
         with ExitStack() as stack:
             self.start(Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
@@ -192,9 +194,13 @@ class VirtualLine:
         values |= {"inference": {"workers": self.workers}, "page": {"enabled": False}}
         if self.wiring.link is LinkKind.MODBUS_RTU and "gate" in values:
             values["gate"]["max_position_error_mm"] = 7
-        station = Station(
-            parse_config(values, folder), folder, _recipe(self.band), (_calibration(self.view.rows),)
-        )
+        if self.later_at_mm:
+            places = enumerate((0, *self.later_at_mm))
+            values["cameras"] = {f"c{n}": {"path": f"camera{n}", "at_mm": at_mm} for n, at_mm in places}
+        config = parse_config(values, folder)
+        recipe = virtual_recipe(self.band, tuple(values.get("cameras", ())))
+        calibrations = (virtual_calibration(self.view.rows),) * len(config.per_camera)
+        station = Station(config, folder, recipe, calibrations)
         self.daemon = Daemon("virtual", station, stack, SimpleNamespace(dropped=0), self, self.open_link)
         self.daemon.production.proved = station.placement
         self._commands, self._coming = Commands(self.daemon, folder).by_name, sorted(self.commands)
@@ -218,15 +224,18 @@ class VirtualLine:
     def new_plc(self):
         return BeltPlc(self.motion, self.wiring, 0, self.line)
 
-    def new_camera(self):
-        return VirtualLineCamera(self)
+    def new_camera(self, config):
+        return VirtualLineCamera(self, config.camera_number, config.camera.at_mm or 0)
 
-    def result(self, stage, index):
+    def result(self, stage, image_id):
+        camera, index = divmod(image_id, IDS_A_CAMERA)
         if index in self.misshapen:
             return Result(fault=self.misshapen[index])
         is_good = TRUTHS[self.placements[index].cutout] is Truth.GOOD
+        is_good |= index % len(self.cameras) != camera
         return Result(
-            self.bend_score(0.5 if is_good else 3.0) if stage == 1 else self.second_opinion(is_good)
+            self.bend_score(0.5 if is_good else 3.0) if stage == 1 else self.second_opinion(is_good),
+            camera=camera,
         )
 
     def open_link(self, config, *, waits):
@@ -253,7 +262,8 @@ class VirtualLine:
     def process(self, module, job, *descriptors):
         match module.rpartition(".")[2]:
             case "acquisition":
-                return self.keep(self.new_camera())
+                camera = self.cameras[job.config.camera_number] = self.new_camera(job.config)
+                return self.keep(camera)
             case "inspection":
                 return self.keep(VirtualInspector(self, job.stage))
             case "recorder":
@@ -285,7 +295,7 @@ class VirtualMachine(VirtualLine):
     def new_plc(self):
         return indexed_plc(self.motion, self.wiring, 0, POCKETS)
 
-    def new_camera(self):
+    def new_camera(self, config):
         return VirtualTriggeredCamera(self)
 
     def frames(self, cycle):

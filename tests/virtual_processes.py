@@ -7,6 +7,7 @@ import numpy as np
 from pillgate.core.position import Span
 from pillgate.core.time import Moment
 from pillgate.daemon.ipc.messages import CameraAnswers, CameraOpened, Flush, Inspected, PictureCounts, Written
+from pillgate.daemon.ipc.ring import IDS_A_CAMERA
 from pillgate.inference.choice import Choice
 from pillgate.rig.layout import (
     BLOCK_MM,
@@ -91,22 +92,25 @@ class VirtualInspector(VirtualProcess):
 
 
 class VirtualLineCamera(VirtualProcess):
-    def __init__(self, line):
+    is_unplugged = False
+
+    def __init__(self, line, camera=0, at_mm=0):
         super().__init__(line)
         self.block = self.stretch = self.origin_rows = 0
-        self.unseen = [(index, box_of(one)) for index, one in enumerate(line.placements)]
+        self.camera, self.first_id = camera, camera * IDS_A_CAMERA
+        self.unseen = [(index, box_of(one.shifted(at_mm))) for index, one in enumerate(line.placements)]
         self.due = line.motion.time_at(BLOCK_MM) + line.stale_s + 0.001
 
     def news(self):
         line = self.line
         if line.time < self.due:
-            return [CameraAnswers()]
+            return [] if self.is_unplugged else [CameraAnswers()]
         belt, stamped = Span(self.block * BLOCK_MM, (self.block + 1) * BLOCK_MM), self.due - 0.001
         self.block += 1
         self.due = line.motion.time_at(belt.end + BLOCK_MM) + line.stale_s + 0.001
         end = self.block * BLOCK_ROWS
-        if self.block not in line.lost_blocks:
-            line.referee.note([Delivered(belt, line.time)])
+        if self.block not in line.lost_blocks and not self.is_unplugged:
+            line.referee.note([Delivered(belt, line.time)] if self.camera == 0 else [])
             return [self.seen(end, Moment(stamped - 0.001, stamped + 0.001))]
         if line.hides_losses:
             self.origin_rows += BLOCK_ROWS
@@ -129,7 +133,10 @@ class VirtualLineCamera(VirtualProcess):
             length_mm,
             exposed,
             length_mm - 4 * MM_PER_PX,
-            [Detection(place(box), index, self.line.unpictured.get(index)) for index, box in ended.items()],
+            [
+                Detection(place(box), self.first_id + index, self.line.unpictured.get(index))
+                for index, box in ended.items()
+            ],
             [place(replace(box, bottom=end)) for index, box in in_view if index not in ended],
             () if error is None else ((BLOCK_MM, BLOCK_MM * (1 + error)),),
         )

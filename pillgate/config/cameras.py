@@ -5,7 +5,7 @@ from pathlib import PurePath
 from typing import Any
 
 from pillgate.config.camera import CameraSettings
-from pillgate.core.scanning import MOST_CAMERAS
+from pillgate.core.scanning import MOST_CAMERAS, Scan
 
 Key = tuple[str, ...]
 NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,19}")  # it names files and folders too
@@ -44,11 +44,30 @@ def named_cameras(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return entries
 
 
+def is_triggered(sections: dict[str, Any]) -> bool:
+    camera = sections.get("camera")
+    return isinstance(camera, dict) and str(camera.get("scan")).lower() == Scan.TRIGGERED
+
+
+def _check_one_machine(cameras: dict[str, dict[str, Any]]) -> None:
+    first, *_ = cameras.values()
+    for name, sections in cameras.items():
+        if is_triggered(sections) != is_triggered(first):
+            raise CamerasMisfit(
+                ("cameras", name, "scan"),
+                f"cameras.{name}.scan is unlike the first camera's. Either all are `triggered`, or none",
+            )
+
+
 def by_camera(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Each camera's sections, by its name. A station with only `camera` has one, with no name."""
     shared = {section: keys for section, keys in values.items() if section != "cameras"}
     entries = enumerate(named_cameras(values).items())
-    return {name: _sections_of(name, number, own, shared) for number, (name, own) in entries} or {"": shared}
+    cameras = {name: _sections_of(name, number, own, shared) for number, (name, own) in entries} or {
+        "": shared
+    }
+    _check_one_machine(cameras)
+    return cameras
 
 
 def _sections_of(name: str, number: int, own: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
@@ -58,6 +77,10 @@ def _sections_of(name: str, number: int, own: dict[str, Any], shared: dict[str, 
     for short, value in own.items():
         *section, last = OWN_KEYS.get(short, ("camera", short))
         within = sections.setdefault(section[0], {}) if section else sections
-        if isinstance(within, dict):  # the model says what else is wrong with it
+        if not isinstance(within, dict):  # the model says what is wrong with it
+            continue
+        if value is None:
+            within.pop(last, None)
+        else:
             within[last] = value
     return sections

@@ -36,6 +36,8 @@ KnownKeys = dict[str, list[FieldInfo]]
 Model = TypeVar("Model", bound=Section)
 FEATURES = "features", "first_features"
 CAMERAS = ("cameras",)
+_ONE_VALUE = "holds a list or a section. Give one value, and check the indentation."
+_NOT_A_LIST = "holds a list, but takes names. Write each as `name:`, with its keys indented below it."
 _ODD_BLANKS = {"\t": "tabs", "\xa0": "no-break spaces", "\u3000": "full-width spaces"}
 _WELL_FORMED = re.compile(r"(-.*|[{\[\]}].*|[^:]+:( .*)?)?")
 
@@ -169,11 +171,11 @@ def _values(
         elif _is_list_for(node, known[dotted]):
             values[key[-1]] = [item.value.strip() for item in node.value]
         elif not isinstance(node, yaml.ScalarNode):
-            raise BadInput(f"{where} holds a list or a section. Give one value, and check the indentation.")
+            raise BadInput(f"{where} {_NOT_A_LIST if key == CAMERAS else _ONE_VALUE}")
         elif not _means_default(node, known[dotted]):
             values[key[-1]] = node.value.strip()
-        elif len(key) == 2 and parent == CAMERAS:  # a camera with no keys of its own is still a camera
-            values[key[-1]] = {}
+        elif parent[:1] == CAMERAS:  # it is still a camera; or it has the default, and not the shared value
+            values[key[-1]] = {} if parent == CAMERAS else None
     return values
 
 
@@ -258,12 +260,18 @@ def _explain_unknown(key: Key, known: list[str]) -> str:
         return "is not a known key. Write numbers with a point for decimals and no comma."
     if key[:1] == CAMERAS:
         own = [other.partition(".")[2] for other in known if other.startswith("cameras.")]
-        if guesses := get_close_matches(key[-1].lower(), own, n=1):
-            return f"is not a known key. Did you mean {guesses[0]}?"
+        return f"is not a known key. {_guess_own_key(key[-1].lower(), own)}"
     # A right name in the wrong section is as common as a wrong name.
     moved = [other for other in known if other.rpartition(".")[2] == key[-1]]
     guesses = moved or get_close_matches(name.lower(), known, n=1)
     return "is not a known key. " + (f"Did you mean {guesses[0]}?" if guesses else "Remove it.")
+
+
+def _guess_own_key(typed: str, own: list[str]) -> str:
+    begun = [name for name in own if name.startswith(typed) and name.count("_") == 1]
+    if guesses := begun or get_close_matches(typed, own, n=1, cutoff=0.75):
+        return f"Did you mean {guesses[0]}?"
+    return "Remove it or, if it is a camera's name, indent it like the first."
 
 
 def _explain_value(name: str, problem: ErrorDetails) -> str:

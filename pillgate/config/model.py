@@ -10,13 +10,12 @@ from pydantic import AliasPath, Discriminator, Field, IPvAnyAddress, Tag, TypeAd
 
 from pillgate.config.base import UNSTATED, Location, Section
 from pillgate.config.camera import LARGEST_SIDE_PX, AnyCameraSettings, CameraKind
-from pillgate.config.cameras import CamerasMisfit, by_camera
+from pillgate.config.cameras import CamerasMisfit, by_camera, is_triggered
 from pillgate.config.gate import NEAREST_GATE_MM, AnyGateConfig, GateConfig, GateKind, IndexedGateConfig
 from pillgate.config.limits import Limits
 from pillgate.config.plc import AnyPlcConfig
 from pillgate.core.control import DEFAULT_SOCKET
 from pillgate.core.errors import BadInput
-from pillgate.core.scanning import Scan
 from pillgate.imaging.fragments import DUST_MM
 from pillgate.plc.links.base import Handshake
 from pillgate.plc.protocol import LONGEST_WINDOW, MOST_LANES
@@ -287,9 +286,7 @@ class IndexedMachine(Config):
 
 
 def _machine_of(values: dict[str, Any]) -> str:
-    camera = values.get("camera")
-    is_triggered = isinstance(camera, dict) and str(camera.get("scan")).lower() == Scan.TRIGGERED
-    return "indexed" if is_triggered else "belt"
+    return "indexed" if is_triggered(values) else "belt"
 
 
 _MACHINES: TypeAdapter[Config] = TypeAdapter(
@@ -330,8 +327,6 @@ def _misfit(config: Config, key: str, trouble: str) -> CamerasMisfit:
 
 def _check_place(config: Config, first: Config) -> None:
     at_mm = config.camera.at_mm
-    if config.is_indexed != first.is_indexed:
-        raise _misfit(config, "scan", "is unlike the first camera's. Either all are `triggered`, or none")
     if at_mm and config is first:
         raise _misfit(config, "at_mm", "is not for the first camera, from which places count. Remove it")
     if at_mm and config.is_indexed:

@@ -1,14 +1,15 @@
 """Belt position, in millimetres of travel by the PLC's counter: its sure bounds, and its likeliest value."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import deque
 from dataclasses import dataclass
+from operator import itemgetter
 
 import numpy as np
 
 from pillgate.core.time import LONG_AGO, HostTime, Moment
 
-READINGS_KEPT = 4096
+READINGS_KEPT, MOST_READINGS_KEPT = 4096, 65_536
 READINGS_CONSULTED = 6  # on each side of a moment
 SPEED_BASELINE = 30  # readings
 
@@ -55,7 +56,9 @@ class EncoderHistory:
     earlier reading says how far it can have got, and a later one how far it must have got.
     """
 
-    def __init__(self, max_speed_mm_s: float, resolution_mm: float) -> None:
+    def __init__(self, max_speed_mm_s: float, resolution_mm: float, memory_mm: float = 0) -> None:
+        """More readings are kept while the belt is too slow for them to span `memory_mm`."""
+        self._memory_mm = memory_mm
         self._max_speed = max_speed_mm_s
         self._resolution = resolution_mm
         self._readings: list[tuple[Moment, float]] = []
@@ -75,7 +78,9 @@ class EncoderHistory:
         if not possible:
             self.forget()
         self._readings.append((read, position_mm))
-        del self._readings[:-READINGS_KEPT]
+        spare = len(self._readings) - READINGS_KEPT
+        old = bisect_right(self._readings, position_mm - self._memory_mm, key=itemgetter(1))
+        del self._readings[: max(0, min(spare, old), len(self._readings) - MOST_READINGS_KEPT)]
         self.revision += 1
         return possible
 

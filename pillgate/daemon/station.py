@@ -36,8 +36,13 @@ PLACING_KEYS = (
     "camera.min_delay_ms", "camera.max_delay_ms", "camera.offset_x", "camera.offset_y",
     "camera.line_rate_hz", "camera.encoder_divider", "camera.trigger_source", "camera.trigger_edge",
 )  # fmt: skip
-# Packets change no picture, but they change the camera's delay.
-PLACING_KEYS_IF_SET = "camera.first_features", "camera.packet_size", "camera.packet_delay", "camera.at_mm"
+# Packets and formats change the camera's delay. Another PLC, or another program in it, has other gates.
+PLACING_KEYS_IF_SET = (
+    "camera.first_features", "camera.packet_size", "camera.packet_delay", "camera.pixel_format",
+    "camera.encoder_a", "camera.encoder_b", "camera.at_mm",
+    "plc.address", "plc.device_id", "plc.register_base", "plc.rack", "plc.slot", "plc.db", "plc.db_offset",
+    "plc.tag",
+)  # fmt: skip
 JET_KEYS = "gate.kind", "gate.valve_ms"
 TEACH_CURE = "Teach it from tablets saved by `pillgate capture`."
 
@@ -138,7 +143,8 @@ class Viewpoint:
     @property
     def placement(self) -> dict[str, Any]:
         facts, keys = self.facts, PLACING_KEYS + (JET_KEYS if self.config.has_jets else ())
-        keys += tuple(key for key in PLACING_KEYS_IF_SET if facts[key] not in (None, []))
+        keys += tuple(key for key in PLACING_KEYS_IF_SET if facts.get(key) not in (None, []))
+        keys += ("belt.speed_tolerance",) if self.config.plc.counter == "clock" else ()
         keys += ("camera.mirrored",) if self.config.camera.mirrored else ()
         return {"camera": str(self.calibration.camera)} | {key: facts[key] for key in keys}
 

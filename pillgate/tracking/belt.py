@@ -27,6 +27,7 @@ from pillgate.tracking.windows import SentWindow, SentWindows
 MOST_INSPECTING = 256  # beyond this, new parts are rejected as late
 MOST_UNSENT_REJECTS = 64  # beyond this the oldest is not announced; the gate ejects it all the same
 MOTION_DOUBT_S = 1.0
+DECOY_STEPS = 10
 DECOY_LENGTHS = 1, 0.5, 0.25  # of its tablet's; one ahead is shortened if time is short
 
 
@@ -41,7 +42,7 @@ class BeltTracker(Tracker[BeltSeen]):
         """Each camera has a timing and a band. `tablet_mm` is the least width of a tablet."""
         self._timing = timing = timings[0]
         super().__init__(bands, timing.exchange_s)
-        self._encoder = EncoderHistory(timing.max_speed_mm_s, timing.mm_per_count)
+        self._encoder = EncoderHistory(timing.max_speed_mm_s, timing.mm_per_count, timing.distance_mm)
         self.sights = [Sight(one, self._encoder) for one in timings]
         distances = [one.distance_mm for one in timings]
         self._pairing = Pairing(len(timings), max(distances) - min(distances), tablet_mm)
@@ -92,15 +93,14 @@ class BeltTracker(Tracker[BeltSeen]):
         sight.stretch.parts[part] = detection.place
         if located:
             self._pairing.add(group, camera, located)
-        if camera == 0:
+        if camera == 0 and part.is_undecided:  # or else it was counted as an extra view
             self._take_on(part)
         elif part.fault:
             self._rule_out(part, part.fault)
         for one in ambiguous:
             one.is_ambiguous = True
             self._rule_out(one.part, Reason.AMBIGUOUS_VIEW)
-            if self._pairing.is_tablet(one.first):
-                self._note_sliding()
+            self._note_stray(one)
         if len(group.found) > 1:
             self._check_for_slip(group)
 
@@ -140,27 +140,33 @@ class BeltTracker(Tracker[BeltSeen]):
             if not (reason := self._why_absent(group.first, self.sights[absent])):
                 continue
             self._pairing.incomplete.remove(group)
-            if reason is Reason.MISSING_VIEW and self._pairing.is_tablet(group.first):
-                self._note_sliding()
-            if absent > 0 or reason is not Reason.MISSING_VIEW:
-                self._rule_out(group.part, reason)
-            else:
+            if reason is not Reason.UNSEEN_BELT:
+                self._note_stray(group)
+            if absent == 0 and reason is Reason.MISSING_VIEW:
                 self._reject(self._admit(group.part), Reason.EXTRA_VIEW)
+            else:
+                self._rule_out(group.part, reason)
 
     def _why_absent(self, located: Located, sight: Sight) -> Reason | None:
         """None while its view may still come."""
         if not (belt := sight.belt_of(located.at_gate)):
             return None
-        slack_mm = located.error_mm + sight.timing.max_error_mm + OUTLINE_MM
-        there = sight.objects_in(belt.widened(slack_mm), located.lanes)
-        if isinstance(there, Reason):
-            has_gone_by = there is Reason.UNSEEN_BELT and belt.end + slack_mm < sight.stretch.settled.end
-            return there if has_gone_by else None
-        is_unplaced = not all(map(self._pairing.has, there))
-        return Reason.POSITION_UNSURE if is_unplaced else Reason.MISSING_VIEW
+        near = belt.widened(located.error_mm + sight.timing.max_error_mm + OUTLINE_MM)
+        if near.end >= sight.stretch.settled.end or sight.stretch.has_unfinished_in(near, located.lanes):
+            return None
+        if near.start <= sight.stretch.settled.start:
+            return Reason.UNSEEN_BELT
+        return Reason.AMBIGUOUS_VIEW if sight.stretch.parts_in(belt, located.lanes) else Reason.MISSING_VIEW
+
+    def _note_stray(self, group: Group) -> None:
+        """A tablet that lost frames have cut short has not moved."""
+        is_cut = any(view.fault is Reason.CUT_OFF for view in group.part.views)
+        if self._pairing.is_tablet(group.first) and not is_cut:
+            self._note_sliding()
 
     def _count_inspecting(self) -> int:
-        return sum(part.state is PartState.INSPECTING for part in self._undecided)
+        """One that only waits for a later camera is no load."""
+        return sum(any(view.next_stage for view in part.views) for part in self._undecided)
 
     def lose_sight(self, camera: int = 0) -> None:
         """Its stretch has ended: no part near that end can be proven."""
@@ -308,13 +314,13 @@ class BeltTracker(Tracker[BeltSeen]):
             place = self.sights[0].stretch.parts.get(part)
             if sorting is not self.sorting or not sorting.needs(opening) or place is None:
                 self._decoys.remove(decoy)
-            elif len(commands) < most and (command := self._decoy(place.span, opening, time)):
+            elif len(commands) < most and (command := self._decoy(part, place.span, opening, time)):
                 self._decoys.remove(decoy)
                 sorting.sent(opening, command)
                 commands.append(command)
         return commands
 
-    def _decoy(self, tablet: Span, opening: Opening, time: HostTime) -> GateCommand | None:
+    def _decoy(self, part: Part, tablet: Span, opening: Opening, time: HostTime) -> GateCommand | None:
         """The pass of an imagined neighbour, as near to the tablet as a real one could be."""
         survey, timing, side, gate = self._survey, self._timing, opening.side, opening.gate
         assert gate is not None
@@ -322,9 +328,13 @@ class BeltTracker(Tracker[BeltSeen]):
             nearest, furthest = (beside(timing, tablet, side, share, mm) for mm in (0, timing.max_error_mm))
             if not (placed := survey.place(nearest.joined(furthest))):
                 return None
-            span = beside(timing, tablet, side, share, placed.error_mm)
+            for step in range(DECOY_STEPS):  # another camera may have the tablet itself a little nearer
+                span = beside(
+                    timing, tablet.widened(step * timing.max_error_mm / 4), side, share, placed.error_mm
+                )
+                if (admitted := survey.admitted(span, placed, range(gate, gate + 1))) != [part]:
+                    break
             window = survey.window(span, placed)
-            is_empty = survey.admitted(span, placed, range(gate, gate + 1)) == []
-            if is_empty and time < survey.last_moment_for(window):
+            if admitted == [] and time < survey.last_moment_for(window):
                 return GateCommand(gate, Code.PASS, window)
         return None

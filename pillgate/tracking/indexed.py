@@ -202,6 +202,8 @@ class IndexedTracker(Tracker[CycleSeen]):
     def _track(self, cycle: _Cycle) -> None:
         parts = self._parts_of(cycle)
         objects = Counter(pocket for part in parts for pocket in part.place.lanes)
+        for frame in cycle.frames.values():  # a part has only its first view's pockets
+            objects |= Counter(pocket for one in frame.detections for pocket in one.place.lanes)
         self._outcomes.append(EmptyPockets(self._pockets - len(objects)))
         for part in map(self._admit, parts):
             part.deadline, part.cycle = cycle.deadline, cycle.number
@@ -219,7 +221,8 @@ class IndexedTracker(Tracker[CycleSeen]):
         for camera, frame in sorted(cycle.frames.items()):
             earlier = list(parts)
             for detection in frame.detections:
-                if part := next((one for one in earlier if one.place.lanes == detection.place.lanes), None):
+                pockets = set(detection.place.lanes)
+                if part := next((one for one in earlier if pockets & set(one.place.lanes)), None):
                     earlier.remove(part)
                     part.add_view(camera, detection)
                 else:

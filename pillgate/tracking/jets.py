@@ -57,10 +57,13 @@ class Jets:
             return True
         if not seen.detections or (shift_mm := survey.shifts_mm[camera]) is None:
             return False
+        doubt_mm = self._timing.max_error_mm if camera else 0  # of the shift
         # Nothing but a jump or a fall puts a new object on belt for which a window has left.
         return any(
             window.opens_for
-            and self._timing.admitted(window.opens_for, 0).overlaps(one.place.span.shifted(shift_mm))
+            and self._timing.admitted(window.opens_for, 0)
+            .widened(-doubt_mm)
+            .overlaps(one.place.span.shifted(shift_mm))
             for one in seen.detections
             for lane in one.place.lanes
             for window in sent.in_lane(lane)

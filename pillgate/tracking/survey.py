@@ -161,7 +161,7 @@ class BeltSurvey:
         """What turns each camera's spans into the first's."""
         shifts: list[float | None] = [0]
         for sight in self._later:
-            row_mm = sight.stretch.settled.end - self.timing.max_error_mm
+            row_mm = max(0, sight.stretch.settled.end - self.timing.on_the_link_mm)  # the PLC has told of it
             row, to_gate_mm = Span(row_mm, row_mm), sight.timing.distance_mm
             placed = sight.place_roughly(row)
             belt = self._first.belt_of(row.shifted(placed.origin_mm + to_gate_mm)) if placed else None

@@ -93,7 +93,7 @@ class AttendedLine(VirtualLine):
     def process(self, module, job, *descriptors):
         return StoringRecorder(self) if module.endswith("recorder") else super().process(module, job)
 
-    def new_camera(self):
+    def new_camera(self, config):
         return PluggedCamera(self)
 
     def sleep(self, seconds):

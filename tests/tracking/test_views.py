@@ -13,6 +13,7 @@ from pillgate.core.verdicts import Reason
 from pillgate.plc.protocol import Answer, Code
 from pillgate.tracking.belt import BeltTracker
 from pillgate.tracking.part import Detection, Place, Result, UnseenBelt, UnseenCycles
+from pillgate.tracking.sorting import Goal, Side
 from pillgate.tracking.stretch import BeltSeen
 from tests.tracking.kit import (
     BAD,
@@ -185,6 +186,32 @@ def test_a_lost_frame_rejects_what_was_between_the_cameras_and_no_tablet_is_coun
     assert len(line.outcomes(UnseenBelt)) == 2 - camera  # the first is the belt before the start
 
 
+def test_the_scrap_that_a_lost_frame_leaves_of_a_tablet_is_no_second_tablet_and_has_not_slid():
+    line = two(objects(202), lost=((), [(216 + BETWEEN_MM) // FRAME_MM]), **JETS).run_to(800)
+    assert (line.fates, line.tracker.needs_recall) == (["unseen_belt"], False)
+
+
+def test_an_object_that_the_first_camera_finds_after_all_is_still_counted_once():
+    line = two({}, objects(200), between_mm=0).run_to(264)
+    line.cameras[0].sees = objects(200)
+    assert line.run_to(800).fates == ["extra_view"]
+
+
+def test_parts_that_only_wait_for_a_later_camera_are_no_overload(monkeypatch):
+    monkeypatch.setattr("pillgate.tracking.belt.MOST_INSPECTING", 2)
+    assert two(objects(200, 222, 244, 266, 288)).run_to(800).fates == ["passed"] * 5
+
+
+@pytest.mark.parametrize("off_mm", [-2, 2])
+def test_the_sorting_test_gets_its_decoys_though_the_cameras_differ_a_little(off_mm):
+    line = two(objects(300), objects(300 + off_mm))
+    line.begin_round(Goal.EJECT, lanes=1, sides={Side.AHEAD, Side.BEHIND})
+    decoys = [one.window for one in line.run_to(800).commands if one.code is Code.PASS]
+    tablet = Span(300, 316).shifted(ZERO_MM + GATE_MM)
+    ahead, behind = sorted(decoys, key=lambda window: window.start)
+    assert 12 < tablet.start - ahead.end < 18 and 0 < behind.start - tablet.end < 6
+
+
 def test_a_restarted_counter_counts_no_tablet_twice():
     line = two(objects(200, 600)).run_to(256).run_to(1100, restarted=True)
     assert line.fates == ["position_unsure", "passed"]
@@ -326,6 +353,7 @@ def cycle_of_two(top, bottom):
         ([held(0)], [held(0), held(0)], ["neighbour", "extra_view"], "UUU"),
         ([held(0)], [held(0, fault=Reason.CUT_OFF)], ["cut_off"], "UUU"),
         ([held(0)], [held(0), held(0, 2)], ["neighbour", "extra_view"], "UUU"),
+        ([held(0), held(1)], [held(0, 2), held(1)], ["across_lanes", "neighbour"], "UUU"),
         ([held(0)], None, ["unseen_belt"], "ULL"),
         (None, [held(0)], [], "LLL"),
     ],
