@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterable
+from functools import partial
 from statistics import median
 
 from pillgate.acquisition.finding.marker import BeltState
@@ -11,12 +12,25 @@ from pillgate.config.limits import Limits
 from pillgate.core.alarms import Alarm
 
 TABLETS = 51  # in a median
+# Times the limits at which the line warns. An outline gets more room, as coarse pixels raise its figure too.
+OBJECT_FAULT, OUTLINE_FAULT = 1.5, 2
+
+
+def roughness(state: BeltState, limits: Limits) -> float:
+    """Over 1, too many faint or clear objects would be taken for belt, so nothing may pass."""
+    return max(
+        state.faintest / (OBJECT_FAULT * limits.faint_object),
+        state.faintest_edge / (OUTLINE_FAULT * limits.faint_outline),
+    )
 
 
 class SoilWatch:
     """A lamp brightens belt and tablets alike, and a film only the belt. So only tablets can prove a film."""
 
-    def __init__(self, limits: Limits, min_contrast: float) -> None:
+    def __init__(self, limits: Limits, min_contrast: float, standing: Iterable[Alarm] = ()) -> None:
+        """A fault among `standing` holds until the belt has been measured anew."""
+        self._roughness = partial(roughness, limits=limits)
+        self.faults = {Alarm.BELT_ROUGH}.intersection(standing)
         self._most_film = most_film(min_contrast)
         self._limits = {
             "film_levels": (Alarm.BELT_DIRTY, min(limits.film_warning, self._most_film / 2)),
@@ -55,7 +69,14 @@ class SoilWatch:
             for name, (alarm, limit) in self._limits.items()
             if self._measured[name] > limit * (RELEASE if alarm in self.warnings else 1)
         }
+        if state.is_settled:
+            is_too_rough = self._roughness(state) > (RELEASE if self.faults else 1)
+            self.faults = {Alarm.BELT_ROUGH} if is_too_rough else set()
         return reading.light(film)
+
+    def forget_belt(self) -> None:
+        """A machine that waits for Ready sends no frame that could clear the alarm."""
+        self.faults = set()
 
     def status(self) -> dict[str, float | None]:
         return {name: round(self._measured[name], 1) if self._measured else None for name in self._limits}

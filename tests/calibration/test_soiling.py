@@ -86,7 +86,21 @@ def test_a_film_hides_no_fading_lamp(rise, gain, lamp):
 def test_powder_and_roughness_warn(state, warning):
     watch = SoilWatch(Limits(), min_contrast=16)
     watch.note(reading(0), state)
-    assert watch.warnings == {warning}
+    assert (watch.warnings, watch.faults) == ({warning}, set())
+
+
+@pytest.mark.parametrize("rough", [replace(SMOOTH, faintest=9.1), replace(SMOOTH, faintest_edge=21)])
+def test_a_belt_that_would_hide_strangers_is_a_fault_until_it_is_measured_smooth(rough):
+    def faults_after(watch, state, *, is_settled):
+        watch.note(reading(0), replace(state, is_settled=is_settled))
+        return watch.faults
+
+    watch = SoilWatch(Limits(), min_contrast=16)
+    assert not faults_after(watch, rough, is_settled=False)
+    assert faults_after(watch, rough, is_settled=True) == {Alarm.BELT_ROUGH}
+    restarted = SoilWatch(Limits(), min_contrast=16, standing=watch.faults)
+    assert faults_after(restarted, SMOOTH, is_settled=False) == {Alarm.BELT_ROUGH}
+    assert not faults_after(restarted, SMOOTH, is_settled=True)
 
 
 @pytest.mark.parametrize(

@@ -104,6 +104,10 @@ class FaintFinder:
         return float((self._thresholds + margins)[3:].max() / FILLED)
 
     @property
+    def knows_belt(self) -> bool:
+        return self._mottle.is_known
+
+    @property
     def _is_mottled(self) -> bool:
         return bool(self._mottle.deviation[0] >= RIM_LEVELS / 3)
 

@@ -34,6 +34,7 @@ class BeltState:
     faintest: float  # levels, for an object of 8 mm
     faintest_edge: float  # levels, for a clear one
     grains_per_cm2: float
+    is_settled: bool = True  # the first few centimetres give only a rough measure
 
 
 def lookahead_mm(shadow_mm: float) -> float:
@@ -63,7 +64,10 @@ class Marker:
 
     @property
     def state(self) -> BeltState:
-        return BeltState(self._faint.faintest, self._outlines.faintest, self._specks.grains_per_cm2)
+        faint = self._faint
+        return BeltState(
+            faint.faintest, self._outlines.faintest, self._specks.grains_per_cm2, faint.knows_belt
+        )
 
     def shows_object(self, frame: Raw) -> bool:
         return bool(self.mark_frame(frame[: len(frame) - len(frame) % CELL_PX])[1].any())

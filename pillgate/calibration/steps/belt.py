@@ -7,6 +7,7 @@ from pillgate.acquisition.scene import Scene, whole_cells
 from pillgate.calibration.drift import LightMeter, light_limits
 from pillgate.calibration.guide import FROM_LEFT, Check, Findings, Plot, Refused, at_most
 from pillgate.calibration.session import CalibrationSession
+from pillgate.calibration.soiling import roughness
 from pillgate.calibration.steps.card import CardReading, tiles_of
 from pillgate.calibration.store import StoredFlatField
 from pillgate.config.limits import Limits
@@ -131,10 +132,12 @@ def _survey(scene: Scene, frames: list[Raw]) -> tuple[bool, BeltState]:
 
 
 def _faintness_facts(state: BeltState, limits: Limits) -> list[Check]:
+    consequence = "pass nothing" if roughness(state, limits) > 1 else "warn of that"
+
     def fact(name: str, levels: float, wanted: float, thing: str) -> Check:
         advice = (
-            f"The belt is too rough to be sure of {thing} of {wanted:g} levels, and the line will warn of "
-            "that. Clean it, or fit a smoother one."
+            f"The belt is too rough to be sure of {thing} of {wanted:g} levels, and the line will "
+            f"{consequence}. Clean it, or fit a smoother one."
         )
         return Check(name, levels, f"{levels:.1f} levels", advice=advice if levels > wanted else "")
 
