@@ -55,9 +55,14 @@ class Limits(Section):
         default=20, ge=1, le=200, description="The same, for grains on a square cm."
     )
     faint_object: float = Field(
-        default=6, ge=4, le=60, description="Warn if the belt could hide an 8 mm object of this contrast."
+        default=6,
+        ge=4,
+        le=60,
+        description="Warn if the belt could hide an 8 mm object of this contrast; stop at 1.5 times it.",
     )
-    faint_outline: float = Field(default=10, ge=6, le=60, description="The same, for a clear object's edge.")
+    faint_outline: float = Field(
+        default=10, ge=6, le=60, description="The same, for a clear object's edge; stop at twice it."
+    )
 
     @model_validator(mode="after")
     def _is_in_order(self) -> Self:

@@ -27,6 +27,7 @@ class Alarm(StrEnum):
     COLOUR_DRIFT = "colour_drift"
     FOCUS_DRIFT = "focus_drift"
     SCORE_DRIFT = "score_drift"
+    BELT_ROUGH = "belt_rough"
 
     RECORDS_LOST = "records_lost"
     DEFECT_RUN = "defect_run"
@@ -44,7 +45,6 @@ class Alarm(StrEnum):
     LOW_YIELD = "low_yield"
     PICTURES_LOST = "pictures_lost"
     BELT_DIRTY = "belt_dirty"
-    BELT_ROUGH = "belt_rough"
 
 
 Cause = Alarm | Reason  # a hold goes by the reason that its tablets are rejected for
@@ -107,6 +107,8 @@ _TABLE: list[tuple[Cause, Rule, str]] = [
     (Alarm.FOCUS_DRIFT, DRIFTED, "Tablets look blurred. Clean the lens, and run `pillgate calibrate focus`."),
     (Alarm.SCORE_DRIFT, OVERRIDABLE,
      "Good tablets score unlike those taught. Check the product, then `calibrate check`."),
+    (Alarm.BELT_ROUGH, DRIFTED,
+     "The belt's texture or dirt could hide a faint or clear object. Clean the belt, or fit a smoother one."),
 
     (Alarm.RECORDS_LOST, LATCHED, "The records' file was taken away while the line ran. Tell QA."),
     (Alarm.DEFECT_RUN, LATCHED,
@@ -127,8 +129,6 @@ _TABLE: list[tuple[Cause, Rule, str]] = [
     (Alarm.NO_YIELD, FOUND, "No tablet passes."),
     (Alarm.LOW_YIELD, FOUND, "Under half of the tablets pass."),
     (Alarm.BELT_DIRTY, FOUND, "Powder is building up, and will soon cost good tablets. Clean the belt."),
-    (Alarm.BELT_ROUGH, FOUND,
-     "The belt's texture or dirt could hide a faint or clear object. Clean the belt, or fit a smoother one."),
     (Alarm.PICTURES_LOST, FOUND,
      "Pictures of tablets could not be saved. Check their folder, and the disk's room and speed."),
 

@@ -1,6 +1,6 @@
 """One camera of a running line: its acquisition process, and the watch on its light, focus and belt."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pillgate.acquisition.scene import TabletSize
@@ -27,7 +27,7 @@ class CameraWatch:
         viewpoint: Viewpoint,
         tracker: AnyTracker,
         host: Host,
-        standing: Iterable[Alarm],
+        standing: Collection[Alarm],
         ring: int,
         history: int,
     ) -> None:
@@ -39,7 +39,7 @@ class CameraWatch:
         good = model.reference.of(SampleKind.GOOD)
         crops, scores = model.reference.crops[good], model.reference.stage1_scores[good]
         self.drift = DriftWatch(config.limits, light, crops, scores, standing)
-        self._soil = SoilWatch(config.limits, scene.min_contrast)
+        self._soil = SoilWatch(config.limits, scene.min_contrast, standing)
         self._edge_widths: list[float] = []
         self._light_read = host.now()
 
@@ -55,6 +55,7 @@ class CameraWatch:
             self._edge_widths, self._light_read = [], time
         if self._tracker.waits_for_ready and time - self._light_read > LIGHT_STALE_S:
             self.drift.forget_light()
+            self._soil.forget_belt()
 
     def note_result(self, result: Result) -> None:
         if result.edge_width_px is not None:
@@ -70,7 +71,8 @@ class CameraWatch:
         return time - self.client.answered > SILENCE_S
 
     def alarms(self, time: HostTime) -> set[Alarm]:
-        found = self._tracker.alarms(time, self.viewpoint.number) | self.client.alarms | self.drift.faults
+        found = self._tracker.alarms(time, self.viewpoint.number) | self.client.alarms
+        found |= self.drift.faults | self._soil.faults
         if found & {Alarm.CAMERA_FROZEN, Alarm.LIGHT_DRIFT, Alarm.COLOUR_DRIFT}:
             found.discard(Alarm.FRAMES_OVERDUE)  # these say why no frame is usable
         return found | {Alarm.CAMERA_LOST} if self.is_lost(time) else found
