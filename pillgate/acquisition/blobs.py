@@ -97,7 +97,14 @@ class Footage:
     marks: Mask  # of its own cells
     belt_colour: Floats
     is_turned: bool = False  # its patch is upside down to these
+    is_mirrored: bool = False  # its patch has left and right swapped
     contacts: tuple[Contact, ...] = ()  # if it was split from a clump
+
+    def flipped(self, table: Picture) -> Picture:
+        """From the camera's way round to the patch's."""
+        if self.is_mirrored:
+            return cv2.flip(table, -1 if self.is_turned else 1)
+        return cv2.flip(table, 0) if self.is_turned else table
 
 
 def _developed(pixels: RawPatch | Picture) -> Picture:
@@ -156,7 +163,7 @@ class Blob:
         if neighbours is not None:
             inner = patch[_PAD_PX:-_PAD_PX, _PAD_PX:-_PAD_PX]
             cv2.copyTo(plain(footage.belt_colour, *neighbours.shape), neighbours, inner)
-        return cv2.flip(patch, 0) if footage.is_turned else patch
+        return footage.flipped(patch)
 
     @cached_property
     def _neighbours(self) -> Mask | None:
@@ -183,22 +190,24 @@ class Blob:
     def marks(self) -> Mask:
         """Those of its patch's cells."""
         assert self.footage
-        marks = self.footage.marks[::-1] if self.footage.is_turned else self.footage.marks
+        marks = self.footage.flipped(self.footage.marks.astype(np.uint8))
         margins = (PATCH_MARGIN_PX // CELL_PX,) * 4
-        return cv2.copyMakeBorder(marks.astype(np.uint8), *margins, cv2.BORDER_CONSTANT)
+        return cv2.copyMakeBorder(marks, *margins, cv2.BORDER_CONSTANT)
 
-    def upside_down(self) -> "Blob":
-        if not self.footage:
+    def upright(self, *, is_turned: bool, is_mirrored: bool) -> "Blob":
+        """Its patch is flipped back. Its box stays where the scanner found it."""
+        if not self.footage or not (is_turned or is_mirrored):
             return self
-        return replace(self, footage=replace(self.footage, is_turned=not self.footage.is_turned))
+        return replace(self, footage=replace(self.footage, is_turned=is_turned, is_mirrored=is_mirrored))
 
     def raw_cut(self, cut: CropTransform) -> RawCrop | None:
         """The same crop, to be made from the raw pixels. Those would show a neighbour that touches it."""
         if not self.footage or self.footage.contacts or not isinstance(raw := self.footage.pixels, RawPatch):
             return None
-        last_row = len(raw.raw) + _PAD_PX - 1
+        last_row, last_column = (side + _PAD_PX - 1 for side in raw.raw.shape[:2])
+        across = (-1, 0, last_column) if self.footage.is_mirrored else (1, 0, _PAD_PX)
         down = (0, -1, last_row) if self.footage.is_turned else (0, 1, _PAD_PX)
-        from_raw = cut.from_picture @ [(1, 0, _PAD_PX), down, (0, 0, 1)]
+        from_raw = cut.from_picture @ [across, down, (0, 0, 1)]
         return RawCrop(**vars(raw), cut=replace(cut, from_picture=from_raw))
 
 
@@ -243,6 +252,10 @@ class Lanes:
 
     def holds(self, box: Box) -> bool:
         return self.left <= box.left and box.right <= self.right
+
+    def of_middle(self, box: Box) -> int:
+        middle = (box.left + box.right) // 2
+        return self.under(replace(box, left=middle, right=middle + 1))[0]
 
     def under(self, box: Box) -> range:
         """What lies beside the lanes blocks the nearest."""

@@ -115,7 +115,8 @@ class FrameProcessor:
 
     def _upright(self, blobs: list[Blob]) -> list[Blob]:
         """Or every imprint would be its mirror image."""
-        return [blob.upside_down() for blob in blobs] if _is_turned(self._settings) else blobs
+        is_turned, is_mirrored = _is_turned(self._settings), self._settings.mirrored
+        return [blob.upright(is_turned=is_turned, is_mirrored=is_mirrored) for blob in blobs]
 
     def _exposed(self, frame: Frame, stamp: Stamp) -> Moment:
         settings, due = self._settings, stamp.due

@@ -19,6 +19,7 @@ class Preview:
         self._is_strip = settings.scan is Scan.LINE
         self._runs_down = settings.belt_runs is Direction.DOWN
         self._is_turned = self._runs_down and settings.thin_window
+        self._is_mirrored = settings.mirrored
         shrink = max(camera.width / WIDEST_PX, 0 if self._is_strip else camera.height / TALLEST_PX)
         self._step = 2 * math.ceil(shrink / 2)
         # A pair of raw rows for each row of the picture. Few are ever shown, so only those get colours.
@@ -35,6 +36,10 @@ class Preview:
             write_round(self._strip, self._rows - len(newest), newest)
 
     def picture(self, frame: Raw) -> Picture:
+        picture = self._as_seen(frame)
+        return picture[:, ::-1] if self._is_mirrored else picture
+
+    def _as_seen(self, frame: Raw) -> Picture:
         if not self._is_strip:
             return thumbnail(frame, self._format, self._step)
         raw = self._strip.reshape(-1, *self._strip.shape[2:])

@@ -1,5 +1,6 @@
 from dataclasses import replace
 from functools import cache
+from itertools import product
 
 import cv2
 import numpy as np
@@ -130,13 +131,15 @@ def test_a_belt_covered_in_fragments_is_unseen_and_the_strip_recovers():
     assert (after.stretch, after.rows, after.blobs) == (before.stretch + 1, 128, [])
 
 
-@pytest.mark.parametrize("turned", [False, True])
 @pytest.mark.parametrize("pixel_format", [PixelFormat.BAYER_GB8, PixelFormat.RGB8])
-def test_a_crop_made_from_raw_pixels_off_the_ring_is_the_same_crop(pixel_format, turned, memfd):
+def test_a_crop_made_from_raw_pixels_off_the_ring_is_the_same_crop(pixel_format, memfd):
     raw, flat, _ = belt(OVAL, pixel_format)
     ring = ImageRing(memfd)
-    for blob in blobs_of(raw, flat)[:4]:
-        blob = blob.upside_down() if turned else blob
+    for seen, turned, mirrored in product(blobs_of(raw, flat)[:3], [False, True], [False, True]):
+        blob = seen.upright(is_turned=turned, is_mirrored=mirrored)
+        flip = np.s_[:: -1 if turned else 1, :: -1 if mirrored else 1]
+        assert np.array_equal(blob.patch, seen.patch[flip])
+        assert np.array_equal(blob.marks, seen.marks[flip])
         crop = isolated(blob)
         raw = ring.blob(ring.put(blob)).raw_cut(crop.cut)
         assert cv2.absdiff(raw.crop(), crop.pixels).max() <= 1

@@ -113,7 +113,10 @@ def _from_arrival(session: CalibrationSession, pitch: float) -> tuple[Iterator[F
 
 
 def _on_strip(session: CalibrationSession, pitch: float) -> _TargetView:
-    """Its rows come in the belt's order, so a belt that runs down shows the target's mirror image."""
+    """Its rows come in the belt's order, so a belt that runs down shows the target's mirror image.
+
+    So does a mirror, and the two together show it the right way round.
+    """
     wanted = min(LONGEST_STRIP, 1.2 * SHEET_MM[1] / session.settings.mm_per_px)
     stretches: list[list[Raw]] = []
     rows, last = 0, None
@@ -125,8 +128,10 @@ def _on_strip(session: CalibrationSession, pitch: float) -> _TargetView:
         if rows >= wanted:
             break
     raw, lattice = _best([np.concatenate(blocks) for blocks in stretches], pitch)
-    way = {None: None, False: Direction.UP, True: Direction.DOWN}[lattice.is_mirrored]
-    return _TargetView(raw, lattice, way)
+    if lattice.is_mirrored is None:
+        return _TargetView(raw, lattice, None)
+    runs_up = lattice.is_mirrored == session.settings.mirrored
+    return _TargetView(raw, lattice, Direction.UP if runs_up else Direction.DOWN)
 
 
 def _in_frames(session: CalibrationSession, pitch: float) -> _TargetView:
@@ -199,6 +204,10 @@ def _judge_geometry(session: CalibrationSession, findings: Findings, seen: _Targ
         unseen = "The target was not seen to come in, so the direction was not measured."
         advice = "" if seen.direction else unseen
         findings.checks.append(Check("Belt runs", way.value, f"{way} in the picture", advice=advice))
+    if not settings.is_line_sensor and lattice.is_mirrored not in (None, settings.mirrored):
+        shown = "yes" if lattice.is_mirrored else "no"
+        advice = "Imprints will read backwards. Correct this camera's `mirrored`."
+        findings.checks.append(Check("Mirror image", shown, shown, advice=advice))
     if settings.is_line_sensor and settings.encoder_a:
         divider = settings.encoder_divider
         findings.checks.append(Check("Encoder divider", divider, str(divider)))
