@@ -70,7 +70,8 @@ class Step(StrEnum):
     BELT = "belt"
     GEOMETRY = "geometry"
     LANES = "lanes"
-    GATE = "gate"
+    GATE = "gate"  # of the first camera
+    PLACE = "place"  # of each later one
 
 
 class Arrangement(StrEnum):
@@ -89,6 +90,10 @@ class Arrangement(StrEnum):
     GATE = (
         "Run the belt as slowly as it goes. Once this step is watching, feed about 30 tablets, "
         "at uneven gaps. All are ejected."
+    )
+    PLACE = (
+        "Run the belt as slowly as it goes. Once this step is watching, feed about 30 tablets past the "
+        "first camera and this one, in every lane and at uneven gaps. All are ejected."
     )
 
 

@@ -13,6 +13,7 @@ from pillgate.calibration.steps.gate import measure_gate
 from pillgate.calibration.steps.geometry import check_geometry, measure_geometry
 from pillgate.calibration.steps.lanes import measure_lanes
 from pillgate.calibration.steps.light import measure_light
+from pillgate.calibration.steps.place import measure_place
 from pillgate.calibration.store import Calibration, Key
 from pillgate.config.camera import Controls
 from pillgate.core.alarms import Alarm
@@ -27,6 +28,7 @@ PLACING: dict[Key, Step] = {
     "belt.lanes_from_px": Step.LANES,
     "belt.lanes_to_px": Step.LANES,
     "gate.distance_mm": Step.GATE,
+    "camera.at_mm": Step.PLACE,
 }
 NO_FIELD = "Nothing can be saved without a flat field for these settings. Do not leave the flat step out."
 OUTDATED = "{} was measured for another view. Take the {} step in the same run, or edit that key."
@@ -40,6 +42,7 @@ MEASURING: dict[Step, Work] = {
     Step.GEOMETRY: measure_geometry,
     Step.LANES: measure_lanes,
     Step.GATE: measure_gate,
+    Step.PLACE: measure_place,
 }
 CHECKING: dict[Step, Work] = {Step.FLAT: check_flat, Step.GEOMETRY: check_geometry}
 
@@ -79,18 +82,17 @@ class _Inheritance:
         """A failure for each thing that a calibration saved now would lack."""
         if self._session.field is None:
             yield Findings(Step.FLAT, [Check("Flat field", None, "none", passed=False, advice=NO_FIELD)])
-        outdated: list[Key] = ["gate.distance_mm"] if self._has_moved_the_gate() else self._dropped
+        outdated = [self._session.site.distance_key] if self._has_moved_the_view() else self._dropped
         for step, key in {PLACING[key]: key for key in outdated if PLACING[key] not in done}.items():
             advice = OUTDATED.format(key, step)
             yield Findings(step, [Check("Outdated", None, "", passed=False, advice=advice)])
 
-    def _has_moved_the_gate(self) -> bool:
-        """Its distance is from where the belt leaves the view, which moves with the scale and direction."""
+    def _has_moved_the_view(self) -> bool:
+        """Distances are reckoned by where the belt leaves it, which moves with the scale and direction."""
         session, was = self._session, self._was
-        if self._dropped or "gate.distance_mm" not in session.measured:
+        if self._dropped or session.site.distance_key not in session.measured:
             return False
-        rows = session.identity.height
-        moved_mm = abs(session.settings.view_mm(rows) - was.view_mm(rows))
+        moved_mm = abs(session.view_mm - was.view_mm(session.identity.height))
         return moved_mm > session.limits.gate_doubt_mm or session.settings.belt_runs != was.belt_runs
 
 
@@ -114,6 +116,12 @@ class Run:
     @property
     def passed(self) -> bool:
         return self.is_complete and all(one.passed for one in self.findings)
+
+
+def steps_for(site: Site, steps: Collection[Step]) -> list[Step]:
+    """The gate is measured from the first camera, and so is the place of each other."""
+    others = {Step.GATE, Step.PLACE} - {PLACING[site.distance_key]}
+    return [step for step in steps if step not in others]
 
 
 def calibrate(

@@ -9,6 +9,7 @@ from itertools import islice
 import cv2
 import numpy as np
 
+from pillgate.acquisition.blobs import Lanes
 from pillgate.acquisition.camera import (
     Camera,
     EndOfRecording,
@@ -24,6 +25,7 @@ from pillgate.config.camera import CameraKind, CameraSettings
 from pillgate.config.limits import Limits
 from pillgate.core.errors import PillgateError
 from pillgate.core.scanning import Scan
+from pillgate.core.time import Moment
 from pillgate.imaging.flatfield import row_pair
 from pillgate.imaging.pixels import Floats, Raw
 from pillgate.plc.commissioning import CounterLog
@@ -33,7 +35,13 @@ LINE_ROWS = 4096
 READ_S = 0.1
 SILENCE_S = 75  # over an indexed machine's longest cycle
 MOST_QUEUED = 1024
-ON_RUNNING_BELT = {Arrangement.BELT, Arrangement.TARGET, Arrangement.LANES, Arrangement.GATE}
+ON_RUNNING_BELT = {
+    Arrangement.BELT,
+    Arrangement.TARGET,
+    Arrangement.LANES,
+    Arrangement.GATE,
+    Arrangement.PLACE,
+}
 ROW_KEYS = "camera.line_rate_hz", "camera.encoder_divider"
 
 
@@ -48,19 +56,45 @@ class _AnyValue:
 
 
 @dataclass(frozen=True)
+class Front:
+    """A tablet's leading edge, as it crossed a camera's line."""
+
+    crossed: Moment
+    lane: int
+
+
+@dataclass(frozen=True)
+class FirstCamera:
+    """It watches the belt under its own calibration, while a later camera's place is measured."""
+
+    view_mm: float
+    to_gate_mm: float
+    fronts: Callable[[], list[Front]]  # so far
+
+
+@dataclass(frozen=True)
 class Site:
-    """What calibrating needs to know of a station, before any calibration."""
+    """What calibrating needs to know of a station and one of its cameras, before any calibration."""
 
     camera: CameraSettings
     configured: Mapping[str, Value | None]
     limits: Limits
     lanes: int
+    lanes_are_reversed: bool
     max_speed_mm_s: float  # 0 on an indexed machine that states none
     cycle_ms: float  # 0 on a belt
     min_contrast: float | None
     dust_mm: float
     open_camera: Callable[[CameraSettings], Camera]
     follow_counter: Callable[[], AbstractContextManager[CounterLog]]
+    watch_first: (
+        Callable[[CounterLog], AbstractContextManager[FirstCamera]] | None
+    )  # unless this is the first
+
+    @property
+    def distance_key(self) -> Key:
+        """The one distance along the belt that this camera's calibration may hold."""
+        return "camera.at_mm" if self.watch_first else "gate.distance_mm"
 
     @property
     def has_belt(self) -> bool:
@@ -116,6 +150,16 @@ class CalibrationSession:
     @property
     def identity(self) -> Identity:
         return self._open().identity
+
+    @property
+    def view_mm(self) -> float:
+        return self.settings.view_mm(self.identity.height)
+
+    @property
+    def lanes(self) -> Lanes:
+        left, right = self.value("belt.lanes_from_px"), self.value("belt.lanes_to_px")
+        site, width = self.site, self.identity.width
+        return Lanes(site.lanes, int(left or 0), int(right or width), site.lanes_are_reversed)
 
     @property
     def dust_px(self) -> float:

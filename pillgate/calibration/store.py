@@ -36,6 +36,7 @@ Key = Literal[
     "camera.line_rate_hz",
     "camera.encoder_divider",
     "camera.belt_runs",
+    "camera.at_mm",
     "belt.lanes_from_px",
     "belt.lanes_to_px",
     "gate.distance_mm",

@@ -8,7 +8,17 @@ from typing import Annotated, Any
 import typer
 
 from pillgate.calibration.guide import Step
-from pillgate.cli.output import DEFAULT_CONFIG, AsJson, DaemonConfig, out, print_json, table
+from pillgate.cli.output import (
+    DEFAULT_CONFIG,
+    AsJson,
+    CameraName,
+    DaemonConfig,
+    chosen_cameras,
+    out,
+    print_cameras,
+    print_json,
+    table,
+)
 from pillgate.core.errors import BadInput
 from pillgate.core.scanning import Direction, Scan
 from pillgate.rig.faults import Trouble
@@ -24,6 +34,7 @@ ABOUT = {
     Step.GEOMETRY: "Measure scale and direction, with the printed target.",
     Step.LANES: "Find the lanes' edges, from test tablets.",
     Step.GATE: "Measure the distance to the gate, with test tablets.",
+    Step.PLACE: "Measure how far each later camera is from the first, with test tablets.",
 }
 
 app = typer.Typer(
@@ -53,6 +64,7 @@ def _command(name: str, steps: Collection[Step], *, only_checks: bool = False) -
     def command(
         context: typer.Context,
         config_file: DaemonConfig = None,
+        camera: CameraName = None,
         skip: Annotated[
             list[Step] | None,
             typer.Option(metavar="STEP", help="Leave it out; repeatable.", hidden=len(steps) == 1),
@@ -68,6 +80,9 @@ def _command(name: str, steps: Collection[Step], *, only_checks: bool = False) -
             bool, typer.Option("--dry-run", help="Measure, and save nothing.", hidden=only_checks)
         ] = False,
         rig: OnRig = False,
+        rig_file: Annotated[
+            Path | None, typer.Option(metavar="FILE", help="With --rig: describes the line and its cameras.")
+        ] = None,
         trouble: Annotated[
             list[Trouble] | None, typer.Option(metavar="NAME", help=f"With --rig; repeatable: {TROUBLES}.")
         ] = None,
@@ -85,7 +100,7 @@ def _command(name: str, steps: Collection[Step], *, only_checks: bool = False) -
             if given:
                 raise BadInput(f"Put the options after `{context.invoked_subcommand}`.")
             return
-        stray = sorted(given & {"trouble", "scan", "belt_runs", "work"})
+        stray = sorted(given & {"rig_file", "trouble", "scan", "belt_runs", "work"})
         if stray and not rig:
             raise BadInput(f"--{stray[0].replace('_', '-')} is for practice. Add --rig, or leave it out.")
         skipped = skip or []
@@ -96,6 +111,7 @@ def _command(name: str, steps: Collection[Step], *, only_checks: bool = False) -
             raise BadInput("Other light needs another flat field. Skip light too, or do not skip flat.")
 
         from pillgate.cli.guided import CalibrationRequest, run
+        from pillgate.rig.description import load_description
         from pillgate.rig.layout import CameraView
         from pillgate.rig.runs.practice import practice_rig
 
@@ -109,17 +125,20 @@ def _command(name: str, steps: Collection[Step], *, only_checks: bool = False) -
             as_json=as_json,
             only_checks=only_checks,
             saves=not dry_run,
+            camera=camera,
         )
-        view = CameraView(scan, belt_runs=belt_runs)
+        view = CameraView(scan, belt_runs=belt_runs, line=load_description(rig_file))
+        if rig_file:
+            view.check()
         with practice_rig(path, view, frozenset(trouble or ())) if rig else nullcontext() as hands:
             run(request, hands)
 
     return command
 
 
-app.callback(invoke_without_command=True, help="Set up the light, the focus and the geometry, step by step.")(
-    _command("calibrate", ALL_STEPS)
-)
+app.callback(
+    invoke_without_command=True, help="Set up each camera's light, focus and geometry, step by step."
+)(_command("calibrate", ALL_STEPS))
 for _step, _about in ABOUT.items():
     app.command(
         _step.value, help=_about, epilog=f"Example: pillgate calibrate {_step} --config station.yaml"
@@ -140,23 +159,30 @@ def _calibrated_config_file(config_file: Path | None, rig: bool, work: Path) -> 
 
 @app.command(epilog="Example: pillgate calibrate history --config station.yaml")
 def history(
-    config_file: DaemonConfig = None, rig: OnRig = False, work: Work = PRACTICE, as_json: AsJson = False
+    config_file: DaemonConfig = None,
+    camera: CameraName = None,
+    rig: OnRig = False,
+    work: Work = PRACTICE,
+    as_json: AsJson = False,
 ) -> None:
-    """List the station's calibrations."""
+    """List each camera's calibrations."""
     from pillgate.calibration.store import History
     from pillgate.config.loader import load_config
 
-    kept = History(load_config(_calibrated_config_file(config_file, rig, work)).calibration)
-    versions = kept.listing()
-    if as_json:
-        print_json({"versions": versions, "folder": str(kept.folder)})
-        return
-    if not versions:
+    station = load_config(_calibrated_config_file(config_file, rig, work))
+    reports: dict[str, dict[str, Any]] = {}
+    for config in chosen_cameras(station, camera):
+        kept = History(config.calibration)
+        reports[config.camera_name] = {"versions": kept.listing(), "folder": str(kept.folder)}
+    print_cameras(reports, lambda name: _print_history(reports[name]), as_json)
+
+
+def _print_history(report: dict[str, Any]) -> None:
+    if not report["versions"]:
         out.print("There is no calibration yet. Run `pillgate calibrate`.")
         return
-    rows = map(_history_row, versions)
-    out.print(table(("Version", "Id", "Taken, UTC", "By", "Why"), rows))
-    out.print(f"The reports are in {kept.folder}")
+    out.print(table(("Version", "Id", "Taken, UTC", "By", "Why"), map(_history_row, report["versions"])))
+    out.print(f"The reports are in {report['folder']}")
 
 
 def _history_row(version: dict[str, Any]) -> list[str]:
@@ -172,6 +198,7 @@ def _history_row(version: dict[str, Any]) -> list[str]:
 def rollback(
     version: Annotated[int | None, typer.Argument(help="Otherwise the one before the active one.")] = None,
     config_file: DaemonConfig = None,
+    camera: CameraName = None,
     reason: Reason = None,
     rig: OnRig = False,
     work: Work = PRACTICE,
@@ -184,7 +211,7 @@ def rollback(
     from pillgate.daemon.clients import borrowed
     from pillgate.daemon.station import fitted
 
-    config = load_config(_calibrated_config_file(config_file, rig, work))
+    config = load_config(_calibrated_config_file(config_file, rig, work)).of_camera(camera)
     kept = History(config.calibration)
     with kept.locked():
         active = kept.active()
@@ -194,14 +221,16 @@ def rollback(
                 f"Version {chosen.version} is for the camera {chosen.camera}. Name it, if that is back."
             )
         fitted(config, chosen)
-        with borrowed(config, reason or f"calibrate rollback {chosen.version}") as lease:
+        which = f" --camera {config.camera_name}" if camera else ""
+        with borrowed(config, reason or f"calibrate rollback {chosen.version}{which}") as lease:
             lease.confirm()
             kept.activate(chosen, active)
     if as_json:
         print_json({"calibration": chosen.id, "version": chosen.version, "daemon": lease.outcome})
     else:
         out.print(
-            f"Version {chosen.version} ({chosen.id}) is active. Prove it with `pillgate calibrate check`."
+            f"Version {chosen.version} ({chosen.id}) is active. "
+            f"Prove it with `pillgate calibrate check{which}`."
         )
     tell_of_daemon(lease, as_json)
 

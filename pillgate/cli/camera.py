@@ -1,19 +1,30 @@
 """camera list, info, plan, grab and record."""
 
 from contextlib import closing, suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pillgate.cli.output import AsJson, ConfigFile, err, key_values, out, print_json, table
-from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.cli.output import (
+    AsJson,
+    CameraName,
+    ConfigFile,
+    chosen_cameras,
+    err,
+    key_values,
+    out,
+    print_cameras,
+    print_json,
+    table,
+)
+from pillgate.core.errors import BadInput, CheckFailed, naming_camera
 
 if TYPE_CHECKING:
     from pillgate.acquisition.camera import Camera
-    from pillgate.acquisition.drivers.gentl.plan import CameraPlan, Write
+    from pillgate.acquisition.drivers.gentl.plan import CameraPlan
     from pillgate.acquisition.drivers.gentl.stream import GenTLCamera
     from pillgate.acquisition.self_test import DelayLimits
     from pillgate.config.model import Config
@@ -95,52 +106,66 @@ def info(
 
 
 @app.command(epilog="Example: pillgate camera plan --config station.yaml --description camera.xml")
-def plan(config_file: ConfigFile, description: Description = None, as_json: AsJson = False) -> None:
-    """List the feature writes that set this station's camera up, or refuse as the station would.
+def plan(
+    config_file: ConfigFile,
+    camera: CameraName = None,
+    description: Description = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the feature writes that set each of this station's cameras up, or refuse as the station would.
 
     With --description it needs no camera. Otherwise it makes the writes, and shows what was read back.
     """
+    from pillgate.config.loader import load_config
+
+    station = load_config(config_file, is_measured=False)
+    reports = {}
+    # A description is of one model of camera.
+    for config in [station.of_camera(camera)] if description else chosen_cameras(station, camera):
+        with naming_camera(config.camera_name):
+            made = _plan_of(config_file, _as_calibrated(config), description)
+        facts = {"camera": made.nodes.camera, "carried_out": made.nodes.is_real}
+        reports[config.camera_name] = {**facts, "writes": list(map(asdict, made.writes)), "notes": made.notes}
+    print_cameras(reports, lambda name: _print_plan(reports[name]), as_json)
+
+
+def _plan_of(config_file: Path, config: "Config", description: Path | None) -> "CameraPlan":
     from pillgate.acquisition.drivers.gentl.configuring import configure
     from pillgate.acquisition.drivers.gentl.description import read_description
     from pillgate.acquisition.drivers.gentl.stream import GenTLCamera
     from pillgate.config.camera import CameraKind
 
-    settings = _as_calibrated(config_file, is_measured=False).camera
+    settings = config.camera
     if settings.kind is not CameraKind.GENTL:
         raise BadInput(
             f"{config_file}: a {settings.kind} camera has no features to set. "
             "For a GenICam camera, remove camera.kind and camera.path."
         )
     if description:
-        made = configure(read_description(description), settings)
-    else:
-        with closing(GenTLCamera(settings.producer, settings.serial, settings)) as camera:
-            made = camera.plan
-    if as_json:
-        facts = {"camera": made.nodes.camera, "carried_out": made.nodes.is_real}
-        print_json({**facts, "writes": list(map(asdict, made.writes)), "notes": made.notes})
-    else:
-        _print_plan(made)
+        return configure(read_description(description), settings)
+    with closing(GenTLCamera(settings.producer, settings.serial, settings)) as camera:
+        return camera.plan
 
 
-def _print_plan(made: "CameraPlan") -> None:
-    is_real = made.nodes.is_real
-    out.print(f"{made.nodes.camera}: {len(made.writes)} writes, in this order\n")
+def _print_plan(report: dict[str, Any]) -> None:
+    is_real = report["carried_out"]
+    out.print(f"{report['camera']}: {len(report['writes'])} writes, in this order\n")
     headings = "Feature", "Value", "For", "Read back" if is_real else "Doubt"
-    out.print(table(headings, map(_cells, made.writes)))
+    out.print(table(headings, map(_cells, report["writes"])))
     out.print()
-    for note in made.notes:
+    for note in report["notes"]:
         out.print(note, style="yellow")
     if not is_real:
         out.print("A description holds no register's value, so the camera may still refuse a write in doubt.")
 
 
-def _cells(write: "Write") -> tuple[str, ...]:
+def _cells(write: dict[str, Any]) -> tuple[str, ...]:
     from pillgate.acquisition.drivers.gentl.plan import OURS
 
-    value = "(run)" if write.value is None else _typed(write.value)
-    outcome = write.doubt or ("" if write.read_back is None else _typed(write.read_back))
-    return write.feature, value, "" if write.key == OURS else write.key.removeprefix("camera."), outcome
+    value = "(run)" if write["value"] is None else _typed(write["value"])
+    outcome = write["doubt"] or ("" if write["read_back"] is None else _typed(write["read_back"]))
+    key = "" if write["key"] == OURS else write["key"].removeprefix("camera.")
+    return write["feature"], value, key, outcome
 
 
 def _typed(value: object) -> str:
@@ -153,8 +178,9 @@ def _typed(value: object) -> str:
 @app.command(epilog="Example: pillgate camera grab --config station.yaml --out first-light")
 def grab(
     config_file: Annotated[
-        Path | None, typer.Option("--config", metavar="FILE", help="Use this station's camera and settings.")
+        Path | None, typer.Option("--config", metavar="FILE", help="Use this station's cameras in turn.")
     ] = None,
+    camera: CameraName = None,
     serial: Serial = None,
     producer: Producer = None,
     seconds: Seconds = 3,
@@ -163,14 +189,57 @@ def grab(
     as_json: AsJson = False,
 ) -> None:
     """Take frames, and measure their rate, losses and delay. The status is 1 if any was lost."""
+    from pillgate.config.loader import load_config
+
+    if config_file and (serial or producer):
+        raise BadInput("--config already names the camera. Leave out --serial and --producer.")
+    if camera and not config_file:
+        raise BadInput("--camera names one of a station's. Add --config, or use --serial.")
+    configs: dict[str, Config | None] = {"": None}
+    if config_file:
+        station = load_config(config_file, is_measured=False)
+        configs = {one.camera_name: _as_calibrated(one) for one in chosen_cameras(station, camera)}
+    grabs = {}
+    for name, config in configs.items():
+        own_folder = folder / name if folder and len(configs) > 1 else folder
+        with naming_camera(name):
+            grabs[name] = _grab(_open(config, serial, producer), config, seconds, own_folder, pictures)
+    print_cameras({name: one.report for name, one in grabs.items()}, lambda name: grabs[name].show(), as_json)
+    for name, one in grabs.items():
+        with naming_camera(name):
+            one.check()
+
+
+@dataclass(frozen=True)
+class _Grab:
+    config: "Config | None"
+    report: dict[str, Any]
+    is_gentl: bool  # no other kind can time its frames
+    limits: "DelayLimits | None"
+    host_troubles: list[str]
+
+    def show(self) -> None:
+        if not self.report["frames"]:
+            return
+        out.print(key_values(_rows(self.report)))
+        if self.is_gentl:
+            _print_delay_limits(self.limits, self.config)
+        for note in self.report["notes"]:
+            out.print(note, style="yellow")
+
+    def check(self) -> None:
+        if self.report["lost"] or not self.report["frames"]:
+            raise CheckFailed(" ".join([LOST if self.report["lost"] else NO_FRAME, *self.host_troubles]))
+
+
+def _grab(
+    camera: "Camera", config: "Config | None", seconds: float, folder: Path | None, pictures: int
+) -> _Grab:
     from pillgate.acquisition.camera import frames_of
     from pillgate.acquisition.drivers.gentl.stream import GenTLCamera
     from pillgate.acquisition.self_test import CameraSelfTest, save_pictures
 
-    if config_file and (serial or producer):
-        raise BadInput("--config already names the camera. Leave out --serial and --producer.")
-    config = _as_calibrated(config_file, is_measured=False) if config_file else None
-    with closing(_open(config, serial, producer)) as camera, err.status("Grabbing"):
+    with closing(camera), err.status("Grabbing"):
         self_test = CameraSelfTest(camera, pictures if folder else 0)
         with suppress(KeyboardInterrupt):
             for frame in frames_of(camera, seconds):
@@ -179,23 +248,11 @@ def grab(
     report["pictures"] = (
         list(map(str, save_pictures(self_test.kept, camera.identity, folder))) if folder else []
     )
-    gentl = camera if isinstance(camera, GenTLCamera) else None  # no other kind can time its frames
+    gentl = camera if isinstance(camera, GenTLCamera) else None
     limits = _delay_limits(report, gentl) if gentl else None
     report["delay_limits"] = asdict(limits) if limits else None
     report["notes"] = _notes(report, gentl, config) if gentl and config else []
-    if as_json:
-        print_json(report)
-    elif report["frames"]:
-        out.print(key_values(_rows(report)))
-        if gentl:
-            _print_delay_limits(limits, is_for_station=config is not None)
-        for note in report["notes"]:
-            out.print(note, style="yellow")
-    troubles = gentl.host_troubles() if gentl else []
-    if not report["frames"] and not report["lost"]:
-        raise CheckFailed(" ".join([NO_FRAME, *troubles]))
-    if report["lost"]:
-        raise CheckFailed(" ".join([LOST, *troubles]))
+    return _Grab(config, report, gentl is not None, limits, gentl.host_troubles() if gentl else [])
 
 
 def _delay_limits(report: dict[str, Any], camera: "GenTLCamera") -> "DelayLimits | None":
@@ -207,7 +264,7 @@ def _delay_limits(report: dict[str, Any], camera: "GenTLCamera") -> "DelayLimits
     return DelayLimits.of(delay["least"], delay["median"], camera.exposure_us / 1000, block_ms)
 
 
-def _print_delay_limits(limits: "DelayLimits | None", *, is_for_station: bool) -> None:
+def _print_delay_limits(limits: "DelayLimits | None", config: "Config | None") -> None:
     from pillgate.config.camera import LONGEST_DELAY_MS
 
     if not limits:
@@ -216,14 +273,17 @@ def _print_delay_limits(limits: "DelayLimits | None", *, is_for_station: bool) -
     if limits.max_delay_ms > LONGEST_DELAY_MS:
         out.print(f"\nFrames take over {LONGEST_DELAY_MS} ms. Lower camera.height, or run the belt faster.")
         return
-    out.print("\nPaste these below `camera:`, in place of any that are there:\n")
-    out.print(f"  min_delay_ms: {limits.min_delay_ms:g}\n  max_delay_ms: {limits.max_delay_ms:g}\n")
+    section, indent = (config.camera_name, "    ") if config and config.camera_name else ("camera", "  ")
+    out.print(f"\nPaste these below `{section}:`, in place of any that are there:\n")
+    out.print(
+        f"{indent}min_delay_ms: {limits.min_delay_ms:g}\n{indent}max_delay_ms: {limits.max_delay_ms:g}\n"
+    )
     if limits.max_if_first_row_ms:
         out.print(
             "They allow for a timestamp on either end of a block. If the camera's manual says that it is "
             f"on the first row, the maximum may be {limits.max_if_first_row_ms:g}."
         )
-    if not is_for_station:
+    if not config:
         out.print("They hold only for this window and format. With --config, grab uses the station's.")
 
 
@@ -240,25 +300,27 @@ def _notes(report: dict[str, Any], camera: "GenTLCamera", config: "Config") -> l
 def record(
     config_file: ConfigFile,
     folder: Annotated[Path, typer.Option("--out", metavar="DIR", help="A new folder.")],
+    camera: CameraName = None,
     seconds: Seconds = 5,
     no_plc: Annotated[bool, typer.Option("--no-plc", help="Record no belt positions.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Save raw frames with their belt positions, for `camera.kind: files` to play."""
+    """Save one camera's raw frames with their belt positions, for `camera.kind: files` to play."""
     from pillgate.acquisition.camera import frames_of
     from pillgate.acquisition.drivers.playback import record
-    from pillgate.daemon.devices import following_belt, open_camera
+    from pillgate.config.loader import load_config
+    from pillgate.daemon.devices import following_counter, open_camera
 
-    config = _as_calibrated(config_file)
+    config = _as_calibrated(load_config(config_file).of_camera(camera))
     numbers = []
     with (
-        closing(open_camera(config)) as camera,
-        following_belt(config, asks_plc=not no_plc) as odometer,
+        closing(open_camera(config)) as device,
+        following_counter(config, asks_plc=not no_plc) as counter,
         err.status("Recording"),
         suppress(KeyboardInterrupt),
     ):
         for entry in record(
-            frames_of(camera, seconds), camera.identity, config.camera.controls, odometer, folder
+            frames_of(device, seconds), device.identity, config.camera.controls, counter.odometer, folder
         ):
             numbers.append(entry.number)
     if not numbers:
@@ -282,12 +344,10 @@ def _open(config: "Config | None", serial: str | None, producer: Path | None) ->
     return open_camera(config.model_copy(update={"camera": unmeasured}))
 
 
-def _as_calibrated(config_file: Path, *, is_measured: bool = True) -> "Config":
+def _as_calibrated(config: "Config") -> "Config":
     from pillgate.calibration.store import History
-    from pillgate.config.loader import load_config
     from pillgate.daemon.station import with_settings
 
-    config = load_config(config_file, is_measured=is_measured)
     calibration = History(config.calibration).active()
     return with_settings(config, calibration) if calibration else config
 

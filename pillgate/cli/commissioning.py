@@ -48,6 +48,7 @@ app = typer.Typer()
 SHOW_S = 0.2
 Ask = Callable[..., dict[str, Any]]
 POLL_S = 0.2
+UNPAIRED = 3  # tablets; fewer may only have rolled
 COUNT_THE_TRAY = "Stop feeding, and let the belt clear. How many tablets are in the tray? "
 ROUNDS = {
     "pass": "Round 1 of 2. Good tablets pass, and all of those must reach the tray.",
@@ -286,6 +287,12 @@ def _progress(first: dict[str, Any], state: dict[str, Any]) -> Group:
         if count > before.get(why, 0) and why != "sorting_test"
     ]
     notes = [Text(f"Not counted: {', '.join(useless)}")] if useless else []
+    if any(
+        rejected.get(why, 0) - before.get(why, 0) >= UNPAIRED for why in ("missing_view", "ambiguous_view")
+    ):
+        notes.append(
+            Text("The cameras disagree on where tablets are. Run `pillgate calibrate place`.", "yellow")
+        )
     return Group(lanes, *notes, *(Text(f"{one['alarm']}: {one['advice']}", "red") for one in state["alarms"]))
 
 

@@ -1,4 +1,4 @@
-"""One run of `calibrate`, which guides a technician at the terminal and ends in a saved version."""
+"""One run of `calibrate`, which guides a technician at the terminal and ends in saved versions."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Group, RenderableType
 from rich.live import Live
@@ -22,14 +22,16 @@ from rich.text import Text
 from pillgate.calibration import run as runs
 from pillgate.calibration.guide import Arrangement, Check, Decision, Findings, LiveView, Meter, Skipped, Step
 from pillgate.calibration.report import report_page, summary
+from pillgate.calibration.session import Site
 from pillgate.calibration.store import Calibration, History
-from pillgate.cli.output import err, out, print_json
+from pillgate.cli.output import chosen_cameras, err, out, print_json
 from pillgate.config.loader import load_config
 from pillgate.config.model import Config
 from pillgate.core.clock import now
-from pillgate.core.errors import CheckFailed
+from pillgate.core.errors import BadInput, CheckFailed, PillgateError, naming_camera
 from pillgate.core.files import write_whole
 from pillgate.core.roles import name_of
+from pillgate.core.scanning import Sees
 from pillgate.core.time import LONG_AGO
 from pillgate.daemon.clients import DeviceLease, borrowed, site_of
 from pillgate.daemon.control.server import check_reason
@@ -46,6 +48,8 @@ IDLE_S = 15 * 60  # a dropped connection can leave a prompt waiting for hours
 REDRAW_S = 0.1
 ENTER = "\n"
 STOPS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+UNCHANGED = "Nothing was changed."
+STOPPED = f"Stopped. {UNCHANGED}"
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,23 @@ class CalibrationRequest:
     as_json: bool
     only_checks: bool = False
     saves: bool = True
+    camera: str | None = None  # otherwise each in turn
+
+
+@dataclass
+class _Turn:
+    """One camera's part of a request. It is saved, or fails, on its own."""
+
+    config: Config
+    site: Site
+    steps: list[Step]
+    history: History
+    result: runs.Run | None = None
+    report: Path | None = None
+
+    @property
+    def name(self) -> str:
+        return self.config.camera_name
 
 
 class TerminalGuide:
@@ -73,6 +94,11 @@ class TerminalGuide:
         self.patience_s = 2.0 if prompts or hands else patience_s
         self._progress = ""
         self._told = LONG_AGO
+
+    def turn_to(self, config: Config) -> None:
+        self._say(Text(f"\nCamera {config.camera_name}", "bold underline"))
+        if config.camera.sees is not Sees.TOP:
+            self._say(Text(f"It sees the {config.camera.sees}. Turn the card and the target to face it."))
 
     def begin(self, step: str, number: int, steps: int) -> None:
         self._say(Text(f"\nStep {number} of {steps}: {step}", "bold"))
@@ -148,75 +174,133 @@ class TerminalGuide:
 
 
 def run(request: CalibrationRequest, hands: "Hands | None") -> None:
-    config = load_config(request.config_file)
+    station = load_config(request.config_file)
     check_reason(request.reason)
-    history = History(config.calibration)
-    result = runs.Run(name_of(os.getuid(), os.getpid()), request.reason)
-    if request.only_checks:
-        load_calibrated(config)
+    turns = _turns_of(request, station)
     guide = TerminalGuide(request.prompts and sys.stdin.isatty(), request.patience_s, hands)
     with ExitStack() as stack:
-        stack.enter_context(history.locked())
+        for turn in turns:
+            stack.enter_context(turn.history.locked())
         stack.enter_context(_stoppable())
-        lease = stack.enter_context(borrowed(config, request.reason))
-        report = history.report_path(result.taken)
-        try:
-            _measure(request, result, config, guide, history, lease)
-            lease.disproved = runs.disproved_drifts(result, is_check=request.only_checks)
-        finally:
-            _ignore_stops()
-            if result.findings:
-                write_whole(report, report_page(result, request.config_file.stem))
+        lease = stack.enter_context(borrowed(station, request.reason))
+        for turn in turns:
+            with _telling_what_was_saved(turns):
+                result = _take_turn(request, turn, guide, lease)
+            if not request.as_json:
+                _print_result(request, turn, result)
+            # A later camera's place would be measured from a first one that has just failed.
+            if not result.passed and request.saves and not request.only_checks:
+                break
     if request.as_json:
-        print_json(summary(result) | {"report": str(report), "daemon": lease.outcome})
-    else:
-        out.print("", _result_table(result.findings), "", sep="\n", soft_wrap=False)
-        out.print(f"The report is {report}")
-        if new := result.calibration:
-            out.print(f"Saved as version {new.version} ({new.id}).", style="green")
-        elif result.passed and result.done:
-            out.print(
-                "The calibration holds." if request.only_checks else "Nothing was saved.", style="green"
-            )
-    if request.only_checks and not result.done:
-        raise CheckFailed("Every step was skipped, so nothing was checked.")
-    if not result.passed:
-        raise CheckFailed(
-            "The calibration no longer holds." if request.only_checks else "Nothing was changed."
-        )
+        reports = [_json_report(turn) for turn in turns if turn.result]
+        is_of_several = station.later_cameras and not request.camera
+        whole = {"passed": all(one["passed"] for one in reports), "cameras": reports}
+        print_json((whole if is_of_several else reports[0]) | {"daemon": lease.outcome})
+    with _telling_what_was_saved(turns):
+        _check_results(request, turns)
     tell_of_daemon(lease, request.as_json)
 
 
+def _turns_of(request: CalibrationRequest, station: Config) -> list[_Turn]:
+    turns = []
+    for config in chosen_cameras(station, request.camera):
+        site = site_of(config, station.per_camera[0])
+        if steps := runs.steps_for(site, request.steps):
+            turns.append(_Turn(config, site, steps, History(config.calibration)))
+        if request.only_checks:
+            load_calibrated(config)
+    if not turns and Step.PLACE in request.steps:
+        raise BadInput("Places are measured from the first camera, so only a later one has that step.")
+    if not turns:
+        raise BadInput(
+            f"The gate is measured from the first camera, {station.camera_name}. Leave out --camera."
+        )
+    return turns
+
+
+def _take_turn(
+    request: CalibrationRequest, turn: _Turn, guide: TerminalGuide, lease: DeviceLease
+) -> runs.Run:
+    result = turn.result = runs.Run(name_of(os.getuid(), os.getpid()), request.reason)
+    turn.report = turn.history.report_path(result.taken)
+    _heed_stops()
+    try:
+        if turn.name:
+            guide.turn_to(turn.config)
+        with naming_camera(turn.name):
+            _measure(request, turn, result, guide, lease)
+        lease.disproved[turn.name] = runs.disproved_drifts(result, is_check=request.only_checks)
+    finally:
+        _ignore_stops()
+        if result.findings:
+            title = request.config_file.stem + (f", camera {turn.name}" if turn.name else "")
+            write_whole(turn.report, report_page(result, title))
+    return result
+
+
 def _measure(
-    request: CalibrationRequest,
-    result: runs.Run,
-    config: Config,
-    guide: TerminalGuide,
-    history: History,
-    lease: DeviceLease,
+    request: CalibrationRequest, turn: _Turn, result: runs.Run, guide: TerminalGuide, lease: DeviceLease
 ) -> None:
-    site = site_of(config)
+    history = turn.history
     active = history.active()
     if request.only_checks:
         assert active
-        runs.check(result, site, guide, request.steps, active)
+        runs.check(result, turn.site, guide, turn.steps, active)
         return
 
     def save(new: Calibration) -> None:
-        fitted(config, new)
+        fitted(turn.config, new)
         _ignore_stops()
         lease.confirm()
         history.activate(new, active)
 
-    runs.calibrate(
-        result,
-        site,
-        guide,
-        request.steps,
-        active,
-        history.next_version(active),
-        save if request.saves else None,
-    )
+    version = history.next_version(active)
+    runs.calibrate(result, turn.site, guide, turn.steps, active, version, save if request.saves else None)
+
+
+def _json_report(turn: _Turn) -> dict[str, Any]:
+    assert turn.result
+    name = {"name": turn.name} if turn.name else {}
+    return name | summary(turn.result) | {"report": str(turn.report)}
+
+
+def _print_result(request: CalibrationRequest, turn: _Turn, result: runs.Run) -> None:
+    out.print(f"\nCamera {turn.name}:" if turn.name else "", style="bold")
+    out.print(_result_table(result.findings), "", sep="\n", soft_wrap=False)
+    out.print(f"The report is {turn.report}")
+    if new := result.calibration:
+        out.print(f"Saved as version {new.version} ({new.id}).", style="green")
+    elif result.passed and result.done:
+        out.print("The calibration holds." if request.only_checks else "Nothing was saved.", style="green")
+
+
+def _check_results(request: CalibrationRequest, turns: list[_Turn]) -> None:
+    for turn in turns:
+        with naming_camera(turn.name):
+            if request.only_checks and turn.result and not turn.result.done:
+                raise CheckFailed("Every step was skipped, so nothing was checked.")
+            if turn.result and not turn.result.passed:
+                raise CheckFailed("The calibration no longer holds." if request.only_checks else UNCHANGED)
+
+
+@contextmanager
+def _telling_what_was_saved(turns: list[_Turn]) -> Iterator[None]:
+    """A run that ends early has still changed the cameras that it was done with."""
+    try:
+        try:
+            yield
+        except KeyboardInterrupt:
+            raise CheckFailed(STOPPED) from None
+    except PillgateError as error:
+        saved = [turn.name for turn in turns if turn.result and turn.result.calibration]
+        rest = [turn.name for turn in turns if turn.name not in saved]
+        if not saved or not rest:
+            raise
+        cause = str(error).replace(UNCHANGED, f"Nothing was changed for {', '.join(rest)}.")
+        error.args = (
+            f"{cause} The calibration of {', '.join(saved)} is saved. Go on with --camera {rest[0]}.",
+        )
+        raise
 
 
 def tell_of_daemon(lease: DeviceLease, as_json: bool) -> None:
@@ -232,20 +316,25 @@ def tell_of_daemon(lease: DeviceLease, as_json: bool) -> None:
 @contextmanager
 def _stoppable() -> Iterator[None]:
     """A dying terminal ends the run in order. Ctrl-Z would keep the camera, so it does nothing."""
-
-    def stop(*_: object) -> None:
-        _ignore_stops()
-        raise KeyboardInterrupt
-
-    handlers = {number: signal.signal(number, stop) for number in STOPS}
+    handlers = {number: signal.signal(number, _stop) for number in STOPS}
     handlers[signal.SIGTSTP] = signal.signal(signal.SIGTSTP, signal.SIG_IGN)
     try:
         yield
     except KeyboardInterrupt:
-        raise CheckFailed("Stopped. Nothing was changed.") from None
+        raise CheckFailed(STOPPED) from None
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
+
+
+def _stop(*_: object) -> None:
+    _ignore_stops()
+    raise KeyboardInterrupt
+
+
+def _heed_stops() -> None:
+    for number in STOPS:
+        signal.signal(number, _stop)
 
 
 def _ignore_stops() -> None:
@@ -268,7 +357,7 @@ def single_keys() -> Iterator[None]:
 def _key(wait_s: float, last_pressed: float) -> str:
     if not select.select([sys.stdin], [], [], wait_s)[0]:
         if now() - last_pressed >= IDLE_S:
-            raise CheckFailed(f"No key was pressed for {IDLE_S // 60} minutes. Nothing was changed.")
+            raise CheckFailed(f"No key was pressed for {IDLE_S // 60} minutes. {UNCHANGED}")
         return ""
     key = os.read(sys.stdin.fileno(), 1).decode(errors="replace").lower().replace("\r", ENTER)
     if key in ("", "q", "\x04"):

@@ -2,7 +2,6 @@
 
 import signal
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -98,29 +97,39 @@ def _status_rows(report: dict[str, Any]) -> list[tuple[str, object]]:
 def capture(
     config_file: ConfigFile,
     folder: Annotated[Path, typer.Option("--out", metavar="DIR", help="A new folder, or one to add to.")],
-    count: Annotated[int, typer.Option(min=1, max=100_000, help="Stop after this many tablets.")] = 300,
+    count: Annotated[int, typer.Option(min=1, max=100_000, help="So many tablets from each camera.")] = 300,
     seconds: Annotated[float, typer.Option(min=0.1, help="Stop after this long, or at Ctrl-C.")] = 600,
     as_json: AsJson = False,
 ) -> None:
-    """Save tablets from the line, to teach from. All are ejected meanwhile, even if the daemon runs."""
-    from pillgate.config.loader import load_config
-    from pillgate.daemon.clients import capturing, save_captured
+    """Save tablets from the line, to teach from. All are ejected meanwhile, even if the daemon runs.
 
-    saved = 0
-    with (
-        capturing(load_config(config_file), seconds) as (origin, pictures),
-        err.status("Capturing") as progress,
-        suppress(KeyboardInterrupt),
-    ):
-        for _ in islice(save_captured(pictures, origin, folder), count):
-            saved += 1
-            progress.update(f"Captured {saved} of {count}")
-    if not saved:
-        raise CheckFailed("No tablet went by. Feed good tablets while this runs, or lower belt.min_contrast.")
+    Each of several cameras gets a subfolder.
+    """
+    from pillgate.config.loader import load_config
+    from pillgate.daemon.clients import capture_tablets
+
+    saved = {"": 0}
+    with err.status("Capturing") as progress, suppress(KeyboardInterrupt):
+        for saved in capture_tablets(load_config(config_file), folder, count, seconds):
+            progress.update(f"Captured {_by_camera(saved)} of {count}")
+    if blind := [name for name, tablets in saved.items() if not tablets]:
+        which = f" {' or '.join(blind)}" if any(saved.values()) else ""
+        raise CheckFailed(
+            f"No tablet went by{which}. Feed good tablets while this runs, or lower belt.min_contrast."
+        )
     if as_json:
-        print_json({"captured": saved, "folder": str(folder)})
+        cameras = [
+            {"name": name, "captured": tablets, "folder": str(folder / name)}
+            for name, tablets in saved.items()
+        ]
+        report = {"captured": min(saved.values()), "folder": str(folder)}
+        print_json(report | ({"cameras": cameras} if len(cameras) > 1 else {}))
         return
-    out.print(f"Saved {saved} tablets. Next: pillgate teach {folder} --out RECIPE")
+    out.print(f"Saved {_by_camera(saved)} tablets. Next: pillgate teach {folder} --out RECIPE")
+
+
+def _by_camera(counts: dict[str, int]) -> str:
+    return " and ".join(f"{count} ({name})" if name else str(count) for name, count in counts.items())
 
 
 @service.command(epilog="Example: pillgate service install --root /tmp/trial")

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -20,6 +20,7 @@ from pillgate.core.progress import COUNTS_ALOUD, counted_aloud
 from pillgate.inference.choice import EngineName
 
 if TYPE_CHECKING:
+    from pillgate.config.model import Config
     from pillgate.records.database import RecordsSnapshot
 
 T = TypeVar("T")
@@ -33,6 +34,9 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 ConfigFile = Annotated[Path, typer.Option("--config", metavar="FILE", help="The station's YAML file.")]
 DaemonConfig = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="Needed unless it is the installed service's.")
+]
+CameraName = Annotated[
+    str | None, typer.Option("--camera", metavar="NAME", help="One of the station's `cameras`.")
 ]
 Records = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A records folder or an archive, in place of --config.")
@@ -62,6 +66,22 @@ def track(items: Sequence[T], description: str, /) -> Iterable[T]:
 def print_json(report: dict[str, Any]) -> None:
     json.dump(report, sys.stdout, indent=2, allow_nan=False)
     print()
+
+
+def chosen_cameras(station: "Config", name: str | None) -> Sequence["Config"]:
+    return station.per_camera if name is None else [station.of_camera(name)]
+
+
+def print_cameras(reports: Mapping[str, dict[str, Any]], show: Callable[[str], None], as_json: bool) -> None:
+    """One report for each camera, by its name. A single one stands alone."""
+    if as_json:
+        named = [{"name": name, **report} for name, report in reports.items()]
+        print_json({"cameras": named} if len(reports) > 1 else next(iter(reports.values())))
+        return
+    for number, name in enumerate(reports):
+        if len(reports) > 1:
+            out.print("\n" * bool(number) + f"Camera {name}", style="bold underline")
+        show(name)
 
 
 def key_values(rows: Iterable[tuple[str, object]]) -> Table:

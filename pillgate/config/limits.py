@@ -34,7 +34,9 @@ class Limits(Section):
     target_pitch_mm: float = Field(
         default=5, ge=1, le=40, description="From one square of the printed target to the next."
     )
-    gate_doubt_mm: float = Field(default=1, ge=0.2, le=10, description="Of the gate's measured distance.")
+    gate_doubt_mm: float = Field(
+        default=1, ge=0.2, le=10, description="Of the measured distance to the gate, or to a later camera."
+    )
 
     light_warning: float = Field(
         default=0.05, ge=0.005, le=0.25, description="While running: a change of brightness or colour."

@@ -1,6 +1,7 @@
 """A station's timing, and its cycle-time budget: whether it can make its gate and its rate."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pillgate.acquisition.finding.marker import lookahead_mm
@@ -145,7 +146,7 @@ class Budget:
 
 @dataclass(frozen=True)
 class Effort:
-    """What a tablet takes of this PC."""
+    """What a tablet takes of this PC, with all its views."""
 
     cropping_s: float = 0
     inference_s: float = 0  # on a card, for a whole batch
@@ -154,6 +155,21 @@ class Effort:
     main_loop_s: float = 0
     recorder_s: float = 0
     stage2_s: float = 0  # shared out over all tablets, of which only the doubtful need it
+    views: int = 1
+    busiest_grabber_s: float = 0  # of several, which run side by side
+
+    @classmethod
+    def of_views(cls, views: Sequence["Effort"]) -> "Effort":
+        """The main loop and the recorder work on whole tablets, and are left out."""
+        return cls(
+            cropping_s=sum(view.cropping_s for view in views),
+            inference_s=sum(view.inference_s for view in views),
+            card_batch=views[0].card_batch,
+            grabber_s=sum(view.grabber_s for view in views),
+            stage2_s=sum(view.stage2_s for view in views),
+            views=len(views),
+            busiest_grabber_s=max(view.grabber_s for view in views),
+        )
 
     @property
     def by_part(self) -> dict[str, float]:
@@ -175,7 +191,7 @@ class Effort:
         cpu_s = self.cropping_s + (0 if self.card_batch else settings.threads * (scoring_s + self.stage2_s))
         seconds_each = {
             "link": link.exchange_s / link.batch,
-            "grabber": self.grabber_s,
+            "grabber": self.busiest_grabber_s or self.grabber_s,
             "main loop": self.main_loop_s,
             "cropping": self.cropping_s / workers,
             "detector": (self.cropping_s + scoring_s) / workers,  # each worker crops what it scores
@@ -202,7 +218,8 @@ def cycle_budget(
 def _budget(config: Config, available_ms: float, tablets: int, effort: Effort) -> Budget:
     """The steps that every machine has, for so many tablets that are seen at once."""
     link, batch = config.plc.timing, effort.card_batch or 1
-    cropping_s, inference_s = effort.cropping_s, effort.inference_s
+    share = 1 if config.is_indexed else 1 / effort.views  # on a belt, each view comes at its own time
+    cropping_s, inference_s = share * effort.cropping_s, share * effort.inference_s
     steps = {
         "exposure": config.camera.exposure_us / 1000,
         "transfer": config.camera.max_delay_ms,

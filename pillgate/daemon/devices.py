@@ -8,9 +8,10 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from typing import assert_never
 
+from pillgate.acquisition.blobs import Lanes
 from pillgate.acquisition.camera import Camera
 from pillgate.acquisition.drivers.gentl.stream import GenTLCamera
 from pillgate.acquisition.drivers.playback import Playback
@@ -113,6 +114,12 @@ def open_processor(config: Config, calibration: Calibration, odometer: Odometer)
     return FrameProcessor(config.camera, scene_of(config, calibration), config.belt.max_speed_mm_s, odometer)
 
 
+def lanes_of(config: Config, calibration: Calibration) -> Lanes:
+    belt = config.belt
+    right = belt.lanes_to_px or calibration.camera.width
+    return Lanes(belt.lanes, belt.lanes_from_px, right, config.lanes_are_reversed)
+
+
 def scene_of(config: Config, calibration: Calibration) -> Scene:
     belt = config.belt
     return Scene(
@@ -127,17 +134,11 @@ def scene_of(config: Config, calibration: Calibration) -> Scene:
 
 
 @contextmanager
-def following_belt(config: Config, *, asks_plc: bool) -> Iterator[Odometer]:
-    with following_counter(config) if asks_plc else nullcontext(CounterLog()) as log:
-        yield log.odometer
-
-
-@contextmanager
-def following_counter(config: Config) -> Iterator[CounterLog]:
+def following_counter(config: Config, *, asks_plc: bool = True) -> Iterator[CounterLog]:
     """Reads the counter in the daemon's place. There is no heartbeat, so every gate stays shut."""
     log = CounterLog()
     stop = threading.Event()
-    if isinstance(config, IndexedMachine) or isinstance(config.camera, PlaybackSettings):
+    if not asks_plc or isinstance(config, IndexedMachine) or isinstance(config.camera, PlaybackSettings):
         yield log
         return
     link = open_link(config)

@@ -23,7 +23,7 @@ from pillgate.core.position import Odometer
 from pillgate.core.scanning import Scan
 from pillgate.daemon.budget import NO_EFFORT, Budget, Effort, cycle_budget
 from pillgate.daemon.control.server import check_socket
-from pillgate.daemon.devices import open_camera, open_link, open_processor
+from pillgate.daemon.devices import lanes_of, open_camera, open_link, open_processor
 from pillgate.imaging.origin import SCALE_TOLERANCE
 from pillgate.inference.recipe import Recipe, load_recipe
 from pillgate.plc.links.ports import PortUnavailable
@@ -113,9 +113,7 @@ class Viewpoint:
 
     @property
     def lanes(self) -> Lanes:
-        belt = self.config.belt
-        right = belt.lanes_to_px or self.calibration.camera.width
-        return Lanes(belt.lanes, belt.lanes_from_px, right, self.config.lanes_are_reversed)
+        return lanes_of(self.config, self.calibration)
 
     @property
     def band(self) -> Band | None:

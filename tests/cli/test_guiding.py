@@ -29,7 +29,7 @@ def test_carrying_on_takes_the_later_steps_and_saves_nothing(optics, blunders, t
     monkeypatch.setattr(sys, "stdin", SimpleNamespace(isatty=lambda: True))
     monkeypatch.setattr(guided, "single_keys", nullcontext)
     monkeypatch.setattr(guided, "_key", lambda *_: next(keys))
-    monkeypatch.setattr(guided, "site_of", lambda _: bench.site)
+    monkeypatch.setattr(guided, "site_of", lambda *_: bench.site)
 
     request = guided.CalibrationRequest(config, [Step.FLAT, Step.BELT], "a test", True, 1, as_json=True)
     with pytest.raises(CheckFailed, match="Nothing was changed"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 
@@ -45,14 +46,13 @@ def feed(
 
 
 def measure_lanes(session: CalibrationSession, findings: Findings) -> None:
-    count, mm_per_px, width = session.site.lanes, session.settings.mm_per_px, session.identity.width
+    count, mm_per_px = session.site.lanes, session.settings.mm_per_px
     if count == 1:
         findings.checks.append(Check("Lanes", 1, "one, the whole view"))
         return
     groups = _watch_lanes(session, count)
-    left, right = session.value("belt.lanes_from_px"), session.value("belt.lanes_to_px")
-    lanes = _fit_lanes(groups, Lanes(count, int(left or 0), int(right or width)))
-    if (lanes.left, lanes.right) != (left or 0, right or width):
+    lanes = _fit_lanes(groups, session.lanes)
+    if lanes != session.lanes:
         session.set("belt.lanes_from_px", lanes.left)
         session.set("belt.lanes_to_px", lanes.right)
 
@@ -119,4 +119,4 @@ def _fit_lanes(groups: list[list[Box]], present: Lanes) -> Lanes:
     fitted, errors = ends @ (pitch, left), np.sqrt(np.diag(ends @ covariance @ ends.T))
     if (np.abs(fitted - (present.left, present.right)) <= SURE * errors).all():
         return present
-    return Lanes(len(groups), round(fitted[0]), round(fitted[1]))
+    return replace(present, left=round(fitted[0]), right=round(fitted[1]))

@@ -13,7 +13,7 @@ from pydantic import Field
 from pillgate.config.loader import load_config
 from pillgate.config.model import Config
 from pillgate.config.plc import ModbusConfig, SerialOrModbusConfig
-from pillgate.core.errors import CheckFailed, PillgateError
+from pillgate.core.errors import CheckFailed, PillgateError, naming_camera
 from pillgate.core.files import Document, read_document, write_whole
 from pillgate.daemon.budget import Budget, cycle_budget
 from pillgate.daemon.devices import open_link
@@ -80,7 +80,9 @@ def _timed_settings(config: Config) -> dict[str, Any]:
 
 
 def _with_turnaround(config: Config, turnaround_ms: float) -> Config:
-    return config.model_copy(update={"plc": config.plc.model_copy(update={"turnaround_ms": turnaround_ms})})
+    plc = config.plc.model_copy(update={"turnaround_ms": turnaround_ms})
+    later = tuple(one.model_copy(update={"plc": plc}) for one in config.later_cameras)
+    return config.model_copy(update={"plc": plc, "later_cameras": later})
 
 
 def _allowing(config: Config, measured_ms: float) -> Config:
@@ -126,18 +128,21 @@ def try_link(config_file: Path, seconds: float) -> LinkTrial:
         report, first_run, log = _measure_patiently(config, seconds)
 
     turnaround_ms = _turnaround_ms(config, report.counter_doubt_ms["p90"])
-    budget = _link_budget(config_file, _allowing(config, turnaround_ms))
+    budgets = _link_budgets(config_file, config, turnaround_ms)
     faults = [
         *_counter_faults(config, first_run, log),
         *_wire_faults(config, report),
         *_turnaround_faults(config, report, trouble if was_late else None),
     ]
     try:
-        budget.check()
+        for name, budget in budgets.items():
+            with naming_camera(name):
+                budget.check()
     except CheckFailed as failure:
         faults.append(str(failure))
     speed = None if config.is_indexed else round(speed_mm_s(log.readings), 1)
-    return LinkTrial(config, report, turnaround_ms, speed, budget, faults)
+    least_sure = max(budgets.values(), key=lambda budget: budget.position_error_mm or 0)
+    return LinkTrial(config, report, turnaround_ms, speed, least_sure, faults)
 
 
 def _measure(config: Config, seconds: float) -> tuple[LinkReport, int, CounterLog]:
@@ -171,15 +176,19 @@ def _turnaround_ms(config: Config, doubt_ms: float) -> float:
     return round(max(0, (doubt_ms - none_ms) / (one_ms - none_ms)), 1)
 
 
-def _link_budget(config_file: Path, config: Config) -> Budget:
-    """The budget, without the camera's rate. A belt's time is known only with a recipe and a calibration."""
+def _link_budgets(config_file: Path, config: Config, turnaround_ms: float) -> dict[str, Budget]:
+    """Each camera's, without its rate. A belt's time is known only with a recipe and a calibration."""
     try:
-        budget = replace(load_station(config_file), config=config).budget()
+        station = load_station(config_file)
+        station = replace(station, config=_allowing(station.config, turnaround_ms))
+        budgets = {camera.name: camera.budget() for camera in station.cameras}
     except PillgateError:
-        budget = cycle_budget(config, tablet_px=1, frame_rows=config.camera.height or 8)
-        if not config.is_indexed:
-            budget = replace(budget, available_ms=math.inf, spacing=None)
-    return replace(budget, frames_per_s=None)
+        budgets = {}
+        for one in _allowing(config, turnaround_ms).per_camera:
+            budget = cycle_budget(one, tablet_px=1, frame_rows=one.camera.height or 8)
+            untimed = replace(budget, available_ms=math.inf, spacing=None)
+            budgets[one.camera_name] = budget if one.is_indexed else untimed
+    return {name: replace(budget, frames_per_s=None) for name, budget in budgets.items()}
 
 
 def _counter_faults(config: Config, first_run: int, log: CounterLog) -> Iterator[str]:

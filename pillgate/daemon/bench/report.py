@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
+from functools import partial
+from statistics import fmean
 from typing import Any
 
 import cv2
@@ -11,17 +13,15 @@ import cv2
 from pillgate.config.model import Config, InferenceConfig
 from pillgate.core.errors import CheckFailed
 from pillgate.core.processes import settle_memory
-from pillgate.core.progress import Progress, phase
-from pillgate.core.scanning import Sees
+from pillgate.core.progress import Progress, phase, silently
 from pillgate.daemon.bench.serial_parts import time_serial_parts
 from pillgate.daemon.bench.steps import (
     BATCHES,
-    DUST_PX,
     ROUNDS,
-    SHADOW_PX,
     Loop,
     check_found,
     doubtful_share,
+    inspection_job,
     make_loop,
     time_grabber,
     time_pictures,
@@ -29,17 +29,16 @@ from pillgate.daemon.bench.steps import (
     typical_s,
 )
 from pillgate.daemon.bench.trial import Course
-from pillgate.daemon.budget import Budget, Effort
+from pillgate.daemon.budget import Effort
 from pillgate.daemon.cores import keep_to_fast_cores
 from pillgate.daemon.devices import open_link
-from pillgate.daemon.ipc.pool import CameraJob, InspectionJob, pool_cores, pool_size
+from pillgate.daemon.ipc.pool import pool_cores, pool_size
 from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.daemon.logs import silence_log
-from pillgate.daemon.station import Station
+from pillgate.daemon.station import Station, Viewpoint
 from pillgate.daemon.workers.inspection import Inspector
 from pillgate.imaging.compiled import compile_all
-from pillgate.inference.cascade import open_verifier
-from pillgate.inference.detector import open_detector
+from pillgate.inference.cascade import open_stages
 from pillgate.inference.recipe import Recipe
 from pillgate.inference.stage import Stage
 from pillgate.plc.commissioning import Conversation
@@ -54,23 +53,21 @@ USUAL_LINK = TextTiming(scan_s=0.005, batch=8, line=SerialLine(115_200))  # `che
 def measure(
     recipe: Recipe, settings: InferenceConfig, deadline_ms: float, tablets: int, progress: Progress
 ) -> dict[str, Any]:
+    """Times and rates are for whole tablets, each with a view from every camera of the recipe."""
     silence_log()
     keep_to_fast_cores()
     cv2.setNumThreads(1)  # as in the daemon
-    stages: list[Stage] = [
-        open_detector(recipe, settings.threads, settings.engine, progress, max_batch=settings.max_batch)
-    ]
-    if settings.verifier and recipe.settings.band:
-        stages.append(open_verifier(recipe, settings.threads, settings.engine, progress))
+    models = recipe.per_camera
+    stages = open_both_stages(models, settings, progress)
     with phase(progress, "Timing each step"):
-        loop = make_loop(recipe)
+        loops = list(map(make_loop, models))
         settle_memory()
-        seconds, crops = time_pictures(loop)
-        pixels = [crop.pixels for crop in crops]
-        seconds |= {f"stage {number}": time_stage(stage, pixels) for number, stage in enumerate(stages, 1)}
-        rates = {size: 1 / time_stage(stages[0], pixels, size) for size in BATCHES}
-        effort = _with_serial_parts(measure_effort(recipe, loop, stages, settings.max_batch))
-    engines = [stage.engine.name for stage in stages]
+        steps, batches = zip(*map(_time_steps, loops, stages), strict=True)
+        seconds = {step: sum(one.get(step, 0) for one in steps) for step in max(steps, key=len)}
+        rates = {size: 1 / fmean(one[size] for one in batches) for size in BATCHES}
+        each = partial(measure_effort, max_batch=settings.max_batch)
+        effort = _of_a_tablet(list(map(each, models, loops, stages)))
+    engines = [stage.engine.name for stage in max(stages, key=len)]
     del stages  # a card's memory is needed by the trial's processes
 
     # The trials have no tracker, link or records, and lose no tablet for want of stage 2.
@@ -78,13 +75,14 @@ def measure(
     on_trial = replace(effort, main_loop_s=0, recorder_s=0, stage2_s=0).ceilings_per_s(settings, USUAL_LINK)
     ceiling_per_s = min(rate for part, rate in on_trial.items() if part != "link")
     trials = []
-    if 1000 * seconds["stage 1"] < deadline_ms:
+    if 1000 * max(one["stage 1"] for one in steps) < deadline_ms:
         with phase(progress, "Trying rates"), ExitStack() as stack:
             trials = list(
-                Course(recipe, loop, settings, stack).trials(ceiling_per_s, tablets, deadline_ms / 1000)
+                Course(recipe, loops, settings, stack).trials(ceiling_per_s, tablets, deadline_ms / 1000)
             )
     return {
         "recipe": recipe.id,
+        **({"cameras": list(recipe.camera_names)} if recipe.camera_names else {}),
         "engines": engines,
         "cores": len(pool_cores(settings)),
         "workers": pool_size(settings),
@@ -98,6 +96,25 @@ def measure(
     }
 
 
+def open_both_stages(
+    models: Sequence[Recipe], settings: InferenceConfig, progress: Progress = silently
+) -> list[list[Stage]]:
+    """For each model its stage 1, and its stage 2 if a line would use that."""
+    threads, engine = settings.threads, settings.engine
+    detectors = open_stages(models, 1, threads, engine, progress, max_batch=settings.max_batch)
+    used = [one if settings.verifier and one.settings.band else replace(one, stage2=None) for one in models]
+    verifiers = open_stages(used, 2, threads, engine, progress)
+    return [list(filter(None, both)) for both in zip(detectors, verifiers, strict=True)]
+
+
+def _time_steps(loop: Loop, stages: Sequence[Stage]) -> tuple[dict[str, float], dict[int, float]]:
+    """Seconds a view: for each step, and for stage 1 by the size of its batch."""
+    seconds, crops = time_pictures(loop)
+    pixels = [crop.pixels for crop in crops]
+    seconds |= {f"stage {number}": time_stage(stage, pixels) for number, stage in enumerate(stages, 1)}
+    return seconds, {size: time_stage(stages[0], pixels, size) for size in BATCHES}
+
+
 def check_plc_answers(config: Config) -> bool:
     """Gives whether its program knows the codes for streams and jets."""
     link = open_link(config)
@@ -105,22 +122,18 @@ def check_plc_answers(config: Config) -> bool:
         return State.STREAMS in Conversation(link, config.plc.mm_per_count).first_answer().state
 
 
-def measure_effort(recipe: Recipe, loop: Loop, stages: Sequence[Stage], max_batch: int) -> Effort:
-    """Each part of the daemon alone, running its own code on the recipe's own tablets."""
+def measure_effort(model: Recipe, loop: Loop, stages: Sequence[Stage], max_batch: int) -> Effort:
+    """Of one view. Each part of the daemon alone, running its own code on the model's own tablets."""
     compile_all()
     with os.fdopen(os.memfd_create("pillgate-images")) as memory:
         ring = ImageRing(memory.fileno())
     ring.prepare()
     grabber_s, image_ids = time_grabber(loop, ring)
-    inspector = Inspector(
-        InspectionJob(recipe, (CameraJob("", Sees.TOP, SHADOW_PX, DUST_PX),)), stages[:1], ring
-    )
+    inspector = Inspector(inspection_job(model), stages[:1], ring)
     check_found(sum(result.score is not None for result in _inspect_all(inspector, image_ids, max_batch)))
-    effort = _time_networks(recipe, stages, max_batch)
-    worker_s = typical_s(lambda _: _inspect_all(inspector, image_ids, max_batch), range(ROUNDS)) / len(
-        image_ids
-    )
-    cropping_s = max(worker_s - effort.by_part["stage 1"], 0)
+    effort = _time_networks(model, stages, max_batch)
+    round_s = typical_s(lambda _: _inspect_all(inspector, image_ids, max_batch), range(ROUNDS))
+    cropping_s = max(round_s / len(image_ids) - effort.by_part["stage 1"], 0)
     return replace(effort, grabber_s=grabber_s, cropping_s=cropping_s)
 
 
@@ -138,27 +151,29 @@ def _time_networks(recipe: Recipe, stages: Sequence[Stage], max_batch: int) -> E
     )
 
 
-def _with_serial_parts(effort: Effort) -> Effort:
+def _of_a_tablet(views: Sequence[Effort]) -> Effort:
     silence_log()
-    main_loop_s, recorder_s = time_serial_parts()
-    return replace(effort, main_loop_s=main_loop_s, recorder_s=recorder_s)
+    main_loop_s, recorder_s = time_serial_parts(len(views))
+    return replace(Effort.of_views(views), main_loop_s=main_loop_s, recorder_s=recorder_s)
 
 
-def measure_budget(station: Station, detector: Stage) -> tuple[Budget, float | None]:
-    """Times this PC. Proves stage 2 if the station uses it, and gives its milliseconds a tablet too."""
-    recipe, settings, stages = station.recipe, station.config.inference, [detector]
-    crops = list(recipe.reference.crops[:TIMED_CROPS])
+def measure_station(station: Station, stages: Sequence[Sequence[Stage]]) -> tuple[Effort, list[float | None]]:
+    """Times this PC, with each camera's stages. Gives the milliseconds of each one's stage 2 too."""
     cv2.setNumThreads(1)  # as in the daemon
-    if station.cameras[0].band:
-        stages.append(open_verifier(recipe, settings.threads, settings.engine))
+    views, verifiers_ms = zip(*map(_measure_view, station.cameras, stages), strict=True)
+    return _of_a_tablet(views), list(verifiers_ms)
+
+
+def _measure_view(camera: Viewpoint, stages: Sequence[Stage]) -> tuple[Effort, float | None]:
+    model, max_batch = camera.model, camera.config.inference.max_batch
+    crops = list(model.reference.crops[:TIMED_CROPS])
     try:
-        effort = measure_effort(recipe, make_loop(recipe), stages, settings.max_batch)
-    except CheckFailed:  # the made-up belt does not suit this recipe, though the station's may
-        scale = 1 / recipe.settings.geometry.crop_scale
+        effort = measure_effort(model, make_loop(model), stages, max_batch)
+    except CheckFailed:  # the made-up belt does not suit this model, though the station's may
+        scale = 1 / model.settings.geometry.crop_scale
         pictures = [cv2.resize(crop, None, fx=scale, fy=scale) for crop in crops]
-        effort = _time_networks(recipe, stages, settings.max_batch)
-        effort = replace(effort, cropping_s=typical_s(recipe.product.crops, pictures))
-    if not station.config.camera.is_line_sensor:  # its work then depends on its frames, and not on the rate
+        effort = _time_networks(model, stages, max_batch)
+        effort = replace(effort, cropping_s=typical_s(model.product.crops, pictures))
+    if not camera.config.camera.is_line_sensor:  # its work then depends on its frames, and not on the rate
         effort = replace(effort, grabber_s=0)
-    verifier_ms = round(1000 * time_stage(stages[1], crops), 1) if station.cameras[0].band else None
-    return station.budget(_with_serial_parts(effort)), verifier_ms
+    return effort, round(1000 * time_stage(stages[1], crops), 1) if stages[1:] else None

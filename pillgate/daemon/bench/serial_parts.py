@@ -50,10 +50,14 @@ SETUP = Setup("bench", "bench", "bench", 0.06)
 
 
 class _Round:
-    """The main loop's work, with its messages packed and unpacked. Every tablet is good."""
+    """The main loop's work, with its messages packed and unpacked. Every tablet is good.
 
-    def __init__(self, recorder: RecorderClient, host: Host) -> None:
-        self._tracker, self._session = BeltTracker([TIMING], [None]), ProtocolSession(TIMING.mm_per_count)
+    Its cameras are all at one place, so each gives the same frames.
+    """
+
+    def __init__(self, recorder: RecorderClient, host: Host, cameras: int) -> None:
+        self._tracker, self._cameras = BeltTracker([TIMING] * cameras, [None] * cameras), cameras
+        self._session = ProtocolSession(TIMING.mm_per_count)
         self._recorder, self.ledger = recorder, Ledger(host, recorder, {})
         self._began, self._scored = now(), pickle.dumps(Inspected([Result(0.5)], 0))
 
@@ -75,8 +79,9 @@ class _Round:
 
     def take(self, number: int, frame: bytes) -> None:
         tracker, time = self._tracker, self._time_of(number)
-        tracker.see(pickle.loads(frame))
-        for job in tracker.next_jobs(1, time, 0, LANES):
+        for camera in range(self._cameras):
+            tracker.see(pickle.loads(frame), camera)
+        for job in tracker.next_jobs(1, time, 0, LANES * self._cameras):
             tracker.take_result(job, *pickle.loads(self._scored).results)
         if number % FRAMES_AN_EXCHANGE == 0:
             self._exchange(time, round((number + 1) * FRAME_MM / TIMING.mm_per_count))
@@ -97,14 +102,14 @@ class _Round:
         self._recorder.step()
 
 
-def time_serial_parts() -> tuple[float, float]:
+def time_serial_parts(cameras: int) -> tuple[float, float]:
     """Processor seconds a tablet, of the main loop and of the recorder. Pictures are left out."""
     with ExitStack() as stack:
         host, recorder = Host(), _start_recorder(stack)
         recorder.post_counts()
         _wait_for_rows(recorder)
         recorder_clock = cpu_clock(recorder.worker.process.pid or 0)
-        loop = _Round(recorder, host)
+        loop = _Round(recorder, host, cameras)
         frames = list(loop.frames())
         for number, frame in enumerate(frames[:RUN_IN_FRAMES]):
             loop.take(number, frame)

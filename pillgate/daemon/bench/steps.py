@@ -18,7 +18,9 @@ from pillgate.acquisition.scene import Scene
 from pillgate.core.band import Scores
 from pillgate.core.clock import now
 from pillgate.core.errors import CheckFailed
+from pillgate.core.scanning import Sees
 from pillgate.core.verdicts import Reason
+from pillgate.daemon.ipc.pool import CameraJob, InspectionJob
 from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.imaging.alignment import placement
 from pillgate.imaging.crop import CropSource
@@ -80,6 +82,13 @@ def make_loop(recipe: Recipe) -> Loop:
     return Loop(np.split(belt, len(belt) // BLOCK_ROWS), FlatField(empty, pixel_format), recipe.product)
 
 
+def inspection_job(recipe: Recipe) -> InspectionJob:
+    cameras = (
+        CameraJob(one.camera, one.settings.sees or Sees.TOP, SHADOW_PX, DUST_PX) for one in recipe.per_camera
+    )
+    return InspectionJob(recipe, tuple(cameras))
+
+
 def typical_s(work: Callable[[T], object], inputs: Sequence[T]) -> float:
     def timed(one: T) -> float:
         began = now()
@@ -116,10 +125,10 @@ def time_pictures(loop: Loop) -> tuple[dict[str, float], list[Crop]]:
     return seconds, crops
 
 
-def grab(strip: Strip, block: Raw, number: int, ring: ImageRing) -> list[int]:
+def grab(strip: Strip, block: Raw, number: int, ring: ImageRing, camera: int = 0) -> list[int]:
     """Gives the ids of the block's tablets."""
     advance = strip.push(block, number)
-    return [ring.put(blob) for blob in (advance.blobs if advance else ()) if blob.footage]
+    return [ring.put(blob, camera) for blob in (advance.blobs if advance else ()) if blob.footage]
 
 
 def time_grabber(loop: Loop, ring: ImageRing) -> tuple[float, list[int]]:

@@ -1,26 +1,25 @@
 """Feeds the daemon's own inference processes in real time, to find the highest rate that they hold."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import cycle
 from typing import cast
 
 from pillgate.config.model import InferenceConfig
-from pillgate.core.band import Band
 from pillgate.core.clock import now
 from pillgate.core.errors import CheckFailed
 from pillgate.core.position import Span
-from pillgate.core.scanning import Sees
-from pillgate.core.time import HostTime, Moment
+from pillgate.core.time import HostTime
 from pillgate.core.verdicts import Reason
-from pillgate.daemon.bench.steps import DUST_PX, SHADOW_PX, Loop, usual_scores
-from pillgate.daemon.ipc.pool import CameraJob, InspectionJob, start_pools
+from pillgate.daemon.bench.steps import Loop, inspection_job, usual_scores
+from pillgate.daemon.ipc.pool import start_pools
+from pillgate.daemon.ipc.ring import camera_of
 from pillgate.daemon.ipc.supervisor import Host
 from pillgate.inference.recipe import Recipe
 from pillgate.plc.protocol import Code
-from pillgate.tracking.part import Detection, Part, PartState, Place, Result
+from pillgate.tracking.part import Part, PartState, Place, Result, View
 from pillgate.tracking.scheduler import OVERLOAD_S, Scheduler, ViewJob
 
 MOST_LATE = 0.001
@@ -41,12 +40,13 @@ class RateTrial:
 class _Race(Scheduler):
     """Stage 1's scores are replaced by the recipe's recorded ones, since the loop's tablets are copies.
 
-    That sends stage 2 as many as a line would, where one tablet in ten is defective.
+    That sends stage 2 as many as a line would, where one tablet in ten is defective. Each view races
+    alone, so a tablet with two late views counts twice.
     """
 
-    def __init__(self, recipe: Recipe, band: Band | None) -> None:
-        super().__init__([band], exchange_s=0)
-        self._scores = cycle(usual_scores(recipe))
+    def __init__(self, models: Sequence[Recipe], uses_verifier: bool) -> None:
+        super().__init__([one.settings.band if uses_verifier else None for one in models], exchange_s=0)
+        self._scores = [cycle(usual_scores(model)) for model in models]
         self.fed = self.late = 0
 
     @property
@@ -54,15 +54,15 @@ class _Race(Scheduler):
         return not self._undecided
 
     def enter(self, image_id: int, exposed: HostTime, deadline_s: float) -> None:
-        part = self._admit(
-            self._new_part(Detection(Place(Span(0, 0), range(1)), image_id), Moment(exposed, exposed))
+        place, camera = Place(Span(0, 0), range(1)), camera_of(image_id)
+        self._admit(
+            Part(place, [View(image_id, camera=camera)], exposed, deadline=HostTime(exposed + deadline_s))
         )
-        part.deadline = HostTime(exposed + deadline_s)
-        self.fed += 1
+        self.fed += camera == 0
 
     def take_result(self, job: ViewJob, result: Result) -> None:
         is_replaced = result.score is not None and job.view.next_stage == 1
-        super().take_result(job, Result(next(self._scores)) if is_replaced else result)
+        super().take_result(job, Result(next(self._scores[job.view.camera])) if is_replaced else result)
 
     def settle(self, time: HostTime) -> None:
         for part in list(self._undecided):
@@ -79,25 +79,24 @@ class _Race(Scheduler):
 class Course:
     """The processes of a line, but for its link, records and page."""
 
-    def __init__(self, recipe: Recipe, loop: Loop, settings: InferenceConfig, stack: ExitStack) -> None:
+    def __init__(
+        self, recipe: Recipe, loops: Sequence[Loop], settings: InferenceConfig, stack: ExitStack
+    ) -> None:
+        """Each of the recipe's cameras has a loop."""
         self._host, ring = Host(), os.memfd_create("pillgate-images")
         stack.callback(os.close, ring)
-        self._race = _Race(recipe, recipe.settings.band if settings.verifier else None)
-        self._pools = start_pools(
-            self._host,
-            InspectionJob(recipe, (CameraJob("", Sees.TOP, SHADOW_PX, DUST_PX),)),
-            settings,
-            self._race,
-            ring,
-        )
-        self._feeder = self._host.process("pillgate.daemon.bench.feeder", loop, ring)
-        stack.callback(self._feeder.close)
+        self._race = _Race(recipe.per_camera, settings.verifier)
+        self._pools = start_pools(self._host, inspection_job(recipe), settings, self._race, ring)
         for pool in self._pools:
             stack.callback(pool.close)
-        self._feeder.start()
-        has_spoken = False
-        while not (has_spoken and all(pool.has_started for pool in self._pools)):
-            has_spoken |= bool(self._step())
+        self._feeders = []
+        for job in enumerate(loops):
+            self._feeders.append(feeder := self._host.process("pillgate.daemon.bench.feeder", job, ring))
+            stack.callback(feeder.close)
+            feeder.start()
+        ready = 0  # each feeder says one thing, and then waits
+        while ready < len(loops) or not all(pool.has_started for pool in self._pools):
+            ready += len(self._step())
 
     def trials(self, from_per_s: float, tablets: int, deadline_s: float) -> Iterator[RateTrial]:
         """Ever slower, until one holds."""
@@ -111,16 +110,20 @@ class Course:
     def _try(self, rate_per_s: float, tablets: int, deadline_s: float) -> RateTrial:
         race, began = self._race, now()
         race.fed = race.late = 0
-        self._feeder.send(rate_per_s)
+        self._feed(rate_per_s)
         while race.fed < tablets and race.late < MOST_LATE * tablets:
             for exposed, image_ids in self._step():
                 for image_id in image_ids if exposed > began else ():
                     race.enter(image_id, exposed, deadline_s)
-        self._feeder.send(0.0)
+        self._feed(0)
         rested = now() + REST_S
         while not race.is_over or now() < rested:
             self._step()
         return RateTrial(rate_per_s, race.fed, race.late, held=race.late < MOST_LATE * tablets)
+
+    def _feed(self, rate_per_s: float) -> None:
+        for feeder in self._feeders:
+            feeder.send(rate_per_s)
 
     def _step(self) -> list[tuple[HostTime, list[int]]]:
         for pool in self._pools:
@@ -128,11 +131,9 @@ class Course:
             if pool.failure:
                 raise pool.failure
         self._race.settle(now())
-        processes = self._feeder, *(one.worker.process for pool in self._pools for one in pool.workers)
+        processes = *self._feeders, *(one.worker.process for pool in self._pools for one in pool.workers)
         self._host.wait([process.fileno() for process in processes], LONGEST_WAIT_S)
-        blocks = list(self._feeder.receive())
-        if self._feeder.pid is None:
-            raise CheckFailed(
-                "The process that feeds the trial has ended. Check that the PC has memory free."
-            )
+        blocks = [block for feeder in self._feeders for block in feeder.receive()]
+        if any(feeder.pid is None for feeder in self._feeders):
+            raise CheckFailed("A process that feeds the trial has ended. Check that the PC has memory free.")
         return cast(list[tuple[HostTime, list[int]]], blocks)

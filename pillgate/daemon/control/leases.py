@@ -1,7 +1,7 @@
-"""Lends the camera and the PLC's link to `calibrate`, and takes them back whatever becomes of it."""
+"""Lends the cameras and the PLC's link to `calibrate`, and takes them back whatever becomes of it."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
@@ -24,7 +24,8 @@ class _Lease:
     reason: str
     renewed: HostTime
     token: str = field(default_factory=secrets.token_hex)
-    disproved: Sequence[Alarm] = ()
+    drifting: Mapping[str, set[Alarm]]  # by camera, as it began
+    disproved: Mapping[str, Sequence[Alarm]] = field(default_factory=dict)
     is_over: bool = False
 
 
@@ -42,7 +43,8 @@ class DeviceLeases:
             if context.now() < context.production.captures_until:
                 raise BadInput("Tablets are being captured. Wait for that to end.")
             async with context.holding():
-                self._lease = lease = _Lease(caller, reason, context.now())
+                drifting = {one.name: set(one.drift.faults) for one in daemon.pipeline.cameras}
+                self._lease = lease = _Lease(caller, reason, context.now(), drifting)
                 self._end = daemon.tasks.submit(self._see_out(lease))
                 context.production.is_lent = True
                 daemon.update_hold()
@@ -57,10 +59,12 @@ class DeviceLeases:
         self._current(token).renewed = self._context.now()
         return {}
 
-    async def return_camera(self, caller: Caller, token: str, disproved: Sequence[Alarm] = ()) -> Report:
-        """`disproved` are the drifts that were measured meanwhile, and found within their limits."""
+    async def return_camera(
+        self, caller: Caller, token: str, disproved: Mapping[str, Sequence[Alarm]] | None = None
+    ) -> Report:
+        """`disproved` has, by camera, the drifts that were measured and found within their limits."""
         lease, end = self._current(token), self._end
-        lease.is_over, lease.disproved = True, disproved
+        lease.is_over, lease.disproved = True, disproved or {}
         await self._context.until(end.done)
         return end.result()
 
@@ -79,9 +83,7 @@ class DeviceLeases:
         refusal: str | None = "The daemon failed while it read it."
         async with context.alone():  # and even if the records are down
             try:
-                ended = sorted(
-                    one for one in lease.disproved if one in DRIFTS and one in daemon.health.alarms
-                )
+                ended = sorted(one for one in DRIFTS if self._is_disproved(one, lease))
                 context.audit(who, "camera_taken_back", new={"disproved": ended} if ended else None, why=why)
                 daemon.health.interlocks.disprove(ended)
                 refusal = await self._adopt_calibration(lease)
@@ -92,12 +94,21 @@ class DeviceLeases:
             daemon.publish_status()
         return {"calibration": context.station.calibration_id, "trouble": refusal or context.station.misfit}
 
+    def _is_disproved(self, drift: Alarm, lease: _Lease) -> bool:
+        """Only by measuring every camera that may have it."""
+        cameras = [name for name, drifts in lease.drifting.items() if drift in drifts] or list(lease.drifting)
+        is_measured = all(drift in lease.disproved.get(camera, ()) for camera in cameras)
+        return is_measured and drift in self._daemon.health.alarms
+
     async def _adopt_calibration(self, lease: _Lease) -> str | None:
         """Why not. The old one describes light that may be gone, so nothing then passes under it."""
-        station = self._context.station
+        cameras = self._context.station.cameras
+
+        def has_changed() -> bool:
+            return any(read_calibration(one.config.calibration).id != one.calibration.id for one in cameras)
+
         try:
-            active = await self._context.in_thread(lambda: read_calibration(station.config.calibration).id)
-            if active != station.calibration_id:
+            if await self._context.in_thread(has_changed):
                 await self._changeovers.load_again(
                     lease.caller, "calibration_changed", lease.reason, any_recipe=True
                 )

@@ -7,9 +7,10 @@ from pillgate.core.alarms import LATCHED, RULES, Alarm
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.time import HostTime
 from pillgate.core.verdicts import Reason
+from pillgate.daemon.clients import origins_of
 from pillgate.daemon.control.context import NOT_YET_RECORDED, CommandContext
 from pillgate.daemon.control.server import Caller, Report, check_reason, is_reason, require_reason
-from pillgate.daemon.ipc.ring import SLOTS, ImageRing
+from pillgate.daemon.ipc.ring import SLOTS, ImageRing, camera_of
 from pillgate.daemon.logs import log
 from pillgate.imaging.compiled import compile_all
 from pillgate.imaging.files import encode_picture
@@ -50,7 +51,7 @@ class OperatorCommands:
         return self._daemon.status
 
     async def capture(self, caller: Caller, after: int | None = None) -> Report:
-        """The patches since that image id. Nothing passes until the caller has stopped asking."""
+        """The patches since that image id, from its camera. Nothing passes until the caller stops asking."""
         context, production = self._context, self._production
         if after is None:
             async with context.changing():
@@ -59,19 +60,34 @@ class OperatorCommands:
                     await context.in_thread(compile_all)  # their first use could outlast the lease
                     context.audit(caller.name, "capture_started")
                     production.captures_until = HostTime(context.now() + CAPTURE_LEASE_S)
-                    after = self._ring.last_image_id()
-        elif context.now() > production.captures_until:
+                    starts = self._capture_starts()
+            production.captures_until = HostTime(context.now() + CAPTURE_LEASE_S)
+            return {**starts[0], "pictures": [], "cameras": starts}
+        if context.now() > production.captures_until:
             raise CheckFailed(
                 "The capture was interrupted, and the line has passed since. Check the good bin."
             )
+        starts = self._capture_starts()
+        if not 0 <= camera_of(after) < len(starts):
+            raise BadInput("`after` is no camera's image id. Give the `last` of the answer before.")
         production.captures_until = HostTime(context.now() + CAPTURE_LEASE_S)
-        last, setup = self._ring.last_image_id(), self._daemon.pipeline.setup
-        image_ids = range(max(after, last - SLOTS, 0) + 1, last + 1)[:PICTURES_AN_ANSWER]
+        origin, last = (starts[camera_of(after)][key] for key in ("origin", "last"))
+        image_ids = range(max(after, last - SLOTS) + 1, last + 1)[:PICTURES_AN_ANSWER]
         return {
-            "origin": {"mm_per_px": setup.mm_per_px, "calibration": setup.calibration},
+            "origin": origin,
             "last": image_ids[-1] if image_ids else last,
             "pictures": await context.in_thread(lambda: self._encoded(image_ids)),
         }
+
+    def _capture_starts(self) -> list[Report]:
+        origins = origins_of([(one.config, one.calibration) for one in self._context.station.cameras])
+        return [
+            {
+                "origin": origin.model_dump(mode="json", exclude_none=True),
+                "last": self._ring.last_image_id(number),
+            }
+            for number, origin in enumerate(origins)
+        ]
 
     def _encoded(self, image_ids: range) -> list[str]:
         patches = (patch for patch in map(self._ring.patch, image_ids) if patch is not None)

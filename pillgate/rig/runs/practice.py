@@ -31,6 +31,7 @@ KEYS = {
     Arrangement.CARD: "Here, the keys a and d move the lamp left and right.",
     Arrangement.BARS: "Here, the keys a and d turn the focus ring.",
 }
+AT_A_CRAWL = Arrangement.GATE, Arrangement.PLACE
 PROPS = {
     Arrangement.CAP: Prop.CAP,
     Arrangement.BARS: Prop.BARS,
@@ -70,7 +71,7 @@ class Hands:
     def lay_out(self, setup: Arrangement) -> None:
         self._feeds_again_mm = math.inf
         self._setup, self._staging = setup, staged(self._staging, setup)
-        if setup is Arrangement.GATE:
+        if setup in AT_A_CRAWL:
             self._rig.play(Script(crawl_from=now()))
         self._rig.stage(self._staging)
 
@@ -82,7 +83,7 @@ class Hands:
             return
         length_mm = rig.view.machine.practice_feed_mm
         placements = lay_out(self._cutouts, [0] * 4 * rig.view.line.lanes, length_mm, rig.view, self._rng)
-        start_mm = rig.feed_from(15 if self._setup is Arrangement.GATE else 100)
+        start_mm = rig.feed_from(15 if self._setup in AT_A_CRAWL else 100)
         rig.play(Script([one.shifted(start_mm) for one in placements]))
         self._feeds_again_mm = start_mm + length_mm + rig.view.gate_mm
 

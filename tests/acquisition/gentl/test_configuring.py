@@ -178,11 +178,10 @@ def test_an_exposure_that_the_camera_cannot_set_is_refused_only_if_it_was_asked_
 def test_each_example_suits_its_camera_and_makes_its_gate(
     example, producer, line_producer, tmp_path, monkeypatch
 ):
-    config = load_config(example)
+    config = load_config(example).per_camera[-1]  # it has the least time
     source = start_source(tmp_path / "camera", 2448, 2048)
     monkeypatch.setenv(SOURCE_VARIABLE, str(source.path))
     with closing(source):
-        [height] = configured(
-            line_producer if config.camera.is_line_sensor else producer, config.camera, "Height"
-        )
+        camera = config.camera.model_copy(update={"serial": None})
+        [height] = configured(line_producer if camera.is_line_sensor else producer, camera, "Height")
     cycle_budget(config, 20 / config.camera.mm_per_px, height, Effort(0.003, 0.012)).check()
