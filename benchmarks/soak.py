@@ -1,7 +1,8 @@
 """A long feed with the records on and a page open. Then the daemon is killed, started again and stopped.
 
 Run from the project's folder, on an idle PC: python -m benchmarks.soak DATASET WORK
-WORK is a folder that `pillgate simulate DATASET --work WORK` has taught. The status is 1 if a check failed.
+WORK is a folder that `pillgate simulate DATASET --work WORK` has taught, with the same --rig. The status is 1
+if a check failed.
 
 The same round of tablets is fed again and again. Twice, amid a round, the daemon's wall clock jumps; that
 needs a C compiler. The encoder, the camera's ticks and the sequence numbers start just below their wrap.
@@ -21,14 +22,21 @@ from pathlib import Path
 
 from benchmarks.open_pages import watch
 from benchmarks.stations import station_from
+from pillgate.core.position import Span
 from pillgate.plc.protocol import Code
+from pillgate.rig.description import line_for, load_description
+from pillgate.rig.faults import Script
+from pillgate.rig.layout import CameraView
+from pillgate.rig.plc import Wiring
 from pillgate.rig.runs.processes import DaemonProcess
+from pillgate.rig.runs.simulation import Trial
 from tests.line.station import Station
 
 WARM_UP_SHARE = 0.2
 MOST_GROWTH = 0.02
 JUMPS_DAYS = {0.5: +400, 0.75: -400}  # at these shares of the run
 EXIT_S = 3
+BETWEEN_S = 0.5  # from one round to the next, beyond the way to the gate
 # Preloaded, it moves the wall clock of the daemon alone, by the seconds in a file.
 CLOCK_C = """
 #include <dlfcn.h>
@@ -59,17 +67,21 @@ class Round:
     codes: dict[int, Code]  # by place in the feed, of the tablets that were judged in time
     has_jump: bool
     pids: frozenset[int]
-    memory_mb: float
+    memory_mb: dict[str, float]  # of each process
     descriptors: int
 
 
-def processes_of(daemon: DaemonProcess) -> frozenset[int]:
-    return frozenset(filter(None, daemon.status()["pids"].values()))
+def processes_of(daemon: DaemonProcess) -> dict[str, int]:
+    return {name: pid for name, pid in daemon.status()["pids"].items() if pid}
 
 
 def memory_mb(pid: int) -> float:
-    """Pages that processes share are divided among them."""
-    return int(re.search(r"^Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M)[1]) / 1024
+    """Pages that processes share are divided among them.
+
+    Those of libraries are left out: they cannot leak, and their share changes when another program starts.
+    """
+    rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
+    return sum(map(int, re.findall(r"^Pss_(?:Anon|Shmem): +(\d+)", rollup, re.M))) / 1024
 
 
 def is_running(pid: int) -> bool:
@@ -89,30 +101,37 @@ def left_behind(daemon: DaemonProcess, end, memory_before: set[str]) -> list:
     pids = processes_of(daemon)
     end()
     time.sleep(EXIT_S)
-    return [*filter(is_running, pids), *shared_memory() - memory_before]
+    return [*filter(is_running, pids.values()), *shared_memory() - memory_before]
 
 
 def feed_rounds(
-    station: Station, daemon: DaemonProcess, clock: Path, options: argparse.Namespace
+    station: Station, daemon: DaemonProcess, clock: Path, each_round: Trial, minutes: float
 ) -> list[Round]:
-    total = max(5, round(60 * options.minutes / options.round_seconds))
+    rig, line = station.rig, each_round.view.line
+    between_s = BETWEEN_S + each_round.view.gate_mm / line.speed_mm_s
+    total = max(5, round(60 * minutes / (each_round.seconds + between_s)))
     jumps = {int(share * total): days for share, days in JUMPS_DAYS.items()}
-    count, rounds = round(options.rate * options.round_seconds), []
+    placements, rounds = each_round.placements(station.cutouts), []
+    rig.play(Script(soiled=Span(0, 60 * minutes * line.speed_mm_s).shifted(rig.feed_from(0))))
     print("round    fed  passed  late  unproven  p99 ms       MB  descriptors")
     for number in range(total):
-        referee = station.feed(count, options.round_seconds)
-        time.sleep(options.round_seconds / 2)
+        referee = station.play(placements)
+        time.sleep(each_round.seconds / 2)
         if number in jumps:
             set_clock(clock, jumps[number])
-        at_gate = station.judged(referee, count)
+        at_gate = station.judged(referee, len(placements))
         daemon.check_alive()
-        pids = processes_of(daemon)
+        processes = processes_of(daemon)
+        pids, memory = (
+            frozenset(processes.values()),
+            {name: memory_mb(pid) for name, pid in processes.items()},
+        )
         descriptors = sum(len(list(Path(f"/proc/{pid}/fd").iterdir())) for pid in pids)
         codes = {place: fate.judged.code for place, fate in enumerate(referee.fates) if fate.judged}
-        rounds.append(Round(at_gate, codes, number in jumps, pids, sum(map(memory_mb, pids)), descriptors))
+        rounds.append(Round(at_gate, codes, number in jumps, pids, memory, descriptors))
         print(
             "{:5} {fed:6} {passed:7} {late:5} {unproven_passes:9}".format(number + 1, **at_gate),
-            f"{at_gate['latency_ms']['p99']!s:>7} {rounds[-1].memory_mb:8.1f} {descriptors:12}",
+            f"{at_gate['latency_ms']['p99']!s:>7} {sum(memory.values()):8.1f} {descriptors:12}",
             f"  wall clock set to {jumps[number]:+} days" if number in jumps else "",
             flush=True,
         )
@@ -135,11 +154,6 @@ def set_clock(clock: Path, days: int) -> None:
 
 def judge(rounds: list[Round], batch: dict) -> dict[str, bool]:
     """Each finding, and whether it is as it should be."""
-    warm = rounds[max(1, round(WARM_UP_SHARE * len(rounds))) :]
-    first, last = warm[: 1 + len(warm) // 10], warm[-1 - len(warm) // 10 :]
-    before, after = (statistics.median(one.memory_mb for one in part) for part in (first, last))
-    # The page's requests come and go, so the fewest count.
-    opened, still_open = (min(one.descriptors for one in part) for part in (first, last))
     fed, passed, unproven = (
         sum(one.at_gate[key] for one in rounds) for key in ("fed", "passed", "unproven_passes")
     )
@@ -152,12 +166,30 @@ def judge(rounds: list[Round], batch: dict) -> dict[str, bool]:
         f"{batch['seen']:,} are on record, with {batch['unseen']['mm']} mm unseen": (
             batch["seen"] == fed or batch["unseen"]["spans"] > 0
         ),
-        f"memory went from {before:.1f} to {after:.1f} MB, {after / before - 1:+.2%}": (
-            after / before - 1 < MOST_GROWTH
-        ),
-        f"descriptors went from {opened} to {still_open}": still_open <= opened,
         "no process was replaced": len({one.pids for one in rounds}) == 1,
         f"the batch ended {days:+} days after it began, so the daemon saw the jump": days < -1,
+    }
+
+
+def judge_growth(rounds: list[Round]) -> dict[str, bool]:
+    """From the first tenth of the rounds after the warm-up, to their last tenth."""
+    warm = rounds[max(1, round(WARM_UP_SHARE * len(rounds))) :]
+    each = 1 + len(warm) // 10
+    first, last = warm[:each], warm[-each:]
+    before, after = (
+        {name: statistics.median(one.memory_mb.get(name, 0) for one in part) for name in first[0].memory_mb}
+        for part in (first, last)
+    )
+    total, grown = sum(before.values()), {name: after[name] - before[name] for name in before}
+    growth, tablets = sum(grown.values()), sum(one.at_gate["fed"] for one in warm[each:])
+    by_process = ", ".join(f"{name} {mb:+.1f}" for name, mb in grown.items())
+    # The page's requests come and go, so the fewest count.
+    opened, still_open = (min(one.descriptors for one in part) for part in (first, last))
+    return {
+        f"{total:.1f} MB grew by {growth / total:+.2%} over {tablets:,} tablets (MB: {by_process})": (
+            growth / total < MOST_GROWTH
+        ),
+        f"descriptors went from {opened} to {still_open}": still_open <= opened,
     }
 
 
@@ -180,7 +212,9 @@ def judge_jumps(rounds: list[Round]) -> dict[str, bool]:
 
 
 def main(options: argparse.Namespace) -> int:
-    each_round = round(options.rate * options.round_seconds), options.round_seconds
+    view = CameraView(line=load_description(options.rig) if options.rig else line_for(options.rate))
+    view.check()
+    each_round = Trial(options.rate, options.round_seconds, 0.1, frozenset(), 0, Wiring(), view)
     with station_from(options.dataset, options.work, rehearsed=each_round) as station:
         faked = with_own_clock(clock := station.config.with_name("clock"))
         memory_before, stop = shared_memory(), threading.Event()
@@ -190,12 +224,13 @@ def main(options: argparse.Namespace) -> int:
             daemon.wait_until_running()
             page = threading.Thread(target=watch, args=(daemon.page(), stop, []), daemon=True)
             page.start()
-            rounds = feed_rounds(station, daemon, clock, options)
+            rounds = feed_rounds(station, daemon, clock, each_round, options.minutes)
             findings = {"the page answered throughout": page.is_alive()}
             stop.set()
             page.join()
             station.ask("batch", "end")
-            findings |= judge(rounds, station.ask("report", "soak")) | judge_jumps(rounds)
+            findings |= judge(rounds, station.ask("report", "soak"))
+            findings |= judge_growth(rounds) | judge_jumps(rounds)
             left = left_behind(daemon, daemon.kill, memory_before)
             findings[f"SIGKILL left {left or 'no process or shared memory'} behind"] = not left
             daemon.start()
@@ -213,7 +248,8 @@ if __name__ == "__main__":
     )
     parser.add_argument("dataset", type=Path, help="a folder in MVTec layout")
     parser.add_argument("work", type=Path)
+    parser.add_argument("--rig", type=Path, help="as for `pillgate simulate --rig`")
     parser.add_argument("--minutes", type=float, default=45)
-    parser.add_argument("--rate", type=float, default=100, help="tablets a second")
+    parser.add_argument("--rate", type=float, default=100, help="tablets a second, unless the gaps set it")
     parser.add_argument("--round-seconds", type=float, default=30, help="at most 50")
     sys.exit(main(parser.parse_args()))

@@ -11,7 +11,8 @@ from pillgate.rig.cutouts import CutoutSet, Truth
 from pillgate.rig.layout import LINE_SCAN
 from pillgate.rig.plc import Wiring
 from pillgate.rig.rig import running_rig
-from tests.line.station import Station, in_turn
+from pillgate.rig.runs.simulation import Trial
+from tests.line.station import Station
 
 
 @contextmanager
@@ -19,19 +20,24 @@ def station_from(
     dataset: Path,
     work: Path,
     before: Callable[[Path], None] = lambda _: None,
-    rehearsed: tuple[int, float] | None = None,
+    rehearsed: Trial | None = None,
 ) -> Iterator[Station]:
-    """It feeds good test tablets, with one defective in ten. A `rehearsed` feed is drawn beforehand."""
-    stock = CutoutSet(dataset)
+    """It feeds good test tablets, with one defective in ten.
+
+    A `rehearsed` trial gives the line instead, and its feed is drawn beforehand.
+    """
+    view = rehearsed.view if rehearsed else LINE_SCAN
+    stock = CutoutSet(dataset, view.line.tablet_mm)
     tested = stock.for_testing(silently)
     good, bad = ([one for one in tested if one.truth is truth] for truth in (Truth.GOOD, Truth.DEFECTIVE))
-    cutouts = [bad[at % len(bad)] if at % 10 == 9 else good[at % len(good)] for at in range(100)]
+    one_in_ten = [bad[at % len(bad)] if at % 10 == 9 else good[at % len(good)] for at in range(100)]
+    cutouts, planned = (tested, rehearsed.placements(tested)) if rehearsed else (one_in_ten, ())
     with tempfile.TemporaryDirectory() as name:
         shutil.copytree(work / "recipe", (folder := Path(name)) / "recipe")
-        shutil.copy(work / "calibration.json", folder)
+        for calibration in work.glob("calibration*.json"):
+            shutil.copy(calibration, folder)
         before(folder)
-        planned = in_turn(cutouts, *rehearsed, LINE_SCAN) if rehearsed else ()
-        with running_rig(cutouts, stock.belt, Wiring(), 0, planned=planned) as rig:
+        with running_rig(cutouts, stock.belt, Wiring(), 0, view, planned) as rig:
             station = Station(rig, cutouts, folder)
             station.vouch()
             yield station
