@@ -212,11 +212,12 @@ class Rig:
         self.plc_is_ready = False
         self.power_ups: list[PoweredUp] = []
         plc = self.port, wiring, view, self.motion
+        # The PLC goes first, as starting a camera waits until that has taken its cutouts.
         devices: dict[str, tuple[Callable[..., None], tuple[object, ...]]] = {
-            path.name: (_run_camera, (path, cutouts, belt, planned, camera, self.motion, seed))
-            for path, camera in zip(self.cameras, view.cameras, strict=True)
+            "plc": (_run_remote_io, plc) if wiring.own_plc else (_run_plc, (*plc, seed))
         }
-        devices["plc"] = (_run_remote_io, plc) if wiring.own_plc else (_run_plc, (*plc, seed))
+        for path, camera in zip(self.cameras, view.cameras, strict=True):
+            devices[path.name] = _run_camera, (path, cutouts, belt, planned, camera, self.motion, seed)
         self._complete_to = dict.fromkeys(devices, LONG_AGO)
         for name, (device, arguments) in devices.items():
             theirs, ours = context.Pipe(duplex=False)
@@ -238,7 +239,7 @@ class Rig:
 
     def play(self, script: Script) -> None:
         self.motion = script.disturb(self.motion)
-        scripts = [*(script.for_camera(camera) for camera in self.view.cameras), script]
+        scripts = [script, *map(script.for_camera, self.view.cameras)]
         for orders, own_script in zip(self._orders, scripts, strict=True):
             orders.send(own_script)
 
@@ -249,8 +250,8 @@ class Rig:
     def stage(self, staging: Staging) -> None:
         """Returns once every camera shows it. What was observed until then is dropped."""
         waiting = set(range(len(self.cameras)))
-        for camera in waiting:
-            self._orders[camera].send(staging)
+        for orders in self._orders[1:]:
+            orders.send(staging)
         while waiting:
             waiting -= {one.camera for one in self.observe(wait_s=0.05) if isinstance(one, Staged)}
 

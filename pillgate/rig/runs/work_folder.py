@@ -35,6 +35,8 @@ ATTEMPTS = 4
 HANDFUL = 3  # tablets for each lane that needs more
 
 CAPTURE_PER_S = 30
+CAPTURE_ATTEMPTS = 3
+ENOUGH_CAPTURED = 0.8  # of the photographs, by each camera
 LEAD_IN_S = 0.5
 
 
@@ -120,7 +122,6 @@ class WorkFolder:
         if not is_taught:
             check_libraries()
             self.mark.write_bytes(b"")
-            shutil.rmtree(self.captured, ignore_errors=True)
             for stale in self.config.parent.glob("calibration*.json"):
                 stale.unlink()
         uncalibrated = [one for one in view.cameras if not History(self.calibration_of(one)).active()]
@@ -142,7 +143,20 @@ class WorkFolder:
         self.mark.write_bytes(training)
 
     def _capture(self, rig: Rig, cutouts: list[Cutout], seed: int) -> None:
-        """Each photograph goes by each camera once, so no tablet can be both taught on and held out."""
+        for _ in range(CAPTURE_ATTEMPTS):
+            if (captured := self._capture_anew(rig, cutouts, seed)) >= ENOUGH_CAPTURED * len(cutouts):
+                return
+        raise CheckFailed(
+            f"The rig captured only {captured} of {len(cutouts)} tablets. Try again on an idle PC. "
+            f"If this one was, see whether the pictures in {self.captured} show whole tablets."
+        )
+
+    def _capture_anew(self, rig: Rig, cutouts: list[Cutout], seed: int) -> int:
+        """Each photograph goes by once, so no tablet can be both taught on and held out.
+
+        Gives the fewest pictures that a camera took.
+        """
+        shutil.rmtree(self.captured, ignore_errors=True)
         line = rig.view.line
         full_rows = math.ceil(len(cutouts) / line.lanes) * line.lanes
         seconds = max(len(cutouts) / CAPTURE_PER_S + 0.1, full_rows / _most_per_s(line))
@@ -155,6 +169,7 @@ class WorkFolder:
                 time.sleep(0.05)
             start_mm = rig.feed_from(LEAD_IN_S * line.speed_mm_s)
             rig.play(Script([placement.shifted(start_mm) for placement in placements]))
+        return min(len(list(origin.parent.glob("*.png"))) for origin in self.captured.rglob(ORIGIN_FILE))
 
 
 def _most_per_s(line: LineDescription) -> float:
