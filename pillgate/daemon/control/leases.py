@@ -23,8 +23,8 @@ class _Lease:
     caller: Caller
     reason: str
     renewed: HostTime
-    token: str = field(default_factory=secrets.token_hex)
     drifting: Mapping[str, set[Alarm]]  # by camera, as it began
+    token: str = field(default_factory=secrets.token_hex)
     disproved: Mapping[str, Sequence[Alarm]] = field(default_factory=dict)
     is_over: bool = False
 
