@@ -44,7 +44,8 @@ class _Bundle:
                 self.add(Event(time, "gap", {"since": last["alive"], "passes_kept": "salvaged" in last}))
 
     def add(self, entry: Entry) -> None:
-        self.run["alive"] = _time_of(entry)
+        # The salvage is the recorder's own entry, and may come long after the daemon's end.
+        self.run["alive"] = self.run["alive"] if isinstance(entry, Salvaged) else _time_of(entry)
         match entry:
             case Judged():
                 self._waiting.append(entry)

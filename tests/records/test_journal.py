@@ -17,6 +17,7 @@ from pillgate.records.database import reading, recall
 from pillgate.records.journal import Journal, read_journal
 from pillgate.records.report.summary import report
 from pillgate.records.store import RESERVE, RESERVE_BYTES, claim, reserve_room
+from pillgate.records.times import iso
 from tests.records.kit import batch_of, counted, judged, written
 
 PASSED, UNCONFIRMED = judged(), judged("unconfirmed")
@@ -79,7 +80,8 @@ def assert_salvaged(folder):
         summary = report(database, "A")
         assert audit.verify(database).faults == []
     assert (summary["passed"], summary["unconfirmed"], summary["plc"]["unconfirmed_taken"]) == (2, 1, 1)
-    assert [gap["passes_kept"] for gap in summary["gaps"]] == [True]
+    # It begins with the daemon's last entry, however much later the recorder was done.
+    assert [(gap["passes_kept"], gap["from"]) for gap in summary["gaps"]] == [(True, iso(PASSED.row.time))]
 
 
 def test_the_recorder_writes_what_was_left(salvaging, tmp_path):
