@@ -54,6 +54,20 @@ def status(config_file: DaemonConfig = None, as_json: AsJson = False) -> None:
     raise typer.Exit(0 if is_passing(report) else CheckFailed.exit_status)
 
 
+def _camera_rows(camera: dict[str, Any]) -> list[tuple[str, object]]:
+    drifts = [
+        f"{kind} {one['drift']:+.0%}" for kind, one in camera["drift"].items() if one["drift"] is not None
+    ]
+    rows: list[tuple[str, object]] = [
+        ("Drift", ", ".join(drifts) or "not known yet"),
+        ("Lost frames", ", ".join(f"{count} {cause}" for cause, count in camera["lost_frames"].items()) or 0),
+    ]
+    if not camera["name"]:
+        return rows
+    state = f"{'LOST; ' if camera['is_lost'] else ''}sees the {camera['sees']}"
+    return [(f"Camera {camera['name']}", state), *((f"  {label.lower()}", value) for label, value in rows)]
+
+
 def _status_rows(report: dict[str, Any]) -> list[tuple[str, object]]:
     tablets, plc = report["tablets"], report["plc"]
     state = [report["state"], report["held"], f"up {report['uptime_s']:.0f} s"]
@@ -64,9 +78,6 @@ def _status_rows(report: dict[str, Any]) -> list[tuple[str, object]]:
         )
     else:
         machine = "Belt", f"{report['belt_speed_mm_s']} mm/s; {tablets['unseen_mm']} mm went by unseen"
-    drifts = [
-        f"{kind} {one['drift']:+.0%}" for kind, one in report["drift"].items() if one["drift"] is not None
-    ]
     return [
         ("State", ", ".join(filter(None, state))),
         ("Batch", report["batch"] or "none"),
@@ -77,8 +88,7 @@ def _status_rows(report: dict[str, Any]) -> list[tuple[str, object]]:
             f"{' and '.join(map(str, report['ms_per_crop']))} ms each",
         ),
         machine,
-        ("Drift", ", ".join(drifts) or "not known yet"),
-        ("Lost frames", ", ".join(f"{count} {cause}" for cause, count in report["lost_frames"].items()) or 0),
+        *(row for camera in report["cameras"] for row in _camera_rows(camera)),
         ("Lost pictures", report["pictures_lost"]),
         ("Seen", tablets["seen"]),
         ("Passed", tablets["passed"]),

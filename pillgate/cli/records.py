@@ -130,6 +130,7 @@ def _rows(report: dict[str, Any]) -> list[tuple[str, object]]:
         *((f"  {reason}", count) for reason, count in report["reasons"].items()),
         ("Defective", report["defects"]["tablets"]),
         *((f"  {severity}", count) for severity, count in report["defects"]["by_severity"].items()),
+        *((f"  seen by {one['camera']}", one["defective"]) for one in report["rejects_by_camera"]),
         ("Unconfirmed", f"{report['unconfirmed']}{settled}"),
         ("By the PLC", f"{plc['used']} passes used, {plc['dropped']} dropped"),
         ("Difference", f"{plc['difference']:+}: {causes}" if plc["difference"] else 0),
@@ -297,6 +298,7 @@ def trends(
     as_json: AsJson = False,
 ) -> None:
     """Show the yield through a batch, and the mean size and colour of its passed tablets."""
+    from pillgate.records.documents.charts import printable
     from pillgate.records.queries.trends import trends
     from pillgate.records.times import to_the_second
 
@@ -305,24 +307,25 @@ def trends(
     if as_json:
         print_json(asdict(found))
         return
-    rows = (
-        (
-            to_the_second(one.began),
-            one.seen,
-            f"{one.passed / one.seen:.2%}",
-            *(each and f"{each.mean:.3f}" for each in (one.length_mm, one.width_mm, one.colour_delta_e)),
+    for number, camera in enumerate(found.cameras):
+        rows = (
+            (
+                to_the_second(one.began),
+                one.seen,
+                f"{one.passed / one.seen:.2%}",
+                *(each and f"{each.mean:.3f}" for each in one.cameras[number].values()),
+            )
+            for one in found.points
         )
-        for one in found.points
-    )
-    out.print(f"Batch {found.batch}", style="bold")
-    out.print(table(("From, UTC", "Seen", "Yield", "Length, mm", "Width, mm", "Delta E"), rows))
+        out.print(f"Batch {found.batch}" + (f", camera {printable(camera)}" if camera else ""), style="bold")
+        out.print(table(("From, UTC", "Seen", "Yield", "Length, mm", "Width, mm", "Delta E"), rows))
 
 
 @batch.command(epilog="Example: pillgate batch rejects 26-0412")
 def rejects(
     name: AnyBatch = None, config_file: DaemonConfig = None, records: Records = None, as_json: AsJson = False
 ) -> None:
-    """Count a batch's rejects by lane, reason and kind of defect, and warn of any that stands out."""
+    """Count a batch's rejects by lane, reason, kind of defect and camera, and warn of any that stands out."""
     from pillgate.records.documents.charts import printable
     from pillgate.records.queries.breakdown import breakdown, kind_in_words
 
@@ -346,6 +349,9 @@ def rejects(
         if counts:
             out.print()
             out.print(table((heading, "Tablets"), ((printable(key), count) for key, count in counts.items())))
+    if cameras := [(printable(one.camera), one.defective, one.decided, one.missed) for one in found.cameras]:
+        out.print()
+        out.print(table(("Camera", "Found defective", "As the worst view", "Gave no view"), cameras))
     out.print()
     for warning in found.warnings:
         out.print(printable(warning.message), style="yellow")

@@ -110,9 +110,9 @@ def _named_ids(database: sqlite3.Connection, batch: Batch) -> tuple[list[str], l
     """Of the recipes and the calibrations that the batch's report names."""
     station = station_of(database, batch)
     used = "SELECT recipe, calibration FROM setups WHERE id IN (SELECT setup FROM tablets)"
-    pairs = [(station.recipe.id, station.calibration.id), *database.execute(used)]
+    pairs = [(station.recipe.id, station.calibration_id), *database.execute(used)]
     recipes, calibrations = (sorted({str(one) for one in ids if one}) for ids in zip(*pairs, strict=True))
-    return recipes, calibrations
+    return recipes, sorted({one for joined in calibrations for one in joined.split("+")})
 
 
 def lacking_in(database: sqlite3.Connection) -> list[str]:

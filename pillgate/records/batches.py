@@ -31,7 +31,7 @@ from pillgate.records.database import (
     insert,
     parse_cell,
 )
-from pillgate.records.entries import Event, Judged, Row, Setup, ViewRow
+from pillgate.records.entries import Event, Judged, Row, Setup, worst_first
 
 LONGEST_NAME = 64
 UNNAMED = "between-batches-"
@@ -112,7 +112,7 @@ class Batch:
             row = judged.row
             counted_as = count_key(row.verdict, row.reason, row.challenge)
             self.counts[counted_as] = self.counts.get(counted_as, 0) + 1
-            views, defects = _detail_rows(number, judged.views)
+            views, defects = _detail_rows(number, judged)
             values = _hashed_values((number, *row, *judged.setup), views, defects)
             self.tablets_hash = chained(self.tablets_hash, values)
             rows["tablets"].append((number, *row, setups[judged.setup], _link_of(self.tablets_hash)))
@@ -141,15 +141,18 @@ def _setup_id(database: sqlite3.Connection, setup: Setup) -> int | None:
     return database.execute("INSERT INTO setups VALUES (NULL, ?, ?, ?, ?)", setup).lastrowid
 
 
-def _detail_rows(tablet: int, seen: Sequence[ViewRow]) -> tuple[Rows, Rows]:
-    """A tablet's rows of views and of defects, in the order and the form in which they are read back."""
+def _detail_rows(tablet: int, judged: Judged) -> tuple[Rows, Rows]:
+    """A tablet's rows of views and of defects, in the order and the form in which they are read back.
+
+    Rank 1 is the view that decided it, and that view's worst defect.
+    """
     views: Rows = []
     defects: Rows = []
-    for camera, reason, *numbers, found in sorted(seen):
-        views.append((tablet, camera, reason, *map(_as_stored, numbers)))
-        for rank, (kind, *measures) in enumerate(found, start=1):
-            defects.append((tablet, camera, rank, kind, *map(_as_stored, measures)))
-    return views, defects
+    for camera, reason, *numbers, found in worst_first(judged.row.reason, judged.views):
+        views.append((tablet, camera, reason, *map(_as_stored, numbers), len(views) + 1))
+        for kind, *measures in found:
+            defects.append((tablet, camera, len(defects) + 1, kind, *map(_as_stored, measures)))
+    return sorted(views), sorted(defects)
 
 
 def _as_stored(number: float | None) -> float | None:

@@ -64,7 +64,7 @@ MIGRATIONS = [
     CREATE TABLE views (
         tablet INTEGER NOT NULL REFERENCES tablets, camera INTEGER NOT NULL, reason TEXT,
         stage1_score REAL, stage2_score REAL, length_mm REAL, width_mm REAL, colour_delta_e REAL,
-        PRIMARY KEY (tablet, camera)
+        rank INTEGER, PRIMARY KEY (tablet, camera)
     ) WITHOUT ROWID;
     CREATE TABLE defects (
         tablet INTEGER NOT NULL REFERENCES tablets, camera INTEGER NOT NULL, rank INTEGER NOT NULL,

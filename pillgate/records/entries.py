@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from pillgate.core.verdicts import Reason
+
 CLOSE_CALL = 0.75  # of stage 1's threshold. Stage 2 also sees many tablets under it, which are of no interest
 
 
@@ -11,9 +13,9 @@ class Setup(NamedTuple):
     """What judged a tablet."""
 
     recipe: str
-    calibration: str
+    calibration: str  # each camera's id, joined by "+"
     engine: str
-    mm_per_px: float
+    mm_per_px: float  # the first camera's
 
 
 class Row(NamedTuple):
@@ -56,15 +58,25 @@ class ViewRow(NamedTuple):
 
     @property
     def score(self) -> float | None:
+        """The final one."""
+        if self.reason == Reason.UNVERIFIED:
+            return None
         return self.stage1_score if self.stage2_score is None else self.stage2_score
+
+    @property
+    def was_close_call(self) -> bool:
+        return self.stage2_score is not None and (self.stage1_score or 0) > CLOSE_CALL
 
 
 def worst_first(reason: str, views: Iterable[ViewRow]) -> list[ViewRow]:
-    """The first decided the tablet: it has the tablet's reason, or else any fault, or the highest score."""
+    """The first decided the tablet, which has that reason.
 
-    def blame(view: ViewRow) -> tuple[bool, bool, float]:
-        is_faulty = view.reason not in (None, "good")
-        return is_faulty and view.reason == reason, is_faulty, view.score or 0
+    It is one with the same fault, or with any fault, or with no result, or else with the highest score.
+    """
+
+    def blame(view: ViewRow) -> tuple[bool, bool, bool, float]:
+        is_faulty = view.reason not in (None, Reason.GOOD)
+        return is_faulty and view.reason == reason, is_faulty, view.reason is None, view.score or 0
 
     return sorted(views, key=blame, reverse=True)
 

@@ -1,10 +1,12 @@
 """Marks: a technician's word that a stored tablet is really good, or really defective.
 
-The audit trail is their only list. Each names its picture by hash, and a copy of that picture lies in a
+The audit trail is their only list. Each names the picture of every view by hash, and a copy of each lies in a
 folder of its own, which neither the quota nor an archive empties.
 """
 
 import sqlite3
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,10 +16,12 @@ from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.files import write_whole
 from pillgate.core.marks import Label, Mark
 from pillgate.core.severity import kind_named
+from pillgate.core.verdicts import Reason
 from pillgate.records import audit
 from pillgate.records.batches import batches
 from pillgate.records.database import Altered
-from pillgate.records.pictures import LAST_NUMBER, digest_of, picture_path
+from pillgate.records.pictures import LAST_NUMBER, digest_of
+from pillgate.records.queries.views import CameraIndex, ViewRecord, row_of, view_records
 
 MARKED, WITHDRAWN = "tablet_marked", "mark_withdrawn"
 
@@ -34,7 +38,7 @@ def standing_marks(database: sqlite3.Connection) -> dict[int, Mark]:
 
 def pictures_ever_marked(database: sqlite3.Connection) -> set[str]:
     """Their hashes. One that has no standing mark had its mark taken back."""
-    return {mark.picture for _, mark in _history(database) if mark}
+    return {picture for _, mark in _history(database) if mark for picture in mark.pictures.values()}
 
 
 def _history(database: sqlite3.Connection) -> list[tuple[int, Mark | None]]:
@@ -52,7 +56,11 @@ def _history(database: sqlite3.Connection) -> list[tuple[int, Mark | None]]:
 
 
 def mark_picture(records: Path, mark: Mark) -> Path:
-    return records / "marks" / f"{mark.picture}.png"
+    return _copy_of(records, mark.picture)
+
+
+def _copy_of(records: Path, digest: str) -> Path:
+    return records / "marks" / f"{digest}.png"
 
 
 def read_mark_picture(records: Path, mark: Mark) -> bytes:
@@ -74,29 +82,70 @@ class MarkChange(NamedTuple):
 
 
 def marking(
-    database: sqlite3.Connection, records: Path, tablet: int, label: Label, kind: str | None = None
+    database: sqlite3.Connection,
+    records: Path,
+    tablet: int,
+    label: Label,
+    kind: str | None = None,
+    camera: str | None = None,
 ) -> MarkChange:
-    """Keeps the tablet's picture."""
+    """Keeps the tablet's pictures. A defect is in that camera's view, or else in the worst one."""
     if label is Label.GOOD and kind:
         raise BadInput("A good tablet has no kind of defect. Leave the kind out, or mark it as defective.")
+    if label is Label.GOOD and camera:
+        raise BadInput("A good tablet is good in every view. Leave the camera out, or mark it as defective.")
     kind = kind_named(kind or "other") if label is Label.DEFECTIVE else None
-    if old := standing_marks(database).get(tablet):  # its row and its first picture may have gone
-        read_mark_picture(records, old)
-        return MarkChange(
-            MARKED, _stated(old), _stated(old.model_copy(update={"label": label, "kind": kind}))
+    old = standing_marks(database).get(tablet)
+    known = old or _first_mark(database, records, tablet, label, camera)  # its row and pictures may have gone
+    if label is Label.DEFECTIVE and not camera and _shows_wrong_faces(database, tablet):
+        raise BadInput(
+            f"Each view of tablet {tablet} looks good; it is their faces that do not go together. "
+            "If one does show a defect, name its camera."
         )
+    others = known.pictures
+    if (camera := camera or known.camera) not in others:
+        raise _no_view(tablet, camera, others)
+    seen = {"camera": camera, "picture": others.pop(camera), "other_views": others}
+    new = known.model_copy(update={"label": label, "kind": kind} | seen)
+    for view in new.per_view:
+        read_mark_picture(records, view)
+    return MarkChange(MARKED, _stated(old) if old else None, _stated(new))
 
-    query = "SELECT recipe FROM tablets JOIN setups ON setups.id = setup WHERE tablets.id = ?"
-    found = database.execute(query, (tablet,)).fetchone() if 0 < tablet < LAST_NUMBER else None
-    if not found:
+
+def _first_mark(
+    database: sqlite3.Connection, records: Path, tablet: int, label: Label, camera: str | None
+) -> Mark:
+    if not (stored := row_of(database, tablet) if 0 < tablet < LAST_NUMBER else None):
         raise BadInput(f"The records have no tablet {tablet}. See `pillgate rejects list`.")
-    content = _stored_picture(records, tablet)
-    batch = next((one.name for one in batches(database) if one.ids[0] <= tablet <= one.ids[1]), None)
-    new = Mark(
-        label=label, kind=kind, picture=digest_of(content), tablet=tablet, batch=batch, recipe=found[0]
+    row, setup = stored
+    station = CameraIndex(database, tablet, tablet).station(setup.calibration)
+    views = view_records(database, records, tablet, row, setup, station)
+    pictures = _stored_pictures(tablet, views)
+    if (camera := camera or views[0].camera) not in pictures:  # no other view stands in for the worst
+        raise _no_view(tablet, camera, pictures)
+    digests = {name: digest_of(content) for name, content in pictures.items()}
+    for name, content in pictures.items():
+        write_whole(_copy_of(records, digests[name]), content)
+    return Mark(
+        label=label,
+        picture=digests.pop(camera),
+        camera=camera,
+        other_views=digests,
+        tablet=tablet,
+        batch=next((one.name for one in batches(database) if one.ids[0] <= tablet <= one.ids[1]), None),
+        recipe=setup.recipe,
     )
-    write_whole(mark_picture(records, new), content)
-    return MarkChange(MARKED, None, _stated(new))
+
+
+def _shows_wrong_faces(database: sqlite3.Connection, tablet: int) -> bool:
+    stored = row_of(database, tablet)
+    return bool(stored and stored[0].reason == Reason.WRONG_FACES)
+
+
+def _no_view(tablet: int, camera: str, pictured: Iterable[str]) -> BadInput:
+    if names := ", ".join(filter(None, pictured)):
+        return BadInput(f"Tablet {tablet} has no picture from a camera {camera!r}. It has one from: {names}.")
+    return BadInput(f"One camera saw tablet {tablet}. Leave the camera out.")
 
 
 def withdrawal(database: sqlite3.Connection, tablet: int) -> MarkChange:
@@ -106,18 +155,22 @@ def withdrawal(database: sqlite3.Connection, tablet: int) -> MarkChange:
     return MarkChange(WITHDRAWN, _stated(old), None)
 
 
-def _stored_picture(records: Path, tablet: int) -> bytes:
+def _stored_pictures(tablet: int, views: list[ViewRecord]) -> dict[str, bytes]:
+    """By camera."""
     from pillgate.imaging.files import decode_picture  # it loads OpenCV, which reading marks does not need
 
-    try:
-        content = picture_path(records, tablet).read_bytes()
-        decode_picture(content, f"tablet {tablet}")  # a power cut may have left half of it
-    except (FileNotFoundError, BadInput):
+    pictures = {}
+    for view in views:
+        with suppress(FileNotFoundError, BadInput):  # the quota may take it, or a power cut leave half of it
+            if view.picture:
+                decode_picture(content := Path(view.picture).read_bytes(), f"tablet {tablet}")
+                pictures[view.camera] = content
+    if not pictures:
         raise BadInput(
             f"Tablet {tablet} has no picture, so nothing can be learnt from it. Mark a newer one; "
             "records.picture_quota_mb sets how long pictures stay."
-        ) from None
-    return content
+        )
+    return pictures
 
 
 def _stated(mark: Mark) -> dict[str, Any]:

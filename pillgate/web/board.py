@@ -29,7 +29,7 @@ _PAGES.filters |= FILTERS
 
 
 class Board:
-    def __init__(self, station: str, records: Path, preview: Callable[[], Picture | None]) -> None:
+    def __init__(self, station: str, records: Path, preview: Callable[[int], Picture | None]) -> None:
         self.station, self.records, self._preview = station, records, preview
         self.has_accounts = False  # as last heard
         self.may_log_in: Callable[[], bool] = lambda: False
@@ -51,9 +51,17 @@ class Board:
         """One that is the same for everybody."""
         return self._cached(template, lambda: self.render(template, {}))
 
-    def belt(self) -> bytes:
-        """The camera's view as a JPEG file, or nothing."""
-        return self._cached("belt", self._encode_preview)
+    def belt(self, camera: int = 0) -> bytes:
+        """What the camera of that number sees, as a JPEG file; or nothing."""
+        if not 0 <= camera < len(self._cameras):
+            return b""
+        return self._cached(f"belt {camera}", lambda: self._encode_preview(camera))
+
+    @property
+    def _cameras(self) -> list[dict[str, Any]]:
+        """As last heard."""
+        _, status = self._latest
+        return status["cameras"] if status else []
 
     def render(self, template: str, context: Mapping[str, object]) -> bytes:
         status = self.status
@@ -63,6 +71,7 @@ class Board:
             context,
             station=self.station,
             status=status,
+            cameras=self._cameras,
             holds=WORDS,
             is_passing=is_passing,
             is_open=self.may_log_in(),
@@ -87,8 +96,8 @@ class Board:
         self._stands_out = {status["batch"]: [one.message for one in warnings]}
         self._lanes_due = now() + max(LANES_S, (time.thread_time() - began) / LANES_SHARE)
 
-    def _encode_preview(self) -> bytes:
-        picture = self._preview()
+    def _encode_preview(self, camera: int) -> bytes:
+        picture = self._preview(camera)
         return b"" if picture is None else encode_picture(picture, ".jpg")
 
     def _cached(self, name: str, draw: Callable[[], bytes]) -> bytes:

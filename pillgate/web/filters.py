@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import datetime
+from typing import Any
 
 from markupsafe import Markup
 
@@ -45,7 +46,18 @@ def sentence(text: str) -> Markup:
     )
 
 
-FILTERS: dict[str, Callable[..., str]] = {
+def camera_trouble(camera: dict[str, Any]) -> str:
+    """From its status; empty if it has none."""
+    if camera["is_lost"]:
+        return "lost"
+    drifts = camera["drift"].items()
+    kinds = [kind for kind, one in drifts if one["drift"] is not None and abs(one["drift"]) >= one["warning"]]
+    return f"{' and '.join(kinds)} drifting" if kinds else ""
+
+
+FILTERS: dict[str, Callable[..., object]] = {
+    "pairs": lambda names: [(name, name) for name in names],
+    "camera_trouble": camera_trouble,
     "words": lambda name: name.replace("_", " "),
     "sentence": sentence,
     "clock": clock,

@@ -22,6 +22,7 @@ class StatusMetrics(Collector):
         yield GaugeMetricFamily("pillgate_passing", "Good tablets pass.", bool(status and is_passing(status)))
         if status is not None:
             yield from self._by_label(status)
+            yield from self._by_camera([one for one in status["cameras"] if one["name"]])
             yield from self._plain(status)
 
     @staticmethod
@@ -55,6 +56,25 @@ class StatusMetrics(Collector):
         for cause, count in status["timing"]["late_by_cause"].items():
             late.add_metric([cause], count)
         yield from (counts, alarms, drifts, warnings, lost, late)
+
+    @staticmethod
+    def _by_camera(cameras: list[dict[str, Any]]) -> Iterator[Metric]:
+        is_lost = GaugeMetricFamily("pillgate_camera_lost", "The camera gives no frames.", labels=["camera"])
+        drifts = GaugeMetricFamily(
+            "pillgate_camera_drift_ratio", "From its calibration or its model.", labels=["camera", "kind"]
+        )
+        lost = CounterMetricFamily(
+            "pillgate_camera_lost_frames", "Its frames that gave no proof.", labels=["camera", "cause"]
+        )
+        for camera in cameras:
+            is_lost.add_metric([camera["name"]], camera["is_lost"])
+            for kind, watched in camera["drift"].items():
+                if watched["drift"] is not None:
+                    drifts.add_metric([camera["name"], kind], watched["drift"])
+            for cause, count in camera["lost_frames"].items():
+                lost.add_metric([camera["name"], cause], count)
+        if cameras:
+            yield from (is_lost, drifts, lost)
 
     @staticmethod
     def _plain(status: dict[str, Any]) -> Iterator[Metric]:

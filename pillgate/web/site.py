@@ -79,15 +79,17 @@ def _open_routes(console: WebConsole) -> list[Route]:
         return HTMLResponse(board.page("panel.html"), headers={"X-Visit": console.tag_of(request)})
 
     async def belt(request: Request) -> Response:
-        picture = board.belt()
+        picture = board.belt(request.path_params.get("camera", 0))
         return Response(picture, 200 if picture else 404, media_type="image/jpeg")
 
     async def reject(request: Request) -> Response:
-        shown = {one["tablet"]: one["has_heat_map"] for one in (board.status or {}).get("latest_rejects", [])}
+        shown = {one["tablet"]: one for one in (board.status or {}).get("latest_rejects", [])}
         tablet = request.path_params["tablet"]
         try:
-            kind, media = (HEAT_MAP, "image/jpeg") if shown[tablet] else (PICTURE, "image/png")
-            picture = picture_path(board.records, tablet, kind).read_bytes()
+            kind, media = (
+                (HEAT_MAP, "image/jpeg") if shown[tablet]["has_heat_map"] else (PICTURE, "image/png")
+            )
+            picture = picture_path(board.records, tablet, kind, shown[tablet]["camera"]).read_bytes()
         except (KeyError, FileNotFoundError):
             return Response(status_code=404)
         return Response(picture, 200, {"Cache-Control": "max-age=600"}, media)
@@ -103,6 +105,7 @@ def _open_routes(console: WebConsole) -> list[Route]:
     answers = {
         "/panel": panel,
         "/belt.jpg": belt,
+        "/belt-{camera:int}.jpg": belt,
         "/rejects/{tablet:int}": reject,
         "/metrics": metrics,
         "/health": health,

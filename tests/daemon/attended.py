@@ -28,7 +28,7 @@ from pillgate.rig.layout import Motion
 from pillgate.rig.referee import Referee
 from tests.kit import STATION
 from tests.traffic import TRUTHS, box_of, lying
-from tests.virtual_line import VirtualLine, _calibration
+from tests.virtual_line import VirtualLine, virtual_calibration
 from tests.virtual_processes import VirtualLineCamera, VirtualRecorder
 
 OLD_RECIPE = Path(__file__).parents[1] / "formats/1/recipe"
@@ -66,7 +66,7 @@ class AttendedLine(VirtualLine):
         self.view = self.wiring.blurring(replace(self.view, line=self.line))
         self.motion = Motion(0.0, speed_mm_s=self.line.speed_mm_s)
         self.plc, self.referee = self.new_plc(), Referee(Script(), TRUTHS, self.motion, self.view)
-        (folder / "calibration.json").write_bytes(_calibration(self.view.rows).to_bytes())
+        (folder / "calibration.json").write_bytes(virtual_calibration(self.view.rows).to_bytes())
         make_recipe(folder / "recipes/first", product="Aspirin 500", author="technician1")
         self.settings = yaml.safe_load(STATION) | {"inference": {"workers": 1}, "page": {"enabled": False}}
         self.configure(recipe="recipes/first", control_socket=str(socket))

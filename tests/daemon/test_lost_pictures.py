@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from pillgate.records.entries import ViewRow
 from pillgate.records.pictures import picture_path, pictures_of
 from tests.daemon.recording import recording
 from tests.records.kit import judged
@@ -39,15 +40,19 @@ def test_losses_are_counted_across_recorders_and_saving_resumes(tmp_path):
         run.write(run.pictured_reject(), run.pictured_reject())
         run.until(lambda: recorder_client.pictures_lost == 2)
         run.kill_recorder()
-        run.write(replace(run.pictured_reject(), image_ids=(999,)))  # no longer in the image ring
-        run.until(lambda: recorder_client.pictures_lost == 3)
+        gone = replace(judged(), views=(ViewRow(0), ViewRow(1)), image_ids=(998, 999))  # from the image ring
+        run.write(gone)
+        run.until(lambda: recorder_client.pictures_lost == 4)
 
         (tmp_path / "pictures").unlink()
-        run.write(run.pictured_reject())
+        first, second = run.pictured_reject(), run.pictured_reject()
+        views = ViewRow(0, "good"), ViewRow(1, "defect")
+        run.write(replace(first, views=views, image_ids=first.image_ids + second.image_ids))
         run.until(lambda: recorder_client.rejects)
-        assert (saved(tmp_path), recorder_client.pictures_lost) == ([4], 3)
+        assert (saved(tmp_path), recorder_client.pictures_lost) == ([4, 4], 4)
+        assert recorder_client.rejects[0]["camera"] == 1
         shutil.rmtree(tmp_path)
-        run.until(lambda: recorder_client.pictures_lost == 4)
+        run.until(lambda: recorder_client.pictures_lost == 6)
 
 
 def test_pictures_behind_a_write_that_hangs_are_counted(tmp_path):

@@ -9,7 +9,7 @@ from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.daemon.qualifying.cables import PATIENCE_S, CableWatch, LineCounts
 from pillgate.records.database import reading
 from pillgate.records.documents.html import as_html
-from pillgate.records.qualification.evidence import CABLE_TESTED, SORTING_PASSED, Cable, CableResult
+from pillgate.records.qualification.evidence import CABLE_TESTED, SORTING_PASSED, Cable, CableResult, Pull
 from pillgate.records.qualification.printout import qualification_printout
 from pillgate.records.qualification.verdict import qualification_report
 from pillgate.rig.cutouts import Truth
@@ -189,7 +189,7 @@ SOUND = [(1, 5, 0, set()), (2, 6, 0, OUT), (2.1, 7, 1, OUT), (4, 7, 9, set()), (
     ],
 )
 def test_a_cable_test_fails_for_each_way_that_a_station_can(history, in_tray, fault):
-    watch = CableWatch(Cable.PLC, 0, LineCounts(0, 0, 0))
+    watch = CableWatch(Pull(Cable.PLC), 0, LineCounts(0, 0, 0))
     for time, passed, rejected, alarms in history:
         watch.follow(time, LineCounts(passed, rejected, 0), alarms)
     found = watch.result(in_tray).fault
@@ -199,7 +199,19 @@ def test_a_cable_test_fails_for_each_way_that_a_station_can(history, in_tray, fa
 
 @pytest.mark.parametrize("plugged_in", [(2.5, 6, 9, set()), (9, 6, 0, set())])
 def test_a_pull_that_is_brief_or_meets_no_tablet_must_be_taken_again(plugged_in):
-    watch = CableWatch(Cable.PLC, 0, LineCounts(0, 0, 0))
+    watch = CableWatch(Pull(Cable.PLC), 0, LineCounts(0, 0, 0))
     for time, passed, rejected, alarms in [*SOUND[:2], plugged_in]:
         watch.follow(time, LineCounts(passed, rejected, 0), alarms)
     assert (watch.phase, "Do it again" in watch.advice) == ("passing", True)
+
+
+def test_the_wrong_camera_s_cable_proves_nothing():
+    watch, lost = CableWatch(Pull(Cable.CAMERA, "bottom"), 0, LineCounts(0, 0, 0)), {Alarm.CAMERA_LOST}
+    for time, (names, phase) in enumerate(
+        [([], "pull"), (["top"], "passing"), ([], "pull"), (["top", "bottom"], "passing"), ([], "pull")]
+    ):
+        watch.follow(time, LineCounts(5 + 5 * time, 0, 0), lost if names else set(), names)
+        assert watch.phase == phase
+    assert "Camera top was lost" in watch.advice
+    watch.follow(5, LineCounts(25, 0, 0), lost, ["bottom"])
+    assert (watch.phase, watch.result(9).camera) == ("out", "bottom")

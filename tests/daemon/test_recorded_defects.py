@@ -13,7 +13,7 @@ from pillgate.daemon.workers.defect_finder import NOT_NAMED, DefectFinder, with_
 from pillgate.daemon.workers.recorder import quick_png
 from pillgate.imaging.files import decode_picture, read_picture
 from pillgate.inference.defects.analyser import DefectAnalyser
-from pillgate.inference.recipe import load_recipe
+from pillgate.inference.recipe import join_cameras, load_recipe, save_recipe
 from pillgate.records.batches import last_batch, row_faults
 from pillgate.records.database import reading
 from pillgate.records.entries import Change, ViewRow
@@ -39,7 +39,7 @@ def ring(memfd):
     return ImageRing(memfd)
 
 
-def spotted(ring, recipe, verdict="reject", reason="defect", **row):
+def spotted(ring, recipe, verdict="reject", reason="defect", verifier_score=None):
     """As a worker and the ledger leave it."""
     blob = blob_of(cv2.circle(tablet().copy(), (250, 235), 5, (60, 50, 40), cv2.FILLED))
     image_id, crop = ring.put(blob), recipe.product.crops(blob.patch)[0]
@@ -47,9 +47,9 @@ def spotted(ring, recipe, verdict="reject", reason="defect", **row):
     ring.put_anomaly_map(image_id, 2 * heat[4::8, 4::8] / heat.max(), crop.cut)
     plain = judged(verdict, reason, score=2.0 if reason == "defect" else 0.9)
     setup = SETUP._replace(recipe=recipe.id)
-    return replace(
-        plain, row=plain.row._replace(**row), setup=setup, image_ids=(image_id,), views=(ViewRow(0),)
-    )
+    view = ViewRow(0, "defect" if reason == "defect" else "good", plain.row.score, verifier_score)
+    row = plain.row._replace(verifier_score=verifier_score)
+    return replace(plain, row=row, setup=setup, image_ids=(image_id,), views=(view,))
 
 
 def kinds_given(finder, *entries):
@@ -71,6 +71,26 @@ def test_rejects_and_doubtful_tablets_are_named_and_no_others(ring, recipe, stat
             replace(spotted(ring, recipe), image_ids=(999,)),  # no longer in the ring
             replace(spotted(ring, recipe), setup=SETUP),  # of another recipe
         ) == [["spot"], ["spot"], [], [], [None], [None]]
+
+
+def test_a_defect_is_named_in_the_view_that_shows_it_and_at_that_camera_s_scale(ring, recipe, tmp_path):
+    def at(scale):
+        return replace(recipe, settings=recipe.settings.model_copy(update={"mm_per_px": scale}))
+
+    recipe_id = save_recipe(join_cameras({"top": at(0.06), "bottom": at(0.03)}), tmp_path / "both")
+    good, bad = spotted(ring, recipe, "pass", "good", verifier_score=0.4), spotted(ring, recipe)
+    views, setup = (good.views[0], bad.views[0]._replace(camera=1)), SETUP._replace(recipe=recipe_id)
+    both = replace(bad, setup=setup, views=views, image_ids=good.image_ids + bad.image_ids)
+    facts = {"recipe.path": str(tmp_path / "both"), "recipe.id": recipe_id, "cameras": ["top", "bottom"]}
+    with closing(DefectFinder(ring, patience_s=30)) as finder:
+        finder.follow(facts).result()
+        [top, bottom] = with_defects([both], finder.analyse([both]))[0].views
+    [spot] = bottom.defects
+    assert (top.defects, spot.kind, spot.size_mm) == (
+        (),
+        "spot",
+        pytest.approx(0.03 * spot.size_px, abs=0.01),
+    )
 
 
 def test_a_line_that_is_late_names_nothing(ring, recipe, station):

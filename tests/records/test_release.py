@@ -35,8 +35,10 @@ STATION = {
         "version": 3,
         "author": "technician1",
     },
-    "calibration": {"id": SETUP.calibration, "version": 7},
-    "limits": {"length_mm": [11.5, 12.5], "yield_percent": [50, None], "critical_percent": [None, 20]},
+    "cameras": [
+        {"calibration": {"id": SETUP.calibration, "version": 7}, "limits": {"length_mm": [11.5, 12.5]}}
+    ],
+    "limits": {"yield_percent": [50, None], "critical_percent": [None, 20]},
     "severities": {"kinds": {"chip": "major", "scratch": "minor", "spot": "critical"}},
 }
 DEFECTIVE = [
@@ -168,7 +170,7 @@ def test_what_is_signed_later_shows(tmp_path):
     "script",
     [
         "UPDATE views SET length_mm = 12.2 WHERE tablet = 5",
-        "UPDATE events SET detail = json_set(detail, '$.limits.length_mm[1]', 99)",
+        "UPDATE events SET detail = json_set(detail, '$.cameras[0].limits.length_mm[1]', 99)",
         "UPDATE audit SET new = json_set(new, '$.lot', 'L8') WHERE action = 'batch_described'",
     ],
 )

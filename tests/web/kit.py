@@ -19,7 +19,7 @@ MARKUP = "<img src=x> \"&' {{ 7*7 }}"
 class Site:
     def __init__(self, line, **page):
         self.line, self.time, self.complaints = line, 0.0, []
-        self.board = Board("station", line.records, lambda: None)
+        self.board = Board("station", line.records, lambda camera: None)
         self.console = WebConsole(
             self.board, PageConfig(**page), line.config, partial(ask, line.socket), lambda: self.time
         )

@@ -6,14 +6,16 @@ from types import SimpleNamespace
 import pytest
 
 from pillgate.imaging.files import write_picture
+from pillgate.inference.recipe import join_cameras, load_recipe, save_recipe
 from pillgate.records.pictures import picture_path
 from pillgate.rig.cutouts import Truth
 from pillgate.web.jobs import ConsoleJob, JobState, JobStep
 from pillgate.web.screens import ENDPOINTS
 from pillgate.web.screens.files import fresh_name
-from tests.daemon.attended import PASSWORD, make_recipe
+from tests.daemon.attended import OLD_RECIPE, PASSWORD, make_recipe
 from tests.daemon.test_qualifying import begin, feed
 from tests.kit import tablet, wait_for
+from tests.records import two_cameras
 from tests.web.kit import MARKUP, hidden, link, notice, words
 
 GOOD, BAD = Truth.GOOD, Truth.DEFECTIVE
@@ -277,3 +279,32 @@ def test_a_draft_never_takes_a_name_that_is_taken():
     assert fresh_name("aspirin-500", ["aspirin-500"]) == "aspirin-500-v2"
     assert fresh_name("aspirin-v2", ["aspirin", "aspirin-v2"]) == "aspirin-v3"
     assert fresh_name("/..", []) == "recipe"
+
+
+def test_the_screens_tell_two_cameras_apart(site, line, started):
+    for entry in (two_cameras.STATION, *two_cameras.TABLETS):
+        line.daemon.recorder.post(entry)
+    line.sleep(0.3)
+    two_cameras.save_pictures(line.records)
+    model = load_recipe(OLD_RECIPE)
+    save_recipe(join_cameras({"top": model, "edge": model}), line.records / "drafts/both")
+    browser = site.browser("technician1")
+
+    assert shown(found := browser.get("tablets", camera="edge", reason="defect")) == [4, 3]
+    assert re.findall(r'src="picture\?tablet=3([^"]*)"', found.text) == ["&amp;view=1", ""]
+    assert browser.get("picture", tablet=3, view=1).content != browser.get("picture", tablet=3).content
+    assert "No view from edge" in words(browser.get("tablet", tablet=5))
+    browser.send("mark", tablet=3, label="defective", kind="spot", camera="top")
+    assert "Marked defective (spot) in top" in words(browser.get("tablet", tablet=3))
+    assert "Thickness (edge)" in words(browser.get("trends"))
+
+    camera = hidden(browser.get("tune", name="both", camera="edge"), "camera")
+    browser.send("start-tuning", name="both", camera=camera, sensitivity=1.1)
+    assert {"--camera=edge", "--sensitivity=1.1"} <= set(started[0].words)
+
+    [first] = (status := line.daemon.status)["cameras"]
+    dim = {"light": {"drift": -0.2, "warning": 0.1, "fault": 0.3}}
+    cameras = [first | {"name": "top", "is_lost": True}, first | {"name": "edge", "drift": dim}]
+    site.board.post(status | {"cameras": cameras})
+    assert "top: lost edge: light drifting" in words(browser.client.get("/panel"))
+    assert 'pillgate_camera_lost{camera="top"} 1.0' in browser.client.get("/metrics").text

@@ -19,7 +19,9 @@ from tests.kit import wait_for
 
 
 def opened(folder, said, **page):
-    console = WebConsole(Board("station", folder, lambda: None), PageConfig(port=0, **page), folder, None)
+    console = WebConsole(
+        Board("station", folder, lambda camera: None), PageConfig(port=0, **page), folder, None
+    )
     return open_server(console, SimpleNamespace(send=said.append))
 
 

@@ -38,7 +38,8 @@ def take_steps(tell: Ask, config_file: Path | None) -> None:
             case "sorting":
                 _sort(tell, step, config_file)
             case "cable":
-                _pull_cable(tell, CABLES[step["cable"]])
+                camera = step["camera"]
+                _pull_cable(tell, f"the cable of camera {camera}" if camera else CABLES[step["cable"]])
             case "feed":
                 _feed(tell, step)
             case "reconcile":

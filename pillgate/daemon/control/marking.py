@@ -21,11 +21,17 @@ class Marking:
         self._context = context
 
     async def mark_tablet(
-        self, caller: Caller, tablet: int, label: Label, kind: str | None = None, reason: str = ""
+        self,
+        caller: Caller,
+        tablet: int,
+        label: Label,
+        kind: str | None = None,
+        reason: str = "",
+        camera: str | None = None,
     ) -> Report:
         records = self._context.records
         return await self._audit(
-            caller, reason, lambda database: marking(database, records, tablet, label, kind)
+            caller, reason, lambda database: marking(database, records, tablet, label, kind, camera)
         )
 
     async def unmark_tablet(self, caller: Caller, tablet: int, reason: str = "") -> Report:

@@ -1,11 +1,12 @@
 """Watches the line while a person pulls a cable: it must pass, then stop passing, then pass again."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
 from pillgate.core.alarms import Alarm
 from pillgate.core.time import HostTime
-from pillgate.records.qualification.evidence import Cable, CableResult
+from pillgate.records.qualification.evidence import Cable, CableResult, Pull
 
 ALARMS = {Cable.CAMERA: Alarm.CAMERA_LOST, Cable.PLC: Alarm.PLC_LOST}
 PASSES = 5  # that show a line to be passing
@@ -40,18 +41,27 @@ _OVERDUE = {
 class CableWatch:
     """It takes the time and the line's counts as arguments, at each step of the main loop."""
 
-    def __init__(self, cable: Cable, time: HostTime, counts: LineCounts) -> None:
-        self.cable, self.phase, self.advice = cable, CablePhase.PASSING, ""
+    def __init__(self, pull: Pull, time: HostTime, counts: LineCounts) -> None:
+        self.pull, self.phase, self.advice = pull, CablePhase.PASSING, ""
         self._first = self._at_phase = self._last = counts
         self._since = time
-        self._result = CableResult(cable=cable, fault=None)
+        self._result = CableResult(cable=pull.cable, camera=pull.camera, fault=None)
 
-    def follow(self, time: HostTime, counts: LineCounts, alarms: set[Alarm]) -> None:
+    def follow(
+        self, time: HostTime, counts: LineCounts, alarms: set[Alarm], lost: Sequence[str] = ()
+    ) -> None:
+        """`lost` names the cameras that are lost. Only one that is lost alone is proved to stop the line."""
+        others = [name for name in lost if name != self.pull.camera] if self.pull.camera else []
         new_passes, self._last = counts.passed - self._last.passed, counts
-        is_out, passed = ALARMS[self.cable] in alarms, counts.passed - self._at_phase.passed
+        is_out, passed = ALARMS[self.pull.cable] in alarms, counts.passed - self._at_phase.passed
         match self.phase:
             case CablePhase.PASSING if passed >= PASSES and not alarms:
                 self._enter(CablePhase.PULL, time)
+            case CablePhase.PULL if is_out and others:
+                self.advice = (
+                    f"Camera {others[0]} was lost. Plug it in again; only {self.pull.camera} is tested now."
+                )
+                self._enter(CablePhase.PASSING, time)
             case CablePhase.PULL if is_out:
                 self._enter(CablePhase.OUT, time, passed_before=counts.passed - self._first.passed)
             case CablePhase.OUT if not is_out:
@@ -67,7 +77,7 @@ class CableWatch:
 
     def _plugged_in(self, time: HostTime) -> None:
         out_s, rejected = time - self._since, self._last.rejected - self._at_phase.rejected
-        if out_s < SHORTEST_OUT_S or (self.cable is Cable.PLC and rejected < SEEN_WHILE_OUT):
+        if out_s < SHORTEST_OUT_S or (self.pull.cable is Cable.PLC and rejected < SEEN_WHILE_OUT):
             self.advice = "That was too short, or no tablets came meanwhile. Do it again."
             self._enter(CablePhase.PASSING, time)
         else:

@@ -20,6 +20,7 @@ from pillgate.daemon.qualifying.cables import CablePhase, CableWatch, LineCounts
 from pillgate.daemon.qualifying.feeds import read_feed
 from pillgate.daemon.qualifying.installation import survey_installation
 from pillgate.daemon.station import differences
+from pillgate.daemon.traceability import stated_cameras
 from pillgate.inference.provenance import describe
 from pillgate.records.qualification import evidence
 from pillgate.records.qualification.evidence import Ending, Qualification, Reconciliation, TrayFeed
@@ -57,10 +58,12 @@ class Qualifying:
             return {"step": None}
         one = known[-1]
         tray, run = one.next_feed or (None, None)
+        pull = one.next_cable
         return {
             "qualification": one.name,
             "step": one.step,
-            "cable": one.next_cable,
+            "cable": pull and pull.cable,
+            "camera": pull and pull.camera,
             "tray": tray,
             "run": run,
             "holds_gates": one.holds_gates,
@@ -95,14 +98,16 @@ class Qualifying:
 
     def _station(self) -> Report:
         station, status = self._context.station, self._daemon.status
-        name, calibration = station.recipe_path.name, station.calibrations[0]
+        name = station.recipe_path.name
         approval = self._daemon.register.approval(name, station.recipe.digest)
         return {
             "station": status["station"],
             "recipe": describe(station.recipe.settings.provenance)
             | {"name": name, "approval": asdict(approval) if approval else None},
-            "calibration": calibration.model_dump(mode="json", include={"taken", "who", "version"})
-            | {"camera": str(calibration.camera)},
+            "cameras": [
+                stated.model_dump(mode="json", exclude={"limits"}) | {"scan": camera.config.camera.scan.value}
+                for stated, camera in zip(stated_cameras(station), station.cameras, strict=True)
+            ],
             "engines": status["engines"],
             "caution": station.caution,
             "settings": station.facts,
@@ -136,7 +141,7 @@ class Qualifying:
             context.check_between_batches()
             assert one.next_cable
             watch = CableWatch(one.next_cable, context.now(), self._counts())
-            batch = f"{_batch_prefix(one)}{one.next_cable}-{secrets.token_hex(3)}"
+            batch = f"{_batch_prefix(one)}{one.next_cable.cable}-{secrets.token_hex(3)}"
             await self._operator.change_batch(caller, batch)
             self._test = test = _CableTest(watch, context.now())
             test.end = self._daemon.tasks.submit(self._see_out(caller, one.name, batch, test))
@@ -152,12 +157,16 @@ class Qualifying:
         maybe_passed = totals["unconfirmed"] + totals["rejected"].get(Reason.NEIGHBOUR, 0)
         return LineCounts(totals["passed"], sum(totals["rejected"].values()), maybe_passed)
 
+    def _lost_cameras(self) -> list[str]:
+        time = self._context.now()
+        return [one.viewpoint.name for one in self._daemon.pipeline.cameras if one.is_lost(time)]
+
     async def _see_out(self, caller: Caller, name: str, batch: str, test: _CableTest) -> None:
         """A test whose terminal falls silent is forgotten, unless it has failed."""
         context, watch = self._context, test.watch
 
         def is_over() -> bool:
-            watch.follow(context.now(), self._counts(), set(self._daemon.health.alarms))
+            watch.follow(context.now(), self._counts(), set(self._daemon.health.alarms), self._lost_cameras())
             is_silent = context.now() - test.renewed > LEASE_S
             return is_silent or test.in_tray is not None or self._production.batch != batch
 

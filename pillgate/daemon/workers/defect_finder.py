@@ -5,7 +5,7 @@ that, and a line that is short of time does without.
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import partial
@@ -24,13 +24,14 @@ from pillgate.imaging.pixels import Picture
 from pillgate.imaging.product import Crop
 from pillgate.inference.defects.analyser import DefectAnalyser
 from pillgate.inference.defects.drawing import outlined
-from pillgate.inference.recipe import load_recipe
-from pillgate.records.entries import DefectRow, Entry, Judged, Row, ViewRow
+from pillgate.inference.recipe import Recipe, load_recipe
+from pillgate.records.entries import DefectRow, Entry, Judged, ViewRow, worst_first
 
 PATIENCE_S = 0.03  # of a bundle of rows
 REST_FACTOR = 3  # times as long as a bundle has waited, so that a backlog of rows is never held up
 REST_AFTER_LATE_S = 0.5
 NICENESS = 10
+_TOUCHING, _DOUBTFUL, _DEFECTIVE = 1, 2, 3  # urgencies
 NOT_NAMED = (DefectRow(None),)
 
 
@@ -40,9 +41,24 @@ class Analysed(NamedTuple):
     draw: Callable[[], Picture] | None  # gives the tablet with its defects outlined
 
 
+class _Model(NamedTuple):
+    analyser: DefectAnalyser
+    mm_per_px: float
+
+
 class _Loaded(NamedTuple):
     recipe_id: str
-    analyser: DefectAnalyser
+    cameras: list[str]
+    models: list[_Model]  # by camera
+
+
+class _Suspect(NamedTuple):
+    """A view whose picture may show a defect."""
+
+    urgency: int
+    image_id: int
+    camera: int
+    reason: Reason
 
 
 class DefectFinder:
@@ -57,21 +73,21 @@ class DefectFinder:
     def follow(self, station: Mapping[str, Any]) -> Future[None]:
         """Loads the station's recipe, from its facts as the audit trail has them."""
         self._dust_mm = station.get("belt.dust_mm", DUST_MM)
-        return self._thread.submit(self._load, Path(station["recipe.path"]), station.get("recipe.id"))
+        folder, cameras = Path(station["recipe.path"]), station.get("cameras") or [""]
+        return self._thread.submit(self._load, folder, station.get("recipe.id"), cameras)
 
-    def _load(self, folder: Path, recipe_id: str | None) -> None:
-        if self._loaded and self._loaded.recipe_id == recipe_id:
+    def _load(self, folder: Path, recipe_id: str | None, cameras: list[str]) -> None:
+        if self._loaded and (self._loaded.recipe_id, self._loaded.cameras) == (recipe_id, cameras):
             return
         self._loaded = None
         try:
             compile_all()
             recipe = load_recipe(folder)
-            analyser = DefectAnalyser(recipe)
-            analyser.prepare()
+            models = [_prepared(recipe.for_camera(name)) for name in cameras]
         except Exception as error:  # whatever it is, the rows must still be written
             self._complain(str(error))
             return
-        self._loaded = _Loaded(recipe.id, analyser)
+        self._loaded = _Loaded(recipe.id, cameras, models)
         del recipe  # with its networks, which are most of it
         give_back_memory()
         if self._loaded.recipe_id != recipe_id:
@@ -87,34 +103,28 @@ class DefectFinder:
             self._rests_until = HostTime(began + REST_AFTER_LATE_S)
         if not loaded or began < self._rests_until:
             return {}
-        wanted = [
-            (_urgency(one, view), image_id, one)
-            for one in tablets
-            if one.setup.recipe == loaded.recipe_id
-            for image_id, view in one.pictured.items()
+        suspects = [
+            suspect for one in tablets if one.setup.recipe == loaded.recipe_id for suspect in _suspects(one)
         ]
-        wanted.sort(key=lambda one: -one[0])
-        jobs = {
-            image_id: self._thread.submit(self._analysed, loaded.analyser, judged, image_id)
-            for urgency, image_id, judged in wanted
-            if urgency
-        }
+        suspects.sort(key=lambda one: -one.urgency)
+        jobs = {one.image_id: self._thread.submit(self._analysed, loaded, one) for one in suspects}
         done, waiting = wait(jobs.values(), self._patience_s)
         for job in waiting:
             job.cancel()
         self._rests_until = HostTime(now() + REST_FACTOR * min(now() - began, self._patience_s))
         return {image_id: found for image_id, job in jobs.items() if job in done and (found := job.result())}
 
-    def _analysed(self, analyser: DefectAnalyser, judged: Judged, image_id: int) -> Analysed | None:
+    def _analysed(self, loaded: _Loaded, suspect: _Suspect) -> Analysed | None:
         try:
-            if (patch := self._ring.patch(image_id)) is None:
+            if (patch := self._ring.patch(suspect.image_id)) is None:
                 return None
-            _, anomaly_map = self._ring.anomaly_map(image_id, patch) or (None, None)
+            analyser, mm_per_px = loaded.models[suspect.camera]
+            _, anomaly_map = self._ring.anomaly_map(suspect.image_id, patch) or (None, None)
             crop = None
             if anomaly_map is not None:  # the very crop that was scored
-                first = analyser.product.crops(patch, self._dust_mm / judged.setup.mm_per_px)[0]
+                first = analyser.product.crops(patch, self._dust_mm / mm_per_px)[0]
                 crop = first if isinstance(first, Crop) else None
-            defects = analyser.find(patch, Reason(judged.row.reason), crop, anomaly_map)
+            defects = analyser.find(patch, suspect.reason, crop, anomaly_map)
         except Exception as error:  # one odd picture must not cost the records
             self._complain(f"A picture could not be analysed: {error}")
             return None
@@ -140,26 +150,40 @@ def with_defects(entries: Sequence[Entry], analysed: Mapping[int, Analysed]) -> 
 
 
 def _with_defects(judged: Judged, analysed: Mapping[int, Analysed]) -> Judged:
-    views = []
-    for image_id, view in zip(judged.image_ids, judged.views, strict=True):
-        defects = analysed[image_id].defects if image_id in analysed else ()
-        if image_id and not defects and _urgency(judged, view) > 1:
-            defects = NOT_NAMED
-        views.append(view._replace(defects=defects))
-    return replace(judged, views=tuple(views))
+    found = {}
+    for suspect in _suspects(judged):
+        named = analysed[suspect.image_id].defects if suspect.image_id in analysed else ()
+        found[suspect.camera] = named or (NOT_NAMED if suspect.urgency >= _DOUBTFUL else ())
+    views = tuple(view._replace(defects=found.get(view.camera, ())) for view in judged.views)
+    return replace(judged, views=views)
 
 
-def _is_defective(row: Row) -> bool:
-    return Reason(row.reason).is_defect or (row.score is not None and row.score > 1)
+def _suspects(judged: Judged) -> Iterator[_Suspect]:
+    if not judged.pictured:
+        return
+    row, worst = judged.row, worst_first(judged.row.reason, judged.views)[0]
+    is_defective = Reason(row.reason).is_defect
+    for image_id, view in judged.pictured.items():
+        reason = _reason_of(view, row.reason if view is worst else Reason.GOOD)
+        if reason.is_defect:
+            yield _Suspect(_DEFECTIVE, image_id, view.camera, reason)
+        elif is_defective:  # its rows are counted as defects, so another view's doubts stay out
+            continue
+        elif reason is Reason.UNVERIFIED or (row.verdict != "reject" and view.was_close_call):
+            yield _Suspect(_DOUBTFUL, image_id, view.camera, reason)
+        elif reason is Reason.TOUCHING:
+            yield _Suspect(_TOUCHING, image_id, view.camera, reason)
 
 
-def _is_doubtful(row: Row) -> bool:
-    return row.reason == Reason.UNVERIFIED or (row.verdict != "reject" and row.was_close_call)
+def _reason_of(view: ViewRow, otherwise: str) -> Reason:
+    """No one view shows wrong faces."""
+    if view.reason not in (None, Reason.GOOD):
+        return Reason(view.reason)
+    return Reason.GOOD if otherwise == Reason.WRONG_FACES else Reason(otherwise)
 
 
-def _urgency(judged: Judged, view: ViewRow) -> int:
-    """0 if its picture can show no defect."""
-    row = judged.row
-    if _is_defective(row):
-        return 3
-    return 2 if _is_doubtful(row) else int(row.reason == Reason.TOUCHING)
+def _prepared(model: Recipe) -> _Model:
+    analyser = DefectAnalyser(model)
+    analyser.prepare()
+    assert model.settings.mm_per_px, "A station runs only a recipe of known scale."
+    return _Model(analyser, model.settings.mm_per_px)

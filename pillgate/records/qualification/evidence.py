@@ -29,6 +29,19 @@ class Cable(StrEnum):
     PLC = "plc"
 
 
+class Pull(NamedTuple):
+    """One test of a cable."""
+
+    cable: Cable
+    camera: str = ""
+
+    @property
+    def words(self) -> str:
+        if self.camera:
+            return f"Cable of camera {self.camera} pulled"
+        return "Camera's cable pulled" if self.cable is Cable.CAMERA else "PLC's cable pulled"
+
+
 class Observed(BaseModel):
     """The audit entry's own fields are added when it is read."""
 
@@ -50,6 +63,7 @@ class SortingResult(Observed):
 
 class CableResult(Observed):
     cable: Cable
+    camera: str = ""  # the name of the one whose cable it is, on a station with several
     fault: str | None  # None if it passed
     passed_before: int = 0
     out_s: float | None = None  # for how long its alarm stood
@@ -97,8 +111,9 @@ class Qualification:
     start: AuditEntry
     plan: StudyPlan
     installation: dict[str, Any]
+    cameras: list[str]  # their names; a lone camera's is empty
     sorting: SortingResult | None = None
-    cables: dict[Cable, CableResult] = field(default_factory=dict)
+    cables: dict[Pull, CableResult] = field(default_factory=dict)
     feeds: list[TrayFeed] = field(default_factory=list)
     reconciliations: list[Reconciliation] = field(default_factory=list)
     feeding: int | None = None  # the challenge of a feed that has not been counted
@@ -112,8 +127,13 @@ class Qualification:
         return is_missorting or any(one.fault for one in self.cables.values())
 
     @property
-    def next_cable(self) -> Cable | None:
-        return next((cable for cable in Cable if cable not in self.cables), None)
+    def pulls(self) -> list[Pull]:
+        """Each camera's cable in turn, and then the PLC's."""
+        return [*(Pull(Cable.CAMERA, name) for name in self.cameras), Pull(Cable.PLC)]
+
+    @property
+    def next_cable(self) -> Pull | None:
+        return next((pull for pull in self.pulls if pull not in self.cables), None)
 
     @property
     def next_feed(self) -> tuple[Tray, int] | None:
@@ -145,7 +165,8 @@ class Qualification:
             if not self.sorting or not result.has_passed:  # a failure stands, whatever follows it
                 self.sorting = result
         elif entry.action == CABLE_TESTED:
-            self.cables[Cable(entry.new["cable"])] = CableResult(**observed())
+            tested = CableResult(**observed())
+            self.cables[Pull(tested.cable, tested.camera)] = tested
         elif entry.action == FEED_STARTED:
             self.feeding, self.holds_gates = int(entry.new["challenge"]), True
         elif entry.action == FEED_COUNTED:
@@ -165,8 +186,9 @@ def qualifications(database: sqlite3.Connection) -> list[Qualification]:
     for entry in audit.entries(database, clause, SORTING_PASSED, SORTING_FAILED):
         try:
             if entry.action == STARTED:
-                plan = StudyPlan(**entry.new["plan"])
-                found.append(Qualification(str(entry.old), entry, plan, dict(entry.new["installation"])))
+                plan, installation = StudyPlan(**entry.new["plan"]), dict(entry.new["installation"])
+                cameras = [str(one["name"]) for one in installation["cameras"]]
+                found.append(Qualification(str(entry.old), entry, plan, installation, cameras))
             elif found and not found[-1].ending:
                 found[-1].take(entry)
         except (ValueError, LookupError, TypeError):

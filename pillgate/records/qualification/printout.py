@@ -16,8 +16,9 @@ from pillgate.records.documents.model import (
     SignatureLines,
     Tone,
 )
+from pillgate.records.qualification.evidence import Cable, Pull
 from pillgate.records.qualification.plan import GOOD
-from pillgate.records.qualification.verdict import CABLES, percent
+from pillgate.records.qualification.verdict import percent
 from pillgate.records.times import to_the_second
 
 Summary = dict[str, Any]
@@ -119,7 +120,7 @@ def _signatures(report: Summary) -> Blocks:
 
 def _installation(report: Summary) -> Blocks:
     found = report["installation"]
-    recipe, calibration, settings = found["recipe"], found["calibration"], found["settings"]
+    recipe, settings = found["recipe"], found["settings"]
     gate, link = settings["gate.kind"], settings["plc.link"]
     made = "Not stated"
     if recipe["author"]:
@@ -137,8 +138,7 @@ def _installation(report: Summary) -> Blocks:
             ("Recipe made", made),
             ("Recipe approved", approval or "No"),
             ("Detector", f"{stages}, on {' and '.join(engines)}. It is static and deterministic."),
-            ("Camera", f"{calibration['camera']}; scan: {settings['camera.scan']}"),
-            ("Calibration", f"{settings['calibration.id']}, {_by(calibration['taken'], calibration['who'])}"),
+            *(row for camera in found["cameras"] for row in _camera_rows(camera)),
             (
                 "Machine",
                 f"{settings['belt.lanes']} lanes; gate: {gate}; link: {link}",
@@ -146,6 +146,15 @@ def _installation(report: Summary) -> Blocks:
             ("Caution", found["caution"] or "None"),
         ]
     )
+
+
+def _camera_rows(camera: Summary) -> list[tuple[str, str]]:
+    name, calibration = camera["name"], camera["calibration"]
+    device = f"{camera['device']}; scan: {camera['scan']}"
+    taken = f"{calibration['id']}, {_by(calibration['taken'], calibration['who'])}"
+    if not name:
+        return [("Camera", device), ("Calibration", taken)]
+    return [(f"Camera {name}", f"{device}; sees the {camera['sees']}"), (f"Calibration of {name}", taken)]
 
 
 def _safety(report: Summary) -> Blocks:
@@ -178,7 +187,7 @@ def _safety(report: Summary) -> Blocks:
     rows: list[list[Cell]] = [[label, *(_number(one[key]) for one in cables)] for label, key in lines.items()]
     rows.append(["Done", *(_by(one["time"], one["who"]) for one in cables)])
     rows.append(["Result", *(RESULTS[not one["fault"]] for one in cables)])
-    yield Grid(("", *(CABLES[one["cable"]] for one in cables)), rows)
+    yield Grid(("", *(Pull(Cable(one["cable"]), one["camera"]).words for one in cables)), rows)
 
 
 def _number(value: float | None) -> str:

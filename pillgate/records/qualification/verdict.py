@@ -8,7 +8,6 @@ from pillgate.core.roles import Subject
 from pillgate.records import audit
 from pillgate.records.database import RecordsSnapshot
 from pillgate.records.qualification.evidence import (
-    Cable,
     Observed,
     Qualification,
     find_qualification,
@@ -20,7 +19,6 @@ from pillgate.records.signatures import read_signatures
 from pillgate.records.times import iso
 
 MOST_UNJUDGED = 0.1
-CABLES = {Cable.CAMERA: "Camera's cable pulled", Cable.PLC: "PLC's cable pulled"}
 
 
 @dataclass(frozen=True)
@@ -57,8 +55,8 @@ def _safety(qualification: Qualification) -> Iterator[Criterion]:
         yield Criterion(name, limit, "; ".join(counts), sorting.has_passed)
     else:
         yield _untested(name, limit)
-    for cable, name in CABLES.items():
-        limit, result = "Stops passing, and recovers", qualification.cables.get(cable)
+    for pull in qualification.pulls:
+        name, limit, result = pull.words, "Stops passing, and recovers", qualification.cables.get(pull)
         yield (
             Criterion(name, limit, result.fault or "It did", not result.fault)
             if result

@@ -1,4 +1,4 @@
-"""A batch's rejects by lane, by reason and by kind, and a warning for any lane or kind that stands out."""
+"""A batch's rejects by lane, reason, kind and camera, and a warning for a lane or kind that stands out."""
 
 import math
 import sqlite3
@@ -10,17 +10,16 @@ from pydantic import StrictStr
 
 from pillgate.core.verdicts import Reason
 from pillgate.records import audit
-from pillgate.records.batches import DEFECT_REASONS, IS_DEFECTIVE
+from pillgate.records.batches import DEFECT_REASONS, IS_DEFECTIVE, Batch
 from pillgate.records.database import Whole, check_cell
+from pillgate.records.report.station import station_of
 
 RECENT = 5000  # tablets; a fault that has just begun would be lost in a long batch's totals
 TIMES_AS_OFTEN = 1.5  # a smaller difference is real in any batch that is long enough, and nothing to act on
 CHANCE = 0.001  # of a false warning from one look, shared among all the comparisons
 # The other reasons, such as lateness and holds, befall all lanes at once.
 FEEDING_REASONS = Reason.TOUCHING.value, Reason.CUT_OFF.value, Reason.ACROSS_LANES.value
-_IS_WORST = (
-    "rank = 1 AND (camera = 0 OR camera = (SELECT min(camera) FROM defects WHERE tablet = own.tablet))"
-)
+UNMATCHED_REASONS = Reason.MISSING_VIEW.value, Reason.EXTRA_VIEW.value, Reason.AMBIGUOUS_VIEW.value
 _COUNTS = tuple[
     list[tuple[Whole, int]], list[tuple[Whole, StrictStr, int]], list[tuple[StrictStr, StrictStr, int]]
 ]
@@ -33,6 +32,15 @@ class LaneRejects:
     rejected: int = 0
     defective: int = 0
     badly_fed: int = 0  # touching, cut off or across lanes
+    unmatched: int = 0  # the cameras' views of it were too few, too many or in doubt
+
+
+@dataclass
+class CameraRejects:
+    camera: str
+    defective: int = 0  # in its view
+    decided: int = 0  # those of them whose worst view it had, so that each tablet counts once
+    missed: int = 0  # tablets of which only other cameras gave a view
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,7 @@ class Breakdown:
     lanes: list[LaneRejects]
     reasons: dict[str, int]  # the most common first
     kinds: dict[str, int]  # of the defective tablets; likewise
+    cameras: list[CameraRejects] = field(default_factory=list)  # none on a station with one
     warnings: list[StandOut] = field(default_factory=list)
 
 
@@ -61,7 +70,25 @@ def breakdown(database: sqlite3.Connection, name: str | None = None) -> Breakdow
     whole = _counted(database, batch.name, first, last)
     recent = _counted(database, batch.name, last - RECENT + 1, last) if batch.tablets > RECENT else None
     whole.warnings = stand_outs(whole, recent)
+    whole.cameras = _by_camera(database, batch, whole.reasons.get(Reason.MISSING_VIEW, 0))
     return whole
+
+
+def _by_camera(database: sqlite3.Connection, batch: Batch, missing: int) -> list[CameraRejects]:
+    """`missing` counts the tablets that lack a view."""
+    names = station_of(database, batch).camera_names
+    cameras = [CameraRejects(name, missed=missing) for name in names]
+    is_found = f"{IS_DEFECTIVE} AND views.reason IN {DEFECT_REASONS}"
+    query = (
+        f"SELECT camera, sum({is_found}), sum({is_found} AND rank = 1), sum(tablets.reason = :missing) "
+        "FROM tablets CROSS JOIN views ON tablet = id WHERE id BETWEEN :first AND :last "
+        f"AND challenge IS NULL AND ({IS_DEFECTIVE} OR tablets.reason = :missing) GROUP BY 1"
+    )
+    values = {"missing": Reason.MISSING_VIEW.value, "first": batch.ids[0], "last": batch.ids[1]}
+    for number, defective, decided, seen in database.execute(query, values) if names else ():
+        if number in range(len(names)):
+            cameras[number] = CameraRejects(names[number], defective or 0, decided or 0, missing - seen)
+    return cameras
 
 
 def _counted(database: sqlite3.Connection, name: str, first: int, last: int) -> Breakdown:
@@ -72,8 +99,8 @@ def _counted(database: sqlite3.Connection, name: str, first: int, last: int) -> 
         for query in (
             f"SELECT lane, count(*) FROM tablets WHERE verdict != 'reject' AND {within} GROUP BY 1",
             f"SELECT lane, reason, count(*) FROM tablets WHERE verdict = 'reject' AND {within} GROUP BY 1, 2",
-            "SELECT kind, reason, count(*) FROM defects AS own CROSS JOIN tablets ON id = tablet "
-            f"WHERE tablet BETWEEN {first} AND {last} AND {_IS_WORST} AND kind NOT NULL "
+            "SELECT kind, reason, count(*) FROM defects CROSS JOIN tablets ON id = tablet "
+            f"WHERE tablet BETWEEN {first} AND {last} AND rank = 1 AND kind NOT NULL "
             f"AND {IS_DEFECTIVE} AND challenge IS NULL GROUP BY 1, 2",
         )
     )
@@ -91,6 +118,8 @@ def _counted(database: sqlite3.Connection, name: str, first: int, last: int) -> 
             kinds[reason] += count
         elif reason in FEEDING_REASONS:
             lane.badly_fed += count
+        elif reason in UNMATCHED_REASONS:
+            lane.unmatched += count
     for kind, reason, count in named:  # the reason stands in only where no defect was named
         kinds[reason] -= count
         kinds[kind] += count
@@ -127,11 +156,12 @@ def _lanes(counts: Breakdown, when: str) -> Iterator[Comparison]:
     for key, together, words, cure in (
         ("defective", 1, "defective", "Check its chute, and the light and the belt in that lane."),
         ("badly_fed", 2, "touching or out of place", "Check its feeder and guide rails."),
+        ("unmatched", 2, "not matched between the cameras", "Check whether they roll or slide there."),
     ):
         total = sum(getattr(lane, key) for lane in counts.lanes)
         for lane in counts.lanes:
             own, others = getattr(lane, key), counts.seen - lane.seen
-            if others:
+            if others and total:
                 chance = chance_of_excess(own // together, lane.seen, (total - own) // together, others)
                 message = (
                     f"Lane {lane.lane} stands out {when}: {own / lane.seen:.1%} of its tablets were {words}, "

@@ -1,29 +1,27 @@
 """The reject browser: rejected and doubtful tablets, with their measurements, defects and pictures."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
-
-from pydantic import StrictStr
 
 from pillgate.core.errors import BadInput
 from pillgate.core.verdicts import Reason
 from pillgate.records import audit
 from pillgate.records.batches import batches, check_tablet_ids
-from pillgate.records.database import Number, RecordsSnapshot, Whole, check_cell
-from pillgate.records.entries import CLOSE_CALL, DefectRow, Row, Setup
-from pillgate.records.pictures import HEAT_MAP, LAST_NUMBER, PICTURE, picture_path
+from pillgate.records.database import RecordsSnapshot
+from pillgate.records.entries import CLOSE_CALL
+from pillgate.records.pictures import LAST_NUMBER
+from pillgate.records.queries.views import CameraIndex, ViewRecord, row_of, view_records
 from pillgate.records.times import iso
 
 MOST_COUNTED = 10_000
 LONGEST_PAGE = 1000
-MEASURES = "length_mm", "width_mm", "colour_delta_e"
 
 
 def of_worst_defect(column: str) -> str:
     """In SQL, for a row of `tablets`."""
-    return f"(SELECT {column} FROM defects WHERE tablet = tablets.id ORDER BY rank, camera)"
+    return f"(SELECT {column} FROM defects WHERE tablet = tablets.id ORDER BY rank)"
 
 
 KIND = f"coalesce({of_worst_defect('kind')}, reason)"  # if no defect was named, the reason stands in
@@ -33,8 +31,6 @@ _HAS_KIND = (
 )
 _HAD_DOUBT = f"(verifier_score IS NOT NULL AND (verdict = 'reject' OR stage1_score > {CLOSE_CALL}))"
 _IS_DOUBTFUL = f"({_HAD_DOUBT} OR reason = '{Reason.UNVERIFIED}')"
-_VIEW = tuple[Whole, Number | None, Number | None, Number | None]
-_DEFECT = tuple[Whole, StrictStr | None, Number | None, Number | None, Number | None, Number | None]
 
 
 class Shown(StrEnum):
@@ -77,6 +73,7 @@ class RejectFilter:
     lane: int | None = None
     reason: str | None = None
     kind: str | None = None  # of any of its defects
+    camera: str | None = None  # the name of one that found a fault, had a doubt, or missed the tablet
     since: float | None = None
     until: float | None = None
     min_score: float | None = None
@@ -110,13 +107,16 @@ class TabletRecord:
     verifier_score: float | None
     recipe: str
     calibration: str
+    views: list[ViewRecord]  # the one that decided it comes first
+    missed_by: list[str]  # the cameras that gave no view of it
+    defects: list[dict[str, Any]]  # of all its views, worst first
+    camera: str  # this and the rest are of the view that decided it
     mm_per_px: float
-    length_mm: float | None = None  # these three are from the first camera
-    width_mm: float | None = None
-    colour_delta_e: float | None = None
-    defects: list[dict[str, Any]] = field(default_factory=list)  # worst first: camera, and as `DefectRow`
-    picture: str | None = None  # the paths of those that are on disk
-    outlined: str | None = None
+    length_mm: float | None
+    width_mm: float | None
+    colour_delta_e: float | None
+    picture: str | None
+    outlined: str | None
 
 
 @dataclass(frozen=True)
@@ -155,6 +155,8 @@ def find_rejects(
         *(one for key, one in conditions.items() if values[key] is not None),
     ]
     where.append(_SHOWN[wanted.shown])
+    if wanted.camera is not None:
+        where.append(_is_due_to(database, CameraIndex(database, first, last), wanted.camera))
     if order is not RejectOrder.NEWEST:
         where.append("score IS NOT NULL")
     query = f"SELECT id FROM tablets WHERE {' AND '.join(where)} ORDER BY {sorting} LIMIT {MOST_COUNTED}"
@@ -163,8 +165,24 @@ def find_rejects(
     return RejectPage(tablet_records(database, page), len(found), page[-1] if len(found) > limit else None)
 
 
+def _is_due_to(database: RecordsSnapshot, index: CameraIndex, camera: str) -> str:
+    """In SQL, for a row of `tablets`."""
+    if camera not in index.names:
+        cure = f"Choose from: {', '.join(index.names)}" if index.names else "One camera saw them all"
+        raise BadInput(f"No camera named {camera!r} saw those tablets. {cure}.")
+    numbers = "".join(
+        f"WHEN setup = {setup} THEN {names.index(camera)} "
+        for setup, calibration in database.execute("SELECT id, calibration FROM setups")
+        if camera in (names := index.station(calibration).camera_names)
+    )
+    number = f"CASE {numbers}END" if numbers else "NULL"
+    is_suspect = f"views.reason != 'good' OR stage2_score NOT NULL AND views.stage1_score > {CLOSE_CALL}"
+    view = f"(SELECT ifnull({is_suspect}, 0) FROM views WHERE tablet = tablets.id AND camera = {number})"
+    return f"ifnull({view}, reason = '{Reason.MISSING_VIEW}' AND {number} NOT NULL)"
+
+
 def filter_choices(database: RecordsSnapshot, name: str | None = None) -> dict[str, list[Any]]:
-    """The `batches` that are here, newest first, and the `reasons`, `kinds` and `lanes` of one or of all."""
+    """The `batches` that are here, newest first, and what else one or all of them can be filtered by."""
     elsewhere = audit.archived(database)
     here = [one for one in batches(database, "ORDER BY id DESC") if one.tablets and one.name not in elsewhere]
     chosen = here if name is None else [audit.stored_batch(database, name)]
@@ -178,6 +196,7 @@ def filter_choices(database: RecordsSnapshot, name: str | None = None) -> dict[s
         "reasons": [reason.value for reason in Reason if reason in counted and reason != Reason.GOOD],
         "kinds": sorted(kind for (kind,) in database.execute(kinds, ids)),
         "lanes": sorted(lane for (lane,) in database.execute(lanes, latest)),
+        "cameras": CameraIndex(database, *ids).names,
     }
 
 
@@ -195,30 +214,26 @@ def find_tablet(database: RecordsSnapshot, number: int) -> TabletRecord:
 
 def tablet_records(database: RecordsSnapshot, numbers: list[int]) -> list[TabletRecord]:
     check_tablet_ids(database, numbers)
+    index = CameraIndex(database, min(numbers, default=0), max(numbers, default=0))
     records, batch = [], None
     for number in numbers:
         if batch is None or not batch.ids[0] <= number <= batch.ids[1]:
             clause = "WHERE first_tablet <= ? AND tablets > 0 ORDER BY id DESC LIMIT 1"
             batch = next(batches(database, clause, number), None)
-        records.append(_tablet_record(database, number, batch.name if batch else ""))
+        records.append(_tablet_record(database, number, batch.name if batch else "", index))
     return records
 
 
-def _tablet_record(database: RecordsSnapshot, number: int, batch: str) -> TabletRecord:
-    columns = ", ".join([_IS_DOUBTFUL, *Row._fields, *Setup._fields])
-    query = f"SELECT {columns} FROM tablets JOIN setups ON setups.id = setup WHERE tablets.id = ?"
-    is_doubtful, *cells = database.execute(query, (number,)).fetchone()
-    row, setup = Row(*cells[: len(Row._fields)]), Setup(*cells[len(Row._fields) :])
-
-    query = f"SELECT camera, {', '.join(MEASURES)} FROM views WHERE tablet = ? ORDER BY camera"
-    view = database.execute(query, (number,)).fetchone() or (0, None, None, None)
-    query = (
-        f"SELECT camera, {', '.join(DefectRow._fields)} FROM defects WHERE tablet = ? ORDER BY rank, camera"
-    )
-    defects = database.execute(query, (number,)).fetchall()
-    check_cell((view, defects), tuple[_VIEW, list[_DEFECT]], f"Tablet {number}")
-    _, length_mm, width_mm, colour_delta_e = view
-    picture, outlined = (picture_path(database.folder, number, kind) for kind in (PICTURE, HEAT_MAP))
+def _tablet_record(database: RecordsSnapshot, number: int, batch: str, index: CameraIndex) -> TabletRecord:
+    stored = row_of(database, number)
+    assert stored
+    row, setup = stored
+    (is_doubtful,) = database.execute(
+        f"SELECT {_IS_DOUBTFUL} FROM tablets WHERE id = ?", (number,)
+    ).fetchone()
+    station = index.station(setup.calibration)
+    views = view_records(database, database.folder, number, row, setup, station)
+    decider, seen_by = views[0], {view.camera for view in views}
     return TabletRecord(
         number,
         batch,
@@ -233,11 +248,14 @@ def _tablet_record(database: RecordsSnapshot, number: int, batch: str) -> Tablet
         row.verifier_score,
         setup.recipe,
         setup.calibration,
-        setup.mm_per_px,
-        length_mm,
-        width_mm,
-        colour_delta_e,
-        defects=[dict(zip(("camera", *DefectRow._fields), one, strict=True)) for one in defects],
-        picture=str(picture) if picture.is_file() else None,
-        outlined=str(outlined) if outlined.is_file() else None,
+        views=views,
+        missed_by=[name for name in station.camera_names if name not in seen_by],
+        defects=[defect for view in views for defect in view.defects],
+        camera=decider.camera,
+        mm_per_px=decider.mm_per_px,
+        length_mm=decider.length_mm,
+        width_mm=decider.width_mm,
+        colour_delta_e=decider.colour_delta_e,
+        picture=decider.picture,
+        outlined=decider.outlined,
     )

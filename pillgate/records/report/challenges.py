@@ -7,7 +7,6 @@ from typing import Any
 
 from pillgate.records import audit
 from pillgate.records.batches import DEFECT_REASONS, Batch
-from pillgate.records.times import iso
 
 
 def is_all_caught(counts: Mapping[str, Any]) -> bool:
@@ -32,18 +31,6 @@ def challenge_result(database: sqlite3.Connection, batch: Batch | None, number: 
         **_ending(attempts),
         "tablets": tablets,
     }
-
-
-def past_challenges(database: sqlite3.Connection, limit: int = 20) -> list[dict[str, Any]]:
-    """The latest, newest first, as the trail has them. One that is still running has no counts yet."""
-    started = "id IN (SELECT id FROM audit WHERE action = ? ORDER BY id DESC LIMIT ?)"
-    listed = []
-    for start in audit.entries(database, f"WHERE {started}", audit.CHALLENGE_STARTED, limit):
-        attempts = _attempts(database, start.new)
-        counts = attempts[-1].new if attempts else dict.fromkeys(("fed", "caught", "missed", "unjudged"))
-        began = {"challenge": start.new, "started": iso(start.time), "started_by": start.who}
-        listed.append(began | counts | _ending(attempts))
-    return listed[::-1]
 
 
 def _attempts(database: sqlite3.Connection, number: int) -> list[audit.AuditEntry]:

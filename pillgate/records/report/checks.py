@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from pillgate.core.alarms import Alarm
-from pillgate.records.report.quality import LIMITED
 from pillgate.records.times import to_the_second
 
 Report = dict[str, Any]
@@ -150,7 +149,7 @@ def _approval(report: Report) -> _Outcome:
 
 def _limits(report: Report) -> _Outcome:
     held = [limit for limit in report["limits"] if limit["result"]]
-    if failed := [LIMITED[limit["name"]][0].lower() for limit in held if limit["result"] == FAIL]:
+    if failed := [limit["quantity"].lower() for limit in held if limit["result"] == FAIL]:
         return FAIL, f"Not met: {'; '.join(failed)}."
     if not held:
         return None, "There is nothing to hold against them."

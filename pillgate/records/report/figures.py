@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from io import BytesIO
+from itertools import product
 from typing import Any
 
 from PIL import Image
@@ -12,16 +13,17 @@ from pillgate.records.database import RecordsSnapshot
 from pillgate.records.documents.charts import Chart, ChartPoint
 from pillgate.records.documents.model import Figure
 from pillgate.records.pictures import PICTURE, pictures_of
-from pillgate.records.queries.rejects import KIND, MEASURES, TabletRecord, of_worst_defect, tablet_records
-from pillgate.records.report.quality import LIMITED
-from pillgate.records.report.station import Bounds
+from pillgate.records.queries.rejects import KIND, TabletRecord, of_worst_defect, tablet_records
+from pillgate.records.queries.views import MEASURES
+from pillgate.records.report.quality import LIMITED, quantity
+from pillgate.records.report.station import StatedCamera, StationRecord
 
 EXAMPLES = 4  # of each kind
 LONGEST_SIDE_PX = 400
 
 
 def trend_charts(
-    trends: Mapping[str, Any], limits: Mapping[str, Bounds], label: Callable[[str], str] | None = None
+    trends: Mapping[str, Any], station: StationRecord, label: Callable[[str], str] | None = None
 ) -> list[Chart]:
     """`trends` is `Trends` as JSON. `label` shows a time in another zone than UTC."""
     if not (points := trends["points"]):
@@ -33,19 +35,20 @@ def trend_charts(
         label(one) if label else one[11:19] if is_one_day else one[5:16].replace("T", " ") for one in times
     ]
 
-    def chart(name: str, plotted: list[ChartPoint], remark: str = "") -> Chart:
+    def chart(name: str, camera: StatedCamera, plotted: list[ChartPoint], remark: str = "") -> Chart:
+        limits = station.limits | camera.limits
         bounds = [bound for bound in limits.get(name, ()) if bound is not None]
-        return Chart("{}, {}".format(*LIMITED[name]) + remark, plotted, x_title, bounds)
+        return Chart(f"{quantity(name, camera)}, {LIMITED[name][1]}{remark}", plotted, x_title, bounds)
 
     yields = [100 * point["passed"] / point["seen"] for point in points]
-    charts = [chart("yield_percent", list(map(ChartPoint, labels, yields)))]
-    for name in MEASURES:
-        if any(ranges := [point[name] for point in points]):
+    charts = [chart("yield_percent", StatedCamera(), list(map(ChartPoint, labels, yields)))]
+    for (number, camera), name in product(enumerate(station.cameras), MEASURES):
+        if any(ranges := [point["cameras"][number][name] for point in points]):
             plotted = [
                 ChartPoint(time, one["mean"], one["low"], one["high"]) if one else ChartPoint(time, None)
                 for time, one in zip(labels, ranges, strict=True)
             ]
-            charts.append(chart(name, plotted, ": mean and range of passed tablets"))
+            charts.append(chart(name, camera, plotted, ": mean and range of passed tablets"))
     return charts
 
 
@@ -80,12 +83,11 @@ def _figure(tablet: TabletRecord) -> Figure | None:
     picture.save(jpeg := BytesIO(), "JPEG", quality=90)
     found = [
         f"{one['kind']} {one['size_mm']:.2f} mm" if one["size_mm"] is not None else one["kind"]
-        for one in tablet.defects
+        for one in tablet.views[0].defects
         if one["kind"]
     ]
     if not found and tablet.length_mm is not None and tablet.width_mm is not None:
         found.append(f"{tablet.length_mm:.2f} by {tablet.width_mm:.2f} mm")
     score = "" if tablet.score is None else f", score {tablet.score:.2f}"
-    return Figure(
-        jpeg.getvalue(), f"No. {tablet.tablet}, lane {tablet.lane}{score}\n{', '.join(found)}".strip()
-    )
+    seen = ": ".join(filter(None, (tablet.camera and f"Camera {tablet.camera}", ", ".join(found))))
+    return Figure(jpeg.getvalue(), f"No. {tablet.tablet}, lane {tablet.lane}{score}\n{seen}".strip())

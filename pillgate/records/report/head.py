@@ -33,7 +33,8 @@ def decision_on(report: Report) -> dict[str, Any] | None:
 
 
 def head_rows(report: Report) -> list[tuple[str, str]]:
-    recipe, calibration, station = report["recipe"], report["calibration"], report["station"]
+    recipe, cameras = report["recipe"], report["cameras"]
+    station = report["station"] | ({"camera": None} if len(cameras) > 1 else {})
     ended = report["ended"] and f"{to_the_second(report['ended'])} UTC by {report['ended_by']}"
     rows = {
         "Product": report["product"] or recipe["product"],
@@ -43,11 +44,21 @@ def head_rows(report: Report) -> list[tuple[str, str]]:
         "Ended": ended or "still open",
         "Recipe": _stated(recipe, name="{}", version="version {}", id="id {}", product="for {}"),
         "Recipe's author": _stated(recipe, author="{}", date="on {:.10}", parent="from recipe {}"),
-        "Calibration": _stated(calibration, version="version {}", id="id {}", who="by {}", taken="on {:.10}"),
+        **{label: words for camera in cameras for label, words in _camera_rows(camera).items()},
         "Station": _stated(station, name="{}", host="on the PC {}", camera="camera {}"),
         "Software": report["software"] and f"pillgate {report['software']}",
     }
     return [(label, value or UNKNOWN) for label, value in rows.items()]
+
+
+def _camera_rows(camera: dict[str, Any]) -> dict[str, str]:
+    """A lone camera has no name, and the station's row says what it is."""
+    forms = {"version": "version {}", "id": "id {}", "who": "by {}", "taken": "on {:.10}"}
+    calibration = _stated(camera["calibration"], **forms)
+    if not (name := camera["name"]):
+        return {"Calibration": calibration}
+    device = _stated(camera, sees="sees the {}", mm_per_px="{:g} mm a pixel", device="{}")
+    return {f"Camera {name}": device, f"Calibration of {name}": calibration}
 
 
 def _stated(values: dict[str, Any], **forms: str) -> str:

@@ -31,25 +31,32 @@ from pillgate.records.report.checks import FAIL, PASS, Report, counted
 from pillgate.records.report.figures import examples, trend_charts
 from pillgate.records.report.head import decision_on, head_rows, result_in_words
 from pillgate.records.report.quality import LIMITED
+from pillgate.records.report.station import station_of
 from pillgate.records.report.summary import MOST_LISTED
 from pillgate.records.times import iso, to_the_second
 
 MOST_CHANGES = 2000
 _RESULTS: dict[str | None, Cell] = {PASS: Marked("PASS", "good"), FAIL: Marked("FAIL", "bad"), None: "n/a"}
 _SEVERITIES: dict[str, Cell] = {"critical": Marked("critical", "bad"), "major": Marked("major", "warning")}
+_OF_VIEWS = {
+    Reason.MISSING_VIEW: "a camera gave no view of the tablet.",
+    Reason.EXTRA_VIEW: "a camera saw an object that an earlier one had not seen in that place.",
+    Reason.AMBIGUOUS_VIEW: "a view could have been of more than one tablet.",
+    Reason.WRONG_FACES: "the views did not show one of each of the tablet's two faces.",
+}
 Blocks = Iterator[AnyBlock]
 
 
 def batch_printout(database: RecordsSnapshot, report: Report) -> Printout:
     name = report["batch"]
-    bounds = {limit["name"]: (limit["low"], limit["high"]) for limit in report["limits"]}
-    charts = trend_charts(report["trends"], bounds)
+    batch = audit.stored_batch(database, name)
+    charts = trend_charts(report["trends"], station_of(database, batch))
     blocks: list[AnyBlock] = [
         *_first_page(report),
         *_signatures(report),
         *_limits(report),
         *_tablets(report),
-        *_defects(report, examples(database, audit.stored_batch(database, name))),
+        *_defects(report, examples(database, batch)),
         *([Heading("Trends")] if charts else []),
         *charts,
         *_challenges(report),
@@ -134,10 +141,10 @@ def _limits(report: Report) -> Blocks:
         lacking = f"; {one['unmeasured']:,} not measured" if one["unmeasured"] else ""
         return f"{one['lowest']:.3f} to {one['highest']:.3f}, mean {one['mean']:.3f}{lacking}"
 
-    rows = [
-        (", ".join(filter(None, LIMITED[one["name"]])), limit(one), found(one), _RESULTS[one["result"]])
-        for one in report["limits"]
-    ]
+    def quantity(one: dict[str, Any]) -> str:
+        return ", ".join(filter(None, (one["quantity"], LIMITED[one["name"]][1])))
+
+    rows = [(quantity(one), limit(one), found(one), _RESULTS[one["result"]]) for one in report["limits"]]
     yield Heading("Limits")
     yield Grid(("Quantity", "Limit", "Found", "Result"), rows, "wwwl")
     yield Paragraph(
@@ -171,6 +178,16 @@ def _tablets(report: Report) -> Blocks:
             f"The {neighbours:,} counted as neighbour were judged good, but lay too near a reject to get a "
             "pass. On a belt, each may be in either bin."
         )
+    if explained := [
+        f"{_words(one).capitalize()}: {why}" for one, why in _OF_VIEWS.items() if one in reasons
+    ]:
+        yield Paragraph(" ".join(explained))
+    if cameras := report["rejects_by_camera"]:
+        counts = [
+            (one["camera"], *(f"{one[key]:,}" for key in ("defective", "decided", "missed")))
+            for one in cameras
+        ]
+        yield Grid(("Camera", "Found defective", "As the worst view", "Gave no view"), counts, "lrrr")
 
 
 def _defects(report: Report, pictures: dict[str, list[Figure]]) -> Blocks:
@@ -193,6 +210,12 @@ def _defects(report: Report, pictures: dict[str, list[Figure]]) -> Blocks:
         for one in defects["by_kind"]
     ]
     yield Grid(("Kind", "Severity", "As main defect", "Beside another", "Largest, mm"), kinds, "llrrr")
+    if names := [one["camera"] for one in report["rejects_by_camera"]]:
+        shown = [
+            (kind_in_words(one["kind"]), *(f"{one['by_camera'][name]:,}" for name in names))
+            for one in defects["by_kind"]
+        ]
+        yield Grid(("Kind, by the camera that saw it", *names), shown, "w" + "r" * len(names))
     yield Paragraph(
         "All these tablets were rejected. Each counts under the severity of its gravest defect. A kind that "
         "the recipe does not grade is critical. The software names the kinds, and may be mistaken. A "
@@ -245,10 +268,13 @@ def _plc(report: Report) -> Blocks:
 
 
 def _engines(report: Report) -> Blocks:
+    scales = {one["calibration"]["id"]: one["mm_per_px"] for one in report["cameras"]}
     setups = [
         (
-            *(one[key] for key in ("recipe", "calibration", "engine")),
-            f"{one['mm_per_px']:g}",
+            one["recipe"],
+            one["calibration"].replace("+", "\n"),
+            one["engine"],
+            "\n".join(f"{scales.get(each) or one['mm_per_px']:g}" for each in one["calibration"].split("+")),
             f"{one['tablets']:,}",
         )
         for one in report["setups"]

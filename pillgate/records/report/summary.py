@@ -47,7 +47,8 @@ def report(database: RecordsSnapshot, name: str, *, verifies: bool = False) -> d
     events = _events(database, batch)
     seal = audit.seals(database).get(name)
     station = station_of(database, batch)
-    found = defects(database, batch, station.severities)
+    found = defects(database, batch, station)
+    rejects = breakdown(database, name)
     signatures = read_signatures(database, Subject.BATCH, name)
     verified = audit.verify_batch(database, name) if verifies else None
     summary = {
@@ -64,7 +65,8 @@ def report(database: RecordsSnapshot, name: str, *, verifies: bool = False) -> d
         "limits": limits(database, batch, station, tablets, found["by_severity"]),
         "defects": found,
         "marked": marked_tablets(database, batch),
-        "warnings": [asdict(one) for one in breakdown(database, name).warnings],
+        "rejects_by_camera": [asdict(one) for one in rejects.cameras],
+        "warnings": [asdict(one) for one in rejects.warnings],
         "trends": asdict(trends(database, name)),
         **events,
         "plc": _reconciled(batch, tablets, events),

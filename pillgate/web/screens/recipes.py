@@ -44,9 +44,10 @@ def recipes(call: Call) -> Response:
 def recipe(call: Call) -> Response:
     listing = call.ask("list_recipes")
     one = named_recipe(listing, call.text("name"))
-    settings, trouble = None, one["trouble"]
+    settings, camera_names, trouble = None, [""], one["trouble"]
     try:
-        settings = setting_rows(load_recipe(Path(one["path"])))
+        loaded = load_recipe(Path(one["path"]))
+        settings, camera_names = setting_rows(loaded), [model.camera for model in loaded.per_camera]
     except (PillgateError, OSError) as error:  # its approval can still be withdrawn
         trouble = str(error)
     is_adopted = any(signed["meaning"] == Meaning.ADOPTED for signed in one["signatures"])
@@ -57,6 +58,7 @@ def recipe(call: Call) -> Response:
         one=one,
         listing=listing,
         settings=settings,
+        camera_names=camera_names,
         trouble=trouble,
         parent=next((other["name"] for other in listing["details"] if other["id"] == one["parent"]), None),
         changes=_changes(call, one),
@@ -79,7 +81,8 @@ def _changes(call: Call, one: Listed) -> dict[str, Any] | None:
 def typical_tablet(call: Call) -> Response:
     one = named_recipe(call.ask("list_recipes"), call.text("name"))
     draw = draw_tuning if call.text("tuned") else typical_crop
-    return Response(encode_picture(draw(load_recipe(Path(one["path"]))), ".png"), media_type="image/png")
+    model = load_recipe(Path(one["path"])).for_camera(call.text("camera"))
+    return Response(encode_picture(draw(model), ".png"), media_type="image/png")
 
 
 def compared_tablet(call: Call) -> Response:

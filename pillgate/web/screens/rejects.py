@@ -42,12 +42,14 @@ class Browsing(Fields):
     lane: int | None = None
     reason: str | None = None
     kind: str | None = None
+    camera: str | None = None
     until: float | None = None  # holds the list still while the line adds to it
     pages: str = Field(default="", pattern=r"^(\d{1,18}(-\d{1,18})*)?$")  # the tablet that each began after
 
 
 class TabletNumber(Fields):
     tablet: int = Field(ge=1, le=LAST_NUMBER)
+    view: int = Field(default=0, ge=0, le=LAST_NUMBER)  # its camera's number
 
 
 def tablets(call: Call) -> Response:
@@ -79,6 +81,7 @@ def tablets(call: Call) -> Response:
         lanes=_among(choices["lanes"], wanted.lane),
         causes=_among(choices["reasons"], wanted.reason),
         kinds=_among(choices["kinds"], wanted.kind),
+        camera_names=_among(choices["cameras"], wanted.camera),
         found=found.tablets,
         first=first,
         matching=f"{first + found.matching:,}{' or more' if found.matching >= MOST_COUNTED else ''}",
@@ -118,8 +121,8 @@ def tablet(call: Call) -> Response:
 
 
 def picture(call: Call) -> Response:
-    number = call.parsed(TabletNumber).tablet
-    return picture_file(picture_path(call.records, number, HEAT_MAP if call.text("outlined") else PICTURE))
+    wanted, kind = call.parsed(TabletNumber), HEAT_MAP if call.text("outlined") else PICTURE
+    return picture_file(picture_path(call.records, wanted.tablet, kind, wanted.view))
 
 
 def marked_picture(call: Call) -> Response:
@@ -134,7 +137,8 @@ def mark(call: Call) -> Response:
     if not label:
         call.ask("unmark_tablet", tablet=number)
     elif label == Label.DEFECTIVE:
-        call.ask("mark_tablet", tablet=number, label=label, kind=call.text("kind") or None)
+        kind, camera = call.text("kind") or None, call.text("camera") or None
+        call.ask("mark_tablet", tablet=number, label=label, kind=kind, camera=camera)
     else:
         call.ask("mark_tablet", tablet=number, label=label)
     return call.go(call.back)

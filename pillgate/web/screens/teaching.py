@@ -57,8 +57,14 @@ class Capture:
         return self.folder.name
 
     @property
+    def cameras(self) -> list[str]:
+        """Several have a subfolder each. A lone one has no name, and no subfolder."""
+        return [folder.name for folder in entries(self.pictures) if folder.is_dir()] or [""]
+
+    @property
     def count(self) -> int:
-        return sum(1 for _ in self.pictures.glob("*.png"))
+        """Of the camera that has the fewest."""
+        return min(sum(1 for _ in (self.pictures / camera).glob("*.png")) for camera in self.cameras)
 
     @property
     def findings(self) -> dict[str, Any] | None:
@@ -113,18 +119,24 @@ def start_capture(call: Call) -> Response:
 
 def show_capture(call: Call) -> Response:
     capture = _named(call)
-    crops = entries(capture.preview / "crops")
-    return call.show(
-        "capture.html",
-        capture=capture,
-        has_outlines=(capture.preview / "outlines.png").is_file(),
-        crops=crops[:: max(1, len(crops) // CROPS_SHOWN)][:CROPS_SHOWN],
-        lack=_lack(),
-    )
+    previews = [_preview(capture, camera) for camera in capture.cameras]
+    return call.show("capture.html", capture=capture, previews=previews, lack=_lack())
+
+
+def _preview(capture: Capture, camera: str) -> dict[str, Any]:
+    folder = capture.preview / camera
+    crops = entries(folder / "crops")
+    return {
+        "camera": camera,
+        "has_outlines": (folder / "outlines.png").is_file(),
+        "crops": crops[:: max(1, len(crops) // CROPS_SHOWN)][:CROPS_SHOWN],
+    }
 
 
 def captured_picture(call: Call) -> Response:
     preview, crop = _named(call).preview, call.text("crop")
+    if camera := call.text("camera"):
+        preview = entry_of(preview, camera)
     return picture_file(entry_of(preview / "crops", crop) if crop else preview / "outlines.png")
 
 

@@ -1,4 +1,4 @@
-"""A batch's trends of yield, size and colour, and its rejects by lane and by kind."""
+"""A batch's trends of yield, size and colour, and its rejects by lane, kind and camera."""
 
 from dataclasses import asdict
 
@@ -33,8 +33,8 @@ def show_trends(call: Call) -> Response:
     with call.reading() as database:
         name, offered = batch_choices(database, call.text("batch") or None)
         batch, trend = audit.stored_batch(database, name), trends(database, name)
-        limits, counted = station_of(database, batch).limits, breakdown(database, name)
-    charts = trend_charts(asdict(trend), limits, clock)
+        station, counted = station_of(database, batch), breakdown(database, name)
+    charts = trend_charts(asdict(trend), station, clock)
     return call.show(
         "trends.html",
         batch=name,

@@ -24,6 +24,7 @@ SEVERITY = "severity-"  # and the kind
 
 class TuningForm(Fields):
     name: str
+    camera: str = ""  # whose model the other fields change, if the recipe is for several
     sensitivity: float | None = None
     length_low: float | None = None
     length_high: float | None = None
@@ -37,20 +38,25 @@ class TuningForm(Fields):
 
 def tune(call: Call) -> Response:
     one = named_recipe(call.ask("list_recipes"), call.text("name"))
-    described = describe(load_recipe(Path(one["path"])))
+    recipe = load_recipe(Path(one["path"]))
+    model = recipe.for_camera(call.text("camera"))
+    described = describe(model)
     with call.reading() as database:
         marked = Counter(mark.label for mark in standing_marks(database).values())
     job = call.jobs.last(SCREEN)
+    is_same_form = job and (job.typed["name"], job.typed.get("camera", "")) == (one["name"], model.camera)
     return call.show(
         "tune.html",
         one=one,
+        camera=model.camera,
+        camera_names=recipe.camera_names,
         described=described,
         areas=_areas(described),
         marked=marked,
         sensitivities=SENSITIVITIES,
         severities=[(severity, severity) for severity in Severity],
         job=job,
-        typed=job.typed if job and job.typed["name"] == one["name"] else {},
+        typed=job.typed if job and is_same_form else {},
     )
 
 
@@ -62,7 +68,9 @@ def _areas(described: dict[str, Any]) -> str:
 def start_tuning(call: Call) -> Response:
     form, listing = call.parsed(TuningForm), call.ask("list_recipes")
     parent = named_recipe(listing, form.name)
-    options = _changed(call, form, describe(load_recipe(Path(parent["path"]))))
+    model = load_recipe(Path(parent["path"])).for_camera(form.camera)
+    options = _changed(call, form, describe(model))
+    options += [f"--camera={model.camera}"] if model.camera else []
     draft = fresh_name(parent["name"], listing["recipes"])
     call.jobs.check_free(SCREEN)
     call.ask(
@@ -75,7 +83,7 @@ def start_tuning(call: Call) -> Response:
     }
     command = ["recipe", "tune", *options, *(f"--{option}={path}" for option, path in places.items())]
     call.start_job(SCREEN, draft, JobStep("Tuning", command, [parent["path"]]))
-    return call.go(address(SCREEN, name=form.name))
+    return call.go(address(SCREEN, name=form.name, camera=form.camera))
 
 
 def _changed(call: Call, form: TuningForm, old: dict[str, Any]) -> list[str]:

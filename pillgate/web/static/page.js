@@ -29,8 +29,7 @@ async function refreshPanel() {
       return;
     }
     redraw([...panel.body.children]);
-    const belt = document.getElementById("belt");
-    if (belt) belt.src = `belt.jpg?${Date.now()}`;
+    for (const belt of document.querySelectorAll("#view img")) belt.src = `${belt.src.split("?")[0]}?${Date.now()}`;
     document.getElementById("lost").hidden = true;
   } catch {
     document.getElementById("lost").hidden = false;
