@@ -74,7 +74,8 @@ class CounterTrace:
 
     def mm_at(self, fronts: Sequence[Front], later_s: float = 0) -> Floats:
         times = np.array([front.crossed.middle for front in fronts]) + later_s
-        return np.interp(times, self._times, self._positions)
+        positions: Floats = np.interp(times, self._times, self._positions)
+        return positions
 
     def doubt_mm(self, fronts: Sequence[Front], moments: Sequence[Moment]) -> float:
         """Of a distance from these fronts to something that was timed by such moments."""

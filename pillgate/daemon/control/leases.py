@@ -43,7 +43,7 @@ class DeviceLeases:
             if context.now() < context.production.captures_until:
                 raise BadInput("Tablets are being captured. Wait for that to end.")
             async with context.holding():
-                drifting = {one.name: set(one.drift.faults) for one in daemon.pipeline.cameras}
+                drifting = {one.viewpoint.name: set(one.drift.faults) for one in daemon.pipeline.cameras}
                 self._lease = lease = _Lease(caller, reason, context.now(), drifting)
                 self._end = daemon.tasks.submit(self._see_out(lease))
                 context.production.is_lent = True
