@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pillgate.cli.output import AsJson, ConfigFile, key_values, out, print_json
-from pillgate.core.errors import BadInput, naming_camera
+from pillgate.core.errors import BadInput
 
 if TYPE_CHECKING:
     from pillgate.config.model import Config
@@ -56,7 +56,7 @@ def check(
 
 def _check_plan(config_file: Path, tablet_mm: float, width_mm: float, as_json: bool) -> None:
     from pillgate.config.loader import load_config
-    from pillgate.daemon.budget import Effort, cycle_budget
+    from pillgate.daemon.budget import Effort, check_cameras, cycle_budget
 
     config = load_config(config_file)
     if width_mm > tablet_mm:
@@ -77,7 +77,7 @@ def _check_plan(config_file: Path, tablet_mm: float, width_mm: float, as_json: b
         step_ms, each = 1000 * PLANNED_STEP_S, " each view" if len(budgets) > 1 else ""
         work = f"{step_ms:g} ms to crop{each} and as long to score"
         _print_budgets(config, budgets, [("Assumed", f"a tablet of {tablet_mm:g} x {width_mm:g} mm, {work}")])
-    _check_budgets(budgets)
+    check_cameras(budgets)
     if not as_json:
         out.print("The plan holds. No device, recipe or calibration was checked.", style="green")
 
@@ -85,6 +85,7 @@ def _check_plan(config_file: Path, tablet_mm: float, width_mm: float, as_json: b
 def _check_station(config_file: Path, as_json: bool) -> None:
     from pillgate.daemon.bench.link import as_measured
     from pillgate.daemon.bench.report import check_plc_answers, measure_station, open_both_stages
+    from pillgate.daemon.budget import check_cameras
     from pillgate.daemon.cores import keep_to_fast_cores
     from pillgate.daemon.station import check_devices, is_sorting_proved, load_station
 
@@ -123,10 +124,10 @@ def _check_station(config_file: Path, as_json: bool) -> None:
     }
     if as_json:
         print_json(report)
-        _check_budgets(budgets)
+        check_cameras(budgets)
         return
     _print_budgets(station.config, budgets, _station_rows(report, cameras, budgets, link_words))
-    _check_budgets(budgets)
+    check_cameras(budgets)
     if station.caution:
         out.print(station.caution, style="yellow")
     if not report["sorting_proved"]:
@@ -192,12 +193,6 @@ def _of(heading: str, camera: str) -> str:
 
 def _tightest(budgets: Budgets) -> "Budget":
     return min(budgets.values(), key=lambda budget: budget.spare_ms)
-
-
-def _check_budgets(budgets: Budgets) -> None:
-    for name, budget in budgets.items():
-        with naming_camera(name):
-            budget.check()
 
 
 def _budgets_report(budgets: Budgets, facts: dict[str, dict[str, Any]] | None = None) -> dict[str, Any]:

@@ -1,18 +1,19 @@
 """A station's timing, and its cycle-time budget: whether it can make its gate and its rate."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pillgate.acquisition.finding.marker import lookahead_mm
 from pillgate.acquisition.scan import area, stitched
 from pillgate.config.model import Config, IndexedMachine, InferenceConfig
-from pillgate.core.errors import CheckFailed
+from pillgate.core.errors import CheckFailed, naming_camera
 from pillgate.core.scanning import Scan
 from pillgate.daemon.ipc.pool import pool_cores, pool_size, verifier_count
 from pillgate.plc.links.base import LinkTiming
 from pillgate.plc.protocol import WINDOWS_PER_LANE
 from pillgate.plc.reference.controller import HEARTBEAT_TIMEOUT_S
+from pillgate.tracking.pairing import OUTLINE_MM
 from pillgate.tracking.timing import CycleTiming, GateTiming
 
 TRIGGER_DELAY_S = 0.002  # of inputs, outputs and their filters
@@ -66,6 +67,7 @@ class Spacing:
 
     least_gap_mm: float  # with more than this, a reject costs no good tablet
     gap_mm: float  # the configured least gap, or else that of tablets which touch
+    pitch_mm: float  # from one to the next with that gap, if they lie across the belt
     lost_per_reject: int  # good tablets, in a stream with that gap
     stream_ms: float  # how much longer a pass waits, if others lie within its reach
     windows: int  # that the PLC must then hold for a lane
@@ -142,6 +144,21 @@ class Budget:
                     f"The {part} can take {capacity:.0f} tablets a second, but belt.max_rate_per_s is "
                     f"{self.needed_per_s:g}. {cure}, or feed fewer."
                 )
+
+
+def check_cameras(budgets: Mapping[str, Budget]) -> None:
+    """Each camera's budget, by its name; and that their views of a stream can be told apart."""
+    for name, budget in budgets.items():
+        with naming_camera(name):
+            budget.check()
+    pitches = [one.spacing.pitch_mm for one in budgets.values() if one.spacing and one.is_stream]
+    errors_mm = sorted(one.position_error_mm or 0 for one in budgets.values())
+    if pitches and len(budgets) > 1 and min(pitches) <= (slack_mm := sum(errors_mm[-2:]) + OUTLINE_MM):
+        raise CheckFailed(
+            f"Tablets may follow each other at {min(pitches):.1f} mm, but two cameras agree on a place only "
+            f"within {slack_mm:.1f} mm, so their views could not be paired. "
+            "Feed with a wider belt.min_gap_mm, slow the belt or shorten the PLC's scan."
+        )
 
 
 @dataclass(frozen=True)
@@ -300,6 +317,7 @@ def _spacing(
     return Spacing(
         least_gap_mm=max(ahead_mm, behind_mm),
         gap_mm=gap_mm,
+        pitch_mm=pitch_mm,
         lost_per_reject=lost,
         stream_ms=1000 * tablet_mm / timing.max_speed_mm_s,
         windows=2 * math.ceil(held_mm / pitch_mm) + math.ceil(most_behind_mm / pitch_mm),

@@ -1,7 +1,7 @@
 """The start-up checks: a configuration, a recipe and a calibration that fit each other and the devices."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -18,10 +18,10 @@ from pillgate.config.cameras import OWN_KEYS, CamerasMisfit
 from pillgate.config.loader import load_config
 from pillgate.config.model import Config, joined
 from pillgate.core.band import Band
-from pillgate.core.errors import BadInput, CheckFailed, PillgateError
+from pillgate.core.errors import BadInput, PillgateError, naming_camera
 from pillgate.core.position import Odometer
 from pillgate.core.scanning import Scan
-from pillgate.daemon.budget import NO_EFFORT, Budget, Effort, cycle_budget
+from pillgate.daemon.budget import NO_EFFORT, Budget, Effort, check_cameras, cycle_budget
 from pillgate.daemon.control.server import check_socket
 from pillgate.daemon.devices import lanes_of, open_camera, open_link, open_processor
 from pillgate.imaging.origin import SCALE_TOLERANCE
@@ -127,12 +127,8 @@ class Viewpoint:
         """With the camera's name, if it has one."""
         return f"Camera {self.name}: {text}" if self.name else text
 
-    @contextmanager
-    def named_in_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (BadInput, CheckFailed) as error:
-            raise type(error)(self.about(str(error))) from None
+    def named_in_errors(self) -> AbstractContextManager[None]:
+        return naming_camera(self.name)
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -197,9 +193,7 @@ class Station:
         return min((camera.budget(effort) for camera in self.cameras), key=lambda budget: budget.spare_ms)
 
     def check_budgets(self, effort: Effort = NO_EFFORT) -> None:
-        for camera in self.cameras:
-            with camera.named_in_errors():
-                camera.budget(effort).check()
+        check_cameras({camera.name: camera.budget(effort) for camera in self.cameras})
 
     @cached_property
     def facts(self) -> dict[str, Any]:

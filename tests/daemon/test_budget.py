@@ -7,7 +7,7 @@ import yaml
 
 from pillgate.config.model import InferenceConfig, parse_config
 from pillgate.core.errors import CheckFailed
-from pillgate.daemon.budget import Effort, cycle_budget, cycle_timing
+from pillgate.daemon.budget import Effort, check_cameras, cycle_budget, cycle_timing
 from pillgate.plc.links.base import LinkKind, TextTiming
 from pillgate.plc.protocol import WINDOWS_PER_LANE
 from pillgate.rig.description import LineDescription
@@ -106,3 +106,24 @@ def test_more_cores_lift_every_ceiling_but_the_serial_ones(monkeypatch):
     assert ceilings(2) == [2000, 2500, 1000, 1000, 500]
     assert ceilings(8) == [2000, 2500, 4000, 2000, 2000]
     assert ceilings(2, replace(effort, card_batch=4, inference_s=0.001)) == [2000, 2500, 1600, 1000, 1000]
+
+
+def test_a_stream_is_refused_if_two_cameras_could_not_tell_its_tablets_apart():
+    def two_cameras(**belt):
+        budget = budget_of(18, belt={"max_speed_mm_s": 400, **belt})
+        budget = replace(budget, position_error_mm=9, allowed_error_mm=10)
+        return {"top": budget, "bottom": budget}
+
+    check_cameras(two_cameras())
+    check_cameras(two_cameras(min_gap_mm=2))
+    check_cameras({"": two_cameras(min_gap_mm=0)["top"]})
+    with pytest.raises(CheckFailed, match="could not be paired"):
+        check_cameras(two_cameras(min_gap_mm=0))
+
+
+def test_views_share_the_workers_but_each_has_its_own_grabber():
+    effort = Effort.of_views([Effort(0.001, 0.002, grabber_s=0.001), Effort(0.001, 0.004, grabber_s=0.004)])
+    ceilings = effort.ceilings_per_s(
+        InferenceConfig(workers=1), parse_config(yaml.safe_load(STATION)).plc.timing
+    )
+    assert (ceilings["grabber"], ceilings["detector"]) == pytest.approx((250, 125))

@@ -13,9 +13,9 @@ from pydantic import Field
 from pillgate.config.loader import load_config
 from pillgate.config.model import Config
 from pillgate.config.plc import ModbusConfig, SerialOrModbusConfig
-from pillgate.core.errors import CheckFailed, PillgateError, naming_camera
+from pillgate.core.errors import CheckFailed, PillgateError
 from pillgate.core.files import Document, read_document, write_whole
-from pillgate.daemon.budget import Budget, cycle_budget
+from pillgate.daemon.budget import Budget, check_cameras, cycle_budget
 from pillgate.daemon.devices import open_link
 from pillgate.daemon.station import Station, differences, load_calibrated, load_station
 from pillgate.plc.commissioning import Conversation, CounterLog, LinkReport, PlcSilent, measure_link
@@ -135,9 +135,7 @@ def try_link(config_file: Path, seconds: float) -> LinkTrial:
         *_turnaround_faults(config, report, trouble if was_late else None),
     ]
     try:
-        for name, budget in budgets.items():
-            with naming_camera(name):
-                budget.check()
+        check_cameras(budgets)
     except CheckFailed as failure:
         faults.append(str(failure))
     speed = None if config.is_indexed else round(speed_mm_s(log.readings), 1)
