@@ -26,6 +26,7 @@ from pillgate.daemon.control.server import check_socket
 from pillgate.daemon.devices import lanes_of, open_camera, open_link, open_processor
 from pillgate.imaging.origin import SCALE_TOLERANCE
 from pillgate.inference.recipe import Recipe, load_recipe
+from pillgate.plc.links.base import Handshake
 from pillgate.plc.links.ports import PortUnavailable
 from pillgate.records.database import DATABASE, reading, recall
 
@@ -139,6 +140,7 @@ class Viewpoint:
         facts, keys = self.facts, PLACING_KEYS + (JET_KEYS if self.config.has_jets else ())
         keys += tuple(key for key in PLACING_KEYS_IF_SET if facts.get(key) not in (None, []))
         keys += ("belt.speed_tolerance",) if self.config.plc.counter == "clock" else ()
+        keys += ("plc.handshake",) if self.config.plc.handshake is Handshake.SIMPLE else ()
         keys += ("camera.mirrored",) if self.config.camera.mirrored else ()
         return {"camera": str(self.calibration.camera)} | {key: facts[key] for key in keys}
 
