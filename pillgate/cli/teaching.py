@@ -1,9 +1,10 @@
 """teach and distil."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,14 +20,17 @@ from pillgate.cli.output import (
 )
 from pillgate.core.errors import BadInput
 from pillgate.core.files import legible
+from pillgate.core.scanning import Sees
 from pillgate.inference.defects.sensitivity import SmallestDefect
 from pillgate.training.options import COMPACT_STEPS, FALSE_REJECT_RATE, VERIFIER_MS, TeachOptions
 
 if TYPE_CHECKING:
+    from pillgate.training.preview import CameraReport, PreviewReport
     from pillgate.training.teach import Taught
 
 app = typer.Typer()
 
+Rows = list[tuple[str, str]]
 Weights = Annotated[
     Path | None,
     typer.Option(
@@ -65,6 +69,21 @@ def teach(
     product: Annotated[
         str, typer.Option(metavar="NAME", help="What the tablets are. A batch must then name the same.")
     ] = "",
+    camera: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=SEES[,MM_PER_PX]",
+            help="For photographs from several cameras: a subfolder, and top, underside or side; repeatable.",
+        ),
+    ] = None,
+    faces: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=2,
+            help="1 if top and underside are alike, and 2 if they differ; else the pictures tell.",
+        ),
+    ] = None,
     preset: Annotated[
         PresetName, typer.Option(help="compact suits a CPU; paper needs a GPU.")
     ] = PresetName.COMPACT,
@@ -138,7 +157,7 @@ def teach(
 ) -> None:
     """Learn a product from pictures of good tablets. If interrupted, the same command resumes."""
     if preview:
-        _preview(good_dir, preview, as_json=as_json)
+        _preview(good_dir, preview, camera or [], faces, as_json=as_json)
         return
     if not recipe:
         raise BadInput("Name the recipe to write with --out RECIPE, or only look with --preview DIR.")
@@ -163,43 +182,75 @@ def teach(
         small_autoencoder=small_autoencoder,
         device=device.value,
         product=product,
+        cameras=camera or (),
+        faces=faces,
     )
     from pillgate.training.teach import teach as teach_recipe
 
     with train_extra():
         taught = teach_recipe(good_dir, recipe, options, track)
-    if as_json:
-        print_json(asdict(taught))
-        return
-    _print_set_aside(taught.set_aside)
-    out.print(key_values([("Recipe", f"{legible(recipe)} ({taught.recipe})"), *_what_was_taught(taught)]))
+    heading = "Recipe", f"{legible(recipe)} ({taught[0].report.recipe})"
+    _print_cameras(taught, [heading], _what_was_taught, as_json=as_json)
 
 
-def _preview(good_dir: Path, folder: Path, *, as_json: bool) -> None:
-    from pillgate.training.dataset import FEWEST_PICTURES
+def _preview(good_dir: Path, folder: Path, cameras: list[str], faces: int | None, *, as_json: bool) -> None:
     from pillgate.training.preview import write_preview
 
-    preview = write_preview(good_dir, folder, track)
+    _print_cameras(
+        write_preview(good_dir, folder, track, cameras, faces), [], _what_was_seen, as_json=as_json
+    )
+
+
+def _print_cameras(
+    cameras: list["CameraReport[Any]"], heading: Rows, rows_of: Callable[[Any], Rows], *, as_json: bool
+) -> None:
+    from pillgate.inference.description import with_cameras
+
+    set_aside = {path: why for one in cameras for path, why in one.report.set_aside.items()}
     if as_json:
-        print_json(asdict(preview))
+        reports = {one.name: asdict(one.report) | _place_of(one) for one in cameras}
+        print_json(with_cameras(reports) | {"set_aside": set_aside})
         return
-    _print_set_aside(preview.set_aside)
+    for path, why in set_aside.items():
+        out.print(legible(f"Set aside {path}: {why}"), style="yellow")
+    rows = [*heading, *_faces_rows(cameras)]
+    for one in cameras:
+        if one.name:
+            rows += [("", ""), ("Camera", f"{one.name}, which sees the {one.sees or 'tablet'}")]
+        if counts := one.two_faces:
+            rows.append(
+                ("Faces", f"{counts.first} show face 1, {counts.second} face 2; {counts.unclear} unclear")
+            )
+        rows += rows_of(one.report)
+    out.print(key_values(rows))
+
+
+def _place_of(camera: "CameraReport[Any]") -> dict[str, Any]:
+    two_faces = asdict(camera.two_faces) if camera.two_faces else None
+    return {"sees": camera.sees, "two_faces": two_faces} if camera.name else {}
+
+
+def _faces_rows(cameras: list["CameraReport[Any]"]) -> Rows:
+    if counts := next((one.two_faces for one in cameras if one.two_faces), None):
+        return [("Product", f"two faces, told by their {counts.told_by}; a tablet must show one of each")]
+    if {Sees.TOP, Sees.UNDERSIDE} <= {one.sees for one in cameras}:
+        return [("Product", "no two faces are told apart, so each view is judged by itself; see --faces")]
+    return [("Product", "each view is judged by itself")] if len(cameras) > 1 else []
+
+
+def _what_was_seen(preview: "PreviewReport") -> Rows:
+    from pillgate.training.dataset import FEWEST_PICTURES
+
     too_few = f"; teaching needs {FEWEST_PICTURES} pictures" if preview.pictures < FEWEST_PICTURES else ""
-    rows = [
+    return [
         ("Tablets", f"{preview.tablets} in {preview.pictures} usable pictures{too_few}"),
         ("Size", f"{preview.length_px:.0f} x {preview.width_px:.0f} pixels"),
         ("Outlines", f"{legible(preview.sheet)}: each must hold the whole tablet, and no shadow"),
         ("Crops", f"{legible(preview.crops)}: the tablets must all lie the same way round"),
     ]
-    out.print(key_values(rows))
 
 
-def _print_set_aside(set_aside: dict[str, str]) -> None:
-    for path, why in set_aside.items():
-        out.print(legible(f"Set aside {path}: {why}"), style="yellow")
-
-
-def _what_was_taught(taught: "Taught") -> list[tuple[str, str]]:
+def _what_was_taught(taught: "Taught") -> Rows:
     proof = taught.proof
     low, high = proof.likely_false_reject_rates
     faces = "; two faces" if taught.faces == 2 else ""
@@ -207,7 +258,7 @@ def _what_was_taught(taught: "Taught") -> list[tuple[str, str]]:
         ("Good tablets", f"{taught.taught_on} taught on, {taught.held_out} held out{faces}"),
         (
             "False rejects",
-            f"{100 * taught.false_reject_rate:g}% asked for; {proof.held_out_rejected} held out failed",
+            f"{100 * taught.false_reject_rate:.3g}% asked for; {proof.held_out_rejected} held out failed",
         ),
         (
             "",

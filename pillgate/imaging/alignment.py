@@ -30,7 +30,6 @@ LEAST_END_CONTRAST = 12  # levels, as a distance in RGB
 LAMP_END_SHARE = 0.25  # of its shade: the most that a lamp makes one half of a tablet lighter
 _STARTS = 8
 _ROUNDS = 4
-_FOLDS = 6
 _FACE_PX = 2 * RINGS + 16
 _SHADING_PX = 9  # what is broader than this is shading, and no detail
 
@@ -48,17 +47,6 @@ _CORE = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
 class Signature(NamedTuple):
     layers: Floats  # rings x angles x (RGB detail, silhouette)
     axis_deg: float
-
-
-class Match(NamedTuple):
-    turn_deg: float  # how far past its long axis the tablet is turned
-    second_face_gain: float = 0  # how much better it fits the second face than the first, if there are two
-
-
-class Split(NamedTuple):
-    template: Floats
-    sides: Floats  # which face each tablet shows
-    gains: Floats  # each one's `second_face_gain`, by a template that was made without it
 
 
 class _Fit(NamedTuple):
@@ -179,12 +167,14 @@ class RotationMatcher:
             # For each frequency: rings and layers, by faces and terms.
             self._patterns = spectra.transpose(3, 2, 4, 0, 1).reshape(spectra.shape[3], -1, 3 * self._faces)
 
-    def match(self, face: Signature) -> Match:
+    def turn_deg(self, face: Signature) -> float:
+        """How far past its long axis the tablet is turned."""
         [misfits] = self.misfits([face])
         side, best = divmod(int(misfits.argmin()), ANGLES)
-        around = misfits[side, [best - 1, best, (best + 1) % ANGLES]]
-        between = 0 if self._oblong else subpixel_minimum(*around)
-        return Match(float((best + between) * 360 / ANGLES), float(misfits[0].min() - misfits[-1].min()))
+        if self._oblong:
+            return best * 360 / ANGLES
+        between = subpixel_minimum(*misfits[side, [best - 1, best, (best + 1) % ANGLES]])
+        return float((best + between) * 360 / ANGLES)
 
     def misfits(self, faces: Sequence[Signature]) -> Floats:
         """Tablets x faces x turns: the squared distance from what the template expects."""
@@ -240,45 +230,29 @@ def learn_template(faces: Sequence[Signature], *, oblong: bool) -> Floats:
     fewest = max(FEWEST_OF_A_FACE, SECOND_FACE_SHARE * len(faces))
     if len(faces) < 2 * fewest:
         return one.template
-    two = _fit_two_faces(faces, one, oblong)
-    most_unexplained = min(SECOND_FACE_GAIN * one.unexplained, one.unexplained - LEAST_SECOND_FACE)
-    if two.unexplained > most_unexplained or np.bincount(two.sides, minlength=2).min() < fewest:
-        return one.template
-    return _laid_alike(faces, one, two, oblong)
-
-
-def split_in_two(faces: Sequence[Signature], *, oblong: bool) -> Split | None:
-    """The best template of two faces, whether or not the product has two. None if one of them is too rare."""
-    if len(faces) < 2 * FEWEST_OF_A_FACE:
-        return None
-    one = _fit_one_face(faces, oblong)
-    two = _fit_two_faces(faces, one, oblong)
-    if np.bincount(two.sides, minlength=2).min() < FEWEST_OF_A_FACE:
-        return None
-    gains = np.empty(len(faces))
-    for left_out in np.array_split(np.random.default_rng(0).permutation(len(faces)), _FOLDS):
-        rest = np.setdiff1d(np.arange(len(faces)), left_out)
-        template = _regress([faces[at] for at in rest], two.sides[rest], two.turns[rest], 2)
-        misfits = RotationMatcher(template, oblong=oblong).misfits([faces[at] for at in left_out])
-        gains[left_out] = np.subtract(*misfits.min(axis=2).T)
-    return Split(_laid_alike(faces, one, two, oblong), two.sides, gains)
-
-
-def _fit_two_faces(faces: Sequence[Signature], one: _Fit, oblong: bool) -> _Fit:
     # A second face is among the tablets that fit worst, though the very worst may be outliers.
     ranked = np.argsort(one.misfits)
     pairs = np.linspace((0, 0.95), (0.4, 0.55), _STARTS) * len(faces)
-    return _best_fit(faces, [[faces[at] for at in ranked[pair]] for pair in pairs.astype(int)], oblong)
+    two = _best_fit(faces, [[faces[at] for at in ranked[pair]] for pair in pairs.astype(int)], oblong)
+    most_unexplained = min(SECOND_FACE_GAIN * one.unexplained, one.unexplained - LEAST_SECOND_FACE)
+    if two.unexplained > most_unexplained or np.bincount(two.sides, minlength=2).min() < fewest:
+        return one.template
+    return _each_alone(faces, two.sides, one, oblong)
 
 
-def _laid_alike(faces: Sequence[Signature], one: _Fit, two: _Fit, oblong: bool) -> Floats:
-    """Each face lies as it mostly did with one template, so whatever the two share is in one place."""
-    turns = two.turns.copy()
+def learn_two_faces(faces: Sequence[Signature], sides: Floats, *, oblong: bool) -> Floats:
+    """A template for tablets of which it is known which face each shows."""
+    return _each_alone(faces, sides, _fit_one_face(faces, oblong), oblong)
+
+
+def _each_alone(faces: Sequence[Signature], sides: Floats, one: _Fit, oblong: bool) -> Floats:
+    turns = np.empty_like(one.turns)
     for side in (0, 1):
-        shown = np.flatnonzero(two.sides == side)
+        shown = np.flatnonzero(sides == side)
         alone = _fit_one_face([faces[at] for at in shown.tolist()], oblong).turns
+        # Each face lies as it mostly did with one template, so whatever the two share is in one place.
         turns[shown] = (alone + np.bincount((one.turns[shown] - alone) % ANGLES).argmax()) % ANGLES
-    return _regress(faces, two.sides, turns, 2)
+    return _regress(faces, sides, turns, 2)
 
 
 def _fit_one_face(faces: Sequence[Signature], oblong: bool) -> _Fit:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from pillgate.core.errors import BadInput
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.alignment import Match, RotationMatcher, end_contrast, placement, signature
+from pillgate.imaging.alignment import RotationMatcher, Signature, end_contrast, placement, signature
 from pillgate.imaging.background import Background
 from pillgate.imaging.crop import CropTransform, Window
 from pillgate.imaging.fragments import DUST_SHARE_OF_TABLET, Surroundings
@@ -99,7 +99,7 @@ class Crop:
     picture: Picture
     cut: CropTransform
     contour: Contour
-    second_face_gain: float = 0  # of its `Match`
+    signature: Signature | None = None  # if it was turned by its face
 
     @cached_property
     def pixels(self) -> Picture:
@@ -174,14 +174,15 @@ class Product:
         return replace(crop, cut=self._cut(contour, crop.cut.from_picture, marks)) if marks else crop
 
     def crop(self, picture: Picture, contour: Contour) -> Crop:
-        geometry = self.geometry
+        geometry, face = self.geometry, None
         if geometry.end_contrast:
-            match = Match(0.0 if end_contrast(picture, contour) @ geometry.end_contrast > 0 else 180.0)
+            turn = 0.0 if end_contrast(picture, contour) @ geometry.end_contrast > 0 else 180.0
         else:
-            match = self._rotation_matcher.match(signature(picture, contour))
+            face = signature(picture, contour)
+            turn = self._rotation_matcher.turn_deg(face)
         middle = (geometry.crop_width - 1) / 2, (geometry.crop_height - 1) / 2
-        matrix = placement(contour.centre, contour.axis_deg + match.turn_deg, geometry.crop_scale, middle)
-        return Crop(picture, self._cut(contour, matrix), contour, match.second_face_gain)
+        matrix = placement(contour.centre, contour.axis_deg + turn, geometry.crop_scale, middle)
+        return Crop(picture, self._cut(contour, matrix), contour, face)
 
     def _cut(self, contour: Contour, matrix: Floats, windows: Sequence[Window] = ()) -> CropTransform:
         shape, backdrop = self.geometry.crop_shape, self.geometry.backdrop

@@ -102,6 +102,7 @@ class PictureInspector:
         self, recipe: Recipe, cascade: Cascade, dust_px: float | None = None, *, names_defects: bool = True
     ) -> None:
         self._recipe, self._cascade = recipe, cascade
+        self._faces = recipe.face_reader
         self._finder = _ObjectFinder(recipe, dust_px)
         self._analyser = DefectAnalyser(recipe) if names_defects else None
 
@@ -113,7 +114,7 @@ class PictureInspector:
             judgement = self._cascade.judge(finding.crop.pixels)
             if judgement.reason is Reason.BAD_SCORE:
                 return replace(finding, reason=finding.measurement.fault or judgement.reason, crop=None)
-            reason, faces = finding.measurement.fault or judgement.reason, self._recipe.settings.faces
+            reason, faces = finding.measurement.fault or judgement.reason, self._faces
             face = faces.shown_in(finding.crop) if faces else None
             if faces and face is None and reason is Reason.GOOD:
                 reason = Reason.WRONG_FACES

@@ -30,7 +30,7 @@ from pillgate.imaging.pixels import Floats
 from pillgate.imaging.product import Geometry, Product
 from pillgate.inference.defects.naming import KindClassifier
 from pillgate.inference.defects.sensitivity import SmallestDefect
-from pillgate.inference.faces import Faces
+from pillgate.inference.faces import FaceReader, Faces
 from pillgate.inference.provenance import Provenance
 from pillgate.inference.tuning import Tuning
 
@@ -177,6 +177,10 @@ class Recipe:
     @property
     def gauge(self) -> Gauge:
         return Gauge(self.product, self.settings.limits, self.settings.mm_per_px)
+
+    @property
+    def face_reader(self) -> FaceReader | None:
+        return FaceReader(self.settings.faces) if self.settings.faces else None
 
 
 def join_cameras(models: Mapping[str, Recipe]) -> Recipe:

@@ -1,5 +1,6 @@
 """What `teach` may be asked for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +35,8 @@ class TeachOptions:
     small_autoencoder: bool = False
     device: str = "auto"
     product: str = ""  # otherwise that of the recipe which is replaced
+    cameras: Sequence[str] = ()  # each as NAME=SEES[,MM_PER_PX], for pictures that were not captured
+    faces: int | None = None  # 1 if the two are alike, and 2 if they differ; else the pictures tell
 
     def __post_init__(self) -> None:
         given = [name for name in _PAPER_ONLY if getattr(self, name)]

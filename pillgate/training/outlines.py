@@ -20,7 +20,7 @@ from pillgate.imaging.alignment import (
 )
 from pillgate.imaging.files import read_picture
 from pillgate.imaging.pixels import Floats, Picture, is_colour, is_mosaic
-from pillgate.imaging.product import NEIGHBOUR_SHARE, Product, learn_geometry, shade_of
+from pillgate.imaging.product import NEIGHBOUR_SHARE, Geometry, Product, learn_geometry, shade_of
 from pillgate.imaging.segmentation import Contour, belt_colour, find_contours
 from pillgate.imaging.silhouette import learning
 from pillgate.imaging.silhouette.model import Silhouette
@@ -49,6 +49,10 @@ class Survey:
     belts: list[Floats] = field(default_factory=list)
     faces: list[tuple[Contour, Signature]] = field(default_factory=list)  # of some only
     colour: bool = False
+
+    def signatures(self, geometry: Geometry) -> list[Signature]:
+        """Of the `faces` that are of the product's size."""
+        return [face for contour, face in self.faces if not geometry.fault(contour)] or [self.faces[0][1]]
 
 
 class UntrustedOutlines(BadInput):
@@ -130,7 +134,7 @@ def learn_product(survey: Survey, crop_scale: float | None = None) -> Product:
         )
     except BadInput as error:
         raise UntrustedOutlines(str(error), survey) from None
-    faces = [face for contour, face in survey.faces if not geometry.fault(contour)] or [survey.faces[0][1]]
+    faces = survey.signatures(geometry)
     if geometry.oblong:
         axes_deg = np.array([tablet.axis_deg for tablet in survey.tablets])
         if contrast := learn_end_contrast(np.array(survey.end_contrasts), axes_deg, geometry.shade.typical):

@@ -1,24 +1,32 @@
 """`teach --preview`: the outlines and crops that teaching would use, with no network."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import cv2
 import numpy as np
 
-from pillgate.core.errors import BadInput
+from pillgate.core.errors import BadInput, naming_camera
 from pillgate.core.files import can_create, legible
-from pillgate.core.progress import Progress
-from pillgate.imaging.files import list_pictures, read_picture, write_picture
+from pillgate.core.progress import Progress, of_camera
+from pillgate.core.scanning import Sees
+from pillgate.imaging.files import read_picture, write_picture
 from pillgate.imaging.pixels import Picture
 from pillgate.imaging.segmentation import Contour
 from pillgate.inference.inspection import captioned, contact_sheet
+from pillgate.training.cameras import CameraPictures, find_cameras
 from pillgate.training.dataset import MOST_TABLETS, Dataset, crop_all
+from pillgate.training.faces import FaceCounts, check_faces_option, count_faces, learn_faces
 from pillgate.training.outlines import Survey, UntrustedOutlines, check_outlines, spread
 
 SHEET, CROPS = "outlines.png", "crops"
+FACE_PREFIXES = {0: "face1-", 1: "face2-", None: "unclear-"}
 CARDS, COLUMNS, CARD_PX = 24, 6, 300
 AROUND_SHARE = 0.7  # of an object's length: room to see a shadow, or a half that was missed
+
+Report = TypeVar("Report")
 
 
 @dataclass(frozen=True)
@@ -34,20 +42,60 @@ class PreviewReport:
     crops: str
 
 
-def write_preview(good_dir: Path, folder: Path, progress: Progress) -> PreviewReport:
-    paths = list_pictures(good_dir)
-    _check_destination(good_dir, folder)
-    if len(paths) > MOST_TABLETS:
-        raise BadInput(f"{good_dir} has too many pictures: {len(paths)}. Teach from at most {MOST_TABLETS}.")
+@dataclass(frozen=True)
+class CameraReport(Generic[Report]):
+    """What `teach` or its preview says of one camera. A lone camera has only the `report`."""
+
+    name: str
+    sees: Sees | None
+    two_faces: FaceCounts | None
+    report: Report
+
+    @classmethod
+    def of(cls, dataset: Dataset, report: Report) -> "CameraReport[Report]":
+        return cls(dataset.camera.name, dataset.camera.sees, count_faces(dataset), report)
+
+
+def write_preview(
+    good_dir: Path, folder: Path, progress: Progress, stated: Sequence[str] = (), faces: int | None = None
+) -> list[CameraReport[PreviewReport]]:
+    """Each of several cameras gets a subfolder. `stated` and `faces` are as in `TeachOptions`."""
+    cameras = find_cameras(good_dir, stated)
+    check_faces_option(cameras, faces)
+    for camera in cameras:
+        _check_destination(good_dir, folder / camera.name)
+        if (count := len(camera.paths)) > MOST_TABLETS:
+            raise BadInput(
+                f"{camera.folder} has too many pictures: {count}. Teach from at most {MOST_TABLETS}."
+            )
+    datasets = [
+        _outlined(camera, folder / camera.name, of_camera(camera.name, progress)) for camera in cameras
+    ]
+    try:
+        learn_faces(datasets, faces, progress)
+    finally:  # the crops show why the faces were refused
+        for dataset in datasets:
+            _write_crops(dataset, folder / dataset.camera.name / CROPS)
+    return [CameraReport.of(dataset, _report(dataset, folder / dataset.camera.name)) for dataset in datasets]
+
+
+def _outlined(camera: CameraPictures, folder: Path, progress: Progress) -> Dataset:
     for stale in (folder / CROPS).glob("*.png"):
         stale.unlink()
+    dataset = None
     try:
-        dataset, survey = crop_all(good_dir, paths, progress)
-        write_picture(folder / SHEET, draw_outlines(survey, dataset.set_aside))
-        _write_crops(dataset, folder / CROPS)
-        check_outlines(survey, dataset.set_aside)
+        with naming_camera(camera.name):
+            dataset, survey = crop_all(camera, progress)
+            write_picture(folder / SHEET, draw_outlines(survey, dataset.set_aside))
+            check_outlines(survey, dataset.set_aside)
     except UntrustedOutlines as doubt:
+        if dataset:
+            _write_crops(dataset, folder / CROPS)
         raise shown(doubt, folder / SHEET) from None
+    return dataset
+
+
+def _report(dataset: Dataset, folder: Path) -> PreviewReport:
     geometry = dataset.product.geometry
     return PreviewReport(
         tablets=sum(map(len, dataset.crops.values())),
@@ -81,8 +129,10 @@ def _check_destination(good_dir: Path, folder: Path) -> None:
 def _write_crops(dataset: Dataset, folder: Path) -> None:
     taken: set[str] = set()
     for path, crops in dataset.crops.items():
-        stem = "-".join(path.relative_to(dataset.folder).with_suffix("").parts)
-        for crop in crops:
+        source = "-".join(path.relative_to(dataset.camera.folder).with_suffix("").parts)
+        faces = dataset.faces_in(path) if dataset.faces else None
+        for index, crop in enumerate(crops):
+            stem = FACE_PREFIXES[faces[index]] + source if faces else source
             name, number = stem, 1
             while name.lower() in taken:
                 number += 1

@@ -262,6 +262,8 @@ def _settings(dataset: Dataset, options: TeachOptions) -> Settings:
         calibrations=sorted({origin.calibration for origin in dataset.origins}),
         geometry=dataset.product.geometry,
         limits=dataset.limits(dataset.mm_per_px),
+        sees=dataset.camera.sees,
+        faces=dataset.faces,
     )
 
 
@@ -270,12 +272,13 @@ def trainer_for(
 ) -> Trainer:
     """It resumes an interrupted training, if the pictures, the options and `out` are the same."""
     fingerprint = _fingerprint(dataset, defects, options)
-    return Trainer(options.seed, progress, checkpoints_beside(out), fingerprint, options.device)
+    checkpoints = checkpoints_beside(out) / dataset.camera.name
+    return Trainer(options.seed, progress, checkpoints, fingerprint, options.device)
 
 
 def _fingerprint(dataset: Dataset, defects: dict[str, bytes], options: TeachOptions) -> str:
     """Of all that the networks depend on. Thresholds are set afterwards, so their options may change."""
-    unread = "false_reject_rate", "verifier_ms", "defects", "forget_defects", "device", "product"
+    unread = "false_reject_rate", "verifier_ms", "defects", "forget_defects", "device", "product", "cameras"
     relevant = {name: value for name, value in vars(options).items() if name not in unread}
     digest = hashlib.sha256(repr(relevant).encode() + b"".join(defects.values()))
     for crops in dataset.crops.values():

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from pillgate.core.progress import silently
@@ -13,7 +14,7 @@ from pillgate.daemon.workers.inspection import open_inspector
 from pillgate.imaging.files import read_picture
 from pillgate.inference.choice import Choice, EngineFault
 from pillgate.inference.detector import open_detector
-from pillgate.inference.faces import Faces, face_traits
+from pillgate.inference.faces import Faces, colour_of
 from pillgate.inference.recipe import join_cameras
 from tests.daemon.kit import Queue, blob_of
 from tests.daemon.test_pool import Puppet, pool_of
@@ -84,8 +85,9 @@ def test_a_worker_whose_later_camera_has_another_threshold_is_retired():
 
 def reading(value):
     """Faces that give the stored tablet this reading."""
-    lightness = face_traits(crop_of(read_picture(ONE)))[1]
-    return Faces(told_by="colour", weights=(0, 0.01, 0, 0), offset=value - 0.01 * lightness)
+    colour = colour_of(crop_of(read_picture(ONE)))
+    darker, lighter = ((colour + np.array([20 * (side - value), 0, 0])).tolist() for side in (-1, 1))
+    return Faces(told_by="colour", looks=(darker, lighter), turns=1, usual_gains=(-1600, 1600))
 
 
 @pytest.mark.parametrize("face", [0, 1])

@@ -53,10 +53,10 @@ def test_known_defects_outlive_their_recipe(recipe_folder, tmp_path):
     for folder, seed in (("old", 0), ("new", 1)):
         write_picture(tmp_path / folder / "a.png", tablet(seed=seed))
     shutil.copy(tmp_path / "old/a.png", tmp_path / "new/same again.png")
-    old, out = load_defects(tmp_path / "old", None), tmp_path / "recipe"
+    old, out = load_defects(tmp_path / "old", None)[""], tmp_path / "recipe"
     save_recipe(replace(load_recipe(recipe_folder), defects=old), out)
-    assert load_defects(None, out) == old
-    assert list(load_defects(tmp_path / "new", out).values()) == [
+    assert load_defects(None, out) == {"": old}
+    assert list(load_defects(tmp_path / "new", out)[""].values()) == [
         old["a.png"],
         (tmp_path / "new/a.png").read_bytes(),
     ]
@@ -69,7 +69,8 @@ def test_known_defects_outlive_their_recipe(recipe_folder, tmp_path):
 def test_a_known_defect_needs_a_tablet_but_not_a_whole_one(tmp_path):
     write_picture(tmp_path / "small.png", turned(tablet(), 0, 0.7))
     write_picture(tmp_path / "whole.png", tablet())
-    assert [name for name, _ in crop_defects(load_defects(tmp_path, None), product_of())] == ["whole.png"]
+    cropped = crop_defects(load_defects(tmp_path, None)[""], product_of())
+    assert [name for name, _ in cropped] == ["whole.png"]
     write_picture(tmp_path / "empty.png", plain(OVAL.belt, 99, 99))
     with pytest.raises(BadInput, match=r"empty\.png shows no tablet"):
-        crop_defects(load_defects(tmp_path, None), product_of())
+        crop_defects(load_defects(tmp_path, None)[""], product_of())

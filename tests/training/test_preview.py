@@ -52,8 +52,8 @@ def test_a_preview_needs_no_torch_and_lays_an_unprinted_capsule_one_way(tmp_path
 def test_a_grey_cap_is_learnt_with_its_white_body_and_a_second_preview_replaces_the_first(tmp_path):
     write_picture(tmp_path / "seen/outlines.png", pictures_of(GREY_CAP, 1)[0])
     write_picture(tmp_path / "seen/crops/old.png", pictures_of(GREY_CAP, 1)[0])
-    preview = write_preview(folder_of(pictures_of(GREY_CAP), tmp_path / "good"), tmp_path / "seen", silently)
-    assert preview.length_px == pytest.approx(190, abs=1)
+    [seen] = write_preview(folder_of(pictures_of(GREY_CAP), tmp_path / "good"), tmp_path / "seen", silently)
+    assert seen.report.length_px == pytest.approx(190, abs=1)
     assert [path.stem for path in list_pictures(tmp_path / "seen/crops")] == [f"0{at}" for at in range(6)]
 
 
@@ -90,8 +90,8 @@ def test_a_tablet_that_really_has_one_square_end_is_taught(tmp_path):
         return np.hypot(np.maximum(along + 6, 0), np.maximum(abs(across) - 24, 0)) < 6
 
     bullets = pictures_of(Pill(180, 60, grey(40), grey(200)), keep=keep)
-    preview = write_preview(folder_of(bullets, tmp_path / "good"), tmp_path / "seen", silently)
-    assert preview.length_px == pytest.approx(90, abs=2)
+    [seen] = write_preview(folder_of(bullets, tmp_path / "good"), tmp_path / "seen", silently)
+    assert seen.report.length_px == pytest.approx(90, abs=2)
 
 
 def test_outlines_that_fail_in_many_pictures_are_refused_with_a_picture(tmp_path):

@@ -25,7 +25,7 @@ def test_teaching_names_what_it_set_aside_and_how_sure_it_is(taught):
 def test_the_tablets_of_one_photograph_stay_on_one_side_of_the_split():
     crops = {Path(f"{number}.png"): [np.full((1, 1, 3), number)] * 3 for number in range(60)}
     scores = {path: int(path.stem) for path in crops}
-    taught_on, held_out = split(Dataset(Path(), None, [], crops), scores, np.random.default_rng(0))
+    taught_on, held_out = split(Dataset(None, None, [], [], crops), scores, np.random.default_rng(0))
     assert (len(taught_on), len(held_out)) == (135, 45)
     assert not set(taught_on.flat) & set(held_out.flat)
     assert {number // 4 for number in held_out.flat} == set(range(15))  # from ordinary to odd
@@ -40,7 +40,7 @@ def test_captured_pictures_do_not_mix_with_photographs(tmp_path):
 
 def test_a_checkpoint_serves_only_a_teaching_of_the_same_networks():
     def fingerprint(defects=None, **options):
-        return _fingerprint(Dataset(Path(), None, []), defects or {}, TeachOptions(**options))
+        return _fingerprint(Dataset(None, None, [], []), defects or {}, TeachOptions(**options))
 
     assert fingerprint(false_reject_rate=0.05, verifier_ms=3, product="aspirin") == fingerprint()
     assert len({fingerprint(), fingerprint(seed=1), fingerprint(steps=50), fingerprint({"chip": b"1"})}) == 4

@@ -122,7 +122,7 @@ def test_a_marked_defect_that_passed_raises_the_sensitivity(tmp_path, passed_bef
     passes = passes_under(draft)
     assert not passes(escape)
     assert passes(read_picture(ANOTHER))
-    [kept] = load_defects(None, tmp_path / "draft").keys() - old_recipe().defects.keys()
+    [kept] = load_defects(None, tmp_path / "draft")[""].keys() - old_recipe().defects.keys()
     assert kept.startswith("black spot/")  # for a full teaching
 
     # Each engine proves that at its start, whatever made the recipe.

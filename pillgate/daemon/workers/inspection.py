@@ -75,7 +75,7 @@ class _ViewInspector:
         self._camera, self._stage, self._ring = camera, stage, ring
         self._is_verifier = number == 2
         self._product, self._band = model.product, model.settings.band
-        self._faces = None if camera.sees is Sees.SIDE else model.settings.faces
+        self._faces = None if camera.sees is Sees.SIDE else model.face_reader
         # The records draw stage 1's map on every tablet that may be rejected for its score.
         self._maps_above = self._band.low if self._band else 1
         self._gauge, reference = model.gauge, model.reference

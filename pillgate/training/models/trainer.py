@@ -18,7 +18,7 @@ from pillgate.core.errors import CheckFailed
 from pillgate.core.progress import Progress
 
 CHECKPOINT_EVERY_S = 120.0
-_SUFFIX = ".checkpoint"
+_SUFFIX, _FOLDER_SUFFIX = ".checkpoint", ".checkpoints"
 _NO_CARD = "it finds none"
 
 M = TypeVar("M", bound=nn.Module)
@@ -30,7 +30,7 @@ def one_cycle(peak: float) -> Schedule:
 
 
 def checkpoints_beside(out: Path) -> Path:
-    return out.resolve().with_name(f"{out.resolve().name}.checkpoints")
+    return out.resolve().with_name(f"{out.resolve().name}{_FOLDER_SUFFIX}")
 
 
 def choose_device(name: str) -> tuple[torch.device, str]:
@@ -160,6 +160,8 @@ class Trainer:
                 path.unlink()
             with suppress(OSError):  # it holds something of the user's
                 self._checkpoints.rmdir()
+                if self._checkpoints.parent.name.endswith(_FOLDER_SUFFIX):  # it was one camera's
+                    self._checkpoints.parent.rmdir()
 
 
 def packed(tensors: dict[str, Tensor], notes: dict[str, str] | None = None) -> bytes:

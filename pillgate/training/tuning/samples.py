@@ -44,6 +44,7 @@ class TaughtRecipe:
     def __init__(self, recipe: Recipe, engine: EngineName, dust_px: float | None) -> None:
         self.recipe, self._dust_px = untuned(recipe), dust_px
         self.band, self._product = recipe.settings.band, recipe.product
+        self.faces = recipe.face_reader
         self.stages: tuple[StageNumber, ...] = (1, 2) if self.band else (1,)
         self._cascade = Cascade(self.recipe, engine=engine)
 
@@ -124,7 +125,7 @@ class WhatIf:
         """What rejects it whatever its score."""
         if not sample.crop:
             return sample.fault
-        faces = self.taught.recipe.settings.faces
+        faces = self.taught.faces
         is_unclear = faces and faces.shown_in(sample.crop) is None
         return self.gauge.measure(sample.crop).fault or (Reason.WRONG_FACES if is_unclear else None)
 
