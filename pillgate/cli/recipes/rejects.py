@@ -23,6 +23,7 @@ from pillgate.cli.output import (
 )
 from pillgate.core.errors import BadInput, PillgateError
 from pillgate.core.marks import Label, Mark
+from pillgate.core.verdicts import Reason
 from pillgate.records.times import iso, parse_time, to_the_second
 
 if TYPE_CHECKING:
@@ -57,6 +58,10 @@ def list_rejects(
     batch: Annotated[str | None, typer.Option(metavar="NAME", help="Only this batch.")] = None,
     only: Annotated[OnlyOption | None, typer.Option(help="Otherwise it shows both.")] = None,
     lane: Annotated[int | None, typer.Option(help="Only this lane, from 0.")] = None,
+    camera: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Only those that this camera doubted, rejected or missed."),
+    ] = None,
     reason: Annotated[str | None, typer.Option(metavar="NAME", help="Such as defect or too_small.")] = None,
     kind: Annotated[str | None, typer.Option(metavar="NAME", help="Of defect, such as chip.")] = None,
     since: When = None,
@@ -80,6 +85,7 @@ def list_rejects(
         batch=batch,
         shown=Shown(only or Shown.BOTH),
         lane=lane,
+        camera=camera,
         reason=reason,
         kind=kind,
         since=parse_time(since) if since else None,
@@ -102,7 +108,7 @@ def list_rejects(
         return
     rows = (
         (
-            *(one.tablet, to_the_second(one.time), one.lane, one.reason, _score(one), _worst_defect(one)),
+            *(one.tablet, to_the_second(one.time), one.lane, _reason(one), _score(one), _worst_defect(one)),
             _label(marks[one.tablet]) if one.tablet in marks else ("" if one.picture else "no picture"),
         )
         for one in page.tablets
@@ -126,12 +132,19 @@ def _draw_sheet(tablets: list["TabletRecord"], marks: dict[int, Mark], path: Pat
         with suppress(BadInput, FileNotFoundError):  # a power cut, or the quota
             picture = read_picture(Path(stored))
             mark = f"; marked {marks[one.tablet].label}" if one.tablet in marks else ""
-            caption = f"{one.tablet}: {one.reason} {_score(one)}{mark}"
+            caption = f"{one.tablet}: {_reason(one)} {_score(one)}{mark}"
             width = max(picture.shape[1], CARD_PX)
             cards.append(captioned(picture, caption, width, is_good=one.verdict == "pass"))
     if not cards:
         raise BadInput("None of those tablets has a picture to draw. Ask for others, or leave --sheet out.")
     write_picture(path, contact_sheet(cards, SHEET_COLUMNS))
+
+
+def _reason(record: "TabletRecord") -> str:
+    """With the camera that it is due to, if there are several."""
+    camera = ", ".join(record.missed_by) if record.reason == Reason.MISSING_VIEW else record.camera
+    is_of_one_view = camera and record.reason != Reason.WRONG_FACES
+    return f"{record.reason} ({camera})" if is_of_one_view else record.reason
 
 
 def _score(record: "TabletRecord") -> str:
@@ -146,7 +159,8 @@ def _worst_defect(record: "TabletRecord") -> str:
 
 
 def _label(mark: Mark) -> str:
-    return f"{mark.label}: {mark.kind}" if mark.kind else mark.label
+    label = f"{mark.label}: {mark.kind}" if mark.kind else mark.label
+    return f"{label} ({mark.camera})" if mark.camera and len(mark.per_view) == 1 else label
 
 
 def _as_json(mark: Mark | None) -> dict[str, object] | None:
@@ -159,6 +173,10 @@ def mark(
     good: Annotated[bool, typer.Option("--good", help="They are really good.")] = False,
     defective: Annotated[bool, typer.Option("--defective", help="They are really defective.")] = False,
     kind: Annotated[str | None, typer.Option(metavar="NAME", help="Of the defect, such as chip.")] = None,
+    camera: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="That shows the defect; else the one with the worst view."),
+    ] = None,
     reason: AuditReason = "",
     config_file: DaemonConfig = None,
     as_json: AsJson = False,
@@ -166,12 +184,13 @@ def mark(
     """Say what these tablets really are. It is for technicians, and changes nothing until `recipe tune`."""
     if good == defective:
         raise BadInput("Say what they are, with one of --good and --defective.")
-    request = {"label": Label.GOOD if good else Label.DEFECTIVE, "kind": kind, "reason": reason}
+    label = Label.GOOD if good else Label.DEFECTIVE
+    request = {"label": label, "kind": kind, "camera": camera, "reason": reason}
     done = _ask_for_each(tablets, config_file, "mark_tablet", request)
     if as_json:
         print_json({"marks": done})
     else:
-        out.print(f"Marked as {request['label']}: {_listed(done)}. `pillgate recipe tune` makes a draft.")
+        out.print(f"Marked as {label}: {_listed(done)}. `pillgate recipe tune` makes a draft.")
 
 
 @app.command(epilog="Example: pillgate rejects unmark 1041")

@@ -29,10 +29,12 @@ from pillgate.cli.output import (
 from pillgate.cli.recipes.rejects import marks_table
 from pillgate.core.errors import BadInput
 from pillgate.core.files import DATABASE, DRAFTS, can_create, legible
+from pillgate.core.marks import Label
 from pillgate.core.severity import Severity, kind_named
 
 if TYPE_CHECKING:
     from pillgate.config.model import Config
+    from pillgate.inference.recipe import Recipe
     from pillgate.inference.tuning import LenientArea
 
 MOST_ROWS = 20  # of each list, in a terminal
@@ -98,24 +100,25 @@ def show(
     picture: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw a tablet with the lenient areas, and rulers.")
     ] = None,
+    camera: Annotated[str, typer.Option(metavar="NAME", help="Only this one of its cameras.")] = "",
     config_file: DaemonConfig = None,
     records: Records = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what a recipe is for, who made it from what, how it is tuned, and whether it is approved."""
     from pillgate.imaging.files import write_picture
-    from pillgate.inference.description import describe, draw_tuning, setting_rows, with_rulers
+    from pillgate.inference.description import describe, draw_each_camera, setting_rows
     from pillgate.inference.recipe import load_recipe
     from pillgate.records.database import reading
     from pillgate.records.signatures import approval_of, read_signatures
 
     place = _Place(name, config_file, records)
-    recipe, approval = load_recipe(place.folder), None
+    recipe, approval = load_recipe(place.folder).for_camera(camera), None
     if place.records:
         with reading(place.records) as database:
             approval = approval_of(read_signatures(database, "recipe"), place.folder.name, recipe.digest)
     if picture:
-        write_picture(picture, with_rulers(draw_tuning(recipe)))
+        write_picture(picture, draw_each_camera(recipe))
     report = {"path": str(place.folder), **describe(recipe), "approval": approval and asdict(approval)}
     if as_json:
         print_json(report)
@@ -123,20 +126,32 @@ def show(
     approved = "no" if place.records else "unknown without --config or --records"
     if approval:
         approved = f"by {approval.full_name} ({approval.account}), {approval.time}"
-    labels = [mark["label"] for mark in report["marks"]]
+    cameras = [describe(model) for model in recipe.per_camera]
+    marks = [mark for model in recipe.per_camera if model.tuning for mark in model.tuning.settings.marks]
+    labels = [mark.label for mark in marks]
     rows = [
         ("Recipe", f"{legible(place.folder)} ({recipe.id})"),
         *((key.title(), report[key] or "not recorded") for key in ("product", "version", "author", "date")),
         ("Parent", report["parent"] or "none"),
         ("Approved", approved),
-        ("Scale", f"{report['mm_per_px']} mm a pixel" if report["mm_per_px"] else "unknown"),
+        *map(_scale_row, recipe.per_camera),
         *setting_rows(recipe),
-        ("Known defects", report["known_defects"]),
-        ("Marks", f"{labels.count('good')} good, {labels.count('defective')} defective"),
+        ("Known defects", sum(one["known_defects"] for one in cameras)),
+        ("Marks", f"{labels.count(Label.GOOD)} good, {labels.count(Label.DEFECTIVE)} defective"),
     ]
     out.print(key_values(rows))
-    if recipe.tuning and recipe.tuning.settings.marks:
-        out.print("", marks_table(recipe.tuning.settings.marks), sep="")
+    if marks:
+        out.print("", marks_table(marks), sep="")
+
+
+def _scale_row(model: "Recipe") -> tuple[str, str]:
+    settings = model.settings
+    scale = f"{settings.mm_per_px} mm a pixel" if settings.mm_per_px else ""
+    if not model.camera:
+        return "Scale", scale or "unknown"
+    sees = f"sees the {settings.sees}" if settings.sees else ""
+    faces = f"tells two faces by their {settings.faces.told_by}" if settings.faces else ""
+    return f"Camera {model.camera}", "; ".join(filter(None, (sees, scale or "scale unknown", faces)))
 
 
 @app.command(epilog="Example: pillgate recipe tune aspirin-500 --config station.yaml")
@@ -149,6 +164,12 @@ def tune(
     changes: Annotated[
         Path | None, typer.Option(metavar="DIR", help="For the page and its pictures; else DRAFT.changes.")
     ] = None,
+    camera: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME", help="Of several, the one whose sensitivity, areas and limits are meant."
+        ),
+    ] = "",
     sensitivity: Annotated[
         float | None, typer.Option(help="From 0.8 to 1.5. 1 is as taught, and higher rejects more.")
     ] = None,
@@ -206,6 +227,7 @@ def tune(
         good=good,
         defects=defects,
         forget_marks=forget_marks,
+        camera=camera,
         sensitivity=sensitivity,
         areas=list(map(_area, area or ())),
         clear_areas=clear_areas,
@@ -217,7 +239,7 @@ def tune(
         pictures=pictures,
         use_verifier=not no_verifier and (config is None or config.inference.verifier),
         engine=config.inference.engine if config and engine_name(engine) == "auto" else engine_name(engine),
-        dust_px=config.dust_px if config else None,
+        dust_px=_dust_px(config) if config else {},
     )
     changes = changes or draft.resolve().with_name(f"{draft.resolve().name}.changes")
     report = tune_recipe(place.folder, draft, changes, options, track)
@@ -226,6 +248,11 @@ def tune(
     else:
         _print_changes(report)
         out.print(legible(_next_step(draft, place)))
+
+
+def _dust_px(config: "Config") -> dict[str, float]:
+    """By camera. A recipe for one camera has no name for it."""
+    return {"": config.dust_px} | {one.camera_name: one.dust_px for one in config.per_camera}
 
 
 def _print_changes(report: dict[str, Any]) -> None:

@@ -31,11 +31,11 @@ from pillgate.records.documents.model import (
     Paragraph,
     Printout,
 )
-from pillgate.training.tuning.samples import Assessment, TrialTablet, WhatIf
+from pillgate.training.tuning.samples import TrialTablet, WhatIf
 
 REPORT, PAGE = "changes.json", "index.html"
 LISTS = {"now_passes": "Now passes", "now_rejected": "Now rejected", "still_wrong": "Marks still wrong"}
-MOST_PICTURES = 60  # of each list
+MOST_PICTURES = 60  # of each list, for each camera
 OUTLINE_SHARE = 0.8  # of a map's peak
 WIDEST_PX = 400
 RED = 255, 70, 60
@@ -57,30 +57,31 @@ class ListedTablet:
 class DraftComparison:
     """It keeps only the tablets that are listed, so it can take any number."""
 
-    def __init__(self, before: WhatIf, after: WhatIf) -> None:
-        self._before, self._after = before, after
+    def __init__(self) -> None:
         self.counts = {"compared": 0, "rejected_before": 0, "rejected_after": 0}
         self.lists: dict[str, list[ListedTablet]] = {name: [] for name in LISTS}
 
-    def add(self, sample: TrialTablet, cause: str | None = None) -> None:
+    def add(self, sample: TrialTablet, before: WhatIf, after: WhatIf, cause: str | None = None) -> None:
         """`cause` says why nothing was learnt from its mark."""
-        old, new = self._before.assess(sample), self._after.assess(sample)
+        old, new = before.assess(sample), after.assess(sample)
         self.counts["compared"] += 1
         self.counts["rejected_before"] += not old.passed
         self.counts["rejected_after"] += not new.passed
         if old.passed != new.passed:
-            self._list("now_passes" if new.passed else "now_rejected", sample, old, new)
+            self._list("now_passes" if new.passed else "now_rejected", sample, before, after)
         if sample.mark and new.passed != (sample.mark.label is Label.GOOD):
-            self._list("still_wrong", sample, old, new, cause or _cause_of(sample, new.reason))
+            self._list("still_wrong", sample, before, after, cause or _cause_of(sample, new.reason))
 
     def _list(
-        self, name: str, sample: TrialTablet, old: Assessment, new: Assessment, why: str | None = None
+        self, name: str, sample: TrialTablet, before: WhatIf, after: WhatIf, why: str | None = None
     ) -> None:
-        listed, picture = self.lists[name], None
-        if len(listed) < MOST_PICTURES:
-            picture = self._drawn(sample, old, new)
+        listed, camera = self.lists[name], before.taught.recipe.camera
+        shown = sum(one.entry.get("camera", "") == camera for one in listed)
+        picture = _drawn(sample, before, after) if shown < MOST_PICTURES else None
+        old, new = before.assess(sample), after.assess(sample)
         entry = {
-            "name": sample.name,
+            "name": f"{sample.name} ({camera})" if camera else sample.name,
+            **({"camera": camera} if camera else {}),
             "tablet": sample.tablet,
             "mark": sample.mark.label.value if sample.mark else None,
             "was": old.reason.value,
@@ -92,15 +93,16 @@ class DraftComparison:
         }
         listed.append(ListedTablet(entry, picture))
 
-    def _drawn(self, sample: TrialTablet, old: Assessment, new: Assessment) -> Picture:
-        """Before and after. A side on which its score rejects it has the cause outlined."""
-        sides = [
-            _outlined(sample, what_if) if assessment.reason is Reason.DEFECT else sample.pixels
-            for what_if, assessment in ((self._before, old), (self._after, new))
-        ]
-        pair = np.hstack([sides[0], np.full((len(sides[0]), 4, 3), 255, np.uint8), sides[1]])
-        scale = min(1, WIDEST_PX / max(sample.pixels.shape))
-        return cv2.resize(pair, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+
+def _drawn(sample: TrialTablet, before: WhatIf, after: WhatIf) -> Picture:
+    """A side on which its score rejects it has the cause outlined."""
+    sides = [
+        _outlined(sample, what_if) if what_if.assess(sample).reason is Reason.DEFECT else sample.pixels
+        for what_if in (before, after)
+    ]
+    pair = np.hstack([sides[0], np.full((len(sides[0]), 4, 3), 255, np.uint8), sides[1]])
+    scale = min(1, WIDEST_PX / max(sample.pixels.shape))
+    return cv2.resize(pair, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
 
 
 def _outlined(sample: TrialTablet, what_if: WhatIf) -> Picture:
@@ -120,6 +122,8 @@ def _cause_of(sample: TrialTablet, reason: Reason) -> str:
             f"Its outline rejects it as {reason}, and no tuning changes that. "
             "If such tablets are good, teach a recipe from them."
         )
+    if reason is Reason.WRONG_FACES:
+        return "It is unclear which face it shows, and no tuning changes that. Teach with such tablets."
     if reason in _LIMIT_CURES:
         return f"A limit rejects it as {reason}, and marks move no limit. Change {_LIMIT_CURES[reason]}."
     return "Its features were remembered, but those of other marks hide them. Take some like marks back."
@@ -128,7 +132,7 @@ def _cause_of(sample: TrialTablet, reason: Reason) -> str:
 def setting_changes(parent: Recipe, draft: Recipe) -> list[dict[str, str]]:
     old, new = dict(setting_rows(parent)), dict(setting_rows(draft))
     # The smallest defect is measured, and differs by chance too.
-    names = [name for name in new if old[name] != new[name] and name != SMALLEST]
+    names = [name for name in new if old[name] != new[name] and not name.endswith(SMALLEST)]
     return [{"name": name, "old": old[name], "new": new[name]} for name in names]
 
 

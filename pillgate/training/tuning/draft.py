@@ -2,21 +2,23 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 
-from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.core.errors import BadInput, CheckFailed, naming_camera
 from pillgate.core.files import read_document
 from pillgate.core.marks import Label
-from pillgate.core.progress import Progress, phase
+from pillgate.core.progress import Progress, of_camera, phase
 from pillgate.core.severity import Severity
 from pillgate.core.verdicts import Reason
-from pillgate.imaging.files import decode_picture, read_picture
+from pillgate.imaging.files import decode_picture, list_pictures, read_picture
 from pillgate.imaging.fragments import dust_in_px
 from pillgate.imaging.measurement import Bounds, MeasurementLimits, size_limits
+from pillgate.imaging.origin import by_camera
 from pillgate.imaging.pixels import is_colour
 from pillgate.inference.cascade import Cascade
 from pillgate.inference.choice import EngineName
@@ -28,6 +30,7 @@ from pillgate.inference.recipe import (
     Recipe,
     SampleKind,
     check_destination,
+    join_cameras,
     load_recipe,
     save_recipe,
 )
@@ -42,6 +45,7 @@ from pillgate.inference.tuning import (
     TuningSettings,
 )
 from pillgate.records.database import reading
+from pillgate.records.queries.views import SavedView
 from pillgate.training.defects.smallest import measure_smallest
 from pillgate.training.tuning.changes import (
     DraftComparison,
@@ -51,7 +55,7 @@ from pillgate.training.tuning.changes import (
 )
 from pillgate.training.tuning.learning import MARGIN, FeatureLearner, KnownDefects, changed, least_sensitivity
 from pillgate.training.tuning.samples import TaughtRecipe, TrialTablet, WhatIf
-from pillgate.training.tuning.sources import MarkSet, relatives_of, stored_pictures
+from pillgate.training.tuning.sources import MarkSet, Wanted, relatives_of, stored_pictures
 
 MOST_DELTA_E_RATIO = 2  # to the taught limit
 MOST_SPOTS_A_SIZE = 20  # for the smallest defect; half of teaching's, for speed
@@ -67,6 +71,7 @@ class TuneOptions:
     good: Path | None = None
     defects: Path | None = None
     forget_marks: bool = False
+    camera: str = ""  # the only one that the next seven are for
     sensitivity: float | None = None
     areas: Sequence[LenientArea] = ()
     clear_areas: bool = False
@@ -78,7 +83,18 @@ class TuneOptions:
     pictures: int = 400
     use_verifier: bool = True
     engine: EngineName = "auto"
-    dust_px: float | None = None
+    dust_px: Mapping[str, float] = field(default_factory=dict)  # by camera
+
+    @property
+    def sets_limits(self) -> bool:
+        return bool(self.length or self.width or self.shade_percent or self.colour_delta_e is not None)
+
+
+@dataclass(frozen=True)
+class _TunedModel:
+    draft: Recipe
+    plain_defects_caught: float
+    notes: list[str]
 
 
 def tune(folder: Path, out: Path, changes: Path, options: TuneOptions, progress: Progress) -> dict[str, Any]:
@@ -86,13 +102,70 @@ def tune(folder: Path, out: Path, changes: Path, options: TuneOptions, progress:
     parent = load_recipe(folder)
     _check_out(parent, folder, out)
     check_changes_folder(changes, [folder, out])
-    draft = _edited(parent, options)
+    _check_camera(parent, options)
+    drafts = {model.camera: _edited(model, _for_camera(model, options)) for model in parent.per_camera}
     marks, stored = _gather(parent, folder, out, options)
 
-    with phase(progress, "Opening the recipe"):
-        taught = TaughtRecipe(
-            parent, options.engine, options.dust_px or dust_in_px(parent.settings.mm_per_px)
+    comparison, tuned = DraftComparison(), {}
+    for model in parent.per_camera:
+        camera = model.camera
+        with naming_camera(camera):
+            tuned[camera] = _tuned(
+                model,
+                drafts[camera],
+                marks[camera],
+                stored[camera],
+                comparison,
+                _for_camera(model, options),
+                of_camera(camera, progress),
+            )
+    draft = join_cameras({camera: one.draft for camera, one in tuned.items()})
+
+    notes = [_about(camera, note) for camera, one in tuned.items() for note in one.notes]
+    if left_out := len(set().union(*(own.left_out for own in marks.values()))):
+        notes.append(
+            f"Marks made under other recipes were left out: {left_out}. --batch takes those of a batch."
         )
+    if not any(stored.values()):
+        notes.append("No stored pictures of this recipe were found, so few tablets were compared.")
+    counts = {label.value: sum(own.count(label) for own in marks.values()) for label in Label}
+    smallest = [
+        _about(model.camera, model.settings.smallest_defect.summary())
+        for model in draft.per_camera
+        if model.settings.smallest_defect
+    ]
+    report = {
+        "recipe": save_recipe(draft, out),
+        "parent": parent.id,
+        "path": str(out),
+        "changes": str(changes),
+        "notes": notes,
+        "settings": setting_changes(parent, draft),
+        "marks": counts,
+        "known_defects": sum(len(model.defects) for model in draft.per_camera) + counts[Label.DEFECTIVE],
+        "plain_defects_caught": min(one.plain_defects_caught for one in tuned.values()),
+        "smallest_defect": "; ".join(smallest) or None,
+    }
+    return write_changes(changes, report, comparison)
+
+
+def _about(camera: str, text: str) -> str:
+    return f"{camera}: {text}" if camera else text
+
+
+def _tuned(
+    parent: Recipe,
+    draft: Recipe,
+    marks: MarkSet,
+    stored: list[SavedView],
+    comparison: DraftComparison,
+    options: TuneOptions,
+    progress: Progress,
+) -> _TunedModel:
+    """One camera's model. Its tablets are added to the comparison."""
+    dust_px = options.dust_px.get(parent.camera or options.camera) or dust_in_px(parent.settings.mm_per_px)
+    with phase(progress, "Opening the recipe"):
+        taught = TaughtRecipe(parent, options.engine, dust_px)
     before = WhatIf(taught, parent.tuning, parent.gauge, options.use_verifier)
     marked = _marked_samples(taught, marks, progress)
     draft, causes, notes = _learnt(draft, before, marked, options, progress)
@@ -102,34 +175,28 @@ def tune(folder: Path, out: Path, changes: Path, options: TuneOptions, progress:
     with phase(progress, "Proving"):
         draft, plain_defects_caught = _proven(draft, parent, options)
 
-    comparison = DraftComparison(before, WhatIf(taught, draft.tuning, draft.gauge, options.use_verifier))
-    for sample in marked:
-        comparison.add(sample, causes.get(sample))
-    for sample in taught.of(SampleKind.GOOD):
-        comparison.add(sample)
-    for sample in _stored_samples(taught, stored, progress):
-        comparison.add(sample)
+    after = WhatIf(taught, draft.tuning, draft.gauge, options.use_verifier)
+    for sample in chain(marked, taught.of(SampleKind.GOOD), _stored_samples(taught, stored, progress)):
+        comparison.add(sample, before, after, causes.get(sample))
     taught.probe()
+    return _TunedModel(draft, plain_defects_caught, notes)
 
-    if marks.left_out:
-        notes.append(
-            f"Marks made under other recipes were left out: {marks.left_out}. --batch takes those of a batch."
+
+def _check_camera(parent: Recipe, options: TuneOptions) -> None:
+    """Each camera has its own crop and its own measures."""
+    parent.for_camera(options.camera)
+    if parent.camera_names and not options.camera and (options.areas or options.sets_limits):
+        raise BadInput(
+            f"Areas and limits belong to one camera. Name it with --camera: {', '.join(parent.camera_names)}."
         )
-    if not stored:
-        notes.append("No stored pictures of this recipe were found, so few tablets were compared.")
-    report = {
-        "recipe": save_recipe(draft, out),
-        "parent": parent.id,
-        "path": str(out),
-        "changes": str(changes),
-        "notes": notes,
-        "settings": setting_changes(parent, draft),
-        "marks": {label.value: marks.count(label) for label in Label},
-        "known_defects": len(draft.defects) + marks.count(Label.DEFECTIVE),
-        "plain_defects_caught": plain_defects_caught,
-        "smallest_defect": smallest.summary() if (smallest := draft.settings.smallest_defect) else None,
-    }
-    return write_changes(changes, report, comparison)
+
+
+def _for_camera(model: Recipe, options: TuneOptions) -> TuneOptions:
+    """Without what is set by hand for another camera."""
+    if not (model.camera and options.camera) or model.camera == options.camera:
+        return options
+    limits = dict.fromkeys(("length", "width", "colour_delta_e", "shade_percent"))
+    return replace(options, sensitivity=None, areas=(), clear_areas=False, **limits)
 
 
 def _check_out(parent: Recipe, folder: Path, out: Path) -> None:
@@ -140,7 +207,7 @@ def _check_out(parent: Recipe, folder: Path, out: Path) -> None:
     check_destination(out)
     if (out / MANIFEST).exists():
         ancestors = parent.tuning.settings.ancestors if parent.tuning else []
-        if not (out / TUNING).exists() or read_document(Manifest, out / MANIFEST, cure).id in ancestors:
+        if not any(out.glob(f"*{TUNING}")) or read_document(Manifest, out / MANIFEST, cure).id in ancestors:
             raise BadInput(
                 f"{out} was taught, or {folder} comes from it, so a draft must not replace it. {cure}"
             )
@@ -185,7 +252,7 @@ def _first_settings(taught: Recipe) -> TuningSettings:
 
 def _limits(parent: Recipe, options: TuneOptions, taught_delta_e: float | None) -> MeasurementLimits | None:
     settings, delta_e = parent.settings, options.colour_delta_e
-    if not (options.length or options.width or options.shade_percent or delta_e is not None):
+    if not options.sets_limits:
         return settings.limits
     if delta_e and taught_delta_e and delta_e > MOST_DELTA_E_RATIO * taught_delta_e:
         raise BadInput(
@@ -204,23 +271,33 @@ def _limits(parent: Recipe, options: TuneOptions, taught_delta_e: float | None) 
 
 def _gather(
     parent: Recipe, folder: Path, out: Path, options: TuneOptions
-) -> tuple[MarkSet, list[tuple[int, Path]]]:
-    """The marks, and the stored pictures that have none."""
-    marks = MarkSet() if options.forget_marks else MarkSet.kept_by(parent)
-    stored = []
+) -> tuple[dict[str, MarkSet], dict[str, list[SavedView]]]:
+    """By camera: the marks, and the stored pictures that have none."""
+    models = {model.camera: model for model in parent.per_camera}
+    marks = {
+        name: MarkSet() if options.forget_marks else MarkSet.kept_by(one) for name, one in models.items()
+    }
+    stored: dict[str, list[SavedView]] = {name: [] for name in models}
     if options.records:
         shelves = {folder.resolve().parent, out.resolve().parent, *options.shelves}
         recipes = relatives_of(parent, folder, shelves)
         with reading(options.records) as database:
-            stored = stored_pictures(database, recipes, options.batches, options.pictures)
-            marks.take_from_records(database, recipes, options.batches)
+            for name in models:
+                wanted = Wanted(recipes, options.batches, name or options.camera)
+                stored[name] = stored_pictures(database, wanted, options.pictures)
+                marks[name].take_from_records(database, wanted)
     elif options.batches:
         raise BadInput("--batch needs the records. Say where they are, with --config or --records.")
     for pictures, label in (options.good, Label.GOOD), (options.defects, Label.DEFECTIVE):
         if pictures:
-            marks.take_from_folder(pictures, label, parent.settings.mm_per_px)
-    tablets = {mark.tablet for mark in marks.marks.values()}
-    return marks, [(number, path) for number, path in stored if number not in tablets]
+            for name, paths in by_camera(
+                list_pictures(pictures), parent.camera_names, options.camera
+            ).items():
+                marks[name].take_from_folder(pictures, paths, label, models[name])
+    for name, own in marks.items():
+        tablets = {mark.tablet for mark in own.marks.values()}
+        stored[name] = [view for view in stored[name] if view.tablet not in tablets]
+    return marks, stored
 
 
 def _marked_samples(taught: TaughtRecipe, marks: MarkSet, progress: Progress) -> list[TrialTablet]:
@@ -241,16 +318,16 @@ def _marked_samples(taught: TaughtRecipe, marks: MarkSet, progress: Progress) ->
 
 
 def _stored_samples(
-    taught: TaughtRecipe, stored: list[tuple[int, Path]], progress: Progress
+    taught: TaughtRecipe, stored: list[SavedView], progress: Progress
 ) -> Iterator[TrialTablet]:
-    for number, path in progress(stored, "Comparing") if stored else []:
+    for view in progress(stored, "Comparing") if stored else []:
         try:
-            picture = read_picture(path)
+            picture = read_picture(view.path)
         except (BadInput, FileNotFoundError):  # a power cut, or the quota
             continue
-        sample, *others = taught.samples_in(picture, f"tablet {number}")
+        sample, *others = taught.samples_in(picture, f"tablet {view.tablet}")
         if not others:  # the line rejects a picture that holds more, under any tuning
-            sample.tablet = number
+            sample.tablet = view.tablet
             yield sample
 
 
