@@ -69,6 +69,7 @@ class FrameProcessor:
             may_mark_first_row=_may_mark_first_row(settings),
         )
         self._last: Stamp | None = None
+        self._is_adrift = False  # the belt's travel up to the last frame is not known
         self._measured: deque[tuple[HostTime, float, float]] = deque()  # when, for how long and how far
         self.losses: Counter[str] = Counter()  # the frames that gave nothing, by cause
 
@@ -102,7 +103,7 @@ class FrameProcessor:
             self._odometer.add(exposed.middle, frame.position_mm)
         advance = self._scan(frame, stamp, exposed)
         if advance is None:
-            self.losses["cluttered"] += 1
+            self.losses["unjoined" if self._is_adrift else "cluttered"] += 1
             return None
         return replace(advance, blobs=self._upright(advance.blobs)), exposed
 
@@ -136,7 +137,11 @@ class FrameProcessor:
             return scanner.push(pixels, None)
         seconds, doubt_s = self._clock.between(last, stamp)
         middle = HostTime(exposed.middle - seconds / 2)
-        advance = scanner.push(pixels, self._travel(middle, seconds, doubt_s))
+        travel = self._travel(middle, seconds, doubt_s)
+        was_adrift, self._is_adrift = self._is_adrift, travel is None
+        if self._is_adrift:  # were each frame a stretch of its own, their overlap would be counted many times
+            return None
+        advance = scanner.push(pixels, None if was_adrift else travel)
         if advance is None:
             return None
         if advance.measured_rows is not None and advance.measured_rows > 0:

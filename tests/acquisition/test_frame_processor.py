@@ -19,6 +19,7 @@ from tests.acquisition.scenery import (
     GATE_PX,
     LEAD_IN,
     LENGTH,
+    MM_PER_PX,
     TABLET_PX,
     WIDTH,
     Film,
@@ -265,6 +266,22 @@ def test_a_belt_that_runs_against_its_setting_gives_no_whole_tablet(mode, rows, 
     found = Film(belt_with_tablets(0)[0], rows, belt_runs="down").run(step, **mode | {"belt_runs": "up"})
     assert found
     assert not whole_ones(found)
+
+
+@pytest.mark.parametrize(("mode", "rows"), [(THIN, 256), (AREA, 512)])
+def test_frames_that_overlap_count_no_tablet_twice_while_the_counter_is_silent(mode, rows):
+    (picture, centres), odometer, step = belt_with_tablets(0), Odometer(), 30
+    film = Film(picture, rows)
+    processor, advances = film.processor(odometer, 103 * step, **mode), []
+    for number in range(60):
+        if not 10 <= number < 50:
+            odometer.add(number / 100, step * number * MM_PER_PX)
+        frame = Frame(film.pixels(LEAD_IN + step * number), number, None, Moment(number / 100, number / 100))
+        if (seen := processor.see(frame)) and number > 10:
+            advances.append(seen[0])
+    assert processor.losses["unjoined"] > 10
+    assert len({advance.stretch for advance in advances}) == 2  # so the belt between them is unseen
+    assert 0 < sum(len(advance.blobs) for advance in advances) < len(centres)
 
 
 def test_a_stale_frame_shows_nothing():
