@@ -22,8 +22,9 @@ pytest.register_assert_rewrite(
     "tests.inference.gpu.networks",
 )
 
+from tests import kit  # noqa: E402
 from tests.gentl.producer import build  # noqa: E402
-from tests.kit import OVAL, STEPS, report_of  # noqa: E402
+from tests.kit import OVAL, STEPS, report_of, run_here  # noqa: E402
 
 pytest_plugins = ["pytester", "tests.leaks", "tests.needs"]
 
@@ -105,6 +106,13 @@ def demo(tmp_path_factory, wall_clock):
 @pytest.fixture(scope="session")
 def work(demo):
     return demo[0]
+
+
+@pytest.fixture
+def pillgate(monkeypatch):
+    """Runs commands in this process. So do the kit's `pillgate`, `report_of` and `refusal_of`."""
+    monkeypatch.setattr(kit, "run_command", run_here)
+    return run_here
 
 
 @pytest.fixture

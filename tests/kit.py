@@ -1,14 +1,18 @@
 """Things that many tests build."""
 
+import io
 import json
 import subprocess
 import sys
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from functools import cache
+from unittest.mock import patch
 
 import cv2
 import numpy as np
 
+from pillgate.cli.app import main
 from pillgate.imaging.alignment import learn_template, signature
 from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.product import Product, learn_geometry, shade_of
@@ -43,20 +47,42 @@ plc:
 """
 
 
-def pillgate(*arguments):
+def run_apart(*arguments):
     command = [sys.executable, "-m", "pillgate", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
 
 
-def report_of(*arguments):
-    result = pillgate(*arguments, "--json")
+def run_here(*arguments):
+    """In this process, which has the libraries loaded. That saves about a second."""
+    with (
+        patch.object(sys, "argv", ["pillgate", *map(str, arguments)]),
+        redirect_stdout(io.StringIO()) as stdout,
+        redirect_stderr(io.StringIO()) as stderr,
+    ):
+        try:
+            main()
+        except SystemExit as ended:
+            status = ended.code or 0
+    return subprocess.CompletedProcess(arguments, status, stdout.getvalue(), stderr.getvalue())
+
+
+run_command = run_apart
+
+
+def pillgate(*arguments):
+    """In a process of its own, unless the test has the fixture `pillgate`."""
+    return run_command(*arguments)
+
+
+def report_of(*arguments, run=pillgate):
+    result = run(*arguments, "--json")
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 
 
-def refusal_of(*arguments):
+def refusal_of(*arguments, run=pillgate):
     """The one message of a command that was given bad input."""
-    result = pillgate(*arguments)
+    result = run(*arguments)
     assert result.returncode == 2, result.stderr
     assert result.stdout == ""
     [message] = [line for line in result.stderr.splitlines() if not line.endswith("...")]

@@ -42,7 +42,7 @@ def program(name, need="toolchain"):
 def pytest_configure(config):
     for name, meaning in NEEDS.items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
-    config.addinivalue_line("markers", "slow: trains networks of its own")
+    config.addinivalue_line("markers", "slow: trains, compiles or starts processes for seconds")
     config.addinivalue_line("markers", "gpu: needs an NVIDIA card, and is the only kind that may skip in CI")
 
 

@@ -5,7 +5,6 @@ from importlib.metadata import version
 
 import pytest
 from typer.main import get_command
-from typer.testing import CliRunner
 
 from pillgate.cli.app import app
 from tests.kit import STATION, pillgate, refusal_of
@@ -17,9 +16,13 @@ def commands_of(group):
         yield from (f"{name} {below}" for below in commands_of(command))
 
 
-@pytest.mark.parametrize("command", list(commands_of(get_command(app))))
-def test_every_help_has_an_example(command):
-    assert f"Example: pillgate {command}" in CliRunner().invoke(app, [*command.split(), "--help"]).output
+COMMANDS = get_command(app)
+
+
+@pytest.mark.parametrize("command", list(commands_of(COMMANDS)))
+def test_every_help_has_an_example(command, capsys):
+    COMMANDS.main([*command.split(), "--help"], "pillgate", standalone_mode=False)
+    assert f"Example: pillgate {command}" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("command", ["run", "check"])
@@ -57,6 +60,7 @@ def test_a_station_that_cannot_make_its_gate_does_not_run(work, tmp_path, statio
     assert cure in result.stderr
 
 
+@pytest.mark.usefixtures("pillgate")
 def test_simulate_keeps_out_of_a_folder_that_is_not_its_own(dataset, tmp_path):
     (tmp_path / "station.yaml").write_text(STATION)
     assert "did not make" in refusal_of("simulate", dataset, "--work", tmp_path)

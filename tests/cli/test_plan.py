@@ -1,6 +1,6 @@
 import pytest
 
-from tests.kit import pillgate, refusal_of, report_of
+from tests.kit import refusal_of, report_of
 
 DENSE = """\
 calibration: calibration.json
@@ -12,7 +12,7 @@ plc: {port: not-bought-yet, mm_per_count: 0.05, scan_ms: 5}
 
 
 @pytest.fixture
-def plan(tmp_path):
+def plan(tmp_path, pillgate):
     def arguments(*changes):
         text = DENSE
         for old, new in changes:
@@ -23,7 +23,7 @@ def plan(tmp_path):
     return arguments
 
 
-def test_a_plan_needs_no_device_recipe_or_calibration(plan):
+def test_a_plan_needs_no_device_recipe_or_calibration(pillgate, plan):
     result = pillgate(*plan())
     assert result.returncode == 0
     for words in "Least gap 5.0 mm", "costs up to 2 good tablets,", "they eject nothing", "The plan holds":

@@ -226,6 +226,7 @@ def test_no_pass_is_left_to_rest_on_an_engine_that_has_failed(failing, lost):
     assert [number for number, part in enumerate(parts) if part.reason is Reason.INFERENCE_LOST] == lost
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", [1, 2])
 @pytest.mark.parametrize("fault", ["last_map", "blind"])
 def test_a_busy_engine_that_fails_is_replaced(recipe, tmp_path, monkeypatch, fault, stage):

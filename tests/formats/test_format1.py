@@ -19,7 +19,7 @@ SEAL = READ["report 26-0412 --records records"]["seal"]
 
 
 @pytest.fixture(autouse=True)
-def station(tmp_path, monkeypatch):
+def station(tmp_path, monkeypatch, pillgate):
     """The tests work in a copy."""
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "station"))
 

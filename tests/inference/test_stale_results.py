@@ -3,6 +3,7 @@
 import gc
 import weakref
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -29,6 +30,24 @@ def good(recipe):
     return recipe.reference.crops[recipe.reference.of(SampleKind.GOOD)]
 
 
+@pytest.fixture(scope="module")
+def sound_stage(recipe):
+    """Each is opened once, and mended of the last test's fault whenever it is asked for."""
+
+    @cache
+    def opened_once(opened, engine):
+        stage = opened(recipe, 1, engine)
+        return stage, dict(vars(stage.engine))
+
+    def mended(opened, engine="openvino"):
+        stage, sound = opened_once(opened, engine)
+        stage.engine.__dict__ = dict(sound)
+        stage.start_probing()
+        return stage
+
+    return mended
+
+
 def assert_the_first_stale_result_is_refused(stage, fault, crop):
     switch = []
     fault(stage.engine, lambda: switch)
@@ -41,13 +60,13 @@ def assert_the_first_stale_result_is_refused(stage, fault, crop):
 
 @BOTH_STAGES
 @pytest.mark.parametrize("fault", faults.STALE)
-def test_the_first_stale_result_is_refused(recipe, good, opened, fault):
-    assert_the_first_stale_result_is_refused(opened(recipe, 1, "openvino"), fault, good[0])
+def test_the_first_stale_result_is_refused(sound_stage, good, opened, fault):
+    assert_the_first_stale_result_is_refused(sound_stage(opened), fault, good[0])
 
 
 @pytest.mark.parametrize("fault", [faults.last_map, faults.stale_map, faults.stopped_layer])
-def test_and_so_it_is_on_torch(recipe, good, fault):
-    assert_the_first_stale_result_is_refused(open_detector(recipe, engine="torch-cpu"), fault, good[0])
+def test_and_so_it_is_on_torch(sound_stage, good, fault):
+    assert_the_first_stale_result_is_refused(sound_stage(open_detector, "torch-cpu"), fault, good[0])
 
 
 def test_the_checksum_is_exact_and_sees_one_level_of_one_pixel(recipe, good, monkeypatch):
@@ -58,8 +77,8 @@ def test_the_checksum_is_exact_and_sees_one_level_of_one_pixel(recipe, good, mon
         assert_the_checksum_sees_one_level(open_detector(recipe, 1, "openvino"), good[0].shape)
 
 
-def test_a_layer_that_stops_only_once_is_found_out(recipe, good):
-    stage, switch = open_detector(recipe, 1, "openvino"), []
+def test_a_layer_that_stops_only_once_is_found_out(sound_stage, good):
+    stage, switch = sound_stage(open_detector), []
     faults.stopped_layer(stage.engine, lambda: switch and switch.pop())
     stage.score(good[0])
     switch.append("once")
@@ -67,8 +86,8 @@ def test_a_layer_that_stops_only_once_is_found_out(recipe, good):
         stage.score(blotted(good[0]))
 
 
-def test_a_sound_engine_may_give_two_crops_the_same_map(recipe, good):
-    stage = open_detector(recipe, 1, "openvino")
+def test_a_sound_engine_may_give_two_crops_the_same_map(sound_stage, good):
+    stage = sound_stage(open_detector)
     sound, nearly = stage.engine.anomaly_maps, good[0].copy()
     nearly[0, 0, 0] ^= 1
     shared = sound(good[:1])
@@ -83,8 +102,8 @@ def test_a_sound_engine_may_give_two_crops_the_same_map(recipe, good):
 
 @BOTH_STAGES
 @pytest.mark.parametrize("fault", [*faults.STALE, faults.blind])
-def test_a_probe_finds_the_fault_with_no_tablet_in_between(recipe, opened, fault):
-    stage, switch = opened(recipe, 1, "openvino"), []
+def test_a_probe_finds_the_fault_with_no_tablet_in_between(sound_stage, opened, fault):
+    stage, switch = sound_stage(opened), []
     fault(stage.engine, lambda: switch)
     for _ in range(3):
         stage.probe()
@@ -112,9 +131,12 @@ def test_a_verifier_that_rejects_no_defect_may_decide_nothing(recipe):
 
 
 @pytest.mark.parametrize("stage", ["detector", "verifier"])
-@pytest.mark.parametrize(("fault", "most_judged"), [(faults.last_map, 1), (faults.blind, 50)])
-def test_judging_pictures_ends_with_an_error_when_an_engine_fails(recipe, good, stage, fault, most_judged):
+@pytest.mark.parametrize(("fault", "most_judged"), [(faults.last_map, 1), (faults.blind, 5)])
+def test_judging_pictures_ends_with_an_error_when_an_engine_fails(
+    recipe, good, stage, fault, most_judged, monkeypatch
+):
     """`inspect`, `evaluate` and `replay` all judge through the cascade."""
+    monkeypatch.setattr("pillgate.inference.cascade.CROPS_A_PROBE", 5)
     cascade, switch = Cascade(recipe, verify_all=True), []
     fault(getattr(cascade, stage).engine, lambda: switch)
     cascade.judge(good[0])

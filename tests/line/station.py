@@ -14,7 +14,14 @@ from pillgate.records.database import open_for_writing, remember
 from pillgate.rig.faults import Script
 from pillgate.rig.feeder import lay_out
 from pillgate.rig.runs.processes import DaemonProcess
-from tests.kit import refusal_of, report_of, wait_for
+from tests.kit import refusal_of, report_of, run_apart, run_here, wait_for
+
+# These only ask the daemon or read its records. The others open devices, and get a process of their own.
+LIGHT_COMMANDS = {"alarms", "audit", "batch", "challenge", "recipe", "reload", "replay", "report"}
+
+
+def runner_of(command):
+    return run_here if command in LIGHT_COMMANDS else run_apart
 
 
 def fetch(url, path, method="GET", **headers):
@@ -53,10 +60,10 @@ class Station:
         self.config.write_text(yaml.safe_dump(settings))
 
     def ask(self, *command):
-        return report_of(*command, "--config", self.config)
+        return report_of(*command, "--config", self.config, run=runner_of(command[0]))
 
     def refusal(self, *command):
-        return refusal_of(*command, "--config", self.config)
+        return refusal_of(*command, "--config", self.config, run=runner_of(command[0]))
 
     def feed(self, count, seconds, faults=()):
         return self.play(in_turn(self.cutouts, count, seconds, self.rig.view), faults)

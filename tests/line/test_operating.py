@@ -121,6 +121,7 @@ def test_a_recipe_is_changed_between_batches_and_a_bad_change_leaves_the_old(sta
         replace(recipe, reference=replace(recipe.reference, crops=recipe.reference.crops[::-1])),
         tmp_path / "unsound",
     )
+    station.change(inference={"engine": "openvino"})  # or torch is loaded, only to refuse the unsound one too
     with station.start() as daemon:
         daemon.wait_until_running()
         assert station.ask("recipe", "list")["recipes"] == ["other", "recipe", "unsound"]
@@ -132,6 +133,7 @@ def test_a_recipe_is_changed_between_batches_and_a_bad_change_leaves_the_old(sta
         daemon.wait_until_running()
         station.ask("batch", "start", "A")
         assert "A is open" in station.refusal("recipe", "use", "recipe", "--reason", "why")
+        daemon.wait_until_running()
         assert_good_tablets_pass(station.judged(station.feed(14, seconds=1), 14))
         assert daemon.status()["pids"]["main"] == daemon.process.pid
     station.change(belt={"max_defects_in_a_row": 30})
