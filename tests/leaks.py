@@ -113,6 +113,7 @@ def nothing_leaks(request, orphans_are_adopted):
         return
     request.node.funcargs = {}  # the other fixtures have ended, but their values may map memory
     gc.collect()
+    gc.freeze()  # or each later test would walk the survivors again, such as a library imported since
     has_failed = HAS_FAILED in request.node.stash  # then its traceback holds on to its things
     give_up = time.monotonic() + (0 if has_failed else PATIENCE_S)
     while (leaks := before.leaks()) and time.monotonic() < give_up:
