@@ -1,6 +1,7 @@
 """The daemon's real main loop against the rig's real PLC and referee, on a clock that never sleeps."""
 
 import tempfile
+import threading
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -256,6 +257,9 @@ class VirtualLine:
         return 1.8e9 + self.time
 
     def wait(self, sources, seconds):
+        for thread in threading.enumerate():
+            if thread.name == "command":  # its work takes no virtual time, however busy the PC is
+                thread.join()
         due = min(self.time + seconds, self.plc.next_event, *(one.due for one in self.processes if one.pid))
         self.time = max(self.time + SHORTEST_STEP_S, due)
 

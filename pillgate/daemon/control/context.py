@@ -73,7 +73,7 @@ class CommandContext:
                 outcome.set_exception(error)
 
         # An executor's threads are joined at exit, so a hung disk would delay a stop.
-        threading.Thread(target=run, daemon=True).start()
+        threading.Thread(target=run, name="command", daemon=True).start()
         await self.until(outcome.done)
         return outcome.result()
 
