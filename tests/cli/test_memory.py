@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+pytestmark = pytest.mark.slow
+
 # The limit is set once the libraries are in, so that it does not depend on how much they take.
 COMMAND = """
 import resource, sys

@@ -12,6 +12,8 @@ from pillgate.records.pictures import picture_path, pictures_of
 from tests.daemon.recording import recording
 from tests.records.kit import judged
 
+pytestmark = pytest.mark.slow
+
 
 def saved(folder):
     return [tablet for tablet, _ in pictures_of(folder, 1, 1000, ".png")]

@@ -17,6 +17,8 @@ from pillgate.records.store import RESERVE, RESERVE_BYTES, claim
 from tests.daemon.recording import recording
 from tests.records.kit import START, batch_of, judged
 
+pytestmark = pytest.mark.slow
+
 OPEN, END = batch_of("A")
 LOG = f"{DATABASE}-wal"
 

@@ -46,6 +46,7 @@ def test_compiled_code_names_nothing_of_another_file():
     assert checked >= {inspect.unwrap(one).__name__ for one in KERNELS}
 
 
+@pytest.mark.slow
 def test_a_kernel_is_loaded_from_its_cache_and_survives_a_damaged_or_unwritable_one(tmp_path):
     program = tmp_path / "program.py"
     program.write_text(PROGRAM)

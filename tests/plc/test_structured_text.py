@@ -21,6 +21,7 @@ from tests.plc.comparing import (
 from tests.plc.st_runner import Runtime
 
 
+@pytest.mark.slow
 def test_the_structured_text_parses_and_a_broken_copy_does_not():
     from blark.parse import parse_source_code
 

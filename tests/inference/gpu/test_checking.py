@@ -17,6 +17,7 @@ runpy.run_module("pillgate.training.gpu_check", run_name="__main__")
 """
 
 
+@pytest.mark.slow
 def test_it_needs_no_more_than_torch_and_names_what_it_skips():
     done = subprocess.run(
         [sys.executable, "-c", BARE_MACHINE, "--json", "--preset", "compact"], capture_output=True, text=True
