@@ -77,7 +77,7 @@ class AttendedLine(VirtualLine):
 
     @contextmanager
     def running(self):
-        self.processes, self.entries, self.run_id = [], [], f"from {self.time}"
+        self.processes, self.entries, self.cameras, self.run_id = [], [], {}, f"from {self.time}"
         with ExitStack() as stack:
             station = load_station(self.config)
             self.database = stack.enter_context(closing(open_for_writing(self.records)))
