@@ -23,8 +23,8 @@ from pillgate.rig.rig import Rig, running_rig
 
 MARK = "# A station on pillgate's simulated rig, written anew by each `calibrate --rig`.\n"
 # As a tape measure would give them, so that there is something to find.
-ROUGH: dict[str, dict[str, float]] = {"camera": {"mm_per_px": 0.062}, "gate": {"distance_mm": 140}}
-ROUGH_PLACE_MM = 4  # by which each later camera's is too long
+ROUGH_MM_PER_PX = 0.062
+ROUGH_GATE_MM, ROUGH_PLACE_MM = 10, 4  # by which each is too short
 WARM_UP_WATCH_S = 2
 TILT_STEP, FOCUS_STEP_PX = 0.02, 0.25
 KEYS = {
@@ -123,11 +123,12 @@ def practice_rig(config: Path, view: CameraView, troubles: frozenset[Trouble]) -
     with running_rig(cutouts, np.array(design.belt), Wiring(gate_sensors=True), 0, view) as rig:
         station = rig.station()
         station["limits"] = {"warm_up_watch_s": WARM_UP_WATCH_S}
-        for section in ROUGH.keys() & station.keys():
-            station[section] |= ROUGH[section]
+        station["camera"]["mm_per_px"] = ROUGH_MM_PER_PX
+        if "distance_mm" in station.get("gate", {}):
+            station["gate"]["distance_mm"] -= ROUGH_GATE_MM
         for camera in station.get("cameras", {}).values():
             if "at_mm" in camera:
-                camera["at_mm"] += ROUGH_PLACE_MM
+                camera["at_mm"] -= ROUGH_PLACE_MM
         station["calibration"] = "calibration.json"
         config.write_text(MARK + yaml.safe_dump(station, sort_keys=False), encoding="utf-8")
         yield Hands(rig, cutouts, troubled(troubles))
