@@ -1,6 +1,7 @@
 """Focus, scale, direction, lanes and the gate."""
 
 import math
+from dataclasses import replace
 
 import cv2
 import pytest
@@ -11,6 +12,7 @@ from pillgate.calibration.session import CalibrationSession
 from pillgate.calibration.steps.focus import judge_focus
 from pillgate.core.scanning import Direction, Scan
 from pillgate.daemon.station import fitted
+from pillgate.imaging.pixels import PixelFormat
 from pillgate.rig.faults import Prop
 from pillgate.rig.layout import CameraView
 from tests.calibration.workbench import LINE_RATE_HZ, Workbench, checks, failures
@@ -147,3 +149,14 @@ def test_an_object_beside_the_lanes_blocks_the_nearest():
     assert [list(lanes.under(box)) for box in boxes] == [[0], [0], [0, 1], [3], [3]]
     mirrored = Lanes(4, 100, 500, is_reversed=True)
     assert [list(mirrored.under(box)) for box in boxes] == [[3], [3], [2, 3], [0], [0]]
+
+
+@pytest.mark.parametrize("belt_runs", list(Direction))
+def test_a_mirror_is_not_taken_for_a_belt_that_runs_the_other_way(belt_runs):
+    def read_in_a_mirror(timeout_s):
+        frame = Workbench.read(bench, timeout_s)
+        return replace(frame, pixels=cv2.flip(frame.pixels, 1))
+
+    bench = Workbench(CameraView(belt_runs=belt_runs), pixel_format=PixelFormat.MONO8)
+    bench.station["camera"]["mirrored"], bench.read = True, read_in_a_mirror
+    assert checks(bench.calibrate(Step.GEOMETRY, saves=False))["Belt runs"].value == belt_runs
