@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from rich.table import Table
@@ -290,7 +290,8 @@ def build(
     if not can_create(cache / "engine"):
         raise BadInput(f"Cannot write the cache {cache}. Name another folder in the variable PILLGATE_CACHE.")
     stages: dict[str, list[dict[str, Any]]] = {model.camera: [] for model in recipe.per_camera}
-    for number in (1,) if no_verifier else (1, 2):
+    numbers: list[Literal[1, 2]] = [1] if no_verifier else [1, 2]
+    for number in numbers:
         began = time.monotonic()
         opened = open_stages(recipe.per_camera, number, 0, engine_name(engine), track, anew=anew)
         seconds = round(time.monotonic() - began, 2)

@@ -147,7 +147,7 @@ def split_in_two(looks: Floats, axes_deg: Floats, cue: Cue, turns: int) -> Halve
     readings = FaceReader(faces).readings(looks) * (2 * sides - 1)
     if cue == "colour":
         return Halves(faces, sides, readings, _distance(usual, turns))
-    # The first cannot clear the lamp if each half lies one way to it. The second misses fine differences.
+    # The angles say nothing if each half lies one way to the lamp. Broad looks do, but miss fine differences.
     by_angle = min(
         _gap_beyond_lamp(looks, axes_deg, best + turn * sides, turns, sides) for turn in range(turns)
     )
@@ -177,9 +177,8 @@ def _gap_beyond_lamp(looks: Floats, axes_deg: Floats, best: Floats, turns: int, 
     lamp = np.column_stack([np.cos(angles), np.sin(angles)])
     lamp -= lamp.mean(axis=0)
     prior = 0.05 * len(lamp) * np.eye(2)  # tablets that all lie one way say nothing of the lamp
-    step = np.where(
-        sides == 1, 1 / sides.sum(), -1 / (1 - sides).sum()
-    )  # from one half's mean to the other's
+    # The weights that give one half's mean less the other's.
+    step = np.where(sides == 1, 1 / sides.sum(), -1 / (1 - sides).sum())
     step -= lamp @ np.linalg.solve(lamp.T @ lamp + prior, lamp.T @ step)
     return float(np.square(np.tensordot(step, _turned_back(looks, best, turns), 1)).sum())
 

@@ -73,9 +73,8 @@ def offer(monkeypatch):
 
 def test_every_cameras_model_takes_the_best_family_that_can_run_them_all(recipe, offer, monkeypatch):
     def on_card(request):
-        if request.recipe.camera == "bottom":
-            raise EngineFault("The card is full.")
-        return [Candidate("card", "bench", "1.0", Parrot(recipe, "card").open)]
+        opens = {"top": Parrot(recipe, "card").open, "bottom": failing(EngineFault("The card is full."))}
+        return [Candidate("card", "bench", "1.0", opens[request.recipe.camera])]
 
     offer(openvino=[Parrot(recipe, "processor")])
     monkeypatch.setitem(candidates.FAMILIES, "tensorrt", on_card)

@@ -167,8 +167,10 @@ def open_best_engine(name: EngineName, wanted: Sequence[tuple[EngineRequest, Val
         try:
             for request, validate in wanted:
                 refusals = dict(passed_over)
+                with _blaming_the_engine():  # a missing card or library is no one camera's trouble
+                    candidates = FAMILIES[family](request)
                 with naming_camera(request.recipe.camera):
-                    stages.append(_fastest_of(family, request, validate, refusals))
+                    stages.append(_fastest_of(candidates, request, validate, refusals))
         except EngineFault as fault:
             passed_over = refusals | {family: str(fault)}
         else:
@@ -178,10 +180,11 @@ def open_best_engine(name: EngineName, wanted: Sequence[tuple[EngineRequest, Val
     raise CheckFailed(f"The engine {name} cannot start. {passed_over[name]} Or choose the engine `auto`.")
 
 
-def _fastest_of(family: str, request: EngineRequest, validate: Validate[S], passed_over: dict[str, str]) -> S:
+def _fastest_of(
+    candidates: list[Candidate], request: EngineRequest, validate: Validate[S], passed_over: dict[str, str]
+) -> S:
     """What FP32 scores rightly and still refuses is the recipe's fault, so no other family is tried."""
-    with _blaming_the_engine():
-        *faster, exact = FAMILIES[family](request)
+    *faster, exact = candidates
     for candidate in faster:
         try:
             return _Attempt(candidate, request, last=False).open(validate, passed_over)

@@ -195,8 +195,8 @@ def _for_camera(model: Recipe, options: TuneOptions) -> TuneOptions:
     """Without what is set by hand for another camera."""
     if not (model.camera and options.camera) or model.camera == options.camera:
         return options
-    limits = dict.fromkeys(("length", "width", "colour_delta_e", "shade_percent"))
-    return replace(options, sensitivity=None, areas=(), clear_areas=False, **limits)
+    options = replace(options, length=None, width=None, colour_delta_e=None, shade_percent=None)
+    return replace(options, sensitivity=None, areas=(), clear_areas=False)
 
 
 def _check_out(parent: Recipe, folder: Path, out: Path) -> None:
