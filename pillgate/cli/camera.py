@@ -354,10 +354,10 @@ def _as_calibrated(config: "Config") -> "Config":
 
 def _rows(report: dict[str, Any]) -> list[tuple[str, object]]:
     causes = ", ".join(f"{count} {cause}" for cause, count in report["losses"].items())
-    delay = report["delay_ms"]
+    delay, rate = report["delay_ms"], report["frames_per_s"]
     return [
         ("Camera", report["camera"]),
-        ("Frames", f"{report['frames']}, at {report['frames_per_s']} a second"),
+        ("Frames", f"{report['frames']}, at {rate} a second" if rate else report["frames"]),
         ("Lost", f"{report['lost']} ({causes})" if causes else report["lost"]),
         ("Repeated", f"{report['repeated']}. {REPEATED}" if report["repeated"] else 0),
         ("Timestamps", "yes" if report["timestamps"] else "none"),
