@@ -67,7 +67,7 @@ def counts_table(report: dict[str, Any]) -> Table:
     if "batch" in report:
         rows.append(("Batch", report["batch"]))
     if "picture" in report:
-        rows.append(("Rejects", f"drawn with their heat maps in {report['picture']}"))
+        rows.append(("Rejects", f"drawn with their defects outlined in {report['picture']}"))
     return key_values(rows)
 
 
