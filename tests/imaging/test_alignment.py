@@ -42,6 +42,7 @@ def disagreement_deg(product, pictures, angles):
     return np.abs(np.angle(lying / np.mean(lying), deg=True)).max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in PRODUCTS if name != "two-faced"])
 def test_new_tablets_lie_the_same_way_in_their_crops(name, tmp_path):
     design = PRODUCTS[name]
@@ -55,6 +56,7 @@ def test_new_tablets_lie_the_same_way_in_their_crops(name, tmp_path):
     assert disagreement_deg(product, pictures_of(design)[TAUGHT:], ANGLES[TAUGHT:]) < 4
 
 
+@pytest.mark.slow
 def test_each_of_two_faces_has_its_own_way_up(tmp_path):
     design = PRODUCTS["two-faced"]
     sides = [

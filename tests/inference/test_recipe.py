@@ -118,6 +118,7 @@ def test_neither_batching_nor_threads_change_a_score(recipe):
     )
 
 
+@pytest.mark.slow
 def test_scoring_loads_neither_torch_nor_telemetry(recipe_folder):
     program = f"""
 import pathlib, sys
