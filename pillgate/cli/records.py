@@ -29,6 +29,7 @@ from pillgate.cli.output import (
     warn_if_partial,
 )
 from pillgate.core.errors import BadInput, CheckFailed
+from pillgate.core.scanning import Sees
 
 if TYPE_CHECKING:
     from pillgate.records.database import RecordsSnapshot
@@ -130,7 +131,7 @@ def _rows(report: dict[str, Any]) -> list[tuple[str, object]]:
         *((f"  {reason}", count) for reason, count in report["reasons"].items()),
         ("Defective", report["defects"]["tablets"]),
         *((f"  {severity}", count) for severity, count in report["defects"]["by_severity"].items()),
-        *((f"  seen by {one['camera']}", one["defective"]) for one in report["rejects_by_camera"]),
+        *((f"  in the view of {one['camera']}", one["defective"]) for one in report["rejects_by_camera"]),
         ("Unconfirmed", f"{report['unconfirmed']}{settled}"),
         ("By the PLC", f"{plc['used']} passes used, {plc['dropped']} dropped"),
         ("Difference", f"{plc['difference']:+}: {causes}" if plc["difference"] else 0),
@@ -298,16 +299,19 @@ def trends(
     as_json: AsJson = False,
 ) -> None:
     """Show the yield through a batch, and the mean size and colour of its passed tablets."""
+    from pillgate.records.batches import find_batch
     from pillgate.records.documents.charts import printable
     from pillgate.records.queries.trends import trends
+    from pillgate.records.report.station import station_of
     from pillgate.records.times import to_the_second
 
     with _opened(config_file, records) as database:
         found = trends(database, name, most_points=points)
+        cameras = station_of(database, find_batch(database, found.batch)).cameras
     if as_json:
         print_json(asdict(found))
         return
-    for number, camera in enumerate(found.cameras):
+    for number, camera in enumerate(cameras):
         rows = (
             (
                 to_the_second(one.began),
@@ -317,8 +321,10 @@ def trends(
             )
             for one in found.points
         )
-        out.print(f"Batch {found.batch}" + (f", camera {printable(camera)}" if camera else ""), style="bold")
-        out.print(table(("From, UTC", "Seen", "Yield", "Length, mm", "Width, mm", "Delta E"), rows))
+        whose = f", camera {printable(camera.name)}" if camera.name else ""
+        width = "Thickness, mm" if camera.sees is Sees.SIDE else "Width, mm"
+        out.print(f"Batch {found.batch}{whose}", style="bold")
+        out.print(table(("From, UTC", "Seen", "Yield", "Length, mm", width, "Delta E"), rows))
 
 
 @batch.command(epilog="Example: pillgate batch rejects 26-0412")

@@ -267,6 +267,16 @@ def _plc(report: Report) -> Blocks:
     yield Grid(("", "Passes"), rows, "wr", total=True)
 
 
+def _thresholds(engines: dict[str, Any], key: str) -> str:
+    """Each of several cameras has its own."""
+    named = [
+        f"{name.removeprefix(f'{key}.')}: {value:.6g}"
+        for name, value in engines.items()
+        if name.startswith(f"{key}.") and isinstance(value, float)
+    ]
+    return "\n".join(named) or f"{engines[key]:.6g}"
+
+
 def _engines(report: Report) -> Blocks:
     scales = {one["calibration"]["id"]: one["mm_per_px"] for one in report["cameras"]}
     setups = [
@@ -283,7 +293,7 @@ def _engines(report: Report) -> Blocks:
         (
             to_the_second(one["from"]),
             str(stage),
-            f"{one[f'stage{stage}.threshold']:.6g}",
+            _thresholds(one, f"stage{stage}.threshold"),
             ", ".join(_value(one.get(f"stage{stage}.{key}")) for key in ("engine", "library", "device")),
         )
         for one in report["engines"]
