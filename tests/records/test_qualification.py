@@ -18,7 +18,9 @@ def studied(defective, good, **acceptance):
     tablets = [(f"d{at}", "chip") for at in range(len(defective))] + [
         (f"g{at}", "good") for at in range(len(good))
     ]
-    one = Qualification("Q1", None, StudyPlan(tablets=tablets, runs=len(good[0]), acceptance=acceptance), {})
+    one = Qualification(
+        "Q1", None, StudyPlan(tablets=tablets, runs=len(good[0]), acceptance=acceptance), {}, [""]
+    )
     for run in range(one.plan.runs):
         for tray, words in (("defective", defective), ("good", good)):
             seen = [Inspection(RESULTS[word[run]], "defect", None, None, None) for word in words]

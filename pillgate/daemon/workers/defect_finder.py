@@ -24,8 +24,8 @@ from pillgate.imaging.pixels import Picture
 from pillgate.imaging.product import Crop
 from pillgate.inference.defects.analyser import DefectAnalyser
 from pillgate.inference.defects.drawing import outlined
-from pillgate.inference.recipe import Recipe, load_recipe
-from pillgate.records.entries import DefectRow, Entry, Judged, ViewRow, worst_first
+from pillgate.inference.recipe import load_recipe
+from pillgate.records.entries import DefectRow, Entry, Judged, Setup, ViewRow, worst_first
 
 PATIENCE_S = 0.03  # of a bundle of rows
 REST_FACTOR = 3  # times as long as a bundle has waited, so that a backlog of rows is never held up
@@ -41,15 +41,10 @@ class Analysed(NamedTuple):
     draw: Callable[[], Picture] | None  # gives the tablet with its defects outlined
 
 
-class _Model(NamedTuple):
-    analyser: DefectAnalyser
-    mm_per_px: float
-
-
 class _Loaded(NamedTuple):
     recipe_id: str
     cameras: list[str]
-    models: list[_Model]  # by camera
+    analysers: list[DefectAnalyser]  # by camera
 
 
 class _Suspect(NamedTuple):
@@ -59,6 +54,7 @@ class _Suspect(NamedTuple):
     image_id: int
     camera: int
     reason: Reason
+    setup: Setup
 
 
 class DefectFinder:
@@ -68,12 +64,14 @@ class DefectFinder:
         self._thread = ThreadPoolExecutor(1, "defects", os.nice, (NICENESS,))
         self._loaded: _Loaded | None = None
         self._dust_mm, self._rests_until = DUST_MM, LONG_AGO
+        self._scales: dict[int, float | None] = {}  # by camera; the first one's is in each row's setup
         self._complaint = ""
 
     def follow(self, station: Mapping[str, Any]) -> Future[None]:
         """Loads the station's recipe, from its facts as the audit trail has them."""
         self._dust_mm = station.get("belt.dust_mm", DUST_MM)
         folder, cameras = Path(station["recipe.path"]), station.get("cameras") or [""]
+        self._scales = {at: station.get(f"cameras.{name}.mm_per_px") for at, name in enumerate(cameras)}
         return self._thread.submit(self._load, folder, station.get("recipe.id"), cameras)
 
     def _load(self, folder: Path, recipe_id: str | None, cameras: list[str]) -> None:
@@ -83,11 +81,13 @@ class DefectFinder:
         try:
             compile_all()
             recipe = load_recipe(folder)
-            models = [_prepared(recipe.for_camera(name)) for name in cameras]
+            analysers = [DefectAnalyser(recipe.for_camera(name)) for name in cameras]
+            for analyser in analysers:
+                analyser.prepare()
         except Exception as error:  # whatever it is, the rows must still be written
             self._complain(str(error))
             return
-        self._loaded = _Loaded(recipe.id, cameras, models)
+        self._loaded = _Loaded(recipe.id, cameras, analysers)
         del recipe  # with its networks, which are most of it
         give_back_memory()
         if self._loaded.recipe_id != recipe_id:
@@ -118,10 +118,11 @@ class DefectFinder:
         try:
             if (patch := self._ring.patch(suspect.image_id)) is None:
                 return None
-            analyser, mm_per_px = loaded.models[suspect.camera]
+            analyser = loaded.analysers[suspect.camera]
             _, anomaly_map = self._ring.anomaly_map(suspect.image_id, patch) or (None, None)
             crop = None
             if anomaly_map is not None:  # the very crop that was scored
+                mm_per_px = self._scales.get(suspect.camera) or suspect.setup.mm_per_px
                 first = analyser.product.crops(patch, self._dust_mm / mm_per_px)[0]
                 crop = first if isinstance(first, Crop) else None
             defects = analyser.find(patch, suspect.reason, crop, anomaly_map)
@@ -166,13 +167,13 @@ def _suspects(judged: Judged) -> Iterator[_Suspect]:
     for image_id, view in judged.pictured.items():
         reason = _reason_of(view, row.reason if view is worst else Reason.GOOD)
         if reason.is_defect:
-            yield _Suspect(_DEFECTIVE, image_id, view.camera, reason)
+            yield _Suspect(_DEFECTIVE, image_id, view.camera, reason, judged.setup)
         elif is_defective:  # its rows are counted as defects, so another view's doubts stay out
             continue
         elif reason is Reason.UNVERIFIED or (row.verdict != "reject" and view.was_close_call):
-            yield _Suspect(_DOUBTFUL, image_id, view.camera, reason)
+            yield _Suspect(_DOUBTFUL, image_id, view.camera, reason, judged.setup)
         elif reason is Reason.TOUCHING:
-            yield _Suspect(_TOUCHING, image_id, view.camera, reason)
+            yield _Suspect(_TOUCHING, image_id, view.camera, reason, judged.setup)
 
 
 def _reason_of(view: ViewRow, otherwise: str) -> Reason:
@@ -180,10 +181,3 @@ def _reason_of(view: ViewRow, otherwise: str) -> Reason:
     if view.reason not in (None, Reason.GOOD):
         return Reason(view.reason)
     return Reason.GOOD if otherwise == Reason.WRONG_FACES else Reason(otherwise)
-
-
-def _prepared(model: Recipe) -> _Model:
-    analyser = DefectAnalyser(model)
-    analyser.prepare()
-    assert model.settings.mm_per_px, "A station runs only a recipe of known scale."
-    return _Model(analyser, model.settings.mm_per_px)
