@@ -45,6 +45,7 @@ class BeltTracker(Tracker[BeltSeen]):
         self._encoder = EncoderHistory(timing.max_speed_mm_s, timing.mm_per_count, timing.distance_mm)
         self.sights = [Sight(one, self._encoder) for one in timings]
         distances = [one.distance_mm for one in timings]
+        self._nearest = distances.index(min(distances))  # to the gate
         self._pairing = Pairing(len(timings), max(distances) - min(distances), tablet_mm)
         self.plc, self._jets = PlcTraits(), Jets(timing)
         self._sent = SentWindows(timing.linger_mm)
@@ -54,7 +55,8 @@ class BeltTracker(Tracker[BeltSeen]):
 
     @property
     def _survey(self) -> BeltSurvey:
-        return BeltSurvey(self.sights)
+        nearest = self.sights[self._nearest]
+        return BeltSurvey(nearest, [sight for sight in self.sights if sight is not nearest])
 
     @property
     def awaits_detection(self) -> bool:
@@ -71,7 +73,7 @@ class BeltTracker(Tracker[BeltSeen]):
         unseen = sight.extend(seen)
         if camera == 0:
             self._outcomes += map(UnseenBelt, unseen)
-        if self._jets.shows_sliding(seen, self._survey, camera, self._sent):
+        if self._jets.shows_sliding(seen, self._survey, sight, self._sent):
             self._note_sliding()
         for detection in sorted(seen.detections, key=lambda one: one.place.span.start):
             self._track(detection, seen.exposed, camera)
@@ -85,7 +87,7 @@ class BeltTracker(Tracker[BeltSeen]):
         located = sight.locate(detection)
         group, ambiguous = self._pairing.find(camera, located) if located else (None, [])
         if group:
-            group.part.add_view(camera, detection)
+            self._add_view(group.part, camera, detection)
         else:
             group = Group(self._new_part(detection, exposed, camera))
             ambiguous = [*ambiguous, group] if ambiguous else []
@@ -103,6 +105,12 @@ class BeltTracker(Tracker[BeltSeen]):
             self._note_stray(one)
         if len(group.found) > 1:
             self._check_for_slip(group)
+
+    def _add_view(self, part: Part, camera: int, detection: Detection) -> None:
+        part.add_view(camera, detection)
+        if camera == self._nearest:
+            part.place, part.placed_by = detection.place, camera
+            part.deadline = self._deadline(part)
 
     def _take_on(self, part: Part) -> None:
         """Until now it may have had only views that came before the first camera's."""
@@ -172,7 +180,7 @@ class BeltTracker(Tracker[BeltSeen]):
         """Its stretch has ended: no part near that end can be proven."""
         self.reject_all(Reason.UNSEEN_BELT)
         self.sights[camera].end_stretch()
-        if camera == 0:
+        if camera == self._nearest:
             self._sent.forget_places()
 
     def distrust_frame_times(self, camera: int = 0) -> None:
@@ -294,7 +302,7 @@ class BeltTracker(Tracker[BeltSeen]):
         return self._survey.last_moment_for(window) if window else LONG_AGO
 
     def _rough_window(self, part: Part) -> Span | None:
-        sight, span = self.sights[part.views[0].camera], part.place.span
+        sight, span = self.sights[part.placed_by], part.place.span
         if not (placed := sight.place_roughly(span)):
             return None
         past_first_mm = self._timing.distance_mm - sight.timing.distance_mm
@@ -311,10 +319,11 @@ class BeltTracker(Tracker[BeltSeen]):
         commands: list[GateCommand] = []
         for decoy in list(self._decoys):
             sorting, part, opening = decoy
-            place = self.sights[0].stretch.parts.get(part)
-            if sorting is not self.sorting or not sorting.needs(opening) or place is None:
+            is_in_sight = part in self.sights[0].stretch.parts
+            place = self.sights[self._nearest].stretch.parts.get(part)
+            if sorting is not self.sorting or not sorting.needs(opening) or not is_in_sight:
                 self._decoys.remove(decoy)
-            elif len(commands) < most and (command := self._decoy(part, place.span, opening, time)):
+            elif place and len(commands) < most and (command := self._decoy(part, place.span, opening, time)):
                 self._decoys.remove(decoy)
                 sorting.sent(opening, command)
                 commands.append(command)

@@ -9,7 +9,7 @@ from pillgate.core.position import Span
 from pillgate.core.verdicts import Reason
 from pillgate.tracking.draft import Draft
 from pillgate.tracking.stretch import BeltSeen
-from pillgate.tracking.survey import BeltSurvey
+from pillgate.tracking.survey import BeltSurvey, Sight
 from pillgate.tracking.timing import GateTiming
 from pillgate.tracking.windows import SentWindow, SentWindows
 
@@ -50,14 +50,14 @@ class Jets:
         if self._timing.jet_lanes and self._doubted_mm <= 0 and (settled := draft.survey.settled):
             _rest_jets(draft, settled)
 
-    def shows_sliding(self, seen: BeltSeen, survey: BeltSurvey, camera: int, sent: SentWindows) -> bool:
+    def shows_sliding(self, seen: BeltSeen, survey: BeltSurvey, sight: Sight, sent: SentWindows) -> bool:
         if not self._timing.jet_lanes:
             return False
         if seen.has_strays or any(one.fault is Reason.BAD_SEAM for one in seen.detections):
             return True
-        if not seen.detections or (shift_mm := survey.shifts_mm[camera]) is None:
+        if not seen.detections or (shift_mm := survey.shifts_mm.get(sight)) is None:
             return False
-        doubt_mm = self._timing.max_error_mm if camera else 0  # of the shift
+        doubt_mm = 0 if sight.stretch is survey.stretch else self._timing.max_error_mm  # of the shift
         # Nothing but a jump or a fall puts a new object on belt for which a window has left.
         return any(
             window.opens_for
@@ -71,7 +71,7 @@ class Jets:
 
 
 def _rest_jets(draft: Draft, settled: Span) -> None:
-    timing = draft.survey.nearest
+    timing = draft.survey.timing
     due_mm, gate_mm = settled.end - _patience_mm(timing), settled.end - timing.distance_mm
     for lane in range(timing.jet_lanes):
         windows = [window for window in draft.in_lane(lane) if window.opens_for]

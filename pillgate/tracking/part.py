@@ -84,10 +84,11 @@ class View:
 
 @dataclass(eq=False)
 class Part:
-    place: Place  # as the camera of its first view has it
+    place: Place  # as the camera `placed_by` has it
     views: list[View]  # in the order of the cameras
     exposed: HostTime
     cameras: int = 1  # that must each give a view
+    placed_by: int = 0
     deadline: HostTime = LONG_AGO
     state: PartState = PartState.INSPECTING
     reason: Reason = Reason.GOOD  # for the records; it means nothing until `state` is a verdict
@@ -109,8 +110,6 @@ class Part:
     def add_view(self, camera: int, detection: Detection) -> None:
         self.views.append(View(detection.image_id, camera=camera, fault=detection.fault))
         self.views.sort(key=lambda view: view.camera)
-        if self.views[0].camera == camera:
-            self.place = detection.place
         if len(detection.place.lanes) > 1 or not detection.is_within_lanes:
             self.objection = self.obstacle = Reason.ACROSS_LANES
 

@@ -121,7 +121,7 @@ class Scheduler(ABC):
                 self._move(window.part, states[taken])
 
     def _new_part(self, detection: Detection, exposed: Moment, camera: int = 0) -> Part:
-        part = Part(detection.place, [], exposed.latest, len(self._bands))
+        part = Part(detection.place, [], exposed.latest, len(self._bands), placed_by=camera)
         part.add_view(camera, detection)
         return part
 

@@ -1,6 +1,7 @@
 """Where belt is by the PLC's counter, and what a gate opened for it could let through.
 
-A `Sight` is one camera's knowledge of that. The first camera places each window, and all must prove it.
+A `Sight` is one camera's knowledge of that. The one nearest to the gate places each window, since a
+tablet may have slid before it. All must prove the window.
 """
 
 from collections.abc import Iterator, Sequence
@@ -126,20 +127,19 @@ class Sight:
 
 
 class BeltSurvey:
-    """All the cameras, at one moment. Spans are the first camera's."""
+    """All the cameras, at one moment. Spans are those of the `nearest` to the gate."""
 
-    def __init__(self, sights: Sequence[Sight]) -> None:
-        self._first, *self._later = sights
-        self.timing, self.stretch = self._first.timing, self._first.stretch
-        self.place = self._first.place
+    def __init__(self, nearest: Sight, others: Sequence[Sight]) -> None:
+        self._nearest, self._others = nearest, others
+        self.timing, self.stretch, self.place = nearest.timing, nearest.stretch, nearest.place
 
     def window(self, span: Span, placed: Placed) -> Span:
         return self.timing.window(span.shifted(placed.origin_mm), placed.error_mm)
 
     def admitted(self, span: Span, placed: Placed, lanes: range) -> list[Part] | Reason:
         """All that the window for this span could let through, if every camera knows that."""
-        parts = self._first.objects_in(self.timing.admitted(span, placed.error_mm), lanes)
-        for sight in self._later:
+        parts = self._nearest.objects_in(self.timing.admitted(span, placed.error_mm), lanes)
+        for sight in self._others:
             if isinstance(parts, Reason):
                 break
             more = sight.admitted_by(self.window(span, placed), lanes)
@@ -147,43 +147,38 @@ class BeltSurvey:
         return parts
 
     def last_moment_for(self, window: Span) -> HostTime:
-        return HostTime(self._first.encoder.soonest_at(window.start) - self.timing.notice_s)
+        return HostTime(self._nearest.encoder.soonest_at(window.start) - self.timing.notice_s)
 
     # The rest is rough. It serves to propose belt for a window, and proves nothing.
 
-    @property
-    def nearest(self) -> GateTiming:
-        """Of the camera that is nearest to the gate."""
-        return min((sight.timing for sight in (self._first, *self._later)), key=lambda one: one.distance_mm)
-
     @cached_property
-    def shifts_mm(self) -> list[float | None]:
-        """What turns each camera's spans into the first's."""
-        shifts: list[float | None] = [0]
-        for sight in self._later:
-            row_mm = max(0, sight.stretch.settled.end - self.timing.on_the_link_mm)  # the PLC has told of it
-            row, to_gate_mm = Span(row_mm, row_mm), sight.timing.distance_mm
-            placed = sight.place_roughly(row)
-            belt = self._first.belt_of(row.shifted(placed.origin_mm + to_gate_mm)) if placed else None
-            shifts.append(belt.start - row_mm if belt else None)
+    def shifts_mm(self) -> dict[Sight, float]:
+        """What turns a camera's spans into the nearest one's, where that is known."""
+        shifts = {self._nearest: 0.0}
+        row_mm = max(0, self.stretch.settled.end - self.timing.on_the_link_mm)  # the PLC has told of it
+        row = Span(row_mm, row_mm)
+        for sight in self._others:
+            placed = self._nearest.place_roughly(row)
+            if placed and (belt := sight.belt_of(row.shifted(placed.origin_mm + self.timing.distance_mm))):
+                shifts[sight] = row_mm - belt.start
         return shifts
 
     @cached_property
     def settled(self) -> Span | None:
         """The belt that every camera has seen."""
-        start, end, margin_mm = self.stretch.settled.start, self.stretch.settled.end, self.timing.max_error_mm
-        for sight, shift_mm in zip(self._later, self.shifts_mm[1:], strict=True):
-            if shift_mm is None:
+        start, end = self.stretch.settled.start, self.stretch.settled.end
+        for sight in self._others:
+            if sight not in self.shifts_mm:
                 return None
-            own = sight.stretch.settled.shifted(shift_mm)
-            start, end = max(start, own.start + margin_mm), min(end, own.end - margin_mm)
+            own = sight.stretch.settled.shifted(self.shifts_mm[sight]).widened(-self.timing.max_error_mm)
+            start, end = max(start, own.start), min(end, own.end)
         return Span(start, end)
 
     def objects(self, lane: int) -> Iterator[tuple[Part | None, Span]]:
         """What any camera has found in the lane. One that is unfinished is no part yet."""
-        for sight, shift_mm in zip((self._first, *self._later), self.shifts_mm, strict=True):
-            margin_mm = 0 if sight is self._first else self.timing.max_error_mm / 2
+        for sight, shift_mm in self.shifts_mm.items():
+            margin_mm = 0 if sight is self._nearest else self.timing.max_error_mm / 2
             stretch = sight.stretch
             for part, place in (*stretch.parts.items(), *((None, one) for one in stretch.unfinished)):
-                if shift_mm is not None and lane in place.lanes:
+                if lane in place.lanes:
                     yield part, place.span.shifted(shift_mm).widened(margin_mm)

@@ -125,6 +125,12 @@ def test_a_tablet_passes_only_once_the_last_camera_has_seen_it_and_the_belt_behi
     assert line.commands == Line(Camera(0, objects(200))).run_to(400).commands
 
 
+@pytest.mark.parametrize("slid_mm", [-3, 3])
+def test_the_window_is_where_the_camera_nearest_to_the_gate_saw_the_tablet(slid_mm):
+    line = two(objects(200), objects(200 + slid_mm)).run_to(800)
+    assert line.commands == Line(Camera(0, objects(200 + slid_mm))).run_to(800).commands != []
+
+
 @pytest.mark.parametrize("camera", [0, 1])
 def test_one_bad_view_rejects_the_tablet_which_is_counted_once(camera):
     line = two(objects(200, 260), results={(0, camera): Result(BAD)}).run_to(800)
