@@ -1,7 +1,7 @@
 """What the campaign runs: every fault on each kind of line, every link with its own faults, and mixtures."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,13 +17,14 @@ from pillgate.rig.plc import Wiring
 from pillgate.rig.runs.simulation import Trial
 from pillgate.training.options import COMPACT_STEPS
 
-RECOVERY_S, RECOVERY_AFTER_KILL_S = 5, 10
+RECOVERY_S = 3
+RESTARTING_S = {Fault.CAMERA_UNPLUG: 5, Fault.INFERENCE_HANG: 5, Fault.DAEMON_KILL: 10}  # a process, or all
 CALM_S = 1.0  # before the faults, so that they find passes on their way
 BULK_S = 20.0  # of each further mixture
 DEFECT_SHARE = 0.1
-START_S, BETWEEN_S = 30, 2.2  # as measured on 2 cores: to start a part, and from one feed to the next
+START_S, BETWEEN_S = 25, 2.2  # as measured on 2 cores: to start a part, and from one feed to the next
 FEW_STEPS = 300  # safety does not rest on the recipe's accuracy
-FAST_PER_S = 200
+FAST_PER_S = 220
 LINK_FAULTS = frozenset([Fault.PLC_UNPLUG, Fault.LINE_NOISE, Fault.PLC_RESTART, Fault.DAEMON_KILL])
 
 
@@ -75,8 +76,8 @@ class Part:
         self.trials.append(replace(trial, calm_share=1 - after_s / seconds))
 
 
-def allowed_recovery_s(faults: Sequence[Fault] | frozenset[Fault]) -> float:
-    return RECOVERY_AFTER_KILL_S if Fault.DAEMON_KILL in faults else RECOVERY_S
+def allowed_recovery_s(faults: Iterable[Fault]) -> float:
+    return max((RESTARTING_S.get(fault, RECOVERY_S) for fault in faults), default=0)
 
 
 def covering_parts() -> list[Part]:
@@ -89,13 +90,12 @@ def covering_parts() -> list[Part]:
         Part("two-triggered", both_at_once, tcp, 25, "two-cameras", CAMERA_FAULTS),
         Part("dense-jets", CameraView(line=DENSE), Wiring(LinkKind.S7), 80),
         Part("dusty", CameraView(line=DUSTY), Wiring(LinkKind.ETHERNET_IP), 60, "dusty", steps=FEW_STEPS),
-        Part("area", CameraView(Scan.AREA), rtu, 80),
-        Part("thin-window", CameraView(thin_window=True), tcp, 80),
+        Part("area", CameraView(Scan.AREA), rtu, 100),
+        Part("thin-window", CameraView(thin_window=True), tcp, 100),
         Part("triggered", triggered, serial, 40),
         *(Part(f"simple-{wiring.link}", triggered, wiring, 40, only=LINK_FAULTS) for wiring in simple),
         Part("fast", CameraView(line=FAST), serial, FAST_PER_S),
-        Part("fast-tcp", CameraView(line=FAST), tcp, FAST_PER_S, only=frozenset()),
-        Part("fast-jets", CameraView(line=FAST_JETS), serial, FAST_PER_S, only=frozenset()),
+        Part("fast-jets", CameraView(line=FAST_JETS), tcp, FAST_PER_S, only=frozenset()),
     ]
 
 
