@@ -75,8 +75,10 @@ class _Tablets:
         return dict(zip(fits.tolist(), np.hypot(along_mm, across_mm).tolist(), strict=True))
 
     def touching(self, index: int) -> list[int]:
-        span = self.fates[index].placement.span
-        near = (self._lanes == self._lanes[index]) & _overlap(self._starts[-1:], self._ends[-1:], span)
+        """Under either camera."""
+        starts, ends = self._starts, self._ends
+        meets = ((starts <= ends[:, [index]]) & (starts[:, [index]] <= ends)).any(axis=0)
+        near = meets & (self._lanes == self._lanes[index])
         return [int(other) for other in np.flatnonzero(near) if other != index]
 
     def lying_on(self, spans: Sequence[Span]) -> set[int]:

@@ -173,6 +173,8 @@ def test_a_tablet_that_slid_between_two_cameras_may_be_rejected_once_at_each_pla
     rows = [row_at(mm, passed=False, number=at) for at, mm in enumerate((1000, 1025, 1025))]
     assert breaches([slid], rows[:2], belt=belt) == []
     assert breaches([slid], rows, belt=belt) == [("twice", "tablet 0")]
+    touched_before = fate_at(983, passed=False)
+    assert account_for([touched_before, slid], [row_at(980, passed=False)], [], belt).shared_row == 1
 
 
 def test_an_indexed_machine_is_accounted_for_by_pocket_and_part():
