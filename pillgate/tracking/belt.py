@@ -15,7 +15,7 @@ from pillgate.core.verdicts import Reason
 from pillgate.plc.protocol import Answer, Code, GateCommand
 from pillgate.tracking.draft import Draft, PlcTraits
 from pillgate.tracking.jets import Jets
-from pillgate.tracking.pairing import OUTLINE_MM, Group, Located, Pairing
+from pillgate.tracking.pairing import OUTLINE_MM, Group, Pairing
 from pillgate.tracking.part import Admitted, Detection, Part, PartState, UnseenBelt
 from pillgate.tracking.scheduler import Tracker
 from pillgate.tracking.sorting import Opening, Side, SortingRound, beside
@@ -43,7 +43,7 @@ class BeltTracker(Tracker[BeltSeen]):
         self._timing = timing = timings[0]
         super().__init__(bands, timing.exchange_s)
         self._encoder = EncoderHistory(timing.max_speed_mm_s, timing.mm_per_count, timing.distance_mm)
-        self.sights = [Sight(one, self._encoder) for one in timings]
+        self.sights = [Sight(one, self._encoder, timing.distance_mm - one.distance_mm) for one in timings]
         distances = [one.distance_mm for one in timings]
         self._nearest = distances.index(min(distances))  # to the gate
         self._pairing = Pairing(len(timings), max(distances) - min(distances), tablet_mm)
@@ -145,7 +145,7 @@ class BeltTracker(Tracker[BeltSeen]):
         """Settles each part that some camera has gone by without a view of."""
         for group in list(self._pairing.incomplete):
             absent = next(camera for camera in range(len(self.sights)) if camera not in group.found)
-            if not (reason := self._why_absent(group.first, self.sights[absent])):
+            if not (reason := self._why_absent(group, self.sights[absent])):
                 continue
             self._pairing.incomplete.remove(group)
             if reason is not Reason.UNSEEN_BELT:
@@ -155,8 +155,9 @@ class BeltTracker(Tracker[BeltSeen]):
             else:
                 self._rule_out(group.part, reason)
 
-    def _why_absent(self, located: Located, sight: Sight) -> Reason | None:
+    def _why_absent(self, group: Group, sight: Sight) -> Reason | None:
         """None while its view may still come."""
+        located = group.first
         if not (belt := sight.belt_of(located.at_gate)):
             return None
         near = belt.widened(located.error_mm + sight.timing.max_error_mm + OUTLINE_MM)
@@ -164,12 +165,13 @@ class BeltTracker(Tracker[BeltSeen]):
             return None
         if near.start <= sight.stretch.settled.start:
             return Reason.UNSEEN_BELT
-        return Reason.AMBIGUOUS_VIEW if sight.stretch.parts_in(belt, located.lanes) else Reason.MISSING_VIEW
+        # The sliver that a lost frame leaves of a tablet may seem to lie just beside it.
+        there = near if group.part.is_cut_off else belt
+        return Reason.AMBIGUOUS_VIEW if sight.stretch.parts_in(there, located.lanes) else Reason.MISSING_VIEW
 
     def _note_stray(self, group: Group) -> None:
         """A tablet that lost frames have cut short has not moved."""
-        is_cut = any(view.fault is Reason.CUT_OFF for view in group.part.views)
-        if self._pairing.is_tablet(group.first) and not is_cut:
+        if self._pairing.is_tablet(group.first) and not group.part.is_cut_off:
             self._note_sliding()
 
     def _count_inspecting(self) -> int:
@@ -227,10 +229,9 @@ class BeltTracker(Tracker[BeltSeen]):
                 part.is_proven &= part.is_undecided
 
     def alarms(self, time: HostTime, camera: int = 0) -> set[Alarm]:
-        sight = self.sights[camera]
-        timing = sight.timing
+        sight, timing = self.sights[camera], self.sights[self._nearest].timing
         causes = {
-            Alarm.FRAMES_OVERDUE: sight.coverage.behind_mm > timing.distance_mm,
+            Alarm.FRAMES_OVERDUE: sight.coverage.behind_mm > sight.timing.distance_mm,
             Alarm.BELT_MOTION: time - self._misbehaved < MOTION_DOUBT_S,
             Alarm.BELT_SCALE: abs(sight.scale.error or 0) * timing.distance_mm > timing.max_error_mm / 2,
         }
@@ -305,9 +306,8 @@ class BeltTracker(Tracker[BeltSeen]):
         sight, span = self.sights[part.placed_by], part.place.span
         if not (placed := sight.place_roughly(span)):
             return None
-        past_first_mm = self._timing.distance_mm - sight.timing.distance_mm
         if placed.error_mm <= self._timing.max_error_mm:  # a silent PLC leaves it wide open
-            part.position_mm = span.middle + placed.origin_mm - past_first_mm
+            part.position_mm = sight.position_of(span, placed)
         return sight.timing.window(span.shifted(placed.origin_mm), placed.error_mm)
 
     def decoy_sides(self, *, has_sensors: bool) -> set[Side]:

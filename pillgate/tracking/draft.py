@@ -126,7 +126,7 @@ class Draft:
         others = [one for one in admitted if one is not part]
         if is_alone and others:
             return Reason.NEIGHBOUR
-        part.position_mm = span.middle + placed.origin_mm
+        part.position_mm = survey.position_of(span, placed)
         return SentWindow(GateCommand(part.lane, Code.PASS, survey.window(span, placed)), part, span), others
 
     def _cover(self, claim: _Claim) -> bool:

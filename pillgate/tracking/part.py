@@ -122,6 +122,10 @@ class Part:
         return next((view.fault for view in self.views if view.fault), None)
 
     @property
+    def is_cut_off(self) -> bool:
+        return any(view.fault is Reason.CUT_OFF for view in self.views)
+
+    @property
     def lane(self) -> int:
         return self.place.lanes[0]
 

@@ -150,14 +150,14 @@ class Coverage:
 class ScaleWatch:
     """A worn encoder wheel or a mistyped scale moves every window, the more the further the gate is."""
 
-    def __init__(self, least_mm: float, smoothing: float) -> None:
+    def __init__(self, least_mm: float, smoothing: float, memory_mm: float = SCALE_MEMORY_MM) -> None:
         self.error: float | None = None  # the share by which the counter overstates; None until `least_mm`
-        self._least_mm, self._smoothing = least_mm, smoothing
+        self._least_mm, self._smoothing, self._memory_mm = least_mm, smoothing, memory_mm
         self._total_mm = self._measured_mm = self._counted_mm = 0.0
 
     def compare(self, measured_mm: float, counted_mm: float) -> None:
         """One step of the belt, by the camera and by the counter."""
-        kept = max(0, 1 - measured_mm / SCALE_MEMORY_MM)
+        kept = max(0, 1 - measured_mm / self._memory_mm)
         self._total_mm += measured_mm
         self._measured_mm = kept * self._measured_mm + measured_mm
         self._counted_mm = kept * self._counted_mm + counted_mm

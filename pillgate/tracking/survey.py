@@ -13,11 +13,13 @@ from pillgate.core.time import HostTime
 from pillgate.core.verdicts import Reason
 from pillgate.tracking.pairing import Located
 from pillgate.tracking.part import Detection, Part
-from pillgate.tracking.stretch import BeltSeen, Coverage, RowSteps, ScaleWatch, Stretch
+from pillgate.tracking.stretch import SCALE_MEMORY_MM, BeltSeen, Coverage, RowSteps, ScaleWatch, Stretch
 from pillgate.tracking.timing import GateTiming
 
 LEAST_MATCHED_MM = 30.0  # overlapping frames measure the belt only on objects, but precisely
 ROUGHEST = 4  # times the error allowed a pass; the counter may not yet have been read after the frame
+SCALE_MEMORY_SHARE = 5 / 8  # of the gate's distance
+OTHERS_ERRORS = 2  # times that error, for a camera that places no window: it only has to prove more belt
 ROW_SMOOTHING = 0.1  # a block's place by the counter is rough
 
 
@@ -29,14 +31,15 @@ class Placed(NamedTuple):
 class Sight:
     """Spans count from the first row of its stretch, unless they are said to be at the gate."""
 
-    def __init__(self, timing: GateTiming, encoder: EncoderHistory) -> None:
-        self.timing, self.encoder = timing, encoder
+    def __init__(self, timing: GateTiming, encoder: EncoderHistory, past_first_mm: float) -> None:
+        self.timing, self.encoder, self._past_first_mm = timing, encoder, past_first_mm
         self.stretch, self.coverage = Stretch(encoder), Coverage()
         self._row_steps = RowSteps(encoder, timing.max_error_mm)
         if timing.frames_overlap:
             self.scale = ScaleWatch(LEAST_MATCHED_MM, smoothing=1)
-        else:
-            self.scale = ScaleWatch(timing.distance_mm, ROW_SMOOTHING)
+        else:  # the further the gate, the more precisely the scale must be known
+            memory_mm = max(SCALE_MEMORY_MM, SCALE_MEMORY_SHARE * timing.distance_mm)
+            self.scale = ScaleWatch(timing.distance_mm, ROW_SMOOTHING, memory_mm)
 
     def extend(self, seen: BeltSeen) -> list[Span]:
         """Gives any belt that went by unseen before this frame, by the counter."""
@@ -57,18 +60,18 @@ class Sight:
     def forget_steps(self) -> None:
         self._row_steps = RowSteps(self.encoder, self.timing.max_error_mm)
 
-    def place(self, span: Span) -> Placed | None:
-        """None if its position's error is not allowed.
+    def place(self, span: Span, errors: float = 1) -> Placed | None:
+        """None if its position's error is over so many times the allowed one.
 
         Only too wide an error earns a closer look. Ends that disagree mean lost belt, and that is final.
         """
-        timing = self.timing
+        most_mm = errors * self.timing.max_error_mm
         for closely in (False, True):
-            origin = self.stretch.origin(timing.admitted(span, timing.max_error_mm), closely=closely)
+            origin = self.stretch.origin(self.timing.admitted(span, most_mm), closely=closely)
             if origin is None or self.scale.error is None:
                 return None
             error_mm = origin.length / 2 + self._drift_mm
-            if error_mm <= timing.max_error_mm:
+            if error_mm <= most_mm:
                 return Placed(origin.middle, error_mm)
         return None
 
@@ -78,6 +81,10 @@ class Sight:
         if origin is None or span.end < self.stretch.settled.start:
             return None
         return Placed(origin.middle, origin.length / 2)
+
+    def position_of(self, span: Span, placed: Placed) -> float:
+        """For the records: the counter when its middle was at the first camera."""
+        return span.middle + placed.origin_mm - self._past_first_mm
 
     @property
     def _drift_mm(self) -> float:
@@ -118,7 +125,7 @@ class Sight:
             return Reason.UNSEEN_BELT if self.stretch.number is None else Reason.POSITION_UNSURE
         if rough.end >= self.stretch.settled.end:
             return Reason.LATE
-        if not (placed := self.place(rough)):
+        if not (placed := self.place(rough, OTHERS_ERRORS)):
             return Reason.POSITION_UNSURE
         own = window.shifted(-placed.origin_mm)
         if abs(own.start - timing.distance_mm - rough.start) > margin_mm:  # other rows were asked than these
@@ -131,7 +138,8 @@ class BeltSurvey:
 
     def __init__(self, nearest: Sight, others: Sequence[Sight]) -> None:
         self._nearest, self._others = nearest, others
-        self.timing, self.stretch, self.place = nearest.timing, nearest.stretch, nearest.place
+        self.timing, self.stretch = nearest.timing, nearest.stretch
+        self.place, self.position_of = nearest.place, nearest.position_of
 
     def window(self, span: Span, placed: Placed) -> Span:
         return self.timing.window(span.shifted(placed.origin_mm), placed.error_mm)

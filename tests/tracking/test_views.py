@@ -122,7 +122,8 @@ def test_a_tablet_passes_only_once_the_last_camera_has_seen_it_and_the_belt_behi
     assert (line.fates, line.commands) == (["good"], [])
     assert line.run_to(240 + BETWEEN_MM).fates == ["passed"]
     assert [view.camera for view in line.parts[0].views] == [0, 1]
-    assert line.commands == Line(Camera(0, objects(200))).run_to(400).commands
+    alone = Line(Camera(0, objects(200))).run_to(400)
+    assert (line.commands, line.parts[0].position_mm) == (alone.commands, alone.parts[0].position_mm)
 
 
 @pytest.mark.parametrize("slid_mm", [-3, 3])
@@ -192,8 +193,11 @@ def test_a_lost_frame_rejects_what_was_between_the_cameras_and_no_tablet_is_coun
     assert len(line.outcomes(UnseenBelt)) == 2 - camera  # the first is the belt before the start
 
 
-def test_the_scrap_that_a_lost_frame_leaves_of_a_tablet_is_no_second_tablet_and_has_not_slid():
-    line = two(objects(202), lost=((), [(216 + BETWEEN_MM) // FRAME_MM]), **JETS).run_to(800)
+@pytest.mark.parametrize("first_mm", [202, 199])
+def test_the_scrap_that_a_lost_frame_leaves_of_a_tablet_is_no_second_tablet_and_has_not_slid(first_mm):
+    line = two(objects(first_mm), objects(202), lost=((), [(216 + BETWEEN_MM) // FRAME_MM]), **JETS).run_to(
+        800
+    )
     assert (line.fates, line.tracker.needs_recall) == (["unseen_belt"], False)
 
 
