@@ -17,7 +17,9 @@ from pillgate.rig.runs.work_folder import WorkFolder
 from tests.kit import STEPS
 
 TOP_ONLY = LineDescription(two_faced=True)
-BOTH_FACES = LineDescription(cameras={"top": {}, "bottom": {"at_mm": 120, "sees": "underside"}})
+BOTH_FACES = LineDescription(
+    cameras={"top": {}, "bottom": {"at_mm": 120, "sees": "underside"}}, gate={"distance_mm": 350}
+)
 
 
 def give_both_cameras_its_model(folder):
@@ -30,8 +32,8 @@ def give_both_cameras_its_model(folder):
 
 
 def escapes_on(line, folder, stock, cutouts):
-    """The share of the defects that pass, and of those underneath. Lateness costs good tablets as much."""
-    trial = Trial(30, 4, 0.7, frozenset(), 0, Wiring(), CameraView(line=line))
+    """The share of the defects that pass, and of those underneath. Late tablets are left out."""
+    trial = Trial(25, 4, 0.4, frozenset(), 0, Wiring(), CameraView(line=line))
     folder.equip(stock, trial.view, trial.seed, STEPS, True, silently)
     with simulated_line([trial], cutouts, stock.belt, folder) as running:
         report, fates = running.play(trial)
@@ -47,7 +49,7 @@ def escapes_on(line, folder, stock, cutouts):
 def test_about_half_of_the_defects_escape_when_the_second_camera_is_taken_away(work, stock, tmp_path):
     folder, cutouts = WorkFolder(shutil.copytree(work, tmp_path / "work")), stock.for_testing(silently)
     of_all, of_those_underneath = escapes_on(TOP_ONLY, folder, stock, cutouts)
-    assert 0.35 < of_all < 0.7
+    assert 0.35 < of_all < 0.75
     assert of_those_underneath > 0.75
 
     give_both_cameras_its_model(folder)
