@@ -162,7 +162,7 @@ def test_a_batchs_name_keeps_its_zeros_from_the_command_to_the_page_and_the_repo
 
     board = Board("station", config.records.path, lambda: None)
     idle = {"batch_counts": {}, "rate_per_s": 0, "latency_ms": {"p50": None}, "light_drift": None}
-    board.post(idle | started | {"state": "running", "warnings": []})
+    board.post(idle | started | {"state": "running", "warnings": [], "cameras": []})
     assert b'<b id="batch">00420</b>' in board.page("panel.html")
 
 

@@ -21,7 +21,7 @@ from pillgate.core.scanning import Scan
 from pillgate.core.time import Moment
 from pillgate.core.verdicts import Reason
 from pillgate.daemon.ipc.camera_client import CameraClient
-from pillgate.daemon.ipc.messages import Flush
+from pillgate.daemon.ipc.messages import CounterRead, Flush
 from pillgate.daemon.workers.acquisition import Acquirer, AcquirerJob
 from pillgate.rig.layout import LINE_SCAN, WIDTH_PX, CameraView
 from pillgate.tracking.belt import BeltTracker
@@ -91,6 +91,8 @@ class Station:
         self.number += pixels is not None
         self._frame = None if pixels is None else Frame(pixels, self.number, None, Moment(now(), now()))
         self.time += after_s
+        for ago_s in (0.05, 0.04, 0.03, 0.02, 0.01, 0):  # the belt stands
+            self.down.send(CounterRead(Moment(now() - ago_s, now() - ago_s), 0))
         self.tracker.see.reset_mock()
         self._acquirer.step(self)
         self.acquisition.step(self.time)

@@ -37,7 +37,7 @@ def test_a_person_ends_only_what_the_role_allows(role):
 @pytest.mark.parametrize("alarm", Alarm)
 def test_a_restart_keeps_what_it_could_not_find_again(alarm):
     restarted = Interlocks(standing(alarm).stored)
-    assert restarted.alarms == ({alarm: "why"} if alarm in {*LATCHES, *DRIFTS} else {})
+    assert restarted.alarms == ({alarm: "why"} if alarm in {*LATCHES, *DRIFTS, Alarm.BELT_ROUGH} else {})
 
 
 def test_everything_can_be_ended_somehow():
