@@ -46,7 +46,7 @@ def test_the_page_follows_the_line_and_never_looks_well_when_it_is_not(station):
                 shows("passed") and f"{daemon.status()['batch_counts']['good']} of " in browser.page_source
             )
         )
-        wait_for(lambda: loaded("#rejects img") and loaded("#belt"))
+        wait_for(lambda: loaded("#rejects img") and loaded("#view img"))
         assets = browser.execute_script(
             "return performance.getEntriesByType('resource').map(one => one.name)"
         )

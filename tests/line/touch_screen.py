@@ -16,7 +16,7 @@ const isSmall = (box) => Math.min(box.width, box.height) < arguments[0];
 return [
   ...shown("a, button, summary, input, select").filter((one) => isSmall(one.getBoundingClientRect())),
   ...shown("html, main").filter((one) => one.scrollWidth > one.clientWidth),
-  ...shown("main img:not(#belt, #rejects *)").filter((one) => one.complete && !one.naturalWidth),
+  ...shown("main img:not(#view *, #rejects *)").filter((one) => one.complete && !one.naturalWidth),
 ].map((one) => one.outerHTML.slice(0, 120));
 """
 FIND = """
