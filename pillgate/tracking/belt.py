@@ -165,9 +165,11 @@ class BeltTracker(Tracker[BeltSeen]):
             return None
         if near.start <= sight.stretch.settled.start:
             return Reason.UNSEEN_BELT
-        # The sliver that a lost frame leaves of a tablet may seem to lie just beside it.
-        there = near if group.part.is_cut_off else belt
-        return Reason.AMBIGUOUS_VIEW if sight.stretch.parts_in(there, located.lanes) else Reason.MISSING_VIEW
+        # It may be a sliver of a tablet beside it, or one that the camera saw while the counter was silent.
+        beside_it = sight.stretch.parts_in(near, located.lanes)
+        may_be_own = any(group.part.is_cut_off or not self._pairing.has(part) for part in beside_it)
+        is_taken = may_be_own or sight.stretch.parts_in(belt, located.lanes)
+        return Reason.AMBIGUOUS_VIEW if is_taken else Reason.MISSING_VIEW
 
     def _note_stray(self, group: Group) -> None:
         """A tablet that lost frames have cut short has not moved."""

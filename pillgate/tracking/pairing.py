@@ -107,6 +107,9 @@ class Pairing:
             for other in self._by_lane[lane]
         )
 
+    def has(self, part: Part) -> bool:
+        return any(group.part is part for group in self._by_lane[part.lane])
+
     def forget_before(self, position_mm: float) -> None:
         for groups in (*self._by_lane.values(), self.incomplete):
             while groups and groups[0].first.at_gate.end < position_mm:

@@ -222,6 +222,18 @@ def test_the_sorting_test_gets_its_decoys_though_the_cameras_differ_a_little(off
     assert 12 < tablet.start - ahead.end < 18 and 0 < behind.start - tablet.end < 6
 
 
+def test_a_tablet_that_both_cameras_saw_while_the_counter_was_silent_is_counted_once():
+    line = two(objects(200, length_mm=8))
+    hear = line.tracker.follow_counter
+
+    def hear_at_times(read, position, *, restarted):
+        if not (152 < line.travel < 224 or 272 < line.travel < 312):
+            hear(read, position, restarted=restarted)
+
+    line.tracker.follow_counter = hear_at_times
+    assert line.run_to(800).fates == ["late"]
+
+
 def test_a_restarted_counter_counts_no_tablet_twice():
     line = two(objects(200, 600)).run_to(256).run_to(1100, restarted=True)
     assert line.fates == ["position_unsure", "passed"]

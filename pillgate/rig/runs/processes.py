@@ -24,7 +24,7 @@ TURN_S = 0.002
 READY_S = 90
 FOR_A_PERSON = {Alarm.SORTING_UNPROVEN, Alarm.BATCH_DISTURBED, Alarm.RECORDS_LOST}
 
-SIZE_MB = 64
+SIZE_MB = 256  # the records keep a recipe and a calibration too, and an area sensor's is large
 MOUNT = 'mount -t tmpfs -o size=$1m tmpfs "$2" && echo mounted && exec cat'
 
 
