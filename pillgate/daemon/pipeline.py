@@ -105,8 +105,10 @@ class Pipeline:
     def _take_answer(self, heard: Heard[SentWindow]) -> None:
         answer, health = heard.answer, self._shared.health
         # A link may be slow to give its first answer, and no span records the belt before that.
+        # After a restart within a batch, even a moment of it may hold tablets.
         is_first, silence_s = math.isinf(heard.silence_s), min(heard.silence_s, self._now() - self._opened)
-        if answer.restarted and (not is_first or silence_s > PLC_SILENCE_S):
+        is_news = not is_first or silence_s > PLC_SILENCE_S or self._shared.production.batch is not None
+        if answer.restarted and is_news:
             self._shared.ledger.note("warning", "uncounted_belt", seconds=round(silence_s, 3))
         self.tracker.learn_plc(answer)
         self.tracker.confirm(heard.passes, taken=State.TAKEN in answer.state)

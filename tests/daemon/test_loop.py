@@ -144,3 +144,14 @@ def test_after_a_failed_rollback_commands_see_the_accepted_station_and_the_loop_
     line.meddle = once(1, fail_half_way)
     daemon = line.run().daemon
     assert daemon.pipeline.station is daemon.station
+
+
+@pytest.mark.parametrize("batch", [None, "open at the start"])
+def test_within_a_batch_even_the_moment_before_the_plcs_first_answer_is_on_record(batch):
+    class Restarted(VirtualLine):
+        def start(self, folder, stack):
+            super().start(folder, stack)
+            self.daemon.production.batch = batch
+
+    kinds = [getattr(one, "kind", None) for one in Restarted([lying(100)]).run().entries]
+    assert kinds.count("uncounted_belt") == bool(batch)
