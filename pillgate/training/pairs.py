@@ -24,6 +24,7 @@ from pillgate.training.synthetic_defects import (
 )
 
 MARKS = 4
+DISTILLED_MARKS = 10  # a teacher that learns from small views must find a mark in most of them
 KNOWN_SHARE = 0.2  # of the pairs
 MOST_GRAINS, POWDER_LEVEL = 4, 240
 TINT_LEVELS, NOISE_LEVELS = 2.5, 2.5
@@ -108,7 +109,12 @@ def augmented_crops(crops: Floats, steps: int, rng: np.random.Generator) -> Floa
 
 
 def make_pairs(
-    good: Floats, steps: int, rng: np.random.Generator, progress: Progress, known: Sequence[KnownDefect] = ()
+    good: Floats,
+    steps: int,
+    rng: np.random.Generator,
+    progress: Progress,
+    known: Sequence[KnownDefect] = (),
+    marks: int = MARKS,
 ) -> TrainingPairs:
     """Some of the defective crops also get one of the user's real defects."""
     defective = np.empty((_count(steps, good), *good.shape[1:]), np.uint8)
@@ -118,7 +124,7 @@ def make_pairs(
         marked = source
         if known and rng.random() < KNOWN_SHARE:
             marked, _ = paste(known[int(rng.integers(len(known)))], source, rng)
-        defective[index] = add_marks(marked, MARKS, rng)
+        defective[index] = add_marks(marked, marks, rng)
         changed = (np.abs(defective[index] - source.astype(np.int16)) >= FAINTEST_LEVELS - 1).any(axis=2)
         masks.append(F.avg_pool2d(torch.from_numpy(changed).float()[None], CELL_PX))
     return TrainingPairs(torch.from_numpy(good), torch.from_numpy(defective), torch.stack(masks))

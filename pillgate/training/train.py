@@ -33,7 +33,7 @@ from pillgate.training.models.student_teacher.maps import level_maps, weigh_maps
 from pillgate.training.models.student_teacher.views import natural_view, unrelated_view
 from pillgate.training.models.trainer import Trainer, checkpoints_beside
 from pillgate.training.options import COMPACT_STEPS, TeachOptions
-from pillgate.training.pairs import TrainingPairs, augmented_crops, make_pairs
+from pillgate.training.pairs import DISTILLED_MARKS, MARKS, TrainingPairs, augmented_crops, make_pairs
 from pillgate.training.quantisation import condition, round_weights, with_int8
 from pillgate.training.validation import calibration_crops, faintly_defective, make_reference
 
@@ -130,8 +130,12 @@ def train_paper(
     verifier_steps = (
         options.verifier_steps or options.steps or paper_training.published_steps(len(data.train))
     )
-    longest = max(steps, paper_training.SF_STEPS * verifier_steps if verifier else 0)
-    pairs = make_pairs(augmented_crops(data.train, longest, rng), longest, rng, trainer.progress, data.known)
+
+    def pairs_for(steps: int, marks: int) -> TrainingPairs:
+        good = augmented_crops(data.train, steps, rng)
+        return make_pairs(good, steps, rng, trainer.progress, data.known, marks)
+
+    pairs = pairs_for(steps, DISTILLED_MARKS)
     if teacher is None:
         width = options.width or pdn.WIDTH
         teacher = distil_on_product(pairs.defective, width, steps, options.weights, trainer)
@@ -145,6 +149,7 @@ def train_paper(
         level_maps(detector, torch.from_numpy(data.train), trainer)
         weigh_maps(detector, torch.from_numpy(data.held_out), trainer)
     if verifier:
+        pairs = pairs_for(paper_training.SF_STEPS * verifier_steps, MARKS)
         paper_training.train(verifier, pairs, data.features, verifier_steps, trainer)
         paper_training.level_maps(verifier, torch.from_numpy(data.train), trainer)
     return detector, verifier
