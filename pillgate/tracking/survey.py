@@ -18,8 +18,8 @@ from pillgate.tracking.timing import GateTiming
 
 LEAST_MATCHED_MM = 30.0  # overlapping frames measure the belt only on objects, but precisely
 ROUGHEST = 4  # times the error allowed a pass; the counter may not yet have been read after the frame
-SCALE_MEMORY_SHARE = 5 / 8  # of the gate's distance
 OTHERS_ERRORS = 2  # times that error, for a camera that places no window: it only has to prove more belt
+SCALE_MEMORY_SHARE = 5 / 8  # of the gate's distance
 ROW_SMOOTHING = 0.1  # a block's place by the counter is rough
 
 
