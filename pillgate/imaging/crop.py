@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 import cv2
@@ -11,16 +10,14 @@ import numpy as np
 
 from pillgate.imaging.compiled import Bytes2, kernel
 from pillgate.imaging.flatfield import RawPatch
-from pillgate.imaging.pixels import Floats, Mask, Picture, plain
-from pillgate.imaging.resampling import blurred
+from pillgate.imaging.pixels import Floats, Mask, Picture
+from pillgate.imaging.resampling import CUBIC_TAPS, blurred, warped_over
 
 RIM_PX = 3  # belt kept around a contour of whole pixels, so that the true edge is always in the crop
 SHARP_DOWN_TO = 0.8  # a scale; a crop that shrinks its picture more would alias
-CUBIC_TAPS = 4
 EDGE_BLUR_PX = 2.0
 NOISE_BLUR_PX = 1.2  # noise too is sharp at any focus
 RIM_WEIGHT = 0.005  # so that a blank face is measured by its rim, and not by its noise
-_backdrop = lru_cache(maxsize=4)(plain)
 _RIM = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * RIM_PX + 1,) * 2)
 
 
@@ -72,14 +69,11 @@ class CropTransform:
 
     def of(self, picture: Picture) -> Picture:
         to_picture = cv2.invertAffineTransform(self.from_picture)
+        picture, corner = self._window(picture, to_picture)
+        to_picture[:, 2] -= corner
         if self.blur_px:
-            window, corner = self._window(picture, to_picture)
-            picture = blurred(window, self.blur_px)
-            to_picture[:, 2] -= corner
-        flags, size = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP, self.weight.shape[::-1]
-        pixels = cv2.warpAffine(picture, to_picture, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
-        share = self.weight * np.float32(1 / 255)
-        return cv2.blendLinear(pixels, _backdrop(self.backdrop, *self.weight.shape), share, 1 - share)
+            picture = blurred(picture, self.blur_px)
+        return warped_over(picture, to_picture, self.weight, self.backdrop)
 
     def _window(self, picture: Picture, to_picture: Floats) -> tuple[Picture, tuple[int, int]]:
         """The part of a picture that the blur and the cubic read, and its first column and row."""

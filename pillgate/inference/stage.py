@@ -224,7 +224,7 @@ class Stage:
     @property
     def takes_raw(self) -> bool:
         """Not cached: while a kept proof is checked, the engine is a stand-in that takes only crops."""
-        return isinstance(self.engine, RawPatchEngine)
+        return hasattr(self.engine, "score")  # as a `RawPatchEngine` has
 
     @property
     def _run(self) -> Run:

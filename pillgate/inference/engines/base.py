@@ -5,7 +5,7 @@ maximum. The sums are whole numbers below 2**24, so FP32 adds them exactly in an
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol
 
 import cv2
 import numpy as np
@@ -42,7 +42,6 @@ class Engine(Protocol):
         ...
 
 
-@runtime_checkable
 class RawPatchEngine(Protocol):
     """Takes several tablets at once, cuts their crops from raw pixels, and returns only some maps.
 
