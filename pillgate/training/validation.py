@@ -21,6 +21,7 @@ CORE_FLOPS_A_MS = 600e6  # of a recent core in int8. A timing would give each te
 MOST_DOUBTED = 0.5  # of good tablets
 HIGH_LIMITS = 1.6, 2.5  # above that, no second opinion can save a tablet
 VERIFIER_WEIGHTS = 0.7, 0.5, 0.3, 0.15  # the first that does no harm is taken
+CHANCE = 0.01  # of the faint defects: two equally good judges differ by so many
 COMPARED_UP_TO = 0.1  # a rate of false rejects; the few worst tablets alone would compare by chance
 
 PLAIN_DEFECTS = 40
@@ -54,7 +55,7 @@ class Comparison:
 def fit_band(
     good: ScoreTable, faint: ScoreTable, known: ScoreTable, rate: float, doubted_share: float
 ) -> tuple[Band | None, Comparison]:
-    """No band, if at every weight the verifier would let more through than stage 1 alone does."""
+    """No band, if at every weight the verifier lets more through than stage 1 alone, beyond chance."""
     low = min(float(np.quantile(good.stage1, 1 - max(doubted_share, 2 * rate))), 0.97)
     high = float(np.clip(fit_threshold(good.stage1, rate / 20), *HIGH_LIMITS))
     alone = _caught(good.stage1, faint.stage1, rate)
@@ -64,7 +65,7 @@ def fit_band(
         limit = min(fit_threshold(good.joint(weight), rate), to_catch_known)
         band = Band(low=low, high=high, verifier_weight=weight, limit=limit)
         together = _caught(good.cascade(band), faint.cascade(band), rate)
-        if together >= alone:
+        if together >= alone - CHANCE:
             return band, Comparison(alone, together)
     return None, Comparison(alone, alone)
 

@@ -100,3 +100,13 @@ def test_the_band_is_as_wide_as_the_time_budget_allows(budget_ms, flops, share):
     band, _ = fit_band(drawn(2000, 1, 1, 0), drawn(500, 1.7, 3, 1), NONE, 0.01, doubted)
     line = drawn(5000, 1, 1, 2)
     assert np.mean([Scores(band, score).doubtful for score in line.stage1]) == pytest.approx(share, rel=0.2)
+
+
+def test_a_verifier_that_is_one_defect_worse_by_chance_keeps_its_band():
+    good, faint = drawn(200, 1, 1, 0), drawn(112, 1.7, 3, 1)
+    good, faint = ScoreTable(good.stage1, good.stage1), ScoreTable(faint.stage1.copy(), faint.stage1.copy())
+    faint.stage1[0], faint.stage2[0] = 1.2, 1e-3
+    band, caught = fit_band(good, faint, NONE, 0.02, 0.2)
+    assert band and caught.cascade < caught.stage1
+    faint.stage1[:3], faint.stage2[:3] = 1.2, 1e-3
+    assert fit_band(good, faint, NONE, 0.02, 0.2)[0] is None
