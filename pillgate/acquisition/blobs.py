@@ -24,6 +24,7 @@ MOST_SCRAPS = 32  # in a frame, or in LONGEST_OBJECT_PX of a strip; more is a be
 SCRAP_SIDE = 0.6  # tablet lengths; at any angle, a whole tablet's box has a side of 0.7 or more
 HEAP_GIRTH = 4  # tablet lengths, of a box's height and width together; two tablets that touch stay under it
 FAINT_REACH = 3  # shadows; a faint part is found by a mean, which spreads past its edge
+CONTACT_CELLS = 3  # of an anomaly map: how far the trace of a cut spreads in it
 _PAD_PX = PATCH_MARGIN_PX - CELL_PX
 
 
@@ -185,6 +186,15 @@ class Blob:
     def is_apart(self) -> bool:
         """Whether it is clear of its neighbours, or at most touches them."""
         return not (self.footage and self.footage.contacts) or self._neighbours is not None
+
+    def stands_out_only_at_contacts(self, anomaly_map: Floats, cut: CropTransform) -> bool:
+        """Whether it was split from a clump, and its map is within the threshold away from the cuts."""
+        if not (self.footage and self.footage.contacts) or self._neighbours is None:
+            return False
+        padded = cv2.copyMakeBorder(self._neighbours, *(_PAD_PX,) * 4, cv2.BORDER_CONSTANT)
+        in_crop = cv2.warpAffine(255 * self.footage.flipped(padded), cut.from_picture, cut.weight.shape[::-1])
+        cells = cv2.resize(in_crop, anomaly_map.shape[::-1], interpolation=cv2.INTER_AREA)
+        return bool((anomaly_map[grown(cells, CONTACT_CELLS) == 0] <= 1).all())
 
     @property
     def marks(self) -> Mask:

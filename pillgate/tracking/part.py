@@ -55,6 +55,7 @@ class Result:
     shade_gain: float | None = None  # on the same sample: over the recipe's shade; NaN if far from it
     measurement: Measurement | None = None  # from stage 1; its fault rejects the view, whatever the score
     face_up: int | None = None  # which of two unlike faces lies uppermost, if this view can tell
+    is_marred_by_cut: bool = False  # it stands out only where it was split from a neighbour
     camera: int = 0
 
 
@@ -66,6 +67,7 @@ class View:
     scores: Scores | None = None
     measurement: Measurement | None = None
     face_up: int | None = None
+    is_marred_by_cut: bool = False
     camera: int = 0
     fault: Reason | None = None  # why it cannot be inspected, or why a worker made nothing of it
     is_with_worker: bool = False

@@ -79,7 +79,7 @@ class Scheduler(ABC):
         elif part.objection:
             self._reject(part, part.objection)
         elif view.scores is None:
-            view.face_up = result.face_up
+            view.face_up, view.is_marred_by_cut = result.face_up, result.is_marred_by_cut
             self._judge(job, Scores(band, result.score))
         else:
             self._judge(job, Scores(band, view.scores.stage1, result.score))
@@ -92,6 +92,9 @@ class Scheduler(ABC):
             self._reject(part, view.measurement.fault)
         elif scores.needs_stage2:
             part.obstacle = Reason.UNVERIFIED
+        elif scores.reason is Reason.DEFECT and view.is_marred_by_cut:
+            view.fault = Reason.TOUCHING
+            self._reject(part, view.fault)
         elif scores.reason is not Reason.GOOD:
             self._reject(part, scores.reason)
         elif len({one.face_up for one in part.views} - {None}) > 1:

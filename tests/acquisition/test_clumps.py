@@ -9,15 +9,18 @@ import pytest
 
 from pillgate.acquisition.blobs import LONGEST_OBJECT_PX, isolate
 from pillgate.acquisition.camera import Frame
+from pillgate.acquisition.finding.cells import BeltModel
+from pillgate.acquisition.finding.clumps import distances_to_cores
 from pillgate.acquisition.scene import TabletSize
 from pillgate.core.position import Odometer
 from pillgate.core.time import Moment
 from pillgate.core.verdicts import Reason
+from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.pixels import mosaic, plain, to_bytes
 from pillgate.imaging.product import Crop
 from pillgate.imaging.segmentation import find_contours
 from tests.acquisition.dirt import FORMAT, PALE, scanned
-from tests.acquisition.scenery import BELT, LEAD_IN, LENGTH, WIDTH, Film
+from tests.acquisition.scenery import BELT, LEAD_IN, LENGTH, WIDTH, Film, scene_on
 from tests.kit import ROUND, product_of, tablet
 
 SIDE = 150
@@ -135,3 +138,45 @@ def test_a_faint_stranger_against_a_tablet_rejects_it():
     picture = np.roll(picture, 128, axis=0)
     stranger = cv2.circle(np.zeros_like(picture), (50 + SIDE // 2, top + 128 - 66), 66, (6, 6, 6), -1)
     assert judged(picture + stranger, ON_DARK)[1][-1] is Reason.TOUCHING
+
+
+def test_a_bulge_in_a_neck_is_no_third_tablet():
+    own = np.zeros((30, 80), np.uint8)
+    for x, radius in (16, 12), (40, 7), (64, 12):
+        cv2.circle(own, (x, 15), radius, 1, -1)
+    own[12:19, 16:64] = 1
+    assert len(distances_to_cores(own, np.zeros_like(own), width=24, shadow_length=4)) == 2
+
+
+@pytest.mark.parametrize("lamp", [0.8, 1, 1.2])
+def test_the_black_half_of_a_capsule_is_no_shadow_on_a_pale_belt(lamp):
+    """Splitting leaves shadows out, so it would cut the capsule in two."""
+    light = np.where(np.arange(WIDTH) < 64, lamp, 1)
+    belt = mosaic(plain(PALE, 8, WIDTH), FORMAT) * light
+    model = BeltModel(scene_on(FlatField(belt[:2], FORMAT), 25))
+    model.differences(to_bytes(belt))
+    for share, is_shadow in (0.1, False), (0.6, True):
+        assert (model.is_shadow(model.differences(to_bytes(share * belt))) == is_shadow).all()
+
+
+@pytest.mark.parametrize("is_turned", [False, True])
+def test_a_map_is_blamed_on_the_cut_only_if_all_that_stands_out_is_beside_it(is_turned):
+    product = product_of(ON_DARK)
+    blob = judged(chain(ON_DARK, 2, 0, rows=640)[0], ON_DARK)[0][0].upright(
+        is_turned=is_turned, is_mirrored=False
+    )
+    alone = judged(chain(ON_DARK, 1, 0, rows=640)[0], ON_DARK)[0][0]
+    crop = isolate(blob, product, SHADOW_PX, DUST_PX)
+
+    def hot_at(*downs_px):
+        anomaly_map = np.full(np.floor_divide(crop.pixels.shape[:2], 8), 0.5, np.float32)
+        for down_px in downs_px:
+            x, y = crop.cut.from_picture @ (*np.add(crop.contour.centre, (0, down_px)), 1)
+            anomaly_map[int(y) // 8, int(x) // 8] = 3
+        return anomaly_map
+
+    cut_px = (2 - SIDE / 2) if is_turned else (SIDE / 2 - 2)
+    assert blob.stands_out_only_at_contacts(hot_at(cut_px), crop.cut)
+    assert not blob.stands_out_only_at_contacts(hot_at(-cut_px), crop.cut)
+    assert not blob.stands_out_only_at_contacts(hot_at(cut_px, 0), crop.cut)
+    assert not alone.stands_out_only_at_contacts(hot_at(cut_px), crop.cut)

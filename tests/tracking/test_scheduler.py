@@ -112,6 +112,7 @@ def test_a_pass_that_the_plc_did_not_take_is_not_counted_as_one(taken, state, re
     ("result", "reason", "code"),
     [
         (Result(1.001), Reason.DEFECT, Code.DEFECT),
+        (Result(1.001, is_marred_by_cut=True), Reason.TOUCHING, Code.UNPROVEN),
         (Result(math.nan), Reason.BAD_SCORE, Code.UNPROVEN),
         (Result(0.0), Reason.BAD_SCORE, Code.UNPROVEN),
         (Result(), Reason.INFERENCE_LOST, Code.UNPROVEN),
@@ -123,7 +124,7 @@ def test_any_result_but_a_good_score_is_a_reject_and_the_plc_is_told_which_kind(
     bench.take_result(bench.waiting_for(1)[0], result)
     (part,) = bench.parts
     assert (part.state, part.reason, bench.announced) == (PartState.REJECTED, reason, [code])
-    assert part.score == (result.score if reason is Reason.DEFECT else None)
+    assert part.score == (result.score if reason in (Reason.DEFECT, Reason.TOUCHING) else None)
 
 
 @pytest.mark.parametrize("detection", [{"lanes": 2}, {"is_within_lanes": False}])

@@ -15,6 +15,7 @@ from pillgate.imaging.pixels import SITES, Floats, Mask, PixelFormat, Raw, thumb
 # int8, rows x columns x 4, in corrected levels: one pixel of each colour, and the mean of the whole cell.
 Differences = Floats
 MEAN = 3
+DARKEST = -128
 GAIN_STEPS = 24  # to a unit, in a signed byte
 SHADOW_TINT = 14  # levels, as `Background` weighs them: noise stays under this
 BLACK_SHARE = 0.65  # no shadow takes more of the light; on a dark belt, `SHADOW_TINT` alone would admit black
@@ -84,7 +85,9 @@ class BeltModel:
             self.follow(np.quantile(belt, (0.3, 0.4, 0.5, 0.6, 0.7), axis=0).mean(axis=0))
 
     def is_shadow(self, differences: Differences) -> Mask:
-        return is_shadow(self._colour + differences[..., :MEAN].astype(np.float32), self._colour)
+        """On a pale belt, black is darker than a difference can say. So the darkest counts as black."""
+        colours = differences[..., :MEAN]
+        return is_shadow((self._colour + colours.astype(np.float32)) * (colours > DARKEST), self._colour)
 
     def _planes(self, raw: Raw) -> list[Raw]:
         """Those that each of a cell's four values is taken from."""
@@ -146,9 +149,9 @@ def _differences(cells: Bytes2, levels: Bytes2, gains: Signed2, change: Singles1
     for row in range(len(cells)):
         own = row % len(levels)
         for at in range(len(change)):
-            raw = _signed_byte(np.int32(cells[row, at]) - np.int32(levels[own, at]))
+            raw = np.int32(np.int32(cells[row, at]) - np.int32(levels[own, at]))
             even = np.float32(1 / GAIN_STEPS) * np.float32(raw) * np.float32(gains[own, at])
-            differences[row, at] = _signed_byte(_signed_byte(np.int32(np.rint(even))) - whole_change[at])
+            differences[row, at] = _signed_byte(np.int32(np.rint(even)) - whole_change[at])
     return differences
 
 

@@ -10,6 +10,7 @@ from pillgate.imaging.flatfield import RawPatch
 from pillgate.imaging.pixels import Floats, Mask, Picture, plain
 
 CORE_SHARE = 0.25  # of a tablet's width: its core lies this deep in it, and a neck has none
+LEAST_CORE_AREA = 0.02  # of that width squared; a wide neck may have a smaller core of its own
 BLUR_PX = 3  # a tablet's edge spreads this far
 MOST_OVERLAP_PX = 5.0  # the blur of two edges that only touch makes up most of this
 PROBE_PX = 4
@@ -31,8 +32,11 @@ def _bodies(own: Mask, shadow: Mask, shadow_length: float) -> Mask:
 
 
 def _distances(bodies: Mask, width: float) -> list[Floats]:
-    count, cores = cv2.connectedComponents((_depths(bodies) > CORE_SHARE * width).view(np.uint8))
-    return [_depths((cores != core).view(np.uint8)) for core in range(1, count)] if count > 2 else []
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(
+        (_depths(bodies) > CORE_SHARE * width).view(np.uint8)
+    )
+    cores = 1 + np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] >= LEAST_CORE_AREA * width**2)
+    return [_depths((labels != core).view(np.uint8)) for core in cores] if len(cores) > 1 else []
 
 
 def _depths(mask: Mask) -> Floats:

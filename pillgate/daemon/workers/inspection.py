@@ -94,7 +94,11 @@ class _ViewInspector:
             results[image_id] = self._result(tablet.crop, score)
             if Scores(self._band, score).needs_stage2:
                 self._ring.put_crop(image_id, tablet.crop.pixels)
-            if anomaly_map is not None:
+            if anomaly_map is None:
+                continue
+            if tablet.blob.stands_out_only_at_contacts(anomaly_map, tablet.crop.cut):
+                results[image_id] = replace(results[image_id], is_marred_by_cut=True)
+            else:
                 self._ring.put_anomaly_map(image_id, anomaly_map, tablet.crop.cut)
         for image_id, one in found.items():
             if isinstance(one, _Tablet) or one.fault is Reason.WRONG_SHADE:
