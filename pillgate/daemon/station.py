@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from pillgate.acquisition.blobs import Lanes
 from pillgate.acquisition.camera import CameraUnavailable
+from pillgate.acquisition.frame_processor import open_scanner
 from pillgate.calibration.store import CURE, Calibration, Key, Value, read_calibration
 from pillgate.config.camera import CameraKind
 from pillgate.config.cameras import OWN_KEYS, CamerasMisfit
@@ -19,11 +20,10 @@ from pillgate.config.loader import load_config
 from pillgate.config.model import Config, joined
 from pillgate.core.band import Band
 from pillgate.core.errors import BadInput, PillgateError, naming_camera
-from pillgate.core.position import Odometer
 from pillgate.core.scanning import Scan
 from pillgate.daemon.budget import NO_EFFORT, Budget, Effort, check_cameras, cycle_budget
 from pillgate.daemon.control.server import check_socket
-from pillgate.daemon.devices import lanes_of, open_camera, open_link, open_processor
+from pillgate.daemon.devices import lanes_of, open_camera, open_link, scene_of
 from pillgate.imaging.origin import SCALE_TOLERANCE
 from pillgate.inference.recipe import Recipe, load_recipe
 from pillgate.plc.links.base import Handshake
@@ -247,7 +247,7 @@ def load_station(config_file: Path, *, any_recipe: bool = False) -> Station:
                 )
             if not any_recipe:
                 _check_model_fits(camera, path)
-            open_processor(camera.config, camera.calibration, Odometer())
+            open_scanner(camera.config.camera, scene_of(camera.config, camera.calibration))
     return station
 
 
