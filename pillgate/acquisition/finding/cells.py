@@ -99,9 +99,8 @@ class BeltModel:
         """A table of the flat field, at the places that `_sampled` reads."""
         *colours, grey = self._planes(table)
         sites = zip(colours, self._sites, strict=True)
-        return np.dstack(
-            [*(one[row::CELL_PX, column::CELL_PX] for one, (row, column) in sites), quartered(grey)]
-        )
+        means = cv2.resize(grey, None, fx=1 / CELL_PX, fy=1 / CELL_PX, interpolation=cv2.INTER_AREA)
+        return np.dstack([*(one[row::CELL_PX, column::CELL_PX] for one, (row, column) in sites), means])
 
 
 @kernel
@@ -165,13 +164,6 @@ def is_shadow(pixels: Floats, belt: Floats) -> Mask:
     background = Background(belt.astype(np.float32))
     lift, foreign = background.split(pixels)
     return (lift < 0) & (lift > -BLACK_SHARE * background.level) & (foreign < SHADOW_TINT)
-
-
-def quartered(table: Floats) -> Floats:
-    """The mean of each 4 x 4. OpenCV halves several times faster than it quarters."""
-    for _ in range(2):
-        table = cv2.resize(table, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    return table
 
 
 def highest(table: Floats) -> Floats:

@@ -11,13 +11,12 @@ from statistics import NormalDist
 import cv2
 import numpy as np
 
-from pillgate.acquisition.finding.cells import MEAN, BeltModel, Differences, grown, quartered
+from pillgate.acquisition.finding.cells import MEAN, BeltModel, Differences, grown
 from pillgate.acquisition.finding.rims import rim_step
 from pillgate.acquisition.finding.tiles import (
     TILE,
     belt_drift,
     grey_and_tints,
-    quarter_levels,
     sizes_of,
     square_means,
     tile_levels,
@@ -123,8 +122,7 @@ class FaintFinder:
         whole = np.s_[len(free) % TILE :, : free.shape[1] - free.shape[1] % TILE]
         if not free[whole].size:
             return None
-        quarters, shares = map(quartered, quarter_levels(differences, free))
-        tiles, weights = tile_levels(quarters, shares, self._belt.remainder)
+        tiles, weights = tile_levels(differences, free, self._belt.remainder)
         fresh = slice(-max(1, fresh_rows // TILE), None)
         step = self._step(tiles[fresh], weights[fresh])
         if step is not None:
@@ -152,8 +150,8 @@ class FaintFinder:
     def _search(self, planes: Floats, fresh_rows: int, has_rim: RimTest) -> Mask:
         """`planes` are the tiles' grey, their two tints, and their weights."""
         small_means, large_means = (square_means(planes, side) for side in self._sides)
-        plain_grey = np.abs(large_means[0])
-        if self._is_mottled:
+        if is_mottled := self._is_mottled:
+            plain_grey = np.abs(large_means[0])
             large_means[0] = cv2.filter2D(planes[0], -1, self._disc, borderType=cv2.BORDER_CONSTANT)
         sizes, is_open = sizes_of(small_means, large_means)
         rows = fresh_rows * np.count_nonzero(is_open) / is_open.size
@@ -168,7 +166,7 @@ class FaintFinder:
             reach = self._sides[1] // 2 + 1
             is_on_it = sizes[:3].max(axis=0) > RIM_LEVELS
             found = grown(small, self._sides[0] // 2) & is_on_it
-            if self._is_mottled:  # that makes its rim ragged, so a square stands in
+            if is_mottled:  # that makes its rim ragged, so a square stands in
                 strength = sizes[3:].max(axis=0)
                 peaks = large & (strength == grown(strength, reach))
                 is_open &= grown(peaks, 2 * reach) == 0

@@ -1,52 +1,58 @@
 """The means of tiles of 4 x 4 cells, and of squares of those. Only free cells count."""
 
+from typing import Any
+
 import numpy as np
 
-from pillgate.imaging.compiled import Bytes2, Bytes3, Signed3, Singles2, Singles3, helper, kernel
+from pillgate.imaging.compiled import Bytes2, Signed3, Singles2, Singles3, helper, kernel
 from pillgate.imaging.pixels import Floats, Mask
 
 TILE = 4  # cells
-_ZERO = 0x80808080  # four bytes of 128
+MOST_LEVELS = 32  # a cell counts for no more
 
 
 @kernel
-def quarter_levels(differences: Signed3, free: Bytes2) -> tuple[Mask, Mask]:
-    """Unsigned bytes are averaged fastest, so these are quarter levels about 128.
+def tile_levels(differences: Signed3, free: Bytes2, remainder: Singles2) -> tuple[Floats, Floats]:
+    """Each tile's levels less its cells' `remainder`, and the share of it that is free.
 
-    With them comes 255 for each free cell. Both are whole tiles, from the last row and the first column.
+    They are whole tiles, from the last row and the first column.
     """
-    skipped, columns = len(free) % TILE, free.shape[1] - free.shape[1] % TILE
-    levels = np.empty((len(free) - skipped, 4 * columns), np.uint8)
-    weights, cells = np.empty((len(levels), columns), np.uint8), levels.view(np.uint32)
-    rows = differences.reshape(len(differences), -1)
-    for row in range(len(levels)):
-        for at in range(4 * columns):
-            levels[row, at] = min(
-                max(np.int16(4 * rows[row + skipped, at] + 128), np.int16(0)), np.int16(255)
-            )
-        for at in range(columns):
-            weights[row, at] = weight = np.uint8(255 if free[row + skipped, at] else 0)
-            kept = np.uint32(weight * 0x01010101)
-            cells[row, at] = cells[row, at] & kept | _ZERO & ~kept
-    return levels.reshape(len(levels), columns, 4), weights
-
-
-@kernel
-def tile_levels(quarters: Bytes3, shares: Bytes2, remainder: Singles2) -> tuple[Floats, Floats]:
-    """From the means of `quarter_levels`: each tile's levels less its cells' `remainder`, and its weight."""
-    rows, columns = shares.shape
+    rows, columns = len(free) // TILE, free.shape[1] // TILE
     tiles, weights = np.empty((rows, 4 * columns), np.float32), np.empty((rows, columns), np.float32)
-    left, levels = np.zeros(4 * columns, np.float32), quarters.reshape(rows, -1)
+    left, levels = np.zeros(4 * columns, np.float32), differences.reshape(len(differences), -1)
     for cell in range(TILE * columns):
         for layer in range(4):
             left[cell // TILE * 4 + layer] += remainder[cell, layer] * np.float32(1 / TILE)
+    sums, counts = np.empty(4 * TILE * columns, np.int16), np.empty(TILE * columns, np.uint8)
+    masks = np.empty(TILE * columns, np.int32)  # a cell's four levels are one word
     for row in range(rows):
+        sums[:], counts[:] = 0, 0
+        top = len(free) - TILE * (rows - row)
+        for line in range(top, top + TILE):
+            _add_free(levels[line], free[line], masks, sums, counts)
         for at in range(columns):
-            weights[row, at] = weight = shares[row, at] / np.float32(255)
+            weights[row, at] = weight = _sum_of_tile(counts, TILE * at, 1) * np.float32(1 / TILE**2)
             for layer in range(4):
-                level = (levels[row, 4 * at + layer] - np.float32(128)) * np.float32(0.25)
+                level = _sum_of_tile(sums, 4 * TILE * at + layer, 4) * np.float32(1 / TILE**2)
                 tiles[row, 4 * at + layer] = level - left[4 * at + layer] * weight
     return tiles.reshape(rows, columns, 4), weights
+
+
+@helper
+def _add_free(levels: Floats, free: Mask, masks: Floats, sums: Floats, counts: Mask) -> None:
+    for at in range(len(counts)):
+        masks[at] = -1 if free[at] else 0
+        counts[at] += free[at] != 0
+    kept = masks.view(np.int8)
+    for at in range(len(sums)):
+        sums[at] += np.int8(min(max(levels[at], np.int8(-MOST_LEVELS)), np.int8(MOST_LEVELS)) & kept[at])
+
+
+@helper
+def _sum_of_tile(values: Floats, first: int, step: int) -> Any:
+    return np.float32(
+        values[first] + values[first + step] + values[first + 2 * step] + values[first + 3 * step]
+    )
 
 
 @kernel
