@@ -1,7 +1,7 @@
 """Measures how far the running line is from its calibration and recipe. It changes neither."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -68,10 +68,14 @@ class BeltReading:
 
     def light(self, film: float = 0) -> Light:
         """What is left without an even, grey film of so many levels."""
-        change = self.change - film
-        zones = (change.sum(axis=0) / self.signal.sum(axis=0)).tolist()
-        red, green, blue = (change.sum(axis=1) / self.signal.sum(axis=1)).tolist()
+        change, signal = (self.change - film).tolist(), self.signal.tolist()  # too few to repay NumPy
+        zones = map(_share, zip(*change, strict=True), zip(*signal, strict=True))
+        red, green, blue = map(_share, change, signal)
         return Light(max(zones, key=abs), max(red - green, blue - green, key=abs))
+
+
+def _share(changes: Sequence[float], signals: Sequence[float]) -> float:
+    return sum(changes) / sum(signals)
 
 
 class LightMeter:
@@ -90,7 +94,7 @@ class LightMeter:
         self._min_contrast = scene.min_contrast
 
     def _sample(self, table: Floats) -> Floats:
-        return np.take(table, self._places, mode="wrap")  # a line sensor's rows repeat
+        return table.take(self._places, mode="wrap")  # a line sensor's rows repeat
 
     def read(self, frame: Raw, expected: float = 0) -> BeltReading:
         """`expected` is the belt's rise so far, in levels."""
