@@ -9,6 +9,7 @@ from pillgate.core.control import ask
 from pillgate.core.errors import BadInput, CheckFailed
 from pillgate.core.roles import user_name
 from pillgate.daemon.control.server import Caller, Tasks, serving
+from pillgate.daemon.ipc.packing import Packed, unpack
 from pillgate.daemon.ipc.ring import CROP_SLOTS, RING_BYTES, SLOTS, ImageRing
 from pillgate.daemon.logs import MOST_WAITING_LINES, LogWriter
 from pillgate.imaging.crop import CropTransform
@@ -40,6 +41,22 @@ def test_stage_2_gets_a_tablets_own_crop_whole_or_none():
     assert ring.crop(5 + CROP_SLOTS) is None
     ring._rings[0]["crops"][5]["pixels"][100] ^= 1  # as by another worker, half-way through its own
     assert ring.crop(5) is None
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.arange(24, dtype=np.uint8).reshape(4, 6)[::-1, 1::2],
+        np.arange(6, dtype=">f4").reshape(2, 3).T,
+        np.empty((0, 2), np.int32),
+        np.array(True),
+        np.array(["good", "plain"]),
+    ],
+)
+def test_an_array_comes_out_of_shared_memory_as_it_went_in(array):
+    packed = Packed({"array": array})
+    packed.write(room := memoryview(bytearray(packed.size)))
+    np.testing.assert_array_equal(unpack(room)["array"], array, strict=True)
 
 
 def test_a_log_that_nobody_reads_drops_lines_rather_than_wait():

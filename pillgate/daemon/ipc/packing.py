@@ -1,11 +1,26 @@
 """Objects laid out in shared memory. Their arrays lie beside the pickle, so a reader need not copy them."""
 
+import copyreg
+import io
 import pickle
 import struct
 from typing import Any
 
+import numpy as np
+
 ALIGNMENT = 64
 _HEADER = struct.Struct("<Q")  # where the table of its pieces begins
+
+
+def _reduced(array: np.ndarray) -> Any:
+    """NumPy's own way pickles each array's dtype whole, which takes longer than copying a tablet's pixels."""
+    if array.dtype.kind not in "biuf":
+        return array.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+    return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(array.ravel().data))
+
+
+class _Pickler(pickle.Pickler):
+    dispatch_table = copyreg.dispatch_table | {np.ndarray: _reduced}
 
 
 class Packed:
@@ -13,11 +28,11 @@ class Packed:
 
     def __init__(self, thing: object) -> None:
         arrays: list[pickle.PickleBuffer] = []
-        pickled = pickle.dumps(thing, pickle.HIGHEST_PROTOCOL, buffer_callback=arrays.append)
+        _Pickler(pickled := io.BytesIO(), pickle.HIGHEST_PROTOCOL, buffer_callback=arrays.append).dump(thing)
         self._pieces: list[tuple[int, bytes | memoryview]] = []
         self.size = ALIGNMENT
         places = [self._add(array.raw()) for array in arrays]
-        places.append(self._add(pickled))
+        places.append(self._add(pickled.getvalue()))
         self._pieces.append((0, _HEADER.pack(self.size)))
         self._add(pickle.dumps(places))
 
