@@ -38,6 +38,9 @@ QUIETEST = 0.03  # of the loudest channel; a silent one may yet answer a defect
 # changes its rank by chance moves the figure by up to half of this, and FP32 takes three times as long.
 MOST_AUROC_LOST = 0.01
 
+# Bilinear enlarging by 1.5: the three pixels that two become, from those two and one on each side.
+_THIRDS = np.array([(1, 5, 0, 0), (0, 3, 3, 0), (0, 0, 5, 1)]) / 6
+
 
 @torch.no_grad()
 def condition(features: Features, crops: Tensor) -> None:
@@ -142,6 +145,7 @@ def _int8_form(network: Network, crops: Floats) -> Network:
     _pool_by_convolution(model)
     others = {node.get_type_name() for node in model.get_ops()} - {"Convolution", "Parameter", "Relu"}
     model = quantised(model, crops, sorted(others))
+    _enlarge_by_convolution(model)
     model.set_rt_info(True, EXACT_BETWEEN)
     with tempfile.TemporaryDirectory() as folder:
         graph = Path(folder, "int8.xml")
@@ -180,3 +184,15 @@ def _pool_by_convolution(model: openvino.Model) -> None:
                 node.input_value(0), weights, pool["strides"], pool["pads_begin"], pool["pads_end"], [1, 1]
             )
             openvino.utils.replace_node(node, mean)
+
+
+def _enlarge_by_convolution(model: openvino.Model) -> None:
+    """OpenVINO enlarges three channels very slowly. A convolution gives the same, as nine pixels for four."""
+    ops, border = openvino.opset13, np.array([0, 0, 1, 1])
+    weights = np.einsum("ai,bj,cd->abcdij", _THIRDS, _THIRDS, np.eye(3)).reshape(27, 3, 4, 4)
+    for node in model.get_ops():
+        is_picture = node.get_type_name() == "Interpolate" and node.get_input_shape(0)[1] == 3
+        if is_picture and node.get_output_shape(0)[3] == 1.5 * node.get_input_shape(0)[3]:
+            padded = ops.pad(node.input_value(0), border, border, "edge")
+            nines = ops.convolution(padded, weights.astype(np.float32), [2, 2], [0, 0], [0, 0], [1, 1])
+            openvino.utils.replace_node(node, ops.depth_to_space(nines, "blocks_first", 3))

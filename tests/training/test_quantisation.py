@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from pillgate.inference.detector import open_detector
 from pillgate.inference.engines import openvino as on_openvino
@@ -56,3 +57,15 @@ def test_int8_that_cannot_tell_defects_from_good_tablets_is_left_out(recipe, mon
     quantised = quantising.quantised
     monkeypatch.setattr(quantising, "quantised", lambda model, _, spared: quantised(model, blind, spared))
     assert not tried(recipe).int8_graph
+
+
+def test_enlarging_by_convolution_gives_the_pixels_that_the_network_was_trained_on():
+    openvino, ops = on_openvino.openvino, on_openvino.openvino.opset13
+    crops = np.random.default_rng(0).uniform(0, 255, (1, 3, 16, 32)).astype(np.float32)
+    picture = ops.parameter(crops.shape, np.float32)
+    model = openvino.Model(ops.interpolate(picture, [1, 3, 24, 48], "linear_onnx", "sizes"), [picture])
+    quantising._enlarge_by_convolution(model)
+    assert "Interpolate" not in {node.get_type_name() for node in model.get_ordered_ops()}
+    compiled = openvino.Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    trained_on = torch.nn.functional.interpolate(torch.from_numpy(crops), scale_factor=1.5, mode="bilinear")
+    assert compiled(crops)[0] == pytest.approx(trained_on.numpy(), abs=1e-3)
