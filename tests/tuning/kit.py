@@ -11,7 +11,8 @@ from pillgate.imaging.files import read_picture, write_picture
 from pillgate.inference.cascade import Cascade
 from pillgate.inference.inspection import PictureInspector
 from pillgate.inference.recipe import load_recipe
-from pillgate.training.tuning.draft import TuneOptions, tune
+from pillgate.training.tuning.draft import tune
+from pillgate.training.tuning.options import TuneOptions
 
 STORED = Path(__file__).parents[1] / "formats/1"
 OLD = STORED / "recipe"

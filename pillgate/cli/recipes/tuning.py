@@ -213,8 +213,8 @@ def tune(
     as_json: AsJson = False,
 ) -> None:
     """Make a draft from the marks and these settings, and show what it changes. Nothing is trained."""
-    from pillgate.training.tuning.draft import TuneOptions
     from pillgate.training.tuning.draft import tune as tune_recipe
+    from pillgate.training.tuning.options import TuneOptions
 
     place = _Place(name, config_file, records)
     config, draft = place.config, draft or place.new_draft()

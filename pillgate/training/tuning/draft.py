@@ -1,28 +1,23 @@
 """The command `recipe tune`: makes a draft, proves it as a station would, and shows what it changes."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from pillgate.core.errors import BadInput, CheckFailed, naming_camera
 from pillgate.core.files import read_document
 from pillgate.core.marks import Label
 from pillgate.core.progress import Progress, of_camera, phase
-from pillgate.core.severity import Severity
 from pillgate.core.verdicts import Reason
 from pillgate.imaging.files import decode_picture, list_pictures, read_picture
 from pillgate.imaging.fragments import dust_in_px
-from pillgate.imaging.measurement import Bounds, MeasurementLimits, size_limits
 from pillgate.imaging.origin import by_camera
 from pillgate.imaging.pixels import is_colour
 from pillgate.inference.cascade import Cascade
-from pillgate.inference.choice import EngineName
-from pillgate.inference.provenance import successor
 from pillgate.inference.recipe import (
     MANIFEST,
     TUNING,
@@ -35,13 +30,7 @@ from pillgate.inference.recipe import (
     save_recipe,
 )
 from pillgate.inference.tuning import (
-    MOST_AREA_SHARE,
-    MOST_AREAS,
-    SENSITIVITIES,
-    Knobs,
-    LenientArea,
     ProofCrop,
-    Tuning,
     TuningSettings,
 )
 from pillgate.records.database import reading
@@ -54,40 +43,11 @@ from pillgate.training.tuning.changes import (
     write_changes,
 )
 from pillgate.training.tuning.learning import MARGIN, FeatureLearner, KnownDefects, changed, least_sensitivity
+from pillgate.training.tuning.options import TuneOptions, check_camera, edited, options_for
 from pillgate.training.tuning.samples import TaughtRecipe, TrialTablet, WhatIf
 from pillgate.training.tuning.sources import MarkSet, Wanted, relatives_of, stored_pictures
 
-MOST_DELTA_E_RATIO = 2  # to the taught limit
 MOST_SPOTS_A_SIZE = 20  # for the smallest defect; half of teaching's, for speed
-
-
-@dataclass(frozen=True)
-class TuneOptions:
-    """What is None or empty stays as the recipe has it."""
-
-    records: Path | None = None
-    batches: Sequence[str] = ()
-    shelves: Sequence[Path] = ()  # folders of recipes, among which this one's relatives are looked for
-    good: Path | None = None
-    defects: Path | None = None
-    forget_marks: bool = False
-    camera: str = ""  # the only one that the next seven are for
-    sensitivity: float | None = None
-    areas: Sequence[LenientArea] = ()
-    clear_areas: bool = False
-    length: Bounds | None = None
-    width: Bounds | None = None
-    colour_delta_e: float | None = None
-    shade_percent: Bounds | None = None
-    severities: Mapping[str, Severity] = field(default_factory=dict)
-    pictures: int = 400
-    use_verifier: bool = True
-    engine: EngineName = "auto"
-    dust_px: Mapping[str, float] = field(default_factory=dict)  # by camera
-
-    @property
-    def sets_limits(self) -> bool:
-        return bool(self.length or self.width or self.shade_percent or self.colour_delta_e is not None)
 
 
 @dataclass(frozen=True)
@@ -102,8 +62,8 @@ def tune(folder: Path, out: Path, changes: Path, options: TuneOptions, progress:
     parent = load_recipe(folder)
     _check_out(parent, folder, out)
     check_changes_folder(changes, [folder, out])
-    _check_camera(parent, options)
-    drafts = {model.camera: _edited(model, _for_camera(model, options)) for model in parent.per_camera}
+    check_camera(parent, options)
+    drafts = {model.camera: edited(model, options_for(model, options)) for model in parent.per_camera}
     marks, stored = _gather(parent, folder, out, options)
 
     comparison, tuned = DraftComparison(), {}
@@ -116,7 +76,7 @@ def tune(folder: Path, out: Path, changes: Path, options: TuneOptions, progress:
                 marks[camera],
                 stored[camera],
                 comparison,
-                _for_camera(model, options),
+                options_for(model, options),
                 of_camera(camera, progress),
             )
     draft = join_cameras({camera: one.draft for camera, one in tuned.items()})
@@ -182,23 +142,6 @@ def _tuned(
     return _TunedModel(draft, plain_defects_caught, notes)
 
 
-def _check_camera(parent: Recipe, options: TuneOptions) -> None:
-    """Each camera has its own crop and its own measures."""
-    parent.for_camera(options.camera)
-    if parent.camera_names and not options.camera and (options.areas or options.sets_limits):
-        raise BadInput(
-            f"Areas and limits belong to one camera. Name it with --camera: {', '.join(parent.camera_names)}."
-        )
-
-
-def _for_camera(model: Recipe, options: TuneOptions) -> TuneOptions:
-    """Without what is set by hand for another camera."""
-    if not (model.camera and options.camera) or model.camera == options.camera:
-        return options
-    options = replace(options, length=None, width=None, colour_delta_e=None, shade_percent=None)
-    return replace(options, sensitivity=None, areas=(), clear_areas=False)
-
-
 def _check_out(parent: Recipe, folder: Path, out: Path) -> None:
     """Another draft may be replaced, but nothing that one might have to go back to."""
     cure = "Name a new folder with --out."
@@ -211,62 +154,6 @@ def _check_out(parent: Recipe, folder: Path, out: Path) -> None:
             raise BadInput(
                 f"{out} was taught, or {folder} comes from it, so a draft must not replace it. {cure}"
             )
-
-
-def _edited(parent: Recipe, options: TuneOptions) -> Recipe:
-    """With what is set by hand, and no marks or features yet."""
-    settings = parent.settings
-    old = parent.tuning.settings if parent.tuning else _first_settings(parent)
-    sensitivity = old.knobs.sensitivity if options.sensitivity is None else options.sensitivity
-    areas = dict.fromkeys([*(() if options.clear_areas else old.knobs.areas), *options.areas])
-    if not SENSITIVITIES[0] <= sensitivity <= SENSITIVITIES[1]:
-        raise BadInput("Give a sensitivity from {:g} to {:g}, where 1 is as taught.".format(*SENSITIVITIES))
-    try:
-        knobs = Knobs(sensitivity=sensitivity, areas=list(areas))
-    except ValidationError:
-        raise BadInput(
-            f"A recipe has at most {MOST_AREAS} lenient areas, which cover at most {MOST_AREA_SHARE:.0%} "
-            "of its crop together. Give fewer or smaller ones; --clear-areas drops those that it has."
-        ) from None
-    tuning = TuningSettings(
-        knobs=knobs,
-        ancestors=[*old.ancestors, parent.id],
-        taught_scores=old.taught_scores,
-        taught_delta_e=old.taught_delta_e,
-    )
-    update = {
-        "limits": _limits(parent, options, old.taught_delta_e),
-        "severities": settings.severities.changed(options.severities),
-        "provenance": successor(settings.provenance, parent.id),
-    }
-    return replace(parent, settings=settings.model_copy(update=update), tuning=Tuning(tuning))
-
-
-def _first_settings(taught: Recipe) -> TuningSettings:
-    limits = taught.settings.limits
-    return TuningSettings(
-        taught_scores=taught.reference.stage1_scores.tolist(),
-        taught_delta_e=limits.colour_delta_e if limits else None,
-    )
-
-
-def _limits(parent: Recipe, options: TuneOptions, taught_delta_e: float | None) -> MeasurementLimits | None:
-    settings, delta_e = parent.settings, options.colour_delta_e
-    if not options.sets_limits:
-        return settings.limits
-    if delta_e and taught_delta_e and delta_e > MOST_DELTA_E_RATIO * taught_delta_e:
-        raise BadInput(
-            f"The colour's limit can be at most {MOST_DELTA_E_RATIO * taught_delta_e:g}, which is twice what "
-            "was taught. For tablets of another colour, teach a recipe from them."
-        )
-    return (settings.limits or size_limits(settings.geometry, settings.mm_per_px)).edited(
-        settings.geometry,
-        settings.mm_per_px,
-        length=options.length,
-        width=options.width,
-        colour_delta_e=delta_e,
-        shade_percent=options.shade_percent,
-    )
 
 
 def _gather(
