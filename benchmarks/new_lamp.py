@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from pillgate.calibration.guide import Step
-from pillgate.cli.guided import CalibrationRequest, run
+from pillgate.cli.calibrate.guided import CalibrationRequest, run
 from pillgate.core.progress import silently
 from pillgate.rig.cutouts import CutoutSet, Truth
 from pillgate.rig.faults import Optics, Staging

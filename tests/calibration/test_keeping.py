@@ -185,8 +185,8 @@ def test_a_check_with_every_step_skipped_proves_nothing(history, tmp_path, monke
     bench = Workbench()
     station = json.loads(json.dumps(bench.station)) | {"control_socket": "control"}
     (config := tmp_path / "station.yaml").write_text(yaml.safe_dump(station))
-    monkeypatch.setattr("pillgate.cli.guided.site_of", lambda *_: bench.site)
-    monkeypatch.setattr("pillgate.cli.guided.TerminalGuide.ask", skip)
+    monkeypatch.setattr("pillgate.cli.calibrate.guided.site_of", lambda *_: bench.site)
+    monkeypatch.setattr("pillgate.cli.calibrate.guided.TerminalGuide.ask", skip)
     result = CliRunner().invoke(app, ["calibrate", "check", "--config", str(config)])
     assert ("nothing was checked" in str(result.exception), "holds" in result.stdout) == (True, False)
 

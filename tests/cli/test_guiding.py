@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from pillgate.calibration.guide import Arrangement, Step
-from pillgate.cli import guided
+from pillgate.cli.calibrate import guided, terminal
 from pillgate.core.errors import CheckFailed
 from tests.calibration.workbench import Workbench
 
@@ -25,10 +25,10 @@ def test_carrying_on_takes_the_later_steps_and_saves_nothing(optics, blunders, t
     bench.station["camera"] |= {"min_delay_ms": 0, "max_delay_ms": 2}
     config.write_text(yaml.safe_dump(json.loads(json.dumps(bench.station))))
     hands = SimpleNamespace(lay_out=bench.ask, keep_feeding=lambda: None)
-    keys = iter([guided.ENTER] * (2 if blunders else 3) + ["c", guided.ENTER])
+    keys = iter([terminal.ENTER] * (2 if blunders else 3) + ["c", terminal.ENTER])
     monkeypatch.setattr(sys, "stdin", SimpleNamespace(isatty=lambda: True))
-    monkeypatch.setattr(guided, "single_keys", nullcontext)
-    monkeypatch.setattr(guided, "_key", lambda *_: next(keys))
+    monkeypatch.setattr(terminal, "single_keys", nullcontext)
+    monkeypatch.setattr(terminal, "_key", lambda *_: next(keys))
     monkeypatch.setattr(guided, "site_of", lambda *_: bench.site)
 
     request = guided.CalibrationRequest(config, [Step.FLAT, Step.BELT], "a test", True, 1, as_json=True)

@@ -8,7 +8,7 @@ import cv2
 import pytest
 import yaml
 
-from pillgate.cli.guided import TerminalGuide
+from pillgate.cli.calibrate.terminal import TerminalGuide
 from pillgate.imaging.files import read_picture
 from pillgate.imaging.origin import read_origin
 from tests.acquisition.scenery import LEAD_IN, LENGTH, MM_PER_PX, Film, belt_with_tablets, is_mirrored

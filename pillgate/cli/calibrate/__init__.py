@@ -110,7 +110,7 @@ def _command(name: str, steps: Collection[Step], *, only_checks: bool = False) -
         if Step.LIGHT in wanted and Step.FLAT in skipped and not dry_run:
             raise BadInput("Other light needs another flat field. Skip light too, or do not skip flat.")
 
-        from pillgate.cli.guided import CalibrationRequest, run
+        from pillgate.cli.calibrate.guided import CalibrationRequest, run
         from pillgate.rig.description import load_description
         from pillgate.rig.layout import CameraView
         from pillgate.rig.runs.practice import practice_rig
@@ -206,7 +206,7 @@ def rollback(
 ) -> None:
     """Go back to an earlier calibration and its camera settings."""
     from pillgate.calibration.store import History
-    from pillgate.cli.guided import tell_of_daemon
+    from pillgate.cli.calibrate.guided import tell_of_daemon
     from pillgate.config.loader import load_config
     from pillgate.daemon.clients import borrowed
     from pillgate.daemon.station import fitted
