@@ -14,8 +14,8 @@ from pillgate.core.position import Span
 from pillgate.imaging.compiled import compile_all
 from pillgate.imaging.flatfield import FlatField, row_pair
 from pillgate.imaging.pixels import Raw, to_bytes
-from pillgate.rig.description import Surface
-from pillgate.rig.layout import BLOCK_ROWS, MM_PER_PX
+from pillgate.rig.description import MM_PER_PX, Surface
+from pillgate.rig.layout import BLOCK_ROWS
 from pillgate.rig.sensor import Sensor
 
 DARK, PALE = (30, 34, 40), (200, 200, 195)

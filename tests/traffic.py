@@ -6,9 +6,9 @@ from pillgate.acquisition.blobs import Box, Lanes
 from pillgate.core.position import Span
 from pillgate.core.scanning import Scan
 from pillgate.rig.cutouts import Truth
-from pillgate.rig.description import STANDARD_LINE
+from pillgate.rig.description import MM_PER_PX, STANDARD_LINE
 from pillgate.rig.feeder import Placement
-from pillgate.rig.layout import MM_PER_PX, VIEW_MM, WIDTH_PX, CameraView
+from pillgate.rig.layout import VIEW_MM, WIDTH_PX, CameraView
 from pillgate.tracking.part import Place
 
 LANES = STANDARD_LINE.lanes

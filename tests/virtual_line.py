@@ -30,14 +30,9 @@ from pillgate.imaging.flatfield import FlatField
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.plc.links.base import LinkKind
 from pillgate.rig.cutouts import Truth
-from pillgate.rig.description import STANDARD_LINE, LineDescription
+from pillgate.rig.description import MM_PER_PX, STANDARD_LINE, LineDescription
 from pillgate.rig.faults import Script
-from pillgate.rig.layout import (
-    LINE_SCAN,
-    MM_PER_PX,
-    WIDTH_PX,
-    Motion,
-)
+from pillgate.rig.layout import LINE_SCAN, WIDTH_PX, Motion
 from pillgate.rig.links import network_keys
 from pillgate.rig.links.simple import indexed_plc
 from pillgate.rig.plc import BeltPlc, Wiring

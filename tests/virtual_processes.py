@@ -9,11 +9,8 @@ from pillgate.core.time import Moment
 from pillgate.daemon.ipc.messages import CameraAnswers, CameraOpened, Flush, Inspected, PictureCounts, Written
 from pillgate.daemon.ipc.ring import IDS_A_CAMERA
 from pillgate.inference.choice import Choice
-from pillgate.rig.layout import (
-    BLOCK_MM,
-    BLOCK_ROWS,
-    MM_PER_PX,
-)
+from pillgate.rig.description import MM_PER_PX
+from pillgate.rig.layout import BLOCK_MM, BLOCK_ROWS
 from pillgate.rig.referee import Delivered
 from pillgate.tracking.part import Detection
 from pillgate.tracking.stretch import BeltSeen

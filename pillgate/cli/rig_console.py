@@ -203,7 +203,7 @@ def print_logins(console: Console, control_socket: Path, page: str | None) -> No
 
 def operate(line: "LiveLine", work: Path, console: Console) -> None:
     """Until it is interrupted."""
-    from pillgate.cli.guided import single_keys
+    from pillgate.cli.calibrate.terminal import single_keys
 
     line.begin()
     print_logins(console, line.rig.control_socket, line.addresses()["page"])

@@ -14,8 +14,7 @@ from pillgate.imaging import segmentation
 from pillgate.imaging.files import list_pictures, read_picture
 from pillgate.imaging.pixels import Floats, Mask, Picture
 from pillgate.imaging.segmentation import Contour, belt_colour, find_contours, measure
-from pillgate.rig.description import STANDARD_LINE
-from pillgate.rig.layout import MM_PER_PX
+from pillgate.rig.description import MM_PER_PX, STANDARD_LINE
 from pillgate.training.labelled import labelled_samples
 
 MARGIN_PX = 6

@@ -11,6 +11,7 @@ from pillgate.config.gate import GateDistance, GateKind
 from pillgate.core.scanning import Direction, Scan, Sees
 from pillgate.plc.protocol import MOST_LANES, MOST_VERDICTS
 
+MM_PER_PX = 0.06
 RIPPLE = 0.02  # of the belt's speed
 SPEED_MARGIN = 0.01  # that a station allows beyond that
 STEP_MARGIN = 0.15  # that a PLC allows on the belt's travel in one scan

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 from pillgate.core.time import LONG_AGO, HostTime
+from pillgate.rig.description import MM_PER_PX
 
 if TYPE_CHECKING:  # the command line lists the faults, and need not load numpy or pydantic for that
     from pillgate.core.position import Span
@@ -83,12 +84,6 @@ class Script:
         return fault in self.faults and self.faults_begin <= time < self.faults_end
 
 
-def _true_scale() -> tuple[float, float]:
-    from pillgate.rig.layout import MM_PER_PX
-
-    return MM_PER_PX, MM_PER_PX
-
-
 @dataclass(frozen=True)
 class Optics:
     level: float = 1.0
@@ -102,7 +97,7 @@ class Optics:
     dust: tuple[tuple[float, float], ...] = ()  # where across the view, and the light that it takes
     dead: tuple[tuple[int, int, int], ...] = ()  # row, column, and the level at which it is stuck
     black: int = 0
-    target_mm_per_px: tuple[float, float] = field(default_factory=_true_scale)  # across and along
+    target_mm_per_px: tuple[float, float] = MM_PER_PX, MM_PER_PX  # across and along
     lamp_is_on: bool = True
 
 

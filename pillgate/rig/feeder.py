@@ -13,8 +13,8 @@ from pillgate.core.errors import BadInput
 from pillgate.core.position import Span
 from pillgate.core.scanning import Sees
 from pillgate.rig.cutouts import Cutout, Truth
-from pillgate.rig.description import STANDARD_LINE, LineDescription
-from pillgate.rig.layout import LANE_CLEARANCE_MM, MM_PER_PX, VIEW_MM, CameraView
+from pillgate.rig.description import MM_PER_PX, STANDARD_LINE, LineDescription
+from pillgate.rig.layout import LANE_CLEARANCE_MM, VIEW_MM, CameraView
 
 CANARY_SHARE = 0.01
 MOST_SWAY_MM = 1.5

@@ -9,11 +9,10 @@ from pillgate.core.errors import BadInput
 from pillgate.core.position import Span
 from pillgate.core.scanning import Direction, Scan, Sees
 from pillgate.core.time import HostTime
-from pillgate.rig.description import RIPPLE, STANDARD_LINE, LineDescription, RigCamera
+from pillgate.rig.description import MM_PER_PX, RIPPLE, STANDARD_LINE, LineDescription, RigCamera
 from pillgate.rig.faults import Fault
 
 WIDTH_PX = 2448
-MM_PER_PX = 0.06
 VIEW_MM = WIDTH_PX * MM_PER_PX
 BLOCK_ROWS = 128
 BLOCK_MM = BLOCK_ROWS * MM_PER_PX

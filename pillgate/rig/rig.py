@@ -29,9 +29,10 @@ from pillgate.core.time import LONG_AGO, HostTime
 from pillgate.imaging.pixels import Floats
 from pillgate.rig import layout
 from pillgate.rig.cutouts import Cutout
+from pillgate.rig.description import MM_PER_PX
 from pillgate.rig.faults import Fault, Script, Staging
 from pillgate.rig.feeder import Placement
-from pillgate.rig.layout import LINE_SCAN, MM_PER_PX, CameraView, Motion
+from pillgate.rig.layout import LINE_SCAN, CameraView, Motion
 from pillgate.rig.links import Loopback, Pty, network_keys
 from pillgate.rig.links.simple import indexed_plc
 from pillgate.rig.plc import BeltPlc, Wiring

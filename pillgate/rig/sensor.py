@@ -13,10 +13,10 @@ from pillgate.core.position import Span
 from pillgate.core.scanning import Direction, Sees
 from pillgate.imaging.pixels import Floats, Mask, PixelFormat, Raw, mosaic, plain, to_bytes
 from pillgate.rig.cutouts import Cutout
-from pillgate.rig.description import CLEAN, Surface
+from pillgate.rig.description import CLEAN, MM_PER_PX, Surface
 from pillgate.rig.faults import Optics
 from pillgate.rig.feeder import Placement
-from pillgate.rig.layout import LINE_SCAN, MM_PER_PX, WIDTH_PX, CameraView
+from pillgate.rig.layout import LINE_SCAN, WIDTH_PX, CameraView
 from pillgate.rig.surface import BeltSurface, cast_shadow, shadow_reach_px
 
 MARGIN_PX = 8

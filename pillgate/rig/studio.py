@@ -15,8 +15,9 @@ from pillgate.core.position import Span
 from pillgate.core.scanning import Direction
 from pillgate.imaging.pixels import Floats, Raw
 from pillgate.rig.cutouts import Cutout, Truth
+from pillgate.rig.description import MM_PER_PX
 from pillgate.rig.faults import MAINS_FLICKER, WARMING_S, Fault, Prop, Script, Staging
-from pillgate.rig.layout import MM_PER_PX, WIDTH_PX, CameraView
+from pillgate.rig.layout import WIDTH_PX, CameraView
 from pillgate.rig.sensor import Sensor, Sheet
 
 PAPER, INK = 216, 22  # on the photographs' scale

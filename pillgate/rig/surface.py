@@ -8,8 +8,8 @@ import numpy as np
 
 from pillgate.core.position import Span
 from pillgate.imaging.pixels import Floats
-from pillgate.rig.description import Shadow, Surface
-from pillgate.rig.layout import MM_PER_PX, WIDTH_PX
+from pillgate.rig.description import MM_PER_PX, Shadow, Surface
+from pillgate.rig.layout import WIDTH_PX
 
 STRIP_ROWS = 128
 # The texture is a fine grain and a mottle: the size of each in pixels, and its share of the variance.

@@ -14,8 +14,8 @@ from pillgate.core.verdicts import Reason
 from pillgate.daemon.ipc.ring import ImageRing
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.imaging.product import Crop
+from pillgate.rig.description import MM_PER_PX
 from pillgate.rig.feeder import spread
-from pillgate.rig.layout import MM_PER_PX
 from tests.acquisition.scenery import scene_on
 from tests.kit import OVAL, ROUND, cutout_of, product_of, sensor_and_flat
 

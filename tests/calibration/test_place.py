@@ -18,8 +18,8 @@ from pillgate.core.time import Moment
 from pillgate.daemon.devices import lanes_of, scene_of
 from pillgate.daemon.station import fitted
 from pillgate.plc.commissioning import CounterLog, CounterReading
+from pillgate.rig.description import MM_PER_PX
 from pillgate.rig.feeder import spread
-from pillgate.rig.layout import MM_PER_PX
 from tests.calibration.workbench import Workbench, checks, failures
 
 LANES, SPEED_MM_S = 5, 100

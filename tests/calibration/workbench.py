@@ -18,9 +18,10 @@ from pillgate.core.time import Moment
 from pillgate.daemon.clients import site_of
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.plc.commissioning import CounterLog
+from pillgate.rig.description import MM_PER_PX
 from pillgate.rig.faults import Optics, Staging
 from pillgate.rig.feeder import spread
-from pillgate.rig.layout import LINE_SCAN, MM_PER_PX, Motion
+from pillgate.rig.layout import LINE_SCAN, Motion
 from pillgate.rig.runs.practice import staged
 from pillgate.rig.sensor import Sensor
 from pillgate.rig.studio import Studio

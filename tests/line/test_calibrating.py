@@ -12,9 +12,8 @@ from pillgate.config.loader import load_config
 from pillgate.daemon.devices import open_link
 from pillgate.plc.commissioning import Conversation
 from pillgate.plc.protocol import State
-from pillgate.rig.description import STANDARD_LINE
+from pillgate.rig.description import MM_PER_PX, STANDARD_LINE
 from pillgate.rig.faults import Optics, Staging
-from pillgate.rig.layout import MM_PER_PX
 from tests.kit import report_of, wait_for
 
 

@@ -10,9 +10,9 @@ from pillgate.core.position import Span
 from pillgate.core.scanning import Scan
 from pillgate.imaging.pixels import PixelFormat
 from pillgate.rig.cutouts import Truth, canaries
-from pillgate.rig.description import LineDescription
+from pillgate.rig.description import MM_PER_PX, LineDescription
 from pillgate.rig.feeder import Stream, crowd, mixture, spread
-from pillgate.rig.layout import CLEAR_MM, MM_PER_PX, CameraView
+from pillgate.rig.layout import CLEAR_MM, CameraView
 from pillgate.rig.plc import Wiring
 from pillgate.rig.runs.live import FEEDS, Hopper
 from pillgate.rig.runs.simulation import Trial

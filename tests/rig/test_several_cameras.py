@@ -13,12 +13,12 @@ from pillgate.core.scanning import Sees
 from pillgate.imaging.segmentation import find_contours
 from pillgate.plc.protocol import Code
 from pillgate.rig.cutouts import Truth, canaries, cut_out
-from pillgate.rig.description import LineDescription
+from pillgate.rig.description import MM_PER_PX, LineDescription
 from pillgate.rig.drawn import Design
 from pillgate.rig.faces import FaceDealer
 from pillgate.rig.faults import Fault, Script
 from pillgate.rig.feeder import spread
-from pillgate.rig.layout import LINE_SCAN, MM_PER_PX, WIDTH_PX, CameraView, Motion
+from pillgate.rig.layout import LINE_SCAN, WIDTH_PX, CameraView, Motion
 from pillgate.rig.plc import Wiring
 from pillgate.rig.referee import Delivered, GateOpened, Referee, VerdictHeard
 from pillgate.rig.runs.simulation import Trial

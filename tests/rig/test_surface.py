@@ -9,8 +9,8 @@ import pytest
 from pillgate.core.position import Span
 from pillgate.core.scanning import Scan
 from pillgate.imaging.pixels import PixelFormat
-from pillgate.rig.description import Surface
-from pillgate.rig.layout import LINE_SCAN, MM_PER_PX, CameraView
+from pillgate.rig.description import MM_PER_PX, Surface
+from pillgate.rig.layout import LINE_SCAN, CameraView
 from pillgate.rig.sensor import Sensor
 from tests.kit import cutout_of
 from tests.traffic import lying

@@ -14,10 +14,11 @@ from pillgate.core.clock import now
 from pillgate.core.errors import BadInput
 from pillgate.imaging.segmentation import find_contours
 from pillgate.rig.cutouts import Cutout, Truth, cut_out
+from pillgate.rig.description import MM_PER_PX
 from pillgate.rig.drawn import Design, draw_tablet
 from pillgate.rig.faults import Prop, Script, Staging, Trouble, troubled
 from pillgate.rig.feeder import lay_out
-from pillgate.rig.layout import MM_PER_PX, CameraView
+from pillgate.rig.layout import CameraView
 from pillgate.rig.plc import Wiring
 from pillgate.rig.rig import Rig, running_rig
 

@@ -15,9 +15,9 @@ from pillgate.inference.cascade import Cascade
 from pillgate.inference.inspection import PictureInspector, contact_sheet, draw_finding
 from pillgate.inference.recipe import load_recipe
 from pillgate.rig.cutouts import Cutout, Truth
-from pillgate.rig.description import LineDescription, RigCamera
+from pillgate.rig.description import MM_PER_PX, LineDescription, RigCamera
 from pillgate.rig.feeder import Placement
-from pillgate.rig.layout import MM_PER_PX, CameraView
+from pillgate.rig.layout import CameraView
 from pillgate.rig.referee import Fate
 from pillgate.rig.runs.work_folder import WorkFolder
 from pillgate.rig.sensor import Sensor
