@@ -165,7 +165,7 @@ def quantised(model: openvino.Model, inputs: Floats, spared: list[str]) -> openv
             nncf.Dataset(list(inputs[:, None])),
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(inputs),
-            ignored_scope=nncf.IgnoredScope(types=spared, validate=False),
+            ignored_scope=nncf.Scope(types=spared, validate=False),
             advanced_parameters=advanced.AdvancedQuantizationParameters(
                 overflow_fix=advanced.OverflowFix.DISABLE,  # it would round the weights a second time
                 disable_bias_correction=True,
