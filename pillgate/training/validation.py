@@ -17,7 +17,8 @@ from pillgate.inference.recipe import Recipe, Reference, SampleKind, Size
 from pillgate.inference.stage import KNOWN_DEFECT_MARGIN, Stage, fit_threshold, scores_of
 from pillgate.training.synthetic_defects import PLAIN, Rng, SyntheticDefect, add_marks, paint, tablet_mask
 
-CORE_FLOPS_A_MS = 600e6  # of a recent core in int8. A timing would give each teaching another band
+# Of a recent core. A timing would give each teaching another band.
+INT8_FLOPS_A_MS, FP32_FLOPS_A_MS = 600e6, 225e6
 MOST_DOUBTED = 0.5  # of good tablets
 HIGH_LIMITS = 1.6, 2.5  # above that, no second opinion can save a tablet
 VERIFIER_WEIGHTS = 0.7, 0.5, 0.3, 0.15  # the first that does no harm is taken
@@ -75,9 +76,10 @@ def _caught(good: Floats, defective: Floats, rate: float) -> float:
     return float((defective[:, None] > np.quantile(good, 1 - rates, method="lower")).mean())
 
 
-def affordable_share(verifier: Size, budget_ms: float) -> float:
+def affordable_share(verifier: Size, budget_ms: float, *, has_int8: bool) -> float:
     """Of good tablets, that stage 2 can see while it adds `budget_ms` to the average one."""
-    return min(MOST_DOUBTED, budget_ms * CORE_FLOPS_A_MS / verifier.flops)
+    flops_a_ms = INT8_FLOPS_A_MS if has_int8 else FP32_FLOPS_A_MS
+    return min(MOST_DOUBTED, budget_ms * flops_a_ms / verifier.flops)
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,9 @@ def validate(recipe: Recipe, verifier_ms: float, rng: Rng) -> tuple[Recipe, Vali
             ScoreTable(*(stage.reference_scores(reference.of(kind)) for stage in stages))
             for kind in (SampleKind.GOOD, SampleKind.KNOWN)
         )
-        doubted = affordable_share(recipe.settings.sizes[1], verifier_ms)
+        doubted = affordable_share(
+            recipe.settings.sizes[1], verifier_ms, has_int8=bool(recipe.stage2.int8_graph)
+        )
         band, comparison = fit_band(held_out, faint, known, recipe.settings.false_reject_rate, doubted)
         try:
             if band:

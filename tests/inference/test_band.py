@@ -94,9 +94,12 @@ def test_a_few_specked_good_tablets_hardly_loosen_the_band():
     assert loose.limit < 1.15 * tight.limit < 1.4
 
 
-@pytest.mark.parametrize(("budget_ms", "flops", "share"), [(1, 6e9, 0.1), (3, 6e9, 0.3), (3, 12e9, 0.15)])
-def test_the_band_is_as_wide_as_the_time_budget_allows(budget_ms, flops, share):
-    doubted = affordable_share(Size(parameters=1, flops=flops), budget_ms)
+@pytest.mark.parametrize(
+    ("budget_ms", "flops", "has_int8", "share"),
+    [(1, 6e9, True, 0.1), (3, 6e9, True, 0.3), (3, 12e9, True, 0.15), (3, 6e9, False, 0.11)],
+)
+def test_the_band_is_as_wide_as_the_time_budget_allows(budget_ms, flops, has_int8, share):
+    doubted = affordable_share(Size(parameters=1, flops=flops), budget_ms, has_int8=has_int8)
     band, _ = fit_band(drawn(2000, 1, 1, 0), drawn(500, 1.7, 3, 1), NONE, 0.01, doubted)
     line = drawn(5000, 1, 1, 2)
     assert np.mean([Scores(band, score).doubtful for score in line.stage1]) == pytest.approx(share, rel=0.2)
