@@ -350,7 +350,11 @@ def bench(
     else:
         out.print(key_values(_bench_rows(report)))
     if report["max_rate_per_s"] is None:
-        raise CheckFailed(f"This PC holds no rate within {deadline_ms:g} ms. Raise --deadline-ms.")
+        cure = ", or add --no-verifier" if "stage 2" in report["steps_ms"] else ""
+        raise CheckFailed(
+            f"This PC holds no rate within {deadline_ms:g} ms. Scoring alone may take "
+            f"{report['least_deadline_ms']:.0f} ms at any rate. Raise --deadline-ms{cure}."
+        )
 
 
 def _bench_rows(report: dict[str, Any]) -> list[tuple[str, str]]:

@@ -1,7 +1,11 @@
+import json
+
 import pytest
 
+from pillgate.daemon.bench import report as bench
+from pillgate.daemon.bench.steps import BATCHES
 from pillgate.daemon.bench.trial import STEP_DOWN
-from tests.kit import pillgate, report_of
+from tests.kit import pillgate, report_of, run_here
 
 pytestmark = pytest.mark.wall_clock
 
@@ -27,3 +31,11 @@ def test_a_deadline_that_no_rate_can_meet_fails(recipe_folder):
         True,
         True,
     )
+
+
+def test_a_deadline_that_only_stage_1_can_meet_is_refused_without_a_trial(recipe_folder, monkeypatch):
+    steps = {"stage 1": 0.005, "stage 2": 0.05}, dict.fromkeys(BATCHES, 0.005)
+    monkeypatch.setattr(bench, "_time_steps", lambda *_: steps)
+    result = run_here("bench", recipe_folder, "--json")
+    assert (result.returncode, json.loads(result.stdout)["trials"]) == (1, [])
+    assert "105 ms" in result.stderr and "--no-verifier" in result.stderr

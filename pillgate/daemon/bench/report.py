@@ -70,12 +70,14 @@ def measure(
     engines = [stage.engine.name for stage in max(stages, key=len)]
     del stages  # a card's memory is needed by the trial's processes
 
-    # The trials have no tracker, link or records, and lose no tablet for want of stage 2.
+    # The trials have no tracker, link or records, and their doubtful tablets may be fewer.
     ceilings = effort.ceilings_per_s(settings, USUAL_LINK)
     on_trial = replace(effort, main_loop_s=0, recorder_s=0, stage2_s=0).ceilings_per_s(settings, USUAL_LINK)
     ceiling_per_s = min(rate for part, rate in on_trial.items() if part != "link")
+    # A doubtful tablet may wait for another, or for a probe, however slow the feed.
+    least_deadline_ms = 1000 * max(one["stage 1"] + 2 * one.get("stage 2", 0) for one in steps)
     trials = []
-    if 1000 * max(one["stage 1"] for one in steps) < deadline_ms:
+    if least_deadline_ms < deadline_ms:
         with phase(progress, "Trying rates"), ExitStack() as stack:
             trials = list(
                 Course(recipe, loops, settings, stack).trials(ceiling_per_s, tablets, deadline_ms / 1000)
@@ -91,6 +93,7 @@ def measure(
         "ms_a_tablet": {part: round(1000 * taken, 3) for part, taken in effort.by_part.items()},
         "ceilings_per_s": {part: round(rate, 1) for part, rate in ceilings.items()},
         "deadline_ms": deadline_ms,
+        "least_deadline_ms": round(least_deadline_ms, 1),
         "trials": list(map(asdict, trials)),
         "max_rate_per_s": next((trial.rate_per_s for trial in trials if trial.held), None),
     }
