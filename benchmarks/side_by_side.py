@@ -90,7 +90,7 @@ class Checkout:
         with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
             process = self.start(*arguments, output=output, errors=errors)
             while process.poll() is None:
-                with suppress(psutil.Error, OSError):
+                with suppress(psutil.Error, OSError, IndexError):  # a starting process has no arguments yet
                     meanwhile(process)
                 time.sleep(SAMPLE_S)
             output.seek(0)
