@@ -23,6 +23,7 @@ from pillgate.inference.engines.gpu.engine import random_tablet
 from pillgate.inference.engines.gpu.pipeline import GpuPipeline
 from pillgate.inference.engines.gpu.tensorrt import BuildRequest, TensorRtRunner
 from pillgate.inference.recipe import SampleKind, load_recipe
+from pillgate.inference.stage import SCORE_TOLERANCE
 from tests.daemon.kit import real_pool
 from tests.kit import tablet
 
@@ -60,7 +61,7 @@ def test_auto_takes_tensorrt_in_fp16_for_both_stages(recipe, card, trt):
     for stage in (detector, verifier):
         assert (stage.choice.engine, stage.choice.passed_over) == ("tensorrt-fp16", {})
         assert stage.choice.device == "Stand-in (sm_90, CUDA 13.0)"
-        assert stage.parity_error < 0.01
+        assert stage.parity_error < SCORE_TOLERANCE / 2  # each CPU teaches slightly different weights
     assert (detector.engine.pipeline.batch_sizes, verifier.engine.pipeline.batch_sizes) == ((1, 4), (1,))
 
     good, plain = recipe.reference.crops[[0, -1]]
