@@ -17,6 +17,7 @@ from pillgate.imaging.files import list_pictures
 from pillgate.imaging.fragments import dust_in_px
 from pillgate.imaging.measurement import Gauge
 from pillgate.imaging.pixels import Floats
+from pillgate.inference.engines.openvino import has_exact_int8
 from pillgate.inference.engines.torch import as_input
 from pillgate.inference.recipe import Recipe, Settings
 from pillgate.training.dataset import Dataset, crop_defects
@@ -215,7 +216,7 @@ def train_recipe(
         frozen = [freeze(network, crops) for network in networks if network is not None]
     settings = settings.model_copy(update={"sizes": [size for _, size in frozen]})
     stages = [network for network, _ in frozen]
-    if preset.has_int8:
+    if preset.has_int8 and has_exact_int8():
         with phase(trainer.progress, "Quantising"):
             ranges, faint = calibration_crops(data.train, rng), faintly_defective(data.held_out, rng)
             stages = [with_int8(stage, ranges, reference, faint) for stage in stages]
