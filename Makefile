@@ -23,8 +23,8 @@ test: $(INSTALLED)
 
 # The wall-clock tests run one at a time, so that nothing trains or compiles beside them.
 test-line: $(INSTALLED)
-	$(SIDE_BY_SIDE) -m "(toolchain or browser or slow) and not wall_clock"
-	$(BIN)/pytest -m wall_clock
+	$(SIDE_BY_SIDE) -m "(toolchain or browser or slow) and not wall_clock"; status=$$?; \
+	$(BIN)/pytest -m wall_clock && exit $$status
 
 lint: $(LIBRARIES)
 	$(BIN)/ruff check .

@@ -45,7 +45,7 @@ def test_the_unit_gets_ready_reloads_is_restarted_after_a_hang_and_stops_cleanly
         inside("mkdir", "-p", "/var/lib/pillgate")
         assert inside("cp", "-r", str(records), "/var/lib/pillgate/station").returncode == 0
         assert inside("systemctl", "start", "pillgate").returncode == 0
-        wait_for(lambda: unit("StatusText") == "running")
+        wait_for(lambda: unit("StatusText") == "running", seconds=120)  # its first start compiles the kernels
         assert_good_tablets_pass(station.judged(station.feed(14, seconds=1), 14))
         wait_for(lambda: status()["page"])
 
