@@ -70,7 +70,7 @@ def measure(
     engines = [stage.engine.name for stage in max(stages, key=len)]
     del stages  # a card's memory is needed by the trial's processes
 
-    # The trials have no tracker, link or records, and their doubtful tablets may be fewer.
+    # The trials have no tracker, link or records, and find stage 2's limit for themselves.
     ceilings = effort.ceilings_per_s(settings, USUAL_LINK)
     on_trial = replace(effort, main_loop_s=0, recorder_s=0, stage2_s=0).ceilings_per_s(settings, USUAL_LINK)
     ceiling_per_s = min(rate for part, rate in on_trial.items() if part != "link")
